@@ -1,0 +1,18 @@
+from pathlib import Path
+
+import pytest
+
+SHARED = Path(__file__).parents[2] / "shared"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real images and features beside the checkout."""
+    if not (SHARED / "data").is_dir():
+        pytest.skip("needs the real images and features in ../shared, which is absent")
+    return SHARED
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("VLSSL_CACHE", str(tmp_path / "vlssl-cache"))

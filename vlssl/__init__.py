@@ -1,0 +1,25 @@
+"""Train an image classifier from a few labels, many unlabelled images and the names of the classes."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from vlssl.errors import VlsslError
+
+if TYPE_CHECKING:
+    from vlssl.models.classifier import Classifier, Prediction, load
+
+__version__ = "0.1.0"
+__all__ = ["Classifier", "Prediction", "VlsslError", "load"]
+
+# Imported on first use, so that `vlssl --help` does not wait for torch.
+_HOMES = {
+    "Classifier": "vlssl.models.classifier",
+    "Prediction": "vlssl.models.classifier",
+    "load": "vlssl.models.classifier",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'vlssl' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

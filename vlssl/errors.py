@@ -1,0 +1,22 @@
+"""The error that users are meant to read."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class VlsslError(Exception):
+    """A fault in the input or the set-up. Its message names the cause and the cure."""
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence that names the choice nearest to `word`, or all of them if none is near."""
+    options = sorted(choices)
+    nearest = get_close_matches(word, options, n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"The choices are: {', '.join(options)}."
+
+
+def download_failed(what: str, error: BaseException, setting: str) -> VlsslError:
+    """The one short message for a model or data set that could not be fetched."""
+    lines = str(error).strip().splitlines()
+    why = lines[0][:200].rstrip(". ") if lines else type(error).__name__
+    return VlsslError(f"Could not load {what}: {why}. Check the name, or point {setting} at a local copy.")
