@@ -1,0 +1,1 @@
+"""Images, labels and class names, from whatever the user has."""

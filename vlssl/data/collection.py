@@ -1,0 +1,143 @@
+"""Sets of images with their labels, and the three sets that a run reads."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image
+
+from vlssl.data.images import ImageInput, digest, open_image
+from vlssl.data.stores import Store
+
+UNLABELLED = -1
+DIGEST = np.dtype("S32")
+
+
+class Skipped(NamedTuple):
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ImageSet:
+    """Images in order, as a few arrays. `labels` indexes a list of classes, and -1 is no label."""
+
+    stores: tuple[Store, ...]
+    places: np.ndarray  # one (store, row) pair an image
+    labels: np.ndarray
+    digests: np.ndarray  # empty strings until the images have been checked
+
+    @classmethod
+    def of(cls, store: Store, labels: ArrayLike | None = None) -> "ImageSet":
+        count = len(store)
+        places = np.stack([np.zeros(count, np.int32), np.arange(count, dtype=np.int32)], axis=1)
+        images = cls((store,), places, np.full(count, UNLABELLED, np.int64), np.zeros(count, DIGEST))
+        return images if labels is None else images.with_labels(labels)
+
+    @classmethod
+    def join(cls, sets: Sequence["ImageSet"]) -> "ImageSet":
+        stores: tuple[Store, ...] = ()
+        places = [np.zeros((0, 2), np.int32)]
+        for images in sets:
+            places.append(images.places + np.array([len(stores), 0], np.int32))
+            stores += images.stores
+        labels = np.concatenate([np.zeros(0, np.int64), *(images.labels for images in sets)])
+        digests = np.concatenate([np.zeros(0, DIGEST), *(images.digests for images in sets)])
+        return cls(stores, np.concatenate(places), labels, digests)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __repr__(self) -> str:
+        return f"ImageSet({len(self)} images, {np.count_nonzero(self.labels >= 0)} labelled)"
+
+    def name(self, index: int) -> str:
+        """A file's absolute path, or a name such as `train/123`."""
+        store, row = self.places[index].tolist()
+        return self.stores[store].name(row)
+
+    def source(self, index: int) -> ImageInput:
+        store, row = self.places[index].tolist()
+        return self.stores[store].source(row)
+
+    def path(self, index: int) -> Path | None:
+        source = self.source(index)
+        return Path(source) if isinstance(source, str) else None
+
+    def open(self, index: int, min_side: int | None = None) -> Image.Image:
+        return open_image(self.source(index), min_side)
+
+    def digest(self, index: int) -> str:
+        return self.digests[index].decode() or digest(self.source(index))
+
+    def subset(self, indices: ArrayLike) -> "ImageSet":
+        """The images at these indices, or where this mask is true."""
+        chosen = np.asarray(indices)
+        chosen = chosen if chosen.dtype == bool else chosen.astype(np.int64)
+        return ImageSet(self.stores, self.places[chosen], self.labels[chosen], self.digests[chosen])
+
+    def with_labels(self, labels: ArrayLike) -> "ImageSet":
+        array = np.array(labels, dtype=np.int64)
+        if array.shape != self.labels.shape:
+            raise ValueError(f"Got labels of shape {array.shape} for {len(self)} images.")
+        return replace(self, labels=array)
+
+
+def counted(count: int, noun: str) -> str:
+    """'1 image', '1,200 images', '2 classes'."""
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+
+
+def some(items: Sequence[str], limit: int = 5) -> str:
+    """The first few items, for a message."""
+    return ", ".join(items[:limit]) + (f" and {len(items) - limit:,} more" if len(items) > limit else "")
+
+
+@dataclass(frozen=True)
+class Data:
+    """What was found. `train` holds the labelled and the unlabelled images together."""
+
+    classes: list[str]
+    descriptions: dict[str, str]
+    train: ImageSet
+    val: ImageSet
+    test: ImageSet
+    skipped: list[Skipped] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def summary(self) -> str:
+        """Counts, skipped files and notes, to print before long work."""
+        labelled = np.count_nonzero(self.train.labels >= 0)
+        validation = f"{len(self.val):,} validation, " if len(self.val) else ""
+        lines = [
+            f"Found {counted(len(self.classes), 'class')}: {labelled:,} labelled, "
+            f"{len(self.train) - labelled:,} unlabelled, {validation}{len(self.test):,} test and "
+            f"{len(self.skipped):,} skipped images."
+        ]
+        by_reason: dict[str, list[str]] = {}
+        for path, reason in self.skipped:
+            by_reason.setdefault(reason.partition(" (")[0], []).append(path)
+        lines += [f"Skipped {len(paths):,} ({reason}): {some(paths)}" for reason, paths in by_reason.items()]
+        return "\n".join(lines + [f"Note: {note}" for note in self.notes])
+
+    def fingerprint(self) -> dict[str, str]:
+        """Short hashes that change with the content and its order, but not with where it lies."""
+
+        def content(images: ImageSet) -> bytes:
+            if (images.digests != b"").all():
+                return images.digests.tobytes()
+            return "".join(images.digest(index) for index in range(len(images))).encode()
+
+        parts = {
+            "classes": json.dumps([self.classes, self.descriptions], sort_keys=True).encode(),
+            "train images": content(self.train),
+            "train labels": self.train.labels.astype("<i8").tobytes(),
+            "val": content(self.val) + self.val.labels.astype("<i8").tobytes(),
+            "test": content(self.test) + self.test.labels.astype("<i8").tobytes(),
+        }
+        return {name: hashlib.sha256(part).hexdigest()[:12] for name, part in parts.items()}

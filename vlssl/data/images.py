@@ -1,0 +1,161 @@
+"""One way to turn a file, bytes or a PIL image into upright RGB pixels."""
+
+import hashlib
+import io
+import os
+import warnings
+from contextlib import suppress
+from functools import cache
+from typing import IO
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from vlssl.errors import VlsslError
+
+ImageInput = str | os.PathLike | bytes | Image.Image
+
+MAX_PIXELS = 150_000_000
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
+    *(".avif", ".heic", ".heif", ".jp2", ".ppm", ".pgm", ".pbm"),
+)
+# Not all of Pillow's formats: it hands EPS, for one, to an outside program.
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "JPEG2000", "PPM")
+_HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"mif1", b"msf1")
+_TOO_LARGE = f"more than {MAX_PIXELS // 10**6} megapixels; shrink it"
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+# Set once, because `catch_warnings` is not safe in threads.
+warnings.filterwarnings("ignore", message="(possibly )?corrupt EXIF", module=r"PIL\.")
+
+
+class UnreadableImage(VlsslError):
+    """An image that cannot be decoded. `reason` says why, without the name."""
+
+    def __init__(self, name: str, reason: str = "") -> None:
+        # A loader's worker raises it again from its message alone.
+        super().__init__(f"Could not read {name}: {reason}." if reason else name)
+        self.reason = reason or name
+
+
+def has_image_suffix(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES)
+
+
+def open_image(source: ImageInput, min_side: int | None = None) -> Image.Image:
+    """Decode to upright RGB.
+
+    An image whose short side is at least four times `min_side` comes back smaller, never below `min_side`.
+    Any other keeps its exact pixels, so that its features match the model's own processor.
+    """
+    try:
+        if isinstance(source, Image.Image):
+            return _pixels(source, min_side)
+        with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
+            image = _identify(file)
+            if min_side and min(image.size) >= 4 * min_side:
+                image.draft(None, (min_side, min_side))
+            return _pixels(image, min_side)
+    except MemoryError:
+        raise
+    except Exception as error:  # decoders raise almost any type on damaged input
+        raise _unreadable(source, error) from error
+
+
+def digest(source: ImageInput) -> str:
+    """32 hex digits that identify the content: a file's bytes, or a PIL image's upright pixels."""
+    if isinstance(source, Image.Image):
+        image = open_image(source)
+        source = repr(image.size).encode() + image.tobytes()
+    if isinstance(source, bytes):
+        return hashlib.sha256(source).hexdigest()[:32]
+    try:
+        with open(source, "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    except OSError as error:
+        raise _unreadable(source, error) from error
+
+
+def _unreadable(source: ImageInput, error: Exception) -> UnreadableImage:
+    name = "the image" if isinstance(source, bytes | Image.Image) else os.fspath(source)
+    if isinstance(error, UnreadableImage):
+        reason = error.reason
+    elif isinstance(error, Image.DecompressionBombError):
+        reason = _TOO_LARGE
+    elif isinstance(error, UnidentifiedImageError):
+        reason = "not an image in a known format"
+    elif isinstance(error, FileNotFoundError):
+        reason = "a dead link" if os.path.islink(name) else "no such file"
+    elif isinstance(error, OSError) and error.strerror:
+        reason = error.strerror.lower()
+    else:
+        reason = f"damaged ({error})"
+    return UnreadableImage(name, reason)
+
+
+@cache
+def _heic_works() -> bool:
+    try:
+        import pillow_heif
+    except ImportError:
+        return False
+    pillow_heif.register_heif_opener()
+    return True
+
+
+def _identify(file: IO[bytes]) -> Image.Image:
+    """Read the header. The content decides the format, never the suffix."""
+    start = file.read(12)
+    if not start:
+        raise UnreadableImage("an empty file")
+    if start[4:8] == b"ftyp" and start[8:] in _HEIC_BRANDS:
+        if not _heic_works():
+            raise UnreadableImage("HEIC needs an extra: pip install 'vlssl[heic]'")
+        return Image.open(file, formats=("HEIF", "AVIF"))
+    return Image.open(file, formats=_FORMATS)
+
+
+def _pixels(image: Image.Image, min_side: int | None) -> Image.Image:
+    if image.width * image.height > MAX_PIXELS:
+        raise UnreadableImage(_TOO_LARGE)
+    if not image.width * image.height:
+        raise UnreadableImage("no pixels")
+    image.load()
+    turn = None
+    with suppress(Exception):  # damaged EXIF says nothing about the pixels
+        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    image = _to_rgb(image)
+    if min_side and min(image.size) >= 4 * min_side:
+        image = image.reduce(min(image.size) // (2 * min_side))
+    if turn is not None:
+        image = image.transpose(turn)
+    image.info = {}  # or opening the result again would turn it twice
+    return image
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    """Always a new image, so that the caller's own is left alone."""
+    if image.mode in ("I", "F") or image.mode.startswith("I;16"):
+        image = _stretch(np.asarray(image, dtype=np.float64))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def _stretch(values: np.ndarray) -> Image.Image:
+    """Deep grey seldom fills its range (12-bit sensors, physical units), so its own extremes set the scale."""
+    finite = values[np.isfinite(values)]
+    low, high = (finite.min(), finite.max()) if finite.size else (0.0, 0.0)
+    if low == high:
+        low, high = 0.0, 1.0 if high <= 1 else 65535.0
+    scaled = (np.clip(np.nan_to_num(values, nan=low), low, high) - low) * (255 / (high - low))
+    return Image.fromarray(scaled.round().astype(np.uint8))
