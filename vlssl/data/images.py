@@ -152,7 +152,7 @@ def _to_rgb(image: Image.Image) -> Image.Image:
 
 
 def _stretch(values: np.ndarray) -> Image.Image:
-    """Deep grey seldom fills its range (12-bit sensors, physical units), so its own extremes set the scale."""
+    """Deep grey seldom fills its range (12-bit sensors, physical units), so its extremes set the scale."""
     finite = values[np.isfinite(values)]
     low, high = (finite.min(), finite.max()) if finite.size else (0.0, 0.0)
     if low == high:

@@ -18,7 +18,8 @@ _NAME_HEADINGS = ("name", "classname", "class", "label", "category", "names", "c
 _DESCRIPTION_HEADINGS = ("description", "descriptions", "desc", "prompt", "text")
 _FILE_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".yaml", ".yml")
 _NOT_A_MEANING = re.compile(
-    r"(class|label|category|cluster|group|type|cls|id|folder)( ?[^\W\d])?|n ?a|nan|none|null|true|false|[a-z]?"
+    r"(class|label|category|cluster|group|type|cls|id|folder)( ?[^\W\d])?"
+    r"|n ?a|nan|none|null|true|false|[a-z]?"
 )
 
 

@@ -30,7 +30,8 @@ def choose_labels(
     ]
     if short:
         raise VlsslError(
-            f"{per_class} labels a class were asked for, but {some(short)}. Ask for fewer, or label more images."
+            f"{per_class} labels a class were asked for, but {some(short)}. "
+            "Ask for fewer, or label more images."
         )
     chosen = [np.zeros(0, np.int64)]
     for label, indices in enumerate(members):

@@ -1,0 +1,63 @@
+"""Label Studio's exports. Its full JSON is flattened to the rows of its CSV and JSON-MIN."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import parse_qs, unquote, urlsplit
+
+MARK = "annotation_id"
+CHOICE = "choice"
+BOOKKEEPING = ("id", "annotator", MARK, "created_at", "updated_at", "lead_time", "agreement")
+
+
+def is_task(record: dict[str, Any]) -> bool:
+    return isinstance(record.get("data"), dict)
+
+
+def flatten(task: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """One record an answer, or one with no label. Predictions are guesses, and never count as answers."""
+    answers = [
+        {MARK: annotation.get("id"), "updated_at": annotation.get("updated_at"), CHOICE: choices}
+        for annotation in _records(task.get("annotations"))
+        if not annotation.get("was_cancelled") and (choices := _choices(annotation))
+    ]
+    for answer in answers or [{MARK: None, CHOICE: None}]:
+        yield task["data"] | answer
+
+
+def _records(value: Any) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def _choices(annotation: dict[str, Any]) -> list[Any]:
+    results = [result for result in _records(annotation.get("result")) if result.get("type") == "choices"]
+    return [choice for result in results for choice in choices_in(result.get("value"))]
+
+
+def choices_in(cell: Any) -> list[Any]:
+    """The flat exports hold one choice as text, and several as `{"choices": [...]}`."""
+    if isinstance(cell, str) and cell.startswith(('{"choices"', '[{"choices"')):
+        try:
+            cell = json.loads(cell)
+        except ValueError:
+            return [cell]
+    if isinstance(cell, dict):
+        cell = cell.get("choices", [])
+    if isinstance(cell, list):
+        return [choice for item in cell for choice in choices_in(item)]
+    return [cell]
+
+
+def local_path(reference: str) -> str:
+    """The part of the user's path that survives in an address of Label Studio's. Other text is unchanged."""
+    if "/data/local-files/?" in reference:
+        return parse_qs(urlsplit(reference.replace("+", "%2B")).query).get("d", [reference])[0]
+    if upload := re.search(r"/data/upload/\d+/(?:[0-9a-f]{8}-)?([^/]+)$", reference):
+        return unquote(upload[1])
+    return reference
+
+
+def upload_name(name: str) -> str:
+    """A file's name as an upload spells it: with underscores for spaces, and no punctuation."""
+    return re.sub(r"[^-\w.]", "", name.strip().replace(" ", "_"))
