@@ -1,0 +1,1 @@
+"""Frozen encoders, cached features and a solver: a classifier without a GPU."""
