@@ -1,9 +1,11 @@
 """Labels that arrive later, in a table, a Label Studio export or a folder of sorted copies."""
 
+import operator
 import os
 import unicodedata
 from collections import defaultdict
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -14,7 +16,7 @@ from vlssl.data.classes import ClassList
 from vlssl.data.collection import ImageSet, counted, some
 from vlssl.data.finding import Source, find, is_path, is_table
 from vlssl.data.parts import Columns, Found, Part
-from vlssl.data.stores import Files, Store
+from vlssl.data.stores import Files
 from vlssl.data.tables import Row, Table, read_table
 from vlssl.errors import VlsslError
 
@@ -32,14 +34,14 @@ class _Pool:
             found[label_studio.upload_name(_steps(self.images.name(index))[0])].append(index)
         return found
 
-    def candidates(self, reference: str) -> list[int]:
+    def candidates(self, reference: str, *, whole: bool) -> list[int]:
         """The images whose paths end most like this one: the folder may have moved, or an upload lost it."""
         steps = _steps(label_studio.local_path(reference))
-        shared = {
-            index: len(os.path.commonprefix([steps, _steps(self.images.name(index))]))
-            for index in self._by_file_name.get(label_studio.upload_name(steps[0]), [])
-        }
-        longest = max(shared.values(), default=0)
+        shared = {}
+        for index in self._by_file_name.get(label_studio.upload_name(steps[0]), []):
+            agree = map(operator.eq, steps[1:], _steps(self.images.name(index))[1:])
+            shared[index] = 1 + sum(takewhile(bool, agree))
+        longest = len(steps) if whole else max(shared.values(), default=0)
         return [index for index, count in shared.items() if count == longest]
 
 
@@ -56,7 +58,8 @@ def _from_table(table: Table, pool: _Pool) -> Found:
     for row in (row for row in table.rows if row.label and row.split == "train"):
         if os.path.lexists(file := table.locate(row.reference)):
             files.append((file, row))
-        elif not (matches := pool.candidates(row.reference)):
+        # Where the row's folder is still there, a namesake in another folder is another image.
+        elif not (matches := pool.candidates(row.reference, whole=os.path.isdir(os.path.dirname(file)))):
             missing.append(row)
         elif len({pool.images.digest(index) for index in matches}) > 1:
             raise VlsslError(
@@ -67,7 +70,7 @@ def _from_table(table: Table, pool: _Pool) -> Found:
             members.append((matches[0], row))
     if missing:
         raise table.missing(missing)
-    store: Store = Files(file for file, _ in files)
+    store = Files(file for file, _ in files)
     images = ImageSet.join([ImageSet.of(store), pool.images.subset([index for index, _ in members])])
     labels = [str(row.label) for _, row in [*files, *members]]
     names = sorted(set(labels))

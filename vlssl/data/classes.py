@@ -19,7 +19,7 @@ def _folded(name: str) -> str:
 
 def _bare(name: str) -> str:
     """`001.Sea_Lake`, `SeaLake` and `sea lake` agree. `C` and `C++` do not."""
-    return re.sub(r"[\s-]", "", clean_name(name))
+    return re.sub(r"\s|(?<=[^\W\d])-(?=\w)", "", clean_name(name))
 
 
 class ClassList:
@@ -103,3 +103,26 @@ def are_positions(parts: Sequence[Part], classes: Sequence[str]) -> bool:
 def name_positions(part: Part, classes: Sequence[str]) -> Part:
     places = {str(place): name for place, name in enumerate(classes)}
     return Part(part.images, [places.get(name, name) for name in part.names], part.ordered)
+
+
+def are_albums(parts: list[Part], catalogue: ClassList) -> bool:
+    """Whether folders such as 2023 and holiday have nothing to do with the classes that were given."""
+    names = {name for part in parts for name in part.names}
+    related = any(catalogue.index(name) is not None or catalogue.near(name) for name in names)
+    return bool(names and catalogue.names) and not related
+
+
+def add_classes(
+    catalogue: ClassList, parts: list[Part], given: list[str], where: str, notes: list[str]
+) -> None:
+    """A list of classes may leave some out, unless what it leaves out looks like a slip of the pen."""
+    had_classes, unknown = bool(catalogue.names), catalogue.unknown(parts)
+    met = {catalogue.index(name) for part in parts for name in part.names}
+    unmet = ClassList(name for position, name in enumerate(given) if position not in met)
+    if slips := [name for name in unknown if unmet.near(name) or (given and met == {None})]:
+        raise VlsslError(
+            f"{where} has classes that the list of classes lacks: {unmet.describe(slips)}. "
+            "Spell them alike, or add them to the list."
+        )
+    if (new := catalogue.extend(parts)) and had_classes:
+        notes.append(f"{where} adds to the classes: {some([repr(name) for name in new])}.")

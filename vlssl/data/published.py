@@ -67,7 +67,7 @@ def recognise(folder: Path) -> Found | None:
                     return read(place)
                 except (KeyError, IndexError, ValueError, OSError) as error:
                     raise VlsslError(
-                        f"{place} has {marker}, but its other files do not fit it ({error!r}). Unpack it again."
+                        f"{place} has {marker}, but the rest does not fit it ({error!r}). Unpack it again."
                     ) from error
         if (place / "batches.meta").is_file() or (place.name == "cifar-100-python"):
             raise VlsslError(

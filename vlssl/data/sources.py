@@ -8,7 +8,7 @@ from pathlib import Path
 from vlssl.data import archives, hub
 from vlssl.data.added_labels import apply_labels, read_labels
 from vlssl.data.checks import check
-from vlssl.data.classes import ClassList, are_positions, name_positions
+from vlssl.data.classes import ClassList, add_classes, are_albums, are_positions, name_positions
 from vlssl.data.collection import Data, ImageSet, Skipped, counted, some
 from vlssl.data.finding import Source, checked_image, find, is_path, is_table
 from vlssl.data.folders import is_image, walk
@@ -87,17 +87,17 @@ def read_data(
     if are_positions(parts["train"], given):
         ledger.notes.append(f"Read the labels as places in the list of classes, so 0 is {given[0]!r}.")
         parts = {kind: [name_positions(part, given) for part in parts[kind]] for kind in parts}
-    elif found.is_folder and _are_albums(parts["train"], catalogue):
+    elif found.is_folder and are_albums(parts["train"], catalogue):
         ledger.notes.append(f"No folder in {found.where} is named for a class, so all of it is unlabelled.")
         parts["train"] = [part.without_labels() for part in parts["train"]]
-    _add_classes(catalogue, parts["train"], given, found.where, ledger)
+    add_classes(catalogue, parts["train"], given, found.where, ledger.notes)
     train = ledger.readable(catalogue.relabel(parts["train"]))
 
     held_out = {kind: ImageSet.join([part.images for part in parts[kind]]) for kind in ("val", "test")}
     for other in labels:
         reserved, _ = check(ImageSet.join(list(held_out.values())))
         added = read_labels(other, other_columns, ImageSet.join([train, reserved]))
-        _add_classes(catalogue, ledger.take(added, added.splits), given, added.where, ledger)
+        add_classes(catalogue, ledger.take(added, added.splits), given, added.where, ledger.notes)
         train = apply_labels(train, reserved, added, catalogue, ledger.notes)
 
     if not len(train):
@@ -209,29 +209,6 @@ def _new_images(pool: list[Part], known: list[Part]) -> list[Part]:
     taken = {name for index in range(len(images)) if os.path.isabs(name := images.name(index))}
     fresh = [[i for i in range(len(part.images)) if part.images.name(i) not in taken] for part in pool]
     return [Part(p.images.subset(keep), []).without_labels() for p, keep in zip(pool, fresh, strict=True)]
-
-
-def _are_albums(parts: list[Part], catalogue: ClassList) -> bool:
-    """Whether folders such as 2023 and holiday have nothing to do with the classes that were given."""
-    names = {name for part in parts for name in part.names}
-    related = any(catalogue.index(name) is not None or catalogue.near(name) for name in names)
-    return bool(names and catalogue.names) and not related
-
-
-def _add_classes(
-    catalogue: ClassList, parts: list[Part], given: list[str], where: str, ledger: _Ledger
-) -> None:
-    """A list of classes may leave some out, unless what it leaves out looks like a slip of the pen."""
-    had_classes, unknown = bool(catalogue.names), catalogue.unknown(parts)
-    met = {catalogue.index(name) for part in parts for name in part.names}
-    unmet = ClassList(name for position, name in enumerate(given) if position not in met)
-    if slips := [name for name in unknown if unmet.near(name) or (given and met == {None})]:
-        raise VlsslError(
-            f"{where} has classes that the list of classes lacks: {unmet.describe(slips)}. "
-            "Spell them alike, or add them to the list."
-        )
-    if (new := catalogue.extend(parts)) and had_classes:
-        ledger.notes.append(f"{where} adds to the classes: {some([repr(name) for name in new])}.")
 
 
 def _nonempty(found: Found) -> Found:

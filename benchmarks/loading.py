@@ -1,0 +1,109 @@
+"""Images a second for a weak and a strong view of each file: vlssl beside plain PIL and torchvision.
+
+    python benchmarks/loading.py FOLDER
+
+FOLDER holds a few real photos, from which JPEG files of each size are made. Both pipelines run in one
+thread, decode a file once, and stop at uint8 tensors.
+"""
+
+import argparse
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from itertools import cycle, islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torchvision.transforms import v2
+
+from vlssl.data.images import open_image
+from vlssl.data.sources import iter_images
+from vlssl.data.views import CROP_RATIO, THUMBNAIL_SIDE, Preprocess, decode_side, strong_view, weak_view
+
+# The file's size, the view's side, and the files a round.
+CASES = [((4000, 3000), 224, 3), ((512, 384), 224, 40), ((64, 64), 84, 150), ((32, 32), 32, 200)]
+
+Pipeline = Callable[[Path], object]
+
+
+def plain_pipeline(size: int, *, thumbnails: bool) -> Pipeline:
+    """The usual recipe. It resizes once for both views, which flatters it."""
+    bicubic = v2.InterpolationMode.BICUBIC
+    if thumbnails:
+        resize = v2.Resize(size, bicubic)
+        weak_crop = strong_crop = v2.RandomCrop(size, padding=size // 8, padding_mode="reflect")
+    else:
+        resize = v2.Resize(int(size / CROP_RATIO), bicubic)
+        weak_crop, strong_crop = v2.RandomCrop(size), v2.RandomResizedCrop(size, interpolation=bicubic)
+    flip, tensor = v2.RandomHorizontalFlip(), v2.PILToTensor()
+    cutout = v2.RandomErasing(p=1, scale=(0.001, 0.25), ratio=(1, 1), value=125)
+    weak = v2.Compose([weak_crop, flip, tensor])
+    strong = v2.Compose([strong_crop, flip, v2.RandAugment(num_ops=3), tensor, cutout])
+
+    def load(path: Path) -> object:
+        image = resize(Image.open(path).convert("RGB"))
+        return weak(image), strong(image)
+
+    return load
+
+
+def our_pipeline(size: int) -> Pipeline:
+    preprocess = Preprocess(size, int(size / CROP_RATIO), (0.5,) * 3, (0.5,) * 3, "bicubic")
+    rng = np.random.default_rng(0)
+
+    def load(path: Path) -> object:
+        image = open_image(path, decode_side(preprocess))
+        return weak_view(image, preprocess, rng), strong_view(image, preprocess, rng)
+
+    return load
+
+
+def make_photo(photos: list[Image.Image], size: tuple[int, int]) -> Image.Image:
+    """A mosaic, so that a large file has as much detail for its size as a small one."""
+    canvas, tiles = Image.new("RGB", size), cycle(photos)
+    side = min(256, *size)
+    for top in range(0, size[1], side):
+        for left in range(0, size[0], side):
+            canvas.paste(next(tiles).resize((side, side)), (left, top))
+    return canvas
+
+
+def rate(pipeline: Pipeline, files: list[Path]) -> float:
+    start = time.perf_counter()
+    for file in files:
+        pipeline(file)
+    return len(files) / (time.perf_counter() - start)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder")
+    parser.add_argument("--rounds", type=int, default=7)
+    arguments = parser.parse_args()
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    photos = [open_image(source) for _, source in islice(iter_images(arguments.folder), 200)]
+
+    print(
+        "| File | View | Plain, images/s | vlssl, images/s | Ratio (range) |\n|---|---|---|---|---|"
+    )
+    for size, side, count in CASES:
+        with tempfile.TemporaryDirectory() as folder:
+            files = [Path(folder, f"{number}.jpg") for number in range(count)]
+            for number, file in enumerate(files):
+                make_photo(photos[number % len(photos) :], size).save(file, quality=90)
+            pipelines = plain_pipeline(side, thumbnails=min(size) <= THUMBNAIL_SIDE), our_pipeline(side)
+            rounds = [[rate(pipeline, files) for pipeline in pipelines] for _ in range(arguments.rounds + 1)]
+        plain, ours = zip(*rounds[1:], strict=True)  # the first round warms up
+        ratios = [b / a for a, b in rounds[1:]]
+        print(
+            f"| {size[0]} × {size[1]} | {side} | {statistics.median(plain):.1f} | {statistics.median(ours):.1f} "
+            f"| {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}) |"
+        )
+
+
+if __name__ == "__main__":
+    main()
