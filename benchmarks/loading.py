@@ -7,6 +7,9 @@ thread, decode a file once, and stop at uint8 tensors.
 """
 
 import argparse
+import io
+import os
+import pickle
 import statistics
 import tempfile
 import time
@@ -20,7 +23,7 @@ from PIL import Image
 from torchvision.transforms import v2
 
 from vlssl.data.images import open_image
-from vlssl.data.sources import iter_images
+from vlssl.data.sources import iter_images, read_data
 from vlssl.data.views import CROP_RATIO, THUMBNAIL_SIDE, Preprocess, decode_side, strong_view, weak_view
 
 # The file's size, the view's side, and the files a round.
@@ -78,18 +81,37 @@ def rate(pipeline: Pipeline, files: list[Path]) -> float:
     return len(files) / (time.perf_counter() - start)
 
 
+def time_reading(photos: list[Image.Image], count: int) -> None:
+    """Read a folder of small files in 100 classes, with an empty cache and then with a full one."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["VLSSL_CACHE"] = os.path.join(folder, "cache")
+        make_photo(photos, (32, 32)).save(content := io.BytesIO(), "JPEG")
+        for number in range(count):
+            file = Path(folder, "photos", f"class {number % 100}", f"{number}.jpg")
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(content.getvalue() + b"%d" % number)  # no two alike
+        for occasion in ("first", "second"):
+            start = time.perf_counter()
+            data = read_data(Path(folder, "photos"))
+            print(
+                f"Reading {len(data.train):,} files the {occasion} time: {time.perf_counter() - start:.1f} s"
+            )
+        print(f"A loader's worker receives {len(pickle.dumps(data.train)) / count:.0f} bytes an image")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--files", type=int, help="time the reading of a folder of this many files instead")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     torch.manual_seed(0)
     photos = [open_image(source) for _, source in islice(iter_images(arguments.folder), 200)]
+    if arguments.files:
+        return time_reading(photos, arguments.files)
 
-    print(
-        "| File | View | Plain, images/s | vlssl, images/s | Ratio (range) |\n|---|---|---|---|---|"
-    )
+    print("| File | View | Plain, images/s | vlssl, images/s | Ratio (range) |\n|---|---|---|---|---|")
     for size, side, count in CASES:
         with tempfile.TemporaryDirectory() as folder:
             files = [Path(folder, f"{number}.jpg") for number in range(count)]
@@ -100,7 +122,8 @@ def main() -> None:
         plain, ours = zip(*rounds[1:], strict=True)  # the first round warms up
         ratios = [b / a for a, b in rounds[1:]]
         print(
-            f"| {size[0]} × {size[1]} | {side} | {statistics.median(plain):.1f} | {statistics.median(ours):.1f} "
+            f"| {size[0]} × {size[1]} | {side} "
+            f"| {statistics.median(plain):.1f} | {statistics.median(ours):.1f} "
             f"| {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}) |"
         )
 

@@ -67,7 +67,7 @@ def test_a_folder_stands_in_for_a_hub_id(put):
         10,
     )
     assert len(read_data(root / "train", **hub).train) == 2
-    with pytest.raises(VlsslError, match="no split 'trian'. Did you mean 'train'"):
+    with pytest.raises(VlsslError, match=r"no split 'trian'. Did you mean 'train'"):
         read_data(root, train_split="trian")
 
 
@@ -111,7 +111,7 @@ def test_given_classes_meet_the_folders(put):
     root = put("cat/a.jpg", "Sea_Lion/b.jpg")
     assert read_data(root, classes="sea lion,dog,cat").train.labels.tolist() == [0, 2]
     assert read_data(root, classes={"cat": "furry"}).classes == ["cat", "Sea_Lion"]
-    with pytest.raises(VlsslError, match="'cat' .did you mean 'cats'"):
+    with pytest.raises(VlsslError, match=r"'cat' \(did you mean 'cats'"):
         read_data(root, classes="cats,sea lion")
     assert read_data(
         put("0/a.jpg", "2/b.jpg", root="places"), classes="ant,bee,cow"

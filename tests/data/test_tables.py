@@ -35,6 +35,7 @@ def table(put):
     [
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
+        f"```csv\n{CLEAN}```\n",
         "path;label\nimg/a.jpg;café\nimg/b.jpg;dog, big\nimg/c.jpg;\n",
         "Image\tClass\nimg/a.jpg\tcafé\nimg/b.jpg\tdog, big\nimg/c.jpg\n",
         "Images,\nExported on Monday, by me\n\n" + CLEAN.replace("\n", "\n,\n\n"),
@@ -99,6 +100,7 @@ def test_a_folder_with_a_metadata_table(table, named):
     ("name", "text", "message"),
     [
         ("t.csv", "", "no rows"),
+        ("t.csv", "path,taken\nimg/a.jpg,2024-01-02\n", "path, taken.*--label-column"),
         ("t.csv", "path,label\n", "no rows"),
         ("t.csv", CLEAN + "\nimg/z.jpg,dog\n", r"row 6 \(/.*photos/img/z.jpg\)"),
         ("t.csv", CLEAN + "./img/a.jpg,tea\n", r"/photos/img/a.jpg is 'café' in row 2 and 'tea' in row 5"),

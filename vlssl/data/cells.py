@@ -16,6 +16,7 @@ from vlssl.errors import VlsslError
 Line = tuple[int, list[str]]  # the row's number as a spreadsheet shows it, and its cells
 
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
+_FENCE = re.compile(r"\A```\w*(?=[\r\n])|(?<=[\r\n])```\s*\Z")  # around text pasted from a chat
 
 
 def protect(text: str) -> str:
@@ -40,7 +41,7 @@ def read_text(path: Path) -> str:
         except UnicodeError:
             continue
         if "\0" not in text:
-            return text.rstrip("\x1a")
+            return _FENCE.sub("", text.rstrip("\x1a"))
     raise VlsslError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
 
 

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from PIL import Image
 
@@ -20,7 +20,7 @@ from vlssl.errors import VlsslError, did_you_mean
 Source = Any
 
 
-def is_path(source: Source) -> bool:
+def is_path(source: object) -> TypeGuard[str | os.PathLike]:
     return isinstance(source, str | os.PathLike)
 
 
@@ -110,7 +110,7 @@ def _read_objects(source: Source, prefix: str) -> Found:
             members = [file for _, files in walk(image, found.skipped) for file in files if is_image(file)]
         images += members
         labels += [label_text(label)] * len(members)
-    paths = [image for image in images if isinstance(image, str | os.PathLike)]
+    paths = [image for image in images if is_path(image)]
     store = Files(paths) if len(paths) == len(images) else Memory(images, prefix)
     found.splits["train"] = Part.named(store, labels, empty)
     return found

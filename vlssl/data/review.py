@@ -38,7 +38,9 @@ def _shared(train: ImageSet, held_out: ImageSet) -> list[str]:
     twins = np.flatnonzero(np.isin(train.digests, held_out.digests))
     first = {train.digest(index): int(index) for index in twins[::-1]}
     repeats = np.flatnonzero(np.isin(held_out.digests, train.digests[twins]))
-    return [f"{held_out.name(index)} = {train.name(first[held_out.digest(index)])}" for index in repeats]
+    return [
+        f"{held_out.name(index)} = {train.name(first[held_out.digest(index)])}" for index in repeats.tolist()
+    ]
 
 
 def two_labels(images: ImageSet, classes: list[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -72,11 +73,15 @@ def write_csv(path: str | os.PathLike, header: Sequence[str], rows: Iterable[Seq
 def read_table(path: Path, columns: Columns, *, with_labels: bool = True) -> Table:
     """Without labels, every row is kept as it stands, and no label column is needed."""
     names, records = read_records(path, columns.path)
-    used = [name for name in names if any(record.get(name) not in ("", None) for _, record in records)]
     notes: list[str] = []
     path_column = _path_column(path, names, records, columns)
     split_column = _split_column(names, records) if with_labels else None
-    spare = [name for name in used if name not in (path_column, split_column)]
+    spare = {
+        name: value
+        for _, record in records
+        for name, value in record.items()
+        if name not in (path_column, split_column) and value not in ("", None)
+    }
     label_column = _label_column(path, names, spare, columns, notes) if with_labels else None
     exported = label_studio.MARK in names
     if exported:
@@ -128,23 +133,25 @@ def _split_column(names: list[str], records: list[Record]) -> str | None:
 
 
 def _label_column(
-    path: Path, names: list[str], spare: list[str], columns: Columns, notes: list[str]
+    path: Path, names: list[str], spare: dict[str, Any], columns: Columns, notes: list[str]
 ) -> str | None:
+    """`spare` holds one value from each column that has any and no other role."""
     if column := named_column(names, columns.label, "label", str(path), columns.required):
         return column
-    wanted: Sequence[str] = LABEL_HEADINGS
-    if label_studio.MARK in names:
-        wanted = [label_studio.CHOICE, *wanted]
-        spare = [
-            n for n in spare if n not in label_studio.BOOKKEEPING and not pick_column([n], PATH_HEADINGS)
-        ]
-    if column := pick_column(names, wanted):
+    exported = label_studio.MARK in names
+    if column := pick_column(names, [label_studio.CHOICE, *LABEL_HEADINGS] if exported else LABEL_HEADINGS):
         return column
-    if len(spare) > 1:
-        raise unknown_column(names, "label", f"It is not clear which column of {path} holds the labels")
-    if spare and not spare[0].startswith("column "):
-        notes.append(f"Took the column {spare[0]!r} of {path} for the labels.")
-    return spare[0] if spare else None
+    left = list(spare)
+    if exported:
+        left = [n for n in left if n not in label_studio.BOOKKEEPING and not pick_column([n], PATH_HEADINGS)]
+    if not left:
+        return None
+    if len(left) == 1 and (exported or names[:2] == ["column 1", "column 2"]):
+        return left[0]
+    if len(left) == 1 and re.search(r"[^\W\d]{2}", str(spare[left[0]])):  # words, not dates or sizes
+        notes.append(f"Took the column {left[0]!r} of {path} for the labels.")
+        return left[0]
+    raise unknown_column(names, "label", f"It is not clear which column of {path} holds the labels")
 
 
 def _settle(path: Path, rows: list[Row], exported: bool, notes: list[str]) -> list[Row]:
