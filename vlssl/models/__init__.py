@@ -1,0 +1,1 @@
+"""Image encoders, text banks and the classifier that is saved."""

@@ -1,0 +1,75 @@
+"""Image encoders by name or from local files, one module for each library."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from vlssl.data.views import Preprocess
+from vlssl.errors import VlsslError
+from vlssl.models.encoders.base import Encoder
+from vlssl.models.encoders.request import Request
+
+__all__ = ["Encoder", "library_of", "load_encoder", "restore_encoder", "store_encoder"]
+
+
+def library_of(name: str) -> str:
+    folder = Path(name)
+    if name.startswith("open_clip:") or (folder / "open_clip_config.json").is_file():
+        return "open_clip"
+    config = folder / "config.json"
+    if name.startswith(("timm:", "timm/")) or (config.is_file() and b'"architecture"' in config.read_bytes()):
+        return "timm"
+    return "wide_resnet" if re.fullmatch(r"wrn-\d+-\d+", name) else "transformers"
+
+
+def _module(library: str) -> ModuleType:
+    from vlssl.models.encoders import from_open_clip, from_timm, from_transformers, wide_resnet
+
+    modules = {
+        "open_clip": from_open_clip,
+        "timm": from_timm,
+        "transformers": from_transformers,
+        "wide_resnet": wide_resnet,
+    }
+    if library not in modules:
+        raise VlsslError(f"This model's encoder needs {library!r}, which vlssl does not know. Upgrade vlssl.")
+    return modules[library]
+
+
+def load_encoder(
+    name: str,
+    *,
+    weights: str = "pretrained",
+    image_size: int | None = None,
+    drop_path: float = 0.0,
+    options: Mapping[str, Any] | None = None,
+) -> Encoder:
+    """An encoder in evaluation mode. `weights` is "pretrained", "random" or a file."""
+    from vlssl.models.tuning import add_drop_path
+
+    request = Request(name, weights, image_size, drop_path, dict(options or {}))
+    encoder: Encoder = _module(library_of(name)).load(request)
+    if drop_path and encoder.is_vit:
+        add_drop_path(encoder, drop_path)
+    elif drop_path and not any("DropPath" in type(module).__name__ for module in encoder.modules()):
+        raise VlsslError(f"{name} has no drop path. Set encoder.drop_path=0.")
+    return encoder
+
+
+def store_encoder(encoder: Encoder, folder: Path) -> dict[str, Any]:
+    folder.mkdir(parents=True)
+    return {
+        "library": encoder.library,
+        "name": encoder.name,
+        "preprocess": asdict(encoder.preprocess),
+        "config": encoder.store(folder),
+    }
+
+
+def restore_encoder(entry: Mapping[str, Any], folder: Path) -> Encoder:
+    """Rebuild what `store_encoder` wrote, with no network and no code from the folder."""
+    fields = {key: tuple(v) if isinstance(v, list) else v for key, v in entry["preprocess"].items()}
+    return _module(entry["library"]).restore(entry["name"], entry["config"], Preprocess(**fields), folder)

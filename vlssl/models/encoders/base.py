@@ -1,0 +1,186 @@
+"""What every image encoder offers, whichever library it comes from."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from vlssl.data.views import Preprocess
+from vlssl.errors import VlsslError
+
+# Takes tokens as images × rows × columns × width, and gives the tokens with which to go on.
+Edit = Callable[[Tensor], Tensor]
+WEIGHTS = "model.safetensors"
+
+
+def branches(block: nn.Module) -> list[nn.Module]:
+    """The attention and the MLP of a transformer block, or nothing for any other module."""
+    children = dict(block.named_children())
+    attention = [children[name] for name in ("attn", "attention", "self_attn") if name in children]
+    return [attention[0], children["mlp"]] if attention and "mlp" in children else []
+
+
+def resized(preprocess: Preprocess, size: int | None) -> Preprocess:
+    """The same framing of the picture at another size."""
+    if size is None:
+        return preprocess
+    resize = preprocess.resize and round(preprocess.resize * size / preprocess.size)
+    return replace(preprocess, size=size, resize=resize)
+
+
+class Encoder(nn.Module):
+    """Pixels from 0 to 255 to pooled features. A library's subclass adds `pool`, `stages` and `store`."""
+
+    library: str
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, name: str, net: nn.Module, preprocess: Preprocess) -> None:
+        super().__init__()
+        self.name = name
+        self.net = net
+        self.preprocess = preprocess
+        self.autocast: torch.dtype | None = None
+        self.token_stage = -2
+        self.register_buffer("mean", 255 * torch.tensor(preprocess.mean).view(3, 1, 1), persistent=False)
+        self.register_buffer("std", 255 * torch.tensor(preprocess.std).view(3, 1, 1), persistent=False)
+        self.is_vit = len(self._transformer_stacks()) == 1  # hierarchical transformers have several
+        if self.is_vit and preprocess.size % (patch := self._patch_embedding().stride[0]):
+            raise VlsslError(
+                f"{name} cuts images into patches of {patch} px, and {preprocess.size} is no multiple of "
+                f"that. Set encoder.image_size to {max(1, round(preprocess.size / patch)) * patch}."
+            )
+        self.eval()
+        with torch.no_grad():
+            self.width: int = self(self.blank()).shape[1]
+
+    def pool(self, pixels: Tensor) -> Tensor:
+        """The pooled features of normalised pixels."""
+        return self.net(pixels)
+
+    def stages(self) -> list[nn.Module]:
+        """The stages of a network that is no plain ViT, from the input on."""
+        return []
+
+    def store(self, folder: Path) -> dict[str, Any]:
+        """Write the weights, and give the JSON values that the library's `restore` needs beside them."""
+        from safetensors.torch import save_model
+
+        save_model(self.net, str(folder / WEIGHTS))
+        return {}
+
+    def identity(self) -> str:
+        """A hash of the weights and the preprocessing: all that an image's features depend on."""
+        digest = hashlib.sha256(repr(self.preprocess).encode())
+        for tensor in self.net.state_dict().values():
+            digest.update(tensor.detach().cpu().contiguous().numpy().data)
+        return digest.hexdigest()[:16]
+
+    def blank(self) -> Tensor:
+        return self.mean.new_zeros(1, 3, self.preprocess.size, self.preprocess.size)
+
+    def blocks(self) -> list[nn.Module]:
+        """The units of layer decay and of last-blocks tuning: transformer blocks, or a CNN's stages."""
+        return list(self._transformer_stacks()[0].children()) if self.is_vit else self.stages()
+
+    def _transformer_stacks(self) -> list[nn.Module]:
+        return [
+            module
+            for module in self.net.modules()
+            if isinstance(module, nn.ModuleList | nn.Sequential)
+            and len(module)
+            and all(map(branches, module))
+        ]
+
+    def _patch_embedding(self) -> nn.Conv2d:
+        return next(module for module in self.net.modules() if isinstance(module, nn.Conv2d))
+
+    def token_source(self) -> nn.Module:
+        """The module whose output is edited: for a ViT, before position embeddings are added."""
+        if self.is_vit:
+            return self._patch_embedding()
+        stages = self.stages()
+        if not stages or self._transformer_stacks():
+            raise VlsslError(f"{self.name} is neither a plain ViT nor a CNN in stages. Set token_edits=null.")
+        if not -len(stages) <= self.token_stage < len(stages):
+            raise VlsslError(f"token_edits.stage must be from 0 to {len(stages) - 1} for {self.name}.")
+        return stages[self.token_stage]
+
+    @contextmanager
+    def tokens_at(self, stage: int) -> Iterator[None]:
+        """Take a CNN's tokens from another stage for a while."""
+        usual, self.token_stage = self.token_stage, stage
+        try:
+            yield
+        finally:
+            self.token_stage = usual
+
+    def _batch_norms(self) -> list[_BatchNorm]:
+        return [module for module in self.modules() if isinstance(module, _BatchNorm)]
+
+    @property
+    def mixes_images(self) -> bool:
+        """Whether an image's features depend on the rest of its batch."""
+        return any(norm.training for norm in self._batch_norms())
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for norm in self._batch_norms():
+            if not any(parameter.requires_grad for parameter in norm.parameters()):
+                norm.eval()
+        return self
+
+    @contextmanager
+    def statistics_untouched(self) -> Iterator[None]:
+        """Let BatchNorm normalise by the batch without learning from it."""
+        norms = [norm for norm in self._batch_norms() if norm.training and norm.track_running_stats]
+        for norm in norms:
+            norm.track_running_stats = False
+        try:
+            yield
+        finally:
+            for norm in norms:
+                norm.track_running_stats = True
+
+    def forward(self, pixels: Tensor, edit: Edit | None = None) -> Tensor:
+        pixels = (pixels.to(self.mean.dtype) - self.mean) / self.std
+        if edit is None:
+            return self._pool_in_precision(pixels)
+
+        def swap(module: nn.Module, inputs: object, grid: Tensor) -> Tensor:
+            return edit(grid.permute(0, 2, 3, 1).to(pixels.dtype)).permute(0, 3, 1, 2).to(grid.dtype)
+
+        with self.token_source().register_forward_hook(swap):
+            return self._pool_in_precision(pixels)
+
+    def _pool_in_precision(self, pixels: Tensor) -> Tensor:
+        """Mixed precision ends with the encoder, so heads, cosines and losses keep full precision."""
+        if self.autocast is None:
+            return self.pool(pixels)
+        with torch.autocast(pixels.device.type, self.autocast):
+            return self.pool(pixels).to(pixels.dtype)
+
+    def tokens(self, pixels: Tensor) -> Tensor:
+        """The tokens that an edit would be given."""
+        seen: list[Tensor] = []
+        self(pixels, lambda tokens: keep(seen, tokens))
+        return seen[0]
+
+    def from_tokens(self, tokens: Tensor) -> Tensor:
+        """The rest of the network, on `tokens`."""
+        # The part before the tokens runs on blanks. A ViT takes its batch size from them; a CNN needs two.
+        blanks = self.blank().expand(len(tokens) if self.is_vit else 2, -1, -1, -1)
+        with self.statistics_untouched():
+            return self(blanks, lambda _: tokens)
+
+
+def keep(seen: list[Tensor], tokens: Tensor) -> Tensor:
+    """An edit that changes nothing, and notes the tokens so that a gradient can be taken there."""
+    seen.append(tokens.requires_grad_(True) if torch.is_grad_enabled() else tokens)
+    return tokens

@@ -1,0 +1,105 @@
+"""Encoders from transformers: ViT, MAE, DINOv2, CLIP, SigLIP, ResNet, ConvNeXt and their like."""
+
+import inspect
+import json
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from vlssl.data.views import Preprocess
+from vlssl.errors import VlsslError
+from vlssl.models.encoders.base import Encoder, resized
+from vlssl.models.encoders.request import Request
+from vlssl.models.pretrained import fetch, fetch_network, hushed
+
+SETTING = "encoder.name (--encoder for `vlssl fit`)"
+_VIT_SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "image_size")
+_VIT_DETAILS = ("patch_size", "hidden_act", "layer_norm_eps", "qkv_bias")
+
+
+class TransformersEncoder(Encoder):
+    library = "transformers"
+    net: Any
+
+    def pool(self, pixels: Tensor) -> Tensor:
+        config = self.net.config
+        fixed_grid = "interpolate_pos_encoding" in inspect.signature(self.net.forward).parameters
+        other_size = fixed_grid and self.preprocess.size != config.image_size
+        output = self.net(pixel_values=pixels, **({"interpolate_pos_encoding": True} if other_size else {}))
+        pooled = output.get("image_embeds", output.get("pooler_output"))
+        return output.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)
+
+    def stages(self) -> list[nn.Module]:
+        return list(getattr(getattr(self.net, "encoder", None), "stages", []))
+
+    def store(self, folder: Path) -> dict[str, Any]:
+        # The library's own format, because it migrates its tensors' names between its versions.
+        with hushed():
+            self.net.save_pretrained(folder)
+        return {}
+
+
+def _vision_part(config: Any, name: str) -> tuple[Any, Any, dict[str, Any]]:
+    """The class, configuration and arguments that build the image tower alone."""
+    import transformers
+
+    if config.model_type == "vit_mae":  # the same network without MAE's masking and shuffling of patches
+        config = transformers.ViTConfig(**{key: getattr(config, key) for key in _VIT_SIZES + _VIT_DETAILS})
+    if config.model_type == "clip":
+        config.vision_config.projection_dim = config.projection_dim
+    config = getattr(config, "vision_config", config)
+    if config.model_type == "clip_vision_model":
+        return transformers.CLIPVisionModelWithProjection, config, {}
+    kind = transformers.MODEL_MAPPING.get(type(config), None)
+    kind = kind[0] if isinstance(kind, tuple) else kind
+    if kind is None or kind.main_input_name != "pixel_values" or config.model_type == "timm_wrapper":
+        raise VlsslError(f"{name} is a {config.model_type} model, not an image encoder. Check {SETTING}.")
+    # A ViT's pooler is a dense layer that checkpoints leave untrained; its class token is the feature.
+    return kind, config, {"add_pooling_layer": False} if config.model_type in ("vit", "deit") else {}
+
+
+def _preprocess(name: str) -> Preprocess:
+    from transformers import AutoImageProcessor
+
+    processor = fetch(AutoImageProcessor, name, SETTING)
+    short = processor.size.get("shortest_edge")
+    size = short or processor.size["height"]
+    resize = short
+    if getattr(processor, "crop_pct", None) and short:
+        resize = int(short / processor.crop_pct) if short < 384 else None
+    elif getattr(processor, "do_center_crop", False):
+        size, resize = processor.crop_size["height"], size
+    mean, std = tuple(processor.image_mean), tuple(processor.image_std)
+    return Preprocess(size, resize, mean, std, "bicubic" if int(processor.resample) == 3 else "bilinear")
+
+
+def load(request: Request) -> Encoder:
+    from transformers import AutoConfig
+
+    kind, config, arguments = _vision_part(fetch(AutoConfig, request.name, SETTING), request.name)
+    if hasattr(config, "drop_path_rate"):  # ViTs get ours, which grows with depth
+        config.drop_path_rate = request.drop_path if hasattr(config, "depths") else 0.0
+    if request.weights == "random":
+        net = kind(config, **arguments)
+    else:
+        net = fetch_network(kind, request.name, SETTING, config=config, **arguments)
+    return TransformersEncoder(request.name, net, resized(_preprocess(request.name), request.image_size))
+
+
+def restore(name: str, stored: dict[str, Any], preprocess: Preprocess, folder: Path) -> Encoder:
+    from transformers import CONFIG_MAPPING
+
+    values = json.loads((folder / "config.json").read_text(encoding="utf-8"))
+    # These keys can name code to import, a kernel to download, or other weights to open.
+    unsafe = ("auto_map", "implementation", "quantization", "transformers_weights", "kernel")
+    values = {key: value for key, value in values.items() if not any(word in key for word in unsafe)}
+    if (folder / "adapter_config.json").exists() or any(key.endswith("_config") for key in values):
+        raise VlsslError(
+            f"{folder} refers to other models, so vlssl did not write it. Restore it from a copy."
+        )
+    kind, config, arguments = _vision_part(CONFIG_MAPPING[values["model_type"]].from_dict(values), name)
+    options = {"config": config, "use_safetensors": True, "local_files_only": True, **arguments}
+    return TransformersEncoder(
+        name, fetch_network(kind, str(folder), "the model's path", **options), preprocess
+    )

@@ -1,0 +1,80 @@
+"""From pooled features to logits."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+COSINE_SCALE = 100.0  # CLIP's; at lower scales no image reaches a confidence threshold
+
+
+class LinearHead(nn.Linear):
+    """A linear classifier. With `cosine` it compares directions, as an image-text model does."""
+
+    def __init__(self, width: int, classes: int, cosine: bool = False) -> None:
+        super().__init__(width, classes)
+        self.cosine = cosine
+
+    def config(self) -> dict[str, int | bool]:
+        return {"width": self.in_features, "classes": self.out_features, "cosine": self.cosine}
+
+    def forward(self, features: Tensor) -> Tensor:
+        if not self.cosine:
+            return super().forward(features)
+        return COSINE_SCALE * F.normalize(features, dim=1) @ F.normalize(self.weight, dim=1).T + self.bias
+
+
+class Adapter(nn.Module):
+    """A residual MLP over frozen features. It starts as the identity."""
+
+    def __init__(self, width: int, hidden: int) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(width)
+        self.expand = nn.Linear(width, hidden)
+        self.reduce = nn.Linear(hidden, width)
+        nn.init.zeros_(self.reduce.weight)
+        nn.init.zeros_(self.reduce.bias)
+
+    def config(self) -> dict[str, int]:
+        return {"width": self.expand.in_features, "hidden": self.expand.out_features}
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features + self.reduce(F.gelu(self.expand(self.norm(features))))
+
+
+def head_from_texts(texts: Tensor) -> LinearHead:
+    """The zero-shot classifier of an image-text model."""
+    head = LinearHead(texts.shape[1], len(texts), cosine=True)
+    head.load_state_dict({"weight": F.normalize(texts, dim=1), "bias": torch.zeros(len(texts))})
+    return head
+
+
+def fitted_head(features: Tensor, targets: Tensor, penalty: float = 0.01) -> LinearHead:
+    """Logistic regression towards rows of class probabilities.
+
+    It is solved on centred features of mean length 1, so that one `penalty` suits every encoder.
+    """
+    features, targets = features.cpu().double(), targets.cpu().double()
+    centre = features.mean(0)
+    length = (features - centre).norm(dim=1).mean().clamp_min(1e-6)
+    inputs = (features - centre) / length
+    weight = inputs.new_zeros(targets.shape[1], inputs.shape[1], requires_grad=True)
+    bias = inputs.new_zeros(targets.shape[1], requires_grad=True)
+    optimizer = torch.optim.LBFGS([weight, bias], max_iter=200, line_search_fn="strong_wolfe")
+
+    def objective() -> Tensor:
+        optimizer.zero_grad()
+        misfit = F.cross_entropy(F.linear(inputs, weight, bias), targets, reduction="sum")
+        loss = (misfit + penalty / 2 * (weight.square().sum() + bias.square().sum())) / len(inputs)
+        loss.backward()
+        return loss
+
+    optimizer.step(objective)
+    head = LinearHead(inputs.shape[1], targets.shape[1])
+    head.load_state_dict({"weight": weight / length, "bias": bias - weight @ centre / length})
+    return head
+
+
+def fitted_temperature(logits: Tensor, targets: Tensor) -> float:
+    """The divisor of `logits` with the least cross-entropy to `targets`, which are classes or probabilities."""
+    candidates = torch.logspace(-1, 1.5, 101).tolist()
+    return min(candidates, key=lambda temperature: float(F.cross_entropy(logits / temperature, targets)))

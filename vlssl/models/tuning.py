@@ -1,0 +1,108 @@
+"""Which parts of an encoder learn, and how: all, LoRA, the last blocks or none."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from vlssl.errors import VlsslError
+from vlssl.models.encoders.base import Encoder, branches
+
+
+def depths(encoder: Encoder) -> dict[nn.Parameter, int]:
+    """Each parameter's place: 0 before the blocks, 1 to n within them, and n + 1 after them."""
+    blocks = encoder.blocks()
+    inside = {parameter: depth for depth, block in enumerate(blocks, 1) for parameter in block.parameters()}
+    places, passed = {}, 0
+    for name, parameter in encoder.net.named_parameters():
+        passed = inside.get(parameter, passed)
+        # open_clip's projection is a bare parameter, and PyTorch lists those first.
+        after = name == "proj" or passed == len(blocks)
+        places[parameter] = inside.get(parameter, len(blocks) + 1 if after else passed)
+    return places
+
+
+def tune_last_blocks(encoder: Encoder, count: int) -> None:
+    available = len(encoder.blocks())
+    if count > available:
+        raise VlsslError(f"encoder.blocks is {count}, but {encoder.name} has {available}. Lower it.")
+    for parameter, depth in depths(encoder).items():
+        parameter.requires_grad_(depth > available - count)
+
+
+def add_lora(encoder: Encoder, rank: int) -> None:
+    """Freeze the encoder, and give each linear layer and dense convolution of its blocks an adapter."""
+    from peft import LoraConfig, inject_adapter_in_model
+
+    layers = {
+        layer
+        for block in encoder.blocks()
+        for layer in block.modules()
+        if type(layer) is nn.Linear or (type(layer) is nn.Conv2d and layer.groups == 1)
+    }
+    names = [name for name, layer in encoder.net.named_modules() if layer in layers]
+    if not names:
+        raise VlsslError(f"{encoder.name} has no layer that LoRA can adapt. Set encoder.tune=full.")
+    inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=rank, target_modules=names), encoder.net)
+
+
+def merge_lora(encoder: Encoder) -> None:
+    """Fold the adapters into the weights, which leaves the library's own architecture."""
+    for name, layer in list(encoder.net.named_modules()):
+        if hasattr(layer, "lora_A"):
+            layer.merge()  # type: ignore[operator]
+            encoder.net.set_submodule(name, layer.get_submodule("base_layer"))
+    vars(encoder.net).pop("peft_config", None)
+
+
+def freeze_unused(encoder: Encoder) -> None:
+    """Freeze what the features do not depend on, such as a mask token: DDP would wait for its gradient."""
+    learning = [parameter for parameter in encoder.parameters() if parameter.requires_grad]
+    if learning:
+        gradients = torch.autograd.grad(encoder(encoder.blank()).sum(), learning, allow_unused=True)
+        for parameter, gradient in zip(learning, gradients, strict=True):
+            parameter.requires_grad_(gradient is not None)
+
+
+@dataclass(frozen=True)
+class _DropPath:
+    """A forward hook that drops a residual branch for some of the images."""
+
+    rate: float
+
+    def __call__(self, branch: nn.Module, inputs: object, output: Tensor | tuple[Tensor, ...]) -> object:
+        if not branch.training:
+            return output
+        x = output[0] if isinstance(output, tuple) else output
+        x = x * x.new_empty(len(x), 1, 1).bernoulli_(1 - self.rate) / (1 - self.rate)
+        return (x, *output[1:]) if isinstance(output, tuple) else x
+
+
+def add_drop_path(encoder: Encoder, rate: float) -> None:
+    """Stochastic depth for any ViT, rising from 0 in the first block to `rate` in the last."""
+    blocks = encoder.blocks()
+    for depth, block in enumerate(blocks):
+        share = depth / (len(blocks) - 1) if len(blocks) > 1 else 1.0
+        for branch in branches(block) if share else []:
+            branch.register_forward_hook(_DropPath(rate * share))
+
+
+def checkpoint_blocks(encoder: Encoder) -> None:
+    """Recompute each block in the backward pass, to save memory."""
+    if not encoder.is_vit:  # a second pass would update BatchNorm twice
+        raise VlsslError(
+            f"train.gradient_checkpointing needs a ViT, and {encoder.name} is none. Turn it off."
+        )
+    for block in encoder.blocks():
+        block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+
+
+def compile_blocks(encoder: Encoder) -> None:
+    """Compile block by block, so that equal blocks share one graph and the token edits stay outside it."""
+    import torch._functorch.config
+
+    torch._functorch.config.donated_buffer = False  # scoring tokens goes back through a graph that is kept
+    for block in encoder.blocks():
+        block.compile()

@@ -1,0 +1,94 @@
+"""The processes of a launch, and what they exchange. With one process, each exchange is the identity."""
+
+import os
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from vlssl.errors import VlsslError
+
+T = TypeVar("T")
+
+
+def start(device: str = "auto") -> torch.device:
+    """Join the launch, if there is one, and give this process's device."""
+    try:
+        wanted = None if device == "auto" else torch.device(device)
+    except RuntimeError as error:
+        raise VlsslError(f"There is no device {device!r}. Use auto, cpu, cuda, cuda:1 or mps.") from error
+    present = torch.accelerator.current_accelerator(check_available=True)
+    if wanted and wanted.type != "cpu":
+        if (
+            not present
+            or wanted.type != present.type
+            or (wanted.index or 0) >= torch.accelerator.device_count()
+        ):
+            raise VlsslError(f"This machine has no device {device!r}. Use auto or cpu.")
+    cpu = not present or device == "cpu" or os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true"
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        return wanted or (torch.device("cpu") if cpu or not present else present)
+    from accelerate import PartialState
+
+    state = PartialState(cpu=cpu)
+    return torch.device("cpu") if cpu else state.device
+
+
+def count() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def rank() -> int:
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+def is_main() -> bool:
+    return rank() == 0
+
+
+def wait() -> None:
+    if count() > 1:
+        dist.barrier()
+
+
+def own_share(items: int) -> range:
+    """This process's run of `items`. The runs differ in length by at most one, and nothing is repeated."""
+    return range(items * rank() // count(), items * (rank() + 1) // count())
+
+
+def own_rows(rows: Tensor) -> Tensor:
+    """This process's part of a tensor over the global batch."""
+    share = own_share(len(rows))
+    return rows[share.start : share.stop]
+
+
+def collect(value: T) -> list[T]:
+    """Every process's `value`, in order of rank."""
+    if count() == 1:
+        return [value]
+    values: list[Any] = [None] * count()
+    dist.all_gather_object(values, value)
+    return values
+
+
+class _Gather(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, rows: Tensor) -> Tensor:
+        parts = [torch.empty_like(rows, memory_format=torch.contiguous_format) for _ in range(count())]
+        dist.all_gather(parts, rows.contiguous())
+        return torch.cat(parts)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
+        return own_rows(gradient) * count()
+
+
+def gather(rows: Tensor) -> Tensor:
+    """The rows of the global batch, from equally many on each process.
+
+    Every process goes on to compute the same global loss. Its gradient reaches a process's own rows only,
+    multiplied by the number of processes, so that DDP's mean over them is exactly the gradient of one
+    process with the whole batch. The backward pass exchanges nothing.
+    """
+    return rows if count() == 1 else _Gather.apply(rows)
