@@ -1,0 +1,52 @@
+"""The base methods, one a file. A recipe names one of these, or its own as `module:Class` or `file.py:Class`."""
+
+import sys
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+
+from vlssl.errors import VlsslError, did_you_mean
+from vlssl.methods.base import Method, Setup, Targets
+from vlssl.methods.dash import Dash
+from vlssl.methods.fixmatch import FixMatch
+from vlssl.methods.flexmatch import FlexMatch
+from vlssl.methods.freematch import FreeMatch
+from vlssl.methods.pepl import PEPL
+from vlssl.methods.pi_model import PiModel
+from vlssl.methods.pseudo_label import PseudoLabel
+from vlssl.methods.soc import SoC
+from vlssl.methods.softmatch import SoftMatch
+from vlssl.methods.supervised import Supervised
+
+__all__ = ["Method", "Setup", "Targets"]
+
+METHODS: dict[str, type[Method]] = {
+    "supervised": Supervised,
+    "fixmatch": FixMatch,
+    "flexmatch": FlexMatch,
+    "freematch": FreeMatch,
+    "softmatch": SoftMatch,
+    "pi_model": PiModel,
+    "pseudo_label": PseudoLabel,
+    "dash": Dash,
+    "soc": SoC,
+    "pepl": PEPL,
+}
+
+
+@cache
+def find_method(name: str) -> type[Method]:
+    if name in METHODS:
+        return METHODS[name]
+    module, colon, attribute = name.rpartition(":")
+    if not colon:
+        raise VlsslError(f"method.name {name!r} is no method. {did_you_mean(name, METHODS)}")
+    file = Path(module)
+    sys.path.append(str((file.parent if file.suffix == ".py" else Path()).resolve()))
+    try:
+        found = getattr(import_module(file.stem if file.suffix == ".py" else module), attribute)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise VlsslError(f"method.name {name!r} cannot be imported: {error}. Write file.py:Class.") from error
+    if not (isinstance(found, type) and issubclass(found, Method)):
+        raise VlsslError(f"method.name {name!r} must be a subclass of vlssl.methods.Method.")
+    return found

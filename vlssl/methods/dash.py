@@ -1,0 +1,48 @@
+"""Dash (Xu et al., 2021): keep the images whose own loss is below a bound that shrinks."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vlssl.methods.base import Method, Setup, Targets
+from vlssl.passes import Passes
+
+FLOOR = 0.05
+SHARPENING = 0.5
+
+
+class Dash(Method):
+    """ρ₀ is the mean loss of the labelled images' strong views over the last tenth of the warm-up.
+
+    USB measures it on the test set, which training may not see here.
+    """
+
+    views = ("weak", "strong", "labelled_strong")
+    loss_sum: Tensor
+    batches: Tensor
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.warmup = math.ceil(0.01 * setup.steps)
+        self.register_buffer("loss_sum", torch.tensor(0.0))
+        self.register_buffer("batches", torch.tensor(0))
+
+    def observe(self, passes: Passes) -> None:
+        if self.warmup - self.warmup // 10 <= passes.batch.step <= self.warmup:
+            with torch.no_grad():
+                self.loss_sum += F.cross_entropy(passes["labelled_strong"].logits, passes.labels)
+            self.batches += 1
+
+    def bound(self, step: int) -> Tensor:
+        twentieth = 20 * step // self.setup.steps
+        return (1.0001 * 1.27**-twentieth * self.loss_sum / self.batches.clamp_min(1)).clamp_min(FLOOR)
+
+    def select(self, probs: Tensor, index: Tensor, step: int) -> Targets:
+        labels, bound = probs.argmax(1), self.bound(step)
+        log_probs = probs.clamp_min(1e-30).log()
+        hard = F.one_hot(labels, self.setup.classes).to(probs.dtype)
+        soft = torch.where(bound > FLOOR, (log_probs / SHARPENING).softmax(1), hard)
+        kept = (-(soft * log_probs).sum(1) <= bound) & (step >= self.warmup)
+        return Targets(labels, kept.to(probs.dtype), soft)

@@ -1,0 +1,78 @@
+"""SoC (Duan et al., 2024): a soft target over the classes that the model confuses with the likeliest one."""
+
+from typing import Annotated
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor
+
+from vlssl.methods.base import Method, Setup, Targets
+
+
+def k_medoids(similarity: Tensor, k: int, rounds: int = 10) -> Tensor:
+    """Each class's cluster. It starts from medoids that are unlike each other, so it needs no randomness."""
+    classes = len(similarity)
+    if k >= classes:
+        return torch.arange(classes)
+    ties = similarity.sum(1)
+    chosen = [int(ties.argmax())]
+    nearest = similarity[chosen[0]].clone()
+    for _ in range(k - 1):
+        nearest[chosen] = torch.inf
+        chosen.append(int(torch.where(nearest == nearest.min(), ties, -1).argmax()))
+        nearest = torch.maximum(nearest, similarity[chosen[-1]])
+    medoids, numbers = torch.tensor(chosen), torch.arange(k)
+    spread = F.one_hot(torch.arange(classes) % k, k) * 1e-3  # classes with no tie do not all join one cluster
+    for _ in range(rounds):
+        clusters = (similarity[:, medoids] + spread).argmax(1)
+        clusters[medoids] = numbers
+        members = clusters[:, None] == numbers
+        central = torch.where(members, similarity @ members.to(similarity.dtype), -1).argmax(0)
+        if torch.equal(central, medoids):
+            break
+        medoids = central
+    return clusters
+
+
+class SoC(Method):
+    last_class: Tensor
+    moves: Tensor
+    batches: Tensor
+    partitions: Tensor
+
+    def __init__(
+        self,
+        setup: Setup,
+        *,
+        alpha: Annotated[float, Field(gt=0)] = 2.5,
+        window: Annotated[int, Field(ge=1)] = 5120,
+    ) -> None:
+        super().__init__(setup)
+        self.finest = round(setup.classes / alpha)
+        self.register_buffer("last_class", torch.full((setup.pool_size,), -1))
+        # A ring of the last batches' moves, each as from * classes + to. 0, from class 0 to itself, is none.
+        self.register_buffer("moves", torch.zeros(window, setup.batch_size, dtype=torch.int32))
+        self.register_buffer("batches", torch.tensor(0))
+        # Row r has r + 2 clusters. Until it is first computed, every class stands alone.
+        self.register_buffer("partitions", torch.arange(setup.classes).repeat(self.finest + 1, 1))
+
+    def similarity(self) -> Tensor:
+        classes = self.setup.classes
+        counts = torch.bincount(self.moves.flatten(), minlength=classes**2).view(classes, classes)
+        return ((counts + counts.T) / 2).fill_diagonal_(0)
+
+    def select(self, probs: Tensor, index: Tensor, step: int) -> Targets:
+        confidence, labels = probs.max(1)
+        batch, before = int(self.batches), self.last_class[index]
+        self.moves[batch % len(self.moves)] = torch.where(
+            before >= 0, before * self.setup.classes + labels, 0
+        )
+        places = torch.arange(len(index), device=index.device)
+        self.last_class[index] = labels[torch.where(index[:, None] == index, places, -1).amax(1)]
+        row = batch % len(self.partitions)
+        self.partitions[row] = k_medoids(self.similarity().cpu(), row + 2)
+        self.batches += 1
+        clusters = self.partitions[(confidence.nan_to_num() * self.finest).round().long()]
+        together = clusters == clusters.gather(1, labels[:, None])
+        return Targets(labels, torch.ones_like(confidence), F.normalize(probs * together, p=1, dim=1))

@@ -1,0 +1,9 @@
+"""The labels alone."""
+
+from vlssl.methods.base import Method
+
+
+class Supervised(Method):
+    views = ()
+    student_view = None
+    gives_pseudo_labels = False
