@@ -1,0 +1,175 @@
+"""Every key of a recipe, with its type, range and default. docs/recipes.md says what each means."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+FORMAT = 1
+PROBE_ENCODERS = ("google/siglip2-base-patch16-224", "facebook/dinov2-small")
+
+Count = Annotated[int, Field(ge=1)]
+Whole = Annotated[int, Field(ge=0)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Positive = Annotated[float, Field(gt=0)]
+Weight = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Rate = Annotated[float, Field(ge=0, lt=1)]
+Option = Annotated[int | float | list[int] | str, Field(union_mode="left_to_right")]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class DataSettings(Section):
+    source: str
+    unlabelled: str | None = None
+    val: str | None = None
+    test: str | None = None
+    classes: str | list[str] | dict[str, str] | None = None
+    path_column: str | None = None
+    label_column: str | None = None
+    train_split: str | None = None
+    test_split: str | None = None
+    labels_per_class: Count | None = None
+    label_share: Annotated[float, Field(gt=0, le=1)] | None = None
+    chosen_labels: str | None = None
+    split_seed: Seed | None = None
+    max_test: Count | None = None
+    flip: bool = True
+
+
+class EncoderSettings(Section):
+    name: str
+    weights: str = "pretrained"
+    options: dict[str, Option] = {}
+    image_size: Annotated[int, Field(ge=4)] | None = None
+    tune: Literal["full", "lora", "last_blocks", "frozen"] = "full"
+    blocks: Count = 4
+    lora_rank: Count = 8
+    drop_path: Rate = 0.0
+    cached_views: Count | None = None
+
+
+class HeadSettings(Section):
+    init: Literal["random", "fitted", "names", "probe"] = "random"
+    adapter: Count | None = None
+
+
+class TextSettings(Section):
+    model: str = "openai/clip-vit-base-patch32"
+    prompt: str = "{}"
+    descriptions: str | None = None
+    shuffle: bool = False
+
+
+class MethodSettings(Section):
+    """Any further key is an argument of the method's class."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str = "freematch"
+    weight: Weight | None = None
+    debias: Weight = 0.0
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class GuidanceSettings(Section):
+    weight: Weight = 1.0
+    teds_weight: Weight = 0.01
+    temperature: Positive = 0.07
+    loss: Literal["class_aware", "symmetric", "all_classes"] = "class_aware"
+    weak_rows: bool = False
+
+
+class TokenEditSettings(Section):
+    weight: Share = 0.65
+    mask_share: Rate = 0.1
+    mask_strength: Positive = 1.5
+    perturb_size: Weight = 0.1
+    perturb_direction: Literal["gradient", "random"] = "gradient"
+    shuffle_window: Annotated[int, Field(ge=0)] = 4
+    inject_share: Rate = 0.05
+    inject_quantile: Share = 0.2
+    stage: int = -2
+    log_gradients: bool = False
+
+
+class TeacherSettings(Section):
+    kind: Literal["supervised", "model", "probe", "synthetic"] = "supervised"
+    steps: Count | None = None
+    path: str | None = None
+    accuracy: Share | None = None
+    errors: Literal["near", "fixed", "any"] = "any"
+
+
+class ProbeSettings(Section):
+    encoders: Annotated[list[str], Field(min_length=1)] = list(PROBE_ENCODERS)
+
+
+class OptimizerSettings(Section):
+    name: Literal["adamw", "sgd"] = "adamw"
+    lr: Positive = 1e-4
+    head_lr: Positive | None = None
+    weight_decay: Weight = 0.0
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
+    momentum: Rate = 0.9
+    clip: Positive | None = None
+
+
+class TrainSettings(Section):
+    steps: Count = 1000
+    warmup: Weight = 0.05
+    batch_size: Count = 32
+    unlabelled_ratio: Positive = 1.0
+    accumulate: Count = 1
+    ema: Rate = 0.0
+    select: Literal["last", "best"] = "last"
+    save_every: Count = 1000
+    eval_every: Count | None = None
+    precision: Literal["auto", "fp32", "bf16", "fp16", "fp64"] = "auto"
+    device: str = "auto"
+    workers: Whole | None = None
+    compile: bool = False
+    gradient_checkpointing: bool = False
+    trackers: list[Literal["tensorboard", "wandb"]] = []
+    compare: bool = False
+    report: bool = True
+
+    @property
+    def warmup_steps(self) -> int:
+        """A warm-up below 1 is a share of the steps, so it follows when they are overridden."""
+        return round(self.warmup * self.steps if self.warmup < 1 else self.warmup)
+
+    @property
+    def unlabelled_batch_size(self) -> int:
+        return max(1, round(self.batch_size * self.unlabelled_ratio))
+
+
+class Recipe(Section):
+    format: Count = FORMAT
+    output: str
+    seed: Seed = 0
+    data: DataSettings
+    encoder: EncoderSettings
+    head: HeadSettings = HeadSettings()
+    text: TextSettings = TextSettings()
+    method: MethodSettings = MethodSettings()
+    guidance: GuidanceSettings | None = None
+    token_edits: TokenEditSettings | None = None
+    teacher: TeacherSettings | None = None
+    probe: ProbeSettings = ProbeSettings()
+    optimizer: OptimizerSettings = OptimizerSettings()
+    train: TrainSettings = TrainSettings()
+
+    @property
+    def needs_bank(self) -> bool:
+        near = self.teacher and self.teacher.kind == "synthetic" and self.teacher.errors == "near"
+        return bool(self.guidance or near)
+
+    @property
+    def needs_probe(self) -> bool:
+        return self.head.init == "probe" or bool(self.teacher and self.teacher.kind == "probe")

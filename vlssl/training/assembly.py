@@ -1,0 +1,181 @@
+"""From a recipe to the model, the learner and their state at step 0."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vlssl import processes
+from vlssl.console import warn
+from vlssl.data.batches import Batches, PixelViewer, Stream, Viewer, generator
+from vlssl.data.collection import Data
+from vlssl.data.names import names_can_guide, read_classes
+from vlssl.errors import VlsslError
+from vlssl.guidance import Guidance
+from vlssl.learner import Learner
+from vlssl.methods import Setup, find_method
+from vlssl.methods.debias import Debias
+from vlssl.models.classifier import Classifier
+from vlssl.models.encoders import Encoder, load_encoder
+from vlssl.models.heads import Adapter, LinearHead, fitted_head, head_from_texts
+from vlssl.models.text_bank import class_texts, embed_texts, has_text_tower
+from vlssl.models.tuning import add_lora, checkpoint_blocks, compile_blocks, freeze_unused, tune_last_blocks
+from vlssl.recipe import Recipe
+from vlssl.teachers import ModelTeacher, Teacher
+from vlssl.token_edits import TokenEdits
+from vlssl.training.cached import CachedClassifier, ViewCache
+from vlssl.training.optimiser import build_optimiser
+from vlssl.training.precision import autocast_type, choose_precision
+from vlssl.training.state import State
+
+COMPILE_BUCKET = 8
+HEAD_IMAGES = 20_000  # of the pool, for a head that starts from the probe
+
+
+class Assembly(NamedTuple):
+    model: Classifier  # the one to save; in the cached mode the learner holds a stand-in
+    state: State
+    batches: Batches
+    precision: str
+
+
+def texts_for(recipe: Recipe, data: Data) -> list[str]:
+    descriptions = data.descriptions
+    if recipe.text.descriptions:
+        descriptions = read_classes(recipe.text.descriptions)[1]
+        if absent := [name for name in data.classes if name not in descriptions]:
+            raise VlsslError(
+                f"text.descriptions ({recipe.text.descriptions}) lacks {absent[0]!r}. Add a line."
+            )
+    if not descriptions and not names_can_guide(data.classes):
+        warn("These class names carry no meaning, so they cannot guide the model. See text.descriptions.")
+    texts = class_texts(data.classes, recipe.text.prompt, descriptions)
+    if recipe.text.shuffle:  # one cycle through all classes, so that none keeps its own text
+        order = generator(recipe.seed, Stream.NAMES).permutation(len(texts))
+        texts = [texts[other] for other in np.roll(order, 1)[np.argsort(order)]]
+    return texts
+
+
+def build_encoder(recipe: Recipe) -> tuple[Encoder, str]:
+    """The encoder, ready to be tuned, and a hash of the weights that it starts from."""
+    settings = recipe.encoder
+    torch.manual_seed(recipe.seed)
+    encoder = load_encoder(
+        settings.name,
+        weights=settings.weights,
+        image_size=settings.image_size,
+        drop_path=settings.drop_path,
+        options=settings.options,
+    )
+    # A checkpoint of a fully tuned encoder holds all of it, so its origin no longer matters.
+    origin = "" if settings.tune == "full" else encoder.identity()
+    encoder.requires_grad_(settings.tune == "full")
+    if settings.tune == "lora":
+        add_lora(encoder, settings.lora_rank)
+    elif settings.tune == "last_blocks":
+        tune_last_blocks(encoder, settings.blocks)
+    freeze_unused(encoder.eval())
+    if recipe.optimizer.layer_decay < 1 and not encoder.blocks():
+        raise VlsslError(f"{settings.name} has no blocks or stages, so set optimizer.layer_decay=1.")
+    if recipe.head.init == "names" and not has_text_tower(settings.name):
+        raise VlsslError(
+            f"head.init=names needs an image-text encoder, and {settings.name} is none. Use fitted."
+        )
+    if recipe.token_edits:
+        encoder.token_stage = recipe.token_edits.stage
+        encoder.token_source()
+    if recipe.train.gradient_checkpointing:
+        checkpoint_blocks(encoder)
+    return encoder, origin
+
+
+def _start_head(recipe: Recipe, model: Classifier, data: Data, probe: Tensor | None) -> LinearHead:
+    if recipe.head.init == "names":
+        return head_from_texts(embed_texts(recipe.encoder.name, texts_for(recipe, data)))
+    labels = torch.from_numpy(data.train.labels)
+    chosen, targets = labels >= 0, F.one_hot(labels.clamp_min(0), len(data.classes)).float()
+    if recipe.head.init == "probe":
+        assert probe is not None
+        targets = torch.where(chosen[:, None], targets, probe)
+        chosen[:HEAD_IMAGES] = True
+    return fitted_head(model.score(data.train.subset(chosen.numpy()))[0], targets[chosen])
+
+
+def assemble(
+    recipe: Recipe,
+    data: Data,
+    built: tuple[Encoder, str],
+    device: torch.device,
+    *,
+    bank: Tensor | None,
+    teacher: Teacher | None,
+    probe: Tensor | None,
+    resuming: bool,
+) -> Assembly:
+    (encoder, origin), settings, classes = built, recipe.train, len(data.classes)
+    precision = choose_precision(settings.precision, device)
+    autocast = autocast_type(precision)
+
+    torch.manual_seed(recipe.seed)
+    head = LinearHead(encoder.width, classes, cosine=recipe.head.init == "names")
+    adapter = Adapter(encoder.width, recipe.head.adapter) if recipe.head.adapter else None
+    guidance = edits = None
+    if recipe.guidance:
+        assert bank is not None
+        guidance = Guidance(bank, encoder.width, **recipe.guidance.model_dump())
+    if recipe.token_edits:
+        with torch.no_grad():
+            width = encoder.tokens(encoder.blank()).shape[3]
+        edits = TokenEdits(width, **recipe.token_edits.model_dump(exclude={"stage"}))
+    model = trained = Classifier([encoder], head, data.classes, adapter=adapter).to(device)
+
+    viewer: Viewer = PixelViewer(
+        data.train, encoder.preprocess, recipe.data.flip, teacher.views() if teacher else {}
+    )
+    if recipe.encoder.cached_views:
+        cache = ViewCache(encoder, recipe.encoder.cached_views, recipe.data.flip)
+        viewer, trained = cache.viewer(data.train, autocast), CachedClassifier(model, cache)
+        if isinstance(teacher, ModelTeacher):
+            if [own.identity() for own in teacher.model.encoders] != [cache.identity]:
+                raise VlsslError(
+                    "With encoder.cached_views, teacher.path must be a model on the same frozen encoder."
+                )
+            teacher.model = CachedClassifier(teacher.model, cache)
+    else:
+        for own in [encoder, *(teacher.model.encoders if isinstance(teacher, ModelTeacher) else [])]:
+            own.autocast = autocast
+    if recipe.head.init != "random" and not resuming:
+        head.load_state_dict(_start_head(recipe, trained, data, probe).state_dict())
+    if settings.compile:
+        compile_blocks(encoder)
+
+    setup = Setup(
+        classes, len(data.train), settings.steps, settings.unlabelled_batch_size // settings.accumulate
+    )
+    learner = Learner(
+        trained,
+        find_method(recipe.method.name)(setup, **recipe.method.options),
+        weight=recipe.method.weight,
+        debias=Debias(setup, recipe.method.debias) if recipe.method.debias else None,
+        guidance=guidance,
+        edits=edits,
+        teacher=teacher,
+        bucket=COMPILE_BUCKET if settings.compile else 1,
+    ).to(device, torch.float64 if precision == "fp64" else torch.float32)
+    scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
+    state = State(learner, build_optimiser(learner, recipe.optimizer), scaler, origin, settings.ema)
+    batches = Batches(
+        viewer,
+        data.train.labels,
+        learner.views,
+        recipe.seed,
+        settings.batch_size,
+        settings.unlabelled_batch_size,
+        settings.accumulate,
+        processes.rank(),
+        processes.count(),
+        dictionary=bool(learner.edits and learner.edits.inject_share),
+    )
+    return Assembly(model, state, batches, precision)

@@ -1,0 +1,171 @@
+"""metrics.jsonl, the trackers and the warnings. Only this module sees hidden labels, and only to count."""
+
+import json
+import math
+import os
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vlssl import processes
+from vlssl.console import warn
+from vlssl.errors import VlsslError
+from vlssl.learner import Output
+from vlssl.training.split import Split
+
+METRICS = "metrics.jsonl"
+Row = dict[str, Any]
+
+
+def read_metrics(folder: Path) -> Iterator[Row]:
+    with (folder / METRICS).open(encoding="utf-8") as file:
+        yield from map(json.loads, file)
+
+
+def final_means(folder: Path, steps: int) -> Row:
+    """The mean of each metric over the last tenth of the run."""
+    columns: dict[str, list[float]] = {}
+    for row in read_metrics(folder):
+        for name, value in row.items() if row["step"] > 0.9 * steps else ():
+            if value is not None and name not in ("step", "lr", "val_accuracy", "test_accuracy"):
+                columns.setdefault(name, []).append(value)
+    return {name: float(np.mean(values)) for name, values in columns.items()}
+
+
+class _Pending(NamedTuple):
+    """A step's numbers on their way from the device."""
+
+    row: Row
+    names: list[str]
+    values: Tensor
+    choices: list[Tensor]  # index, pseudo-label and weight
+    arrived: Any
+
+
+class Watch:
+    """Warns, once each, of a long stretch with no selected image and of a collapse onto a few classes."""
+
+    def __init__(self, classes: list[str], steps: int) -> None:
+        self.classes = classes
+        self.patience = min(2000, max(10, steps // 5))
+        self.idle = 0
+        self.recent: deque[int] = deque(maxlen=max(200, 10 * len(classes)))
+        self.collapsed = self.starved = False
+
+    def see(self, step: int, labels: np.ndarray) -> None:
+        self.idle = 0 if len(labels) else self.idle + 1
+        if self.idle >= self.patience and not self.starved:
+            self.starved = True
+            warn(
+                f"No unlabelled image has been selected for {self.idle} steps (step {step}). If that lasts, "
+                "lower the method's threshold or set head.init=fitted."
+            )
+        self.recent.extend(labels.tolist())
+        if len(self.recent) == self.recent.maxlen and not self.collapsed:
+            counts = np.bincount(self.recent, minlength=len(self.classes))
+            self.recent.clear()
+            top = [c for c in np.argsort(-counts)[: max(1, len(self.classes) // 5)] if counts[c]]
+            if (share := counts[top].sum() / counts.sum()) >= 0.9:
+                self.collapsed = True
+                names = ", ".join(self.classes[c] for c in top[:10])
+                warn(
+                    f"Pseudo-labels have collapsed by step {step}: {share:.0%} of them go to {names}. Unless "
+                    "the pool is that uneven, lower optimizer.lr or set method.debias=0.4."
+                )
+
+
+class Metrics:
+    """One row a step. Rows are written as their numbers arrive, so logging never waits for the device."""
+
+    def __init__(
+        self, folder: Path, split: Split, steps: int, start: int, track: Callable[[Row], None]
+    ) -> None:
+        self.path = folder / METRICS
+        self.truth = split.truth
+        self.hidden = (split.data.train.labels < 0) & (split.truth >= 0)
+        self.watch = Watch(split.data.classes, steps)
+        self.track = track
+        self.latest: Row = {}
+        self._pending: deque[_Pending] = deque()
+        if processes.is_main():
+            self._cut_after(start)
+
+    @contextmanager
+    def _open(self, mode: str) -> Iterator[Any]:
+        try:
+            with self.path.open(mode) as file:
+                yield file
+        except OSError as error:
+            raise VlsslError(
+                f"Could not write {self.path}: {error.strerror}. Make room and resume."
+            ) from error
+
+    def _cut_after(self, step: int) -> None:
+        """Drop the rows that the run will now repeat, and any half-written one."""
+        with self._open("ab+") as file:
+            file.seek(0)
+            length = 0
+            for line in file:
+                if not line.endswith(b"}\n") or json.loads(line)["step"] > step:
+                    break
+                length += len(line)
+            file.truncate(length)
+
+    def add(self, row: Row, outputs: list[Output]) -> None:
+        """Queue a step, from the outputs of its accumulated parts."""
+        names = list(outputs[0].statistics)
+        values = torch.stack([torch.stack([o.statistics[n].float() for n in names]) for o in outputs]).mean(0)
+        parts = [(o.index, o.targets.labels, o.targets.weights) for o in outputs if o.targets]
+        cuda = values.is_cuda
+        choices = [torch.cat(column).to("cpu", non_blocking=cuda) for column in zip(*parts, strict=True)]
+        values = values.to("cpu", non_blocking=cuda)
+        self._pending.append(
+            _Pending(row, names, values, choices, cuda and torch.cuda.current_stream().record_event())
+        )
+        self._write(wait=False)
+
+    def flush(self) -> None:
+        """Put every queued row on disk."""
+        self._write(wait=True)
+        if processes.is_main():
+            with self._open("ab") as file:
+                os.fsync(file.fileno())
+
+    def _write(self, wait: bool) -> None:
+        while self._pending and (wait or not self._pending[0].arrived or self._pending[0].arrived.query()):
+            self.latest = row = self._finish(self._pending.popleft())
+            if processes.is_main():
+                with self._open("ab") as file:
+                    file.write(json.dumps(row).encode() + b"\n")
+                self.track(row)
+
+    def _finish(self, pending: _Pending) -> Row:
+        if pending.arrived:
+            pending.arrived.synchronize()
+        row = pending.row | {
+            n: float(f"{v:.6g}") for n, v in zip(pending.names, pending.values.tolist(), strict=True)
+        }
+        if not math.isfinite(row["loss"]):
+            raise diverged(row["step"], f"The loss became {row['loss']}")
+        if pending.choices:
+            index, labels, weights = (tensor.numpy() for tensor in pending.choices)
+            known, right = self.hidden[index], labels == self.truth[index]
+            used = (weights * known).sum()
+            row["selected"] = round(float(weights.mean()), 6)
+            row["selected_accuracy"] = round(float((weights * known) @ right / used), 6) if used else None
+            row["pseudo_label_accuracy"] = round(float(right[known].mean()), 6) if known.any() else None
+            self.watch.see(row["step"], labels[weights > 0])
+        return row
+
+
+def diverged(step: int, what: str) -> VlsslError:
+    return VlsslError(
+        f"{what} at step {step}. Any earlier checkpoint is intact. Start a new run with a lower optimizer.lr, "
+        "with optimizer.clip=1, or with train.precision=fp32."
+    )

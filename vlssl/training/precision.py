@@ -1,0 +1,22 @@
+"""The precision that suits a device."""
+
+import os
+
+import torch
+
+_AUTOCAST = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def choose_precision(setting: str, device: torch.device) -> str:
+    """For "auto": the launcher's choice, else bfloat16 where the hardware has it. Emulated, it is slower."""
+    if setting != "auto":
+        return setting
+    if (launched := os.environ.get("ACCELERATE_MIXED_PRECISION")) in _AUTOCAST:
+        return str(launched)
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
+
+
+def autocast_type(precision: str) -> torch.dtype | None:
+    return _AUTOCAST.get(precision)

@@ -1,0 +1,197 @@
+"""One run, from its recipe to its folder."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from vlssl import processes
+from vlssl.console import say, warn
+from vlssl.data.collection import Data
+from vlssl.errors import VlsslError
+from vlssl.files import read_json, write_json
+from vlssl.methods import find_method
+from vlssl.models.heads import fitted_temperature
+from vlssl.models.scores import describe, scores
+from vlssl.models.tuning import merge_lora
+from vlssl.recipe import Recipe, build_recipe, resolved
+from vlssl.recipe.layers import Layer
+from vlssl.run_folder import FORMAT, SUMMARY, claim
+from vlssl.training.assembly import Assembly, assemble, build_encoder
+from vlssl.training.checkpoints import latest_checkpoint
+from vlssl.training.loop import run_steps, share_buffers
+from vlssl.training.metrics import METRICS, final_means
+from vlssl.training.record import WAY_OUT, check_settings, record_run
+from vlssl.training.sources import frozen_teacher, probe_probabilities, text_bank
+from vlssl.training.split import Split, make_split, read_run_data
+
+CALIBRATION_IMAGES = 512
+
+
+class Result(NamedTuple):
+    folder: Path
+    split: Split
+    summary: dict[str, Any]
+
+
+def labels_only(recipe: Recipe, output: Path, steps: int | None = None) -> Recipe:
+    """The same run on the labels alone: FixMatch_F's teacher, and the baseline of `train.compare`."""
+    changes: dict[str, Any] = {"output": str(output), "method.name": "supervised", "train.select": "last"}
+    changes |= {"guidance": None, "token_edits": None, "teacher": None, "train.trackers": []}
+    if recipe.head.init == "probe":  # the probe has seen the pool
+        changes["head.init"] = "fitted"
+    if steps:
+        changes |= {
+            "train.steps": steps,
+            "train.warmup": min(0.999, recipe.train.warmup_steps / recipe.train.steps),
+        }
+    return build_recipe([Layer("the recipe", resolved(recipe)), Layer("the labels-only run", changes)])
+
+
+def train(recipe: Recipe, data: Data | None = None) -> Result:
+    """Run `recipe` to its end, from its last checkpoint if it has one. `data` replaces reading its source."""
+    device, folder = processes.start(recipe.train.device), Path(recipe.output)
+    _check_batch(recipe)
+    with claim(folder, "train", WAY_OUT):
+        check_settings(folder, recipe)
+        data = data or read_run_data(recipe.data)
+        split = make_split(recipe, data)
+        say(split.data.summary())
+        _check_data(recipe, split)
+        if processes.is_main():
+            record_run(folder, recipe, split)
+        if processes.collect((folder / SUMMARY).exists() and (folder / "model").exists())[0]:
+            say(f"The run in {folder} has already finished.")
+            summary = read_json(folder / SUMMARY, FORMAT)
+        else:
+            summary = _train(recipe, data, split, folder, device)
+            _write_summary(folder, summary)
+        if recipe.train.compare and "labels_only" not in summary:
+            say("Training on the labels alone, to compare.")
+            summary["labels_only"] = train(labels_only(recipe, folder / "labels_only"), data).summary["test"]
+            _write_summary(folder, summary)
+    return Result(folder, split, summary)
+
+
+def _write_summary(folder: Path, summary: dict[str, Any]) -> None:
+    if processes.is_main():
+        write_json(folder / SUMMARY, summary)
+    processes.wait()
+
+
+def _check_batch(recipe: Recipe) -> None:
+    settings, parts = recipe.train, recipe.train.accumulate * processes.count()
+    unlabelled = settings.unlabelled_batch_size if find_method(recipe.method.name).views else 0
+    if settings.batch_size % parts or unlabelled % parts:
+        raise VlsslError(
+            f"Batches of {settings.batch_size} labelled and {unlabelled} unlabelled images do not divide among "
+            f"{processes.count()} processes × {settings.accumulate} accumulated parts. Change train.batch_size."
+        )
+
+
+def _check_data(recipe: Recipe, split: Split) -> None:
+    data = split.data
+    if recipe.train.select == "best" and not len(data.val):
+        raise VlsslError("train.select=best needs a validation set, never the test set. Set data.val.")
+    if recipe.train.compare and not len(data.test):
+        raise VlsslError("train.compare needs test images. Set data.test, or train.compare=false.")
+    seen = set(data.train.labels.tolist())
+    if bare := [name for number, name in enumerate(data.classes) if number not in seen]:
+        if recipe.head.init not in ("names", "probe") and not recipe.teacher:
+            raise VlsslError(
+                f"The class {bare[0]!r} has no labelled image, so only its name could teach it. Label one, or "
+                "set head.init=probe, or head.init=names with an image-text encoder."
+            )
+    if split.label_share == 1 and find_method(recipe.method.name).views:
+        warn("There are no unlabelled images, so the pool is the labelled ones. See data.labels_per_class.")
+
+
+def _train(recipe: Recipe, data: Data, split: Split, folder: Path, device: torch.device) -> dict[str, Any]:
+    checkpoint = latest_checkpoint(folder / "checkpoints")
+    if checkpoint is None and (folder / METRICS).exists():
+        warn(f"The run in {folder} has no checkpoint, so it starts from step 0.")
+    bank = text_bank(recipe, split.data, folder)
+    built = build_encoder(recipe)
+    probe = probe_probabilities(recipe, split.data, folder)
+    if recipe.teacher and recipe.teacher.kind == "supervised":
+        say("Training the teacher on the labels alone.")
+        train(labels_only(recipe, folder / "teacher", recipe.teacher.steps), data)
+    teacher = frozen_teacher(recipe, split, folder, bank, probe)
+    parts = assemble(
+        recipe, split.data, built, device, bank=bank, teacher=teacher, probe=probe, resuming=bool(checkpoint)
+    )
+    if checkpoint:
+        parts.state.restore(*checkpoint)
+        say(f"Resuming from step {parts.state.step:,}.")
+        del checkpoint
+    say(
+        f"Training {recipe.encoder.name} with {recipe.method.name} on {len(split.labelled):,} labels "
+        f"({split.label_share:.1%} of the images), for {recipe.train.steps:,} steps on {device} in {parts.precision}."
+    )
+    run_steps(recipe, parts.state, parts.batches, split, folder)
+    return _finish(recipe, parts, split, folder, probe)
+
+
+def _calibrate(parts: Assembly, data: Data, probe: Tensor | None) -> str | None:
+    """Set the temperature from the validation labels, or else from the probe's calibrated probabilities."""
+    model = parts.state.learner.model
+    if len(data.val):
+        source, images, targets = "validation set", data.val, torch.from_numpy(data.val.labels)
+    elif probe is not None:
+        targets = probe[:CALIBRATION_IMAGES]
+        source, images = "probe", data.train.subset(range(len(targets)))
+    else:
+        return None
+    model.temperature = parts.model.temperature = fitted_temperature(model.score(images)[1], targets)
+    return source
+
+
+def _finish(
+    recipe: Recipe, parts: Assembly, split: Split, folder: Path, probe: Tensor | None
+) -> dict[str, Any]:
+    """Save the model, and score it as `vlssl evaluate` would: merged, and in float32."""
+    state, model, data = parts.state, parts.model, split.data
+    share_buffers(state)
+    state.adopt_result()
+    state.learner.float()
+    model.encoders[0].autocast = None
+    merge_lora(model.encoders[0])
+    summary: dict[str, Any] = {
+        "format": FORMAT,
+        "kind": "train",
+        "method": recipe.method.name,
+        "classes": len(data.classes),
+        "labelled": len(split.labelled),
+        "unlabelled": len(data.train) - len(split.labelled),
+        "label_share": split.label_share,
+        "steps": state.step,
+        "model_step": state.best_step or state.step,
+        "seconds": round(state.seconds, 1),
+        "device": torch.cuda.get_device_name(model.device)
+        if model.device.type == "cuda"
+        else model.device.type,
+        "precision": parts.precision,
+        "read_hidden_labels": bool(recipe.teacher and recipe.teacher.kind == "synthetic"),
+        "calibrated_on": _calibrate(parts, data, probe),
+        "final": final_means(folder, state.step),
+    }
+    with torch.compiler.set_stance("force_eager"):
+        for name, images in (("val", data.val), ("test", data.test)):
+            predicted = state.learner.model.score(images)[1].argmax(1).numpy() if len(images) else None
+            summary[name] = None if predicted is None else scores(predicted, images.labels, data.classes)
+    model.info = summary
+    if processes.is_main():
+        model.save(folder / "model")
+    return summary
+
+
+def announce(result: Result) -> None:
+    say(f"The model is in {result.folder / 'model'}.")
+    for key, title in (
+        ("val", "Validation"),
+        ("test", "Test"),
+        ("labels_only", "Test, from the labels alone"),
+    ):
+        if result.summary.get(key):
+            say(f"{title}: {describe(result.summary[key])}.")

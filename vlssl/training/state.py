@@ -1,0 +1,116 @@
+"""Everything that changes during a run. What is frozen is rebuilt from its source instead of saved."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from vlssl.errors import VlsslError
+from vlssl.learner import Learner
+
+
+def changing(module: nn.Module) -> dict[str, Tensor]:
+    """The parameters that learn and the buffers, as the live tensors."""
+    return {
+        name: tensor.detach()
+        for name, tensor in module.state_dict(keep_vars=True).items()
+        if (tensor.requires_grad or not isinstance(tensor, nn.Parameter)) and not name.startswith("teacher.")
+    }
+
+
+def _copies(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor.detach().clone() for name, tensor in tensors.items()}
+
+
+def _assign(live: dict[str, Tensor], values: dict[str, Tensor]) -> None:
+    for name, value in values.items():
+        live[name].copy_(value)
+
+
+@dataclass
+class State:
+    learner: Learner
+    optimiser: torch.optim.Optimizer
+    scaler: torch.amp.GradScaler
+    origin: str  # a hash of the weights that the encoder started from
+    ema_decay: float = 0.0
+    step: int = 0
+    seconds: float = 0.0
+    best: dict[str, Tensor] = field(default_factory=dict)
+    best_step: int = 0
+    best_accuracy: float = -1.0
+
+    def __post_init__(self) -> None:
+        learning = {name: p for name, p in self.learner.model.named_parameters() if p.requires_grad}
+        self._learning = list(learning.values())
+        self.ema = _copies(dict(learning)) if self.ema_decay else {}
+
+    @torch.no_grad()
+    def update_average(self) -> None:
+        if self.ema:
+            torch._foreach_lerp_(list(self.ema.values()), list(self._learning), 1 - self.ema_decay)
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """The model in evaluation mode, with the averaged weights if there are any."""
+        live = changing(self.learner.model)
+        held = _copies({name: live[name] for name in self.ema})
+        _assign(live, self.ema)
+        self.learner.eval()
+        try:
+            yield
+        finally:
+            _assign(live, held)
+            self.learner.train()
+
+    def offer_best(self, accuracy: float) -> None:
+        if accuracy >= self.best_accuracy:
+            self.best = _copies(changing(self.learner.model))
+            self.best_step, self.best_accuracy = self.step, accuracy
+
+    def adopt_result(self) -> None:
+        """Leave the model with the weights that the run ends on."""
+        _assign(changing(self.learner.model), self.best or self.ema)
+        self.learner.eval()
+
+    def tensors(self) -> dict[str, Tensor]:
+        parts = {"learner": changing(self.learner), "ema": self.ema, "best": self.best}
+        parts["optimiser"] = {
+            f"{name}/{key}": value
+            for name, parameter in self.learner.named_parameters()
+            for key, value in self.optimiser.state.get(parameter, {}).items()
+            if value is not None
+        }
+        return {f"{part}/{name}": value for part, named in parts.items() for name, value in named.items()}
+
+    def values(self) -> dict[str, Any]:
+        names = ("origin", "step", "seconds", "best_step", "best_accuracy")
+        return {name: getattr(self, name) for name in names} | {"scaler": self.scaler.state_dict()}
+
+    def restore(self, tensors: dict[str, Tensor], values: dict[str, Any]) -> None:
+        def part(prefix: str) -> dict[str, Tensor]:
+            return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
+
+        live, saved = changing(self.learner), part("learner/")
+        shapes = [{name: tensor.shape for name, tensor in named.items()} for named in (live, saved)]
+        if shapes[0] != shapes[1] or values["origin"] != self.origin:
+            raise VlsslError(
+                "The encoder's weights or layout are not those that this run began with. Restore them and the "
+                "library versions in run.json, or start a new run with output=ANOTHER_FOLDER."
+            )
+        _assign(live, saved)
+        _assign(self.ema, part("ema/"))
+        self.best = _copies(part("best/"))
+        names = {parameter: name for name, parameter in self.learner.named_parameters()}
+        ordered = [parameter for group in self.optimiser.param_groups for parameter in group["params"]]
+        moments = {i: _copies(part(f"optimiser/{names[parameter]}/")) for i, parameter in enumerate(ordered)}
+        self.optimiser.load_state_dict(
+            self.optimiser.state_dict() | {"state": {i: held for i, held in moments.items() if held}}
+        )
+        if values["scaler"]:
+            self.scaler.load_state_dict(values["scaler"])
+        self.step, self.seconds = values["step"], values["seconds"]
+        self.best_step, self.best_accuracy = values["best_step"], values["best_accuracy"]
