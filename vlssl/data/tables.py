@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 from vlssl.data import label_studio
 from vlssl.data.cells import protect
@@ -55,19 +55,26 @@ class Table:
         )
 
 
-def write_csv(path: str | os.PathLike, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Stream rows to a UTF-8 file that appears only once whole. No text cell can run as a formula."""
+def write_rows(
+    file: TextIO, header: Sequence[str], rows: Iterable[Sequence[Any]], ending: str = "\r\n"
+) -> None:
+    """No text cell can run as a formula."""
 
     def safe(cell: Any) -> Any:
         return protect(os.fspath(cell)) if isinstance(cell, str | Path) else cell
 
+    writer = csv.writer(file, lineterminator=ending)
+    writer.writerow(map(safe, header))
+    writer.writerows(map(safe, row) for row in rows)
+
+
+def write_csv(path: str | os.PathLike, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Stream rows to a UTF-8 file that appears only once whole."""
     with (
         replacing(Path(path)) as draft,
         draft.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
     ):
-        writer = csv.writer(file)
-        writer.writerow(map(safe, header))
-        writer.writerows(map(safe, row) for row in rows)
+        write_rows(file, header, rows)
 
 
 def read_table(path: Path, columns: Columns, *, with_labels: bool = True) -> Table:
