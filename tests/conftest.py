@@ -16,3 +16,17 @@ def shared():
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("VLSSL_CACHE", str(tmp_path / "vlssl-cache"))
+
+
+@pytest.fixture(scope="session")
+def colour_photos(tmp_path_factory):
+    from tiny import write_photos
+
+    return write_photos(tmp_path_factory.mktemp("photos"))
+
+
+@pytest.fixture(scope="session")
+def text_model(tmp_path_factory):
+    from tiny import tiny_clip
+
+    return tiny_clip(tmp_path_factory.mktemp("clip"))
