@@ -51,7 +51,9 @@ def test_a_test_class_that_train_lacks_is_named(put):
 
 
 def test_train_and_bus_are_ordinary_classes(put):
-    assert read_data(put("train/steam/a.jpg", "bus/b.jpg")).classes == ["bus", "train"]
+    data = read_data(put("train/steam/a.jpg", "bus/b.jpg"))
+    assert data.classes == ["bus", "train"] and "Took 'train' for a class" in data.summary()
+    assert not read_data(put("train/a.jpg", "bus/b.jpg", root="flat")).notes
     assert read_data(
         put("train/train/a.jpg", "train/bus/b.jpg", "test/train/c.jpg", root="split")
     ).test.labels == [1]

@@ -134,5 +134,8 @@ def _sort_into_splits(tree: dict[Trail, list[str]], found: Found) -> None:
         loose += len(files) if not inner and role(split) == "train" else 0
     for split in {**paths, **classes}:
         found.splits[split] = Part.named(Files(paths[split]), labels[split], classes[split])
+    for top in [] if has_splits else filter(role, _tops(tree)):
+        if role(top) != "unlabelled" and not tree[(top,)]:
+            found.notes.append(f"Took {top!r} for a class. If it is a split, give that folder as the source.")
     if loose and any(names for split, names in classes.items() if role(split) == "train"):
         found.notes.append(f"Took {counted(loose, 'image')} outside the class folders as unlabelled.")
