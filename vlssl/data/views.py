@@ -95,8 +95,12 @@ def _centre(image: Image.Image, preprocess: Preprocess) -> Image.Image:
         return _cut(image, preprocess, None)
     size = preprocess.size
     width, height = _short_side_to(image, max(preprocess.resize, size))
-    box = _window(image, size, (width, height), (width - size) // 2, (height - size) // 2)
-    return _cut(image, preprocess, box)
+    left, top = (width - size) // 2, (height - size) // 2
+    if max(width, height) > 16 * size:  # a sliver would not fit in memory once resized whole
+        return _cut(image, preprocess, _window(image, size, (width, height), left, top))
+    # In two steps, because one pass rounds differently from the models' own processors.
+    resized = image.resize((width, height), _FILTERS[preprocess.interpolation])
+    return resized.crop((left, top, left + size, top + size))
 
 
 def _mild_crop(image: Image.Image, preprocess: Preprocess, rng: np.random.Generator) -> Image.Image:
