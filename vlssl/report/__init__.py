@@ -1,0 +1,1 @@
+"""What a model learnt, as figures and as one page."""
