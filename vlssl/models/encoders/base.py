@@ -13,6 +13,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from vlssl.data.views import Preprocess
 from vlssl.errors import VlsslError
+from vlssl.models.products import quick_products
 
 # Takes tokens as images × rows × columns × width, and gives the tokens with which to go on.
 Edit = Callable[[Tensor], Tensor]
@@ -162,7 +163,8 @@ class Encoder(nn.Module):
     def _pool_in_precision(self, pixels: Tensor) -> Tensor:
         """Mixed precision ends with the encoder, so heads, cosines and losses keep full precision."""
         if self.autocast is None:
-            return self.pool(pixels)
+            with quick_products(pixels, self.training):
+                return self.pool(pixels)
         with torch.autocast(pixels.device.type, self.autocast):
             return self.pool(pixels).to(pixels.dtype)
 
