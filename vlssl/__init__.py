@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING, Any
 from vlssl.errors import VlsslError
 
 if TYPE_CHECKING:
+    from vlssl.fitting.workflow import fit
     from vlssl.models.classifier import Classifier, Prediction, load
 
 __version__ = "0.1.0"
-__all__ = ["Classifier", "Prediction", "VlsslError", "load"]
+__all__ = ["Classifier", "Prediction", "VlsslError", "fit", "load"]
 
 # Imported on first use, so that `vlssl --help` does not wait for torch.
 _HOMES = {
     "Classifier": "vlssl.models.classifier",
     "Prediction": "vlssl.models.classifier",
+    "fit": "vlssl.fitting.workflow",
     "load": "vlssl.models.classifier",
 }
 

@@ -7,11 +7,13 @@ import typer
 
 from vlssl import __version__
 from vlssl.commands.evaluate import evaluate
+from vlssl.commands.fit import fit
 from vlssl.commands.predict import predict
 from vlssl.commands.train import train
 from vlssl.errors import VlsslError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(fit)
 app.command()(predict)
 app.command()(evaluate)
 app.command()(train)

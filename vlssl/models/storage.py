@@ -32,7 +32,7 @@ def _top(model: Classifier) -> nn.Module:
     return nn.ModuleDict({"head": model.head} | ({"adapter": model.adapter} if model.adapter else {}))
 
 
-def _check_replaceable(folder: Path) -> None:
+def check_replaceable(folder: Path) -> None:
     if not folder.exists():
         return
     if folder.is_file():
@@ -46,7 +46,7 @@ def _check_replaceable(folder: Path) -> None:
 
 
 def save_model(model: Classifier, folder: Path) -> None:
-    _check_replaceable(folder)
+    check_replaceable(folder)
     with replacing(folder) as draft:
         try:
             encoders = [store_encoder(e, draft / f"encoder_{i}") for i, e in enumerate(model.encoders)]

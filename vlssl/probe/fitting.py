@@ -14,9 +14,7 @@ from vlssl.models.encoders import Encoder, load_encoder
 from vlssl.models.text_bank import class_texts, embed_texts, has_text_tower
 from vlssl.probe.embed import embed_all
 from vlssl.probe.solver import solve
-from vlssl.recipe.settings import PROBE_ENCODERS
-
-PROMPT = "this is a photo of {}"
+from vlssl.recipe.settings import PROBE_ENCODERS, PROBE_PROMPT
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ def fit_probe(
     data: Data,
     *,
     encoders: Sequence[str] = PROBE_ENCODERS,
-    prompt: str = PROMPT,
+    prompt: str = PROBE_PROMPT,
     device: str = "auto",
     seed: int = 0,
     fast: bool = False,
@@ -57,12 +55,17 @@ def embed_names(data: Data, encoders: Sequence[str], prompt: str) -> list[np.nda
     """Each encoder's embeddings of the classes. A class that nothing could teach is refused here, early."""
     texts = class_texts(data.classes, prompt, data.descriptions)
     # A prompt of the user's own can give meaning to any name: "the digit {}".
-    meaningful = prompt != PROMPT or names_can_guide([data.descriptions.get(c, c) for c in data.classes])
+    meaningful = prompt != PROBE_PROMPT or names_can_guide(
+        [data.descriptions.get(c, c) for c in data.classes]
+    )
     towers = [meaningful and has_text_tower(name) for name in encoders]
     seen = set(data.train.labels.tolist())
     if not any(towers) and (bare := [repr(c) for i, c in enumerate(data.classes) if i not in seen]):
         why, cure = (
-            (f"{some(encoders)} cannot read names", f"add an image-text --encoder such as {PROBE_ENCODERS[0]}")
+            (
+                f"{some(encoders)} cannot read names",
+                f"add an image-text --encoder such as {PROBE_ENCODERS[0]}",
+            )
             if meaningful
             else ("these names carry no meaning", "name or describe the classes in words with --classes")
         )
@@ -74,7 +77,11 @@ def embed_names(data: Data, encoders: Sequence[str], prompt: str) -> list[np.nda
 
 
 def solve_probe(
-    data: Data, encoders: Sequence[Encoder], features: list[np.ndarray], text: list[np.ndarray | None], seed: int
+    data: Data,
+    encoders: Sequence[Encoder],
+    features: list[np.ndarray],
+    text: list[np.ndarray | None],
+    seed: int,
 ) -> Probe:
     """The probe for features at hand. Every process of a launch solves, so none idles into a time-out."""
     solution = solve(features, data.train.labels, len(data.classes), text, seed=seed)

@@ -60,7 +60,12 @@ def idle_settings(recipe: Recipe) -> Iterator[Idle]:
             "nothing uses the class texts",
             bank,
         ),
-        (not recipe.needs_probe, "probe.encoders", "neither head.init nor teacher.kind is probe", bank),
+        (
+            not recipe.needs_probe,
+            "probe.encoders probe.prompt probe.fast",
+            "neither head.init nor teacher.kind is probe",
+            bank,
+        ),
         (
             labels_only,
             "method.weight method.debias train.unlabelled_ratio guidance.weak_rows train.compare",

@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 FORMAT = 1
 PROBE_ENCODERS = ("google/siglip2-base-patch16-224", "facebook/dinov2-small")
+PROBE_PROMPT = "this is a photo of {}"
 
 Count = Annotated[int, Field(ge=1)]
 Whole = Annotated[int, Field(ge=0)]
@@ -108,6 +109,8 @@ class TeacherSettings(Section):
 
 class ProbeSettings(Section):
     encoders: Annotated[list[str], Field(min_length=1)] = list(PROBE_ENCODERS)
+    prompt: str = PROBE_PROMPT
+    fast: bool = False
 
 
 class OptimizerSettings(Section):

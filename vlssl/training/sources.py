@@ -61,7 +61,7 @@ def probe_probabilities(recipe: Recipe, data: Data, folder: Path) -> Tensor | No
         from vlssl.probe.fitting import fit_probe
 
         say("Fitting the probe.")
-        probe = fit_probe(data, encoders=recipe.probe.encoders, device=recipe.train.device, seed=recipe.seed)
+        probe = fit_probe(data, **recipe.probe.model_dump(), device=recipe.train.device, seed=recipe.seed)
         return torch.from_numpy(probe.probabilities).float()
 
     return _kept(_unless_begun(folder / "probe.safetensors"), make)
