@@ -12,7 +12,7 @@ WEIGHT_VARIANCE = 30.0  # the prior on the labels' correction
 ABSENT = -1e4  # a logit that rules a class out
 
 
-def fit_anchor(points: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> Linear:
+def fit_anchor(points: np.ndarray, scores: np.ndarray, labels: np.ndarray, named: bool) -> Linear:
     """Logistic regression on labelled images, on top of the names' scores at the scale that they earn."""
     n_classes = scores.shape[1]
     bias = np.zeros(n_classes, np.float32)
@@ -22,7 +22,9 @@ def fit_anchor(points: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> Li
     # In the limit, a class with no label is not penalised for it.
     counts = np.bincount(labels, minlength=n_classes)
     chosen = np.where(counts > 0, np.log(np.maximum(counts, 1)), ABSENT).astype(np.float32)
-    scale = _text_scale(scores, chosen, labels)
+    if not named:
+        bias[counts == 0] = ABSENT  # nothing is known of such a class
+    scale = _text_scale(scores, chosen, labels) if named else 0.0
     return Linear(scale, _regress(points, scale * scores + chosen, labels), bias)
 
 

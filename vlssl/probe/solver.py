@@ -10,7 +10,7 @@ from scipy.stats import binomtest
 
 from vlssl.errors import VlsslError
 from vlssl.models.probe_head import ProbeHead
-from vlssl.probe.anchor import TEXT_SCALE_ALONE
+from vlssl.probe.anchor import TEXT_SCALE_ALONE, fit_anchor
 from vlssl.probe.clusters import learn
 from vlssl.probe.space import Space, name_directions, neighbour_graph, unit
 
@@ -83,19 +83,12 @@ def names_only(features: Sequence[np.ndarray], text: Sequence[np.ndarray | None]
 
 def labels_only(features: Sequence[np.ndarray], labels: np.ndarray, n_classes: int) -> ProbeHead | None:
     """Logistic regression on the labelled images' unit features, or None unless two classes have a label."""
-    from sklearn.linear_model import LogisticRegression
-
     given = labels >= 0
-    seen = np.unique(labels[given])
-    if len(seen) < 2:
+    if len(np.unique(labels[given])) < 2:
         return None
     units = np.hstack([unit(x[given]) for x in features])
-    fitted = LogisticRegression(C=10, class_weight="balanced", max_iter=200).fit(units, labels[given])
-    weight, bias = np.zeros((units.shape[1], n_classes)), np.full(n_classes, -1e4)
-    bias[seen] = 0
-    scored = seen[-len(fitted.coef_) :]  # of two classes, scikit-learn scores only the second
-    weight[:, scored], bias[scored] = fitted.coef_.T, fitted.intercept_
-    return _linear_head(features, weight, bias)
+    model = fit_anchor(units, np.zeros((len(units), n_classes), np.float32), labels[given], named=False)
+    return _linear_head(features, model.weight, model.bias)
 
 
 def cross_validate(
