@@ -7,8 +7,11 @@ import typer
 
 from vlssl import __version__
 from vlssl.commands.evaluate import evaluate
+from vlssl.commands.export import export
 from vlssl.commands.fit import fit
 from vlssl.commands.predict import predict
+from vlssl.commands.report import report
+from vlssl.commands.suggest import suggest
 from vlssl.commands.train import train
 from vlssl.errors import VlsslError
 
@@ -16,6 +19,9 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(fit)
 app.command()(predict)
 app.command()(evaluate)
+app.command()(report)
+app.command()(suggest)
+app.command()(export)
 app.command()(train)
 
 

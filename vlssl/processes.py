@@ -1,6 +1,9 @@
 """The processes of a launch, and what they exchange. With one process, each exchange is the identity."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import torch
@@ -10,6 +13,7 @@ from torch import Tensor
 from vlssl.errors import VlsslError
 
 T = TypeVar("T")
+_ALONE = ContextVar("alone", default=False)
 
 
 def start(device: str = "auto") -> torch.device:
@@ -35,8 +39,18 @@ def start(device: str = "auto") -> torch.device:
     return torch.device("cpu") if cpu else state.device
 
 
+@contextmanager
+def alone() -> Iterator[None]:
+    """Let the main process work as if there were no launch, so that no exchange waits for the others."""
+    token = _ALONE.set(True)
+    try:
+        yield
+    finally:
+        _ALONE.reset(token)
+
+
 def count() -> int:
-    return dist.get_world_size() if dist.is_initialized() else 1
+    return dist.get_world_size() if dist.is_initialized() and not _ALONE.get() else 1
 
 
 def rank() -> int:

@@ -47,8 +47,9 @@ def fit(
 ) -> None:
     """Fit a classifier to your images, with nothing to tune. Run it again after adding labels."""
     from vlssl.fitting import workflow
+    from vlssl.report.page import report_finished_run
 
-    workflow.fit(
+    model = workflow.fit(
         source,
         output=output,
         unlabelled=unlabelled,
@@ -68,3 +69,4 @@ def fit(
         device=device,
         seed=seed,
     )
+    report_finished_run(output.expanduser(), device, model=model)

@@ -14,4 +14,9 @@ def train(
 
     from vlssl.training.run import announce, train
 
-    announce(train(settings))
+    result = train(settings)
+    if settings.train.report:
+        from vlssl.report.page import report_finished_run
+
+        report_finished_run(result.folder, settings.train.device, data=result.split.data)
+    announce(result)

@@ -8,6 +8,7 @@ from torch import nn
 
 from vlssl.errors import VlsslError
 from vlssl.files import read_json, replacing, write_json
+from vlssl.models.card import card
 from vlssl.models.classifier import Classifier
 from vlssl.models.encoders import restore_encoder, store_encoder
 from vlssl.models.heads import Adapter, LinearHead
@@ -38,7 +39,7 @@ def check_replaceable(folder: Path) -> None:
     if folder.is_file():
         raise VlsslError(f"{folder} is a file. Save the model to a new folder.")
     # An earlier model's card and exports describe weights that are about to go, so they go too.
-    derived = ("model.", "head.safetensors", "encoder_", "README.md", "onnx", ".DS_Store")
+    derived = ("model.", "head.safetensors", "encoder_", "README.md", "report.html", "onnx", ".DS_Store")
     ours = derived if (folder / MANIFEST).is_file() else (".DS_Store",)
     foreign = sorted(entry.name for entry in folder.iterdir() if not entry.name.startswith(ours))
     if foreign:
@@ -65,6 +66,7 @@ def save_model(model: Classifier, folder: Path) -> None:
             "info": model.info,
         }
         write_json(draft / MANIFEST, manifest)
+        (draft / "README.md").write_text(card(model), encoding="utf-8", errors="replace")
 
 
 def load_model(path: Path) -> Classifier:

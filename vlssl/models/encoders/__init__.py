@@ -10,6 +10,7 @@ from typing import Any
 from vlssl.data.views import Preprocess
 from vlssl.errors import VlsslError
 from vlssl.models.encoders.base import Encoder
+from vlssl.models.encoders.licences import stated_licence
 from vlssl.models.encoders.request import Request
 
 __all__ = ["Encoder", "library_of", "load_encoder", "restore_encoder", "store_encoder"]
@@ -52,6 +53,8 @@ def load_encoder(
 
     request = Request(name, weights, image_size, drop_path, dict(options or {}))
     encoder: Encoder = _module(library_of(name)).load(request)
+    if weights == "pretrained":
+        encoder.licence = stated_licence(name, encoder)
     if drop_path and encoder.is_vit:
         add_drop_path(encoder, drop_path)
     elif drop_path and not any("DropPath" in type(module).__name__ for module in encoder.modules()):
@@ -64,6 +67,7 @@ def store_encoder(encoder: Encoder, folder: Path) -> dict[str, Any]:
     return {
         "library": encoder.library,
         "name": encoder.name,
+        "licence": encoder.licence,
         "preprocess": asdict(encoder.preprocess),
         "config": encoder.store(folder),
     }
@@ -72,4 +76,6 @@ def store_encoder(encoder: Encoder, folder: Path) -> dict[str, Any]:
 def restore_encoder(entry: Mapping[str, Any], folder: Path) -> Encoder:
     """Rebuild what `store_encoder` wrote, with no network and no code from the folder."""
     fields = {key: tuple(v) if isinstance(v, list) else v for key, v in entry["preprocess"].items()}
-    return _module(entry["library"]).restore(entry["name"], entry["config"], Preprocess(**fields), folder)
+    encoder = _module(entry["library"]).restore(entry["name"], entry["config"], Preprocess(**fields), folder)
+    encoder.licence = entry.get("licence")
+    return encoder

@@ -45,6 +45,7 @@ class Encoder(nn.Module):
     def __init__(self, name: str, net: nn.Module, preprocess: Preprocess) -> None:
         super().__init__()
         self.name = name
+        self.licence: str | None = None  # of the pretrained weights, where their publisher states one
         self.net = net
         self.preprocess = preprocess
         self.autocast: torch.dtype | None = None

@@ -1,0 +1,1 @@
+"""`vlssl export`: a model for ONNX Runtime, and arrays for other tools."""

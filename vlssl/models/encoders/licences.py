@@ -1,0 +1,43 @@
+"""The licence that the publisher of an encoder's weights states. Where none is stated, none is guessed."""
+
+from pathlib import Path
+
+import yaml
+
+from vlssl.models.encoders.base import Encoder
+
+
+def _card(name: str) -> Path:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    if Path(name).is_dir():
+        return Path(name) / "README.md"
+    cached = try_to_load_from_cache(name, "README.md")
+    if cached is None:  # not yet asked for. A card known to be absent gives a marker, not None.
+        cached = hf_hub_download(name, "README.md", etag_timeout=3)
+    return Path(str(cached))
+
+
+def _from_card(name: str) -> str | None:
+    """From the front matter of the model card in a folder, or of a Hub id."""
+    try:
+        before, front, _ = _card(name).read_text(encoding="utf-8").split("---", 2)
+        fields = {} if before.strip() else yaml.safe_load(front)
+        stated = fields.get("license_name") or fields.get("license")
+    except Exception:  # no card, no network or no front matter: none of them may stop a run
+        return None
+    return ", ".join(map(str, stated)) if isinstance(stated, list) else stated and str(stated)
+
+
+def stated_licence(name: str, encoder: Encoder) -> str | None:
+    """Asked when pretrained weights are loaded, since saving them must need no network."""
+    if encoder.library == "timm":
+        return getattr(encoder.net, "pretrained_cfg", {}).get("license")
+    source = name.removeprefix("open_clip:").removeprefix("hf-hub:")
+    if encoder.library == "open_clip" and "hf-hub:" not in name and not Path(source).is_dir():
+        import open_clip
+
+        architecture, _, tag = source.partition("/")
+        source = open_clip.get_pretrained_cfg(architecture, tag).get("hf_hub", "")
+        source = "/".join(source.split("/")[:2])  # it may go on to name a file
+    return _from_card(source) if source and encoder.library != "wide_resnet" else None

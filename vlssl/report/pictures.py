@@ -1,0 +1,26 @@
+"""Images and figures as data URIs, so that a page needs no other file."""
+
+import base64
+import io
+import warnings
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from vlssl.data.collection import ImageSet
+from vlssl.data.previews import jpeg_uri
+
+THUMBNAIL_SIDE = 192
+
+
+def thumbnail(images: ImageSet, index: int) -> str:
+    return jpeg_uri(images.open(index, THUMBNAIL_SIDE), THUMBNAIL_SIDE)
+
+
+def figure_uri(figure: Figure) -> str:
+    """An SVG whose text stays text, so that the browser's fonts draw class names in any script."""
+    file = io.BytesIO()
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "vlssl"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        figure.savefig(file, format="svg", metadata={"Date": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -1,0 +1,1 @@
+"""`vlssl suggest`: which images to label next, and the forms in which to label them."""
