@@ -24,7 +24,11 @@ def write_photos(folder, train=8, test=3, unlabelled=0, seed=0):
     """Noisy red, green and blue pictures in train/<class>, test/<class> and train/unlabelled."""
     rng = np.random.default_rng(seed)
     for name, colour in COLOURS.items():
-        for part, count in ((f"train/{name}", train), (f"test/{name}", test), ("train/unlabelled", unlabelled)):
+        for part, count in (
+            (f"train/{name}", train),
+            (f"test/{name}", test),
+            ("train/unlabelled", unlabelled),
+        ):
             for _ in range(count):
                 path = Path(folder) / part / f"{rng.integers(16**8):08x}.png"
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -38,7 +42,9 @@ def _save_tokenizer(folder):
 
     core = Tokenizer(models.WordLevel({word: i for i, word in enumerate(WORDS)}, "[UNK]"))
     core.pre_tokenizer = pre_tokenizers.Whitespace()
-    core.post_processor = processors.TemplateProcessing("$A [EOS]", special_tokens=[("[EOS]", len(WORDS) - 1)])
+    core.post_processor = processors.TemplateProcessing(
+        "$A [EOS]", special_tokens=[("[EOS]", len(WORDS) - 1)]
+    )
     special = {"pad_token": "[PAD]", "unk_token": "[UNK]", "eos_token": "[EOS]"}
     PreTrainedTokenizerFast(tokenizer_object=core, **special).save_pretrained(folder)
 
@@ -84,7 +90,14 @@ def tiny_recipe(photos, output, *overrides):
         "data": {"source": str(photos), "labels_per_class": 2},
         "encoder": TIMM_VIT,
         "optimizer": {"lr": 0.003},
-        "train": {"steps": 4, "warmup": 0, "batch_size": 4, "precision": "fp32", "workers": 0, "report": False},
+        "train": {
+            "steps": 4,
+            "warmup": 0,
+            "batch_size": 4,
+            "precision": "fp32",
+            "workers": 0,
+            "report": False,
+        },
     }
     return build_recipe([Layer("tiny", base), override_layer(list(overrides))])
 

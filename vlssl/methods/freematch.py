@@ -30,7 +30,7 @@ class AdaptiveThresholds(Method):
         self.rate = 1 - setup.momentum(momentum)
         even = 1 / setup.classes
         self.register_buffer(
-            "threshold", torch.tensor(even if initial_threshold is None else initial_threshold)
+            "threshold", torch.tensor(even if initial_threshold is None else float(initial_threshold))
         )
         self.register_buffer("class_probs", torch.full((setup.classes,), even))
         self.register_buffer("label_shares", torch.full((setup.classes,), even))

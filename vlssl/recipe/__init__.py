@@ -23,8 +23,11 @@ def read_recipe(name: str | Path, overrides: Iterable[str] = ()) -> Recipe:
     return build_recipe([*file_layers(path), override_layer(list(overrides))], path.stem)
 
 
-def build_recipe(layers: list[Layer], name: str = "run") -> Recipe:
-    """Merge and check. A setting with no effect is an error, unless a later layer is what made it idle."""
+def build_recipe(layers: list[Layer], name: str = "run", shared: int = 0) -> Recipe:
+    """Merge and check. A setting with no effect is an error, unless a later layer is what made it idle.
+
+    The first `shared` layers also serve other runs of a study, so their idle settings are dropped too.
+    """
     settings = merge(layers)
     if "output" not in settings:
         seed = settings["seed"].value if "seed" in settings else 0
@@ -45,12 +48,13 @@ def build_recipe(layers: list[Layer], name: str = "run") -> Recipe:
     recipe = _validate(Recipe, nested(settings), settings)
     options = _options_model(recipe.method.name)
     for key in [f"method.{option}" for option in recipe.method.options if option not in options.model_fields]:
-        if superseded(key, ["method.name"]):
+        if superseded(key, ["method.name"]) or settings[key].layer < shared:
             del settings[key]
     for key, reason, causes in idle_settings(recipe):
         if key in settings:
             section, inner = key.split(".")
-            if getattr(getattr(recipe, section), inner) and not superseded(key, causes):
+            excused = superseded(key, causes) or settings[key].layer < shared
+            if getattr(getattr(recipe, section), inner) and not excused:
                 raise VlsslError(f"In {settings[key].origin}, {key} has no effect: {reason}. Remove it.")
             del settings[key]
     tree = nested(settings)

@@ -130,8 +130,8 @@ def conflicts(recipe: Recipe) -> Iterator[tuple[str, str]]:
         yield "encoder.weights", f"must be random or a file: {encoder.name} has no pretrained weights"
     if edits and edits.shuffle_window == 1:
         yield "token_edits.shuffle_window", "of 1 moves nothing. Use 2 or more, or 0 for no shuffle"
-    if teacher and teacher.kind == "model" and not (teacher.path and Path(teacher.path).is_dir()):
-        yield "teacher.path", f"must be the folder of a saved model or run, not {teacher.path}"
+    if teacher and teacher.kind == "model" and not teacher.path:
+        yield "teacher.path", "is needed by teacher.kind=model. Give the folder of a saved model or run"
     if teacher and teacher.kind == "synthetic" and teacher.accuracy is None:
         yield "teacher.accuracy", "is needed by a synthetic teacher. Give a share such as 0.5"
     if train.warmup >= 1 and (train.warmup_steps > train.steps or train.warmup % 1):

@@ -14,6 +14,7 @@ from vlssl.files import read_json, write_json
 from vlssl.methods import find_method
 from vlssl.models.heads import fitted_temperature
 from vlssl.models.scores import describe, scores
+from vlssl.models.storage import model_folder
 from vlssl.models.tuning import merge_lora
 from vlssl.recipe import Recipe, build_recipe, resolved
 from vlssl.recipe.layers import Layer
@@ -55,6 +56,8 @@ def train(recipe: Recipe, data: Data | None = None) -> Result:
     _check_batch(recipe)
     with claim(folder, "train", WAY_OUT):
         check_settings(folder, recipe)
+        if recipe.teacher and recipe.teacher.path and not (folder / "teacher").exists():
+            model_folder(Path(recipe.teacher.path))
         data = data or read_run_data(recipe.data)
         split = make_split(recipe, data)
         say(split.data.summary())

@@ -1,0 +1,67 @@
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from vlssl.guidance import LOSSES, Guidance, class_aware_loss, mean_cosine, symmetric_loss
+
+
+def descend(parameters, loss):
+    optimiser = torch.optim.Adam(parameters, lr=0.02)
+    for _ in range(300):
+        optimiser.zero_grad()
+        loss().backward()
+        optimiser.step()
+
+
+def test_contrastive_loss_alone_moves_features_to_their_own_text():
+    torch.manual_seed(0)
+    guidance, features = Guidance(torch.randn(5, 12), 8), torch.randn(40, 8, requires_grad=True)
+    labels = torch.arange(40) % 5
+
+    def nearest_is_own():
+        return ((features @ F.normalize(guidance.texts()).T).argmax(1) == labels).float().mean()
+
+    assert nearest_is_own() < 0.5
+    descend([features], lambda: guidance(features, labels, torch.ones(40))["contrastive"])
+    assert nearest_is_own() == 1
+
+
+def test_teds_alone_lowers_the_mean_cosine_and_leaves_the_bank():
+    torch.manual_seed(0)
+    bank = torch.randn(6, 12) + 2
+    guidance = Guidance(bank.clone(), 8)
+    assert mean_cosine(guidance.texts()) > 0.6
+    descend(
+        guidance.parameters(), lambda: guidance(torch.ones(1, 8), torch.tensor([0]), torch.ones(1))["teds"]
+    )
+    assert mean_cosine(guidance.texts()) < 0.1
+    assert torch.equal(guidance.bank, bank)
+
+
+def test_mean_cosine_is_absolute_and_off_the_diagonal():
+    assert mean_cosine(torch.tensor([[1.0, 0], [-2, 0], [0, 3]])) == pytest.approx(1 / 3)
+
+
+def test_soft_weights_scale_rows_and_counts():
+    similarity = torch.tensor([[1.0, 0], [0, 2]])
+    first, second = math.log(1 + 0.5 / math.e), math.log(1 + 2 / math.e**2)
+    loss = class_aware_loss(similarity, torch.tensor([0, 1]), torch.tensor([1, 0.5]))
+    assert loss == pytest.approx((first + 0.5 * second) / 1.5)
+
+
+def test_symmetric_loss_is_clips():
+    torch.manual_seed(0)
+    similarity, labels = torch.randn(4, 3), torch.tensor([0, 2, 2, 1])
+    pairs, own = similarity[:, labels], torch.arange(4)
+    expected = (F.cross_entropy(pairs, own) + F.cross_entropy(pairs.T, own)) / 2
+    torch.testing.assert_close(symmetric_loss(similarity, labels, torch.ones(4)), expected)
+
+
+@pytest.mark.parametrize("loss", LOSSES.values())
+def test_a_row_of_weight_zero_is_as_if_absent(loss):
+    torch.manual_seed(0)
+    similarity, labels = 10 * torch.randn(4, 3), torch.tensor([0, 1, 1, 2])
+    with_row = loss(similarity, labels, torch.tensor([1.0, 1, 1, 0]))
+    torch.testing.assert_close(with_row, loss(similarity[:3], labels[:3], torch.ones(3)))

@@ -1,0 +1,111 @@
+"""Two real processes against one, in float64."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from tiny import tiny_recipe, weights_of
+
+from vlssl.methods import METHODS
+from vlssl.training.metrics import read_metrics
+from vlssl.training.run import train
+
+TESTS = Path(__file__).parents[1]
+COMMON = [
+    "train.precision=fp64",
+    "train.device=cpu",
+    "optimizer.name=sgd",
+    "optimizer.lr=0.02",
+    "data.max_test=7",
+]
+CASES = {name: [f"method.name={name}"] for name in METHODS}
+for name, method in METHODS.items():
+    CASES[name] += ["token_edits.perturb_direction=random"] if method.student_view == "strong" else []
+for name in ("fixmatch", "flexmatch", "pseudo_label"):
+    CASES[name] += ["method.threshold=0.5"]
+CASES["freematch"] += ["method.fairness_weight=0.5", "guidance.weak_rows=true", "method.debias=0.4"]
+CASES["idle rank"] = ["method.name=fixmatch", "method.threshold=0.55", "token_edits=on", "train.batch_size=2"]
+CASES["teacher"] = [
+    "teacher=on",
+    "train.accumulate=2",
+    "head.init=fitted",
+    "guidance.loss=symmetric",
+    "train.ema=0.5",
+]
+CASES["resumed by two"] = CASES["resumed by one"] = ["token_edits=on", "train.save_every=2"]
+ENVIRONMENT = {
+    "PYTHONPATH": os.pathsep.join([str(TESTS), *sys.path]),
+    "OMP_NUM_THREADS": "1",
+    "CUDA_VISIBLE_DEVICES": "",
+}
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return str(probe.getsockname()[1])
+
+
+def rewind(folder):
+    shutil.rmtree(folder / "model")
+    (folder / "summary.json").unlink()
+    max((folder / "checkpoints").iterdir()).unlink()
+
+
+@pytest.fixture(scope="module")
+def runs(colour_photos, text_model, tmp_path_factory):
+    root = tmp_path_factory.mktemp("processes")
+    settings = {
+        name: [*COMMON, "guidance=on", f"text.model={text_model}", *own] for name, own in CASES.items()
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("VLSSL_CACHE", str(root / "cache"))
+        for name, overrides in settings.items():
+            train(tiny_recipe(colour_photos, root / "one" / name, *overrides))
+        rewind(shutil.copytree(root / "one" / "resumed by two", root / "two" / "resumed by two"))
+        jobs = [(str(colour_photos), str(root / "two" / name), own) for name, own in settings.items()]
+        (root / "jobs.json").write_text(json.dumps(jobs))
+        launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+        launcher += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+        script = [TESTS / "training_child.py", root / "jobs.json"]
+        subprocess.run([*launcher, *script], env=os.environ | ENVIRONMENT, check=True, timeout=600)
+        rewind(root / "two" / "resumed by one")
+        train(tiny_recipe(colour_photos, root / "two" / "resumed by one", *settings["resumed by one"]))
+    return root
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_two_processes_equal_one(runs, case):
+    one, two = runs / "one" / case, runs / "two" / case
+    torch.testing.assert_close(weights_of(two), weights_of(one), atol=1e-6, rtol=0)
+    for first, second in zip(read_metrics(one), read_metrics(two), strict=True):
+        assert second == pytest.approx(first, abs=1e-4)
+    assert case == "supervised" or any(row["selected"] for row in read_metrics(two))
+    scores = [json.loads((run / "summary.json").read_text())["test"] for run in (one, two)]
+    assert scores[0] == scores[1]
+    assert scores[1]["images"] == 7
+
+
+def test_a_rank_did_go_without_a_selected_image(runs):
+    assert (runs / "two" / "idle rank.idle-rank").exists()
+
+
+def test_two_launchers_on_loopback_act_as_two_machines(runs, colour_photos, tmp_path):
+    one = runs / "one" / "resumed by two"
+    command = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
+    command += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    job = ["-m", "vlssl.train", one / "recipe.yaml", f"output={tmp_path / 'run'}"]
+    environment = os.environ | ENVIRONMENT | {"VLSSL_CACHE": str(runs / "cache")}
+    machines = [subprocess.Popen([*command, f"--node-rank={rank}", *job], env=environment) for rank in (0, 1)]
+    try:
+        assert [machine.wait(300) for machine in machines] == [0, 0]
+    finally:
+        for machine in machines:
+            machine.terminate()
+    torch.testing.assert_close(weights_of(tmp_path / "run"), weights_of(one), atol=1e-6, rtol=0)
