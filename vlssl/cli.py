@@ -12,6 +12,7 @@ from vlssl.commands.fit import fit
 from vlssl.commands.predict import predict
 from vlssl.commands.report import report
 from vlssl.commands.suggest import suggest
+from vlssl.commands.study import study
 from vlssl.commands.train import train
 from vlssl.errors import VlsslError
 
@@ -23,6 +24,7 @@ app.command()(report)
 app.command()(suggest)
 app.command()(export)
 app.command()(train)
+app.command()(study)
 
 
 @app.callback(invoke_without_command=True)

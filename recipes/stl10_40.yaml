@@ -1,0 +1,7 @@
+# SemiVisBooster on STL-10 with 4 labels a class.
+#     accelerate launch -m vlssl.train recipes/stl10_40.yaml
+# It needs a GPU for hours. We have not run it to its end.
+base: base/semivisbooster.yaml
+data: {source: "torchvision:stl10", labels_per_class: 4}
+encoder: {name: facebook/vit-mae-base, image_size: 96}
+optimizer: {lr: 1e-4, layer_decay: 0.65}

@@ -1,0 +1,1 @@
+"""Studies: named variants × axes × seeds over one recipe."""
