@@ -16,6 +16,7 @@ from vlssl.data.classes import ClassList
 from vlssl.data.collection import ImageSet, counted, some
 from vlssl.data.finding import Source, find, is_path, is_table
 from vlssl.data.parts import Columns, Found, Part
+from vlssl.data.sorting import class_name
 from vlssl.data.stores import Files
 from vlssl.data.tables import Row, Table, read_table
 from vlssl.errors import VlsslError
@@ -38,7 +39,8 @@ class _Pool:
         """The images whose paths end most like this one: the folder may have moved, or an upload lost it."""
         steps = _steps(label_studio.local_path(reference))
         shared = {}
-        for index in self._by_file_name.get(label_studio.upload_name(steps[0]), []):
+        names = label_studio.names_behind(label_studio.upload_name(steps[0]), self._by_file_name)
+        for index in (index for name in names for index in self._by_file_name[name]):
             agree = map(operator.eq, steps[1:], _steps(self.images.name(index))[1:])
             shared[index] = 1 + sum(takewhile(bool, agree))
         longest = len(steps) if whole else max(shared.values(), default=0)
@@ -90,7 +92,7 @@ def read_labels(source: Source, columns: Columns, known: ImageSet) -> Found:
         part = found.splits[name]
         images, skipped = check(part.images.subset(part.images.labels >= 0))
         found.skipped += skipped
-        splits[name] = Part(images, part.names)
+        splits[name] = Part(images, [*map(class_name, part.names)] if found.is_folder else part.names)
     found.splits = splits
     return found
 

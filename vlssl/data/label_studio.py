@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -61,3 +61,11 @@ def local_path(reference: str) -> str:
 def upload_name(name: str) -> str:
     """A file's name as an upload spells it: with underscores for spaces, and no punctuation."""
     return re.sub(r"[^-\w.]", "", name.strip().replace(" ", "_"))
+
+
+def names_behind(name: str, known: Collection[str]) -> list[str]:
+    """The known names that an upload's could mean. A long one is cut short, and gains a random tail."""
+    if name in known:
+        return [name]
+    cut = re.fullmatch(r"(.{60,})_[A-Za-z0-9]{7}(\.\w+)", name)
+    return [other for other in known if other.startswith(cut[1]) and other.endswith(cut[2])] if cut else []

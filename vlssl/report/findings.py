@@ -86,7 +86,7 @@ def _close_calls(seen: Survey, classes: Sequence[str]) -> list[tuple[str, str, s
 
 
 def _examples(a: int, b: int, classes: Sequence[str], seen: Survey, tested: Survey | None) -> list[Card]:
-    """Mistakes, or failing those the pool's closest calls, and then a labelled image of each class."""
+    """Mistakes, or failing those the pool's closest calls, and then a typical image of each class."""
     cards = []
     if tested:
         wrong = np.flatnonzero((tested.images.labels == a) & (tested.probabilities.argmax(1) == b))
@@ -99,7 +99,8 @@ def _examples(a: int, b: int, classes: Sequence[str], seen: Survey, tested: Surv
         order = np.argsort(-lesser)[:EXAMPLES]
         cards = [_guess(seen, index, classes, 2) for index in pool[order[lesser[order] > 0.1]]]
     for number in (a, b):
-        for index in np.flatnonzero(seen.images.labels == number)[:1]:
+        if len(own := np.flatnonzero(seen.images.labels == number)):
+            index = own[seen.probabilities[own, number].argmax()]
             cards.append(_card(seen.images, index, f"Labelled {classes[number]}"))
     return cards
 

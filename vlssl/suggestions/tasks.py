@@ -48,6 +48,12 @@ def _prediction(label: str, confidence: float) -> dict[str, Any]:
     return {"model_version": "vlssl", "score": round(confidence, 4), "result": [result]}
 
 
+def _choice(name: str) -> str:
+    """Label Studio reads `$5` in a value as a variable. It shows the value, and answers with the alias."""
+    alias = f" alias={quoteattr(name)}" if "$" in name else ""
+    return f"    <Choice value={quoteattr(name.replace('$', '＄'))}{alias}/>"
+
+
 def _interface(classes: list[str]) -> str:
     search = [f'  <Filter name="search" toName="{CHOICE}" minlength="1"/>'] * (len(classes) >= _FILTER_FROM)
     lines = [
@@ -56,7 +62,7 @@ def _interface(classes: list[str]) -> str:
         '  <Image name="image" value="$image" maxWidth="640px"/>',
         *search,
         f'  <Choices name="{CHOICE}" toName="image" choice="single" showInline="true">',
-        *(f"    <Choice value={quoteattr(name)}/>" for name in classes or ["first class", "second class"]),
+        *map(_choice, classes or ["first class", "second class"]),
         "  </Choices>",
         "</View>",
     ]
