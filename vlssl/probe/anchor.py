@@ -6,9 +6,10 @@ from scipy.special import log_softmax, softmax
 
 from vlssl.probe.space import Linear
 
-TEXT_SCALES = np.linspace(0, 130, 27)  # contrastive models are trained at a logit scale of about 100
-TEXT_SCALE_ALONE = 100.0
+TEXT_SCALE = 100.0  # about the logit scale at which image-text models are trained
+TEXT_SCALES = np.linspace(0, 130, 27)  # those that the labels choose among
 WEIGHT_VARIANCE = 30.0  # the prior on the labels' correction
+INTERCEPT = 0.5  # the constant feature, beside points of length 1
 ABSENT = -1e4  # a logit that rules a class out
 
 
@@ -17,22 +18,31 @@ def fit_anchor(points: np.ndarray, scores: np.ndarray, labels: np.ndarray, named
     n_classes = scores.shape[1]
     bias = np.zeros(n_classes, np.float32)
     if not len(labels):
-        return Linear(TEXT_SCALE_ALONE, np.zeros((points.shape[1], n_classes), np.float32), bias)
-    # How often a class was labelled says nothing of its images, so the counts explain that part away.
-    # In the limit, a class with no label is not penalised for it.
-    counts = np.bincount(labels, minlength=n_classes)
-    chosen = np.where(counts > 0, np.log(np.maximum(counts, 1)), ABSENT).astype(np.float32)
+        return Linear(TEXT_SCALE, np.zeros((points.shape[1], n_classes), np.float32), bias)
+    odds = label_odds(labels, n_classes)
     if not named:
-        bias[counts == 0] = ABSENT  # nothing is known of such a class
-    scale = _text_scale(scores, chosen, labels) if named else 0.0
-    return Linear(scale, _regress(points, scale * scores + chosen, labels), bias)
+        bias[odds == ABSENT] = ABSENT  # nothing is known of a class with neither name nor label
+    scale = _text_scale(scores, odds, labels) if named else 0.0
+    padded = np.pad(points, [(0, 0), (0, 1)], constant_values=INTERCEPT)
+    weight = _regress(padded, scale * scores + odds, labels)
+    return Linear(scale, weight[:-1], bias + INTERCEPT * weight[-1])
+
+
+def label_odds(labels: np.ndarray, n_classes: int) -> np.ndarray:
+    """Logits for how often each class was labelled.
+
+    Added while fitting and dropped afterwards, they leave a classifier that favours no class for having
+    more labels, and does not penalise one for having none.
+    """
+    counts = np.bincount(labels, minlength=n_classes)
+    return np.where(counts > 0, np.log(np.maximum(counts, 1)), ABSENT).astype(np.float32)
 
 
 def _text_scale(scores: np.ndarray, offset: np.ndarray, labels: np.ndarray) -> float:
     """The posterior mean of the names' logit scale: near zero when the labels contradict the names."""
     rows = np.arange(len(labels))
     evidence = [log_softmax(float(scale) * scores + offset, 1)[rows, labels].sum() for scale in TEXT_SCALES]
-    return float(softmax(evidence) @ TEXT_SCALES)
+    return float(softmax(np.array(evidence, np.float64)) @ TEXT_SCALES)
 
 
 def _regress(points: np.ndarray, offset: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -40,11 +50,14 @@ def _regress(points: np.ndarray, offset: np.ndarray, labels: np.ndarray) -> np.n
 
     def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
         weight = flat.reshape(shape).astype(np.float32)
-        logs = log_softmax(offset + points @ weight, 1)
-        error = np.exp(np.maximum(logs, -40))
+        logits = offset + points @ weight
+        logits -= logits.max(1, keepdims=True)
+        error = np.exp(np.maximum(logits, -30))
+        total = error.sum(1)
+        error /= total[:, None]
         error[rows, labels] -= 1
-        loss = flat @ flat / (2 * WEIGHT_VARIANCE) - logs[rows, labels].sum(dtype=np.float64)
-        return loss, (points.T @ error).ravel() + flat / WEIGHT_VARIANCE
+        loss = (np.log(total) - logits[rows, labels]).sum(dtype=np.float64)
+        return loss + flat @ flat / (2 * WEIGHT_VARIANCE), (points.T @ error).ravel() + flat / WEIGHT_VARIANCE
 
     options = {"maxiter": 100, "ftol": 1e-4, "maxcor": 5}
     result = minimize(objective, np.zeros(np.prod(shape)), jac=True, method="L-BFGS-B", options=options)

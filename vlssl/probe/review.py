@@ -4,10 +4,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 
-from vlssl.probe.solver import held_out_logits
+from vlssl.probe.held_out import LOG_PRIOR, best_mix, hold_out
 from vlssl.probe.space import Space, nearest
+
+SLIP_RATES = np.geomspace(0.005, 0.3, 16)
+ALLOWANCE = 1.6  # suspects listed for each slip expected
+FAINTEST = 0.02  # the least score that is listed
 
 
 class Suspect(NamedTuple):
@@ -26,17 +30,34 @@ def suspect_labels(
     *,
     seed: int = 0,
 ) -> list[Suspect]:
-    """The labels worth a second look, the most doubtful first."""
-    rows, logits = held_out_logits(Space(features, n_classes, text), labels, seed)
-    p = softmax(logits, 1)
-    own = p[np.arange(len(rows)), labels[rows]]
-    wrong = 0.1 * (1 - own) / max(n_classes - 1, 1)
-    score = wrong / (wrong + 0.9 * own)
+    """The labels worth a second look, the most doubtful first. A class's only label is never listed.
+
+    Each label is taken to be right, or with some unknown rate a slip to any other class. Held-out
+    predictions give that rate, each label's chance of being a slip, and so the length of the list.
+    """
+    held = hold_out(Space(features, n_classes, text), labels, seed) if n_classes > 1 else None
+    if held is None:
+        return []
+    own = np.exp(held.sample(seed).evidence(labels))
+    evidence = np.array([np.log(sum(_right_and_slip(own, rate, n_classes))).sum(0) for rate in SLIP_RATES])
+    rate = float(softmax(evidence + LOG_PRIOR).sum(1) @ SLIP_RATES)
+    logits = held.logits @ best_mix(logsumexp(evidence, 0))
+    probabilities = softmax(logits, 1)
+    given = np.arange(len(logits)), labels[held.rows]
+    right, slip = _right_and_slip(probabilities[given], rate, n_classes)
+    scores = slip / (right + slip)
+    logits[given] = -np.inf
+    listed = np.argsort(-scores, kind="stable")[: round(ALLOWANCE * scores.sum())]
     return [
-        Suspect(int(rows[i]), int(p[i].argmax()), float(score[i]))
-        for i in np.argsort(-score)
-        if score[i] > 0.2
+        Suspect(int(held.rows[i]), int(logits[i].argmax()), float(scores[i]))
+        for i in listed
+        if scores[i] > FAINTEST and probabilities[i].argmax() != given[1][i]
     ]
+
+
+def _right_and_slip(own: np.ndarray, rate: float, n_classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """The two ways to see a label whose class has probability `own`."""
+    return (1 - rate) * own, rate * (1 - own) / (n_classes - 1)
 
 
 def outsider_scores(

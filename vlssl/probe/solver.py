@@ -1,22 +1,20 @@
 """The solver behind `vlssl fit`: from features, a few labels and the class names to a calibrated head."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy.special import log_softmax, softmax
-from scipy.stats import binomtest
+from scipy.special import softmax
 
 from vlssl.errors import VlsslError
 from vlssl.models.probe_head import ProbeHead
-from vlssl.probe.anchor import TEXT_SCALE_ALONE, fit_anchor
+from vlssl.probe.anchor import TEXT_SCALE, fit_anchor
 from vlssl.probe.clusters import learn
+from vlssl.probe.held_out import SHARPNESS, best_mix, folds, hold_out
 from vlssl.probe.space import Space, name_directions, neighbour_graph, unit
 
-FOLDS = 4
-FOLD_POOL = 3000  # pool images that a fold learns from, which bounds the cost
-FOLD_LABELS = 3000  # labelled images, likewise
+UNTESTED = 0.5  # the factor on the logits before any label has tested the names
 FEWEST_HELD_OUT = 8
 
 
@@ -36,7 +34,7 @@ class Estimate:
     labels: np.ndarray
     predictions: np.ndarray
     names_only: np.ndarray | None
-    labels_only: np.ndarray | None
+    labels_only: np.ndarray
 
     @property
     def accuracy(self) -> float:
@@ -45,6 +43,8 @@ class Estimate:
     @property
     def interval(self) -> tuple[float, float]:
         """Wilson's 95% interval for the accuracy."""
+        from scipy.stats import binomtest
+
         right = int(np.sum(self.predictions == self.labels))
         low, high = binomtest(right, len(self.labels)).proportion_ci(method="wilson")
         return float(low), float(high)
@@ -64,11 +64,14 @@ def solve(
     """
     if all(t is None for t in text) and not (labels >= 0).any():
         raise VlsslError("There is nothing to learn from. Label some images, or give meaningful class names.")
-    rng = np.random.default_rng(seed)
     space = Space(features, n_classes, text)
-    model = learn(space.points, space.scores, neighbour_graph(space.points, rng), labels, space.named)
-    rows, logits = held_out_logits(space, labels, seed)
-    model = model * _sharpness(logits, labels[rows])
+    graph = neighbour_graph(space.points, np.random.default_rng(seed))
+    anchor, pooled = learn(space.points, space.scores, graph, labels, space.named)
+    if held := hold_out(space, labels, seed):
+        mix = best_mix(held.sample(seed).evidence(labels).sum(0))
+        model = anchor * float(mix[0]) + pooled * float(mix[1])
+    else:
+        model = pooled * (SHARPNESS if (labels >= 0).any() else UNTESTED)
     return Solution(space.head(model), softmax(model(space.points, space.scores), 1))
 
 
@@ -78,7 +81,7 @@ def names_only(features: Sequence[np.ndarray], text: Sequence[np.ndarray | None]
     if not names:
         return None
     directions = name_directions(features, text, len(names[0]))
-    return _linear_head(features, TEXT_SCALE_ALONE * directions, np.zeros(len(names[0])))
+    return _linear_head(features, TEXT_SCALE * directions, np.zeros(len(names[0])))
 
 
 def labels_only(features: Sequence[np.ndarray], labels: np.ndarray, n_classes: int) -> ProbeHead | None:
@@ -103,52 +106,21 @@ def cross_validate(
     counts = np.bincount(labels[labels >= 0], minlength=n_classes)
     if counts[counts > 1].sum() < FEWEST_HELD_OUT or (counts > 1).sum() < max(2, n_classes / 2):
         return None
-    rows, logits = held_out_logits(Space(features, n_classes, text), labels, seed)
-    plain = []
-    for kept, held in _folds(labels, seed):
+    held = hold_out(Space(features, n_classes, text), labels, seed)
+    assert held is not None
+    held = held.sample(seed)
+    evidence = held.evidence(labels)
+    mixes = best_mix(evidence.sum(0) - evidence)  # an image has no say in its own mix either
+    predictions = np.einsum("icm,im->ic", held.logits, mixes).argmax(1)
+    plain = np.full(len(labels), -1)
+    for kept, rows in folds(labels, seed):
         head = labels_only([x[kept] for x in features], labels[kept], n_classes)
         assert head is not None
-        plain.append(_predict(head, features, held))
+        rows = np.intersect1d(rows, held.rows)
+        plain[rows] = _predict(head, features, rows)
     head = names_only(features, text)
-    named = None if head is None else _predict(head, features, rows)
-    return Estimate(rows, labels[rows], logits.argmax(1), named, np.concatenate(plain))
-
-
-def held_out_logits(space: Space, labels: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Labelled images, and the logits that each gets from a classifier learnt without it."""
-    rng = np.random.default_rng(seed)
-    rows, logits = [np.empty(0, np.int64)], [space.scores[:0]]
-    for kept, held in _folds(labels, seed):
-        points = space.points[kept]
-        model = learn(points, space.scores[kept], neighbour_graph(points, rng), labels[kept], space.named)
-        rows.append(held)
-        logits.append(model(space.points[held], space.scores[held]))
-    return np.concatenate(rows), np.vstack(logits)
-
-
-def _folds(labels: np.ndarray, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The images to learn from and those to hold out. A class's only label is never held out."""
-    order = np.random.default_rng(seed).permutation(len(labels))
-    pool, given = order[labels[order] < 0][:FOLD_POOL], order[labels[order] >= 0]
-    given = given[np.argsort(labels[given], kind="stable")]
-    _, starts, counts = np.unique(labels[given], return_index=True, return_counts=True)
-    if not (counts > 1).any():
-        return
-    n_folds = min(FOLDS, int(np.median(counts[counts > 1])))
-    fold = np.where(np.repeat(counts, counts) > 1, np.arange(len(given)) % n_folds, -1)
-    turn = np.arange(len(given)) - np.repeat(starts, counts)
-    by_turn = np.argsort(turn, kind="stable")  # so that a cap drops labels of the largest classes
-    given, fold = given[by_turn], fold[by_turn]
-    for k in range(n_folds):
-        yield np.concatenate([given[fold != k][:FOLD_LABELS], pool]), given[fold == k]
-
-
-def _sharpness(logits: np.ndarray, labels: np.ndarray) -> float:
-    """The factor on the logits that best predicts held-out labels, under a log-normal prior."""
-    logs = np.linspace(-2, 1.5, 36)
-    rows = np.arange(len(labels))
-    evidence = [log_softmax(logits * float(np.exp(x)), 1)[rows, labels].sum() for x in logs]
-    return float(np.exp(softmax(evidence - (logs / 0.4) ** 2 / 2) @ logs))
+    named = None if head is None else _predict(head, features, held.rows)
+    return Estimate(held.rows, labels[held.rows], predictions, named, plain[held.rows])
 
 
 def _linear_head(features: Sequence[np.ndarray], weight: np.ndarray, bias: np.ndarray) -> ProbeHead:
