@@ -6,5 +6,5 @@ method: {name: freematch}
 text: {model: sentence-transformers/all-MiniLM-L6-v2}
 guidance: {weight: 1.0}
 token_edits: {weight: 0.65}
-optimizer: {lr: 2e-5, weight_decay: 0.03}
+optimizer: {lr: 5e-5, head_lr: 1e-4, weight_decay: 0.03}
 train: {steps: 150, warmup: 0.1, batch_size: 16, save_every: 50}

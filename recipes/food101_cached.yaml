@@ -3,10 +3,10 @@
 # The studies in recipes/studies/cpu build on it; docs/results.md has their figures.
 format: 1
 data: {source: ethz/food101, labels_per_class: 4}
-encoder: {name: facebook/dinov2-small, image_size: 112, tune: frozen, cached_views: 4}
+encoder: {name: facebook/dinov2-small, tune: frozen, cached_views: 4}
 head: {adapter: 384}
 method: {name: freematch}
 text: {model: sentence-transformers/all-MiniLM-L6-v2}
 guidance: {weight: 1.0}
 optimizer: {lr: 1e-3, weight_decay: 0.03}
-train: {steps: 1000, batch_size: 64, unlabelled_ratio: 2, report: false}
+train: {steps: 1500, batch_size: 32, unlabelled_ratio: 2, report: false}

@@ -23,7 +23,7 @@ from vlssl.training.run import train
 @pytest.fixture
 def run(colour_photos, tmp_path):
     def run(name, *overrides, photos=colour_photos):
-        return train(tiny_recipe(photos, tmp_path / name, *overrides))
+        return train(tiny_recipe(photos, tmp_path / name, "train.device=cpu", *overrides))  # exact on a CPU
 
     return run
 

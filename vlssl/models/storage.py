@@ -1,5 +1,6 @@
 """The model folder: `model.json` and safetensors files. Nothing in it can name code to run."""
 
+import re
 from pathlib import Path
 
 from safetensors import SafetensorError
@@ -39,9 +40,9 @@ def check_replaceable(folder: Path) -> None:
     if folder.is_file():
         raise VlsslError(f"{folder} is a file. Save the model to a new folder.")
     # An earlier model's card and exports describe weights that are about to go, so they go too.
-    derived = ("model.", "head.safetensors", "encoder_", "README.md", "report.html", "onnx", ".DS_Store")
-    ours = derived if (folder / MANIFEST).is_file() else (".DS_Store",)
-    foreign = sorted(entry.name for entry in folder.iterdir() if not entry.name.startswith(ours))
+    derived = r"model\.json|head\.safetensors|encoder_\d+|README\.md|report\.html|onnx|"
+    ours = re.compile((derived if (folder / MANIFEST).is_file() else "") + r"\.DS_Store")
+    foreign = sorted(entry.name for entry in folder.iterdir() if not ours.fullmatch(entry.name))
     if foreign:
         raise VlsslError(f"{folder} holds other files, such as {foreign[0]}. Save the model to a new folder.")
 

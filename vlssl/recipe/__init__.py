@@ -105,7 +105,9 @@ def _validate(model: type[BaseModel], values: Any, settings: dict[str, Setting],
         siblings = [name for name in known if name.rpartition(".")[0] == key.rpartition(".")[0]]
         elsewhere = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
         owner = f" for {model.__name__}" if section else ""
-        hint = f"Did you mean {elsewhere[0]!r}?" if len(elsewhere) == 1 else did_you_mean(key, siblings)
+        hint = (
+            f"Did you mean {' or '.join(map(repr, elsewhere))}?" if elsewhere else did_you_mean(key, siblings)
+        )
         raise VlsslError(f"{place}{key} is no setting{owner}. {hint}")
     if fault["type"] == "missing":
         key = {"data": "data.source", "encoder": "encoder.name"}.get(key, key)

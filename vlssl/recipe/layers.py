@@ -110,10 +110,7 @@ def override_layer(overrides: list[str]) -> Layer:
         if not equals or not key:
             raise VlsslError(f"The override {override!r} must be key=value, as in train.steps=100.")
         # Only lists, mappings and null are YAML here, so paths and prompts need no second pair of quotes.
-        structured = (
-            text.startswith("[") or (text.startswith("{") and ":" in text) or text in ("", "null", "~")
-        )
-        if structured or (text == "{}" and key != "text.prompt"):
+        if text in ("", "null", "~") or (text[0] in "[{" and key != "text.prompt"):
             values[key] = parse_yaml(text, f"The override {override!r}")
         else:
             values[key] = text
@@ -135,6 +132,8 @@ def merge(layers: list[Layer]) -> dict[str, Setting]:
         if (rest or isinstance(value, dict)) and (section not in settings or settings[section].value != {}):
             settings[section] = Setting({}, layer, origin)
         if rest:
+            if len(rest) == 1 and key in settings and settings[key].layer == layer:
+                raise VlsslError(f"In {origin}, {key} is given twice. Remove one.")
             settings[key] = Setting(value, layer, origin)
         elif isinstance(value, dict):
             for inner, item in value.items():

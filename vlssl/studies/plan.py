@@ -122,10 +122,10 @@ def read_study(name: str, overrides: Sequence[str] = (), root: Path = Path("runs
     path = find_file(name, folder="studies")
     file = _read_file(path)
     common = [Layer(str(path), file.settings), override_layer(list(overrides))]
-    runs, unused = (
-        [],
-        {key for layer in common for key, value in flat_settings(layer.values).items() if value},
-    )
+    runs = []
+    on_axes = [changes for axis in file.axes.items() for _, changes in _points(*axis)]
+    given = [flat_settings(values) for values in (*(layer.values for layer in common), *on_axes)]
+    unused = {key for settings in given for key, value in settings.items() if value} - {"recipe"}
     cells = list(itertools.product(*itertools.starmap(_points, file.axes.items())))
     for seed, points, (variant, own) in itertools.product(file.seeds, cells, file.variants.items()):
         axes = [Layer(f"{path} (at {value})", dict(changes)) for value, changes in points]
@@ -140,6 +140,6 @@ def read_study(name: str, overrides: Sequence[str] = (), root: Path = Path("runs
         raise VlsslError(
             f"{min(unused)} has no effect on any run of {path}. Remove it, or check its spelling."
         )
-    if own_keys := {"seed", "output"} & {key for layer in common for key in layer.values}:
+    if own_keys := {"seed", "output"} & {key for settings in given for key in settings}:
         raise VlsslError(f"A study sets each run's {min(own_keys)}. Use `seeds` in the file, and --output.")
     return Study(path.stem, file, root, runs)

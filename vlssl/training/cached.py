@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,12 +61,13 @@ class ViewCache:
             shape = (len(images), len(render(0)), self.encoder.width)
             say(f"Embedding {shape[0] * shape[1]:,} views, once.")
             self.encoder.autocast = autocast
-            with replacing(path) as draft, progress_bar() as bar:
+            threads = ThreadPoolExecutor(torch.get_num_threads())
+            with replacing(path) as draft, progress_bar() as bar, threads:
                 table = np.lib.format.open_memmap(draft, "w+", np.float32, shape)
                 task = bar.add_task("Embedding", total=len(images), status="")
                 for start in range(0, len(images), CHUNK):
                     chunk = range(start, min(start + CHUNK, len(images)))
-                    pixels = torch.stack([view for image in chunk for view in render(image)])
+                    pixels = torch.stack([view for views in threads.map(render, chunk) for view in views])
                     features = self.encoder(pixels.to(self.encoder.mean.device))
                     table[chunk.start : chunk.stop] = features.view(-1, *shape[1:]).cpu().numpy()
                     bar.advance(task, len(chunk))

@@ -49,9 +49,11 @@ class Encoder(nn.Module):
         self.net = net
         self.preprocess = preprocess
         self.autocast: torch.dtype | None = None
+        self.fast = False  # whether a pool may be embedded in cheaper arithmetic; see models/fast.py
         self.token_stage = -2
         self.register_buffer("mean", 255 * torch.tensor(preprocess.mean).view(3, 1, 1), persistent=False)
         self.register_buffer("std", 255 * torch.tensor(preprocess.std).view(3, 1, 1), persistent=False)
+        self._batch_norms = [module for module in net.modules() if isinstance(module, _BatchNorm)]
         self.is_vit = len(self._transformer_stacks()) == 1  # hierarchical transformers have several
         if self.is_vit and preprocess.size % (patch := self._patch_embedding().stride[0]):
             raise VlsslError(
@@ -123,17 +125,14 @@ class Encoder(nn.Module):
         finally:
             self.token_stage = usual
 
-    def _batch_norms(self) -> list[_BatchNorm]:
-        return [module for module in self.modules() if isinstance(module, _BatchNorm)]
-
     @property
     def mixes_images(self) -> bool:
         """Whether an image's features depend on the rest of its batch."""
-        return any(norm.training for norm in self._batch_norms())
+        return any(norm.training for norm in self._batch_norms)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        for norm in self._batch_norms():
+        for norm in self._batch_norms:
             if not any(parameter.requires_grad for parameter in norm.parameters()):
                 norm.eval()
         return self
@@ -141,7 +140,7 @@ class Encoder(nn.Module):
     @contextmanager
     def statistics_untouched(self) -> Iterator[None]:
         """Let BatchNorm normalise by the batch without learning from it."""
-        norms = [norm for norm in self._batch_norms() if norm.training and norm.track_running_stats]
+        norms = [norm for norm in self._batch_norms if norm.training and norm.track_running_stats]
         for norm in norms:
             norm.track_running_stats = False
         try:

@@ -1,0 +1,8 @@
+#     vlssl study recipes/studies/cpu/baselines.yaml data.source=FOLDER
+# docs/results.md has our figures.
+base: ../baselines.yaml
+recipe: food101_cached
+axes:
+  labels:
+    404: {data.labels_per_class: 4}
+    1,010: {data.labels_per_class: 10}

@@ -1,0 +1,6 @@
+#     vlssl study recipes/studies/cpu/text_methods.yaml data.source=FOLDER
+# docs/results.md has our figures.
+base: ../text_methods.yaml
+recipe: food101_cached
+axes:
+  method.name: [fixmatch, flexmatch, freematch, softmatch]
