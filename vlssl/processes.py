@@ -1,9 +1,9 @@
 """The processes of a launch, and what they exchange. With one process, each exchange is the identity."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import torch
@@ -13,7 +13,7 @@ from torch import Tensor
 from vlssl.errors import VlsslError
 
 T = TypeVar("T")
-_ALONE = ContextVar("alone", default=False)
+_ALONE = threading.Event()  # for the whole process, since worker threads ask for their share too
 
 
 def start(device: str = "auto") -> torch.device:
@@ -42,15 +42,15 @@ def start(device: str = "auto") -> torch.device:
 @contextmanager
 def alone() -> Iterator[None]:
     """Let the main process work as if there were no launch, so that no exchange waits for the others."""
-    token = _ALONE.set(True)
+    _ALONE.set()
     try:
         yield
     finally:
-        _ALONE.reset(token)
+        _ALONE.clear()
 
 
 def count() -> int:
-    return dist.get_world_size() if dist.is_initialized() and not _ALONE.get() else 1
+    return dist.get_world_size() if dist.is_initialized() and not _ALONE.is_set() else 1
 
 
 def rank() -> int:

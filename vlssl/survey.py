@@ -64,6 +64,9 @@ def open_run(path: Path, device: str = "auto", model: Classifier | None = None) 
     name = own.resolve().name
     record = _record(parent) if name in (MODEL, PROBE) else {}
     model = model or load(own, device)
+    if record.get("settings", {}).get("fast") and isinstance(model.head, ProbeHead):
+        for encoder in model.encoders:  # or the features in the cache would not be found
+            encoder.fast = True
     if record and name == MODEL and (parent / SUMMARY).is_file():  # which may have gained a baseline since
         return Run(model, parent, record, read_json(parent / SUMMARY, FORMAT))
     return Run(model, own, record, model.info)

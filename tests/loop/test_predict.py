@@ -2,6 +2,7 @@ import csv
 import io
 import itertools
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -145,7 +146,9 @@ sys.exit(second and os.waitstatus_to_exitcode(os.wait()[1]))
 """
 
 
-def test_a_launch_predicts_each_row_once_and_reports_once(cli, trained, photos, tmp_path, capsys):
+def test_a_launch_predicts_each_row_once_and_reports_once(
+    cli, trained, photos, tmp_path, capsys, monkeypatch
+):
     (tmp_path / "r.yaml").write_text(to_yaml(tiny_recipe(photos, tmp_path / "run", "train.report=true")))
     with socket.create_server(("127.0.0.1", 0)) as free:
         launch = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
@@ -154,9 +157,13 @@ def test_a_launch_predicts_each_row_once_and_reports_once(cli, trained, photos, 
     done = subprocess.run(command, capture_output=True, text=True, timeout=600, env=os.environ | launch)
     assert done.returncode == 0, done.stderr
     table, _, training = done.stdout.partition("Found 3 classes")
-    assert training.count("The report is in") == 1
+    assert training.count("The report is in") == 1, done.stderr
     assert training.index("The report is in") < training.index("Test: accuracy")
 
     cli("predict", trained, *[photos] * 4)
     one, two = ([r[:2] for r in csv.reader(text.splitlines())] for text in (capsys.readouterr().out, table))
     assert len(one) == 1 + 4 * 46 and two == one
+    monkeypatch.setenv("VLSSL_CACHE", str(tmp_path / "fresh-cache"))
+    cli("report", tmp_path / "run", "-o", tmp_path / "alone.html")
+    pages = [(tmp_path / name).read_text(encoding="utf-8") for name in ("alone.html", "run/report.html")]
+    assert re.findall('title=".*?"', pages[0]) == re.findall('title=".*?"', pages[1]) != []

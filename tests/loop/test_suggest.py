@@ -129,6 +129,13 @@ def test_upload_names_as_label_studio_1_23_spelt_them(photos, tmp_path):
     assert gained(pool, tmp_path / "export.csv", classes="a,b") == {str(pool / name): "a" for name in uploads}
 
 
+def test_a_fast_fit_leaves_nothing_to_embed(cli, photos, encoders, tmp_path, capsys):
+    cli("fit", photos, "-o", tmp_path / "run", "--fast", *encoders)
+    assert capsys.readouterr().out.count("Embedding") == 1
+    cli("suggest", tmp_path / "run", "-o", tmp_path / "s.csv")
+    assert "Embedding" not in capsys.readouterr().out
+
+
 def test_options_that_would_do_nothing_are_refused(cli, fitted, photos, tmp_path):
     for options, message in [
         (["--classes", "a,b"], "cannot change the model"),

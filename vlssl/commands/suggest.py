@@ -3,6 +3,8 @@ from typing import Annotated
 
 import typer
 
+from vlssl.errors import VlsslError
+
 
 def suggest(
     source: Annotated[
@@ -30,6 +32,7 @@ def suggest(
     encoder: Annotated[
         list[str] | None, typer.Option(help="For a folder: an encoder in place of the defaults. Repeatable.")
     ] = None,
+    fast: Annotated[bool, typer.Option("--fast", help="For a folder: embed as `fit --fast` does.")] = False,
     local_files: Annotated[
         Path | None,
         typer.Option(
@@ -44,10 +47,19 @@ def suggest(
     from vlssl.suggestions import forms, picking
 
     output = forms.check_output(output, local_files)
+    for_a_folder = {"classes": classes, "labels": labels, "encoder": encoder, "fast": fast}
     if picking.is_model(source):
-        pool = picking.model_pool(Path(source), data, device, classes=classes, labels=labels, encoder=encoder)
+        if given := [name for name, value in for_a_folder.items() if value]:
+            raise VlsslError(
+                f"--{given[0]} cannot change the model in {source}. Give it to `vlssl fit` first."
+            )
+        pool = picking.model_pool(Path(source), data, device)
+    elif data is not None:
+        raise VlsslError(f"--data goes with a model, and {source} holds none. Check the path.")
     else:
-        pool = picking.folder_pool(source, data, classes, labels or [], encoder, device, seed)
+        pool = picking.folder_pool(
+            source, classes, labels or [], encoder, fast=fast, device=device, seed=seed
+        )
     picks = picking.pick(pool, number, seed)
     if processes.is_main():
         forms.write(output, picks, local_files)

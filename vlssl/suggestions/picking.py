@@ -49,9 +49,7 @@ def _open_images(data: Data) -> np.ndarray:
     return mask
 
 
-def model_pool(path: Path, source: str | None, device: str, **folder_options: object) -> Pool:
-    if given := [name for name, value in folder_options.items() if value]:
-        raise VlsslError(f"--{given[0]} cannot change the model in {path}. Give it to `vlssl fit` first.")
+def model_pool(path: Path, source: str | None, device: str) -> Pool:
     run = open_run(path, device)
     data = run_data(run, source)
     _open_images(data)
@@ -61,16 +59,15 @@ def model_pool(path: Path, source: str | None, device: str, **folder_options: ob
 
 def folder_pool(
     source: str,
-    other_source: str | None,
     classes: str | None,
     labels: Sequence[str],
     encoders: Sequence[str] | None,
+    *,
+    fast: bool,
     device: str,
     seed: int,
 ) -> Pool:
     """With a probe's guesses if there is enough to fit one. The features serve the next `fit` too."""
-    if other_source is not None:
-        raise VlsslError(f"--data goes with a model, and {source} holds none. Check the path.")
     data = read_data(source, classes=classes, labels=labels, allow_no_classes=True)
     say(data.summary())
     _open_images(data)
@@ -83,7 +80,7 @@ def folder_pool(
             text = embed_names(data, encoders, PROBE_PROMPT)
         except VlsslError as error:
             say(f"There are no guesses yet. {error}")
-    frozen = load_frozen(encoders, device)
+    frozen = load_frozen(encoders, device, fast)
     features = embed_all(frozen, data.train)
     guessed = None if text is None else solve_probe(data, frozen, features, text, seed).probabilities
     return Pool(data, features, guessed)
