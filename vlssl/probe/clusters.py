@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import linalg, sparse
 from scipy.special import expit
+from threadpoolctl import threadpool_limits
 
 from vlssl.probe.anchor import fit_anchor
 from vlssl.probe.space import Linear
@@ -15,9 +16,11 @@ MARGIN = 11.0  # how far, in logits, a well-known centre puts its own class ahea
 THIN = 12  # images a class at which the Gaussians get half of that say
 SHRINKAGE = 0.7  # of the shared covariance towards a sphere
 BALANCE = 0.9  # how hard the classes are pushed to equal sizes; 1 would force them
-UNEVEN = 0.07  # equal classes are doubted when they cut this much more of the graph (a log ratio)
+UNEVEN = 0.2  # equal classes are doubted when they cut this much more of the graph (a log ratio)
 
 
+# NumPy and SciPy each bring a BLAS, whose threads fight when many small calls alternate.
+@threadpool_limits.wrap(limits=1, user_api="blas")
 def learn(
     points: np.ndarray, scores: np.ndarray, graph: sparse.csr_array, labels: np.ndarray, named: bool
 ) -> tuple[Linear, Linear]:

@@ -7,11 +7,13 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from vlssl.probe.held_out import LOG_PRIOR, best_mix, hold_out
-from vlssl.probe.space import Space, nearest
+from vlssl.probe.space import Space, name_directions, neighbour_graph, spread, unit
 
 SLIP_RATES = np.geomspace(0.005, 0.3, 16)
 ALLOWANCE = 1.6  # suspects listed for each slip expected
 FAINTEST = 0.02  # the least score that is listed
+STAND_INS = 4
+TYPICAL = 0.1  # the share of a class, most like its examples, that is taken to belong
 
 
 class Suspect(NamedTuple):
@@ -66,8 +68,32 @@ def outsider_scores(
     probabilities: np.ndarray,
     text: Sequence[np.ndarray | None],
 ) -> np.ndarray:
-    """For each image, a score that is higher the less it seems to belong to any class."""
-    space = Space(features, probabilities.shape[1], text)
-    if not (labels >= 0).any():
-        return -space.scores.max(1)
-    return -nearest(space.points, space.points[labels >= 0], 1)[0][:, 0]
+    """For each image, a score that is higher the less it seems to belong to any class.
+
+    Confidence is no guide, since outsiders form clusters that a class then takes over. Three things are:
+    how unlike its class's examples an image is, how poorly any name fits it, and how seldom a walk over
+    its neighbours meets a typical image.
+    """
+    n_classes = probabilities.shape[1]
+    space = Space(features, n_classes, text)
+    graph = neighbour_graph(space.points, np.random.default_rng(0))
+    units = np.hstack([unit(x) for x in features])
+    names = units @ name_directions(features, text, n_classes)
+    centres = np.zeros((n_classes, units.shape[1]), np.float32)
+    for c in range(n_classes):
+        if (labels == c).any():
+            centres[c] = units[labels == c].mean(0)
+        elif space.named:  # the images that fit its name best stand in for labels
+            centres[c] = units[np.argsort(-names[:, c])[:STAND_INS]].mean(0)
+    likeness = np.einsum("ic,ic->i", units @ unit(centres).T, probabilities)
+    typical, classes = labels >= 0, probabilities.argmax(1)
+    for c in np.unique(classes):
+        members = classes == c
+        typical |= members & (likeness >= np.quantile(likeness[members], 1 - TYPICAL))
+    reach = np.log(spread(graph, typical.astype(np.float32), 0.9) + 1e-3)
+    fit = _standardised(likeness) + 0.5 * _standardised(names.max(1))
+    return -spread(graph, fit, 0.7) - _standardised(reach)
+
+
+def _standardised(values: np.ndarray) -> np.ndarray:
+    return (values - values.mean()) / (values.std() + 1e-6)

@@ -14,7 +14,6 @@ from vlssl.probe.clusters import learn
 from vlssl.probe.held_out import SHARPNESS, best_mix, folds, hold_out
 from vlssl.probe.space import Space, name_directions, neighbour_graph, unit
 
-UNTESTED = 0.5  # the factor on the logits before any label has tested the names
 FEWEST_HELD_OUT = 8
 
 
@@ -71,7 +70,7 @@ def solve(
         mix = best_mix(held.sample(seed).evidence(labels).sum(0))
         model = anchor * float(mix[0]) + pooled * float(mix[1])
     else:
-        model = pooled * (SHARPNESS if (labels >= 0).any() else UNTESTED)
+        model = pooled * SHARPNESS
     return Solution(space.head(model), softmax(model(space.points, space.scores), 1))
 
 

@@ -136,3 +136,11 @@ def neighbour_graph(points: np.ndarray, rng: np.random.Generator) -> sparse.csr_
     links = sparse.csr_array((np.ones(n * k, np.float32), chosen.ravel(), np.arange(n + 1) * k), (n, n))
     links = links + links.T
     return (sparse.diags_array(1 / np.maximum(links.sum(1), 1)) @ links).tocsr()
+
+
+def spread(graph: sparse.csr_array, values: np.ndarray, onward: float) -> np.ndarray:
+    """The mean of `values` where a random walk ends that takes each next step with chance `onward`."""
+    result = values
+    for _ in range(10):
+        result = (1 - onward) * values + onward * (graph @ result)
+    return result

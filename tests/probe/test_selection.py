@@ -1,0 +1,35 @@
+import numpy as np
+from blobs import blobs, first
+
+from vlssl.probe import selection
+from vlssl.probe.selection import suggest
+
+
+def test_with_no_classes_the_picks_cover_every_cluster_largest_first():
+    features, truth, _ = blobs([60, 30, 20, 20, 20])
+    picks = suggest(features, first(truth, 0), None, 5)
+    assert sorted(truth[picks]) == [0, 1, 2, 3, 4]
+    assert list(truth[suggest(features, first(truth, [1, 1, 1, 0, 1]), None, 1)]) == [3]
+
+
+def test_doubt_draws_the_picks():
+    features, truth, _ = blobs([30] * 3)
+    probabilities = np.eye(3)[truth]
+    probabilities[truth == 1] = 1 / 3
+    assert set(truth[suggest(features, first(truth, 1), probabilities, 5)]) == {1}
+
+
+def test_each_unlabelled_image_is_offered_once_however_many_are_asked_for(monkeypatch):
+    monkeypatch.setattr(selection, "CANDIDATES", 8)
+    features, truth, _ = blobs([10, 10])
+    labels = first(truth, 2)
+    assert sorted(suggest(features, labels, None, 99)) == list(np.flatnonzero(labels < 0))
+    assert len(suggest(features, truth, None, 3)) == 0
+
+
+def test_lazy_greedy_equals_plain_greedy():
+    rng = np.random.default_rng(0)
+    likeness, weights, covered = rng.random((30, 30)) ** 4, rng.random(30), np.zeros(30)
+    for pick in selection._greedy_cover(likeness, covered, weights, 8):
+        assert pick == np.argmax(np.maximum(likeness - covered, 0) @ weights)
+        covered = np.maximum(covered, likeness[pick])

@@ -1,0 +1,170 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from blobs import blobs, first, predict
+
+from vlssl.errors import VlsslError
+from vlssl.models.probe_head import ProbeHead
+from vlssl.probe import clusters, held_out, space
+from vlssl.probe.solver import Estimate, cross_validate, labels_only, names_only, solve
+
+
+def accuracy(solution, truth):
+    return np.mean(solution.probabilities.argmax(1) == truth)
+
+
+def test_head_matches_a_hand_calculation():
+    head = ProbeHead([2, 1], [2, 1], 2)
+    head.centre.copy_(torch.tensor([0.6, 0.0, 0.0]))
+    head.projection.copy_(torch.tensor([[1.0, 0.0], [3.0, 4.0], [5.0, 99.0]]))
+    head.direct.copy_(torch.tensor([[1.0, 0.0], [0.0, 1.0], [1.0, 1.0]]))
+    head.weight.copy_(torch.tensor([[10.0, 0.0], [0.0, 10.0], [0.0, 2.0]]))
+    head.bias.copy_(torch.tensor([0.0, 1.0]))
+    # u = (0.6, 0.8, -1) and z = (0.6, 0.8, -1)
+    assert head(torch.tensor([[3.0, 4.0, -7.0]]))[0].tolist() == pytest.approx([5.6, 6.8])
+
+
+def test_a_rebuilt_head_gives_the_solutions_probabilities_one_image_at_a_time():
+    features, truth, text = blobs([30] * 4, widths=(300, 20))
+    features = [x.astype(np.float16) for x in features]
+    solution = solve(features, first(truth, 3), 4, text)
+    head = ProbeHead(**json.loads(json.dumps(solution.head.config())))
+    head.load_state_dict(solution.head.state_dict())
+    alone = torch.cat([head(row[None]) for row in torch.from_numpy(np.hstack(features))])
+    np.testing.assert_allclose(alone.softmax(1), solution.probabilities, atol=1e-4)
+    assert not list(head.parameters())
+
+
+def test_an_images_logits_do_not_depend_on_its_own_belief(monkeypatch):
+    """The closed form against centres rebuilt without the image, pair by pair."""
+    monkeypatch.setattr(clusters, "SHRINKAGE", 1.0)
+    rng = np.random.default_rng(0)
+    classes = np.arange(12) % 3
+    points = space.unit(rng.normal(size=(12, 5)) + 3 * np.eye(5)[classes])
+    beliefs = (0.1 + 0.7 * np.eye(3)[classes]).astype(np.float32)
+    _, logits = clusters._gaussians(points, points.T @ points, beliefs)
+    centres = beliefs.T @ points / 4
+    variance = (beliefs * ((points[:, None] - centres) ** 2).sum(2)).sum() / 12 / 5
+    products = (points @ points.T - np.eye(12)) / variance
+    signal = sum(q @ products @ q / 4 for q in beliefs.T) / 12 / (2 / 3)
+    imaginary = ((beliefs**2).sum() / 12 / variance + 0.01) / signal
+    for i, c in np.ndindex(12, 3):
+        q = beliefs[:, c] * (np.arange(12) != i)
+        size = q.sum() + imaginary
+        expected = products[i] @ q / size - q @ products @ q / size**2 / 2
+        scale = clusters.MARGIN / signal * 4 / (4 + clusters.THIN)
+        assert logits[i, c] == pytest.approx(scale * expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("sizes", [[60] * 5, [200, 60, 30, 15, 10]])
+def test_the_pool_improves_on_the_labels_whether_even_or_not(sizes):
+    features, truth, _ = blobs(sizes, noise=2.0)
+    labels = first(truth, 2)
+    plain = np.mean(predict(labels_only(features, labels, 5), features) == truth)
+    assert accuracy(solve(features, labels, 5, [None, None]), truth) > plain + 0.05
+
+
+def test_names_alone_are_enough_and_wrong_names_are_overruled():
+    features, truth, text = blobs([40] * 6)
+    assert accuracy(solve(features, first(truth, 0), 6, text), truth) > 0.95
+    assert accuracy(solve(features, first(truth, 3), 6, [np.roll(text[0], 1, 0), None]), truth) > 0.95
+
+
+def test_a_class_with_no_label_needs_a_name():
+    features, truth, text = blobs([40] * 4)
+    labels = first(truth, [30, 2, 1, 0])
+    assert accuracy(solve(features, labels, 4, text), truth) > 0.95
+    nameless = solve(features, labels, 4, [None, None]).probabilities
+    assert nameless[:, 3].max() < 1e-6
+    assert np.mean(nameless.argmax(1)[truth < 3] == truth[truth < 3]) > 0.95
+
+
+def test_one_cluster_against_the_rest_is_not_split_in_half():
+    features, cluster, _ = blobs([30] * 10)
+    truth = (cluster == 0).astype(int)
+    assert accuracy(solve(features, first(truth, 16), 2, [None, None]), truth) > 0.9
+
+
+@pytest.mark.parametrize("sizes", [[1, 1], [2, 1], [3, 3, 3]])
+@pytest.mark.parametrize("named", [False, True])
+def test_a_handful_of_labels_and_no_pool(sizes, named):
+    features, truth, text = blobs(sizes, noise=0.5)
+    assert accuracy(solve(features, truth, len(sizes), text if named else [None, None]), truth) == 1
+
+
+@pytest.mark.parametrize("n", [1, 20])
+def test_identical_images_give_finite_probabilities(n):
+    features, _, text = blobs([1, 1])
+    labels = np.array([0, 0, 1, 1, *[-1] * 16])[-n:]
+    solution = solve([np.repeat(x[:1], n, 0) for x in features], labels, 2, text)
+    np.testing.assert_allclose(solution.probabilities.sum(1), 1, atol=1e-5)
+    assert solution.head(torch.from_numpy(np.hstack(features))).isfinite().all()
+
+
+def test_random_labels_leave_the_model_unsure():
+    features, truth, _ = blobs([100] * 4)
+    labels = first(np.random.default_rng(1).permutation(truth), 20)
+    assert solve(features, labels, 4, [None, None]).probabilities.max(1).mean() < 0.5
+
+
+def test_bad_input_is_refused():
+    features, truth, text = blobs([5, 5])
+    with pytest.raises(VlsslError, match="nothing to learn from"):
+        solve(features, first(truth, 0), 2, [None, None])
+    features[1][3, 0] = np.inf
+    with pytest.raises(VlsslError, match="not finite"):
+        solve(features, truth, 2, text)
+
+
+def test_baselines():
+    features, truth, text = blobs([20] * 3, noise=4)
+    cosines = features[0] @ text[0].T / np.linalg.norm(text[0], axis=1)
+    assert (predict(names_only(features, text), features) == cosines.argmax(1)).all()
+    assert names_only(features, [None, None]) is None
+    assert labels_only(features, first(truth, [5, 0, 0]), 3) is None
+    assert set(predict(labels_only(features, first(truth, [5, 0, 5]), 3), features)) == {0, 2}
+
+
+def test_cross_validation_cannot_learn_random_labels():
+    features, truth, text = blobs([60] * 4)
+    estimate = cross_validate(features, first(np.random.default_rng(1).permutation(truth), 25), 4, text)
+    assert len(set(estimate.indices)) == 100
+    assert estimate.accuracy < 0.4 and np.mean(estimate.labels_only == estimate.labels) < 0.4
+    estimate = cross_validate(features, first(truth, 4), 4, text)
+    assert (estimate.labels == truth[estimate.indices]).all() and estimate.accuracy > 0.9
+    assert cross_validate(features, first(truth, 1), 4, text) is None
+
+
+def test_wilsons_interval():
+    estimate = Estimate(np.arange(10), np.zeros(10), np.arange(10) >= 8, None, np.zeros(10))
+    assert estimate.interval == pytest.approx((0.4902, 0.9433), abs=1e-4)
+
+
+def test_folds_hold_out_each_label_once_and_keep_every_class(monkeypatch):
+    monkeypatch.setattr(held_out, "FOLD_LABELS", 10)
+    labels = np.repeat([-1, 0, 1, 2, 3], [9, 40, 2, 1, 5])
+    folds = list(held_out.folds(labels, 0))
+    assert sorted(np.concatenate([held for _, held in folds])) == list(
+        np.flatnonzero(np.isin(labels, [0, 1, 3]))
+    )
+    for kept, held in folds:
+        assert set(labels[kept]) == {-1, 0, 1, 2, 3} and len(kept) == 19 and not set(kept) & set(held)
+
+
+def test_a_sharded_graph_links_true_neighbours(monkeypatch):
+    monkeypatch.setattr(space, "SHARD", 70)
+    monkeypatch.setattr(space, "BLOCK", 16)
+    features, truth, _ = blobs([100, 100], noise=0.3)
+    graph = space.neighbour_graph(space.unit(features[0]), np.random.default_rng(0))
+    np.testing.assert_allclose(graph @ truth, truth, atol=1e-6)
+    assert not graph.diagonal().any()
+
+
+def test_real_features_at_one_label_a_class(shared):
+    data = dict(np.load(shared / "features" / "eurosat.npz"))
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(np.char.startswith(data["paths"], "train")))
+    truth = np.unique([path.split("/")[1] for path in data["paths"][rows]], return_inverse=True)[1]
+    features = [data["siglip2"][rows], data["dinov2"][rows]]
+    assert accuracy(solve(features, first(truth, 1), 10, [data["text"], None]), truth) > 0.8
