@@ -1,10 +1,13 @@
+# The recipe behind `vlssl fit --tune`, sized for a CPU; docs/fit.md has its cost and accuracy.
+# By hand: vlssl train tune data.source=photos/
 data: {source: photos}
 encoder: {name: facebook/dinov2-small, image_size: 112, tune: lora}
 head: {init: probe}
 teacher: {kind: probe}
-method: {name: fixmatch, threshold: 0.5}
+# The teacher is frozen and better than its student, so every pool image is used.
+method: {name: fixmatch, threshold: 0}
 text: {model: google/siglip2-base-patch16-224, prompt: "this is a photo of {}"}
 guidance: {}
 token_edits: {}
-optimizer: {lr: 5e-4}
-train: {steps: 100, batch_size: 4, unlabelled_ratio: 4, save_every: 50}
+optimizer: {lr: 1e-3, head_lr: 1e-4, clip: 1.0}
+train: {steps: 100, warmup: 0.1, batch_size: 4, unlabelled_ratio: 3, save_every: 50}

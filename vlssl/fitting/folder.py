@@ -1,4 +1,4 @@
-"""The folder that `fit` writes. A new result takes the place of the last one only once all of it is on disk."""
+"""The folder that `fit` writes. A new result replaces the last one only once all of it is on disk."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -20,7 +20,7 @@ def held_out_twins(data: Data) -> np.ndarray:
 def choose_pool(data: Data, max_pool: int | None, seed: int) -> np.ndarray:
     """A mask of the images to learn from: all with a label, and at most `max_pool` others.
 
-    Each image draws its lot from its content, so new images or labels change the sample as little as they can,
+    Each image draws its lot from its content, so new images or labels change the sample very little,
     and a second fit finds nearly all of it in the cache.
     """
     chosen = ~held_out_twins(data)

@@ -96,8 +96,9 @@ def announce(summary: dict[str, Any]) -> None:
         _compare({name: own["val"] for name, own in models.items()}, {})
     if probe is not summary:
         say(
-            f"Here the tuned model classifies {summary['images_per_second']:.1f} images a second and the probe "
-            f"{probe['images_per_second']:.1f}. They agree on {summary['agreement']:.1%} of the training images."
+            f"Here the tuned model classifies {summary['images_per_second']:.1f} images a second, "
+            f"and the probe {probe['images_per_second']:.1f}. "
+            f"They agree on {summary['agreement']:.1%} of the training images."
         )
 
 

@@ -54,7 +54,7 @@ def fit(
     but the cache is written unless `output` names a folder. docs/fit.md describes each option.
     """
     tuning = {"student": student, "student_size": student_size, "steps": steps}
-    names = list(dict.fromkeys(map(os.fspath, [encoders] if is_path(encoders) else encoders)))
+    names = list(dict.fromkeys(str(name) for name in ([encoders] if is_path(encoders) else encoders)))
     settings = {"encoders": names, "prompt": prompt, "seed": seed, "fast": fast, "max_pool": max_pool}
     _check(settings, tune, tuning)
     inputs = {
@@ -103,9 +103,7 @@ def fit(
             rows += [*predicted_rows(extra, outside, data.classes), *blank_rows(data, beside.subset(~free))]
             record = {"inputs": layout.recorded_inputs(inputs), "settings": _absolute(settings)}
             layout.write_result(folder, model, probe.model, rows, record | {"tune": tuning if tune else None})
-            say(
-                f"\nThe model is in {folder}, and its label for each unlabelled image in {folder / layout.POOL}."
-            )
+            say(f"\nThe model is in {folder}, and its labels for the pool in {folder / layout.POOL}.")
             if tune:
                 say(f"The probe is in {folder / layout.PROBE}. Every command opens either.")
         processes.wait()

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from vlssl import processes
+from vlssl.console import warn
 from vlssl.data.collection import Data, some
 from vlssl.data.names import names_can_guide
 from vlssl.errors import VlsslError
 from vlssl.models.classifier import Classifier
 from vlssl.models.encoders import Encoder, load_encoder
+from vlssl.models.fast import arithmetic, fast_size
 from vlssl.models.text_bank import class_texts, embed_texts, has_text_tower
 from vlssl.probe.embed import embed_all
 from vlssl.probe.solver import solve
@@ -48,7 +50,12 @@ def fit_probe(
 
 def load_frozen(names: Sequence[str], device: str = "auto", fast: bool = False) -> list[Encoder]:
     place = processes.start(device)
-    return [load_encoder(name).requires_grad_(False).to(place) for name in names]
+    encoders = [load_encoder(name, image_size=fast_size(name) if fast else None) for name in names]
+    for encoder in encoders:
+        encoder.requires_grad_(False).to(place).fast = fast
+        if fast and not arithmetic(encoder):
+            warn(f"--fast has no cheaper arithmetic for {encoder.name} on this processor. A GPU has.")
+    return encoders
 
 
 def embed_names(data: Data, encoders: Sequence[str], prompt: str) -> list[np.ndarray | None]:

@@ -1,0 +1,75 @@
+"""What the benchmarks of `vlssl fit` share. ROOT holds data/<set>/ and features/<set>.{npz,splits.json}."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+RESULTS = Path(__file__).parent / "results"
+HARDWARE = "AMD EPYC (Zen 5), two cores"
+
+
+def reference(root, name):
+    """The stored features of a set, and its five choices of labels at each count."""
+    splits = json.loads((root / "features" / f"{name}.splits.json").read_text())
+    return np.load(root / "features" / f"{name}.npz"), splits["labelled"]
+
+
+def lay_out(root, name, folder, labels=4, split=0):
+    """A user's folder: the split's images in class folders, and the others under names that tell nothing."""
+    stored, splits = reference(root, name)
+    shutil.rmtree(folder, ignore_errors=True)
+    chosen, places = set(splits[str(labels)][split]), []
+    for number, path in enumerate(stored["paths"].tolist()):
+        hidden = path.startswith("train/") and path not in chosen
+        place = f"train/unlabelled/{number * 7919 % 100_003}{Path(path).suffix}" if hidden else path
+        (folder / place).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(root / "data" / name / path, folder / place)
+        places.append(folder / place)
+    return places
+
+
+def vlssl(*arguments):
+    """Run the command in a process of its own, and give what the whole of it cost."""
+    start = time.perf_counter()
+    process = subprocess.Popen([sys.executable, "-m", "vlssl", *map(str, arguments)])
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit("The command failed.")
+    return {
+        "seconds": round(time.perf_counter() - start, 1),
+        "cpu_seconds": round(usage.ru_utime + usage.ru_stime, 1),
+        "peak_gb": round(usage.ru_maxrss / 2**20, 2),
+    }
+
+
+def accuracies(summary):
+    keys = [key for key in ("test", "names_only", "labels_only") if summary[key]]
+    return {key: round(100 * summary[key]["accuracy"], 2) for key in keys}
+
+
+def fill_cache(encoder, files, features):
+    """Put `features` where `fit` will find them, as if `encoder` had made them from `files`."""
+    from vlssl.data.collection import DIGEST
+    from vlssl.data.images import digest
+    from vlssl.probe.embed import cache_of
+
+    cache = cache_of(encoder)
+    digests = np.array([digest(file) for file in files], DIGEST)
+    for start in range(0, len(files), 32):  # about as many as a processor embeds between two writes
+        cache.add(digests[start : start + 32], features[start : start + 32])
+        cache.flush()
+
+
+def record(name, key, value):
+    """Set one entry of a results file, so that a benchmark can be run a part at a time."""
+    path = RESULTS / f"fit_{name}.json"
+    results = json.loads(path.read_text()) if path.exists() else {"format": 1, "hardware": HARDWARE}
+    RESULTS.mkdir(exist_ok=True)
+    path.write_text(json.dumps(results | {key: value}, indent=2) + "\n")
+    print(key, json.dumps(value))
