@@ -73,7 +73,7 @@ def find_images(paths: Sequence[Path], sorted_into: Path | None) -> Iterator[tup
     if not any(map(os.path.lexists, paths)):
         raise VlsslError(f"There is nothing at {paths[0].absolute()}. Give images, folders or a table.")
     copies = sorted_into and sorted_into.resolve()
-    if copies in (path.resolve() for path in paths):
+    if any(path.resolve() == copies for path in paths):
         raise VlsslError(f"Cannot sort {sorted_into} into itself. Give --sort-into another folder.")
 
     def is_copy(name: str, path: Path) -> bool:

@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -54,6 +55,12 @@ def test_onnx_runtime_alone_agrees(cli, kind, request, pictures, tmp_path):
     expected = [prediction.probabilities for prediction in model.predict(pictures)] * 2
     assert classes == model.classes
     np.testing.assert_allclose(found, expected, atol=1e-4)
+
+    snippet = (Path(__file__).parents[2] / "docs/export.md").read_text(encoding="utf-8").split("```")[1]
+    snippet = snippet.removeprefix("python").replace("birds/model/onnx", folder.as_posix())
+    exec(snippet.replace("a.jpg", pictures[0].as_posix()), names := {})
+    np.testing.assert_allclose(names["probabilities"], expected[0], atol=1e-4)
+
     graph.check_onnx_folder(folder)  # an earlier export may be replaced
     model.save(tmp_path / "model")
     assert not folder.exists()

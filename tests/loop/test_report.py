@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors.numpy import save_file
 from tiny import write_photos
 
 import vlssl
@@ -147,7 +148,7 @@ def test_token_importance_is_the_gradient_of_the_loss(trained, photos):
 def large(trained, tmp_path_factory):
     """The report of a run with 500 awkward names, a model that is always wrong and 5,000 skipped files."""
     folder, rng = shutil.copytree(trained, tmp_path_factory.mktemp("large") / "run"), np.random.default_rng(0)
-    (folder / "text_bank.safetensors").unlink()
+    save_file({"rows": rng.standard_normal((500, 24), np.float32)}, folder / "text_bank.safetensors")
     classes = [f"{n} <script>document.title='run'</script> $\\x$ 猫 {'long' * 12}" for n in range(500)]
     small = open_run(folder, "cpu")
     model = vlssl.Classifier(small.model.encoders, LinearHead(small.model.encoders[0].width, 500), classes)

@@ -47,7 +47,7 @@ def fit(
 ) -> None:
     """Fit a classifier to your images, with nothing to tune. Run it again after adding labels."""
     from vlssl.fitting import workflow
-    from vlssl.report.page import report_finished_run
+    from vlssl.report.ending import report_finished_run
 
     model = workflow.fit(
         source,

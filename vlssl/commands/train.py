@@ -16,7 +16,7 @@ def train(
 
     result = train(settings)
     if settings.train.report:
-        from vlssl.report.page import report_finished_run
+        from vlssl.report.ending import report_finished_run
 
         report_finished_run(result.folder, settings.train.device, data=result.split.data)
     announce(result)

@@ -37,7 +37,7 @@ def comparisons(info: Mapping[str, Any]) -> list[Comparison]:
         title = f"On {counted(first['images'], noun)}"
         if key == "estimate":
             low, high = first["interval"]
-            title += f", each held out in turn (95% interval {low:.0%} to {high:.0%})"
+            title += f", by cross-validation (95% interval {low:.0%} to {high:.0%})"
         found.append(Comparison(key, title, {name: result for name, result in results.items() if result}))
     return found
 

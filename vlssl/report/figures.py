@@ -96,7 +96,8 @@ def similarity_figure(panels: Mapping[str, ArrayLike], classes: Sequence[str]) -
     row = figure.subplots(1, len(panels), squeeze=False, sharey=True)[0]
     for axes, (title, vectors) in zip(row, panels.items(), strict=True):
         matrix = cosines(vectors)
-        image = axes.imshow(matrix, cmap="RdBu_r", vmin=-1, vmax=1, interpolation="none")
+        cells = "none" if len(matrix) <= 200 else "auto"  # an SVG would hold every cell of a large matrix
+        image = axes.imshow(matrix, cmap="RdBu_r", vmin=-1, vmax=1, interpolation=cells)
         overlap = np.abs(matrix[~np.eye(len(matrix), dtype=bool)]).mean()
         axes.set_title(f"{title}\nmean |cosine| {overlap:.2f}", loc="left", fontsize=10)
         if len(classes) <= NAMED_CLASSES:

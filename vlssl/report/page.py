@@ -13,12 +13,11 @@ from vlssl.data.collection import Data, ImageSet
 from vlssl.errors import VlsslError
 from vlssl.files import replacing
 from vlssl.models.card import HIDDEN_LABELS, comparisons, facts
-from vlssl.models.classifier import Classifier
 from vlssl.report import findings, history
 from vlssl.report.figures import confusion_figure
 from vlssl.report.pictures import figure_uri
 from vlssl.report.sample import affordable, draw, training_sample
-from vlssl.survey import Run, Survey, name_embeddings, open_run, run_data, survey
+from vlssl.survey import Run, Survey, name_embeddings, run_data, survey
 
 NAME = "report.html"
 _MARK = b'<meta name="generator" content="vlssl'
@@ -141,17 +140,3 @@ def write_report(
     with replacing(output) as draft:
         draft.write_text(html.decode(errors="replace"), encoding="utf-8")
     say(f"The report is in {output}.")
-
-
-def report_finished_run(
-    folder: Path, device: str, *, model: Classifier | None = None, data: Data | None = None
-) -> None:
-    """The report at the end of a run. The model is saved by now, so no failure here may fail the run."""
-    if not processes.is_main():
-        return
-    try:
-        with processes.alone():
-            write_report(open_run(folder, device, model), data=data)
-    except Exception as error:
-        why = error if isinstance(error, VlsslError) else f"{type(error).__name__}: {error}."
-        warn(f"The model is saved, but its report is not. {why} To try again, run `vlssl report {folder}`.")

@@ -75,7 +75,7 @@ def store_encoder(encoder: Encoder, folder: Path) -> dict[str, Any]:
 
 def restore_encoder(entry: Mapping[str, Any], folder: Path) -> Encoder:
     """Rebuild what `store_encoder` wrote, with no network and no code from the folder."""
-    fields = {key: tuple(v) if isinstance(v, list) else v for key, v in entry["preprocess"].items()}
+    fields: Any = {key: tuple(v) if isinstance(v, list) else v for key, v in entry["preprocess"].items()}
     encoder = _module(entry["library"]).restore(entry["name"], entry["config"], Preprocess(**fields), folder)
     encoder.licence = entry.get("licence")
     return encoder
