@@ -8,13 +8,15 @@ from vlssl.models.encoders.base import Encoder
 
 
 def _card(name: str) -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 
     if Path(name).is_dir():
         return Path(name) / "README.md"
     cached = try_to_load_from_cache(name, "README.md")
     if cached is None:  # not yet asked for. A card known to be absent gives a marker, not None.
-        cached = hf_hub_download(name, "README.md", etag_timeout=3)
+        # This fails at once without a network, where the download would go on trying for half a minute.
+        get_hf_file_metadata(hf_hub_url(name, "README.md"), timeout=3)
+        cached = hf_hub_download(name, "README.md")
     return Path(str(cached))
 
 
