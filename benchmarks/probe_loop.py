@@ -51,17 +51,15 @@ def found(task, outside):
 
 
 def other_set(args, name):
-    """At 4 labels a class, the pool grows by a fifth with images of another set, in turn each other set."""
-    others = [next(tasks(args, other, 0)) for other in args.sets if other != name]
+    """At 4 labels a class, the pool grows by a fifth with images of another set, a different one a split."""
+    others = np.roll(args.sets, -args.sets.index(name))[1:]
     for task in tasks(args, name, 4):
-        results = []
-        for other in others:
-            rows = np.random.default_rng(task.seed).permutation(len(other.labels))[: len(task.labels) // 5]
-            features = [np.vstack([x, y[rows]]) for x, y in zip(task.features, other.features, strict=True)]
-            mixed = replace(task, features=features, labels=np.r_[task.labels, other.labels[rows]])
-            results.append(found(mixed, np.arange(len(mixed.labels)) >= len(task.labels)))
-        auroc, accuracy = np.mean(results, 0)
-        yield {"another set, AUROC": auroc, "another set, cost": task.accuracy(task.solve().head) - accuracy}
+        other = next(tasks(args, others[task.seed % len(others)], 0))
+        count = len(task.labels) // 5
+        features = [np.vstack([x, y[:count]]) for x, y in zip(task.features, other.features, strict=True)]
+        mixed = replace(task, features=features, labels=np.r_[task.labels, other.labels[:count]])
+        auroc, accuracy = found(mixed, np.arange(len(mixed.labels)) >= len(task.labels))
+        yield {"another set, AUROC": auroc, "another set, accuracy": accuracy}
 
 
 def own_classes(args, name):
@@ -85,14 +83,11 @@ def own_classes(args, name):
 
 
 def estimates(args, name):
-    """The cross-validated estimate at 4 labels a class, beside the accuracy that it estimates."""
+    """The cross-validated estimate at 4 labels a class, to set beside the test accuracy."""
     for task in tasks(args, name, 4):
         estimate = cross_validate(task.features, task.labels, task.n_classes, task.text, seed=task.seed)
-        accuracy, (low, high) = task.accuracy(task.solve().head), estimate.interval
-        yield {
-            "estimate - accuracy": 100 * estimate.accuracy - accuracy,
-            "interval holds it": low <= accuracy / 100 <= high,
-        }
+        low, high = estimate.interval
+        yield {"estimate": 100 * estimate.accuracy, "from": 100 * low, "to": 100 * high}
 
 
 if __name__ == "__main__":
