@@ -2,7 +2,7 @@
 
     python benchmarks/step.py --batch 8
 
-USB's step puts the labelled, weak and strong views in one batch and goes forward and backward through all three.
+USB's step puts the labelled, weak and strong views in one batch, forward and backward through all three.
 Here both steps share the network, the losses, the precision and the optimiser, so only the passes differ.
 """
 

@@ -1,7 +1,13 @@
+# The demo: scikit-learn's digits with 4 labels a class, text guidance and token edits, beside the labels alone.
+#     vlssl train demo
+# docs/results.md has its time and accuracy on two cores.
+format: 1
 data: {source: "sklearn:digits", labels_per_class: 4, flip: false}
-encoder: {name: facebook/dinov2-small, image_size: 56, tune: last_blocks}
+encoder: {name: facebook/dinov2-small, image_size: 56}
 head: {init: fitted}
+method: {name: freematch}
 text: {model: sentence-transformers/all-MiniLM-L6-v2}
-guidance: {}
-token_edits: {}
-train: {steps: 20, batch_size: 16, compare: true}
+guidance: {weight: 1.0}
+token_edits: {weight: 0.65}
+optimizer: {lr: 2e-5, head_lr: 1e-3}
+train: {steps: 100, warmup: 0.1, batch_size: 16, compare: true}

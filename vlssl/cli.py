@@ -11,8 +11,8 @@ from vlssl.commands.export import export
 from vlssl.commands.fit import fit
 from vlssl.commands.predict import predict
 from vlssl.commands.report import report
-from vlssl.commands.suggest import suggest
 from vlssl.commands.study import study
+from vlssl.commands.suggest import suggest
 from vlssl.commands.train import train
 from vlssl.errors import VlsslError
 

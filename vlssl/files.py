@@ -12,6 +12,8 @@ from typing import Any
 from vlssl.errors import VlsslError
 
 PARTIAL = ".partial"
+_UMASK = os.umask(0o077)  # setting it is the only way to read it
+os.umask(_UMASK)
 
 
 def shipped(folder: str) -> Path:
@@ -45,6 +47,7 @@ def replacing(target: Path) -> Iterator[Path]:
         yield draft
         for path in [draft, *draft.rglob("*")]:
             if path.is_file():
+                path.chmod(0o666 & ~_UMASK)  # safetensors would keep its files from every other user
                 with path.open("rb+") as file:
                     os.fsync(file.fileno())
         if draft.is_dir() and target.is_dir():

@@ -22,7 +22,7 @@ class Output(NamedTuple):
 
     loss: Tensor
     statistics: dict[str, Tensor]
-    index: Tensor | None = None
+    pool_index: Tensor | None = None
     targets: Targets | None = None
 
 

@@ -49,7 +49,7 @@ class Passes:
         self._pixels[view] = pixels
 
     def keep_only(self, view: str, wanted: Tensor) -> None:
-        """Skip the other images of `view`, unless that would change the result, as it does under BatchNorm."""
+        """Skip the other images of `view`, unless that would change the result, as under BatchNorm."""
         if view not in self._seen and not self.encoder.mixes_images:
             wanted = processes.own_rows(wanted)
             # Rounding up to a bucket keeps the shapes few for torch.compile. The padding has weight 0.
@@ -96,7 +96,7 @@ class Passes:
     def activation_maps(self, view: str, classes: Tensor) -> Tensor:
         """Where in each image the evidence for its class lies: a map of its size that sums to 1.
 
-        It is gradient times activation at the tokens, which at a CNN's last stage is the class activation map.
+        It is gradient times activation at the tokens: at a CNN's last stage, the class activation map.
         """
         pixels = self._pixels[view]
         tokens: list[Tensor] = []

@@ -23,13 +23,9 @@ def start(device: str = "auto") -> torch.device:
     except RuntimeError as error:
         raise VlsslError(f"There is no device {device!r}. Use auto, cpu, cuda, cuda:1 or mps.") from error
     present = torch.accelerator.current_accelerator(check_available=True)
-    if wanted and wanted.type != "cpu":
-        if (
-            not present
-            or wanted.type != present.type
-            or (wanted.index or 0) >= torch.accelerator.device_count()
-        ):
-            raise VlsslError(f"This machine has no device {device!r}. Use auto or cpu.")
+    devices = [f"{present.type}:{i}" for i in range(torch.accelerator.device_count())] if present else []
+    if wanted and wanted.type != "cpu" and f"{wanted.type}:{wanted.index or 0}" not in devices:
+        raise VlsslError(f"This machine has no device {device!r}. Use auto or cpu.")
     cpu = not present or device == "cpu" or os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true"
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         return wanted or (torch.device("cpu") if cpu or not present else present)

@@ -38,7 +38,7 @@ def test_random_perturbation_has_the_same_length():
 
 def test_shuffle_stays_in_its_window_and_row_and_spares_masked_tokens():
     masked = (torch.arange(12) == 3)[None]
-    # Two rows of six, windows of four from offset 2: columns {0, 1} and {2, 3, 4, 5}. These keys reverse each.
+    # Two rows of six, windows of four from offset 2: columns {0, 1} and {2, 3, 4, 5}. The keys reverse each.
     order = shuffle_order(masked, 6, 4, torch.tensor([2]), -torch.arange(12.0)[None])
     assert order.tolist() == [[1, 0, 5, 3, 4, 2, 7, 6, 11, 10, 9, 8]]
 

@@ -1,4 +1,4 @@
-"""The base methods, one a file. A recipe names one of these, or its own as `module:Class` or `file.py:Class`."""
+"""The base methods, one a file. A recipe names one, or its own as `module:Class` or `file.py:Class`."""
 
 import sys
 from functools import cache

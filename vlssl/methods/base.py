@@ -33,7 +33,7 @@ class Setup:
 
 
 class Targets(NamedTuple):
-    """For each unlabelled image: its pseudo-label, its weight and, if the target is soft, its distribution."""
+    """For each unlabelled image: its pseudo-label, its weight and, for a soft target, its distribution."""
 
     labels: Tensor
     weights: Tensor
@@ -71,7 +71,7 @@ class Method(nn.Module):
         """Look at the model and the batch before `select`, if the method has to."""
 
     def select(self, probs: Tensor, index: Tensor, step: int) -> Targets:
-        """Targets from the weak views' probabilities, at places `index` of the pool. By default, all count."""
+        """Targets from the weak probabilities, at places `index` of the pool. By default, all count."""
         return Targets(probs.argmax(1), torch.ones_like(probs[:, 0]))
 
     def loss(self, logits: Tensor, targets: Targets, step: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""PEPL (Tian et al., 2024), reconstructed from summaries: mix two images, and label the mix by what stays visible."""
+"""PEPL (Tian et al., 2024), reconstructed from summaries: label a mix of two images by what it shows."""
 
 import numpy as np
 import torch

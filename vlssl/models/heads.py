@@ -75,6 +75,6 @@ def fitted_head(features: Tensor, targets: Tensor, penalty: float = 0.01) -> Lin
 
 
 def fitted_temperature(logits: Tensor, targets: Tensor) -> float:
-    """The divisor of `logits` with the least cross-entropy to `targets`, which are classes or probabilities."""
+    """The divisor of `logits` with the least cross-entropy to `targets`: classes or probabilities."""
     candidates = torch.logspace(-1, 1.5, 101).tolist()
     return min(candidates, key=lambda temperature: float(F.cross_entropy(logits / temperature, targets)))

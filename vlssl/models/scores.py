@@ -7,7 +7,7 @@ import numpy as np
 
 
 def scores(predicted: np.ndarray, labels: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
-    """JSON values: the image count, accuracy, balanced accuracy, each present class's recall, and the mistakes.
+    """JSON values: the counts, accuracy, balanced accuracy, each present class's recall, and the mistakes.
 
     `confusions` lists [true class, predicted class, images], the commonest first.
     """

@@ -150,7 +150,9 @@ def merge(layers: list[Layer]) -> dict[str, Setting]:
 
 
 def nested(settings: dict[str, Setting]) -> dict[str, Any]:
-    tree = {key: {} if s.value == {} else s.value for key, s in settings.items() if "." not in key}
+    tree: dict[str, Any] = {
+        key: {} if s.value == {} else s.value for key, s in settings.items() if "." not in key
+    }
     for key, setting in settings.items():
         if "." in key:
             section, inner = key.split(".")

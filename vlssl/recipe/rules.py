@@ -106,8 +106,8 @@ def conflicts(recipe: Recipe) -> Iterator[tuple[str, str]]:
             yield (
                 key,
                 (
-                    f"needs a method that trains a strong view towards a pseudo-label, and {recipe.method.name} "
-                    f"does not. Set {key}=null, or use a method such as fixmatch"
+                    f"needs a method that trains a strong view towards a pseudo-label, and "
+                    f"{recipe.method.name} does not. Set {key}=null, or use a method such as fixmatch"
                 ),
             )
     if recipe.guidance and recipe.guidance.weak_rows and (teacher or method.student_view != "strong"):

@@ -110,7 +110,8 @@ def draw_results(results: Results, folder: Path) -> None:
 
 def draw_runs(study: Study) -> None:
     """The `figures` of the study file, from its first seed."""
-    wanted, banks = study.file.figures, {}
+    wanted = study.file.figures
+    banks: dict[str, Any] = {}
     for run in study.runs:
         recipe, folder = run.recipe, Path(run.recipe.output)
         if not wanted or recipe.seed != study.file.seeds[0] or not finished(recipe):
@@ -125,13 +126,11 @@ def draw_runs(study: Study) -> None:
                 load(folder), images, share=recipe.token_edits.mask_share, stage=recipe.token_edits.stage
             )
             _save(maps, study.folder / f"tokens-{slug}.png")
-        if "similarity" in wanted and recipe.guidance and run.cell == study.runs[0].cell:
-            if checkpoint := latest_checkpoint(folder / "checkpoints"):
-                bank, weight, bias = (
-                    checkpoint.tensors[f"learner/guidance.{name}"]
-                    for name in ("bank", "projector.weight", "projector.bias")
-                )
-                banks |= {"text bank": bank, f"projected, {run.variant}": bank @ weight.T + bias}
-                classes = data.classes
+        similar = "similarity" in wanted and recipe.guidance and run.cell == study.runs[0].cell
+        if similar and (checkpoint := latest_checkpoint(folder / "checkpoints")):
+            names = ("bank", "projector.weight", "projector.bias")
+            bank, weight, bias = (checkpoint.tensors[f"learner/guidance.{name}"] for name in names)
+            banks |= {"text bank": bank, f"projected, {run.variant}": bank @ weight.T + bias}
+            classes = data.classes
     if banks:
         _save(similarity_figure(banks, classes), study.folder / "similarity.png")

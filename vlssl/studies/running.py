@@ -53,8 +53,9 @@ def describe_plan(study: Study) -> str:
     ]
     passes = sum(map(_image_passes, left))
     lines.append(
-        f"{len(jobs)} jobs (--index 0 to {len(jobs) - 1}) and {len(teachers)} shared teachers. Left: {len(left)} "
-        f"runs, {sum(recipe.train.steps for recipe in left):,} steps, up to {passes:,.0f} passes of an image."
+        f"{len(jobs)} jobs (--index 0 to {len(jobs) - 1}) and {len(teachers)} shared teachers. "
+        f"Left: {len(left)} runs, {sum(recipe.train.steps for recipe in left):,} steps, "
+        f"up to {passes:,.0f} passes of an image."
     )
     if done and left:
         seconds = sum(read_json(Path(recipe.output) / SUMMARY, FORMAT)["seconds"] for recipe in done)

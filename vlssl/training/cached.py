@@ -23,7 +23,7 @@ CHUNK = 32
 
 
 class ViewCache:
-    """Features on disk, by the encoder's weights and the images' content. Every seed and variant shares them."""
+    """Features on disk, by the encoder's weights and the images' content. All runs share them."""
 
     def __init__(self, encoder: Encoder, views: int, flip: bool) -> None:
         self.encoder, self.views, self.flip = encoder, views, flip

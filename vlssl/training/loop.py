@@ -181,7 +181,8 @@ def run_steps(recipe: Recipe, state: State, batches: Batches, split: Split, fold
             if bar.disable and state.step % min(1000, max(1, settings.steps // 10)) == 0:  # a log file
                 left = (time.monotonic() - first_time) / (state.step - first) * (settings.steps - state.step)
                 say(
-                    f"Step {state.step:,} of {settings.steps:,}, {left / 60:,.1f} min left: {_status(metrics.latest)}"
+                    f"Step {state.step:,} of {settings.steps:,}, {left / 60:,.1f} min left: "
+                    f"{_status(metrics.latest)}"
                 )
             stop = signalled()
             if stop or last or state.step % settings.save_every == 0:

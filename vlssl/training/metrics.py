@@ -55,7 +55,7 @@ class Watch:
         self.classes = classes
         self.patience = min(2000, max(10, steps // 5))
         self.idle = 0
-        self.recent: deque[int] = deque(maxlen=max(200, 10 * len(classes)))
+        self.recent: deque[int] = deque(maxlen=max(200, 2 * len(classes)))
         self.collapsed = self.starved = False
 
     def see(self, step: int, labels: np.ndarray) -> None:
@@ -121,7 +121,7 @@ class Metrics:
         """Queue a step, from the outputs of its accumulated parts."""
         names = list(outputs[0].statistics)
         values = torch.stack([torch.stack([o.statistics[n].float() for n in names]) for o in outputs]).mean(0)
-        parts = [(o.index, o.targets.labels, o.targets.weights) for o in outputs if o.targets]
+        parts = [(o.pool_index, o.targets.labels, o.targets.weights) for o in outputs if o.targets]
         cuda = values.is_cuda
         choices = [torch.cat(column).to("cpu", non_blocking=cuda) for column in zip(*parts, strict=True)]
         values = values.to("cpu", non_blocking=cuda)
@@ -148,7 +148,7 @@ class Metrics:
     def _finish(self, pending: _Pending) -> Row:
         if pending.arrived:
             pending.arrived.synchronize()
-        row = pending.row | {
+        row: Row = pending.row | {
             n: float(f"{v:.6g}") for n, v in zip(pending.names, pending.values.tolist(), strict=True)
         }
         if not math.isfinite(row["loss"]):
@@ -166,6 +166,6 @@ class Metrics:
 
 def diverged(step: int, what: str) -> VlsslError:
     return VlsslError(
-        f"{what} at step {step}. Any earlier checkpoint is intact. Start a new run with a lower optimizer.lr, "
-        "with optimizer.clip=1, or with train.precision=fp32."
+        f"{what} at step {step}. Any earlier checkpoint is intact. Start a new run with a lower "
+        "optimizer.lr, with optimizer.clip=1, or with train.precision=fp32."
     )

@@ -88,8 +88,9 @@ def _check_batch(recipe: Recipe) -> None:
     unlabelled = settings.unlabelled_batch_size if find_method(recipe.method.name).views else 0
     if settings.batch_size % parts or unlabelled % parts:
         raise VlsslError(
-            f"Batches of {settings.batch_size} labelled and {unlabelled} unlabelled images do not divide among "
-            f"{processes.count()} processes × {settings.accumulate} accumulated parts. Change train.batch_size."
+            f"Batches of {settings.batch_size} labelled and {unlabelled} unlabelled images do not divide "
+            f"among {processes.count()} processes × {settings.accumulate} accumulated parts. "
+            "Change train.batch_size."
         )
 
 
@@ -100,12 +101,12 @@ def _check_data(recipe: Recipe, split: Split) -> None:
     if recipe.train.compare and not len(data.test):
         raise VlsslError("train.compare needs test images. Set data.test, or train.compare=false.")
     seen = set(data.train.labels.tolist())
-    if bare := [name for number, name in enumerate(data.classes) if number not in seen]:
-        if recipe.head.init not in ("names", "probe") and not recipe.teacher:
-            raise VlsslError(
-                f"The class {bare[0]!r} has no labelled image, so only its name could teach it. Label one, or "
-                "set head.init=probe, or head.init=names with an image-text encoder."
-            )
+    bare = [name for number, name in enumerate(data.classes) if number not in seen]
+    if bare and recipe.head.init not in ("names", "probe") and not recipe.teacher:
+        raise VlsslError(
+            f"The class {bare[0]!r} has no labelled image, so only its name could teach it. Label one, or "
+            "set head.init=probe, or head.init=names with an image-text encoder."
+        )
     if split.label_share == 1 and find_method(recipe.method.name).views:
         warn("There are no unlabelled images, so the pool is the labelled ones. See data.labels_per_class.")
 
@@ -130,7 +131,8 @@ def _train(recipe: Recipe, data: Data, split: Split, folder: Path, device: torch
         del checkpoint
     say(
         f"Training {recipe.encoder.name} with {recipe.method.name} on {len(split.labelled):,} labels "
-        f"({split.label_share:.1%} of the images), for {recipe.train.steps:,} steps on {device} in {parts.precision}."
+        f"({split.label_share:.1%} of the images), for {recipe.train.steps:,} steps "
+        f"on {device} in {parts.precision}."
     )
     run_steps(recipe, parts.state, parts.batches, split, folder)
     return _finish(recipe, parts, split, folder, probe)

@@ -80,9 +80,7 @@ def frozen_teacher(
     if settings.kind == "synthetic":
         if (split.truth < 0).any():
             raise VlsslError("teacher.kind=synthetic needs every pool image's true label. Use labelled data.")
-        warn(
-            "The synthetic teacher reads the hidden labels. This run is a study, and no semi-supervised result."
-        )
+        warn("The synthetic teacher reads the hidden labels. This run is for study only.")
         rng = generator(recipe.seed, Stream.TEACHER)
         labels = synthetic_labels(
             split.truth, len(classes), settings.accuracy or 0, settings.errors, bank, rng

@@ -98,8 +98,8 @@ class State:
         shapes = [{name: tensor.shape for name, tensor in named.items()} for named in (live, saved)]
         if shapes[0] != shapes[1] or values["origin"] != self.origin:
             raise VlsslError(
-                "The encoder's weights or layout are not those that this run began with. Restore them and the "
-                "library versions in run.json, or start a new run with output=ANOTHER_FOLDER."
+                "The encoder's weights or layout are not those that this run began with. Restore them and "
+                "the library versions in run.json, or start a new run with output=ANOTHER_FOLDER."
             )
         _assign(live, saved)
         _assign(self.ema, part("ema/"))

@@ -19,7 +19,7 @@ def deferred_signals() -> Iterator[Callable[[], int]]:
     """Yield a question, for all processes to ask together: which signal has any of us had, or 0?"""
     received = torch.zeros((), dtype=torch.int32)
     # A group of its own on the CPU, so that asking never waits for the GPU.
-    group = dist.new_group(backend="gloo") if processes.count() > 1 else None
+    group: Any = dist.new_group(backend="gloo") if processes.count() > 1 else None
 
     def ask() -> int:
         answer = received.clone()
