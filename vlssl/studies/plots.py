@@ -31,8 +31,10 @@ def _panels(title: str, names: list[str], height: float = 3.2) -> tuple[Figure, 
     rows = math.ceil(len(names) / columns)
     figure = Figure((max(6.5, 3.6 * columns), height * rows + 0.8), layout="constrained")
     figure.suptitle(title, x=0.01, ha="left", fontsize=11, wrap=True, **_TEXT)
-    panels = {name: figure.add_subplot(rows, columns, i) for i, name in enumerate(names, 1)}
-    for name, axes in panels.items():
+    panels: dict[str, Any] = {}
+    for number, name in enumerate(names, 1):
+        axes = panels[name] = figure.add_subplot(rows, columns, number, sharey=panels.get(names[0]))
+        axes.tick_params(labelleft=(number - 1) % columns == 0)
         axes.set_title(name, loc="left", fontsize=9, **_TEXT)
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
@@ -57,16 +59,16 @@ def _place(group: Group, axes: list[str]) -> str:
 
 
 def accuracy_figure(title: str, found: list[Group]) -> Figure:
-    """Mean ± standard deviation: along the last axis if there is one, else a row a variant."""
+    """Mean ± standard deviation: along the last axis for a few variants, or else a row a variant."""
     variants, axes_names = list(dict.fromkeys(g.variant for g in found)), list(found[0].cell)
-    if not axes_names:
-        figure, panels = _panels(title, [""], 0.6 + 0.3 * len(found))
-        for row, group in enumerate(found):
-            panels[""].errorbar(
-                group.mean("accuracy"), row, xerr=group.spread("accuracy"), fmt="o", color="C0"
-            )
-        panels[""].set_yticks(range(len(found)), variants, **_TEXT)
-        panels[""].set(xlabel="accuracy (%), mean ± standard deviation", ylim=(len(found) - 0.5, -0.5))
+    if not axes_names or len(variants) > 4:
+        cells = list(dict.fromkeys(_place(g, axes_names) for g in found))
+        figure, panels = _panels(title, cells, 0.6 + 0.3 * len(variants))
+        for group in found:
+            axes, row = panels[_place(group, axes_names)], variants.index(group.variant)
+            axes.errorbar(group.mean("accuracy"), row, xerr=group.spread("accuracy"), fmt="o", color="C0")
+            axes.set_yticks(range(len(variants)), variants, **_TEXT)
+            axes.set(xlabel="accuracy (%)", ylim=(len(variants) - 0.5, -0.5))
         return figure
     *outer, last = axes_names
     values = list(dict.fromkeys(g.cell[last] for g in found))
