@@ -10,6 +10,7 @@ from torch import Tensor
 
 from vlssl import processes
 from vlssl.data.batches import Batch
+from vlssl.errors import VlsslError
 from vlssl.models.classifier import Classifier
 from vlssl.models.encoders.base import keep
 
@@ -79,6 +80,10 @@ class Passes:
         if any(map(len, pixels)):
             with nullcontext() if "labelled" in views else self.encoder.statistics_untouched():
                 edit = partial(keep, tokens) if self._tap in views else None
+                if sum(map(len, pixels)) == 1 and self.encoder.mixes_images:
+                    raise VlsslError(
+                        "BatchNorm needs two images a pass on each process. Raise train.batch_size."
+                    )
                 features = self.model.features([torch.cat(pixels)], edit)
         else:
             features = self.encoder.mean.new_zeros(0, self.encoder.width)

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -80,6 +80,18 @@ def collect(value: T) -> list[T]:
     values: list[Any] = [None] * count()
     dist.all_gather_object(values, value)
     return values
+
+
+def on_main(work: Callable[..., object], *arguments: Any) -> None:
+    """The main process does `work` while the others wait. If it refuses, they all stop with its message."""
+    refusal = None
+    try:
+        if is_main():
+            work(*arguments)
+    except VlsslError as error:
+        refusal = error
+    if message := collect(refusal and str(refusal))[0]:
+        raise refusal or VlsslError(message)
 
 
 class _Gather(torch.autograd.Function):

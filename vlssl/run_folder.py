@@ -60,24 +60,24 @@ def _check_owner(folder: Path, kind: str, way_out: str) -> None:
                 )
 
 
+def _take(folder: Path, kind: str, way_out: str, stack: ExitStack) -> None:
+    _check_owner(folder, kind, way_out)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        stack.enter_context(FileLock(folder / _LOCK, timeout=_LOCK_SECONDS))
+    except Timeout as error:
+        raise VlsslError(f"Another run is writing to {folder}. Wait for it to end. {way_out}") from error
+    except OSError as error:
+        raise VlsslError(f"Cannot write to {folder}: {error.strerror}. {way_out}") from error
+    for leftover in [*folder.glob(f".*{PARTIAL}"), *folder.glob(f"checkpoints/.*{PARTIAL}")]:
+        remove(leftover)
+    if not (folder / RECORD).exists():
+        write_record(folder, kind)
+
+
 @contextmanager
 def claim(folder: Path, kind: str, way_out: str) -> Iterator[None]:
     """Hold `folder` for a run of this kind. It must be new, empty or such a run's, and not in use."""
     with ExitStack() as stack:
-        if processes.is_main():
-            _check_owner(folder, kind, way_out)
-            try:
-                folder.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(FileLock(folder / _LOCK, timeout=_LOCK_SECONDS))
-            except Timeout as error:
-                raise VlsslError(
-                    f"Another run is writing to {folder}. Wait for it to end. {way_out}"
-                ) from error
-            except OSError as error:
-                raise VlsslError(f"Cannot write to {folder}: {error.strerror}. {way_out}") from error
-            for leftover in [*folder.glob(f".*{PARTIAL}"), *folder.glob(f"checkpoints/.*{PARTIAL}")]:
-                remove(leftover)
-            if not (folder / RECORD).exists():
-                write_record(folder, kind)
-        processes.wait()
+        processes.on_main(_take, folder, kind, way_out, stack)
         yield

@@ -32,6 +32,7 @@ class ModelTeacher(Teacher):
     def __init__(self, model: Classifier, classes: list[str]) -> None:
         super().__init__()
         self.model = model.requires_grad_(False)
+        self.model.temperature = 1.0  # it may come from validation labels, which must not steer training
         self.register_buffer("order", torch.tensor([model.classes.index(name) for name in classes]))
 
     def views(self) -> dict[str, Preprocess]:

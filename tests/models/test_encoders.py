@@ -189,3 +189,23 @@ def test_real_encoders_match_the_shared_features(shared):
         encoder = load_encoder(name)
         features = encoder(plain_view(image, encoder.preprocess)[None])
         assert torch.cosine_similarity(features, torch.tensor(stored[key][:1]).float()) > 0.999
+
+
+def test_a_timm_folder_keeps_its_own_arguments_when_saved(tmp_path):
+    import timm
+
+    arguments = {"output_stride": 8}
+    timm.models.save_for_hf(timm.create_model("test_resnet", **arguments), tmp_path, model_args=arguments)
+    encoder = load_encoder(str(tmp_path), image_size=32)
+    vlssl.Classifier([encoder], LinearHead(encoder.width, 2), "ab").save(tmp_path / "model")
+    loaded = vlssl.load(tmp_path / "model", "cpu").encoders[0]
+    assert loaded.tokens(encoder.blank()).shape[1] == encoder.tokens(encoder.blank()).shape[1] == 4
+
+
+@pytest.mark.parametrize("rate", [0, 0.5])
+def test_a_librarys_default_drop_path_gives_way(rate):
+    options = {"embed_dim": 24}
+    swin = load_encoder(
+        "timm:swin_tiny_patch4_window7_224", weights="random", drop_path=rate, options=options
+    )
+    assert max(getattr(module, "drop_prob", 0) for module in swin.modules()) == pytest.approx(rate)

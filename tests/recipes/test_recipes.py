@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import yaml
 from hypothesis import given, settings
@@ -5,6 +7,7 @@ from hypothesis import strategies as st
 
 from vlssl import VlsslError
 from vlssl.files import shipped
+from vlssl.methods import find_method
 from vlssl.recipe import flat_settings, read_recipe, resolved, to_yaml
 from vlssl.recipe.layers import parse_yaml
 
@@ -98,6 +101,9 @@ def test_a_later_choice_drops_the_inherited_settings_that_it_idles():
         ("train:\n\tsteps: 5", "line 4 is not valid YAML"),
         ("format: 2", "Upgrade vlssl"),
         ("optimizer: {momentum: 0.5}", r"optimizer\.momentum has no effect: optimizer\.name is not sgd"),
+        ("encoder.tune: frozen\nguidance: on", "cannot move the features"),
+        ("guidance: {weight: 0}", "greater than 0"),
+        ("encoder.tune: frozen\nencoder.cached_views: 1\nmethod.name: pi_model", "2 or more"),
         ("encoder.lora_rank: 4", "has no effect"),
         ("text: {model: bert}", "has no effect"),
         ("token_edits: {stage: 1}", "has no effect"),
@@ -162,3 +168,15 @@ def test_any_overrides_give_a_recipe_or_our_error(pairs):
         assert "\n" not in str(error)
     else:
         assert recipe.train.warmup_steps <= recipe.train.steps
+
+
+def test_a_tilde_is_the_home_folder(read):
+    assert read(LEAST, "output=~/run").output == os.path.expanduser("~/run")
+
+
+def test_method_files_of_one_name_stay_apart(tmp_path):
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+        code = f"from vlssl.methods import Method\nclass M(Method):\n    home = {folder!r}"
+        (tmp_path / folder / "m.py").write_text(code)
+    assert [find_method(f"{tmp_path / folder}/m.py:M").home for folder in "ab"] == ["a", "b"]

@@ -18,8 +18,8 @@ STUDY = {
     "settings": {"train.eval_every": 2, "method.threshold": 0.4},
     "axes": {"labels": {"3": {"data.labels_per_class": 1}, "6": {"data.labels_per_class": 2}}},
     "variants": {
-        "labels only": {"method.name": "supervised"},
-        "taught": {"teacher": "on", "guidance": "on", "token_edits": "on"},
+        "labels only": {"method.name": "supervised", "guidance": None},
+        "taught": {"teacher": "on", "token_edits": "on"},
     },
     "figures": ["confusion", "similarity", "tokens"],
 }
@@ -29,7 +29,8 @@ STUDY = {
 def study(colour_photos, text_model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     recipe = {"data": {"source": str(colour_photos)}, "encoder": TIMM_VIT, "method": {"name": "fixmatch"}}
-    recipe |= {"text": {"model": text_model}, "train": {"steps": 4, "batch_size": 4, "workers": 0}}
+    recipe |= {"guidance": "on", "text": {"model": text_model}}
+    recipe |= {"train": {"steps": 4, "batch_size": 4, "workers": 0}}
     (tmp_path / "tiny.yaml").write_text(yaml.safe_dump(recipe))
     trained, train = [], running.train
 
@@ -87,6 +88,7 @@ def test_a_failed_run_does_not_stop_the_others(study, tmp_path):
         ([], {"baseline": "tought"}, "Did you mean 'taught'"),
         (["method.treshold=0.5"], {}, r"method\.treshold has no effect on any run"),
         ([], {"axes": {"encoder.lora_rank": [2, 4]}}, r"encoder\.lora_rank has no effect on any run"),
+        (["data.labels_per_class=3"], {}, "set again by the study"),
         (["seed=3"], {}, "Use `seeds`"),
         (["--index", "8"], {}, "from 0 to 7"),
     ],
@@ -114,3 +116,19 @@ def test_every_shipped_study_passes_a_dry_run():
     assert len(files) > 20
     for path in files:
         assert "passes of an image" in running.describe_plan(read_study(str(path)))
+
+
+def test_a_users_folder_and_a_recipes_typo_are_refused(study, tmp_path):
+    (tmp_path / "out/s").mkdir(parents=True)
+    (tmp_path / "out/s/table.csv").write_text("mine")
+    with pytest.raises(VlsslError, match="not a study's"):
+        study()
+    (tmp_path / "typo.yaml").write_text("base: tiny\nmethod: {treshold: 0.5}")
+    with pytest.raises(VlsslError, match=r"Did you mean 'method\.threshold'"):
+        study(recipe="typo")
+
+
+def test_a_study_can_extend_a_shipped_one_and_the_command_line_its_settings(tmp_path):
+    (tmp_path / "mine.yaml").write_text("base: fixmatch_f\nseeds: [7]")
+    runs = read_study(str(tmp_path / "mine.yaml"), ["method.threshold=0.5"]).runs
+    assert (len(runs), runs[1].recipe.seed, runs[1].recipe.method.options) == (6, 7, {"threshold": 0.5})

@@ -39,7 +39,7 @@ def test_the_folder_holds_the_whole_record(run, colour_photos):
     result = run("a", "train.trackers=[tensorboard]", "train.compare=true")
     folder = result.folder
     assert read_recipe(folder / "recipe.yaml") == tiny_recipe(
-        colour_photos, folder, "train.trackers=[tensorboard]", "train.compare=true"
+        colour_photos, folder, "train.device=cpu", "train.trackers=[tensorboard]", "train.compare=true"
     )
     assert json.loads((folder / "run.json").read_text())["versions"]["torch"].startswith(
         torch.__version__[:3]
@@ -257,3 +257,28 @@ def test_layer_decay_and_weight_decay_reach_the_right_parameters():
     ]
     assert [got[net.blocks[0].attn.qkv.weight], got[net.blocks[1].mlp.fc1.bias]] == [(2, 3), (4, 0)]
     assert [got[net.norm.weight], got[model.head.weight]] == [(8, 0), (9, 3)]
+
+
+def test_validation_labels_do_not_steer_a_teachers_student(run, tmp_path):
+    common = ["method.name=fixmatch", "method.threshold=0.6", "teacher.steps=15"]
+    val = write_photos(tmp_path / "other", seed=1) / "test"
+    assert same_weights(run("a", *common).folder, run("b", *common, f"data.val={val}").folder)
+    assert load(tmp_path / "b" / "teacher").temperature != 1
+
+
+def test_changed_descriptions_are_refused(run, text_model, tmp_path):
+    common = ["guidance=on", f"text.model={text_model}", f"text.descriptions={tmp_path / 'texts.txt'}"]
+    (tmp_path / "texts.txt").write_text("red: a photo\ngreen: a photo\nblue: a photo")
+    run("a", *common)
+    (tmp_path / "texts.txt").write_text("red: this\ngreen: a photo\nblue: a photo")
+    with pytest.raises(VlsslError, match="has changed: descriptions"):
+        run("a", *common)
+
+
+def test_a_class_without_labels_is_refused_before_training(run, colour_photos, tmp_path):
+    photos = shutil.copytree(colour_photos, tmp_path / "photos")
+    (photos / "train" / "pink").mkdir()
+    with pytest.raises(VlsslError, match="'pink' has no labelled image"):
+        run("a", "data.labels_per_class=null", photos=photos)
+    with pytest.raises(VlsslError, match=r"train\.compare=false"):
+        run("a", "data.labels_per_class=null", "head.init=probe", "train.compare=true", photos=photos)

@@ -29,7 +29,7 @@ def study(
     from vlssl.studies.running import describe_plan, run_jobs
     from vlssl.studies.tables import markdown, write_tables
 
-    failures = 0
+    failures, plan = 0, None
     if file.endswith(".json"):
         if overrides or dry_run or index is not None:
             raise VlsslError(f"{file} holds results, so nothing is run. Give only --output with it.")
@@ -49,13 +49,15 @@ def study(
         say(describe_plan(plan))
         if index is not None and index >= len(plan.jobs):
             raise VlsslError(f"--index must be from 0 to {len(plan.jobs) - 1}.")
+        stored.check_folder(plan.folder)
         if dry_run:
             return
         failures = run_jobs(plan, plan.jobs if index is None else [plan.jobs[index]])
         results, folder = stored.collect_results(plan), plan.folder
-        stored.write_results(results, folder / "results.json")
-        if index is None:
-            draw_runs(plan)
+    stored.check_folder(folder)
+    stored.write_results(results, folder / stored.RESULTS)
+    if plan and index is None:
+        draw_runs(plan)
     write_tables(results, folder)
     draw_results(results, folder)
     say(f"\n{markdown(results)}\nThe tables and plots are in {folder}.")

@@ -1,5 +1,6 @@
 """The base methods, one a file. A recipe names one, or its own as `module:Class` or `file.py:Class`."""
 
+import runpy
 import sys
 from functools import cache
 from importlib import import_module
@@ -41,11 +42,13 @@ def find_method(name: str) -> type[Method]:
     module, colon, attribute = name.rpartition(":")
     if not colon:
         raise VlsslError(f"method.name {name!r} is no method. {did_you_mean(name, METHODS)}")
-    file = Path(module)
-    sys.path.append(str((file.parent if file.suffix == ".py" else Path()).resolve()))
     try:
-        found = getattr(import_module(file.stem if file.suffix == ".py" else module), attribute)
-    except (ImportError, AttributeError, ValueError) as error:
+        if module.endswith(".py"):
+            found = runpy.run_path(module)[attribute]
+        else:
+            sys.path.append(str(Path.cwd()))
+            found = getattr(import_module(module), attribute)
+    except (ImportError, AttributeError, KeyError, OSError, ValueError) as error:
         raise VlsslError(f"method.name {name!r} cannot be imported: {error}. Write file.py:Class.") from error
     if not (isinstance(found, type) and issubclass(found, Method)):
         raise VlsslError(f"method.name {name!r} must be a subclass of vlssl.methods.Method.")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -80,8 +81,16 @@ class _DropPath:
         return (x, *output[1:]) if isinstance(output, tuple) else x
 
 
-def add_drop_path(encoder: Encoder, rate: float) -> None:
-    """Stochastic depth for any ViT, rising from 0 in the first block to `rate` in the last."""
+def set_drop_path(encoder: Encoder, rate: float) -> None:
+    """Stochastic depth that rises from 0 in the first block to `rate` in the last, whatever the default."""
+    own: list[Any] = [module for module in encoder.modules() if getattr(module, "drop_prob", 0)]
+    deepest = max((module.drop_prob for module in own), default=0)
+    for module in own:
+        module.drop_prob *= rate / deepest
+    if own or not rate:
+        return
+    if not encoder.is_vit:
+        raise VlsslError(f"{encoder.name} has no drop path. Set encoder.drop_path=0.")
     blocks = encoder.blocks()
     for depth, block in enumerate(blocks):
         share = depth / (len(blocks) - 1) if len(blocks) > 1 else 1.0

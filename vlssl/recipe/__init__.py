@@ -23,10 +23,10 @@ def read_recipe(name: str | Path, overrides: Iterable[str] = ()) -> Recipe:
     return build_recipe([*file_layers(path), override_layer(list(overrides))], path.stem)
 
 
-def build_recipe(layers: list[Layer], name: str = "run", shared: int = 0) -> Recipe:
+def build_recipe(layers: list[Layer], name: str = "run", shared: range = range(0)) -> Recipe:
     """Merge and check. A setting with no effect is an error, unless a later layer is what made it idle.
 
-    The first `shared` layers also serve other runs of a study, so their idle settings are dropped too.
+    The layers numbered in `shared` also serve other runs of a study, so their idle settings are dropped too.
     """
     settings = merge(layers)
     if "output" not in settings:
@@ -48,14 +48,16 @@ def build_recipe(layers: list[Layer], name: str = "run", shared: int = 0) -> Rec
     recipe = _validate(Recipe, nested(settings), settings)
     options = _options_model(recipe.method.name)
     for key in [f"method.{option}" for option in recipe.method.options if option not in options.model_fields]:
-        if superseded(key, ["method.name"]) or settings[key].layer < shared:
+        if superseded(key, ["method.name"]) or settings[key].layer in shared:
             del settings[key]
     for key, reason, causes in idle_settings(recipe):
         if key in settings:
             section, inner = key.split(".")
-            excused = superseded(key, causes) or settings[key].layer < shared
+            excused = superseded(key, causes) or settings[key].layer in shared
             if getattr(getattr(recipe, section), inner) and not excused:
-                raise VlsslError(f"In {settings[key].origin}, {key} has no effect: {reason}. Remove it.")
+                raise VlsslError(
+                    f"In {settings[key].origin}, {key} has no effect: {reason}. Change that, or remove it."
+                )
             del settings[key]
     tree = nested(settings)
     method = tree.setdefault("method", {})

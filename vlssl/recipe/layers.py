@@ -85,7 +85,7 @@ def find_file(name: str, beside: Path = Path(), folder: str = "") -> Path:
     raise VlsslError(f"There is no file {beside / name}, and none of that name ships with vlssl. {hint}")
 
 
-def file_layers(path: Path, children: tuple[Path, ...] = ()) -> list[Layer]:
+def file_layers(path: Path, children: tuple[Path, ...] = (), folder: str = "") -> list[Layer]:
     """The file's bases, the deepest first, and then the file."""
     if path.resolve() in [child.resolve() for child in children]:
         chain = " -> ".join(map(str, [*children, path]))
@@ -97,10 +97,10 @@ def file_layers(path: Path, children: tuple[Path, ...] = ()) -> list[Layer]:
     if not isinstance(base, str):
         raise VlsslError(f"{path}: `base` must be one file or the name of one shipped recipe.")
     try:
-        parent = find_file(base, path.parent)
+        parent = find_file(base, path.parent, folder)
     except VlsslError as error:
         raise VlsslError(f"{path}: `base` is wrong. {error}") from error
-    return [*file_layers(parent, (*children, path)), Layer(str(path), values)]
+    return [*file_layers(parent, (*children, path), folder), Layer(str(path), values)]
 
 
 def override_layer(overrides: list[str]) -> Layer:

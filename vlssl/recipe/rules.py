@@ -18,7 +18,7 @@ class Idle(NamedTuple):
 
 def idle_settings(recipe: Recipe) -> Iterator[Idle]:
     """The keys that would change nothing in this recipe, whether or not it gives them."""
-    encoder, guidance, edits, teacher = recipe.encoder, recipe.guidance, recipe.token_edits, recipe.teacher
+    encoder, edits, teacher = recipe.encoder, recipe.token_edits, recipe.teacher
     labels_only = not find_method(recipe.method.name).views
     library = library_of(encoder.name)
     all_labels = recipe.data.labels_per_class is None and recipe.data.label_share is None
@@ -73,9 +73,6 @@ def idle_settings(recipe: Recipe) -> Iterator[Idle]:
             ["method.name"],
         ),
     ]
-    if guidance:
-        keys = "guidance.temperature guidance.loss guidance.weak_rows"
-        rules.append((not guidance.weight, keys, "guidance.weight is 0", ["guidance.weight"]))
     if edits:
         for stage, detail in (
             ("mask_share", "mask_strength"),
@@ -112,8 +109,10 @@ def conflicts(recipe: Recipe) -> Iterator[tuple[str, str]]:
             )
     if recipe.guidance and recipe.guidance.weak_rows and (teacher or method.student_view != "strong"):
         yield "guidance.weak_rows", "needs a model that pseudo-labels its own strong views. Set it to false"
-    if recipe.guidance and not recipe.guidance.weight and not recipe.guidance.teds_weight:
-        yield "guidance", "has both of its weights at 0. Set guidance=null"
+    if recipe.guidance and encoder.tune == "frozen" and not recipe.head.adapter:
+        yield "guidance", "cannot move the features of a frozen encoder. Set head.adapter, or guidance=null"
+    if encoder.cached_views == 1 and "second_weak" in method.views:
+        yield "encoder.cached_views", f"must be 2 or more, since {recipe.method.name} compares two weak views"
     if recipe.data.labels_per_class and recipe.data.label_share:
         yield "data.label_share", "and data.labels_per_class both choose the labels. Set one of them to null"
     if encoder.cached_views and encoder.tune != "frozen":

@@ -1,8 +1,9 @@
 """Every key of a recipe, with its type, range and default. docs/recipes.md says what each means."""
 
+import os
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 FORMAT = 1
 PROBE_ENCODERS = ("google/siglip2-base-patch16-224", "facebook/dinov2-small")
@@ -15,6 +16,7 @@ Positive = Annotated[float, Field(gt=0)]
 Weight = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
+Place = Annotated[str, AfterValidator(os.path.expanduser)]  # a path, or a name that may be one
 Option = Annotated[int | float | list[int] | str, Field(union_mode="left_to_right")]
 
 
@@ -23,10 +25,10 @@ class Section(BaseModel):
 
 
 class DataSettings(Section):
-    source: str
-    unlabelled: str | None = None
-    val: str | None = None
-    test: str | None = None
+    source: Place
+    unlabelled: Place | None = None
+    val: Place | None = None
+    test: Place | None = None
     classes: str | list[str] | dict[str, str] | None = None
     path_column: str | None = None
     label_column: str | None = None
@@ -34,15 +36,15 @@ class DataSettings(Section):
     test_split: str | None = None
     labels_per_class: Count | None = None
     label_share: Annotated[float, Field(gt=0, le=1)] | None = None
-    chosen_labels: str | None = None
+    chosen_labels: Place | None = None
     split_seed: Seed | None = None
     max_test: Count | None = None
     flip: bool = True
 
 
 class EncoderSettings(Section):
-    name: str
-    weights: str = "pretrained"
+    name: Place
+    weights: Place = "pretrained"
     options: dict[str, Option] = {}
     image_size: Annotated[int, Field(ge=4)] | None = None
     tune: Literal["full", "lora", "last_blocks", "frozen"] = "full"
@@ -58,9 +60,9 @@ class HeadSettings(Section):
 
 
 class TextSettings(Section):
-    model: str = "openai/clip-vit-base-patch32"
+    model: Place = "openai/clip-vit-base-patch32"
     prompt: str = "{}"
-    descriptions: str | None = None
+    descriptions: Place | None = None
     shuffle: bool = False
 
 
@@ -79,7 +81,7 @@ class MethodSettings(Section):
 
 
 class GuidanceSettings(Section):
-    weight: Weight = 1.0
+    weight: Positive = 1.0
     teds_weight: Weight = 0.01
     temperature: Positive = 0.07
     loss: Literal["class_aware", "symmetric", "all_classes"] = "class_aware"
@@ -102,7 +104,7 @@ class TokenEditSettings(Section):
 class TeacherSettings(Section):
     kind: Literal["supervised", "model", "probe", "synthetic"] = "supervised"
     steps: Count | None = None
-    path: str | None = None
+    path: Place | None = None
     accuracy: Share | None = None
     errors: Literal["near", "fixed", "any"] = "any"
 
@@ -154,7 +156,7 @@ class TrainSettings(Section):
 
 class Recipe(Section):
     format: Count = FORMAT
-    output: str
+    output: Place
     seed: Seed = 0
     data: DataSettings
     encoder: EncoderSettings

@@ -12,7 +12,7 @@ from pydantic import Field, ValidationError
 
 from vlssl.errors import VlsslError, did_you_mean
 from vlssl.recipe import Recipe, build_recipe, flat_settings, resolved
-from vlssl.recipe.layers import Layer, file_layers, find_file, override_layer
+from vlssl.recipe.layers import Layer, file_layers, find_file, merge, override_layer
 from vlssl.recipe.settings import Count, Section, Seed
 
 FORMAT = 1
@@ -89,7 +89,7 @@ def placed(recipe: Recipe, root: Path) -> Recipe:
 
 def _read_file(path: Path) -> StudyFile:
     values: dict[str, Any] = {}
-    for layer in file_layers(path):
+    for layer in file_layers(path, folder="studies"):
         values |= layer.values
     try:
         file = StudyFile.model_validate(values)
@@ -123,23 +123,33 @@ def read_study(name: str, overrides: Sequence[str] = (), root: Path = Path("runs
     file = _read_file(path)
     common = [Layer(str(path), file.settings), override_layer(list(overrides))]
     runs = []
-    on_axes = [changes for axis in file.axes.items() for _, changes in _points(*axis)]
-    given = [flat_settings(values) for values in (*(layer.values for layer in common), *on_axes)]
-    unused = {key for settings in given for key, value in settings.items() if value} - {"recipe"}
+    unused: dict[tuple[str, str], bool] = {}  # by the origin and key of each shared setting
     cells = list(itertools.product(*itertools.starmap(_points, file.axes.items())))
     for seed, points, (variant, own) in itertools.product(file.seeds, cells, file.variants.items()):
         axes = [Layer(f"{path} (at {value})", dict(changes)) for value, changes in points]
         bases = [file.recipe, *(layer.values.pop("recipe") for layer in axes if "recipe" in layer.values)]
-        shared = [*file_layers(find_file(bases[-1], path.parent)), *common, *axes]
-        last = Layer(f"{path} (variant {variant})", {**(own or {}), "seed": seed})
-        recipe = build_recipe([*shared, last], shared=len(shared))
-        unused -= set(flat_settings(resolved(recipe)))
+        below = file_layers(find_file(bases[-1], path.parent))
+        layers = [*below, *common, *axes, Layer(f"{path} (variant {variant})", {**(own or {}), "seed": seed})]
+        shared = range(len(below), len(layers) - 1)
+        recipe = build_recipe(layers, shared=shared)
+        merged, effective = merge(layers), flat_settings(resolved(recipe))
+        for number in shared:
+            for key, value in flat_settings(layers[number].values).items():
+                if key in ("seed", "output"):
+                    raise VlsslError(f"A study sets each run's {key}. Use `seeds` in the file, and --output.")
+                # The command line may replace the file's settings outright.
+                won = (
+                    key in effective
+                    and merged.get(key)
+                    and merged[key].layer in (number, max(number, shared[1]))
+                )
+                place = layers[number].origin, key
+                unused[place] = unused.get(place, True) and bool(value) and not won
         cell = {axis: value for axis, (value, _) in zip(file.axes, points, strict=True)}
         runs.append(Run(variant, cell, placed(recipe, root)))
-    if unused:
+    for origin, key in [place for place, idle in unused.items() if idle]:
         raise VlsslError(
-            f"{min(unused)} has no effect on any run of {path}. Remove it, or check its spelling."
+            f"In {origin}, {key} has no effect on any run: it is misspelt, idle, or set again by the study's "
+            "axes or variants. Remove it, or edit a copy of the study."
         )
-    if own_keys := {"seed", "output"} & {key for settings in given for key in settings}:
-        raise VlsslError(f"A study sets each run's {min(own_keys)}. Use `seeds` in the file, and --output.")
     return Study(path.stem, file, root, runs)

@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from vlssl.console import warn
+from vlssl.errors import VlsslError
 from vlssl.files import read_json, replacing
 from vlssl.run_folder import FORMAT as RUN_FORMAT
 from vlssl.run_folder import SUMMARY
@@ -12,6 +14,7 @@ from vlssl.studies.running import failure_file, finished
 from vlssl.training.metrics import read_metrics
 
 FORMAT = 1
+RESULTS = "results.json"
 Results = dict[str, Any]
 
 
@@ -42,13 +45,25 @@ def _row(run: Run, metrics: list[str]) -> dict[str, Any]:
 
 def collect_results(study: Study) -> Results:
     file = study.file
+    rows = [_row(run, file.metrics) for run in study.runs]
+    for name in file.metrics if all(row["status"] == "done" for row in rows) else ():
+        if not any(name in row for row in rows):
+            warn(f"No run logged the metric {name!r}. docs/training.md lists the names.")
     return {
         "format": FORMAT,
         "title": file.title or study.name,
         "baseline": file.baseline or next(iter(file.variants)),
         "metrics": file.metrics,
-        "runs": [_row(run, file.metrics) for run in study.runs],
+        "runs": rows,
     }
+
+
+def check_folder(folder: Path) -> None:
+    """Tables and plots replace only those of an earlier study."""
+    if (folder / RESULTS).exists():
+        read_json(folder / RESULTS, FORMAT)
+    elif folder.is_file() or any(folder.glob("[!.]*")):
+        raise VlsslError(f"{folder} holds files that are not a study's. Choose another --output.")
 
 
 def write_results(results: Results, path: Path) -> None:

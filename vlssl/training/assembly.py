@@ -84,6 +84,8 @@ def build_encoder(recipe: Recipe) -> tuple[Encoder, str]:
             f"head.init=names needs an image-text encoder, and {settings.name} is none. Use fitted."
         )
     if recipe.token_edits:
+        if encoder.is_vit and recipe.token_edits.stage != encoder.token_stage:
+            raise VlsslError("token_edits.stage has no effect: a ViT's tokens are its patches. Remove it.")
         encoder.token_stage = recipe.token_edits.stage
         encoder.token_source()
     if recipe.train.gradient_checkpointing:

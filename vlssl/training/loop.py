@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import closing, nullcontext
 from pathlib import Path
@@ -138,9 +139,7 @@ def _save(state: State, folder: Path, metrics: Metrics) -> None:
     tensors = state.tensors()
     if not torch.stack([t.isfinite().all().cpu() for t in tensors.values()]).all():
         raise diverged(state.step, "A weight became NaN or infinite")
-    if processes.is_main():
-        write_checkpoint(folder / "checkpoints", Checkpoint(tensors, state.values()))
-    processes.wait()
+    processes.on_main(write_checkpoint, folder / "checkpoints", Checkpoint(tensors, state.values()))
 
 
 def _status(row: Row) -> str:
@@ -158,7 +157,9 @@ def run_steps(recipe: Recipe, state: State, batches: Batches, split: Split, fold
         accelerator.log({k: v for k, v in row.items() if v is not None and k != "step"}, step=row["step"])
 
     metrics = Metrics(folder, split, settings.steps, state.step, track)
-    model = accelerator.prepare(state.learner.train())
+    with warnings.catch_warnings():  # Accelerate has no way to pass the argument that replaces this one
+        warnings.filterwarnings("ignore", ".*broadcast_buffers")
+        model = accelerator.prepare(state.learner.train())
     began, stop = time.monotonic() - state.seconds, 0
     first, first_time = state.step, time.monotonic()
     with (

@@ -1,9 +1,12 @@
 """What a run folder remembers of how it began, so that it resumes only as the same run."""
 
+import hashlib
+import json
 import uuid
 from pathlib import Path
 from typing import Any
 
+from vlssl.data.names import read_classes
 from vlssl.errors import VlsslError
 from vlssl.files import replacing
 from vlssl.recipe import Recipe, flat_settings, resolved, to_yaml
@@ -13,7 +16,7 @@ from vlssl.training.split import READER_KEYS, Split, write_labels
 WAY_OUT = "To start a new run, set output=ANOTHER_FOLDER."
 # These leave the objective alone. Where the data lies is free too, since its content is compared.
 FREE_KEYS = {
-    *("format", "output", "data.chosen_labels", "teacher.path", "train.save_every", "train.device"),
+    *("format", "output", "data.chosen_labels", "train.save_every", "train.device"),
     *("train.workers", "train.compile", "train.gradient_checkpointing", "train.trackers"),
     *("train.compare", "train.report"),
     *(f"data.{key}" for key in READER_KEYS),
@@ -47,6 +50,9 @@ def check_settings(folder: Path, recipe: Recipe) -> None:
 def record_run(folder: Path, recipe: Recipe, split: Split) -> None:
     """Write how the run begins or, if it has begun, check that the data is the same."""
     now, record = split.data.fingerprint(), read_record(folder)
+    if recipe.text.descriptions:
+        described = json.dumps(read_classes(recipe.text.descriptions)[1], sort_keys=True)
+        now["descriptions"] = hashlib.sha256(described.encode()).hexdigest()[:12]
     if _has_work(folder):
         if changed := [part for part, value in record["data"].items() if now.get(part, value) != value]:
             raise VlsslError(

@@ -62,25 +62,18 @@ def train(recipe: Recipe, data: Data | None = None) -> Result:
         split = make_split(recipe, data)
         say(split.data.summary())
         _check_data(recipe, split)
-        if processes.is_main():
-            record_run(folder, recipe, split)
+        processes.on_main(record_run, folder, recipe, split)
         if processes.collect((folder / SUMMARY).exists() and (folder / "model").exists())[0]:
             say(f"The run in {folder} has already finished.")
             summary = read_json(folder / SUMMARY, FORMAT)
         else:
             summary = _train(recipe, data, split, folder, device)
-            _write_summary(folder, summary)
+            processes.on_main(write_json, folder / SUMMARY, summary)
         if recipe.train.compare and "labels_only" not in summary:
             say("Training on the labels alone, to compare.")
             summary["labels_only"] = train(labels_only(recipe, folder / "labels_only"), data).summary["test"]
-            _write_summary(folder, summary)
+            processes.on_main(write_json, folder / SUMMARY, summary)
     return Result(folder, split, summary)
-
-
-def _write_summary(folder: Path, summary: dict[str, Any]) -> None:
-    if processes.is_main():
-        write_json(folder / SUMMARY, summary)
-    processes.wait()
 
 
 def _check_batch(recipe: Recipe) -> None:
@@ -107,6 +100,12 @@ def _check_data(recipe: Recipe, split: Split) -> None:
             f"The class {bare[0]!r} has no labelled image, so only its name could teach it. Label one, or "
             "set head.init=probe, or head.init=names with an image-text encoder."
         )
+    if bare and recipe.train.compare and recipe.head.init != "names":
+        raise VlsslError(
+            f"The labels alone cannot teach {bare[0]!r}, which has none. Set train.compare=false."
+        )
+    if not len(data.test) and not len(data.val):
+        warn("There are no test or validation images, so the model will not be scored. See data.test.")
     if split.label_share == 1 and find_method(recipe.method.name).views:
         warn("There are no unlabelled images, so the pool is the labelled ones. See data.labels_per_class.")
 
@@ -186,8 +185,7 @@ def _finish(
             predicted = state.learner.model.score(images)[1].argmax(1).numpy() if len(images) else None
             summary[name] = None if predicted is None else scores(predicted, images.labels, data.classes)
     model.info = summary
-    if processes.is_main():
-        model.save(folder / "model")
+    processes.on_main(model.save, folder / "model")
     return summary
 
 

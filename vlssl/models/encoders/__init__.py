@@ -49,16 +49,13 @@ def load_encoder(
     options: Mapping[str, Any] | None = None,
 ) -> Encoder:
     """An encoder in evaluation mode. `weights` is "pretrained", "random" or a file."""
-    from vlssl.models.tuning import add_drop_path
+    from vlssl.models.tuning import set_drop_path
 
     request = Request(name, weights, image_size, drop_path, dict(options or {}))
     encoder: Encoder = _module(library_of(name)).load(request)
     if weights == "pretrained":
         encoder.licence = stated_licence(name, encoder)
-    if drop_path and encoder.is_vit:
-        add_drop_path(encoder, drop_path)
-    elif drop_path and not any("DropPath" in type(module).__name__ for module in encoder.modules()):
-        raise VlsslError(f"{name} has no drop path. Set encoder.drop_path=0.")
+    set_drop_path(encoder, drop_path)
     return encoder
 
 

@@ -13,8 +13,8 @@ from vlssl.models.encoders.request import Request, fill, read_weights
 
 # Arguments that only shape a network. Others, such as `checkpoint_path`, would open files.
 OPTIONS = (
-    *("act_layer", "channels", "depth", "embed_dim", "global_pool", "img_size"),
-    *("layers", "mlp_ratio", "num_classes", "num_heads", "patch_size"),
+    *("act_layer", "channels", "depth", "embed_dim", "global_pool", "img_size", "in_chans"),
+    *("layers", "mlp_ratio", "num_classes", "num_heads", "output_stride", "patch_size"),
 )
 
 
@@ -49,7 +49,9 @@ def check_architecture(architecture: str, options: dict[str, Any]) -> None:
         )
     for key in options:
         if key not in OPTIONS:
-            raise VlsslError(f"encoder.options has no key {key!r}. {did_you_mean(key, OPTIONS)}")
+            raise VlsslError(
+                f"vlssl passes timm no key {key!r} (encoder.options). {did_you_mean(key, OPTIONS)}"
+            )
 
 
 def _describe(name: str) -> tuple[str, str, dict[str, Any]]:
@@ -58,7 +60,11 @@ def _describe(name: str) -> tuple[str, str, dict[str, Any]]:
 
     if (Path(name) / "config.json").is_file():
         saved = json.loads((Path(name) / "config.json").read_text(encoding="utf-8"))
-        return f"local-dir:{name}", saved["architecture"], saved.get("pretrained_cfg", {})
+        return (
+            f"local-dir:{name}",
+            saved["architecture"],
+            saved.get("pretrained_cfg", {}) | {"model_args": saved.get("model_args", {})},
+        )
     model = name[len("timm/") :]
     check_architecture(model, {})
     try:
@@ -72,7 +78,8 @@ def load(request: Request) -> Encoder:
     import timm
 
     model, architecture, known = _describe(request.name)
-    check_architecture(architecture, request.options)
+    given = known.get("model_args", {}) | request.options  # the saved model is rebuilt from these alone
+    check_architecture(architecture, given)
     native = known.get("input_size", (3, 224, 224))[-1]
     size = request.image_size or (224 if "dinov2" in architecture else native)  # timm's DINOv2 says 518
     # A CLIP tower's "classifier" is its projection into the space of the texts.
@@ -84,9 +91,8 @@ def load(request: Request) -> Encoder:
         options["img_size"] = size
     if "QuickGELU" in str(known.get("notes")) and "quickgelu" not in architecture:
         options["act_layer"] = "quick_gelu"
-    options |= request.options
-    # ViTs get our own drop path, so that it is the same in every library.
-    extra = {"drop_path_rate": request.drop_path} if request.drop_path and "img_size" not in options else {}
+    options = given | options | request.options
+    extra = {"drop_path_rate": request.drop_path} if request.drop_path else {}
     try:
         net = timm.create_model(model, pretrained=request.weights == "pretrained", **options, **extra)
     except TypeError as error:
