@@ -2,6 +2,8 @@
 
 import json
 import os
+import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -11,7 +13,6 @@ from pathlib import Path
 import numpy as np
 
 RESULTS = Path(__file__).parent / "results"
-HARDWARE = "AMD EPYC (Zen 5), two cores"
 
 
 def reference(root, name):
@@ -66,10 +67,19 @@ def fill_cache(encoder, files, features):
         cache.flush()
 
 
+def hardware():
+    import torch
+
+    info = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
+    facts = dict(re.findall(r"^(model name|cpu family)\s*: (.*)$", info, re.MULTILINE))
+    name = "{model name}, family {cpu family}".format_map(facts) if len(facts) == 2 else platform.machine()
+    return f"{name}, {torch.backends.cpu.get_cpu_capability()}, {os.cpu_count()} cores"
+
+
 def record(name, key, value):
     """Set one entry of a results file, so that a benchmark can be run a part at a time."""
     path = RESULTS / f"fit_{name}.json"
-    results = json.loads(path.read_text()) if path.exists() else {"format": 1, "hardware": HARDWARE}
+    results = json.loads(path.read_text()) if path.exists() else {"format": 1}
     RESULTS.mkdir(exist_ok=True)
-    path.write_text(json.dumps(results | {key: value}, indent=2) + "\n")
+    path.write_text(json.dumps(results | {key: {"hardware": hardware(), **value}}, indent=2) + "\n")
     print(key, json.dumps(value))

@@ -1,5 +1,6 @@
 # The recipe behind `vlssl fit --tune`, sized for a CPU; docs/fit.md has its cost and accuracy.
 # By hand: vlssl train tune data.source=photos/
+format: 1
 data: {source: photos}
 encoder: {name: facebook/dinov2-small, image_size: 112, tune: lora}
 head: {init: probe}
