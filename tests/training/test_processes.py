@@ -28,9 +28,11 @@ CASES = {name: [f"method.name={name}"] for name in METHODS}
 for name, method in METHODS.items():
     CASES[name] += ["token_edits.perturb_direction=random"] if method.student_view == "strong" else []
 for name in ("fixmatch", "flexmatch", "pseudo_label"):
-    CASES[name] += ["method.threshold=0.5"]
+    CASES[name] += ["method.threshold=0.8"]
+for name in ("fixmatch", "flexmatch", "pseudo_label", "dash"):  # a random head may never pass a fixed bar
+    CASES[name] += ["head.init=fitted"]
 CASES["freematch"] += ["method.fairness_weight=0.5", "guidance.weak_rows=true", "method.debias=0.4"]
-CASES["idle rank"] = ["method.name=fixmatch", "method.threshold=0.55", "token_edits=on", "train.batch_size=2"]
+CASES["idle rank"] = ["method.name=one_image:OneImage", "token_edits=on", "train.batch_size=2"]
 CASES["teacher"] = [
     "teacher=on",
     "train.accumulate=2",
