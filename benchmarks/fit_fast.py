@@ -32,7 +32,7 @@ def images_of(root, name):
     return ImageSet.of(Files(root / "data" / name / path for path in reference(root, name)[0]["paths"]))
 
 
-def speed(root, rounds=3, count=16):
+def speed(root, rounds=5, count=32):
     """The loop of `embed_all`, from files to features, without the second that rounding the weights takes."""
     images = images_of(root, "birds").subset(range(count))
     modes = {"exact": load_frozen(PROBE_ENCODERS), "fast": load_frozen(PROBE_ENCODERS, fast=True)}

@@ -57,7 +57,7 @@ def test_real_encoders_in_int8_stay_close_to_the_reference(shared):
     stored = np.load(shared / "features" / "birds.npz")
     images = ImageSet.of(Files(shared / "data" / "birds" / path for path in stored["paths"][[0, 500]]))
     encoders = load_frozen(PROBE_ENCODERS, "cpu", fast=True)
-    assert [encoder.preprocess.size for encoder in encoders] == [224, 168]
+    assert [encoder.preprocess.size for encoder in encoders] == [224, 140]
     for key, ours, least in zip(
         ("siglip2", "dinov2"), embed_all(encoders, images), (0.995, 0.85), strict=True
     ):

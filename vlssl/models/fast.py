@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 
 from vlssl.models.encoders import Encoder
 
-DINOV2_SIZE = 168  # it was trained on crops of several sizes; SigLIP was not, and loses much when shrunk
+DINOV2_SIZE = 140  # it was trained on crops of several sizes; SigLIP was not, and loses much when shrunk
 GROUP = 32  # channels that are rotated together
 _WEIGHT_STEPS = 63  # with 7 bits, AVX2's sums of two products cannot overflow, so it matches VNNI exactly
 _MIDDLE = 128
@@ -103,6 +103,9 @@ class Int8Products(TorchFunctionMode):
             return F.gelu(args[0])
         if func is F.scaled_dot_product_attention and len(args) == 3 and self._has_bfloat16:
             return func(*(part.bfloat16() for part in args), **(kwargs or {})).float()
+        if func is F.multi_head_attention_forward and args[0] is not args[1] is args[2]:
+            tokens = args[1].contiguous()  # SigLIP's pooling would otherwise multiply them a place at a time
+            return func(args[0], tokens, tokens, *args[3:], **(kwargs or {}))
         if func is not F.linear or len(args) != 3 or id(args[1]) not in self._packed:
             return func(*args, **(kwargs or {}))
         tokens, weight, bias = args
