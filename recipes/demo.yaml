@@ -10,4 +10,4 @@ text: {model: sentence-transformers/all-MiniLM-L6-v2}
 guidance: {weight: 1.0}
 token_edits: {weight: 0.65}
 optimizer: {lr: 2e-5, head_lr: 1e-3}
-train: {steps: 100, warmup: 0.1, batch_size: 16, compare: true}
+train: {steps: 75, warmup: 0.1, batch_size: 16, compare: true}
