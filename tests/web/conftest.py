@@ -1,0 +1,64 @@
+import shutil
+import socket
+import threading
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+import pytest
+import uvicorn
+
+
+@contextmanager
+def _serving(app, port=0):
+    with socket.create_server(("127.0.0.1", port)) as listener:
+        server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=0.1))
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+@pytest.fixture(scope="session")
+def serving():
+    """`with serving(app) as address:` runs an app on loopback, in a thread of this process."""
+    return _serving
+
+
+@pytest.fixture(scope="module")  # Playwright keeps an event loop running, which other tests must not meet
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs Chromium on PATH: apt-get install chromium")
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=60_000)  # only a failing test waits for it
+    flags = ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=flags)
+
+
+@pytest.fixture
+def tab(browser):
+    """`tab(address)` opens a page. A script's error, or a request to another host, fails the test."""
+    context, faults = browser.new_context(reduced_motion="reduce"), []
+    context.set_default_timeout(60_000)
+
+    def watch(request):
+        if urlsplit(request.url).hostname not in ("127.0.0.1", None):
+            faults.append(request.url)
+
+    context.on("request", watch)
+    context.on("weberror", lambda error: faults.append(error.error.stack))
+    context.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+
+    def open_tab(address, width=1280, height=800):
+        page = context.new_page()
+        page.set_viewport_size({"width": width, "height": height})
+        page.goto(address)
+        return page
+
+    yield open_tab
+    context.close()
+    assert not faults
