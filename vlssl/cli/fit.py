@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 import typer
 
-from vlssl.cli.options import AcceptGuesses, Device, Encoding
+from vlssl.cli.options import GROUP_COLUMN, GROUP_LEVEL, AcceptGuesses, Device, Encoding
 from vlssl.runtime.defaults import DEVICE, SEED
 
 
@@ -26,6 +26,8 @@ def fit(
     ] = None,
     path_column: Annotated[str | None, _option("Data", "The table's column of paths.")] = None,
     label_column: Annotated[str | None, _option("Data", "The table's column of labels.")] = None,
+    group_column: Annotated[str | None, _option("Data", GROUP_COLUMN, metavar="NAME")] = None,
+    group_level: Annotated[int | None, _option("Data", GROUP_LEVEL, metavar="N")] = None,
     encoding: Encoding = None,
     accept_guesses: AcceptGuesses = False,
     prompt: Annotated[

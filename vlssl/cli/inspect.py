@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vlssl.cli.options import AcceptGuesses, Encoding
+from vlssl.cli.options import GROUP_COLUMN, GROUP_LEVEL, AcceptGuesses, Encoding
 
 if TYPE_CHECKING:
     from vlssl.workflows.inspect import Inspection
@@ -20,6 +20,8 @@ def inspect(
     labels: Annotated[list[str] | None, typer.Option(metavar="PATH", help="More labels. Repeatable.")] = None,
     path_column: Annotated[str | None, typer.Option(help="The table's column of paths.")] = None,
     label_column: Annotated[str | None, typer.Option(help="The table's column of labels.")] = None,
+    group_column: Annotated[str | None, typer.Option(metavar="NAME", help=GROUP_COLUMN)] = None,
+    group_level: Annotated[int | None, typer.Option(metavar="N", help=GROUP_LEVEL)] = None,
     encoding: Encoding = None,
     accept_guesses: AcceptGuesses = False,
     sheet: Annotated[Path | None, typer.Option(help="Write a contact sheet to this PNG file.")] = None,
@@ -40,6 +42,8 @@ def inspect(
             labels=labels or (),
             path_column=path_column,
             label_column=label_column,
+            group_column=group_column,
+            group_level=group_level,
             encoding=encoding,
             accept_guesses=accept_guesses,
         )
@@ -66,4 +70,4 @@ def _print(found: "Inspection") -> None:
         table.add_row(Text("(no label)", "italic"), f"{found.unlabelled:,}")
     say(f"Layout: {found.layout}.\n{found.data.totals()}\n")
     say(table)
-    say("\n".join(["", *found.data.remarks()]))
+    say("\n".join(["", *found.data.group_totals(), *found.data.remarks()]))

@@ -11,6 +11,8 @@ Encoding = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="For tables and names in a zip that are not Unicode, such as gbk."),
 ]
+GROUP_COLUMN = "The table's column of groups, such as patients, whose images belong together."
+GROUP_LEVEL = "Or the folder that is an image's group: 1 is the one that holds it, 2 the one above."
 AcceptGuesses = Annotated[
     bool, typer.Option("--accept-guesses", help="In --labels, also take predictions that nobody confirmed.")
 ]

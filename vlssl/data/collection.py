@@ -14,7 +14,7 @@ from PIL import Image
 from vlssl.data.images import ImageInput, digest, open_image
 from vlssl.data.stores import Store
 
-UNLABELLED = -1
+UNLABELLED = NO_GROUP = -1
 DIGEST = np.dtype("S32")
 
 
@@ -31,12 +31,14 @@ class ImageSet:
     places: np.ndarray  # one (store, row) pair an image
     labels: np.ndarray
     digests: np.ndarray  # empty strings until the images have been checked
+    groups: np.ndarray  # such as patients: numbers that all sets of one `Data` share, and -1 for none
 
     @classmethod
     def of(cls, store: Store, labels: ArrayLike | None = None) -> "ImageSet":
         count = len(store)
         places = np.stack([np.zeros(count, np.int32), np.arange(count, dtype=np.int32)], axis=1)
-        images = cls((store,), places, np.full(count, UNLABELLED, np.int64), np.zeros(count, DIGEST))
+        none = np.full(count, UNLABELLED, np.int64)
+        images = cls((store,), places, none, np.zeros(count, DIGEST), none.copy())
         return images if labels is None else images.with_labels(labels)
 
     @classmethod
@@ -48,7 +50,8 @@ class ImageSet:
             stores += images.stores
         labels = np.concatenate([np.zeros(0, np.int64), *(images.labels for images in sets)])
         digests = np.concatenate([np.zeros(0, DIGEST), *(images.digests for images in sets)])
-        return cls(stores, np.concatenate(places), labels, digests)
+        groups = np.concatenate([np.zeros(0, np.int64), *(images.groups for images in sets)])
+        return cls(stores, np.concatenate(places), labels, digests, groups)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -79,7 +82,8 @@ class ImageSet:
         """The images at these indices, or where this mask is true."""
         chosen = np.asarray(indices)
         chosen = chosen if chosen.dtype == bool else chosen.astype(np.int64)
-        return ImageSet(self.stores, self.places[chosen], self.labels[chosen], self.digests[chosen])
+        arrays = (self.places, self.labels, self.digests, self.groups)
+        return ImageSet(self.stores, *(array[chosen] for array in arrays))
 
     def with_labels(self, labels: ArrayLike) -> "ImageSet":
         array = np.array(labels, dtype=np.int64)
@@ -110,6 +114,7 @@ class Data:
     skipped: list[Skipped] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     layout: str = "images in memory"
+    group_names: list[str] = field(default_factory=list)  # which the images' `groups` index
 
     def class_counts(self, images: ImageSet) -> dict[str, int]:
         counts = np.bincount(images.labels + 1, minlength=len(self.classes) + 1)[1:]
@@ -119,7 +124,26 @@ class Data:
         """Counts, classes, skipped files and notes, to print before long work."""
         classes = [f"{name} ({count:,})" for name, count in self.class_counts(self.train).items()]
         listed = [f"Classes, with their labelled images: {some(classes, 30)}."] if classes else []
-        return "\n".join([self.totals(), *listed, *self.remarks()])
+        return "\n".join([self.totals(), *listed, *self.group_totals(), *self.remarks()])
+
+    def group_counts(self, images: ImageSet) -> dict[str, int]:
+        numbers, counts = np.unique(images.groups[images.groups != NO_GROUP], return_counts=True)
+        return {self.group_names[n]: count for n, count in zip(numbers, counts.tolist(), strict=True)}
+
+    def group_totals(self) -> list[str]:
+        """A line for each split, if there are groups."""
+        lines = []
+        for kind, images in (("training", self.train), ("validation", self.val), ("test", self.test)):
+            if self.group_names and len(images):
+                counts = self.group_counts(images)
+                sizes = [f"{name} ({counts[name]:,})" for name in sorted(counts, key=lambda n: -counts[n])]
+                alone = len(images) - sum(counts.values())
+                lines.append(
+                    f"The {kind} images are in {counted(len(counts), 'group')}"
+                    + (f": {some(sizes)}" if sizes else "")
+                    + (f". No group is known for {alone:,}." if alone and sizes else ".")
+                )
+        return lines
 
     def totals(self) -> str:
         labelled = np.count_nonzero(self.train.labels >= 0)

@@ -92,7 +92,9 @@ def _from_table(table: Table, pool: _Pool) -> Found:
     names = sorted(set(labels))
     index = {name: position for position, name in enumerate(names)}
     part = Part(images.with_labels([index[label] for label in labels]), names)
-    return Found(table.where, {"train": part}, table.notes)
+    groups = {table.finder.direct(row.reference): row.group for row in table.rows if row.group}
+    groups |= {pool.images.name(index): row.group for index, row in members if row.group}
+    return Found(table.where, {"train": part}, table.notes, groups=groups or None, columns=table.columns)
 
 
 def _without_guesses(table: Table) -> Table:

@@ -5,6 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from vlssl.data.collection import Data, ImageSet, counted, some
+from vlssl.readers.groups import review_groups
 from vlssl.readers.names import names_can_guide, near_twins
 
 _PLACEHOLDERS = (
@@ -50,6 +51,7 @@ def review(data: Data) -> list[str]:
             )
     if pairs := [f"{copy} = {first}" for copy, first in shared(data.val, data.test)]:
         notes.append(f"{counted(len(pairs), 'test image')} also in the validation images: {some(pairs, 3)}.")
+    notes += review_groups(data)
     return notes + two_labels(ImageSet.join([data.train, data.val, data.test]), data.classes)
 
 

@@ -16,8 +16,10 @@ from vlssl.data.stores import Files, Memory
 from vlssl.readers import archives, companions, formats, hub, published, webdataset
 from vlssl.readers.cells import too_deep
 from vlssl.readers.class_folders import read_class_folders
+from vlssl.readers.classes import ClassList
 from vlssl.readers.folder_tables import with_tables
 from vlssl.readers.folders import images_under, is_image, list_folder
+from vlssl.readers.groups import lift_folders
 from vlssl.readers.parts import Found, Options, Part, label_text
 from vlssl.readers.splits import HELD_OUT, mention
 from vlssl.readers.tables import is_table, read_table, table_images
@@ -86,8 +88,17 @@ def _read_path(path: Path, options: Options, *, look_above: bool) -> Found:
 def _read_folder(root: Path, options: Options, look_above: bool) -> Found:
     listing = list_folder(root, options.leave_out)
     companions.set_aside(listing)
-    found = read_class_folders(listing, str(root), options.classes)
+    found, groups = read_class_folders(listing, str(root), options.classes), {}
+    if options.group_level:
+        lifted, groups = lift_folders(listing, options.group_level, is_pool=options.is_pool)
+        inner = read_class_folders(lifted, str(root), options.classes)
+        # A second source, such as a test set or sorted copies, may have only the classes' folders.
+        if not options.required and _has_classes(found, options) and not _has_classes(inner, options):
+            groups = {}
+        else:
+            found = inner
     found, used = with_tables(found, listing, options, look_above=look_above)
+    found.groups = groups if options.group_level else found.groups
     has_classes = len({name for part in found.splits.values() for name in part.names}) > 1
     if not has_classes and (shards := webdataset.read(listing, str(root), options)):
         return shards
@@ -96,6 +107,11 @@ def _read_folder(root: Path, options: Options, look_above: bool) -> Found:
         names = [os.path.relpath(file, listing.root) for file in ignored[:3]] + ignored[3:]
         found.notes.insert(0, f"Ignored {counted(len(ignored), 'file')} of other kinds: {some(names, 3)}.")
     return found
+
+
+def _has_classes(found: Found, options: Options) -> bool:
+    known = ClassList({*options.classes, *options.met})
+    return any(known.index(name) is not None for part in found.splits.values() for name in part.names)
 
 
 def _other_tables(table: Path, options: Options) -> list[str]:

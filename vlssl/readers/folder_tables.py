@@ -28,6 +28,10 @@ def with_tables(
     tables = search.read_inside()
     if not has_classes and look_above and options.seek_tables and not any(map(_has_labels, tables)):
         tables += search.read_above()
+    above = search.read_above() if options.group and look_above and has_classes else []
+    grouping = [table for table in above + tables if options.group and table.groups]
+    found.groups = {file: name for table in grouping for file, name in table.groups.items()} or None
+    found.columns = list(dict.fromkeys(column for table in above + tables for column in table.columns))
     found.notes += search.doubts[:_MAX_DOUBTS]  # the others are among the ignored files
     if not tables:
         return found, set()
@@ -39,7 +43,9 @@ def with_tables(
         splitting = []
     wanted = {*labelling, *splitting}
     used = [table for table in tables if table in wanted]
-    return (_merged(search, used, set(labelling)) if used else found), {table.where for table in used}
+    found.notes += [note for t in tables if t not in wanted for note in t.notes if "--group-column" in note]
+    found = _merged(search, used, set(labelling)) if used else found
+    return found, {table.where for table in used + grouping}
 
 
 def _has_labels(table: Table) -> bool:

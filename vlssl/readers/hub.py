@@ -11,6 +11,7 @@ import numpy as np
 from vlssl.data.collection import UNLABELLED, ImageSet
 from vlssl.data.stores import Rows
 from vlssl.readers.cells import tidy
+from vlssl.readers.groups import group_column, group_text, looks_like_groups, unused_groups
 from vlssl.readers.headings import LABEL_HEADINGS, PATH_HEADINGS, named_column, pick_column, unknown_column
 from vlssl.readers.parts import Found, Options, Part, label_text
 from vlssl.readers.splits import role
@@ -74,14 +75,32 @@ def load(source: str | Path, options: Options) -> Found:
 
 def read_dataset(loaded: Any, options: Options, where: str = "the data set", prefix: str = "train") -> Found:
     if not isinstance(loaded, Mapping):
-        return Found(where, {"train": _part(loaded, prefix, options, where)}, layout=_LAYOUT)
+        found = Found(where, {"train": _part(loaded, prefix, options, where)}, layout=_LAYOUT)
+        _read_groups(found, {"train": loaded}, options)
+        return found
     splits = {str(name): _part(split, str(name), options, where) for name, split in loaded.items()}
     found = Found(where, splits, layout=_LAYOUT)
+    _read_groups(found, {str(name): split for name, split in loaded.items()}, options)
     validation = found.names_for("val")
     if len(validation) == 1 and not any(_has_labels(found.splits[name]) for name in found.names_for("test")):
         found.splits["test"] = found.splits.pop(validation[0])
         found.notes.append(f"{where} has no test labels, so its split {validation[0]!r} is the test set.")
     return found
+
+
+def _read_groups(found: Found, splits: Mapping[str, Any], options: Options) -> None:
+    groups = {}
+    for split, dataset in splits.items():
+        names, table = list(dataset.column_names), dataset.with_format("arrow")
+        found.columns += [name for name in names if name not in found.columns]
+        likely = [name for name in names if looks_like_groups(name) and name != options.label]
+        found.notes += unused_groups({name: table[name].to_pylist() for name in likely}, options, found.where)
+        if column := group_column(names, options, found.where):
+            spelt = dict(enumerate(getattr(dataset.features[column], "names", [])))
+            for row, cell in enumerate(table[column].to_pylist()):
+                if group := group_text(spelt.get(cell) if spelt else cell, found.where):
+                    groups[found.splits[split].images.name(row)] = group
+    found.groups = groups or None
 
 
 def _has_labels(part: Part) -> bool:
@@ -93,10 +112,11 @@ def _part(dataset: Any, split: str, options: Options, where: str) -> Part:
 
     dataset = dataset.with_format(None)
     features, names = dataset.features, list(dataset.column_names)
+    grouping = group_column(names, options, where)
 
     def choose(kind: str, asked: str | None, feature: type, usual: tuple[str, ...]) -> str | None:
         required = options.required and role(split) != "unlabelled"
-        typed = [name for name in names if isinstance(features[name], feature)]
+        typed = [name for name in names if isinstance(features[name], feature) and name != grouping]
         column = named_column(names, asked, kind, where, required) or pick_column(typed or names, usual)
         if column is None and len(typed) > 1:
             raise unknown_column(names, kind, f"It is not clear which column of {where} to read")

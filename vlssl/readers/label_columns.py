@@ -28,6 +28,7 @@ class Labels(NamedTuple):
     names: list[str | None]  # one a row
     classes: list[str]  # those that the headings name
     is_sure: bool  # False if the column was taken only for being the one that was left
+    column: str | None = None
 
 
 def _is_roboflow(where: str) -> bool:
@@ -45,7 +46,7 @@ def headed_column(sheet: Sheet, options: Options, where: str) -> str | None:
 
 
 def read_labels(
-    sheet: Sheet, column: str | None, taken: Collection[str], where: str, notes: list[str]
+    sheet: Sheet, column: str | None, taken: Collection[str | None], where: str, notes: list[str]
 ) -> Labels:
     """From `column`, or without one from the columns that are not `taken`."""
     is_sure = True
@@ -67,7 +68,7 @@ def read_labels(
         )
         is_sure = not sheet.has_header or label_studio.MARK in sheet.columns
     choices = [label_studio.choices_in(record.get(column or "")) for _, record in sheet.records]
-    return Labels(_one_each(sheet, choices, where), [], is_sure)
+    return Labels(_one_each(sheet, choices, where), [], is_sure, column)
 
 
 def _one_hot(sheet: Sheet, spare: dict[str, list[str]], fewest: int) -> list[str]:

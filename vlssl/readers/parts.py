@@ -23,6 +23,10 @@ class Options:
     classes: Sequence[str] = ()  # a name that is listed here is a class, whatever else it looks like
     leave_out: Collection[str] = ()  # the real paths that the user named for another purpose
     seek_tables: bool = True  # whether tables in and above a folder may label it
+    group: str | None = None  # the column of groups
+    group_level: int | None = None  # or which folder above an image is its group
+    is_pool: bool = False  # whether the user gave it as unlabelled
+    met: Sequence[str] = ()  # the classes of the main source
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,8 @@ class Found:
     is_folder: bool = False  # whether its labels are the names of folders
     layout: str = "images in memory"
     roles: dict[str, str] = field(default_factory=dict)  # of splits whose names alone do not tell
+    groups: dict[str, str] | None = None  # by image, where the reader has looked for them
+    columns: list[str] = field(default_factory=list)  # of its tables
 
     def role(self, split: str) -> str | None:
         return self.roles.get(split) or role(split)

@@ -19,6 +19,7 @@ from vlssl.readers.classes import ClassList, add_classes, are_albums
 from vlssl.readers.file_names import label_by_name, leading_words
 from vlssl.readers.finding import Source, as_sources, checked_image, find, is_path
 from vlssl.readers.folders import images_under
+from vlssl.readers.groups import GroupList
 from vlssl.readers.parts import Found, Options, Part
 from vlssl.readers.splits import role
 from vlssl.readers.tables import is_table, read_table
@@ -73,6 +74,8 @@ def read_data(
     labels: Sequence[Source] = (),
     path_column: str | None = None,
     label_column: str | None = None,
+    group_column: str | None = None,
+    group_level: int | None = None,
     train_split: str | None = None,
     test_split: str | None = None,
     encoding: str | None = None,
@@ -84,7 +87,7 @@ def read_data(
     `val` and `test` replace the source's own. `unlabelled` and `labels` add to it. See docs/data.md.
     """
     check_encoding(encoding)
-    ledger = _Ledger()
+    ledger, groups = _Ledger(), GroupList(group_column, group_level)
     listed = Listed() if classes is None else read_list(classes, encoding, ledger.notes)
     ledger.classes, labels = listed.names, as_sources(labels)
     inner = {
@@ -93,18 +96,21 @@ def read_data(
         if is_path(p) and os.path.exists(p)
     }
     others = Options(path_column, label_column, False, encoding, listed.names)
+    others = replace(others, group=group_column, group_level=group_level)
 
-    found = find(source, replace(others, required=True, leave_out=inner), "train")
+    found = groups.take(find(source, replace(others, required=True, leave_out=inner), "train"))
+    others = replace(others, met=[name for part in found.splits.values() for name in part.names])
     parts = _divide(found, train_split, test_split, ledger)
     for kind, other, roles in (
         ("val", val, ("val", "test", "train")),
         ("test", test, ("test", "val", "train")),
     ):
         if other is not None:
-            extra = _nonempty(find(other, others, kind))
+            extra = groups.take(_nonempty(find(other, others, kind)))
             parts[kind] = ledger.take(extra, extra.best(*roles))
     if unlabelled is not None:
-        pool = find(unlabelled, replace(others, leave_out=inner, seek_tables=False), "unlabelled")
+        asked = replace(others, leave_out=inner, seek_tables=False, is_pool=True)
+        pool = groups.take(find(unlabelled, asked, "unlabelled"))
         splits = pool.names_for("train") + pool.names_for("unlabelled") or pool.splits
         parts["train"] += _new_images(ledger.take(pool, splits), [part for p in parts.values() for part in p])
 
@@ -131,7 +137,7 @@ def read_data(
         reserved, _ = check(ImageSet.join(list(held_out.values())))
         ledger.classes = known = catalogue.names
         asked = replace(others, classes=known, seek_tables=False)
-        added = read_labels(other, asked, ImageSet.join([train, reserved]), accept_guesses)
+        added = groups.take(read_labels(other, asked, ImageSet.join([train, reserved]), accept_guesses))
         taken = ledger.take(added, added.splits)
         names = numbers or meanings(taken, listed, added.where)
         added.splits = {
@@ -155,6 +161,7 @@ def read_data(
     notes = list(dict.fromkeys(ledger.notes))
     val, test = held_out["val"], held_out["test"]
     data = Data(catalogue.names, listed.descriptions, train, val, test, skipped, notes, found.layout)
+    data = groups.finish(data, found.where)
     data.notes.extend(review(data))
     return data
 
@@ -308,6 +315,8 @@ def _no_images(found: Found, skipped: list[Skipped]) -> VlsslError:
 def _too_few_classes(found: Found, train: ImageSet, classes: list[str], ledger: _Ledger) -> VlsslError:
     what = f"only the class {classes[0]!r}" if classes else "no classes"
     notes = "".join(f" {note}" for note in ledger.notes)
+    if found.groups and found.is_folder:
+        notes += f" Folders such as {next(iter(found.groups.values()))!r} were read as groups."
     if words := leading_words(train):
         notes += f" The file names start with {some(words)}. If those are classes, list them in --classes."
     return VlsslError(

@@ -78,7 +78,7 @@ class TableSearch:
         """The tables that name any of the folder's images. If labels are needed, their faults are errors."""
         needed = inside and not self._has_classes
         for file in files:
-            path, is_relevant = Path(file), inside and is_by_rule(file)
+            path, is_relevant, bare = Path(file), inside and is_by_rule(file), None
             finder = self._finders.setdefault(path.parent, Finder(path.parent, self.listing))
             try:
                 sheet = read_sheet(path, self.options, finder)
@@ -95,7 +95,9 @@ class TableSearch:
                 is_unclear = isinstance(error, UnclearColumn)
                 if needed and is_relevant and (is_by_rule(file) or not is_unclear):
                     raise
-                if is_relevant or (
+                if is_unclear and bare and not needed and bare.groups:  # a table of groups and other facts
+                    yield bare
+                elif is_relevant or (
                     needed and path.suffix != ".txt" and (not is_unclear or _TELLING.search(path.stem))
                 ):
                     self.doubts.append(f"Did not use {path.name}. {error}")

@@ -20,6 +20,7 @@ from vlssl.readers import formats, guesses, label_studio
 from vlssl.readers.cells import protect, too_deep, whole_text
 from vlssl.readers.companions import refuse_pointer
 from vlssl.readers.formats import frames
+from vlssl.readers.groups import group_column, group_text, looks_like_groups, unused_groups
 from vlssl.readers.headings import PATH_HEADINGS, Sheet, cell_text, named_column, pick_column, unknown_column
 from vlssl.readers.label_columns import check_single, headed_column, read_labels
 from vlssl.readers.locating import Finder, steps
@@ -39,6 +40,7 @@ class Row(NamedTuple):
     label: str | None = None
     split: str | None = None  # where the table says
     is_guess: bool = False
+    group: str | None = None
 
 
 @dataclass(eq=False)
@@ -53,6 +55,7 @@ class Table:
     classes: list[str] = field(default_factory=list)  # which may have no row
     is_sure: bool = True  # of which column holds the labels
     shows_edits: bool = True
+    columns: list[str] = field(default_factory=list)
 
     @property
     def named_split(self) -> str | None:
@@ -65,6 +68,10 @@ class Table:
         own = self.named_split or "train"
         references = [row.reference for row in self.rows]
         return self.finder.locate(references, [row.split or own for row in self.rows], self.where)
+
+    @property
+    def groups(self) -> dict[str, str]:
+        return {file: row.group for row, file in zip(self.rows, self.files, strict=True) if row.group}
 
     def require_files(self) -> None:
         if lost := [
@@ -139,12 +146,20 @@ def interpret(sheet: Sheet, where: str, options: Options, finder: Finder, *, wit
     path_column = _path_column(sheet, where, options, finder)
     rows = [Row(n, _reference(record.get(path_column), where, n)) for n, record in sheet.records]
     table = Table(where, finder, rows, "a Label Studio export" if exported else sheet.layout, [*sheet.notes])
+    table.columns = sheet.columns
+    if grouping := group_column(sheet.columns, options, where):
+        groups = (group_text(cell, where) for cell in sheet.cells(grouping))
+        rows = [row._replace(group=group) for row, group in zip(rows, groups, strict=True)]
     if with_labels:
         headed = headed_column(sheet, options, where)
-        splits, split_columns = read_splits(sheet, (path_column, headed), where, table.notes)
-        labels = read_labels(sheet, headed, (path_column, *split_columns), where, table.notes)
+        splits, split_columns = read_splits(sheet, (path_column, headed, grouping), where, table.notes)
+        labels = read_labels(sheet, headed, (path_column, grouping, *split_columns), where, table.notes)
+        spare = [name for name in sheet.columns if name not in (path_column, labels.column, *labels.classes)]
+        table.notes += unused_groups(
+            {n: sheet.cells(n) for n in spare if looks_like_groups(n)}, options, where
+        )
         cells = zip(rows, labels.names, splits, guesses.guessed(sheet), strict=True)
-        rows = [Row(row.number, row.reference, label, split, guess) for row, label, split, guess in cells]
+        rows = [Row(r.number, r.reference, label, split, guess, r.group) for r, label, split, guess in cells]
         if stray := next((row for row in rows if row.label and not row.reference), None):
             raise VlsslError(
                 f"{where}, row {stray.number}, has a label but no path. Add one, or remove the row."
@@ -168,6 +183,7 @@ def table_images(table: Table) -> Found:
         (file, row.split or "train", row.label) for row, file in zip(table.rows, table.files, strict=True)
     ]
     found = Found(table.where, as_parts(entries, table.classes), table.notes, layout=table.layout)
+    found.groups, found.columns = table.groups or None, table.columns
     if count := sum(bool(row.is_guess and row.label) for row in table.rows):
         found.notes.append(f"{table.where} has {counted(count, 'label')} that only a model has given.")
     if not any(row.split for row in table.rows):
@@ -238,7 +254,9 @@ def _settle(rows: list[Row], table: Table, exported: bool) -> list[Row]:
         labelled = [row for row in group if row.label]
         if len({str(row.label).casefold() for row in labelled}) > 1:
             clashes.append(f"{file} is " + " and ".join(f"{r.label!r} in row {r.number}" for r in labelled))
-        settled.append((labelled or group)[-1])
+        if len(named := {row.group.casefold(): row.group for row in group if row.group}) > 1:
+            raise VlsslError(f"{table.where} puts {file} in two groups: {some([*named.values()])}. Keep one.")
+        settled.append((labelled or group)[-1]._replace(group=next(iter(named.values()), None)))
     if clashes and not exported:
         raise VlsslError(f"{table.where} gives one image two labels: {some(clashes)}. Keep one.")
     if clashes:

@@ -26,13 +26,14 @@ _SHEET_MARK = "vlssl inspect"
 
 @dataclass(frozen=True)
 class FoundImage:
-    """`split` is `train`, `val` or `test`. `label` is a class's name, or None."""
+    """`split` is `train`, `val` or `test`. `label` is a class's name, and `group` a group's, or None."""
 
     path: str
     split: str
     label: str | None
     _images: ImageSet = field(repr=False, compare=False)
     _index: int = field(repr=False, compare=False)
+    group: str | None = None
 
     def open(self) -> Image.Image:
         """The RGB picture that training would see."""
@@ -56,7 +57,7 @@ class _Images(Sequence[FoundImage]):
     """Makes each record on demand, since there may be millions."""
 
     def __init__(self, data: Data) -> None:
-        self._classes, self._splits = data.classes, _splits(data)
+        self._classes, self._groups, self._splits = data.classes, data.group_names, _splits(data)
 
     def __len__(self) -> int:
         return sum(map(len, self._splits.values()))
@@ -71,9 +72,15 @@ class _Images(Sequence[FoundImage]):
             return [self[position] for position in place]
         for split, images in self._splits.items():
             if place < len(images):
-                label = images.labels[place]
+                label, group = images.labels[place], images.groups[place]
+                name = self._classes[label] if label >= 0 else None
                 return FoundImage(
-                    images.name(place), split, self._classes[label] if label >= 0 else None, images, place
+                    images.name(place),
+                    split,
+                    name,
+                    images,
+                    place,
+                    self._groups[group] if group >= 0 else None,
                 )
             place -= len(images)
         raise IndexError(index)
@@ -114,6 +121,11 @@ class Inspection:
         """The labelled images by split, and then by class."""
         return {split: self.data.class_counts(images) for split, images in _splits(self.data).items()}
 
+    @cached_property
+    def groups(self) -> dict[str, dict[str, int]]:
+        """The images by split, and then by group."""
+        return {split: self.data.group_counts(images) for split, images in _splits(self.data).items()}
+
     @property
     def unlabelled(self) -> int:
         return int(np.count_nonzero(self.data.train.labels == UNLABELLED))
@@ -135,6 +147,7 @@ class Inspection:
             "classes": self.classes,
             "counts": self.counts,
             "unlabelled": self.unlabelled,
+            **({"groups": self.groups} if self.data.group_names else {}),
             "duplicates": [duplicate._asdict() for duplicate in self.duplicates],
             "skipped": self.skipped,
             "notes": self.notes,
@@ -192,6 +205,8 @@ def inspect(
     labels: Sequence[Source] = (),
     path_column: str | None = None,
     label_column: str | None = None,
+    group_column: str | None = None,
+    group_level: int | None = None,
     train_split: str | None = None,
     test_split: str | None = None,
     encoding: str | None = None,
@@ -208,6 +223,8 @@ def inspect(
             labels=labels,
             path_column=path_column,
             label_column=label_column,
+            group_column=group_column,
+            group_level=group_level,
             train_split=train_split,
             test_split=test_split,
             encoding=encoding,

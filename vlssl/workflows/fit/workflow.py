@@ -39,6 +39,8 @@ def fit(
     labels: Sequence[Source] = (),
     path_column: str | None = None,
     label_column: str | None = None,
+    group_column: str | None = None,
+    group_level: int | None = None,
     encoding: str | None = None,
     accept_guesses: bool = False,
     prompt: str = PROBE_PROMPT,
@@ -71,6 +73,8 @@ def fit(
         "labels": as_sources(labels),
         "path_column": path_column,
         "label_column": label_column,
+        "group_column": group_column,
+        "group_level": group_level,
         "encoding": encoding,
         "accept_guesses": accept_guesses,
     }
