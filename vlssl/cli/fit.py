@@ -5,6 +5,7 @@ import typer
 
 from vlssl.cli.options import GROUP_COLUMN, GROUP_LEVEL, AcceptGuesses, Device, Encoding
 from vlssl.runtime.defaults import DEVICE, SEED
+from vlssl.runtime.errors import VlsslError
 
 
 def _option(panel: str, text: str, *names: str, **details: Any) -> Any:
@@ -13,8 +14,16 @@ def _option(panel: str, text: str, *names: str, **details: Any) -> Any:
 
 def fit(
     context: typer.Context,
-    source: Annotated[str, typer.Argument(help="Class folders, a table of paths and labels, or a data set.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the model and its figures.")],
+    source: Annotated[
+        str, typer.Argument(help="Class folders, a table of paths and labels, a data set, or an earlier fit.")
+    ],
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="The folder for the model, its figures and your labels."),
+    ] = None,
+    moved_to: Annotated[
+        str | None, _option("Data", "For an earlier fit: its source's new place.", metavar="SOURCE")
+    ] = None,
     unlabelled: Annotated[str | None, _option("Data", "More images, without labels.")] = None,
     test: Annotated[str | None, _option("Data", "Labelled images that only measure the model.")] = None,
     classes: Annotated[
@@ -37,12 +46,14 @@ def fit(
         list[str] | None,
         _option("Model", "A frozen encoder in place of SigLIP2 and DINOv2. Repeatable.", "--encoder"),
     ] = None,
-    fast: Annotated[bool, _option("Model", "Embed faster, for a little accuracy.", "--fast")] = False,
+    fast: Annotated[
+        bool, _option("Model", "Embed faster, for a little accuracy.", "--fast/--no-fast")
+    ] = False,
     max_pool: Annotated[
         int | None, _option("Model", "Learn from at most this many unlabelled images.", metavar="N")
     ] = None,
     tune: Annotated[
-        bool, _option("Tuning", "Go on to tune one encoder, taught by the probe.", "--tune")
+        bool, _option("Tuning", "Go on to tune one encoder, taught by the probe.", "--tune/--no-tune")
     ] = False,
     student: Annotated[
         str | None, _option("Tuning", "The encoder to tune. A small one is fast to deploy.")
@@ -54,12 +65,15 @@ def fit(
     device: Device = DEVICE,
     seed: Annotated[int, typer.Option(help="Decides every random choice.")] = SEED,
 ) -> None:
-    """Fit a classifier to your images, with nothing to tune. Run it again after adding labels."""
+    """Fit a classifier to your images, with nothing to tune. `vlssl fit FOLDER` fits an earlier one again."""
     from vlssl.workflows.fit import workflow
+    from vlssl.workflows.project.options import is_project
     from vlssl.workflows.report.ending import report_finished_run
 
-    # The options bear the names of `fit`'s arguments, and one that is not given keeps the default there.
-    model = workflow.fit(
-        **{name: value for name, value in context.params.items() if value not in (None, (), [])}
-    )
-    report_finished_run(output.expanduser(), device, model=model)
+    if output is None and not is_project(source):
+        raise VlsslError(f"{source} is not the folder of an earlier fit, so name one for the result with -o.")
+    # The options bear the names of `fit`'s arguments. One that is not given is remembered, or the default.
+    origins = {name: context.get_parameter_source(name) for name in context.params}
+    given = [name for name, origin in origins.items() if origin and origin.name != "DEFAULT"]
+    model = workflow.fit(**{name: context.params[name] for name in given})
+    report_finished_run(Path(output or source).expanduser(), device, model=model)

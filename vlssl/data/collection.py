@@ -15,6 +15,7 @@ from vlssl.data.images import ImageInput, digest, open_image
 from vlssl.data.stores import Store
 
 UNLABELLED = NO_GROUP = -1
+NONE_OF_THESE = "none of these"  # the reserved label of an image that belongs to no class
 DIGEST = np.dtype("S32")
 
 

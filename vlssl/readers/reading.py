@@ -21,6 +21,7 @@ from vlssl.readers.finding import Source, as_sources, checked_image, find, is_pa
 from vlssl.readers.folders import images_under
 from vlssl.readers.groups import GroupList
 from vlssl.readers.parts import Found, Options, Part
+from vlssl.readers.remembered import Remembered
 from vlssl.readers.splits import role
 from vlssl.readers.tables import is_table, read_table
 from vlssl.runtime.console import warn
@@ -81,6 +82,7 @@ def read_data(
     encoding: str | None = None,
     accept_guesses: bool = False,
     allow_no_classes: bool = False,
+    remembered: Remembered | None = None,
 ) -> Data:
     """Find the images, match their classes by name, and check that each one decodes.
 
@@ -92,7 +94,7 @@ def read_data(
     ledger.classes, labels = listed.names, as_sources(labels)
     inner = {
         os.path.realpath(p)
-        for p in (unlabelled, val, test, classes, *labels)
+        for p in (unlabelled, val, test, classes, *labels, *(remembered.files if remembered else ()))
         if is_path(p) and os.path.exists(p)
     }
     others = Options(path_column, label_column, False, encoding, listed.names)
@@ -131,6 +133,9 @@ def read_data(
         parts["train"] = [part.without_labels() for part in parts["train"]]
     add_classes(catalogue, parts["train"], given, found.where, ledger.notes)
     train = ledger.readable(catalogue.relabel(parts["train"]))
+    if remembered:
+        listed, catalogue, train = remembered.apply(listed, catalogue, train, parts, ledger.notes)
+        given = listed.names
 
     held_out = {kind: ImageSet.join([part.images for part in parts[kind]]) for kind in ("val", "test")}
     for other in labels:
@@ -143,8 +148,12 @@ def read_data(
         added.splits = {
             split: with_names(part, names) for split, part in zip(added.splits, taken, strict=True)
         }
+        if remembered:
+            remembered.rename(added, catalogue)
         add_classes(catalogue, list(added.splits.values()), given, added.where, ledger.notes)
         train = apply_labels(train, reserved, added, catalogue, ledger.notes)
+        if remembered:
+            train = remembered.take(train, added, catalogue)
 
     if not len(train):
         raise _no_images(found, ledger.skipped)

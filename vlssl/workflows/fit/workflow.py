@@ -17,7 +17,6 @@ from vlssl.models.classifier import Classifier
 from vlssl.probe.solver import probabilities
 from vlssl.readers.class_lists import ClassSpec
 from vlssl.readers.finding import Source, as_sources, is_path
-from vlssl.readers.reading import read_data
 from vlssl.runtime import processes
 from vlssl.runtime.console import say, warn
 from vlssl.runtime.defaults import DEVICE, SEED
@@ -27,12 +26,15 @@ from vlssl.training.recipe.settings import PROBE_ENCODERS, PROBE_PROMPT
 from vlssl.workflows.fit import layout
 from vlssl.workflows.fit.pool import blank_rows, choose_pool, held_out_twins, predicted_rows
 from vlssl.workflows.fit.verdict import announce, assess
+from vlssl.workflows.project.fitting import Fitting, remembering
 
 
+@remembering
 def fit(
     source: Source,
     *,
     output: str | os.PathLike[str] | None = None,
+    moved_to: Source | None = None,
     unlabelled: Source | None = None,
     test: Source | None = None,
     classes: ClassSpec | None = None,
@@ -53,13 +55,17 @@ def fit(
     steps: int | None = None,
     device: str = DEVICE,
     seed: int = SEED,
+    _project: Fitting | None = None,
 ) -> Classifier:
     """Fit a classifier to a few labels, the class names and unlabelled images, and say what it is worth.
 
     `source` is a folder, a table, a data set, a list of images or of (image, label) pairs, or a dict from
     class to images. An image is a path or a PIL image. The figures are in the result's `info`, and nothing
     but the cache is written unless `output` names a folder. docs/fit.md describes each option.
+
+    `source` may also be the folder of an earlier fit, which is fitted again with all that it remembers.
     """
+    assert _project is not None  # `remembering` gives it, and has seen to `moved_to`
     tuning = {"student": student, "student_size": student_size, "steps": steps}
     names = list(dict.fromkeys(str(name) for name in ([encoders] if is_path(encoders) else encoders)))
     settings = {"encoders": names, "prompt": prompt, "seed": seed, "fast": fast, "max_pool": max_pool}
@@ -83,7 +89,7 @@ def fit(
     with ExitStack() as stack:
         if folder:
             stack.enter_context(layout.holding(folder, inputs))
-        found = read_data(**inputs)
+        found = _project.read(inputs)
         say(found.summary())
         data, beside = _divide(found, max_pool, seed)
         text = embed_names(data, names, prompt)
@@ -122,7 +128,7 @@ def fit(
             rows = predicted_rows(data.train, inside, data.classes)
             rows += [*predicted_rows(extra, outside, data.classes), *blank_rows(data, beside.subset(~free))]
             settings["encoders"] = [os.path.abspath(name) if os.path.isdir(name) else name for name in names]
-            record = {"inputs": layout.recorded_inputs(inputs), "settings": settings}
+            record = {"inputs": layout.recorded_inputs(inputs), "settings": settings} | _project.keep()
             layout.write_result(folder, model, probe.model, rows, record | {"tune": tuning if tune else None})
             say(f"\nThe model is in {folder}, and its labels for the pool in {folder / layout.POOL}.")
             if tune:
