@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 from tiny import tiny_recipe
 
+from vlssl import VlsslError
 from vlssl.data import collection
 from vlssl.data.batches import Batches
 from vlssl.data.collection import ImageSet
@@ -140,7 +141,8 @@ def test_the_store_never_gives_damaged_or_changed_pixels(colour_photos, tmp_path
         slots.seek(100)
         slots.write(b"\0" * 50)
     photo(32, 32).save(file)
-    store[1]
+    with pytest.raises(VlsslError, match="changed while in use"):
+        store[1]
     file.write_bytes(content)
     assert all(np.array_equal(store[i].pixels, sound[i]) for i in (0, 1))
 

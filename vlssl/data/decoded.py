@@ -14,8 +14,8 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 from PIL import Image
 
-from vlssl.data.collection import ImageSet
-from vlssl.data.images import digest
+from vlssl.data.collection import DIGEST, ImageSet
+from vlssl.data.pinning import pinned
 from vlssl.runtime.files import cache_folder
 
 FORMAT = 1
@@ -31,11 +31,13 @@ class DecodedImages:
     """Keeps as many of `images` as fit in `budget` bytes. Other pools' files make way, oldest first."""
 
     def __init__(self, images: ImageSet, min_side: int, budget: int) -> None:
-        self.images, self.min_side = images, min_side
+        digests = [images.digest(index) for index in range(len(images))]
+        # A file that has changed since the run began must not be stored as what it was.
+        self.images, self.min_side = pinned(images, np.array(digests, DIGEST)), min_side
         self.longest = 3 * min_side // 2  # leaves a strong view's small crops some detail
         self._slot = _HEADER.size + 3 * self.longest**2
         self.kept = min(len(images), budget // self._slot)
-        content = "".join([str(min_side), *map(images.digest, range(len(images)))])
+        content = "".join([str(min_side), *digests])
         self.path = cache_folder() / f"pixels-{FORMAT}" / hashlib.sha256(content.encode()).hexdigest()[:32]
         with suppress(OSError):
             self._make_room(budget - self.kept * self._slot)
@@ -57,8 +59,7 @@ class DecodedImages:
         image = self.images.open(index, self.min_side)
         fitting = (min(image.width, self.longest), min(image.height, self.longest))
         decoded = Decoded(np.asarray(image.resize(fitting, Image.Resampling.LANCZOS)), image.size)
-        # A file that has changed since the run began must not be stored as what it was.
-        if index < self.kept and digest(self.images.source(index)) == self.images.digest(index):
+        if index < self.kept:
             fields, content = (*decoded.pixels.shape[:2], *decoded.size), decoded.pixels.tobytes()
             with suppress(OSError), self.path.open("r+b") as slots:
                 slots.seek(index * self._slot)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from vlssl.data.collection import some
+from vlssl.data.harder import long_tail
 from vlssl.runtime.errors import VlsslError
 
 
@@ -14,11 +15,13 @@ def choose_labels(
     share: float | None,
     seed: int,
     digests: np.ndarray | None = None,
+    imbalance: float = 1,
 ) -> np.ndarray:
     """Sorted indices of the images that keep their label: all labelled ones unless a budget is given.
 
     Each class has its own shuffle, so a larger budget with the same seed holds the smaller one.
     With `digests` it is a shuffle of distinct pictures, so that copies do not change the choice.
+    With an `imbalance`, the first class keeps `per_class` and the last that many times fewer.
     """
     if per_class is not None and share is not None:
         raise VlsslError("Both a number of labels a class and a share of labels were given. Keep one.")
@@ -30,10 +33,11 @@ def choose_labels(
         return np.flatnonzero(labels >= 0)
 
     members = [np.flatnonzero(labels == label) for label in range(len(classes))]
+    counts = [per_class or 0] * len(classes)
+    if per_class and imbalance != 1:
+        counts = long_tail(min(per_class, 2**53), len(classes), imbalance).tolist()
     short = [
-        f"{name!r} has {len(m)}"
-        for name, m in zip(classes, members, strict=True)
-        if len(m) < (per_class or 0)
+        f"{name!r} has {len(m)}" for name, m, n in zip(classes, members, counts, strict=True) if len(m) < n
     ]
     if short:
         raise VlsslError(
@@ -43,7 +47,7 @@ def choose_labels(
     chosen = [np.zeros(0, np.int64)]
     for label, indices in enumerate(members):
         distinct = indices if digests is None else indices[np.unique(digests[indices], return_index=True)[1]]
-        count = per_class if share is None else max(1, int(share * len(distinct) + 0.5))
+        count = counts[label] if share is None else max(1, int(share * len(distinct) + 0.5))
         shuffled = np.random.default_rng([seed, label]).permutation(distinct)
         chosen.append(np.concatenate([shuffled, np.setdiff1d(indices, distinct)])[:count])
     return np.sort(np.concatenate(chosen))

@@ -14,10 +14,10 @@ from torch import Tensor, nn
 
 from vlssl.data.batches import Stream, generator
 from vlssl.data.collection import DIGEST, ImageSet
+from vlssl.data.pinning import pinned
 from vlssl.data.viewers import PixelViewer, View
 from vlssl.data.views import Augment
 from vlssl.features.cache import FeatureCache
-from vlssl.features.changed_files import pinned
 from vlssl.features.embed import embed
 from vlssl.models.encoders.base import Edit, Encoder
 from vlssl.models.network import Network
@@ -76,8 +76,10 @@ class ViewCache:
 @dataclass(frozen=True)
 class FeatureViewer:
     table: np.ndarray  # images × (weak, strong, weak, strong, ...) × width
+    rows: np.ndarray | None = None  # of the pool's images, if the table holds more
 
     def __call__(self, image: int, views: Sequence[View], rng: np.random.Generator) -> list[Tensor]:
+        image = image if self.rows is None else self.rows[image]
         pairs = rng.permutation(self.table.shape[1] // 2)
         slots = [2 * pairs[(view.draw + 2 * view.strong) % len(pairs)] + view.strong for view in views]
         return [torch.from_numpy(np.array(self.table[image, slot])) for slot in slots]

@@ -13,9 +13,10 @@ from torch import Tensor
 
 from vlssl.data.collection import DIGEST, ImageSet, Skipped, counted
 from vlssl.data.images import UnreadableImage
+from vlssl.data.pinning import pinned
 from vlssl.data.views import decode_side, plain_view
 from vlssl.features.cache import FeatureCache
-from vlssl.features.changed_files import ImagesLost, pinned
+from vlssl.features.changed_files import ImagesLost
 from vlssl.models.encoders import Encoder
 from vlssl.models.fast import approximated, arithmetic
 from vlssl.runtime import processes

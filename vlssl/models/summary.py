@@ -42,6 +42,7 @@ class Summary(Stored):
     names_only: Scores | None = None  # this and the next are on the test set
     labels_only: Scores | None = None
     estimate: CrossValidated | None = None
+    thirds: dict[str, list[str]] | None = None  # the head, middle and tail classes, by their labels
     probe: "FitSummary | None" = None
 
     @staticmethod
@@ -50,6 +51,12 @@ class Summary(Stored):
             return Summary.model_validate(info)
         except ValidationError:  # a user may keep anything in a model's `info`
             return Summary()
+
+    def recall_by_third(self) -> dict[str, float]:
+        """The mean recall of the head, middle and tail classes, on the test or else the validation images."""
+        recall = scored.recall if (scored := self.test or self.val) else {}
+        found = {name: [recall[c] for c in own if c in recall] for name, own in (self.thirds or {}).items()}
+        return {name: sum(values) / len(values) for name, values in found.items() if values}
 
     def comparisons(self) -> list[Comparison]:
         """Every accuracy beside its baselines, the most trustworthy first."""

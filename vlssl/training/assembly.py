@@ -1,6 +1,8 @@
 """Takes a recipe apart, and builds the model, the learner and their state at step 0 from its settings."""
 
 from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -68,8 +70,7 @@ def _go_on_from(teacher: nn.Module | None, student: nn.Module | None) -> None:
         student.load_state_dict(theirs)
 
 
-def build_encoder(recipe: Recipe, start: Network | None = None) -> tuple[Encoder, str]:
-    """The encoder, ready to be tuned, and a hash of the weights that it starts from, or `start` has."""
+def _load_encoder(recipe: Recipe) -> Encoder:
     settings = recipe.encoder
     torch.manual_seed(recipe.seed)
     encoder = load_encoder(
@@ -80,8 +81,12 @@ def build_encoder(recipe: Recipe, start: Network | None = None) -> tuple[Encoder
         options=settings.options,
     )
     encoder.preprocess = _augment(recipe.data).plain(encoder.preprocess)
-    if start:
-        _go_on_from(start.encoders, nn.ModuleList([encoder]))
+    return encoder
+
+
+def build_encoder(recipe: Recipe, loaded: Encoder | None = None) -> tuple[Encoder, str]:
+    """The encoder, ready to be tuned, and a hash of the weights that it starts from."""
+    settings, encoder = recipe.encoder, loaded or _load_encoder(recipe)
     if encoder.library == "wide_resnet":
         for norm in (module for module in encoder.modules() if isinstance(module, nn.BatchNorm2d)):
             norm.momentum = settings.norm_momentum or 1 - usual_momentum(recipe.train.steps)
@@ -172,7 +177,11 @@ def assemble(
     precision = choose_precision(settings.precision, device)
     autocast = autocast_type(precision)
     bank = text_bank(recipe.text, seed, data, folder) if recipe.needs_bank else None
-    encoder, origin = build_encoder(recipe)
+    encoder = _load_encoder(recipe)
+    # One that goes on from its teacher is tried out now, and made ready once that has been trained.
+    waiting = deepcopy(encoder) if recipe.teacher and recipe.teacher.student == "teacher" else None
+    draws_after_loading = torch.get_rng_state()
+    encoder, origin = build_encoder(recipe, encoder)
     probe = (
         probe_probabilities(recipe.probe, seed, settings.device, data, folder) if recipe.needs_probe else None
     )
@@ -181,9 +190,11 @@ def assemble(
         teach()
     teacher = frozen_teacher(recipe.teacher, seed, split, folder, bank, probe) if recipe.teacher else None
     mentor = teacher if isinstance(teacher, ModelTeacher) else None
-    start = mentor if recipe.teacher and recipe.teacher.student == "teacher" else None
+    start = mentor if waiting else None
     if start:
-        encoder, origin = build_encoder(recipe, start.model)
+        _go_on_from(start.model.encoders[0] if len(start.model.encoders) == 1 else None, waiting)
+        torch.set_rng_state(draws_after_loading)
+        encoder, origin = build_encoder(recipe, waiting)
 
     torch.manual_seed(recipe.seed)
     head = LinearHead(encoder.width, len(data.classes), cosine=recipe.head.init == "names")
@@ -196,7 +207,8 @@ def assemble(
     cache = None
     if recipe.encoder.cached_views:
         cache = ViewCache(encoder, recipe.encoder.cached_views, augment)
-        viewer, network = cache.viewer(data.train, autocast), CachedNetwork(network, cache)
+        viewer = replace(cache.viewer(split.whole, autocast), rows=split.rows)  # one cache for every split
+        network = CachedNetwork(network, cache)
         if mentor:
             if [own.feature_key() for own in encoders[1:]] != [cache.key]:
                 raise VlsslError(

@@ -6,12 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
+from vlssl.data import harder
 from vlssl.data.batches import Stream, generator
-from vlssl.data.collection import UNLABELLED, Data, ImageSet
+from vlssl.data.collection import UNLABELLED, Data, ImageSet, counted
 from vlssl.data.label_choice import choose_labels
 from vlssl.readers.cells import read_text
+from vlssl.readers.classes import ClassList
 from vlssl.readers.reading import read_data
 from vlssl.readers.tables import write_csv
+from vlssl.readers.usb_indices import read_indices
 from vlssl.runtime.errors import VlsslError
 from vlssl.training.recipe.settings import DataSettings
 
@@ -27,7 +30,9 @@ class Split:
     """`data` is all that training may see. `truth` is for the log of pseudo-label accuracy."""
 
     data: Data
-    truth: np.ndarray
+    truth: np.ndarray  # UNLABELLED where nobody knows, and OUTSIDE for an image of no class
+    whole: ImageSet  # the training images before any were left out, without labels
+    rows: np.ndarray  # the pool's places in those
 
     @property
     def labelled(self) -> np.ndarray:
@@ -36,6 +41,11 @@ class Split:
     @property
     def label_share(self) -> float:
         return len(self.labelled) / len(self.truth)
+
+    @property
+    def hidden(self) -> np.ndarray:
+        """A mask of the unlabelled images whose pseudo-labels can be judged."""
+        return (self.data.train.labels < 0) & (self.truth != UNLABELLED)
 
 
 def read_run_data(settings: DataSettings) -> Data:
@@ -69,30 +79,89 @@ def make_split(settings: DataSettings, seed: int, data: Data, begun: dict[str, s
 
 
 def _split(settings: DataSettings, seed: int, data: Data, among_copies: bool) -> Split:
+    seed = seed if settings.split_seed is None else settings.split_seed
+    indexed = [
+        read_indices(Path(file.replace("{seed}", str(seed))), data)
+        for file in (settings.labelled_indices, settings.unlabelled_indices)
+        if file
+    ]
+    data = _opened(settings, data)
     # In order of content, because the order of paths would tell the hidden classes.
-    pool = data.train.subset(np.argsort(_digests(data.train), kind="stable"))
-    if settings.chosen_labels:
-        chosen = _listed(Path(settings.chosen_labels), pool)
-    else:
-        seed = seed if settings.split_seed is None else settings.split_seed
-        chosen = choose_labels(
-            pool.labels,
-            data.classes,
-            per_class=settings.labels_per_class,
-            share=settings.label_share,
-            seed=seed,
-            digests=None if among_copies else _digests(pool),
-        )
-    if not len(chosen):
+    order = np.argsort(_digests(data.train), kind="stable")
+    whole, listed = data.train.subset(order), [np.isin(order, np.flatnonzero(mask)) for mask in indexed]
+    truth = whole.labels
+    chosen = (
+        listed[0] & (truth >= 0) if listed else _chosen(settings, seed, whole, data.classes, among_copies)
+    )
+    visible = np.full(len(whole), UNLABELLED)
+    visible[chosen] = truth[chosen]
+    if (visible < 0).all():
         raise VlsslError(
             "The trainer needs labels, and the data has none. `vlssl fit` works from names alone."
         )
-    visible = np.full(len(pool), UNLABELLED)
-    visible[chosen] = pool.labels[chosen]
+
+    hidden = visible < 0
+    if len(listed) == 2:
+        hidden &= listed[1] | (truth < 0)
+    elif ratio := settings.pool_ratio:
+        hidden[
+            harder.surplus_of_classes(truth, hidden, data.classes, settings.pool_per_class, ratio, seed)
+        ] = 0
+    if (share := settings.outside_share) is not None:
+        hidden[harder.surplus_for_share(truth, hidden, share, seed, bool(settings.pool_per_class))] = 0
+    rows = np.flatnonzero(hidden | (visible >= 0))
+    given = harder.noisy(visible[rows], len(data.classes), settings.label_noise, settings.label_errors, seed)
+
     test = data.test
     if settings.max_test and settings.max_test < len(test):  # the same images for every seed
         test = test.subset(np.sort(generator(0, Stream.ORDER).permutation(len(test))[: settings.max_test]))
-    return Split(replace(data, train=pool.with_labels(visible), test=test), pool.labels)
+    pool, notes = whole.subset(rows).with_labels(given), [*data.notes, *_changes(truth, rows, given)]
+    data = replace(data, train=pool, test=test, notes=notes)
+    return Split(data, truth[rows], whole.with_labels(np.full(len(whole), UNLABELLED)), rows)
+
+
+def _opened(settings: DataSettings, data: Data) -> Data:
+    """With the images from outside the classes."""
+    if wanted := settings.outside_classes:
+        known, count = ClassList(data.classes), len(data.classes)
+        gone = list(range(count))[-wanted:] if isinstance(wanted, int) else []
+        for name in wanted if isinstance(wanted, list) else ():
+            if (number := known.index(name)) is None:
+                raise VlsslError(
+                    f"data.outside_classes names no class of the data: {known.describe([name])}."
+                )
+            gone.append(number)
+        if count - len(set(gone)) < 2:
+            raise VlsslError(f"data.outside_classes must leave two of the {count} classes. Take fewer.")
+        data = harder.without_classes(data, gone)
+    if settings.outside:
+        data = harder.with_outsiders(data, read_data(settings.outside, allow_no_classes=True).train)
+    return data
+
+
+def _chosen(
+    settings: DataSettings, seed: int, images: ImageSet, classes: list[str], among_copies: bool
+) -> np.ndarray:
+    if settings.chosen_labels:
+        return _listed(Path(settings.chosen_labels), images)
+    return choose_labels(
+        images.labels,
+        classes,
+        per_class=settings.labels_per_class,
+        share=settings.label_share,
+        seed=seed,
+        digests=None if among_copies else _digests(images),
+        imbalance=settings.label_imbalance,
+    )
+
+
+def _changes(truth: np.ndarray, rows: np.ndarray, given: np.ndarray) -> list[str]:
+    counts = {
+        "The recipe leaves {} out of the pool.": len(truth) - len(rows),
+        "The pool holds {} from outside the classes.": (truth[rows] == harder.OUTSIDE).sum(),
+        "The recipe gives {} a wrong label.": ((given >= 0) & (given != truth[rows])).sum(),
+    }
+    return [note.format(counted(int(count), "image")) for note, count in counts.items() if count]
 
 
 def write_labels(path: Path, split: Split) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vlssl.data.harder import OUTSIDE
 from vlssl.objective.learner import Output
 from vlssl.runtime import processes
 from vlssl.runtime.console import warn
@@ -101,7 +102,9 @@ class Metrics:
     ) -> None:
         self.path = folder / METRICS
         self.truth = split.truth
-        self.hidden = (split.data.train.labels < 0) & (split.truth >= 0)
+        self.hidden = split.hidden
+        self.outside = split.truth == OUTSIDE
+        self.is_open = bool(self.outside.any())
         self.watch = Watch(split.data.classes, steps)
         self.track = track
         self.latest: Row = {}
@@ -168,6 +171,10 @@ class Metrics:
             row["selected"] = round(float(weights.mean()), 6)
             row["selected_accuracy"] = round(float((weights * known) @ right / used), 6) if used else None
             row["pseudo_label_accuracy"] = round(float(right[known].mean()), 6) if known.any() else None
+            if self.is_open:
+                row["selected_outside"] = (
+                    round(float(weights @ self.outside[index] / used), 6) if used else None
+                )
             self.watch.see(row["step"], labels[weights > 0])
         return row
 

@@ -25,7 +25,8 @@ INCIDENTAL = {
 }
 INCIDENTAL |= {"train.replay", "train.device_views", "train.decoded_gib"}
 # These too may change between sittings. Where the data lies is free, since its content is compared.
-FREE_KEYS = INCIDENTAL | {f"data.{key}" for key in (*READER_KEYS, "chosen_labels")}
+FREE_KEYS = INCIDENTAL | {f"data.{key}" for key in (*READER_KEYS, "chosen_labels", "outside")}
+FREE_KEYS |= {"data.labelled_indices", "data.unlabelled_indices"}
 FREE_KEYS |= {"format", "train.compile", "train.gradient_checkpointing", "train.compare"}
 # What a run did if its record lacks one of these keys.
 _BEFORE_THE_KEY = {

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 from vlssl.data.collection import Data
+from vlssl.data.harder import thirds
 from vlssl.features.changed_files import unreadable_now, without
 from vlssl.methods import find_method
 from vlssl.models.heads import fitted_temperature
@@ -94,7 +95,7 @@ def _check_data(recipe: Recipe, split: Split) -> None:
         raise VlsslError("train.select=best needs a validation set, never the test set. Set data.val.")
     if recipe.train.compare and not len(data.test):
         raise VlsslError("train.compare needs test images. Set data.test, or train.compare=false.")
-    seen = set(data.train.labels.tolist())
+    seen = set(split.truth[split.labelled].tolist())  # before any noise
     bare = [name for number, name in enumerate(data.classes) if number not in seen]
     if bare and recipe.head.init not in ("names", "probe") and not recipe.teacher:
         raise VlsslError(
@@ -176,6 +177,8 @@ def _finish(recipe: Recipe, parts: Assembly, split: Split, folder: Path) -> Trai
         calibrated_on=_calibrate(parts, data),
         final=final_means(folder, state.step),
     )
+    if parted := thirds(split.truth[split.labelled], data.classes):
+        summary.thirds = parted
     with torch.compiler.set_stance("force_eager"):
         summary.val, summary.test = (state.predictor.measure(own) for own in (data.val, data.test))
     model.info = summary.as_json()
@@ -194,3 +197,5 @@ def announce(result: Result) -> None:
     for title, own in found.items():
         if own:
             say(f"{title}: {own}.")
+    if recalls := [f"{name} {share:.1%}" for name, share in summary.recall_by_third().items()]:
+        say(f"Mean recall of the classes, by their number of labels: {', '.join(recalls)}.")

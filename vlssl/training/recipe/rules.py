@@ -9,7 +9,7 @@ from typing import NamedTuple
 from vlssl.data.viewers import independent
 from vlssl.methods import find_method
 from vlssl.models.encoders import library_of
-from vlssl.training.recipe.settings import MOST_IMAGES, EncoderSettings, Recipe
+from vlssl.training.recipe.settings import MOST_IMAGES, DataSettings, EncoderSettings, Recipe
 
 
 class Idle(NamedTuple):
@@ -46,9 +46,47 @@ def _idle(keys: str, reason: str, causes: str) -> list[Idle]:
     return [Idle(key, reason, tuple(causes.split())) for key in keys.split()]
 
 
+def _idle_in_data(data: DataSettings) -> Iterator[Idle]:
+    fixed = (
+        "data.chosen_labels" if data.chosen_labels else "data.labelled_indices" * bool(data.labelled_indices)
+    )
+    budget = "data.labels_per_class data.label_share"
+    if fixed:
+        yield from _idle(budget, f"{fixed} fixes the labels", fixed)
+    if data.unlabelled_indices:
+        keys = "data.pool_imbalance data.pool_per_class"
+        yield from _idle(keys, "data.unlabelled_indices fixes the pool", "data.unlabelled_indices")
+    thinned = data.pool_ratio and not data.unlabelled_indices
+    if (fixed or not data.labels_per_class) and not (thinned and data.pool_imbalance in ("same", "reversed")):
+        reason = f"{fixed} fixes the labels" if fixed else "data.labels_per_class gives no head to fall from"
+        yield from _idle("data.label_imbalance", reason, f"{budget} {fixed}")
+    if not data.outside and not data.outside_classes:
+        reason = "neither data.outside nor data.outside_classes is set"
+        yield from _idle("data.outside_share", reason, "data.outside data.outside_classes")
+    if not data.label_noise:
+        yield from _idle("data.label_errors", "data.label_noise is 0", "data.label_noise")
+    drawn = thinned or data.label_noise or data.outside_share is not None
+    if not drawn and (fixed or not (data.labels_per_class or data.label_share)):
+        reason = f"{fixed} fixes the labels" if fixed else "every label is used"
+        yield from _idle("data.split_seed", reason, fixed or budget)
+
+
+def _conflicts_in_data(data: DataSettings) -> Iterator[tuple[str, str]]:
+    if data.labels_per_class and data.label_share:
+        yield "data.label_share", "and data.labels_per_class both choose the labels. Set one of them to null"
+    if data.chosen_labels and data.labelled_indices:
+        yield "data.labelled_indices", "and data.chosen_labels both fix the labels. Set one of them to null"
+    if data.unlabelled_indices and not data.labelled_indices:
+        yield "data.unlabelled_indices", "needs data.labelled_indices, the other file of its split"
+    if data.labels_per_class and data.labels_per_class < data.label_imbalance:
+        yield "data.label_imbalance", "leaves the last class no label. Raise data.labels_per_class"
+    if isinstance(data.pool_imbalance, float) and abs(data.pool_imbalance) < 1:
+        yield "data.pool_imbalance", "must be a ratio of 1 or more, or of -1 or less to reverse the tail"
+
+
 def idle_settings(recipe: Recipe) -> Iterator[Idle]:
     """The keys that would change nothing in this recipe, whether or not it gives them."""
-    data, encoder, method = recipe.data, recipe.encoder, find_method(recipe.method.name)
+    encoder, method = recipe.encoder, find_method(recipe.method.name)
     for key, (cause, *values) in _ONLY_WITH.items():
         section, inner = cause.split(".")
         if (own := getattr(recipe, section)) and getattr(own, inner) not in values:
@@ -69,11 +107,7 @@ def idle_settings(recipe: Recipe) -> Iterator[Idle]:
         yield from _idle(keys, "the cached mode trains on features", "encoder.cached_views")
     if not recipe.train.device_views:
         yield from _idle("train.decoded_gib", "train.device_views is off", "train.device_views")
-    if data.chosen_labels:
-        keys = "data.labels_per_class data.label_share data.split_seed"
-        yield from _idle(keys, "data.chosen_labels fixes the labels", "data.chosen_labels")
-    if data.labels_per_class is None and data.label_share is None:
-        yield from _idle("data.split_seed", "every label is used", "data.labels_per_class data.label_share")
+    yield from _idle_in_data(recipe.data)
     if not recipe.needs_bank:
         yield from _idle("text.model", "nothing uses the text bank; turn guidance on", _TEXT_USERS)
     if not recipe.needs_bank and recipe.head.init != "names":
@@ -127,8 +161,7 @@ def conflicts(recipe: Recipe) -> Iterator[tuple[str, str]]:
     least = 1 + max((view.draw for view in independent(method.views).values()), default=0)
     if encoder.cached_views and encoder.cached_views < least:
         yield "encoder.cached_views", f"must be {least} or more, since {recipe.method.name} compares views"
-    if recipe.data.labels_per_class and recipe.data.label_share:
-        yield "data.label_share", "and data.labels_per_class both choose the labels. Set one of them to null"
+    yield from _conflicts_in_data(recipe.data)
     if encoder.cached_views and encoder.tune != "frozen":
         yield "encoder.cached_views", "needs encoder.tune=frozen"
     if encoder.cached_views and (edits or method.needs_pixels):

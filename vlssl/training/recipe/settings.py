@@ -24,6 +24,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Positive = Annotated[float, Field(gt=0)]
 Weight = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
+Ratio = Annotated[float, Field(ge=1)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Place = Annotated[str, AfterValidator(_place)]  # a path, or a name that may be one
 Option = Annotated[int | float | list[int] | str, Field(union_mode="left_to_right")]
@@ -47,11 +48,29 @@ class DataSettings(Section):
     labels_per_class: Count | None = None
     label_share: Annotated[float, Field(gt=0, le=1)] | None = None
     chosen_labels: Place | None = None
+    labelled_indices: Place | None = None
+    unlabelled_indices: Place | None = None
+    label_imbalance: Ratio = 1.0
+    pool_imbalance: Literal["same", "uniform", "reversed"] | float | None = None
+    pool_per_class: Annotated[Count, Field(le=10**9)] | None = None
+    outside: Place | None = None
+    outside_classes: Count | list[str] | None = None
+    outside_share: Share | None = None
+    label_noise: Share = 0.0
+    label_errors: Literal["any", "next"] = "any"
     split_seed: Seed | None = None
     max_test: Count | None = None
     framing: Literal["encoder", "photo", "whole"] = "encoder"
     flip: bool = True
     flip_vertical: bool = False
+
+    @property
+    def pool_ratio(self) -> float | None:
+        """The pool's first class over its last, negative if reversed. None leaves the pool as it is."""
+        if isinstance(self.pool_imbalance, str):
+            ratio = self.label_imbalance
+            return {"same": ratio, "uniform": 1.0, "reversed": -ratio}[self.pool_imbalance]
+        return self.pool_imbalance or (1.0 if self.pool_per_class else None)
 
 
 class EncoderSettings(Section):
