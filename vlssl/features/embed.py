@@ -17,6 +17,7 @@ from vlssl.data.pinning import pinned
 from vlssl.data.views import decode_side, plain_view
 from vlssl.features.cache import FeatureCache
 from vlssl.features.changed_files import ImagesLost
+from vlssl.models.deferred import built
 from vlssl.models.encoders import Encoder
 from vlssl.models.fast import approximated, arithmetic
 from vlssl.runtime import processes
@@ -98,7 +99,7 @@ def _rounds(
     on_cpu = encoders[0].mean.device.type == "cpu"
     size = (CPU_BATCH if on_cpu else GPU_BATCH) * processes.count()
     batches = [missing[start : start + size] for start in range(0, len(missing), size)]
-    networks = [approximated(encoder) for encoder in encoders]
+    networks = [own if known[i].all() else approximated(built(own)) for i, own in enumerate(encoders)]
 
     def views(index: int) -> list[Tensor | None]:
         wanted = [own.preprocess if not known[i, index] else None for i, own in enumerate(encoders)]

@@ -11,7 +11,6 @@ from weakref import ref
 
 import torch
 import torch.nn.functional as F
-from scipy.linalg import hadamard
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
@@ -62,6 +61,8 @@ class Int8Products(TorchFunctionMode):
     """
 
     def __init__(self, encoder: Encoder) -> None:
+        from scipy.linalg import hadamard
+
         super().__init__()
         self._rotation = torch.from_numpy(hadamard(GROUP)).float() / GROUP**0.5
         self._packed = {

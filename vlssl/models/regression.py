@@ -1,7 +1,6 @@
 """Multinomial logistic regression, for the probe's anchor and for a trainer's starting head."""
 
 import numpy as np
-from scipy.optimize import minimize
 
 
 def regress(
@@ -11,6 +10,8 @@ def regress(
 
     Each weight has a Gaussian prior of this `variance`. `options` are those of SciPy's L-BFGS-B.
     """
+    from scipy.optimize import minimize  # which takes too long to import for every prediction
+
     shape = points.shape[1], targets.shape[1]
 
     def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:

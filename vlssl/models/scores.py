@@ -26,9 +26,8 @@ class Scores(Stored):
 
 
 def scores(predicted: np.ndarray, labels: np.ndarray, classes: Sequence[str]) -> Scores:
-    from sklearn.metrics import confusion_matrix  # which takes too long to import for every prediction
-
-    matrix = confusion_matrix(labels, predicted, labels=range(len(classes)))
+    matrix = np.zeros((len(classes), len(classes)), np.int64)  # scikit-learn's takes seconds to import
+    np.add.at(matrix, (labels, predicted), 1)
     recall = {classes[c]: matrix[c, c] / matrix[c].sum() for c in np.unique(labels)}
     mistakes = [(classes[a], classes[b], matrix[a, b]) for a, b in np.argwhere(matrix) if a != b]
     return Scores(

@@ -2,8 +2,9 @@
 
 import os
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from safetensors import SafetensorError
@@ -11,10 +12,12 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from vlssl.models.card import card
-from vlssl.models.encoders import restore_encoder, store_encoder
+from vlssl.models.deferred import restore_deferred
+from vlssl.models.encoders import Encoder, restore_encoder, store_encoder
 from vlssl.models.heads import Adapter, LinearHead
 from vlssl.models.network import Network
 from vlssl.models.probe_head import ProbeHead
+from vlssl.models.saved_encoders import note_saved, take_over
 from vlssl.runtime.atomic import replacing, settle_around
 from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError
@@ -58,11 +61,19 @@ def keep_export(folder: Path, draft: Path, place: Path) -> None:
         warn(f"{place} is kept, but it is stale: it {note}")
 
 
-def save_model(model: Network, folder: Path) -> None:
+def save_model(model: Network, folder: Path, outgoing: Sequence[Path] | None = None) -> None:
+    """A fit, whose encoders nobody can have changed, names the `outgoing` models that it is to replace.
+
+    Weights that are on disk already are then not written again. It must `note_model` afterwards.
+    """
+
+    def store(encoder: Encoder, place: Path) -> dict[str, Any]:
+        return (outgoing is not None and take_over(encoder, place, outgoing)) or store_encoder(encoder, place)
+
     check_replaceable(folder)
     with replacing(folder) as draft:
         try:
-            encoders = [store_encoder(e, draft / f"encoder_{i}") for i, e in enumerate(model.encoders)]
+            encoders = [store(e, draft / f"encoder_{i}") for i, e in enumerate(model.encoders)]
             state = {key: value.contiguous() for key, value in _top(model).state_dict().items()}
             save_file(state, draft / "head.safetensors")
         except SafetensorError as error:  # how safetensors reports a full disk
@@ -82,6 +93,13 @@ def save_model(model: Network, folder: Path) -> None:
         keep_export(folder, draft / EXPORT, folder / EXPORT)
 
 
+def note_model(model: Network, folder: Path) -> None:
+    """`model` has just taken its place in `folder`, where its frozen encoders may be found again."""
+    for i, entry in enumerate(read_json(folder / MANIFEST, FORMAT)["encoders"]):
+        if model.encoders[i].frozen_key:
+            note_saved(model.encoders[i], entry, folder / f"encoder_{i}")
+
+
 @torch.no_grad()
 def _check_parts(model: Network) -> None:
     logits = model.logits(model.adapt(torch.ones(1, sum(encoder.width for encoder in model.encoders))))
@@ -91,12 +109,14 @@ def _check_parts(model: Network) -> None:
         raise ValueError("its temperature or info is wrong")
 
 
-def load_model(path: Path, kind: type[N]) -> N:
+def load_model(path: Path, kind: type[N], *, defer: bool = False) -> N:
+    """With `defer`, encoders that are as a fit left them are read only when an image goes through them."""
+    restore = restore_deferred if defer else restore_encoder
     folder = model_folder(path)
     manifest = read_json(folder / MANIFEST, FORMAT)
     try:
         model = kind(
-            [restore_encoder(entry, folder / f"encoder_{i}") for i, entry in enumerate(manifest["encoders"])],
+            [restore(entry, folder / f"encoder_{i}") for i, entry in enumerate(manifest["encoders"])],
             _HEADS[manifest["head"]["kind"]](**manifest["head"]["config"]),
             manifest["classes"],
             adapter=Adapter(**manifest["adapter"]) if manifest["adapter"] else None,
@@ -112,4 +132,6 @@ def load_model(path: Path, kind: type[N]) -> N:
             f"The model in {folder} is damaged ({type(error).__name__}: {str(error)[:200]}). "
             "Copy the whole folder again."
         ) from error
-    return model.requires_grad_(False)
+    for part in (*model.encoders, _top(model)):
+        part.requires_grad_(False)
+    return model

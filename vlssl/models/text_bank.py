@@ -1,12 +1,8 @@
 """One frozen embedding for each class, from its name or its description."""
 
-import hashlib
-import json
-import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,6 +11,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from vlssl.models.encoders import library_of
+from vlssl.models.origins import digest_of, learnt, stamp
 from vlssl.models.pretrained import fetch, fetch_network
 from vlssl.readers.names import clean_names
 from vlssl.runtime.atomic import replacing
@@ -40,24 +37,26 @@ def has_text_tower(name: str) -> bool:
     """Whether the image encoder `name` comes with a text tower that embeds into the same space."""
     if library_of(name) != "transformers":
         return library_of(name) == "open_clip"
-    from transformers import AutoConfig
 
-    return bool(fetch(AutoConfig, name, "encoder.name (--encoder)").model_type in ("clip", "siglip"))
+    def ask() -> bool:
+        from transformers import AutoConfig
+
+        return fetch(AutoConfig, name, "encoder.name (--encoder)").model_type in ("clip", "siglip")
+
+    return learnt(name, "text tower", ask)
 
 
 def embed_texts(model: str, texts: Sequence[str]) -> Tensor:
     """One row a text, not normalised. The result is cached, and the text model lives only for this call."""
-    local = Path(model.removeprefix("open_clip:"))
-    found = sorted(local.resolve().glob("*")) if os.path.isdir(local) else []
-    # The change time catches an edit that keeps the size and the mtime.
-    files = [(str(f), (s := f.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for f in found if f.is_file()]
-    key = hashlib.sha256(json.dumps([model, files, list(texts)]).encode()).hexdigest()[:32]
+    state = stamp(model)
+    key = digest_of(model, state, list(texts))
     path = cache_folder() / "texts-1" / f"{key}.safetensors"
     with suppress(OSError, SafetensorError):
         return load_file(path)["texts"]
     embedded = _embed(model, texts)
-    with suppress(VlsslError), replacing(path) as draft:  # a cache that cannot be written only costs time
-        draft.write_bytes(save({"texts": embedded}))
+    if stamp(model, downloaded=True) == state:  # or the model changed meanwhile
+        with suppress(VlsslError), replacing(path) as draft:  # a cache that cannot be written only costs time
+            draft.write_bytes(save({"texts": embedded}))
     return embedded
 
 

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from vlssl.data.collection import Data, some
 from vlssl.features.embed import embed_all
 from vlssl.models.classifier import Classifier
+from vlssl.models.deferred import deferred
 from vlssl.models.encoders import Encoder, load_encoder
 from vlssl.models.fast import arithmetic, fast_size
 from vlssl.models.text_bank import class_texts, embed_texts, has_text_tower
@@ -50,10 +53,15 @@ def fit_probe(
 
 
 def load_frozen(names: Sequence[str], device: str = DEVICE, fast: bool = False) -> list[Encoder]:
+    """One that the cache remembers is built only when an image goes through it."""
+
+    def frozen(name: str, **options: Any) -> Encoder:
+        return deferred(name, options, partial(load_encoder, name, **options))
+
     place = processes.start(device)
-    encoders = [load_encoder(name, image_size=fast_size(name) if fast else None) for name in names]
+    encoders = [frozen(name, image_size=fast_size(name) if fast else None) for name in names]
     for encoder in encoders:
-        encoder.requires_grad_(False).to(place).fast = fast
+        encoder.to(place).fast = fast
         if fast and not arithmetic(encoder):
             warn(f"--fast has no cheaper arithmetic for {encoder.name} on this processor. A GPU has.")
     return encoders

@@ -11,14 +11,15 @@ from pydantic import ValidationError
 
 from vlssl.data.collection import Data, ImageSet
 from vlssl.features.embed import embed_all
-from vlssl.models.classifier import Classifier, load
+from vlssl.models.classifier import Classifier
 from vlssl.models.probe_head import ProbeHead
-from vlssl.models.storage import model_folder
+from vlssl.models.storage import load_model, model_folder
 from vlssl.models.summary import Summary
 from vlssl.probe.solver import probabilities
 from vlssl.readers.classes import ClassList
 from vlssl.readers.parts import Part
 from vlssl.readers.reading import read_data
+from vlssl.runtime import processes
 from vlssl.runtime.defaults import DEVICE
 from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.run_folder import FORMAT, RECORD, SUMMARY, read_record
@@ -58,7 +59,7 @@ def open_run(path: Path, device: str = DEVICE, model: Classifier | None = None) 
     parent = Path(os.path.normpath(own / ".."))
     name = own.resolve().name
     record = read_record(parent) if name in (MODEL, PROBE) else {}
-    model = model or load(own, device)
+    model = model or load_model(own, Classifier, defer=True).to(processes.start(device))
     if record.get("settings", {}).get("fast") and isinstance(model.head, ProbeHead):
         for encoder in model.encoders:  # or the features in the cache would not be found
             encoder.fast = True

@@ -15,7 +15,7 @@ from vlssl.models.encoders.licences import stated_licence
 from vlssl.models.encoders.request import Request
 from vlssl.runtime.errors import VlsslError
 
-__all__ = ["Encoder", "library_of", "load_encoder", "restore_encoder", "store_encoder"]
+__all__ = ["Encoder", "library_of", "load_encoder", "preprocess_of", "restore_encoder", "store_encoder"]
 
 
 def library_of(name: str) -> str:
@@ -72,9 +72,14 @@ def store_encoder(encoder: Encoder, folder: Path) -> dict[str, Any]:
     }
 
 
+def preprocess_of(stored: Mapping[str, Any]) -> Preprocess:
+    fields: Any = {key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()}
+    return Preprocess(**fields)
+
+
 def restore_encoder(entry: Mapping[str, Any], folder: Path) -> Encoder:
     """Rebuild what `store_encoder` wrote, with no network and no code from the folder."""
-    fields: Any = {key: tuple(v) if isinstance(v, list) else v for key, v in entry["preprocess"].items()}
-    encoder = _module(entry["library"]).restore(entry["name"], entry["config"], Preprocess(**fields), folder)
+    preprocess = preprocess_of(entry["preprocess"])
+    encoder = _module(entry["library"]).restore(entry["name"], entry["config"], preprocess, folder)
     encoder.licence = entry.get("licence")
     return encoder

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -51,6 +51,7 @@ class Encoder(nn.Module):
         self.preprocess = preprocess
         self.autocast: torch.dtype | None = None
         self.fast = False  # whether a pool may be embedded in cheaper arithmetic; see models/fast.py
+        self.frozen_key: str | None = None  # the feature key, once the weights are settled for good
         self.token_stage = -2
         self.register_buffer("mean", 255 * torch.tensor(preprocess.mean).view(3, 1, 1), persistent=False)
         self.register_buffer("std", 255 * torch.tensor(preprocess.std).view(3, 1, 1), persistent=False)
@@ -92,8 +93,15 @@ class Encoder(nn.Module):
 
     def feature_key(self) -> str:
         """A hash of all that an image's features depend on. Saving and loading keep it."""
+        if self.frozen_key:
+            return self.frozen_key
         parts = [self.identity(), type(self.net).__name__, self.architecture()]
         return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+    def facts(self) -> dict[str, Any]:
+        """The attributes, as JSON, that work from the feature cache needs; see models/deferred.py."""
+        plain = {key: getattr(self, key) for key in ("name", "library", "licence", "width", "is_vit")}
+        return plain | {"preprocess": asdict(self.preprocess), "frozen_key": self.feature_key()}
 
     def blank(self) -> Tensor:
         return self.mean.new_zeros(1, 3, self.preprocess.size, self.preprocess.size)

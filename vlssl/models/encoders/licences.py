@@ -1,5 +1,6 @@
 """The licence that the publisher of an encoder's weights states. Where none is stated, none is guessed."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import yaml
@@ -31,15 +32,26 @@ def _from_card(name: str) -> str | None:
     return ", ".join(map(str, stated)) if isinstance(stated, list) else stated and str(stated)
 
 
-def stated_licence(name: str, encoder: Encoder) -> str | None:
-    """Asked when pretrained weights are loaded, since saving them must need no network."""
-    if encoder.library == "timm":
-        return getattr(encoder.net, "pretrained_cfg", {}).get("license")
+def hub_repository(name: str, library: str) -> str:
+    """The Hub id or the folder that holds the pretrained weights of `name`, or "" if there is none."""
     source = name.removeprefix("open_clip:").removeprefix("hf-hub:")
-    if encoder.library == "open_clip" and "hf-hub:" not in name and not Path(source).is_dir():
+    if library == "timm":
+        import timm
+
+        with suppress(RuntimeError):  # no such weights, which loading them says better
+            return getattr(timm.get_pretrained_cfg(name[len("timm/") :]), "hf_hub_id", None) or ""
+        return ""
+    if library == "open_clip" and "hf-hub:" not in name and not Path(source).is_dir():
         import open_clip
 
         architecture, _, tag = source.partition("/")
         source = open_clip.get_pretrained_cfg(architecture, tag).get("hf_hub", "")
         source = "/".join(source.split("/")[:2])  # it may go on to name a file
-    return _from_card(source) if source and encoder.library != "wide_resnet" else None
+    return "" if library == "wide_resnet" else source
+
+
+def stated_licence(name: str, encoder: Encoder) -> str | None:
+    """Asked when pretrained weights are loaded, since saving them must need no network."""
+    if encoder.library == "timm":
+        return getattr(encoder.net, "pretrained_cfg", {}).get("license")
+    return _from_card(source) if (source := hub_repository(name, encoder.library)) else None

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from vlssl.models.classifier import Classifier
-from vlssl.models.storage import EXPORT, check_replaceable, keep_export
+from vlssl.models.storage import EXPORT, check_replaceable, keep_export, note_model, save_model
 from vlssl.readers.finding import is_path
 from vlssl.readers.tables import write_csv
 from vlssl.runtime import processes
@@ -79,17 +79,18 @@ def write_result(
     record: dict[str, Any],
 ) -> None:
     """`model` is the probe itself, or the model that was tuned from it in `folder / UNFINISHED`."""
-    tuned = probe is not model
+    tuned, outgoing = probe is not model, [folder / MODEL, folder / PROBE]
     with together(folder, [*_RESULT, *([UNFINISHED] if tuned else [])]) as draft:
-        model.save(draft / MODEL)
+        save_model(model, draft / MODEL, outgoing)
         write_csv(draft / POOL, HEADER, rows)
         write_json(draft / SUMMARY, model.info)
         write_record(draft, "fit", **record, pool_digest=_digest(draft / POOL))
         if tuned:
-            probe.save(draft / PROBE)
+            save_model(probe, draft / PROBE, outgoing)
             weights = shutil.ignore_patterns(MODEL, "checkpoints")
             shutil.copytree(folder / UNFINISHED, draft / TUNING, symlinks=True, ignore=weights)
         _keep_users_work(folder, draft)
+    note_model(probe, folder / (PROBE if tuned else MODEL))
 
 
 def _digest(path: Path) -> str:
