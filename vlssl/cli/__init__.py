@@ -1,5 +1,7 @@
 """The `vlssl` command."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -41,6 +43,9 @@ def _options(version: Annotated[bool, typer.Option("--version", help="Show the v
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # The libraries make a million lasting objects. Searching those for garbage takes seconds, also at exit.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):  # a class name must not stop a run in an ASCII locale
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

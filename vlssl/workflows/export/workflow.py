@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from vlssl.models.classifier import load
 from vlssl.models.storage import EXPORT, model_folder
 from vlssl.runtime import processes
 from vlssl.runtime.errors import VlsslError
@@ -31,6 +32,6 @@ def export_run(
         check_onnx_folder(output)
     if arrays:
         check_arrays_file(arrays)
-    run = open_run(model, device)
+    run = open_run(model, device, load(model, device) if onnx else None)  # a trace cannot load weights
     images = export_arrays(run, arrays, data, encoding) if arrays else None
     return images, export_onnx(run.model, output) if onnx and processes.is_main() else None
