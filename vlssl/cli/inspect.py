@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vlssl.cli.options import GROUP_COLUMN, GROUP_LEVEL, AcceptGuesses, Encoding
+from vlssl.cli.options import GROUP_COLUMN, GROUP_LEVEL, MULTI_LABEL, AcceptGuesses, Encoding
 
 if TYPE_CHECKING:
     from vlssl.workflows.inspect import Inspection
@@ -22,6 +22,7 @@ def inspect(
     label_column: Annotated[str | None, typer.Option(help="The table's column of labels.")] = None,
     group_column: Annotated[str | None, typer.Option(metavar="NAME", help=GROUP_COLUMN)] = None,
     group_level: Annotated[int | None, typer.Option(metavar="N", help=GROUP_LEVEL)] = None,
+    multi_label: Annotated[bool, typer.Option("--multi-label", help=MULTI_LABEL)] = False,
     encoding: Encoding = None,
     accept_guesses: AcceptGuesses = False,
     sheet: Annotated[Path | None, typer.Option(help="Write a contact sheet to this PNG file.")] = None,
@@ -44,6 +45,7 @@ def inspect(
             label_column=label_column,
             group_column=group_column,
             group_level=group_level,
+            multi_label=multi_label,
             encoding=encoding,
             accept_guesses=accept_guesses,
         )

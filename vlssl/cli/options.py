@@ -13,6 +13,7 @@ Encoding = Annotated[
 ]
 GROUP_COLUMN = "The table's column of groups, such as patients, whose images belong together."
 GROUP_LEVEL = "Or the folder that is an image's group: 1 is the one that holds it, 2 the one above."
+MULTI_LABEL = "An image may have several classes, or none."
 AcceptGuesses = Annotated[
     bool, typer.Option("--accept-guesses", help="In --labels, also take predictions that nobody confirmed.")
 ]

@@ -26,13 +26,17 @@ class Skipped(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ImageSet:
-    """Images in order, as a few arrays. `labels` indexes a list of classes, and -1 is no label."""
+    """Images in order, as a few arrays. `labels` indexes a list of classes, and -1 is no label.
+
+    With several labels an image, `tags` holds each one's classes, and `labels` is 0 for all that have tags.
+    """
 
     stores: tuple[Store, ...]
     places: np.ndarray  # one (store, row) pair an image
     labels: np.ndarray
     digests: np.ndarray  # empty strings until the images have been checked
     groups: np.ndarray  # such as patients: numbers that all sets of one `Data` share, and -1 for none
+    tags: np.ndarray | None = None  # images × classes, true where present
 
     @classmethod
     def of(cls, store: Store, labels: ArrayLike | None = None) -> "ImageSet":
@@ -52,7 +56,9 @@ class ImageSet:
         labels = np.concatenate([np.zeros(0, np.int64), *(images.labels for images in sets)])
         digests = np.concatenate([np.zeros(0, DIGEST), *(images.digests for images in sets)])
         groups = np.concatenate([np.zeros(0, np.int64), *(images.groups for images in sets)])
-        return cls(stores, np.concatenate(places), labels, digests, groups)
+        widths = [images.tags.shape[1] for images in sets if images.tags is not None]
+        tags = np.concatenate([images.present(max(widths)) for images in sets]) if widths else None
+        return cls(stores, np.concatenate(places), labels, digests, groups, tags)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -83,8 +89,32 @@ class ImageSet:
         """The images at these indices, or where this mask is true."""
         chosen = np.asarray(indices)
         chosen = chosen if chosen.dtype == bool else chosen.astype(np.int64)
-        arrays = (self.places, self.labels, self.digests, self.groups)
-        return ImageSet(self.stores, *(array[chosen] for array in arrays))
+        places, labels, digests = self.places[chosen], self.labels[chosen], self.digests[chosen]
+        tags = None if self.tags is None else self.tags[chosen]
+        return ImageSet(self.stores, places, labels, digests, self.groups[chosen], tags)
+
+    def present(self, n_classes: int) -> np.ndarray:
+        """Images × classes, true where an image is labelled with the class."""
+        if self.tags is None:
+            return self.labels[:, None] == np.arange(n_classes)
+        return np.pad(self.tags, [(0, 0), (0, n_classes - self.tags.shape[1])])
+
+    def class_sizes(self, n_classes: int) -> np.ndarray:
+        if self.tags is None:
+            return np.bincount(self.labels + 1, minlength=n_classes + 1)[1:]
+        return self.present(n_classes).sum(0)
+
+    def relabelled(self, places: Sequence[int | None], n_classes: int) -> "ImageSet":
+        """With each class at a new place, or at None. An image that loses all its classes is unlabelled."""
+        if self.tags is None:
+            table = np.array([UNLABELLED if place is None else place for place in places] + [UNLABELLED])
+            return self.with_labels(table[self.labels])
+        tags = np.zeros((len(self), n_classes), bool)
+        for column, place in zip(self.tags.T, places, strict=False):
+            if place is not None:
+                tags[:, place] |= column
+        lost = self.tags.any(1) & ~tags.any(1)
+        return replace(self, labels=np.where(lost, UNLABELLED, self.labels), tags=tags)
 
     def with_labels(self, labels: ArrayLike) -> "ImageSet":
         array = np.array(labels, dtype=np.int64)
@@ -117,9 +147,12 @@ class Data:
     layout: str = "images in memory"
     group_names: list[str] = field(default_factory=list)  # which the images' `groups` index
 
+    @property
+    def multi_label(self) -> bool:
+        return self.train.tags is not None
+
     def class_counts(self, images: ImageSet) -> dict[str, int]:
-        counts = np.bincount(images.labels + 1, minlength=len(self.classes) + 1)[1:]
-        return dict(zip(self.classes, counts.tolist(), strict=False))
+        return dict(zip(self.classes, images.class_sizes(len(self.classes)).tolist(), strict=False))
 
     def summary(self) -> str:
         """Counts, classes, skipped files and notes, to print before long work."""
@@ -152,8 +185,14 @@ class Data:
         return (
             f"Found {counted(len(self.classes), 'class')}: {labelled:,} labelled, "
             f"{len(self.train) - labelled:,} unlabelled, {validation}{len(self.test):,} test and "
-            f"{len(self.skipped):,} skipped images."
+            f"{len(self.skipped):,} skipped images.{self._tag_totals()}"
         )
+
+    def _tag_totals(self) -> str:
+        if self.train.tags is None or not len(sizes := self.train.tags[self.train.labels >= 0].sum(1)):
+            return ""
+        bare = f", and none in {counted(int((sizes == 0).sum()), 'case')}" if not sizes.all() else ""
+        return f" A labelled image has {sizes.mean():.1f} classes on average{bare}."
 
     def remarks(self) -> list[str]:
         """A line for each reason to skip files, and for each note."""

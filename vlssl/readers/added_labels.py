@@ -22,6 +22,7 @@ from vlssl.readers.parts import Found, Options, Part
 from vlssl.readers.sorted_copies import class_name
 from vlssl.readers.splits import HELD_OUT
 from vlssl.readers.tables import Row, Table, is_table, read_table
+from vlssl.readers.tag_sets import as_combinations, from_combinations, merge_copies
 from vlssl.runtime.errors import VlsslError
 
 
@@ -140,6 +141,17 @@ def apply_labels(
 ) -> ImageSet:
     """Label every copy of each picture in `train`, and add the pictures that it lacks."""
     given = classes.relabel(found.splits.values())
+    if given.tags is None and train.tags is None:
+        return _apply(train, held_out, given, classes.names, found.where, notes)
+    both, names, table = as_combinations(ImageSet.join([train, merge_copies(given)[0]]), classes.names)
+    is_old = np.arange(len(both)) < len(train)
+    labelled = _apply(both.subset(is_old), held_out, both.subset(~is_old), names, found.where, notes)
+    return from_combinations(labelled, table)
+
+
+def _apply(
+    train: ImageSet, held_out: ImageSet, given: ImageSet, classes: list[str], where: str, notes: list[str]
+) -> ImageSet:
     places = defaultdict(list)
     for index, digest in enumerate(train.digests.tolist()):
         places[digest].append(index)
@@ -153,12 +165,10 @@ def apply_labels(
     for digest, indices in verdicts.items():
         label, name = given.labels[indices[0]], given.name(indices[0])
         if len(set(given.labels[indices])) > 1:
-            torn.append(
-                " and ".join(f"{given.name(i)} as {classes.names[given.labels[i]]!r}" for i in indices)
-            )
+            torn.append(" and ".join(f"{given.name(i)} as {classes[given.labels[i]]!r}" for i in indices))
         elif digest in places:
             corrected += [
-                f"{train.name(index)} from {classes.names[labels[index]]!r} to {classes.names[label]!r}"
+                f"{train.name(index)} from {classes[labels[index]]!r} to {classes[label]!r}"
                 for index in places[digest]
                 if labels[index] not in (-1, label)
             ]
@@ -170,13 +180,11 @@ def apply_labels(
 
     gained = np.count_nonzero((train.labels < 0) & (labels >= 0))
     added = f", and added {counted(len(new), 'new image')}" if new else ""
-    notes.append(f"{found.where} labelled {counted(int(gained), 'unlabelled image')}{added}.")
+    notes.append(f"{where} labelled {counted(int(gained), 'unlabelled image')}{added}.")
     if corrected:
-        notes.append(f"{found.where} corrected {counted(len(corrected), 'label')}: {some(corrected)}.")
+        notes.append(f"{where} corrected {counted(len(corrected), 'label')}: {some(corrected)}.")
     if refused:
-        notes.append(
-            f"{found.where} labels validation or test images, which stay as they are: {some(refused)}."
-        )
+        notes.append(f"{where} labels validation or test images, which stay as they are: {some(refused)}.")
     if torn:
-        notes.append(f"{found.where} gives one picture two labels, so neither is used: {some(torn)}.")
+        notes.append(f"{where} gives one picture two labels, so neither is used: {some(torn)}.")
     return ImageSet.join([train.with_labels(labels), given.subset(new)])

@@ -39,8 +39,7 @@ def review(data: Data) -> list[str]:
         notes.append(
             f"These classes are spelt nearly alike: {some(twins)}. If they are one, spell them alike."
         )
-    counts = np.bincount(data.train.labels + 1, minlength=len(data.classes) + 1)
-    empty = [repr(name) for name, count in zip(data.classes, counts[1:], strict=True) if not count]
+    empty = [repr(name) for name, count in data.class_counts(data.train).items() if not count]
     if 0 < len(empty) < len(data.classes):
         notes.append(f"No image is labelled {some(empty, 20)}, so only the name can teach such a class.")
     for role, images in (("validation", data.val), ("test", data.test)):
@@ -52,6 +51,15 @@ def review(data: Data) -> list[str]:
     if pairs := [f"{copy} = {first}" for copy, first in shared(data.val, data.test)]:
         notes.append(f"{counted(len(pairs), 'test image')} also in the validation images: {some(pairs, 3)}.")
     notes += review_groups(data)
+    if data.train.tags is not None and len(given := data.train.tags[data.train.labels >= 0]):
+        if given.sum(1).max() < 2:
+            notes.append(
+                "No labelled image has two classes. If every image has exactly one, leave out --multi-label."
+            )
+        if always := [repr(name) for name, column in zip(data.classes, given.T, strict=True) if column.all()]:
+            notes.append(
+                f"Every labelled image has {some(always)}. Label some without, to show the difference."
+            )
     return notes + two_labels(ImageSet.join([data.train, data.val, data.test]), data.classes)
 
 

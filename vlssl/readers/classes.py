@@ -5,12 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from difflib import SequenceMatcher, get_close_matches
 
-import numpy as np
-
-from vlssl.data.collection import UNLABELLED, ImageSet, some
+from vlssl.data.collection import ImageSet, some
 from vlssl.readers.cells import tidy
 from vlssl.readers.names import clean_name
-from vlssl.readers.parts import Part
+from vlssl.readers.parts import Options, Part
 from vlssl.runtime.errors import VlsslError
 
 
@@ -57,7 +55,7 @@ class ClassList:
         """Add the parts' new classes. Of names that differ only in case, the commonest is kept."""
         uses: Counter[str] = Counter()
         for part in parts:
-            counts = np.bincount(part.images.labels + 1, minlength=len(part.names) + 1)[1:]
+            counts = part.images.class_sizes(len(part.names))
             uses.update(dict(zip(part.names, counts.tolist(), strict=True)))
         declared = [name for part in parts if part.ordered for name in part.names]
         spellings: dict[str, list[str]] = defaultdict(list)
@@ -74,8 +72,7 @@ class ClassList:
         sets = []
         for part in parts:
             positions = [self.index(name) for name in part.names]
-            table = np.array([UNLABELLED if p is None else p for p in positions] + [UNLABELLED])
-            sets.append(part.images.with_labels(table[part.images.labels]))
+            sets.append(part.images.relabelled(positions, len(self.names)))
         return ImageSet.join(sets)
 
     def near(self, name: str) -> str | None:
@@ -89,6 +86,12 @@ class ClassList:
     def require(self, parts: Sequence[Part], who: str, owner: str, cure: str) -> None:
         if unknown := self.unknown(parts, used_only=True):
             raise VlsslError(f"{who} has classes that {owner} lacks: {self.describe(unknown)}. {cure}")
+
+
+def known_classes(options: Options) -> ClassList:
+    """Those that the user listed, and those of the main source."""
+    listed = ClassList(options.classes)
+    return ClassList([*listed.names, *(n for n in dict.fromkeys(options.met) if listed.index(n) is None)])
 
 
 def _is_slip(name: str, near: str | None) -> bool:

@@ -8,25 +8,29 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeGuard
 
+import numpy as np
 from PIL import Image
 
 from vlssl.data.collection import counted, some
 from vlssl.data.images import ImageInput, has_image_suffix
 from vlssl.data.stores import Files, Memory
+from vlssl.data.tags import spell
 from vlssl.readers import archives, companions, formats, hub, published, webdataset
 from vlssl.readers.cells import too_deep
 from vlssl.readers.class_folders import read_class_folders
-from vlssl.readers.classes import ClassList
+from vlssl.readers.classes import known_classes
 from vlssl.readers.folder_tables import with_tables
 from vlssl.readers.folders import images_under, is_image, list_folder
 from vlssl.readers.groups import lift_folders
 from vlssl.readers.parts import Found, Options, Part, label_text
 from vlssl.readers.splits import HELD_OUT, mention
 from vlssl.readers.tables import is_table, read_table, table_images
+from vlssl.readers.tag_cells import means_no_class, spelt_cells
 from vlssl.runtime.errors import VlsslError, did_you_mean
 
 # A path, an id, a data set, a DataFrame, a list of images or (image, label) pairs, or class -> images.
 Source = Any
+_SEVERAL = (tuple, set, frozenset, np.ndarray)
 
 
 def is_path(source: object) -> TypeGuard[str | os.PathLike]:
@@ -45,7 +49,9 @@ def find(source: Source, options: Options, prefix: str) -> Found:
         return hub.read_dataset(source, options, prefix=prefix)
     if not is_path(source):
         return (
-            table_images(read_table(source, options)) if is_table(source) else _read_objects(source, prefix)
+            table_images(read_table(source, options))
+            if is_table(source)
+            else _read_objects(source, options, prefix)
         )
     text = os.fspath(source)
     if text in published.BY_NAME:
@@ -110,7 +116,7 @@ def _read_folder(root: Path, options: Options, look_above: bool) -> Found:
 
 
 def _has_classes(found: Found, options: Options) -> bool:
-    known = ClassList({*options.classes, *options.met})
+    known = known_classes(options)
     return any(known.index(name) is not None for part in found.splits.values() for name in part.names)
 
 
@@ -154,7 +160,7 @@ def _not_found(path: Path, text: str) -> VlsslError:
     )
 
 
-def _read_objects(source: Source, prefix: str) -> Found:
+def _read_objects(source: Source, options: Options, prefix: str) -> Found:
     empty: list[str] = []
     if isinstance(source, Mapping):
         empty = list(filter(None, map(label_text, source)))
@@ -165,6 +171,13 @@ def _read_objects(source: Source, prefix: str) -> Found:
     images: list[ImageInput] = []
     labels: list[str | None] = []
     found = Found(f"the {prefix} images", {})
+    if options.multi_label:
+        cells = [
+            [label] if empty else list(label) if isinstance(label, _SEVERAL) else label for _, label in pairs
+        ]
+        spelt = spelt_cells(cells, known_classes(options), found.where, found.notes)
+        pairs = [(image, label) for (image, _), label in zip(pairs, spelt, strict=True)]
+        empty = [spell([name]) for name in empty if not means_no_class(name, known_classes(options))]
     for image, label in pairs:
         members = [checked_image(image)]
         if is_path(image) and os.path.isdir(image):

@@ -55,6 +55,8 @@ def _has_labels(table: Table) -> bool:
 def _outranks_folders(search: TableSearch, table: Table, is_listed: bool) -> bool:
     """Whether a table's labels stand although there are class folders."""
     rows = [(row.label, search.places[file]) for row, file in search.rows(table) if row.label]
+    if search.options.multi_label:
+        return bool(rows)
     if all(place.label is None and search.found.role(place.split) in HELD_OUT for _, place in rows):
         return bool(rows)
     folders = ClassList(sorted({place.label for _, place in rows if place.label}))
@@ -127,7 +129,7 @@ def _merged(search: TableSearch, tables: list[Table], labelling: set[Table]) -> 
         entries += [(file, place.split if s == found.role(place.split) else s, label) for s in said]
         entries += [] if said else [(file, place.split, label)]
     classes = [name for table in tables if table in labelling for name in table.classes]
-    if folders_stand:
+    if folders_stand and not search.options.multi_label:
         classes += [name for split in found.names_for("train") for name in found.splits[split].names]
     names = some([os.path.relpath(table.where, search.listing.root) for table in tables])
     notes = [note for note in found.notes if folders_stand or not note.startswith(("Took", "The classes"))]

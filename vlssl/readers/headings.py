@@ -16,6 +16,7 @@ PATH_HEADINGS = (
     *("image", "img", "imagefile", "imagename", "photo", "picture"),
 )
 LABEL_HEADINGS = ("label", "finelabel", "class", "labels", "classname", "labelname", "category", "target")
+TAG_HEADINGS = ("tags", "tag", "classes", "categories", "targets", "findinglabels")
 
 
 @dataclass

@@ -10,11 +10,22 @@ import numpy as np
 
 from vlssl.data.collection import UNLABELLED, ImageSet
 from vlssl.data.stores import Rows
+from vlssl.data.tags import spell
 from vlssl.readers.cells import tidy
+from vlssl.readers.classes import known_classes
 from vlssl.readers.groups import group_column, group_text, looks_like_groups, unused_groups
-from vlssl.readers.headings import LABEL_HEADINGS, PATH_HEADINGS, named_column, pick_column, unknown_column
+from vlssl.readers.headings import (
+    LABEL_HEADINGS,
+    PATH_HEADINGS,
+    Sheet,
+    named_column,
+    pick_column,
+    unknown_column,
+)
+from vlssl.readers.label_columns import flag_columns, headed_column, spare_columns
 from vlssl.readers.parts import Found, Options, Part, label_text
 from vlssl.readers.splits import role
+from vlssl.readers.tag_cells import means_no_class, read_tags
 from vlssl.runtime.errors import VlsslError, download_failed
 
 _LAYOUT = "a Hugging Face data set"
@@ -74,12 +85,13 @@ def load(source: str | Path, options: Options) -> Found:
 
 
 def read_dataset(loaded: Any, options: Options, where: str = "the data set", prefix: str = "train") -> Found:
+    notes: list[str] = []
     if not isinstance(loaded, Mapping):
-        found = Found(where, {"train": _part(loaded, prefix, options, where)}, layout=_LAYOUT)
+        found = Found(where, {"train": _part(loaded, prefix, options, where, notes)}, notes, layout=_LAYOUT)
         _read_groups(found, {"train": loaded}, options)
         return found
-    splits = {str(name): _part(split, str(name), options, where) for name, split in loaded.items()}
-    found = Found(where, splits, layout=_LAYOUT)
+    splits = {str(name): _part(split, str(name), options, where, notes) for name, split in loaded.items()}
+    found = Found(where, splits, notes, layout=_LAYOUT)
     _read_groups(found, {str(name): split for name, split in loaded.items()}, options)
     validation = found.names_for("val")
     if len(validation) == 1 and not any(_has_labels(found.splits[name]) for name in found.names_for("test")):
@@ -107,7 +119,7 @@ def _has_labels(part: Part) -> bool:
     return bool((part.images.labels >= 0).any())
 
 
-def _part(dataset: Any, split: str, options: Options, where: str) -> Part:
+def _part(dataset: Any, split: str, options: Options, where: str, notes: list[str]) -> Part:
     import datasets
 
     dataset = dataset.with_format(None)
@@ -132,12 +144,15 @@ def _part(dataset: Any, split: str, options: Options, where: str) -> Part:
         raise unknown_column(names, "path", f"The column {image!r} of {where} holds no images or paths")
     store = Rows(pictures, image, split)
 
+    if options.multi_label and role(split) != "unlabelled":
+        return Part.named(store, *_tags(dataset, (image, grouping), options, where, notes))
     label = choose("label", options.label, datasets.ClassLabel, LABEL_HEADINGS)
     if label is None or role(split) == "unlabelled":
         return Part(ImageSet.of(store), [])
     values = dataset.with_format("arrow")[label].to_pylist()
     if any(isinstance(value, list | dict) for value in values):
-        raise unknown_column(names, "label", f"The column {label!r} of {where} has several labels an image")
+        problem = f"The column {label!r} of {where} has several labels an image, which --multi-label takes"
+        raise unknown_column(names, "label", problem)
     if not isinstance(features[label], datasets.ClassLabel):
         return Part.named(store, [label_text(value) for value in values])
     classes = [tidy(name) for name in features[label].names]
@@ -152,3 +167,36 @@ def _part(dataset: Any, split: str, options: Options, where: str) -> Part:
     if pool:  # an image folder's pool, which the library took for a class
         return Part.named(store, [label_text(classes[value]) if value >= 0 else None for value in labels])
     return Part(ImageSet.of(store, labels), classes, ordered=True)
+
+
+def _tags(
+    dataset: Any, taken: tuple[str | None, ...], options: Options, where: str, notes: list[str]
+) -> tuple[list[str | None], list[str]]:
+    """Each row's classes, read as a table's are, and the classes that the data set lists."""
+    features, table = dataset.features, dataset.with_format("arrow")
+    columns = [
+        name for name in features if name not in taken and "binary" not in str(dataset.data[name].type)
+    ]
+    listed = {
+        name: getattr(getattr(features[name], "feature", features[name]), "names", []) for name in columns
+    }
+
+    def named(cell: Any, names: list[str]) -> Any:
+        if not names or cell is None or cell == -1:
+            return cell
+        numbers = cell if isinstance(cell, list) else [cell]
+        if odd := [number for number in numbers if number is not None and number >= len(names)]:
+            raise VlsslError(f"{where} has the label {odd[0]} but names {len(names)} classes. Correct it.")
+        return [names[number] if number is not None and number >= 0 else None for number in numbers]
+
+    cells = {name: [named(cell, listed[name]) for cell in table[name].to_pylist()] for name in columns}
+    sheet = Sheet([(row + 1, {name: cells[name][row] for name in columns}) for row in range(len(dataset))])
+    typed = [name for name in columns if listed[name]]
+    column = headed_column(sheet, options, where) if len(dataset) else None
+    column = column or (typed[0] if len(typed) == 1 else None)
+    if column is None and not options.required and len(flag_columns(spare_columns(sheet, ()))) < 2:
+        return [None] * len(dataset), []
+    labels = read_tags(sheet, column, (), options, where, notes)
+    known = known_classes(options)
+    classes = filter(None, map(label_text, [*labels.classes, *listed.get(column, [])]))
+    return labels.names, [spell([name]) for name in classes if not means_no_class(name, known)]

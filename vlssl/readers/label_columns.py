@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from vlssl.data.collection import some
@@ -12,13 +12,14 @@ from vlssl.readers.cells import heading, whole_text
 from vlssl.readers.headings import (
     LABEL_HEADINGS,
     PATH_HEADINGS,
+    TAG_HEADINGS,
     Sheet,
     named_column,
     pick_column,
     truth,
     unknown_column,
 )
-from vlssl.readers.parts import Options, label_text
+from vlssl.readers.parts import MULTI_LABEL, Options, label_text
 from vlssl.runtime.errors import VlsslError
 
 _ROW_NUMBERS = ("id", "index", "unnamed0", "column1")
@@ -42,7 +43,9 @@ def headed_column(sheet: Sheet, options: Options, where: str) -> str | None:
     if _is_roboflow(where):  # Roboflow's headings are all classes
         return None
     exported = [label_studio.CHOICE] if label_studio.MARK in sheet.columns else []
-    return pick_column(sheet.columns, [*exported, *LABEL_HEADINGS])
+    return pick_column(
+        sheet.columns, [*exported, *LABEL_HEADINGS, *(TAG_HEADINGS if options.multi_label else ())]
+    )
 
 
 def read_labels(
@@ -51,35 +54,41 @@ def read_labels(
     """From `column`, or without one from the columns that are not `taken`."""
     is_sure = True
     if column is None:
-        others = [name for name in sheet.columns if name not in taken]
-        if label_studio.MARK in sheet.columns:
-            others = [
-                n for n in others if n not in label_studio.BOOKKEEPING and not pick_column([n], PATH_HEADINGS)
-            ]
-        spare = {name: sheet.cells(name) for name in others}
-        spare = {name: cells for name, cells in spare.items() if any(cells) or not name.startswith("column ")}
+        spare = spare_columns(sheet, taken)
         if hot := _one_hot(sheet, spare, 1 if _is_roboflow(where) else 2):
             rows = zip(*(spare[name] for name in hot), strict=True)
             choices = [[name for name, cell in zip(hot, row, strict=True) if truth(cell)] for row in rows]
             classes = [whole_text(name, where) for name in map(label_text, hot) if name]
             return Labels(_one_each(sheet, choices, where), classes, True)
-        column = _last_column(
-            sheet, {name: cells for name, cells in spare.items() if any(cells)}, where, notes
-        )
+        column = last_column(sheet, spare, where, notes)
         is_sure = not sheet.has_header or label_studio.MARK in sheet.columns
     choices = [label_studio.choices_in(record.get(column or "")) for _, record in sheet.records]
     return Labels(_one_each(sheet, choices, where), [], is_sure, column)
 
 
-def _one_hot(sheet: Sheet, spare: dict[str, list[str]], fewest: int) -> list[str]:
+def spare_columns(sheet: Sheet, taken: Collection[str | None]) -> dict[str, list[str]]:
+    others = [name for name in sheet.columns if name not in taken]
+    if label_studio.MARK in sheet.columns:
+        others = [
+            n for n in others if n not in label_studio.BOOKKEEPING and not pick_column([n], PATH_HEADINGS)
+        ]
+    spare = {name: sheet.cells(name) for name in others}
+    return {name: cells for name, cells in spare.items() if any(cells) or not name.startswith("column ")}
+
+
+def flag_columns(spare: dict[str, list[str]]) -> list[str]:
     flags = [name for name, cells in spare.items() if None not in map(truth, set(cells))]
-    flags = [name for name in flags if heading(name) not in _ROW_NUMBERS and not name.startswith("column ")]
+    return [name for name in flags if heading(name) not in _ROW_NUMBERS and not name.startswith("column ")]
+
+
+def _one_hot(sheet: Sheet, spare: dict[str, list[str]], fewest: int) -> list[str]:
+    flags = flag_columns(spare)
     only = all(name in flags or heading(name) in _ROW_NUMBERS for name in spare)
     return flags if sheet.has_header and only and sum(any(spare[name]) for name in flags) >= fewest else []
 
 
-def _last_column(sheet: Sheet, spare: dict[str, list[str]], where: str, notes: list[str]) -> str | None:
-    if not spare:
+def last_column(sheet: Sheet, spare: dict[str, list[str]], where: str, notes: list[str]) -> str | None:
+    if not (spare := {name: cells for name, cells in spare.items() if any(cells)}):
         return None
     if len(spare) == 1 and (label_studio.MARK in sheet.columns or not sheet.has_header):
         return next(iter(spare))
@@ -93,20 +102,33 @@ def _last_column(sheet: Sheet, spare: dict[str, list[str]], where: str, notes: l
     problem = f"It is not clear which column of {where} holds the labels"
     if sheet.has_header and len(rest) > 1:
         problem += " (a one-hot table may have only paths, splits, and a column of 0 and 1 for each class)"
+    if sheet.has_header and (len(flag_columns(spare)) > 1 or len(numbered_columns(spare)) > 1):
+        problem += " (for several classes an image, give --multi-label)"
     raise unknown_column(sheet.columns, "label", problem)
 
 
-def _one_each(sheet: Sheet, choices: list[list[Any]], where: str) -> list[str | None]:
+def numbered_columns(columns: Collection[str]) -> list[str]:
+    """`label_1`, `label_2` and so on."""
+    return [name for name in columns if re.fullmatch(r"(label|tag|class|category)\d*", heading(name))]
+
+
+def label_lists(choices: list[list[Any]]) -> Iterator[list[str]]:
     """A taxonomy's leaf is the label, unless another branch has a leaf of that name."""
     branches = {choice for row in choices for choice in row if isinstance(choice, tuple) and choice}
     leaves = Counter(branch[-1] for branch in branches)
     names = {b: b[-1] if leaves[b[-1]] == 1 else " ".join(map(str, b)) for b in branches}
-    found = []
-    for (number, _), row in zip(sheet.records, choices, strict=True):
+    for row in choices:
         texts = (label_text(names.get(choice) if isinstance(choice, tuple) else choice) for choice in row)
-        labels = list(dict.fromkeys(filter(None, texts)))
+        yield list(dict.fromkeys(filter(None, texts)))
+
+
+def _one_each(sheet: Sheet, choices: list[list[Any]], where: str) -> list[str | None]:
+    found = []
+    for (number, _), labels in zip(sheet.records, label_lists(choices), strict=True):
         if len(labels) > 1:
-            raise VlsslError(f"{where}, row {number}, has several labels: {some(labels)}. Keep one.")
+            raise VlsslError(
+                f"{where}, row {number}, has several labels: {some(labels)}. Keep one. {MULTI_LABEL}"
+            )
         found.append(whole_text(labels[0], f"{where}, row {number},") if labels else None)
     return found
 
@@ -121,13 +143,17 @@ def check_single(
         if several := _several(label.casefold(), alone):
             raise VlsslError(
                 f"{where}, row {rows[label]}, seems to have several labels: {some(several)}. Each image "
-                f"takes one class, so keep one. If {label!r} is one class, list it in --classes."
+                f"takes one class, so keep one. If {label!r} is one class, list it in --classes. "
+                + MULTI_LABEL
             )
     words = {label: set(re.split(r"[ ,;|]+", label.casefold())) for label in rows}
     uses = Counter(word for own in words.values() for word in own)
     sharing = [label for label, own in words.items() if len(own) > 1 and any(uses[w] > 1 for w in own)]
     if sharing and not listed and heading(column or "") in ("labels", "tags", "classes", "categories"):
-        notes.append(f"A cell of {where} such as {sharing[0]!r} is read as one class, and not as several.")
+        notes.append(
+            f"A cell of {where} such as {sharing[0]!r} is read as one class, and not as several. "
+            + MULTI_LABEL
+        )
 
 
 def _several(label: str, alone: set[str]) -> list[str]:

@@ -26,7 +26,11 @@ def flatten(task: dict[str, Any]) -> Iterator[dict[str, Any]]:
         for annotation in _records(task.get("annotations"))
         if not annotation.get("was_cancelled") and (choices := _choices(annotation))
     ]
-    for answer in answers or [{MARK: None, CHOICE: None}]:
+    # An answer that ticks nothing says that the image has no class, which only --multi-label can use.
+    is_blank = any(
+        a.get("result") == [] and not a.get("was_cancelled") for a in _records(task.get("annotations"))
+    )
+    for answer in answers or [{MARK: None, CHOICE: [] if is_blank else None}]:
         yield task["data"] | answer
 
 

@@ -1,7 +1,7 @@
 """What every reader returns: named splits whose labels are still the source's own words."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from vlssl.data.stores import Store
 from vlssl.readers.cells import tidy
 from vlssl.readers.splits import role
 from vlssl.runtime.errors import VlsslError, did_you_mean
+
+MULTI_LABEL = "If an image can have several classes, give --multi-label to `fit` or `inspect`."
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Options:
     group_level: int | None = None  # or which folder above an image is its group
     is_pool: bool = False  # whether the user gave it as unlabelled
     met: Sequence[str] = ()  # the classes of the main source
+    multi_label: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,14 +50,14 @@ class Part:
     def renamed(self, names: Sequence[str | None]) -> "Part":
         """With a new name for each class, or None to leave its images unlabelled."""
         index = {name: position for position, name in enumerate(dict.fromkeys(filter(None, names)))}
-        table = np.array([index.get(name or "", UNLABELLED) for name in names] + [UNLABELLED])
-        return Part(self.images.with_labels(table[self.images.labels]), list(index), self.ordered)
+        images = self.images.relabelled([index.get(name or "") for name in names], len(index))
+        return Part(images, list(index), self.ordered)
 
     def used_names(self) -> list[str]:
-        return [self.names[label] for label in np.unique(self.images.labels) if label >= 0]
+        return [self.names[label] for label in np.flatnonzero(self.images.class_sizes(len(self.names)))]
 
     def without_labels(self) -> "Part":
-        return Part(self.images.with_labels(np.full(len(self.images), UNLABELLED)), [])
+        return Part(replace(self.images, labels=np.full(len(self.images), UNLABELLED), tags=None), [])
 
 
 def label_text(value: object) -> str | None:

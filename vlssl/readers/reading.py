@@ -15,7 +15,7 @@ from vlssl.readers.cells import check_encoding, heading
 from vlssl.readers.checks import check
 from vlssl.readers.class_lists import ClassSpec, Listed, read_list
 from vlssl.readers.class_numbers import meanings, with_names, without_numbers
-from vlssl.readers.classes import ClassList, add_classes, are_albums
+from vlssl.readers.classes import ClassList, add_classes, are_albums, known_classes
 from vlssl.readers.file_names import label_by_name, leading_words
 from vlssl.readers.finding import Source, as_sources, checked_image, find, is_path
 from vlssl.readers.folders import images_under
@@ -24,6 +24,7 @@ from vlssl.readers.parts import Found, Options, Part
 from vlssl.readers.remembered import Remembered
 from vlssl.readers.splits import role
 from vlssl.readers.tables import is_table, read_table
+from vlssl.readers.tag_sets import merge_copies, take_apart
 from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError
 
@@ -55,6 +56,11 @@ class _Ledger:
     def readable(self, images: ImageSet) -> ImageSet:
         sound, skipped = check(images)
         self.skipped += skipped
+        sound, merged = merge_copies(sound)
+        if merged:
+            self.notes.append(
+                f"Gave {counted(merged, 'picture')} with several copies the classes of them all."
+            )
         return sound
 
     def scorable(self, images: ImageSet, kind: str) -> ImageSet:
@@ -77,6 +83,7 @@ def read_data(
     label_column: str | None = None,
     group_column: str | None = None,
     group_level: int | None = None,
+    multi_label: bool = False,
     train_split: str | None = None,
     test_split: str | None = None,
     encoding: str | None = None,
@@ -98,9 +105,12 @@ def read_data(
         if is_path(p) and os.path.exists(p)
     }
     others = Options(path_column, label_column, False, encoding, listed.names)
-    others = replace(others, group=group_column, group_level=group_level)
+    others = replace(others, group=group_column, group_level=group_level, multi_label=multi_label)
 
-    found = groups.take(find(source, replace(others, required=True, leave_out=inner), "train"))
+    def opened(found: Found) -> Found:
+        return groups.take(take_apart(found, known_classes(others)) if multi_label else found)
+
+    found = opened(find(source, replace(others, required=True, leave_out=inner), "train"))
     others = replace(others, met=[name for part in found.splits.values() for name in part.names])
     parts = _divide(found, train_split, test_split, ledger)
     for kind, other, roles in (
@@ -108,11 +118,11 @@ def read_data(
         ("test", test, ("test", "val", "train")),
     ):
         if other is not None:
-            extra = groups.take(_nonempty(find(other, others, kind)))
+            extra = opened(_nonempty(find(other, others, kind)))
             parts[kind] = ledger.take(extra, extra.best(*roles))
     if unlabelled is not None:
         asked = replace(others, leave_out=inner, seek_tables=False, is_pool=True)
-        pool = groups.take(find(unlabelled, asked, "unlabelled"))
+        pool = opened(find(unlabelled, asked, "unlabelled"))
         splits = pool.names_for("train") + pool.names_for("unlabelled") or pool.splits
         parts["train"] += _new_images(ledger.take(pool, splits), [part for p in parts.values() for part in p])
 
@@ -123,7 +133,7 @@ def read_data(
     if numbers:
         ledger.notes.append(_places_note(numbers))
         parts = {kind: [with_names(part, numbers) for part in parts[kind]] for kind in parts}
-    elif named := _named_files(found, parts, given):
+    elif not multi_label and (named := _named_files(found, parts, given)):
         ledger.notes.append(
             "Took the labels from the file names. To ignore those, call the folder unlabelled."
         )
@@ -142,7 +152,7 @@ def read_data(
         reserved, _ = check(ImageSet.join(list(held_out.values())))
         ledger.classes = known = catalogue.names
         asked = replace(others, classes=known, seek_tables=False)
-        added = groups.take(read_labels(other, asked, ImageSet.join([train, reserved]), accept_guesses))
+        added = opened(read_labels(other, asked, ImageSet.join([train, reserved]), accept_guesses))
         taken = ledger.take(added, added.splits)
         names = numbers or meanings(taken, listed, added.where)
         added.splits = {
@@ -169,6 +179,8 @@ def read_data(
     skipped = list(dict.fromkeys(ledger.skipped))
     notes = list(dict.fromkeys(ledger.notes))
     val, test = held_out["val"], held_out["test"]
+    if multi_label:
+        train, val, test = (replace(s, tags=s.present(len(catalogue.names))) for s in (train, val, test))
     data = Data(catalogue.names, listed.descriptions, train, val, test, skipped, notes, found.layout)
     data = groups.finish(data, found.where)
     data.notes.extend(review(data))
@@ -183,22 +195,26 @@ def read_labelled(
     label_column: str | None = None,
     split: str | None = None,
     encoding: str | None = None,
+    multi_label: bool = False,
 ) -> tuple[ImageSet, list[Skipped]]:
     """The images to score a model on: the source's test part if it has one, labelled by name."""
     check_encoding(encoding)
-    found = _nonempty(find(source, Options(path_column, label_column, True, encoding, classes), "test"))
+    options = Options(path_column, label_column, True, encoding, classes, multi_label=multi_label)
+    found = _nonempty(find(source, options, "test"))
+    found = take_apart(found, ClassList(classes)) if multi_label else found
     splits = found.best("test", "val", "train") if split is None else found.names_for("test", split)
     if not splits:
         raise VlsslError(f"{found.where} has no split {split!r}. It has: {some(list(found.splits))}.")
     ledger, catalogue = _Ledger(classes), ClassList(classes)
     parts = ledger.take(found, splits)
     folder = Path(found.where).absolute().name
-    if found.is_folder and not any(part.names for part in parts) and catalogue.index(folder) is not None:
+    is_bare = found.is_folder and not multi_label and not any(part.names for part in parts)
+    if is_bare and catalogue.index(folder) is not None:
         parts = [Part(part.images.with_labels([0] * len(part.images)), [folder]) for part in parts]
     elif numbers := meanings(list(found.splits.values()), Listed(classes), found.where):
         ledger.notes.append(_places_note(numbers))
         parts = [with_names(part, numbers) for part in parts]
-    elif found.is_folder and not any(part.names for part in parts):
+    elif is_bare:
         parts = [label_by_name(part, classes) for part in parts]
     for note in ledger.notes:
         warn(note)

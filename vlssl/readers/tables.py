@@ -16,6 +16,7 @@ from PIL import Image
 from vlssl.data.collection import counted, some
 from vlssl.data.images import has_image_suffix
 from vlssl.data.stores import Files
+from vlssl.data.tags import spell, unspell
 from vlssl.readers import formats, guesses, label_studio
 from vlssl.readers.cells import protect, too_deep, whole_text
 from vlssl.readers.companions import refuse_pointer
@@ -24,9 +25,10 @@ from vlssl.readers.groups import group_column, group_text, looks_like_groups, un
 from vlssl.readers.headings import PATH_HEADINGS, Sheet, cell_text, named_column, pick_column, unknown_column
 from vlssl.readers.label_columns import check_single, headed_column, read_labels
 from vlssl.readers.locating import Finder, steps
-from vlssl.readers.parts import Found, Options, Part, label_text
+from vlssl.readers.parts import MULTI_LABEL, Found, Options, Part, label_text
 from vlssl.readers.split_columns import read_splits
 from vlssl.readers.splits import HELD_OUT, mention, role
+from vlssl.readers.tag_cells import read_tags
 from vlssl.runtime.atomic import replacing
 from vlssl.runtime.errors import VlsslError
 
@@ -153,7 +155,12 @@ def interpret(sheet: Sheet, where: str, options: Options, finder: Finder, *, wit
     if with_labels:
         headed = headed_column(sheet, options, where)
         splits, split_columns = read_splits(sheet, (path_column, headed, grouping), where, table.notes)
-        labels = read_labels(sheet, headed, (path_column, grouping, *split_columns), where, table.notes)
+        taken = (path_column, grouping, *split_columns)
+        if options.multi_label:
+            repeats = len({row.reference for row in rows}) < len(rows)
+            labels = read_tags(sheet, headed, taken, options, where, table.notes, repeats=repeats)
+        else:
+            labels = read_labels(sheet, headed, taken, where, table.notes)
         spare = [name for name in sheet.columns if name not in (path_column, labels.column, *labels.classes)]
         table.notes += unused_groups(
             {n: sheet.cells(n) for n in spare if looks_like_groups(n)}, options, where
@@ -164,12 +171,13 @@ def interpret(sheet: Sheet, where: str, options: Options, finder: Finder, *, wit
             raise VlsslError(
                 f"{where}, row {stray.number}, has a label but no path. Add one, or remove the row."
             )
-        if not exported and not guesses.is_ours(sheet):
+        if not exported and not guesses.is_ours(sheet) and not options.multi_label:
             numbers = {row.label: row.number for row in reversed(rows) if row.label}
             listed = [*options.classes, *sheet.classes, *labels.classes]
             check_single(numbers, listed, headed or pick_column(sheet.columns, ["tags"]), where, table.notes)
-        rows = _settle([row for row in rows if row.reference], table, exported)
+        rows = _settle([row for row in rows if row.reference], table, exported, options.multi_label)
         table.classes = [whole_text(n, where) for n in map(label_text, sheet.classes + labels.classes) if n]
+        table.classes = [spell([name]) for name in table.classes] if options.multi_label else table.classes
         table.is_sure, table.shows_edits = labels.is_sure, guesses.shows_edits(sheet)
         table.layout = "a one-hot table" if labels.classes else table.layout
     table.rows = [row for row in rows if row.reference]
@@ -241,7 +249,7 @@ def _path_column(sheet: Sheet, where: str, options: Options, finder: Finder) -> 
     raise unknown_column(names, "path", f"It is not clear which column of {where} holds the paths")
 
 
-def _settle(rows: list[Row], table: Table, exported: bool) -> list[Row]:
+def _settle(rows: list[Row], table: Table, exported: bool, multi_label: bool) -> list[Row]:
     """One row a path. Two labels are an error, except in Label Studio, where the latest answer stands."""
     groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
     for row in rows:
@@ -252,13 +260,18 @@ def _settle(rows: list[Row], table: Table, exported: bool) -> list[Row]:
     settled, clashes = [], []
     for (file, _), group in groups.items():
         labelled = [row for row in group if row.label]
+        if multi_label and len(labelled) > 1 and not exported:  # a row for each class
+            united = spell(sorted({name for row in labelled for name in unspell(str(row.label))}))
+            labelled = [labelled[0]._replace(label=united)]
         if len({str(row.label).casefold() for row in labelled}) > 1:
             clashes.append(f"{file} is " + " and ".join(f"{r.label!r} in row {r.number}" for r in labelled))
         if len(named := {row.group.casefold(): row.group for row in group if row.group}) > 1:
             raise VlsslError(f"{table.where} puts {file} in two groups: {some([*named.values()])}. Keep one.")
         settled.append((labelled or group)[-1]._replace(group=next(iter(named.values()), None)))
     if clashes and not exported:
-        raise VlsslError(f"{table.where} gives one image two labels: {some(clashes)}. Keep one.")
+        raise VlsslError(
+            f"{table.where} gives one image two labels: {some(clashes)}. Keep one. {MULTI_LABEL}"
+        )
     if clashes:
         table.notes.append(f"Annotations in {table.where} disagree, and the latest stands: {some(clashes)}.")
     return sorted(settled, key=lambda row: row.number)

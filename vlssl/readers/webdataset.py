@@ -8,14 +8,17 @@ from pathlib import Path
 
 from vlssl.data.collection import Skipped
 from vlssl.data.images import has_image_suffix
+from vlssl.data.tags import spell, unspell
 from vlssl.readers import archives
 from vlssl.readers.cells import parse_json, read_text, whole_text
+from vlssl.readers.classes import known_classes
 from vlssl.readers.folders import Listing, list_folder
 from vlssl.readers.headings import LABEL_HEADINGS, pick_column
 from vlssl.readers.label_studio import choices_in
-from vlssl.readers.parts import Found, Options, label_text
+from vlssl.readers.parts import MULTI_LABEL, Found, Options, label_text
 from vlssl.readers.splits import mention
 from vlssl.readers.tables import as_parts
+from vlssl.readers.tag_cells import spelt_cells
 from vlssl.runtime.errors import VlsslError
 
 _LABEL_SUFFIXES = (".cls", ".cls.txt", ".json")
@@ -42,8 +45,13 @@ def read(listing: Listing, where: str, options: Options) -> Found | None:
         names = {
             str(n): label_text(name) for n, name in enumerate(read_text(file, options.encoding).splitlines())
         }
-        for split, part in found.splits.items():
-            found.splits[split] = part.renamed([names.get(name, name) for name in part.names])
+
+        def renamed(label: str) -> str | None:
+            if options.multi_label:
+                return spell(names.get(name) or name for name in unspell(label))
+            return names.get(label, label)
+
+        found.splits = {split: p.renamed([*map(renamed, p.names)]) for split, p in found.splits.items()}
     return found
 
 
@@ -89,7 +97,12 @@ def _label(file: Path, options: Options) -> str | None:
         keys = list(record) if isinstance(record, dict) else []
         key = pick_column(keys, [options.label or "cls", *LABEL_HEADINGS])
         values = choices_in(record[key]) if key else []
+    if options.multi_label:
+        cell = (
+            values[0] if len(values) == 1 else values if values or (file.suffix == ".json" and key) else None
+        )
+        return spelt_cells([cell], known_classes(options), str(file), [])[0]
     labels = list(filter(None, map(label_text, values)))
     if len(labels) > 1:
-        raise VlsslError(f"{file} gives its WebDataset sample several labels. Keep one.")
+        raise VlsslError(f"{file} gives its WebDataset sample several labels. Keep one. {MULTI_LABEL}")
     return whole_text(labels[0], str(file)) if labels else None

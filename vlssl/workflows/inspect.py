@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple, overload
 
@@ -12,6 +13,7 @@ from PIL import Image, PngImagePlugin
 
 from vlssl.data.collection import UNLABELLED, Data, ImageSet, counted
 from vlssl.data.contact_sheet import SIDE, contact_sheet
+from vlssl.data.tags import spell
 from vlssl.readers.advice import shared
 from vlssl.readers.class_lists import ClassSpec
 from vlssl.readers.finding import Source
@@ -26,7 +28,10 @@ _SHEET_MARK = "vlssl inspect"
 
 @dataclass(frozen=True)
 class FoundImage:
-    """`split` is `train`, `val` or `test`. `label` is a class's name, and `group` a group's, or None."""
+    """`split` is `train`, `val` or `test`. `label` is a class's name, and `group` a group's, or None.
+
+    `labels` lists all of an image's classes, and is None if it is unlabelled. `label` then joins them.
+    """
 
     path: str
     split: str
@@ -34,6 +39,7 @@ class FoundImage:
     _images: ImageSet = field(repr=False, compare=False)
     _index: int = field(repr=False, compare=False)
     group: str | None = None
+    labels: tuple[str, ...] | None = None
 
     def open(self) -> Image.Image:
         """The RGB picture that training would see."""
@@ -73,7 +79,8 @@ class _Images(Sequence[FoundImage]):
         for split, images in self._splits.items():
             if place < len(images):
                 label, group = images.labels[place], images.groups[place]
-                name = self._classes[label] if label >= 0 else None
+                own = tuple(compress(self._classes, images.subset([place]).present(len(self._classes))[0]))
+                name = None if label < 0 else own[0] if images.tags is None else spell(own)
                 return FoundImage(
                     images.name(place),
                     split,
@@ -81,6 +88,7 @@ class _Images(Sequence[FoundImage]):
                     images,
                     place,
                     self._groups[group] if group >= 0 else None,
+                    None if label < 0 else own,
                 )
             place -= len(images)
         raise IndexError(index)
@@ -158,7 +166,9 @@ class Inspection:
         groups = list(self._groups())
         rows = []
         for caption, images, label in groups[:SHEET_ROWS]:
-            members = np.flatnonzero(images.labels == label)
+            members = np.flatnonzero(
+                images.labels == label if label < 0 or images.tags is None else images.tags[:, label]
+            )
             chosen = members[np.linspace(0, len(members) - 1, min(len(members), SHEET_COLUMNS)).astype(int)]
             rows.append(
                 (f"{caption}: {counted(len(members), 'image')}", [images.open(i, SIDE) for i in chosen])
@@ -207,6 +217,7 @@ def inspect(
     label_column: str | None = None,
     group_column: str | None = None,
     group_level: int | None = None,
+    multi_label: bool = False,
     train_split: str | None = None,
     test_split: str | None = None,
     encoding: str | None = None,
@@ -225,6 +236,7 @@ def inspect(
             label_column=label_column,
             group_column=group_column,
             group_level=group_level,
+            multi_label=multi_label,
             train_split=train_split,
             test_split=test_split,
             encoding=encoding,

@@ -18,7 +18,7 @@ def read(content: dict[str, Any]) -> Sheet:
         labels[str(annotation["image_id"])].append(names[str(category)] if names else category)
     sheet = Sheet([], "COCO JSON")
     for number, image in enumerate(content["images"], 1):
-        record = {"path": image["file_name"], "label": labels[str(image["id"])]}
+        record = {"path": image["file_name"], "label": labels[str(image["id"])] or None}
         sheet.records.append((number, record | ({"split": image["split"]} if "split" in image else {})))
     if any(annotation.get("bbox") for annotation in annotations):
         sheet.notes.append("The boxes are not used: each whole image takes the category of its boxes.")

@@ -18,7 +18,8 @@ def read(path: Path, *_: object) -> Sheet:
     sheet = Sheet([], "a CVAT export")
     for number, image in enumerate(root.findall("image"), 1):
         subset = image.get("subset", "")
-        record = {"path": image.get("name"), "label": [tag.get("label") for tag in image.findall("tag")]}
+        tags = [tag.get("label") for tag in image.findall("tag")]
+        record = {"path": image.get("name"), "label": tags or None}
         sheet.records.append((number, record | ({} if mention(subset) is None else {"split": subset})))
     if shapes := {shape.tag for image in root.findall("image") for shape in image} - {"tag"}:
         sheet.notes.append(f"Only the tags of {path} are labels, and not: {', '.join(sorted(shapes))}.")
