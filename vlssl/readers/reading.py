@@ -143,6 +143,7 @@ def read_data(
         parts["train"] = [part.without_labels() for part in parts["train"]]
     add_classes(catalogue, parts["train"], given, found.where, ledger.notes)
     train = ledger.readable(catalogue.relabel(parts["train"]))
+    train = replace(train, tags=train.present(len(catalogue.names))) if multi_label else train
     if remembered:
         listed, catalogue, train = remembered.apply(listed, catalogue, train, parts, ledger.notes)
         given = listed.names

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vlssl.data.collection import DIGEST, UNLABELLED, ImageSet, counted, some
+from vlssl.data.collection import DIGEST, NONE_OF_THESE, UNLABELLED, ImageSet, counted, some
 from vlssl.data.stores import Files
 from vlssl.readers.checks import check
 from vlssl.readers.class_lists import Listed
@@ -33,6 +33,13 @@ def overlay(images: ImageSet, classes: Sequence[str], labels: Mapping[str, Label
     """`images` with `labels`, which are by digest. Where no image has that content, the path decides."""
     if not labels:
         return images
+    if images.tags is not None:  # under --multi-label, an answer names the image's only class
+        unasked = len(classes) + 1
+        single = replace(images, labels=np.full(len(images), unasked), tags=None)
+        answered = overlay(single, [*classes, NONE_OF_THESE], labels)
+        stays = answered.labels == unasked
+        tags = np.where(stays[:, None], images.present(len(classes)), answered.present(len(classes)))
+        return replace(images, labels=np.where(stays, images.labels, answered.labels.clip(max=0)), tags=tags)
     number = {None: UNLABELLED} | {name: position for position, name in enumerate(classes)}
     digests, result = images.digests.astype(str).tolist(), images.labels.copy()
     edited = {labels[digest].path: labels[digest] for digest in labels.keys() - set(digests)}
@@ -74,6 +81,7 @@ class Remembered:
         own = Part(train, old.names).renamed([self._now(name) for name in old.names])
         labels = {**self.given, **self.answers}
         used = sorted({label.name for label in labels.values() if label.name})
+        used = [name for name in used if name != NONE_OF_THESE or train.tags is None]
         catalogue = ClassList(dict.fromkeys([*own.names, *self.classes, *used]))
 
         def held_out(name: str) -> str | None:
