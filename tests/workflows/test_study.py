@@ -6,14 +6,16 @@ import pytest
 import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from tiny import TIMM_VIT
+from tiny import TIMM_VIT, same_weights
 
 from vlssl import VlsslError
 from vlssl.cli import app
+from vlssl.data.viewers import PixelViewer
 from vlssl.methods import find_method
+from vlssl.training.run import train
 from vlssl.workflows.studies import running
 from vlssl.workflows.studies.plan import StudyFile, read_study
-from vlssl.workflows.studies.result_tables import latex, markdown
+from vlssl.workflows.studies.result_tables import latex, markdown, write_tables
 from vlssl.workflows.studies.results import Results
 
 STUDY = {
@@ -38,10 +40,10 @@ def study(colour_photos, text_model, tmp_path, monkeypatch):
     (tmp_path / "tiny.yaml").write_text(yaml.safe_dump(recipe))
     trained, train = [], running.train
 
-    def noting(recipe, data):
+    def noting(recipe, *shared):
         if not running.finished(recipe):
             trained.append(recipe)
-        return train(recipe, data)
+        return train(recipe, *shared)
 
     monkeypatch.setattr(running, "train", noting)
 
@@ -112,6 +114,8 @@ def test_a_failed_run_does_not_stop_the_others(study, tmp_path):
         (["method.treshold=0.5"], {}, r"method\.treshold has no effect on any run"),
         ([], {"axes": {"encoder.lora_rank": [2, 4]}}, r"encoder\.lora_rank has no effect on any run"),
         (["data.labels_per_class=3"], {}, "set again by the study"),
+        ([], {"axis_baseline": {"label": "3"}}, "Did you mean 'labels'"),
+        ([], {"axis_baseline": {"labels": "4"}}, "The choices are: 3, 6"),
         (["seed=3"], {}, "Use `seeds`"),
         (["--index", "8"], {}, "from 0 to 7"),
     ],
@@ -130,6 +134,40 @@ def test_tables_by_hand():
     assert "| a | 2 | 60.0 ± 14.1 |  |" in markdown(results)
     assert r"| \<b\>\|5% | 2 | 62.0 ± 15.6 | +2.0 ± 1.4 (-10.7 to +14.7) |" in markdown(results)
     assert r"5\% & 2 & 62.0 $\pm$ 15.6" in latex(results)
+
+
+def test_differences_along_an_axis_and_in_balanced_accuracy_by_hand(tmp_path):
+    scores = {("a", "off"): [50, 60, 70], ("a", "on"): [51, 62, 73], ("b", "off"): [40, 50, 60]}
+    runs = [
+        {"variant": variant, "cell": {"text": text}, "seed": seed, "status": "done"}
+        | {"accuracy": 0.9, "balanced_accuracy": score / 100}
+        for (variant, text), own in scores.items()
+        for seed, score in enumerate(own)
+    ]
+    pairing = {"axis_baseline": {"text": "off"}, "score": "balanced_accuracy"}
+    write_tables(Results(title="t", baseline="a", metrics=[], runs=runs, **pairing), tmp_path)
+    table = (tmp_path / "table.md").read_text(encoding="utf-8")
+    assert "| less a | less text off |" in table
+    assert "| on | a | 3 | 90.0 ± 0.0 |  | +2.0 ± 1.0 (-0.5 to +4.5) |" in table  # t is 4.303
+    assert "| off | b | 3 | 90.0 ± 0.0 | -10.0 ± 0.0 (-10.0 to -10.0) |  |" in table
+    row = list(csv.DictReader((tmp_path / "table.csv").read_text().splitlines()))[1]
+    assert float(row["axis_difference_high"]) == pytest.approx(2 + 4.303 / 3**0.5, abs=1e-3)
+
+
+def test_variants_share_their_views_and_learn_as_they_would_alone(study, tmp_path, monkeypatch):
+    rendered, call = [], PixelViewer.__call__
+    monkeypatch.setattr(PixelViewer, "__call__", lambda *own: rendered.extend(own[2]) or call(*own))
+    variants = {name: {"method.name": name} for name in ("supervised", "pi_model", "fixmatch", "freematch")}
+    tail = {"data.labels_per_class": 4, "data.label_imbalance": 4, "guidance": None, "train.steps": 2}
+    axes = {"data.flip": ["true", "false"]}
+    trained = study(variants=variants, settings=tail, axes=axes, seeds=[0], figures=[])
+    assert len(rendered) == 2 * 2 * 4 * 4  # flips × steps × images × (labelled, two weak and one strong view)
+    alone = train(trained[-1].model_copy(update={"output": "alone"}))
+    assert same_weights("alone", trained[-1].output)
+    row = list(csv.DictReader((tmp_path / "out/s/table.csv").read_text().splitlines()))[-1]
+    recalls = [100 * alone.summary.test.recall[name] for name in ("blue", "green", "red")]
+    assert [float(row[third]) for third in ("head", "middle", "tail")] == pytest.approx(recalls, abs=0.01)
+    assert float(row["balanced_accuracy"]) == pytest.approx(statistics.mean(recalls), abs=0.01)
 
 
 def test_every_shipped_study_passes_a_dry_run():

@@ -21,6 +21,7 @@ from vlssl.runtime.run_folder import FORMAT, SUMMARY, claim, read_record
 from vlssl.training.assembly import Assembly, assemble
 from vlssl.training.checkpoints import latest_checkpoint
 from vlssl.training.hidden_labels import Split, make_split, read_run_data
+from vlssl.training.kept_views import KeptViews
 from vlssl.training.loop import run_steps, share_buffers
 from vlssl.training.metrics import METRICS, final_means
 from vlssl.training.recipe import Recipe, build_recipe, resolved
@@ -52,7 +53,7 @@ def labels_only(recipe: Recipe, output: Path, *, teacher: bool = False) -> Recip
     return build_recipe([Layer("the recipe", resolved(recipe)), Layer("the labels-only run", changes)])
 
 
-def train(recipe: Recipe, data: Data | None = None) -> Result:
+def train(recipe: Recipe, data: Data | None = None, views: KeptViews | None = None) -> Result:
     """Run `recipe` to its end, from its last checkpoint if it has one. `data` replaces reading its source."""
     device, folder = processes.start(recipe.train.device), Path(recipe.output)
     with claim(folder, "train", WAY_OUT):
@@ -69,7 +70,7 @@ def train(recipe: Recipe, data: Data | None = None) -> Result:
             say(f"The run in {folder} has already finished.")
             summary = TrainSummary.read(folder / SUMMARY, FORMAT)
         else:
-            summary = _train(recipe, data, split, folder, device)
+            summary = _train(recipe, data, split, folder, device, views)
             processes.on_main(write_json, folder / SUMMARY, summary.as_json())
         if recipe.train.compare and not summary.labels_only:
             say("Training on the labels alone, to compare.")
@@ -112,7 +113,9 @@ def _check_data(recipe: Recipe, split: Split) -> None:
         warn("There are no unlabelled images, so the pool is the labelled ones. See data.labels_per_class.")
 
 
-def _train(recipe: Recipe, data: Data, split: Split, folder: Path, device: torch.device) -> TrainSummary:
+def _train(
+    recipe: Recipe, data: Data, split: Split, folder: Path, device: torch.device, views: KeptViews | None
+) -> TrainSummary:
     checkpoint = latest_checkpoint(folder / "checkpoints")
     if checkpoint is None and (folder / METRICS).exists():
         warn(f"The run in {folder} has no checkpoint, so it starts from step 0.")
@@ -133,7 +136,8 @@ def _train(recipe: Recipe, data: Data, split: Split, folder: Path, device: torch
         f"({split.label_share:.1%} of the images), for {recipe.train.steps:,} steps "
         f"on {device} in {parts.precision}."
     )
-    run_steps(recipe.train, recipe.optimizer, parts.state, parts.batches, split, folder)
+    batches = views.serve(parts.batches, split.data) if views else parts.batches
+    run_steps(recipe.train, recipe.optimizer, parts.state, batches, split, folder)
     return _finish(recipe, parts, split, folder)
 
 

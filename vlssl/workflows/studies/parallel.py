@@ -13,6 +13,7 @@ import torch
 from vlssl.runtime import processes
 from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import VlsslError, WriteError, writing
+from vlssl.training.kept_views import KeptViews
 from vlssl.workflows.studies.plan import Run, Study
 from vlssl.workflows.studies.running import failure_file, finished, run_jobs
 
@@ -38,11 +39,12 @@ def _work(study: Study, device: str, sharing: int, log: Path, faults: "SimpleQue
     """Take each job that no other process has. One that has just failed elsewhere is not tried again."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent, which passes it on once
     processes.share_cores(sharing)
+    views = KeptViews()
     try:
         with writing(log), log.open("a", 1, "utf-8") as file, redirect_stdout(file), redirect_stderr(file):
             for job in study.jobs:
                 if not failure_file(job.recipe).exists():
-                    run_jobs(study, [_on(job, device)])
+                    run_jobs(study, [_on(job, device)], views)
     except WriteError as error:  # the parent says it, once
         if faults.empty():
             faults.put(str(error))

@@ -34,6 +34,8 @@ class StudyFile(Section):
     axes: dict[str, list[str | None] | dict[str, Changes]] = {}
     variants: Annotated[dict[str, Changes], Field(min_length=1)]
     baseline: str | None = None
+    axis_baseline: Annotated[dict[str, str], Field(max_length=1)] = {}
+    score: Literal["accuracy", "balanced_accuracy"] = "accuracy"
     metrics: list[str] = []
     figures: list[Literal["confusion", "similarity", "tokens"]] = []
     keep_models: Count = 1
@@ -106,6 +108,11 @@ def _read_file(path: Path) -> StudyFile:
         raise VlsslError(
             f"In {path}, the baseline is no variant. {did_you_mean(file.baseline, file.variants)}"
         )
+    for axis, value in file.axis_baseline.items():
+        if axis not in file.axes:
+            raise VlsslError(f"In {path}, axis_baseline names no axis. {did_you_mean(axis, file.axes)}")
+        if value not in (values := dict(_points(axis, file.axes[axis]))):
+            raise VlsslError(f"In {path}, axis_baseline is no value of {axis}. {did_you_mean(value, values)}")
     if len(set(file.seeds)) < len(file.seeds) or not all(file.axes.values()):
         raise VlsslError(f"In {path}, a seed is given twice or an axis has no values. Correct the list.")
     if math.prod(map(len, [file.seeds, file.variants, *file.axes.values()])) > MOST_RUNS:

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from vlssl.data.harder import THIRDS
 from vlssl.runtime.console import warn
 from vlssl.runtime.files import read_json, write_text
 from vlssl.runtime.overwriting import Folder, guard
@@ -45,6 +46,8 @@ class Results(Stored):
     format: int = FORMAT
     title: str
     baseline: str
+    axis_baseline: dict[str, str] = Field(default_factory=dict, max_length=1)
+    score: Literal["accuracy", "balanced_accuracy"] = "accuracy"
     metrics: list[str]
     runs: Annotated[list[Row], Field(min_length=1)]
 
@@ -63,9 +66,11 @@ def _row(run: Run, metrics: list[str]) -> Row:
         return row(status="failed" if failure_file(recipe).exists() else "not run")
     summary = summary_of(recipe)
     scored = summary.test or summary.val
-    names = [name for name in ("selected", "selected_accuracy", *metrics) if name not in Row.model_fields]
-    figures = {name: summary.final.get(name) for name in names}
-    figures["accuracy"] = scored.accuracy if scored else None
+    names = ["selected", "selected_accuracy", "selected_outside", *metrics]
+    figures = {name: summary.final.get(name) for name in names if name not in Row.model_fields}
+    if scored:
+        figures |= {"accuracy": scored.accuracy, "balanced_accuracy": scored.balanced_accuracy}
+    figures |= summary.recall_by_third()
     curve = [(r["step"], round(r["test_accuracy"], 4)) for r in read_metrics(folder) if "test_accuracy" in r]
     scale = (
         f"{recipe.encoder.name} ({'cached' if recipe.encoder.cached_views else recipe.encoder.tune}), "
@@ -90,7 +95,11 @@ def collect_results(study: Study) -> Results:
         if not any(name in row.figures for row in rows):
             warn(f"No run logged the metric {name!r}. docs/training.md lists the names.")
     title, baseline = file.title or study.name, file.baseline or next(iter(file.variants))
-    return Results(format=FORMAT, title=title, baseline=baseline, metrics=file.metrics, runs=rows)
+    present = [name for name in (*THIRDS, "selected_outside") if any(name in row.figures for row in rows)]
+    balanced = ["balanced_accuracy"] * ("head" in present or file.score == "balanced_accuracy")
+    metrics = list(dict.fromkeys([*file.metrics, *balanced, *present]))
+    pairing = file.model_dump(include={"axis_baseline", "score"}, exclude_defaults=True)
+    return Results(format=FORMAT, title=title, baseline=baseline, **pairing, metrics=metrics, runs=rows)
 
 
 def check_folder(folder: Path) -> None:

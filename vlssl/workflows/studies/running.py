@@ -18,6 +18,7 @@ from vlssl.runtime.errors import VlsslError, WriteError
 from vlssl.runtime.files import write_text
 from vlssl.runtime.run_folder import FORMAT, SUMMARY, locked
 from vlssl.training.hidden_labels import READER_KEYS
+from vlssl.training.kept_views import KeptViews
 from vlssl.training.recipe import Recipe
 from vlssl.training.recipe.settings import TeacherSettings
 from vlssl.training.record import note_code
@@ -80,14 +81,14 @@ def data_of(recipe: Recipe) -> Data:
     return _read(recipe.data.model_dump_json(include=READER_KEYS))
 
 
-def _train(study: Study, recipe: Recipe) -> None:
+def _train(study: Study, recipe: Recipe, views: KeptViews) -> None:
     if teacher := teacher_of(recipe, study.root):
         with locked(Path(f"{teacher.output}.lock")):
-            train(teacher, data_of(teacher))
+            train(teacher, data_of(teacher), views)
         assert recipe.teacher
         trained = TeacherSettings(kind="model", path=teacher.output, student=recipe.teacher.student)
         recipe = recipe.model_copy(update={"teacher": trained})
-    folder = train(recipe, data_of(recipe)).folder
+    folder = train(recipe, data_of(recipe), views).folder
     if recipe.seed not in study.file.seeds[: study.file.keep_models]:
         could_teach = recipe.method.name == "supervised" and not recipe.guidance
         for name in ("checkpoints", "teacher", *([] if could_teach else ["model"])):
@@ -98,15 +99,15 @@ def failure_file(recipe: Recipe) -> Path:
     return Path(f"{recipe.output}.error.txt")
 
 
-def run_jobs(study: Study, jobs: list[Run]) -> int:
+def run_jobs(study: Study, jobs: list[Run], views: KeptViews | None = None) -> int:
     """Train those of `jobs` that are neither finished nor under way elsewhere, and count the failures.
 
     A disk that takes no more would fail every run, so that ends the study.
     """
-    failures = 0
+    failures, views = 0, views or KeptViews()
     for job in jobs:
         try:
-            _run_job(study, job)
+            _run_job(study, job, views)
         except WriteError:
             raise
         except Exception as error:  # one failed run must not cost the others
@@ -119,7 +120,7 @@ def run_jobs(study: Study, jobs: list[Run]) -> int:
     return failures
 
 
-def _run_job(study: Study, job: Run) -> None:
+def _run_job(study: Study, job: Run, views: KeptViews) -> None:
     with locked(Path(f"{job.recipe.output}.lock"), 0) as ours:
         if not ours:
             say(f"{job.title} is under way in another process.")
@@ -127,6 +128,6 @@ def _run_job(study: Study, job: Run) -> None:
         note_code(Path(job.recipe.output), job.recipe)
         if not finished(job.recipe):
             say(f"\n{job.title}")
-            _train(study, job.recipe)
+            _train(study, job.recipe, views)
             failure_file(job.recipe).unlink(missing_ok=True)
             gc.collect()
