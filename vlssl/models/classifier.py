@@ -3,32 +3,20 @@
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from vlssl.data.images import UnreadableImage, open_image
 from vlssl.models.network import Network
+from vlssl.models.predictions import Prediction, Predictions
 from vlssl.models.storage import load_model, save_model
 from vlssl.readers.reading import iter_images
 from vlssl.runtime import processes
 from vlssl.runtime.defaults import DEVICE
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """One image's result. If it could not be read, `label` and `confidence` are None and `error` says why."""
-
-    path: str
-    label: str | None
-    confidence: float | None
-    probabilities: np.ndarray | None = field(default=None, repr=False, compare=False)
-    error: str | None = None
 
 
 class Classifier(Network):
@@ -55,14 +43,15 @@ class Classifier(Network):
                     )
                 for (name, _), view in zip(batch, views, strict=True):
                     if isinstance(view, UnreadableImage):
-                        yield Prediction(name, None, None, error=view.reason)
+                        yield Prediction(name, None, None, error=view.reason, classes=self.classes)
                     else:
                         row = next(rows)
-                        yield Prediction(name, self.classes[row.argmax()], float(row.max()), row)
+                        label = self.classes[row.argmax()]
+                        yield Prediction(name, label, float(row.max()), row, classes=self.classes)
 
-    def predict(self, images: Any, *, encoding: str | None = None) -> list[Prediction]:
-        """Classify a file, a folder, a PIL image or a list of those."""
-        return list(self.stream(images, encoding=encoding))
+    def predict(self, images: Any, *, encoding: str | None = None) -> Predictions:
+        """Classify a file, a folder, a table, a PIL image, an array or a list of those."""
+        return Predictions(self.stream(images, encoding=encoding))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder that `vlssl.load` opens with no network. Only an earlier model is replaced."""

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vlssl.data.images import ImageInput
-from vlssl.models.classifier import Classifier, Prediction, load
+from vlssl.models.classifier import Classifier, load
+from vlssl.models.predictions import Prediction, header, row
 from vlssl.readers.guesses import CONFIRMED, NOT_YET
 from vlssl.readers.reading import iter_images
 from vlssl.readers.sorted_copies import class_folder, place
@@ -28,22 +29,6 @@ class Tally(NamedTuple):
     labelled: int = 0
     unsure: int = 0
     unreadable: int = 0
-
-
-def header(top_k: int) -> list[str]:
-    runners_up = [f"{column}_{k}" for k in range(2, top_k + 1) for column in ("guess", "confidence")]
-    return ["path", "label", "confidence", "guess", *runners_up, "error", CONFIRMED]
-
-
-def row(prediction: Prediction, classes: Sequence[str], top_k: int, min_confidence: float) -> list[Any]:
-    """The cells under `header(top_k)`. `label` is `guess`, or empty where that is too unsure."""
-    if prediction.probabilities is None:
-        return [prediction.path, *[""] * (2 * top_k + 1), prediction.error, ""]
-    best = (-prediction.probabilities).argsort(kind="stable")[:top_k]
-    (guess, confidence), *others = [(classes[c], round(float(prediction.probabilities[c]), 4)) for c in best]
-    label = guess if confidence >= min_confidence else ""
-    runners_up = [cell for pair in others for cell in pair]
-    return [prediction.path, label, confidence, guess, *runners_up, "", NOT_YET if label else ""]
 
 
 def _is_untouched(path: Path) -> bool:

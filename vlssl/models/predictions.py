@@ -1,0 +1,80 @@
+"""A model's answer for an image, with the same fields in `predict`'s table, in JSON and in a DataFrame."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from vlssl.readers.guesses import CONFIRMED, NOT_YET
+from vlssl.runtime.errors import VlsslError
+
+if TYPE_CHECKING:
+    import pandas
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """One image's result. If it could not be read, `label` and `confidence` are None and `error` says why."""
+
+    path: str
+    label: str | None
+    confidence: float | None
+    probabilities: np.ndarray | None = field(default=None, repr=False, compare=False)
+    error: str | None = None
+    classes: Sequence[str] = field(default=(), repr=False, compare=False, kw_only=True)
+
+    def to_dict(
+        self, *, top_k: int = 1, min_confidence: float = 0.0, probabilities: bool = False
+    ) -> dict[str, Any]:
+        """Its row of `vlssl predict` as JSON values, with None for an empty cell.
+
+        `probabilities` adds a dict of that name, from each class to its probability.
+        """
+        if not isinstance(top_k, int | np.integer) or top_k < 1 or not 0 <= min_confidence <= 1:
+            raise VlsslError("top_k must be a whole number from 1, and min_confidence lie between 0 and 1.")
+        top_k = min(top_k, len(self.classes))
+        cells = zip(header(top_k), row(self, self.classes, top_k, min_confidence), strict=True)
+        fields = {column: None if cell == "" else cell for column, cell in cells}
+        if probabilities:
+            own = self.probabilities
+            fields["probabilities"] = (
+                None if own is None else dict(zip(self.classes, own.tolist(), strict=True))
+            )
+        return fields
+
+
+class Predictions(list[Prediction]):
+    """A list of predictions. Both methods take the options of `Prediction.to_dict`."""
+
+    def to_json(self, **options: Any) -> str:
+        """What `vlssl serve` answers."""
+        return json.dumps([own.to_dict(**options) for own in self])
+
+    def to_frame(self, **options: Any) -> "pandas.DataFrame":
+        """The table of `vlssl predict`. `probabilities` adds a column `probability_CLASS` for each class."""
+        import pandas
+
+        rows = [own.to_dict(**options) for own in self]
+        for fields in rows:
+            fields |= {
+                f"probability_{name}": p for name, p in (fields.pop("probabilities", None) or {}).items()
+            }
+        return pandas.DataFrame(rows, columns=None if rows else header(1))
+
+
+def header(top_k: int) -> list[str]:
+    runners_up = [f"{column}_{k}" for k in range(2, top_k + 1) for column in ("guess", "confidence")]
+    return ["path", "label", "confidence", "guess", *runners_up, "error", CONFIRMED]
+
+
+def row(prediction: Prediction, classes: Sequence[str], top_k: int, min_confidence: float) -> list[Any]:
+    """The cells under `header(top_k)`. `label` is `guess`, or empty where that is too unsure."""
+    if prediction.probabilities is None:
+        return [prediction.path, *[""] * (2 * top_k + 1), prediction.error, ""]
+    best = (-prediction.probabilities).argsort(kind="stable")[:top_k]
+    (guess, confidence), *others = [(classes[c], round(float(prediction.probabilities[c]), 4)) for c in best]
+    label = guess if confidence >= min_confidence else ""
+    runners_up = [cell for pair in others for cell in pair]
+    return [prediction.path, label, confidence, guess, *runners_up, "", NOT_YET if label else ""]
