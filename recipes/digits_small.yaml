@@ -1,0 +1,11 @@
+# A small network from scratch on scikit-learn's digits: seconds a run, and every method works on it.
+#     vlssl train digits_small
+# The study cpu/all_methods builds on it; docs/results.md has its figures.
+format: 1
+data: {source: "sklearn:digits", labels_per_class: 4, flip: false}
+encoder: {name: wrn-10-1, weights: random, image_size: 8}
+method: {name: freematch}
+text: {model: sentence-transformers/all-MiniLM-L6-v2}
+guidance: {weight: 1.0}
+optimizer: {lr: 1e-2}
+train: {steps: 120, batch_size: 8, unlabelled_ratio: 2, precision: fp32}
