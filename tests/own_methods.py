@@ -6,9 +6,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from vlssl.data.viewers import Use, View
-from vlssl.methods import Method, Targets
-from vlssl.models.heads import LinearHead
+from vlssl.methods import Method, OnTop, Targets, Use, View
 
 
 class OneImage(Method):
@@ -107,7 +105,7 @@ class Contrary(Method):
 
     def __init__(self, setup):
         super().__init__(setup)
-        self.head = LinearHead(setup.width, setup.classes)
+        self.head = setup.new_head()
 
     def further_losses(self, step, targets):
         logits = self.head(step.seen["labelled"].features.detach())
@@ -115,3 +113,31 @@ class Contrary(Method):
 
     def predicting_head(self):
         return self.head
+
+
+class Tinted(Method):
+    """Learns a change to the pixels, over a number of images that two processes cannot halve."""
+
+    teacher_decay = 0.5
+
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.tint = torch.nn.Parameter(torch.tensor(np.random.rand(3, 1, 1)))
+
+    def further_losses(self, step, targets):
+        pixels = step.pixels("labelled")[:3]
+        tinted = step.run(pixels + 50 * self.tint).features
+        wanted = step.run(pixels, teacher=True).logits.softmax(1)
+        return {"tinted": F.cross_entropy(step.classify(tinted), wanted)}
+
+
+class Lent(OnTop):
+    """A text loss with a projection of its own, from the features to the bank, over any base."""
+
+    def __init__(self, setup, base, *, pull: float = 1.0):
+        super().__init__(setup, base)
+        self.pull, self.back = pull, torch.nn.Linear(setup.width, setup.text_width)
+
+    def text_loss(self, rows, step):
+        distances = 1 - F.cosine_similarity(self.back(rows.features), rows.bank[rows.labels])
+        return super().text_loss(rows, step) + self.pull * rows.weights @ distances / rows.weights.sum()

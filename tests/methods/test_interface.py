@@ -59,7 +59,6 @@ def test_reading_runs_nothing_and_loses_no_gradient(model, batch):
 
 def test_an_averaged_teacher_labels_with_the_mean_of_the_students(model, batch):
     learner, expected = Learner(model, own_methods.Averaged(SETUP)), copy.deepcopy(model)
-    learner.after_update()
     with torch.no_grad():
         model.head.bias[2] += 4
         expected.head.bias[2] += 1
@@ -68,7 +67,7 @@ def test_an_averaged_teacher_labels_with_the_mean_of_the_students(model, batch):
     learner.method.select = lambda probs, *rest: given.append(probs) or Method.select(None, probs, *rest)
     learner(batch)
     torch.testing.assert_close(given[0], expected(batch.views["weak"]).softmax(1))
-    assert learner.method.updates == 2
+    assert learner.method.updates == 1
 
 
 def test_a_methods_draws_leave_the_networks_alone(batch):

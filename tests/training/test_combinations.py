@@ -5,7 +5,6 @@ import pytest
 from tiny import tiny_recipe
 
 from vlssl import VlsslError, load
-from vlssl.methods import METHODS
 from vlssl.training.metrics import read_metrics
 from vlssl.training.run import train
 
@@ -15,10 +14,12 @@ TEACHERS = {
     "supervised": ["teacher.kind=supervised"],
     "synthetic": ["teacher.kind=synthetic", "teacher.accuracy=0.7"],
 }
+# tests/methods/test_shipped.py has the other methods, each with all that it allows at once.
+PAPERS = [*sorted(STRONG), "supervised", "pi_model", "pseudo_label", "pepl"]
 
 
 @pytest.mark.parametrize(
-    ("method", "guidance", "edits", "teacher"), list(itertools.product(METHODS, [0, 1], [0, 1], TEACHERS))
+    ("method", "guidance", "edits", "teacher"), list(itertools.product(PAPERS, [0, 1], [0, 1], TEACHERS))
 )
 def test_every_allowed_combination_trains(
     colour_photos, text_model, tmp_path, method, guidance, edits, teacher

@@ -12,7 +12,7 @@ import pytest
 import torch
 from tiny import tiny_recipe, weights_of
 
-from vlssl.methods import METHODS
+from vlssl.methods import METHODS, find_method
 from vlssl.training.metrics import read_metrics
 from vlssl.training.run import train
 
@@ -25,15 +25,23 @@ COMMON = [
     "data.max_test=7",
 ]
 CASES = {name: [f"method.name={name}"] for name in METHODS}
-for name, method in METHODS.items():
-    CASES[name] += ["token_edits.perturb_direction=random"] if method.student_view == "strong" else []
+for name in METHODS:
+    CASES[name] += (
+        ["token_edits.perturb_direction=random"] if find_method(name).student_view == "strong" else []
+    )
 for name in ("fixmatch", "flexmatch", "pseudo_label"):
     CASES[name] += ["method.threshold=0.8"]
 for name in ("fixmatch", "flexmatch", "pseudo_label", "dash"):  # a random head may never pass a fixed bar
     CASES[name] += ["head.init=fitted"]
+for name in ("uda", "defixmatch", "comatch", "simmatch", "abc", "darp", "iomatch"):
+    CASES[name] += ["method.threshold=0.4"]
+CASES["comatch"] += ["method.queue_batches=1"]
+CASES["abc"] += ["method.abc_threshold=0.4"]
+CASES["darp"] += ["method.darp_every=1"]
+CASES["iomatch"] += ["method.open_threshold=0.3", "train.steps=12"]
 CASES["freematch"] += ["method.fairness_weight=0.5", "guidance.weak_rows=true", "method.debias=0.4"]
 CASES["idle rank"] = ["method.name=own_methods:OneImage", "token_edits=on", "train.batch_size=2"]
-for name in ("Lottery", "Averaged", "Contrasted", "Mixed", "Contrary"):
+for name in ("Lottery", "Averaged", "Contrasted", "Mixed", "Contrary", "Tinted", "Lent"):
     CASES[name] = [f"method.name=own_methods:{name}"]
 CASES["teacher"] = [
     "teacher=on",

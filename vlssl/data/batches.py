@@ -64,21 +64,22 @@ class Batch:
     draws: dict[str, Tensor] = field(default_factory=dict)  # random numbers, a row an unlabelled image
     part: int = 0
     planned: dict[str, Planned] = field(default_factory=dict)  # views that `to` will render
+    # The labelled images' places among all that have a label.
+    labelled_index: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.long))
 
     def shared_generator(self) -> np.random.Generator:
         """The same on every process."""
         return generator(self.seed, Stream.SHARED, self.step, self.part)
 
     def tensors(self) -> list[Tensor]:
-        return [self.labels, self.index, *self.views.values(), *self.draws.values()]
+        return [self.labels, self.index, self.labelled_index, *self.views.values(), *self.draws.values()]
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
         once = cache(change)  # planned views of the same images share their pixels
         views, draws = ({name: once(t) for name, t in named.items()} for named in (self.views, self.draws))
         planned = {name: view.map(once) for name, view in self.planned.items()}
-        return Batch(
-            self.seed, self.step, once(self.labels), once(self.index), views, draws, self.part, planned
-        )
+        labels, index, places = map(once, (self.labels, self.index, self.labelled_index))
+        return Batch(self.seed, self.step, labels, index, views, draws, self.part, planned, places)
 
     def to(self, device: torch.device) -> "Batch":
         """On `device`, with every view rendered."""
@@ -156,7 +157,8 @@ class Batches:
         views |= unlabelled
         ready = {name: view for name, view in views.items() if isinstance(view, Tensor)}
         planned = {name: view for name, view in views.items() if isinstance(view, Planned)}
-        return Batch(self.seed, step, labels, pool, ready, default_collate(draws), part, planned)
+        among = torch.from_numpy(self.labelled.searchsorted(labelled))
+        return Batch(self.seed, step, labels, pool, ready, default_collate(draws), part, planned, among)
 
 
 @lru_cache(maxsize=1024)

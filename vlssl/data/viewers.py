@@ -20,10 +20,13 @@ class Use(Enum):
     """Which pass through the network a view gets."""
 
     TEACHER = auto()  # before selection, without gradient
-    EARLY = auto()  # before selection, with a gradient that only labelled and selected images may use
+    EARLY = auto()  # before selection, with gradient
     SELECTED = auto()  # after selection, for the images with a weight
     ALL = auto()  # after selection, for every image
     PIXELS = auto()  # none
+
+
+WITH_GRADIENT = (Use.EARLY, Use.SELECTED, Use.ALL)
 
 
 @dataclass(frozen=True)

@@ -1,53 +1,129 @@
-"""The base methods, one a file. A recipe names one, or its own as `module:Class` or `file.py:Class`."""
+"""The public interface for methods, and the shipped ones, a file each.
+
+A recipe names one, or its own as `module:Class` or `file.py:Class`.
+"""
 
 import hashlib
 import runpy
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
-from vlssl.methods.base import Method, Setup, Targets
-from vlssl.methods.dash import Dash
-from vlssl.methods.fixmatch import FixMatch
-from vlssl.methods.flexmatch import FlexMatch
-from vlssl.methods.freematch import FreeMatch
-from vlssl.methods.pepl import PEPL
-from vlssl.methods.pi_model import PiModel
-from vlssl.methods.pseudo_label import PseudoLabel
-from vlssl.methods.soc import SoC
-from vlssl.methods.softmatch import SoftMatch
-from vlssl.methods.supervised import Supervised
+from vlssl.data.viewers import Use, View
+from vlssl.methods.base import (
+    Count,
+    Method,
+    Momentum,
+    Positive,
+    Probability,
+    Seen,
+    Setup,
+    Step,
+    Targets,
+    TextRows,
+    Weight,
+)
+from vlssl.methods.on_top import OnTop, stacked
+from vlssl.methods.parts import (
+    Alignment,
+    MovingMean,
+    Projection,
+    Queue,
+    align,
+    confident,
+    mixup,
+    sharpen,
+    write_rows,
+)
 from vlssl.runtime.errors import VlsslError, did_you_mean
 
-__all__ = ["Method", "Setup", "Targets"]
+__all__ = [
+    "Alignment",
+    "Count",
+    "Method",
+    "Momentum",
+    "MovingMean",
+    "OnTop",
+    "Positive",
+    "Probability",
+    "Projection",
+    "Queue",
+    "Seen",
+    "Setup",
+    "Step",
+    "Targets",
+    "TextRows",
+    "Use",
+    "View",
+    "VlsslError",
+    "Weight",
+    "align",
+    "confident",
+    "mixup",
+    "sharpen",
+    "write_rows",
+]
 
+# Each name is its file's too. The files import the names above from here, as a user's would.
+_CLASSES = {
+    "supervised": "Supervised",
+    "fixmatch": "FixMatch",
+    "flexmatch": "FlexMatch",
+    "freematch": "FreeMatch",
+    "softmatch": "SoftMatch",
+    "pi_model": "PiModel",
+    "pseudo_label": "PseudoLabel",
+    "dash": "Dash",
+    "soc": "SoC",
+    "pepl": "PEPL",
+    "mean_teacher": "MeanTeacher",
+    "vat": "VAT",
+    "uda": "UDA",
+    "mixmatch": "MixMatch",
+    "remixmatch": "ReMixMatch",
+    "adamatch": "AdaMatch",
+    "defixmatch": "DeFixMatch",
+    "comatch": "CoMatch",
+    "simmatch": "SimMatch",
+    "abc": "ABC",
+    "darp": "DARP",
+    "iomatch": "IOMatch",
+}
 METHODS: dict[str, type[Method]] = {
-    "supervised": Supervised,
-    "fixmatch": FixMatch,
-    "flexmatch": FlexMatch,
-    "freematch": FreeMatch,
-    "softmatch": SoftMatch,
-    "pi_model": PiModel,
-    "pseudo_label": PseudoLabel,
-    "dash": Dash,
-    "soc": SoC,
-    "pepl": PEPL,
+    name: getattr(import_module(f"{__name__}.{name}"), kind) for name, kind in _CLASSES.items()
 }
 
 
-def find_method(name: str) -> type[Method]:
-    return METHODS[name] if name in METHODS else _imported(name, _content(name.rpartition(":")[0]))
+def find_method(name: str, options: Mapping[str, Any] | None = None, key: str = "name") -> type[Method]:
+    """The class of `method.name`. For one that sits on top, it is over the `base` among `options`."""
+    kind = _named(name, key)
+    if issubclass(kind, OnTop):
+        return stacked(kind, find_method(_base(kind, options), key="base"))
+    return kind
 
 
-def code_digest(name: str) -> str | None:
+def code_digest(name: str, options: Mapping[str, Any] | None = None) -> str | None:
     """A hash of the files that define a user's method and its own base classes. None for a shipped one."""
+    kind = _named(name, "name")
+    below = code_digest(_base(kind, options)) if issubclass(kind, OnTop) else None
     if name in METHODS:
-        return None
-    modules = [kind.__module__ for kind in find_method(name).__mro__ if issubclass(kind, Method)]
+        return below
+    modules = [own.__module__ for own in kind.__mro__ if issubclass(own, Method)]
     files = [getattr(sys.modules.get(own), "__file__", "") for own in modules if not own.startswith("vlssl.")]
-    return hashlib.sha256(b"".join(map(_content, [name.rpartition(":")[0], *files]))).hexdigest()[:10]
+    contents = [*map(_content, [name.rpartition(":")[0], *files]), (below or "").encode()]
+    return hashlib.sha256(b"".join(contents)).hexdigest()[:10]
+
+
+def _base(kind: type[OnTop], options: Mapping[str, Any] | None) -> str:
+    return str((options or {}).get("base", kind.default_base))
+
+
+def _named(name: str, key: str) -> type[Method]:
+    return METHODS[name] if name in METHODS else _imported(name, _content(name.rpartition(":")[0]), key)
 
 
 def _content(file: str | None) -> bytes:
@@ -57,11 +133,11 @@ def _content(file: str | None) -> bytes:
 
 
 @cache
-def _imported(name: str, content: bytes) -> type[Method]:
+def _imported(name: str, content: bytes, key: str) -> type[Method]:
     """`content` makes an edited file run again."""
     module, colon, attribute = name.rpartition(":")
     if not colon:
-        raise VlsslError(f"method.name {name!r} is no method. {did_you_mean(name, METHODS)}")
+        raise VlsslError(f"method.{key} {name!r} is no method. {did_you_mean(name, METHODS)}")
     try:
         if module.endswith(".py"):
             found = runpy.run_path(module)[attribute]
@@ -69,7 +145,9 @@ def _imported(name: str, content: bytes) -> type[Method]:
             sys.path.append(str(Path.cwd()))
             found = getattr(import_module(module), attribute)
     except (ImportError, AttributeError, KeyError, OSError, TypeError, ValueError) as error:
-        raise VlsslError(f"method.name {name!r} cannot be imported: {error}. Write file.py:Class.") from error
+        raise VlsslError(
+            f"method.{key} {name!r} cannot be imported: {error}. Write file.py:Class."
+        ) from error
     if not (isinstance(found, type) and issubclass(found, Method)):
-        raise VlsslError(f"method.name {name!r} must be a subclass of vlssl.methods.Method.")
+        raise VlsslError(f"method.{key} {name!r} must be a subclass of vlssl.methods.Method.")
     return found

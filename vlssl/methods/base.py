@@ -1,8 +1,9 @@
-"""What a base method is: a module that turns weak predictions into targets and weights."""
+"""What a method is: a module that turns weak predictions into targets, and passes into losses."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Annotated, ClassVar, NamedTuple, Protocol
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, NamedTuple, Protocol
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +16,10 @@ from vlssl.models.heads import LinearHead
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Momentum = Annotated[float, Field(ge=0, lt=1)]
+Positive = Annotated[float, Field(gt=0)]
+Weight = Annotated[float, Field(ge=0)]
+Count = Annotated[int, Field(ge=1, le=65_536)]
+LABELLED = View(Use.ALL, labelled=True)  # the view "labelled", unless a method declares it
 
 
 def usual_momentum(steps: int) -> float:
@@ -24,20 +29,33 @@ def usual_momentum(steps: int) -> float:
 
 @dataclass(frozen=True)
 class Setup:
-    """The sizes of a run."""
+    """What is known of a run before it starts."""
 
     classes: int
     pool_size: int
     steps: int
     batch_size: int  # unlabelled images in one call of `select`
     width: int = 0  # of the features that the head sees
+    labelled_batch_size: int = 0
+    labels: tuple[int, ...] = field(default=(), repr=False)  # the given label of each labelled image
+    text_width: int = 0  # of the text bank, if there is one
+    cached: bool = False  # whether cached features stand in for pixels
+    head: LinearHead | None = None
 
     def momentum(self, given: float | None) -> float:
         return usual_momentum(self.steps) if given is None else given
 
-    def ramp(self, step: int) -> float:
-        """From 0 to 1 over the first 40% of the run."""
-        return min(1.0, step / (0.4 * self.steps))
+    def ramp(self, step: int, share: float = 0.4) -> float:
+        """From 0 to 1 over the first `share` of the run."""
+        return min(1.0, step / (share * self.steps)) if share else 1.0
+
+    def class_counts(self) -> Tensor:
+        """How many labels each class has. A class that has only its name counts as having one."""
+        return torch.tensor(self.labels, dtype=torch.long).bincount(minlength=self.classes).clamp_min(1)
+
+    def new_head(self) -> LinearHead:
+        """A second head, which starts as the model's own does."""
+        return deepcopy(self.head) if self.head else LinearHead(self.width, self.classes)
 
 
 class Targets(NamedTuple):
@@ -55,17 +73,44 @@ class Seen(NamedTuple):
     logits: Tensor
 
 
-class Step(Protocol):
-    """What a method may look at. Reading runs nothing: only `run` and `activation_maps` use the network."""
+class TextRows(NamedTuple):
+    """What a text loss compares: the labelled and the pseudo-labelled images, and each class's text."""
 
-    batch: Batch  # this process's part, with the step's number
+    features: Tensor
     labels: Tensor
-    index: Tensor
-    seen: dict[str, Seen]  # the views that have had their pass so far, by name
+    weights: Tensor
+    texts: Tensor  # the bank after the trained projector, classes × width
+    bank: Tensor  # as the text model gave it
+    similarity: Tensor  # rows × classes: the cosines over guidance.temperature
+    usual_loss: Tensor  # the one that guidance.loss names
+
+
+class Step(Protocol):
+    """What a method may look at. Reading runs nothing: only `run` and `activation_maps` use the encoder."""
+
+    batch: Batch  # this process's part
+    number: int
+    labels: Tensor
+    index: Tensor  # the unlabelled images' places in the pool
+    notes: dict[str, Any]  # for what one hook leaves to a later one in the same step
+
+    @property
+    def seen(self) -> Mapping[str, Seen]:
+        """The views that have had their pass so far, by name."""
+
+    @property
+    def labelled_index(self) -> Tensor:
+        """The labelled images' places in `Setup.labels`."""
+
+    @property
+    def pixel_scale(self) -> Tensor:
+        """What the encoder divides each channel by."""
 
     def pixels(self, view: str) -> Tensor: ...
 
-    def run(self, pixels: Tensor, wanted: Tensor | None = None) -> Seen: ...
+    def run(self, pixels: Tensor, wanted: Tensor | None = None, *, teacher: bool = False) -> Seen: ...
+
+    def classify(self, features: Tensor) -> Tensor: ...
 
     def activation_maps(self, view: str, classes: Tensor) -> Tensor: ...
 
@@ -90,6 +135,8 @@ class Method(nn.Module):
     needs_pixels: ClassVar[bool] = False  # whether cached features are not enough
     # Whether it never draws, reads a tensor's value or uses the step's number, so that a graph can replay it.
     replayable: ClassVar[bool] = False
+    # Whether a hook that is given the step may read "weak", which then has a pass under a frozen teacher too.
+    reads_weak_view: ClassVar[bool] = True
     teacher_decay: float | None = None  # with one, the teacher is a moving average of the student
 
     def __init__(self, setup: Setup) -> None:
@@ -115,15 +162,23 @@ class Method(nn.Module):
 
     def choose_targets(self, probs: Tensor, step: Step) -> Targets:
         """`select`, for a method that needs more than the probabilities. It runs without gradient."""
-        return self.select(probs, step.index, step.batch.step)
+        return self.select(probs, step.index, step.number)
 
     def further_losses(self, step: Step, targets: Targets) -> dict[str, Tensor]:
-        """`extra_losses`, with every view at hand. A term called "unlabelled" is L_u, and gets λ_u."""
+        """`extra_losses`, with every view at hand.
+
+        A term called "labelled" replaces the labelled cross-entropy. One whose name begins with "unlabelled"
+        is multiplied by λ_u.
+        """
         return {}
+
+    def text_loss(self, rows: TextRows, step: Step) -> Tensor:
+        """L_c, before guidance.weight."""
+        return rows.usual_loss
 
     def after_update(self) -> None:
         """Called without gradient after each step of the optimiser."""
 
-    def predicting_head(self) -> LinearHead | None:
-        """A head of the method's own that is scored and saved in place of the model's."""
+    def predicting_head(self) -> nn.Linear | None:
+        """A head from `Setup.new_head` that is scored and saved in place of the model's."""
         return None

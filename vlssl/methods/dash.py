@@ -20,6 +20,7 @@ class Dash(Method):
     """
 
     views = {**Method.views, "labelled_strong": View(Use.PIXELS, strong=True, labelled=True)}
+    reads_weak_view = False
     loss_sum: Tensor
     batches: Tensor
 
@@ -30,7 +31,7 @@ class Dash(Method):
         self.register_buffer("batches", torch.tensor(0))
 
     def choose_targets(self, probs: Tensor, step: Step) -> Targets:
-        if self.warmup - self.warmup // 10 <= step.batch.step <= self.warmup:
+        if self.warmup - self.warmup // 10 <= step.number <= self.warmup:
             self.loss_sum += F.cross_entropy(step.run(step.pixels("labelled_strong")).logits, step.labels)
             self.batches += 1
         return super().choose_targets(probs, step)

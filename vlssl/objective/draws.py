@@ -24,6 +24,12 @@ def seed_network(batch: Batch) -> None:
     _seed(batch, Stream.NETWORK, processes.rank())
 
 
+def seed_host(seed: int) -> None:
+    """The global generators beside torch's."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+
+
 class SharedDraws:
     """From its making on, the generators are the same on every process, except within `for_network`."""
 
@@ -33,9 +39,7 @@ class SharedDraws:
             *([] if batch.labels.is_cpu else [torch.get_device_module(batch.labels.device)]),
         ]
         self._aside = [module.get_rng_state() for module in self._modules]
-        seed = _seed(batch, Stream.METHOD)
-        random.seed(seed)
-        np.random.seed(seed % 2**32)
+        seed_host(_seed(batch, Stream.METHOD))
 
     def _swap(self) -> None:
         for place, module in enumerate(self._modules):

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vlssl.methods.base import histogram
+from vlssl.methods.base import TextRows, histogram
 
 TEDS_MARGIN = 1e-5
 
@@ -80,8 +80,16 @@ class Guidance(nn.Module):
 
     def forward(self, features: Tensor, labels: Tensor, weights: Tensor) -> dict[str, Tensor]:
         """The weighted terms, for rows of image features with their labels or pseudo-labels."""
+        rows = self.rows(features, labels, weights)
+        return self.terms(rows.usual_loss, rows.texts)
+
+    def rows(self, features: Tensor, labels: Tensor, weights: Tensor) -> TextRows:
         texts = self.texts()
-        contrastive = self.contrast(_cosines(features, texts) / self.temperature, labels, weights)
+        similarity = _cosines(features, texts) / self.temperature
+        usual = self.contrast(similarity, labels, weights)
+        return TextRows(features, labels, weights, texts, self.bank, similarity, usual)
+
+    def terms(self, contrastive: Tensor, texts: Tensor) -> dict[str, Tensor]:
         return {"contrastive": self.weight * contrastive, "teds": self.teds_weight * teds_loss(texts)}
 
     @torch.no_grad()

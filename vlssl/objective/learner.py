@@ -1,7 +1,6 @@
 """The whole objective. SemiVisBooster, TA-FixMatch and FixMatch_F are choices of its parts."""
 
-from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -9,11 +8,13 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from vlssl.data.batches import Batch
-from vlssl.data.viewers import Use, View, independent
-from vlssl.methods.base import Method, Targets
+from vlssl.data.viewers import WITH_GRADIENT, Use, independent
+from vlssl.methods.base import LABELLED, Method, Targets
+from vlssl.methods.on_top import overrides
 from vlssl.models.network import Network
 from vlssl.objective.debias import Debias
 from vlssl.objective.guidance import Guidance
+from vlssl.objective.misuse import STEP_HOOKS, Checks
 from vlssl.objective.passes import Passes
 from vlssl.objective.teachers import Teacher
 from vlssl.objective.token_edits import TokenEdits
@@ -50,34 +51,61 @@ class Learner(nn.Module):
         self.teacher, self.average = teacher, None
         if method.teacher_decay is not None and not teacher:
             average = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(method.teacher_decay))
+            average.update_parameters(model)  # the first update only copies
             self.average = average.requires_grad_(False)
-        self.views = independent({"labelled": View(Use.ALL, labelled=True), **method.views})
+        self.checks = Checks(method, bool(guidance), self.parameters())
+        self.views = independent({"labelled": LABELLED, **method.views})
+        self._guided = self._guided_views()
         if teacher:
-            del self.views["weak"]
+            reads_weak = method.reads_weak_view and overrides(method, *STEP_HOOKS)
+            if not reads_weak and "weak" not in (*self._guided, method.student_view):
+                del self.views["weak"]
             self.views |= teacher.views()
-        elif guidance and guidance.weak_rows:
-            self.views["weak"] = replace(self.views["weak"], use=Use.EARLY)
+        # The weak view's pass for the targets can serve guidance too, unless it is an averaged teacher's.
+        self._guide_weak = (
+            "weak" in self._guided and self.views["weak"].use is Use.TEACHER and not self.average
+        )
 
     def forward(self, batch: Batch) -> Output:
-        method, step = self.method, Passes(self.model, batch, self.views, self.edits, self.bucket)
-        targets = self._pseudo_label(step)
-        seen = step.after_selection(targets)
+        teacher: Any = self.average.module if self.average else None
+        step = Passes(
+            self.model,
+            batch,
+            self.views,
+            self.edits,
+            self.bucket,
+            teacher=teacher,
+            guide_weak=self._guide_weak,
+        )
+        with self.checks.state():
+            targets = self._pseudo_label(step)
+            losses = self._losses(step, targets)
+            if self.guidance:
+                rows = self.guidance.rows(*self._contrasted(step, targets))
+                own = self.checks.terms("text_loss", {"contrastive": self.method.text_loss(rows, step)})
+                losses |= self.guidance.terms(own["contrastive"], rows.texts)
+        self.checks.losses(losses, step.results())
+        return self._output(losses, step, targets)
 
-        losses = {"labelled": F.cross_entropy(seen["labelled"].logits, step.labels)}
+    def _losses(self, step: Passes, targets: Targets) -> dict[str, Tensor]:
+        """The labelled loss, L_u with or without token edits, and the method's own terms."""
+        method, checked, seen, losses = self.method, self.checks.terms, step.after_selection(targets), {}
+        guided = ["contrastive", "teds"] if self.guidance else []
+        if self.views["labelled"].use in WITH_GRADIENT:
+            losses["labelled"] = F.cross_entropy(seen["labelled"].logits, step.labels)
         if method.student_view:
             logits = self._with_margin(seen[method.student_view].logits)
-            losses["unlabelled"] = plain = method.loss(logits, targets, batch.step)
+            losses |= checked("loss", {"unlabelled": (plain := method.loss(logits, targets, step.number))})
             if self.edits:
-                edited = method.loss(self._with_margin(seen["edited"].logits), targets, batch.step)
+                edited = method.loss(self._with_margin(seen["edited"].logits), targets, step.number)
                 losses["unlabelled"] = torch.lerp(plain, edited, self.edits.weight)
                 step.logged |= {"loss_plain": plain, "loss_edited": edited}
-            losses |= method.extra_losses(logits, targets)
-        losses |= method.further_losses(step, targets)
-        if "unlabelled" in losses:
+            losses |= checked("extra_losses", method.extra_losses(logits, targets), [*losses, *guided])
             losses["unlabelled"] = self.weight * losses["unlabelled"]
-        if self.guidance:
-            losses |= self.guidance(*self._contrasted(self.guidance, step, targets))
-        return self._output(losses, step, targets)
+        taken = {*losses, *guided} - {"labelled"}
+        for name, term in checked("further_losses", method.further_losses(step, targets), taken).items():
+            losses[name] = self.weight * term if name.startswith("unlabelled") else term
+        return losses
 
     @torch.no_grad()
     def before_step(self, batch: Batch) -> None:
@@ -94,30 +122,41 @@ class Learner(nn.Module):
     def after_update(self) -> None:
         if self.average:
             self.average.update_parameters(self.model)
-        self.method.after_update()
+        with self.checks.state():
+            self.method.after_update()
 
     def _pseudo_label(self, step: Passes) -> Targets:
         """From the weak views, as the model itself, its average or a frozen teacher sees them."""
-        step.before_selection(self.average.get_submodule("module") if self.average else self.model)  # type: ignore[arg-type]
+        step.before_selection()
         if not self.method.views:
             return Targets(step.index, step.index.float())  # both empty
         with torch.no_grad():
             if self.teacher:
                 probs = processes.gather(self.teacher(step.batch))
             else:
-                probs = step.seen["weak"].logits.softmax(1)
-            return self.method.choose_targets(self.debias(probs) if self.debias else probs, step)
+                probs = step.made["weak"].logits.softmax(1)
+            targets = self.method.choose_targets(self.debias(probs) if self.debias else probs, step)
+        return self.checks.targets(targets, probs)
 
     def _with_margin(self, logits: Tensor) -> Tensor:
         return logits + self.debias.margin() if self.debias else logits
 
-    def _contrasted(self, guidance: Guidance, step: Passes, targets: Targets) -> list[Tensor]:
-        """The features, labels and weights of the contrastive loss's rows."""
-        labelled, student = step.seen["labelled"].features, self.method.student_view
-        names = (
-            [student, *["weak"] * guidance.weak_rows] if student and self.method.gives_pseudo_labels else []
-        )
-        rows = [(step.seen[name].features, targets.labels, targets.weights) for name in names]
+    def _guided_views(self) -> list[str]:
+        """The unlabelled views that give rows to the text loss."""
+        if not (self.guidance and self.method.gives_pseudo_labels and self.method.views):
+            return []
+        first = self.method.student_view or ("strong" if "strong" in self.views else "weak")
+        return list(dict.fromkeys([first, *["weak"] * self.guidance.weak_rows]))
+
+    def _contrasted(self, step: Passes, targets: Targets) -> list[Tensor]:
+        """The features, labels and weights of the text loss's rows. A view without a gradient gets a pass."""
+
+        def features(name: str) -> Tensor:
+            ready = step.views[name].use in WITH_GRADIENT
+            return (step.made[name] if ready else step.run(step.pixels(name))).features
+
+        rows = [(features(name), targets.labels, targets.weights) for name in self._guided]
+        labelled = features("labelled")
         rows.append((labelled, step.labels, torch.ones_like(labelled[:, 0])))
         return [torch.cat(column) for column in zip(*rows, strict=True)]
 

@@ -175,3 +175,18 @@ def gather(rows: Tensor) -> Tensor:
     process with the whole batch. The backward pass exchanges nothing.
     """
     return rows if count() == 1 else _Gather.apply(rows)
+
+
+class _Scatter(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, rows: Tensor) -> Tensor:
+        return own_rows(rows)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
+        return gather(gradient) / count()
+
+
+def scatter(rows: Tensor) -> Tensor:
+    """`own_rows`, as the inverse of `gather`: every process gets the gradient of all the rows."""
+    return rows if count() == 1 else _Scatter.apply(rows)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
@@ -16,7 +16,7 @@ from vlssl.data.viewers import PixelViewer, PlanViewer, Viewer
 from vlssl.data.views import Augment
 from vlssl.features.cached_views import CachedNetwork, ViewCache
 from vlssl.features.changed_files import unreadable_now, without
-from vlssl.methods import Setup, find_method
+from vlssl.methods import Setup
 from vlssl.methods.base import usual_momentum
 from vlssl.models.classifier import Classifier
 from vlssl.models.encoders import Encoder, load_encoder
@@ -25,6 +25,7 @@ from vlssl.models.network import Network
 from vlssl.models.text_bank import embed_texts, has_text_tower
 from vlssl.models.tuning import add_lora, checkpoint_blocks, compile_blocks, freeze_unused, tune_last_blocks
 from vlssl.objective.debias import Debias
+from vlssl.objective.draws import seed_host
 from vlssl.objective.guidance import Guidance
 from vlssl.objective.learner import Learner
 from vlssl.objective.teachers import ModelTeacher, Teacher
@@ -129,14 +130,14 @@ def _start_head(recipe: Recipe, model: Network, data: Data, probe: Tensor | None
 
 def _replays(recipe: Recipe, device: torch.device) -> bool:
     settings = recipe.train
-    reason = replay.obstacle(find_method(recipe.method.name), device, settings.gradient_checkpointing)
+    reason = replay.obstacle(recipe.method.kind, device, settings.gradient_checkpointing)
     if settings.replay and reason:
         say(f"train.replay is passed over, and the step runs eagerly: {reason}.")
     return settings.replay and not reason
 
 
 def _learner(
-    recipe: Recipe, network: Network, pool_size: int, bank: Tensor | None, teacher: Teacher | None
+    recipe: Recipe, network: Network, labels: list[int], bank: Tensor | None, teacher: Teacher | None
 ) -> tuple[Learner, EditDraws | None]:
     """The objective, and what its token edits need drawn with each image."""
     settings, encoder = recipe.train, network.encoders[0]
@@ -149,11 +150,22 @@ def _learner(
             _, rows, columns, width = encoder.tokens(encoder.blank()).shape
         edits = TokenEdits(width, **recipe.token_edits.model_dump(exclude={"stage"}))
         draws = edits.draws(rows * columns)
-    batch_size = settings.unlabelled_batch_size // settings.accumulate
-    setup = Setup(len(network.classes), pool_size, settings.steps, batch_size, encoder.width)
+    setup = Setup(
+        classes=len(network.classes),
+        pool_size=len(labels),
+        steps=settings.steps,
+        batch_size=settings.unlabelled_batch_size // settings.accumulate,
+        width=encoder.width,
+        labelled_batch_size=settings.batch_size // settings.accumulate,
+        labels=tuple(label for label in labels if label >= 0),
+        text_width=0 if bank is None else bank.shape[1],
+        cached=isinstance(network, CachedNetwork),
+        head=cast(LinearHead, network.head),
+    )
+    seed_host(recipe.seed)
     learner = Learner(
         network,
-        find_method(recipe.method.name)(setup, **recipe.method.options),
+        recipe.method.kind(setup, **recipe.method.options),
         weight=recipe.method.weight,
         debias=Debias(setup, recipe.method.debias) if recipe.method.debias else None,
         guidance=guidance,
@@ -227,7 +239,7 @@ def assemble(
         elif recipe.head.init != "random" and not resuming:
             head.load_state_dict(_start_head(recipe, network, data, probe).state_dict())
 
-    learner, draws = _learner(recipe, network, len(data.train), bank, teacher)
+    learner, draws = _learner(recipe, network, data.train.labels.tolist(), bank, teacher)
     learner.to(device, torch.float64 if precision == "fp64" else torch.float32)
     if settings.compile or (learner.bucket is None and encoder.is_vit and not cache):
         compile_blocks(encoder, fixed_shapes=learner.bucket is None)

@@ -6,7 +6,6 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from vlssl.methods import code_digest
 from vlssl.readers.class_lists import read_classes
 from vlssl.runtime.atomic import replacing
 from vlssl.runtime.console import say, warn
@@ -88,12 +87,12 @@ def settings_kept(folder: Path, recipe: Recipe) -> Recipe:
 
 def same_code(folder: Path, recipe: Recipe) -> bool:
     """Whether the run began with the user's method as it is now. A record that does not say is trusted."""
-    return read_record(folder).get("method_code") in (None, code_digest(recipe.method.name))
+    return read_record(folder).get("method_code") in (None, recipe.method.code)
 
 
 def note_code(folder: Path, recipe: Recipe) -> None:
     """Complete a record that does not say, so that the next edit is noticed."""
-    code = code_digest(recipe.method.name)
+    code = recipe.method.code
     if code and (record := read_record(folder)) and "method_code" not in record:
         write_json(folder / RECORD, record | {"method_code": code})
 
@@ -122,7 +121,7 @@ def record_run(folder: Path, recipe: Recipe, split: Split) -> None:
         id=uuid.uuid4().hex[:12],
         started_in=str(Path.cwd()),
         recipe=resolved(recipe),
-        method_code=code_digest(recipe.method.name),
+        method_code=recipe.method.code,
         data=now,
         found=split.data.summary().splitlines()[0],
     )

@@ -8,7 +8,6 @@ import torch
 from vlssl.data.collection import Data
 from vlssl.data.harder import thirds
 from vlssl.features.changed_files import unreadable_now, without
-from vlssl.methods import find_method
 from vlssl.models.heads import fitted_temperature
 from vlssl.models.storage import model_folder
 from vlssl.models.summary import TrainSummary
@@ -81,7 +80,7 @@ def train(recipe: Recipe, data: Data | None = None, views: KeptViews | None = No
 
 def _check_batch(recipe: Recipe) -> None:
     settings, parts = recipe.train, recipe.train.accumulate * processes.count()
-    unlabelled = settings.unlabelled_batch_size if find_method(recipe.method.name).views else 0
+    unlabelled = settings.unlabelled_batch_size if recipe.method.kind.views else 0
     if settings.batch_size % parts or unlabelled % parts:
         raise VlsslError(
             f"Batches of {settings.batch_size} labelled and {unlabelled} unlabelled images do not divide "
@@ -109,7 +108,7 @@ def _check_data(recipe: Recipe, split: Split) -> None:
         )
     if not len(data.test) and not len(data.val):
         warn("There are no test or validation images, so the model will not be scored. See data.test.")
-    if split.label_share == 1 and find_method(recipe.method.name).views:
+    if split.label_share == 1 and recipe.method.kind.views:
         warn("There are no unlabelled images, so the pool is the labelled ones. See data.labels_per_class.")
 
 

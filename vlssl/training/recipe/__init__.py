@@ -1,16 +1,15 @@
 """Typed recipes, with `base:` inheritance and key=value overrides."""
 
-import inspect
 import re
 import reprlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, get_args, get_type_hints
+from typing import Any, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError, create_model
 
-from vlssl.methods import find_method
+from vlssl.methods.on_top import recipe_keys
 from vlssl.runtime.errors import VlsslError, did_you_mean
 from vlssl.training.recipe.layers import Layer, Setting, file_layers, find_file, merge, nested, override_layer
 from vlssl.training.recipe.rules import conflicts, idle_settings
@@ -48,9 +47,9 @@ def build_recipe(layers: list[Layer], name: str = "run", shared: range = range(0
         if rival[0] in settings and superseded(rival[0], rival[1:]) and settings[rival[1]].value is not None:
             del settings[rival[0]]
     recipe = _validate(Recipe, nested(settings), settings)
-    options = _options_model(recipe.method.name)
+    options = create_model(recipe.method.name, __base__=Section, **recipe_keys(recipe.method.kind))
     for key in [f"method.{option}" for option in recipe.method.options if option not in options.model_fields]:
-        if superseded(key, ["method.name"]) or settings[key].layer in shared:
+        if superseded(key, ["method.name", "method.base"]) or settings[key].layer in shared:
             del settings[key]
     for key, reason, causes in idle_settings(recipe):
         if key in settings:
@@ -69,18 +68,6 @@ def build_recipe(layers: list[Layer], name: str = "run", shared: range = range(0
     for key, problem in conflicts(recipe):
         raise VlsslError(f"{_place(key, settings)}{key} {problem}.")
     return recipe
-
-
-def _options_model(method: str) -> Any:
-    """The keyword arguments of a method's class, as settings."""
-    constructor = find_method(method).__init__
-    hints = get_type_hints(constructor, include_extras=True)
-    fields: dict[str, Any] = {
-        name: (hints.get(name, type(p.default)), ... if p.default is p.empty else p.default)
-        for name, p in inspect.signature(constructor).parameters.items()
-        if p.kind is p.KEYWORD_ONLY
-    }
-    return create_model(method, __base__=Section, **fields)
 
 
 def _place(key: str, settings: dict[str, Setting]) -> str:

@@ -7,7 +7,6 @@ from importlib.util import find_spec
 from typing import NamedTuple
 
 from vlssl.data.viewers import independent
-from vlssl.methods import find_method
 from vlssl.models.encoders import library_of
 from vlssl.training.recipe.settings import MOST_IMAGES, DataSettings, EncoderSettings, Recipe
 
@@ -86,7 +85,7 @@ def _conflicts_in_data(data: DataSettings) -> Iterator[tuple[str, str]]:
 
 def idle_settings(recipe: Recipe) -> Iterator[Idle]:
     """The keys that would change nothing in this recipe, whether or not it gives them."""
-    encoder, method = recipe.encoder, find_method(recipe.method.name)
+    encoder, method = recipe.encoder, recipe.method.kind
     for key, (cause, *values) in _ONLY_WITH.items():
         section, inner = cause.split(".")
         if (own := getattr(recipe, section)) and getattr(own, inner) not in values:
@@ -145,7 +144,7 @@ def _oversized(encoder: EncoderSettings) -> Iterator[tuple[str, str]]:
 def conflicts(recipe: Recipe) -> Iterator[tuple[str, str]]:
     """Each key that is at odds with another or with this machine, and the cure."""
     encoder, edits, teacher, train = recipe.encoder, recipe.token_edits, recipe.teacher, recipe.train
-    method = find_method(recipe.method.name)
+    method = recipe.method.kind
     yield from _oversized(encoder)
     if train.unlabelled_batch_size > MOST_IMAGES:
         yield "train.unlabelled_ratio", f"makes batches of over {MOST_IMAGES:,} images. Lower it"

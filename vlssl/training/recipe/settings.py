@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from vlssl.methods import Method, code_digest, find_method
+
 FORMAT = 1
 PROBE_ENCODERS = ("google/siglip2-base-patch16-224", "facebook/dinov2-small")
 PROBE_PROMPT = "this is a photo of {}"
@@ -110,6 +112,15 @@ class MethodSettings(Section):
     @property
     def options(self) -> dict[str, Any]:
         return dict(self.model_extra or {})
+
+    @property
+    def kind(self) -> type[Method]:
+        return find_method(self.name, self.options)
+
+    @property
+    def code(self) -> str | None:
+        """A hash of a user's own code, if the method has any."""
+        return code_digest(self.name, self.options)
 
 
 class GuidanceSettings(Section):

@@ -12,7 +12,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
 
-from vlssl.methods import code_digest
 from vlssl.runtime.defaults import STUDIES
 from vlssl.runtime.errors import VlsslError, did_you_mean
 from vlssl.training.recipe import Recipe, build_recipe, flat_settings, resolved
@@ -83,7 +82,7 @@ def placed(recipe: Recipe, root: Path) -> Recipe:
     name = f"{method}-seed{recipe.seed}-{hashlib.sha256(key.encode()).hexdigest()[:10]}"
     # A user's method adds a hash of its code. Release 0.1 did not, and its runs serve until the code changes.
     plain = root / "runs" / name
-    if (code := code_digest(recipe.method.name)) and not (os.path.isdir(plain) and same_code(plain, recipe)):
+    if (code := recipe.method.code) and not (os.path.isdir(plain) and same_code(plain, recipe)):
         name += f"-{code}"
     return recipe.model_copy(update={"output": str(root / "runs" / name)})
 

@@ -9,7 +9,6 @@ from functools import lru_cache
 from pathlib import Path
 
 from vlssl.data.collection import Data
-from vlssl.methods import find_method
 from vlssl.models.summary import TrainSummary
 from vlssl.readers.reading import read_data
 from vlssl.runtime.atomic import remove
@@ -43,7 +42,7 @@ def teacher_of(recipe: Recipe, root: Path) -> Recipe | None:
 
 def _image_passes(recipe: Recipe) -> float:
     """At most this many forward passes of one image, counting a backward pass as two."""
-    unlabelled = (4 + (4 if recipe.token_edits else 0)) if find_method(recipe.method.name).views else 0
+    unlabelled = (4 + (4 if recipe.token_edits else 0)) if recipe.method.kind.views else 0
     return recipe.train.steps * (
         3 * recipe.train.batch_size + unlabelled * recipe.train.unlabelled_batch_size
     )

@@ -1,0 +1,43 @@
+"""AdaMatch (Berthelot et al., 2022): align to the labelled images, and take the threshold from them too."""
+
+import torch
+from torch import Tensor
+
+from vlssl.methods import (
+    Method,
+    Momentum,
+    MovingMean,
+    Probability,
+    Setup,
+    Step,
+    Targets,
+    Use,
+    View,
+    align,
+    confident,
+)
+
+
+class AdaMatch(Method):
+    views = {"labelled": View(Use.EARLY, labelled=True), **Method.views}
+    reads_weak_view = False
+    wanted: Tensor
+    bar: Tensor
+
+    def __init__(
+        self, setup: Setup, *, threshold: Probability = 0.95, momentum: Momentum | None = None
+    ) -> None:
+        super().__init__(setup)
+        self.threshold, self.rate = threshold, 1 - setup.momentum(momentum)
+        self.usual = MovingMean(setup.classes, setup.momentum(momentum))
+        self.register_buffer("wanted", torch.full((setup.classes,), 1 / setup.classes))
+        self.register_buffer("bar", torch.tensor(0.0))
+
+    def choose_targets(self, probs: Tensor, step: Step) -> Targets:
+        labelled = step.seen["labelled"].logits.softmax(1)
+        self.wanted.lerp_(labelled.mean(0), self.rate)
+        self.bar.copy_(self.threshold * labelled.amax(1).mean())
+        return confident(align(probs, self.usual(probs), self.wanted), self.bar)
+
+    def statistics(self) -> dict[str, Tensor]:
+        return {"threshold": self.bar}

@@ -1,0 +1,69 @@
+"""CoMatch (Li et al., 2021): embeddings smooth the pseudo-labels, whose graph then trains the embeddings."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vlssl.methods import (
+    Alignment,
+    Count,
+    Method,
+    Positive,
+    Probability,
+    Projection,
+    Queue,
+    Setup,
+    Step,
+    Targets,
+    Use,
+    View,
+    Weight,
+    confident,
+)
+
+
+class CoMatch(Method):
+    views = {
+        "weak": View(Use.TEACHER),
+        "strong": View(Use.ALL, strong=True),
+        "second_strong": View(Use.ALL, strong=True),
+    }
+
+    def __init__(
+        self,
+        setup: Setup,
+        *,
+        threshold: Probability = 0.95,
+        graph_threshold: Probability = 0.8,
+        graph_weight: Weight = 1.0,
+        temperature: Positive = 0.2,
+        smoothing: Probability = 0.1,
+        projection: Count = 64,
+        queue_batches: Count = 32,
+        align_batches: Count = 32,
+    ) -> None:
+        super().__init__(setup)
+        self.threshold, self.graph_threshold, self.graph_weight = threshold, graph_threshold, graph_weight
+        self.temperature, self.smoothing, self.queue_batches = temperature, smoothing, queue_batches
+        self.project = Projection(setup.width, projection)
+        self.align = Alignment(setup.classes, align_batches)
+        length = queue_batches * (setup.batch_size + setup.labelled_batch_size)
+        self.embeddings, self.probs = Queue(length, projection), Queue(length, setup.classes)
+
+    def choose_targets(self, probs: Tensor, step: Step) -> Targets:
+        probs, weak = self.align(probs), self.project(step.seen["weak"].features)
+        step.notes["comatch"] = probs, weak
+        if step.number > self.queue_batches:
+            nearness = (weak @ self.embeddings.rows.T / self.temperature).softmax(1)
+            probs = probs.lerp(nearness @ self.probs.rows, self.smoothing)
+        return confident(probs, self.threshold, soft=probs)
+
+    def further_losses(self, step: Step, targets: Targets) -> dict[str, Tensor]:
+        assert targets.soft is not None
+        probs, weak = step.notes["comatch"]
+        self.embeddings.push(torch.cat([weak, self.project(step.seen["labelled"].features)]))
+        self.probs.push(torch.cat([probs, F.one_hot(step.labels, self.setup.classes)]))
+        graph = (targets.soft @ targets.soft.T).fill_diagonal_(1)
+        graph = F.normalize(graph * (graph >= self.graph_threshold), p=1, dim=1)
+        first, second = (self.project(step.seen[name].features) for name in ("strong", "second_strong"))
+        return {"graph": self.graph_weight * F.cross_entropy(first @ second.T / self.temperature, graph)}

@@ -1,0 +1,75 @@
+"""IOMatch (Li et al., 2023): images from outside the classes are learnt as one more class."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vlssl.methods import (
+    Alignment,
+    Count,
+    Method,
+    Probability,
+    Projection,
+    Setup,
+    Step,
+    Targets,
+    Use,
+    View,
+    Weight,
+    confident,
+)
+
+
+class IOMatch(Method):
+    views = {"weak": View(Use.TEACHER), "strong": View(Use.ALL, strong=True)}
+    outliers: Tensor
+
+    def __init__(
+        self,
+        setup: Setup,
+        *,
+        threshold: Probability = 0.95,
+        open_threshold: Probability = 0.5,
+        binary_weight: Weight = 1.0,
+        open_weight: Weight = 1.0,
+        projection: Count = 128,
+        align_batches: Count | None = 128,
+        warmup: Probability = 1 / 256,
+    ) -> None:
+        super().__init__(setup)
+        self.threshold, self.open_threshold, self.start = threshold, open_threshold, warmup * setup.steps
+        self.binary_weight, self.open_weight = binary_weight, open_weight
+        self.align = Alignment(setup.classes, align_batches) if align_batches else nn.Identity()
+        self.project = Projection(setup.width, projection, unit=False)
+        self.binary = nn.Linear(projection, 2 * setup.classes, bias=False)
+        self.open = nn.Linear(projection, setup.classes + 1)
+        nn.init.xavier_normal_(self.binary.weight)
+        nn.init.xavier_normal_(self.open.weight)
+        nn.init.zeros_(self.open.bias)
+        self.register_buffer("outliers", torch.tensor(0.0))
+
+    def _one_against_rest(self, features: Tensor) -> tuple[Tensor, ...]:
+        """For each class, the log-probabilities that an image lies outside it, and inside."""
+        return self.binary(self.project(features)).unflatten(1, (2, -1)).log_softmax(1).unbind(1)
+
+    def choose_targets(self, probs: Tensor, step: Step) -> Targets:
+        probs, (outside, inside) = self.align(probs), self._one_against_rest(step.seen["weak"].features)
+        foreign = (probs * outside.exp()).sum(1)
+        wider = torch.cat([probs * inside.exp(), foreign[:, None]], dim=1)
+        step.notes["iomatch"] = confident(wider, self.open_threshold, soft=wider)
+        self.outliers.copy_((foreign >= 0.5).to(probs).mean())
+        targets = confident(probs, self.threshold, soft=probs)
+        return targets._replace(weights=targets.weights * (foreign < 0.5))
+
+    def further_losses(self, step: Step, targets: Targets) -> dict[str, Tensor]:
+        outside, inside = self._one_against_rest(step.seen["labelled"].features)
+        hardest = (-outside).scatter(1, step.labels[:, None], 0).amax(1)
+        logits = self.open(self.project(step.seen["strong"].features))
+        wider = self.loss(logits, step.notes["iomatch"], step.number)
+        return {
+            "binary": self.binary_weight * (F.nll_loss(inside, step.labels) + hardest.mean()),
+            "open": self.open_weight * (step.number >= self.start) * wider,
+        }
+
+    def statistics(self) -> dict[str, Tensor]:
+        return {"outliers": self.outliers}

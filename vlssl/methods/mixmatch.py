@@ -1,0 +1,50 @@
+"""MixMatch (Berthelot et al., 2019): guess labels from two views, then train on mixes of all the images."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vlssl.methods import (
+    Method,
+    Positive,
+    Probability,
+    Setup,
+    Step,
+    Targets,
+    Use,
+    View,
+    confident,
+    mixup,
+    sharpen,
+)
+
+
+class MixMatch(Method):
+    views = {
+        "labelled": View(Use.PIXELS, labelled=True),
+        "weak": View(Use.TEACHER),
+        "second_weak": View(Use.TEACHER),
+    }
+    student_view = None
+    default_weight = 10.0
+
+    def __init__(
+        self, setup: Setup, *, temperature: Positive = 0.5, alpha: Positive = 0.5, ramp: Probability = 0.4
+    ) -> None:
+        super().__init__(setup)
+        self.temperature, self.alpha, self.ramp = temperature, alpha, ramp
+
+    def choose_targets(self, probs: Tensor, step: Step) -> Targets:
+        guess = sharpen((probs + step.seen["second_weak"].logits.softmax(1)) / 2, self.temperature)
+        return confident(guess, 0, soft=guess)
+
+    def further_losses(self, step: Step, targets: Targets) -> dict[str, Tensor]:
+        assert targets.soft is not None
+        given, count = F.one_hot(step.labels, self.setup.classes).to(targets.soft), len(step.labels)
+        pixels = torch.cat([step.pixels(name) for name in self.views])
+        mixed, wanted = mixup(pixels, torch.cat([given, targets.soft, targets.soft]), self.alpha)
+        logits, ramp = step.run(mixed).logits, self.setup.ramp(step.number, self.ramp)
+        return {
+            "labelled": F.cross_entropy(logits[:count], wanted[:count]),
+            "unlabelled": ramp * F.mse_loss(logits[count:].softmax(1), wanted[count:]),
+        }

@@ -1,0 +1,92 @@
+"""Small pieces that several methods are made of."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vlssl.methods.base import Targets
+
+
+def confident(probs: Tensor, threshold: float | Tensor, soft: Tensor | None = None) -> Targets:
+    """The likeliest classes, with weight 1 from `threshold` on."""
+    confidence, labels = probs.max(1)
+    return Targets(labels, (confidence >= threshold).to(probs.dtype), soft)
+
+
+def sharpen(probs: Tensor, temperature: float) -> Tensor:
+    return (probs.log() / temperature).softmax(1)
+
+
+def align(probs: Tensor, usual: Tensor, wanted: Tensor | None = None) -> Tensor:
+    """Distribution alignment: from the `usual` mean of the probabilities to the `wanted`, or an even one."""
+    return F.normalize(probs * (1 if wanted is None else wanted + 1e-6) / (usual + 1e-6), p=1, dim=1)
+
+
+def mixup(inputs: Tensor, targets: Tensor, alpha: float) -> tuple[Tensor, Tensor]:
+    """Each row with a random other. It keeps the larger share, which is drawn once from Beta(α, α)."""
+    share, order = float(np.random.beta(alpha, alpha)), torch.randperm(len(inputs)).to(inputs.device)
+    share = max(share, 1 - share)
+    return inputs[order].lerp(inputs, share), targets[order].lerp(targets, share)
+
+
+def write_rows(table: Tensor, index: Tensor, rows: Tensor) -> None:
+    """`table[index] = rows`, without gradient. Of a place that repeats, the last row counts on any device."""
+    places = torch.arange(len(index), device=index.device)
+    table[index] = rows.detach()[torch.where(index[:, None] == index, places, -1).amax(1)]
+
+
+class Projection(nn.Sequential):
+    """Two layers over the features, to vectors of length 1 unless `unit` is off."""
+
+    def __init__(self, width: int, size: int, unit: bool = True) -> None:
+        super().__init__(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, size))
+        self.unit = unit
+
+    def forward(self, features: Tensor) -> Tensor:
+        projected = super().forward(features)
+        return F.normalize(projected, dim=1) if self.unit else projected
+
+
+class Queue(nn.Module):
+    """The last `length` rows that were pushed, oldest first. Zeros fill it until then."""
+
+    held: Tensor
+
+    def __init__(self, length: int, width: int) -> None:
+        super().__init__()
+        self.register_buffer("held", torch.zeros(length, width))
+
+    @property
+    def rows(self) -> Tensor:
+        """A copy, so that a loss may use it and push in the same step."""
+        return self.held.clone()
+
+    def push(self, rows: Tensor) -> None:
+        self.held.copy_(torch.cat([self.held, rows.detach()])[-len(self.held) :])
+
+
+class Alignment(Queue):
+    """Aligns probabilities towards even classes, by their mean over the last `batches` calls."""
+
+    def __init__(self, classes: int, batches: int) -> None:
+        super().__init__(batches, classes)
+
+    def forward(self, probs: Tensor) -> Tensor:
+        self.push(probs.mean(0, keepdim=True))
+        return align(probs, self.held.mean(0))
+
+
+class MovingMean(nn.Module):
+    """Called on a batch of probabilities, it gives their moving mean, which starts at the first batch's."""
+
+    value: Tensor
+
+    def __init__(self, classes: int, momentum: float) -> None:
+        super().__init__()
+        self.rate = 1 - momentum
+        self.register_buffer("value", torch.zeros(classes))
+
+    def forward(self, probs: Tensor) -> Tensor:
+        batch = probs.detach().mean(0)
+        return self.value.copy_(torch.where(self.value.any(), self.value.lerp(batch, self.rate), batch))

@@ -1,0 +1,81 @@
+"""ReMixMatch (Berthelot et al., 2020): MixMatch on strong views, with aligned guesses and rotations."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vlssl.methods import (
+    Method,
+    Momentum,
+    MovingMean,
+    Positive,
+    Probability,
+    Setup,
+    Step,
+    Targets,
+    Use,
+    View,
+    VlsslError,
+    Weight,
+    align,
+    confident,
+    mixup,
+    sharpen,
+)
+
+
+class ReMixMatch(Method):
+    views = {
+        "labelled": View(Use.PIXELS, labelled=True),
+        "strong": View(Use.ALL, strong=True),
+        "second_strong": View(Use.PIXELS, strong=True),
+        "weak": View(Use.TEACHER),
+    }
+    student_view = None
+    default_weight = 1.5
+    counts: Tensor
+
+    def __init__(
+        self,
+        setup: Setup,
+        *,
+        temperature: Positive = 0.5,
+        alpha: Positive = 0.75,
+        unmixed_weight: Weight = 0.5,
+        rotation_weight: Weight | None = None,
+        momentum: Momentum | None = None,
+        ramp: Probability = 1 / 64,
+    ) -> None:
+        super().__init__(setup)
+        if rotation_weight and setup.cached:
+            raise VlsslError("Cached features cannot be rotated. Set method.rotation_weight=0.")
+        self.temperature, self.alpha, self.ramp = temperature, alpha, ramp
+        self.unmixed_weight = unmixed_weight
+        self.rotation_weight = 0.5 * (not setup.cached) if rotation_weight is None else rotation_weight
+        self.rotation = nn.Linear(setup.width, 4) if self.rotation_weight else None
+        self.usual = MovingMean(setup.classes, setup.momentum(momentum))
+        self.register_buffer("counts", setup.class_counts())
+
+    def select(self, probs: Tensor, index: Tensor, step: int) -> Targets:
+        shares = self.counts.to(probs) / self.counts.sum()
+        guess = sharpen(align(probs, self.usual(probs), shares), self.temperature)
+        return confident(guess, 0, soft=guess)
+
+    def further_losses(self, step: Step, targets: Targets) -> dict[str, Tensor]:
+        assert targets.soft is not None
+        given, count = F.one_hot(step.labels, self.setup.classes).to(targets.soft), len(step.labels)
+        pixels = torch.cat([step.pixels(name) for name in self.views])
+        mixed, wanted = mixup(pixels, torch.cat([given, *[targets.soft] * 3]), self.alpha)
+        logits, ramp = step.run(mixed).logits, self.setup.ramp(step.number, self.ramp)
+        losses = {
+            "labelled": F.cross_entropy(logits[:count], wanted[:count]),
+            "unlabelled": ramp * F.cross_entropy(logits[count:], wanted[count:]),
+            "unmixed": ramp * self.unmixed_weight * F.cross_entropy(step.seen["strong"].logits, targets.soft),
+        }
+        if self.rotation:
+            strong = step.pixels("strong")
+            turns = torch.randint(4, [len(strong)])
+            turned = [image.rot90(k, (1, 2)) for image, k in zip(strong, turns.tolist(), strict=True)]
+            guessed = self.rotation(step.run(torch.stack(turned)).features)
+            losses["rotation"] = self.rotation_weight * F.cross_entropy(guessed, turns.to(strong.device))
+        return losses

@@ -1,0 +1,70 @@
+"""SimMatch (Zheng et al., 2022): two views agree on the class, and on which labelled images are near."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vlssl.methods import (
+    Alignment,
+    Count,
+    Method,
+    Momentum,
+    Positive,
+    Probability,
+    Projection,
+    Setup,
+    Step,
+    Targets,
+    Use,
+    View,
+    Weight,
+    confident,
+    write_rows,
+)
+
+
+class SimMatch(Method):
+    views = {"weak": View(Use.TEACHER), "strong": View(Use.ALL, strong=True)}
+    bank: Tensor
+    labels: Tensor
+
+    def __init__(
+        self,
+        setup: Setup,
+        *,
+        threshold: Probability = 0.95,
+        instance_weight: Weight = 1.0,
+        temperature: Positive = 0.1,
+        smoothing: Probability = 0.1,
+        projection: Count = 128,
+        bank_momentum: Momentum = 0.7,
+        align_batches: Count = 32,
+        warmup: Probability = 0.005,
+    ) -> None:
+        super().__init__(setup)
+        self.threshold, self.instance_weight, self.temperature = threshold, instance_weight, temperature
+        self.smoothing, self.bank_momentum = smoothing, bank_momentum
+        # The bank is of no use until every labelled image has been through.
+        self.start = max(warmup * setup.steps, math.ceil(len(setup.labels) / setup.labelled_batch_size))
+        self.project = Projection(setup.width, projection)
+        self.align = Alignment(setup.classes, align_batches)
+        self.register_buffer("bank", torch.zeros(len(setup.labels), projection))
+        self.register_buffer("labels", torch.tensor(setup.labels))
+
+    def _nearness(self, features: Tensor) -> Tensor:
+        return self.project(features) @ self.bank.clone().T / self.temperature
+
+    def choose_targets(self, probs: Tensor, step: Step) -> Targets:
+        probs, near = self.align(probs), self._nearness(step.seen["weak"].features).softmax(1)
+        step.notes["simmatch"] = F.normalize(near * probs[:, self.labels], p=1, dim=1, eps=1e-30)
+        if step.number >= self.start:
+            probs = probs.lerp(near @ F.one_hot(self.labels, self.setup.classes).to(near), self.smoothing)
+        return confident(probs, self.threshold, soft=probs)
+
+    def further_losses(self, step: Step, targets: Targets) -> dict[str, Tensor]:
+        instance = F.cross_entropy(self._nearness(step.seen["strong"].features), step.notes["simmatch"])
+        places, new = step.labelled_index, self.project(step.seen["labelled"].features)
+        write_rows(self.bank, places, F.normalize(new.lerp(self.bank[places], self.bank_momentum), dim=1))
+        return {"instance": self.instance_weight * (step.number >= self.start) * instance}
