@@ -2,9 +2,9 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -28,16 +28,21 @@ CPU_BATCH, GPU_BATCH = 2, 64  # images a core, and images a device
 TIMING_SECONDS = 4.0  # of work, from which the whole wait is estimated
 LONG_SECONDS = 60.0  # a wait that is worth advice
 
+Advance = Callable[[int], None]  # is told the size of each batch that is done
+
 
 def embed(encoder: Encoder, images: ImageSet) -> np.ndarray:
     """One row of raw features an image. Only images that the cache lacks are embedded."""
     return embed_all([encoder], images)[0]
 
 
-def embed_all(encoders: Sequence[Encoder], images: ImageSet) -> list[np.ndarray]:
+def embed_all(
+    encoders: Sequence[Encoder], images: ImageSet, advance: Advance | None = None
+) -> list[np.ndarray]:
     """`embed` for several encoders, with one decoding of each image and one estimate of the wait.
 
     Images that are no longer what their digests say raise `ImagesLost`, once the rest are in the cache.
+    With `advance`, the progress goes to that and not to the terminal. It may raise to stop the work.
     """
     digests, first, inverse = _distinct(images)
     caches, features, known = _look_up(encoders, digests)
@@ -45,7 +50,7 @@ def embed_all(encoders: Sequence[Encoder], images: ImageSet) -> list[np.ndarray]
     missing = missing[np.argsort(first[missing])]  # in the order of the files, which disks prefer
     lost: list[Skipped] = []
     if len(missing):
-        rounds = _rounds(encoders, pinned(images.subset(first), digests), missing, known, lost)
+        rounds = _rounds(encoders, pinned(images.subset(first), digests), missing, known, lost, advance)
         try:
             for batch, results in rounds:
                 for index, rows in enumerate(results):
@@ -89,7 +94,12 @@ def _look_up(
 
 
 def _rounds(
-    encoders: Sequence[Encoder], images: ImageSet, missing: np.ndarray, known: np.ndarray, lost: list[Skipped]
+    encoders: Sequence[Encoder],
+    images: ImageSet,
+    missing: np.ndarray,
+    known: np.ndarray,
+    lost: list[Skipped],
+    advance: Advance | None,
 ) -> Generator[tuple[np.ndarray, list[np.ndarray]], None, None]:
     """Batches of `missing`, each with every encoder's features of the images in it that are not `known`.
 
@@ -118,17 +128,30 @@ def _rounds(
                 faults[index] = error.reason
         return encode(ready) if on_cpu else ready, faults
 
-    with closing(_in_threads(prepare, batches)) as prepared, progress_bar() as bar:
-        task = bar.add_task("Embedding", total=len(missing), status="")
-        wait = _Wait(len(missing), len(images) - len(missing), on_cpu, encoders[0].fast)
+    terminal = _on_terminal(len(missing), len(images) - len(missing), on_cpu, encoders[0].fast)
+    with (
+        closing(_in_threads(prepare, batches)) as prepared,
+        nullcontext(advance) if advance else terminal as tell,
+    ):
         for batch, (work, own) in zip(batches, prepared, strict=True):
             rows, faults = zip(*processes.collect((work if on_cpu else encode(work), own)), strict=True)
             reasons = {index: reason for part in faults for index, reason in part.items()}
             lost += [Skipped(images.name(index), reason) for index, reason in reasons.items()]
             done = batch[~np.isin(batch, list(reasons))]
             yield done, [np.concatenate(parts) for parts in zip(*rows, strict=True)]
-            bar.advance(task, len(batch))
-            wait.advance(len(batch))
+            tell(len(batch))
+
+
+@contextmanager
+def _on_terminal(total: int, reused: int, on_cpu: bool, fast: bool) -> Iterator[Advance]:
+    with progress_bar() as bar:
+        task, wait = bar.add_task("Embedding", total=total, status=""), _Wait(total, reused, on_cpu, fast)
+
+        def advance(count: int) -> None:
+            bar.advance(task, count)
+            wait.advance(count)
+
+        yield advance
 
 
 def _in_threads(work: Callable[[Any], Any], items: Sequence[Any]) -> Generator[Any, None, None]:
