@@ -58,10 +58,11 @@ class State:
     added: list[str] = field(default_factory=list)  # classes
     renamed: dict[str, str | None] = field(default_factory=dict)  # from each former name to today's
     renames: list[tuple[str, str | None]] = field(default_factory=list)  # in the order in which they came
+    cleared_and_skipped: set[str] = field(default_factory=set)  # whose answer has to remain `clear`
 
     @property
     def skipped(self) -> set[str]:
-        return {digest for digest, answer in self.answers.items() if answer.action == "skip"}
+        return {d for d, own in self.answers.items() if own.action == "skip"} | self.cleared_and_skipped
 
     @property
     def labels(self) -> dict[str, Label]:
@@ -84,6 +85,8 @@ class State:
     def _take(self, line: Line) -> None:
         if line.outside:
             self.outside[line.digest] = line.path
+        if line.do in ("label", "clear", "forget"):
+            self.cleared_and_skipped.discard(line.digest)
         match line.do:
             case "add class":
                 if line.label not in self.added:
@@ -97,7 +100,11 @@ class State:
             case "forget":
                 self.answers.pop(line.digest, None)
             case "skip":
-                self.answers.setdefault(line.digest, Answer(line.digest, line.path, "skip"))
+                if (
+                    self.answers.setdefault(line.digest, Answer(line.digest, line.path, "skip")).action
+                    == "clear"
+                ):
+                    self.cleared_and_skipped.add(line.digest)
             case "label" | "clear":
                 label = line.label if line.do == "label" else None
                 self.answers[line.digest] = Answer(line.digest, line.path, line.do, label)
