@@ -12,6 +12,7 @@ from vlssl.cli.export import export
 from vlssl.cli.fit import fit
 from vlssl.cli.help import Command, Group
 from vlssl.cli.inspect import inspect
+from vlssl.cli.label import label
 from vlssl.cli.predict import predict
 from vlssl.cli.report import report
 from vlssl.cli.study import study
@@ -22,6 +23,7 @@ from vlssl.runtime.errors import VlsslError
 
 app = typer.Typer(cls=Group, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(inspect)
+app.command()(label)
 app.command()(fit)
 app.command()(predict)
 app.command()(evaluate)

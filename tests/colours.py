@@ -1,0 +1,21 @@
+"""Unsorted images for a labelling session, whose true classes a test can read from their names."""
+
+import re
+
+import numpy as np
+from PIL import Image
+from tiny import COLOURS
+
+
+def loose_photos(folder, each):
+    folder.mkdir()
+    rng = np.random.default_rng(0)
+    for name, colour in COLOURS.items():
+        for number in range(each):
+            pixels = rng.normal(colour, 40, (32, 32, 3)).clip(0, 255).astype(np.uint8)
+            Image.fromarray(pixels).save(folder / f"{number}x{name}x.png")
+    return folder
+
+
+def colour_of(file):
+    return re.search(r"\dx(\w+)x\.png", file)[1]

@@ -1,0 +1,1 @@
+"""A labelling session: a project, a model that learns in the background, and what to show of both."""
