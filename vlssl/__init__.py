@@ -8,15 +8,32 @@ from vlssl.runtime.errors import VlsslError
 
 if TYPE_CHECKING:
     from vlssl.models.classifier import Classifier, Prediction, load
+    from vlssl.workflows.evaluate import evaluate
+    from vlssl.workflows.export.workflow import export
     from vlssl.workflows.fit.workflow import fit
     from vlssl.workflows.inspect import Inspection, inspect
+    from vlssl.workflows.report.workflow import report
+    from vlssl.workflows.suggest.workflow import suggest
 
-__all__ = ["Classifier", "Inspection", "Prediction", "VlsslError", "fit", "inspect", "load"]
+__all__ = [
+    "Classifier",
+    "Inspection",
+    "Prediction",
+    "VlsslError",
+    "evaluate",
+    "export",
+    "fit",
+    "inspect",
+    "load",
+    "report",
+    "suggest",
+]
 
 _HOMES = {
     **dict.fromkeys(("Classifier", "Prediction", "load"), "vlssl.models.classifier"),
     **dict.fromkeys(("Inspection", "inspect"), "vlssl.workflows.inspect"),
-    "fit": "vlssl.workflows.fit.workflow",
+    "evaluate": "vlssl.workflows.evaluate",
+    **{name: f"vlssl.workflows.{name}.workflow" for name in ("export", "fit", "report", "suggest")},
 }
 
 

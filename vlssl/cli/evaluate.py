@@ -19,13 +19,13 @@ def evaluate(
     device: Device = DEVICE,
 ) -> None:
     """Measure a model's accuracy on labelled images."""
-    from vlssl.workflows.evaluate import measure
+    from vlssl.workflows import evaluate as workflow
 
-    result = measure(
+    result = workflow.evaluate(
         model,
         data,
-        output,
-        device,
+        output=output,
+        device=device,
         path_column=path_column,
         label_column=label_column,
         split=split,

@@ -23,9 +23,11 @@ def export(
 ) -> None:
     """Export a model to ONNX, or its features and probabilities to NumPy."""
     from vlssl.data.collection import counted
-    from vlssl.workflows.export.workflow import export_run
+    from vlssl.workflows.export import workflow
 
-    images, made = export_run(model, onnx, output, arrays, data, device, encoding)
+    _, images, made = workflow.export(
+        model, onnx=onnx, output=output, arrays=arrays, data=data, encoding=encoding, device=device
+    )
     if images is not None:
         say(f"Wrote the features and probabilities of {counted(images, 'image')} to {arrays}.")
     if made:

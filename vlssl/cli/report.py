@@ -20,8 +20,7 @@ def report(
     device: Device = DEVICE,
 ) -> None:
     """Write a page that shows what a model learnt, and where to doubt it."""
-    from vlssl.workflows.report.page import write_report
-    from vlssl.workflows.survey import open_run
+    from vlssl.workflows.report import workflow
 
-    page = write_report(open_run(model, device), output, data=data, sample=sample, encoding=encoding)
+    page = workflow.report(model, output=output, data=data, sample=sample, encoding=encoding, device=device)
     say(f"The report is in {page}.")

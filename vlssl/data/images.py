@@ -80,6 +80,14 @@ def open_image(source: ImageInput, min_side: int | None = None) -> Image.Image:
         raise _unreadable(source, error) from error
 
 
+def pixel_count(content: bytes) -> int:
+    """From the header, for most formats. 0 for a file that `open_image` will refuse anyway."""
+    with suppress(Exception):
+        image = _identify(io.BytesIO(content))
+        return image.width * image.height
+    return 0
+
+
 def digest(source: ImageInput) -> str:
     """32 hex digits that identify the content: a file's bytes, or a PIL image's upright pixels."""
     if isinstance(source, Image.Image):

@@ -15,7 +15,7 @@ from vlssl.data.collection import counted, some
 from vlssl.data.images import ImageInput, has_image_suffix
 from vlssl.data.stores import Files, Memory
 from vlssl.data.tags import spell
-from vlssl.readers import archives, companions, formats, hub, published, webdataset
+from vlssl.readers import archives, arrays, companions, formats, hub, published, webdataset
 from vlssl.readers.cells import too_deep
 from vlssl.readers.class_folders import read_class_folders
 from vlssl.readers.classes import known_classes
@@ -40,7 +40,7 @@ def is_path(source: object) -> TypeGuard[str | os.PathLike]:
 def as_sources(sources: Any) -> list[Source]:
     """One source of labels, or several, as a list."""
     is_one = is_path(sources) or isinstance(sources, Mapping) or is_table(sources) or hub.is_dataset(sources)
-    return [sources] if is_one else list(sources)
+    return [sources] if is_one or arrays.is_x_and_y(sources) else list(sources)
 
 
 def find(source: Source, options: Options, prefix: str) -> Found:
@@ -50,7 +50,7 @@ def find(source: Source, options: Options, prefix: str) -> Found:
     if not is_path(source):
         return (
             table_images(read_table(source, options))
-            if is_table(source)
+            if is_table(source) and arrays.held_column(source) is None
             else _read_objects(source, options, prefix)
         )
     text = os.fspath(source)
@@ -162,6 +162,8 @@ def _not_found(path: Path, text: str) -> VlsslError:
 
 def _read_objects(source: Source, options: Options, prefix: str) -> Found:
     empty: list[str] = []
+    found = Found(f"the {prefix} images", {})
+    source = arrays.as_pairs(source, options, found.notes)
     if isinstance(source, Mapping):
         empty = list(filter(None, map(label_text, source)))
         pairs = [(image, label) for label, images in source.items() for image in _several(images)]
@@ -170,7 +172,6 @@ def _read_objects(source: Source, options: Options, prefix: str) -> Found:
         pairs = [tuple(i) if isinstance(i, tuple | list) and len(i) == 2 else (i, None) for i in items]
     images: list[ImageInput] = []
     labels: list[str | None] = []
-    found = Found(f"the {prefix} images", {})
     if options.multi_label:
         cells = [
             [label] if empty else list(label) if isinstance(label, _SEVERAL) else label for _, label in pairs
@@ -191,13 +192,17 @@ def _read_objects(source: Source, options: Options, prefix: str) -> Found:
 
 
 def _several(images: Any) -> Iterable[Any]:
-    return images if isinstance(images, Iterable) and not isinstance(images, str | bytes) else [images]
+    is_one = (
+        not isinstance(images, Iterable) or isinstance(images, str | bytes) or arrays.is_one_image(images)
+    )
+    return [images] if is_one else images
 
 
 def checked_image(image: object) -> ImageInput:
+    if arrays.is_pixels(image):
+        return arrays.to_image(image)
     if not isinstance(image, str | os.PathLike | bytes | Image.Image):
         raise VlsslError(
-            f"Expected a path, a file's bytes or a PIL image, but got {type(image).__name__}. "
-            "For an array, use PIL.Image.fromarray."
+            f"Expected a path, a file's bytes, a PIL image or an array, but got {type(image).__name__}."
         )
     return image

@@ -4,4 +4,5 @@ from pathlib import Path
 
 DEVICE = "auto"
 SEED = 0
+MAX_MEGABYTES, MAX_MEGAPIXELS, MAX_WAITING = 100, 70, 64  # the limits of `vlssl serve`
 STUDIES = Path("runs/studies")

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
+from numbers import Integral
 from pathlib import Path
 
 
@@ -44,6 +45,12 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise WriteError(path, error) from error
+
+
+def check_whole(name: str, value: object, least: int) -> None:
+    """For an argument from Python, which no command line has checked."""
+    if not isinstance(value, Integral) or int(value) < least:
+        raise VlsslError(f"{name} cannot be {value!r}. Give a whole number from {least}.")
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -8,6 +8,12 @@ from typing import Any
 from vlssl.runtime.atomic import replacing
 from vlssl.runtime.errors import VlsslError
 
+Place = str | os.PathLike[str]
+
+
+def as_path(place: Place) -> Path:
+    return Path(place).expanduser()
+
 
 def shipped(folder: str) -> Path:
     """The `recipes` or `assets` folder: inside an installed package, or beside it in a checkout."""

@@ -17,16 +17,22 @@ from vlssl.models.storage import load_model, model_folder
 from vlssl.models.summary import Summary
 from vlssl.probe.solver import probabilities
 from vlssl.readers.classes import ClassList
+from vlssl.readers.finding import Source
 from vlssl.readers.parts import Part
 from vlssl.readers.reading import read_data
 from vlssl.runtime import processes
 from vlssl.runtime.defaults import DEVICE
 from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.files import Place, as_path
 from vlssl.runtime.run_folder import FORMAT, RECORD, SUMMARY, read_record
 from vlssl.training.hidden_labels import make_split, read_run_data
 from vlssl.training.recipe import Recipe
 from vlssl.workflows.fit.layout import MODEL, PROBE, TUNING
 from vlssl.workflows.fit.pool import choose_pool
+from vlssl.workflows.project.options import read_options
+from vlssl.workflows.project.project import Project
+
+Model = Classifier | Place
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,16 @@ class Run:
     def training_folder(self) -> Path | None:
         """Where the trainer left its metrics."""
         return next((f for f in (self.folder / TUNING, self.folder) if read_record(f).get("recipe")), None)
+
+    @property
+    def project(self) -> Project | None:
+        """That of the fit which made this model, if its images are in files."""
+        if "settings" not in self.record:
+            return None
+        folder = (
+            self.folder if (self.folder / RECORD).is_file() else Path(os.path.normpath(self.folder / ".."))
+        )
+        return Project(folder) if read_options(folder) else None
 
     def probe(self) -> "Run":
         """The probe that `fit --tune` learnt from, whose features are in the cache. Otherwise, this run."""
@@ -68,6 +84,13 @@ def open_run(path: Path, device: str = DEVICE, model: Classifier | None = None) 
     return Run(model, own, record, Summary.of(model.info))
 
 
+def as_run(model: Model, device: str = DEVICE) -> Run:
+    """A model in memory knows no run, like one whose folder stands alone."""
+    if isinstance(model, Classifier):
+        return Run(model, Path(), {}, Summary.of(model.info))
+    return open_run(as_path(model), device)
+
+
 def _training_data(run: Run) -> Data:
     """As the trainer saw it. The recipe is read as plain values, so its method is never imported."""
     try:
@@ -87,14 +110,14 @@ def _training_data(run: Run) -> Data:
 def _recorded_data(run: Run) -> Data:
     if run.record.get("recipe"):
         return _training_data(run)
-    if not run.record.get("inputs"):
-        raise VlsslError(f"{run.folder} does not record where its images are.")
-    inputs = {"accept_guesses": True} | run.record["inputs"]  # a fit that does not say took them all
-    data, settings = read_data(**inputs), run.record["settings"]
+    if not (project := run.project):
+        who = "The model" if run.folder == Path() else run.folder
+        raise VlsslError(f"{who} does not record where its images are.")
+    data, settings = project.read(), run.record["settings"]
     return replace(data, train=data.train.subset(choose_pool(data, settings["max_pool"], settings["seed"])))
 
 
-def run_data(run: Run, source: str | None = None, encoding: str | None = None) -> Data:
+def run_data(run: Run, source: Source | None = None, encoding: str | None = None) -> Data:
     """The run's own images, or those of `source`, with labels that index the model's classes."""
     if source is not None:
         data = read_data(source, classes=run.model.classes, encoding=encoding)

@@ -7,6 +7,7 @@ import numpy as np
 
 from vlssl.data.collection import ImageSet
 from vlssl.probe.space import unit
+from vlssl.readers.finding import Source
 from vlssl.runtime import processes
 from vlssl.runtime.atomic import replacing
 from vlssl.runtime.errors import VlsslError
@@ -28,7 +29,7 @@ def check_arrays_file(path: Path) -> None:
     guard(path, _is_export, "an earlier export", "Give --arrays another file name.")
 
 
-def export_arrays(run: Run, path: Path, source: str | None, encoding: str | None = None) -> int:
+def export_arrays(run: Run, path: Path, source: Source | None, encoding: str | None = None) -> int:
     """Write the file, and count its images."""
     data = run_data(run, source, encoding)
     sets = {"train": data.train, "val": data.val, "test": data.test}

@@ -1,37 +1,57 @@
 """Everything that was asked for is checked before any of it is written."""
 
 from pathlib import Path
+from typing import NamedTuple
 
-from vlssl.models.classifier import load
+from vlssl.models.classifier import Classifier, load
 from vlssl.models.storage import EXPORT, model_folder
+from vlssl.readers.finding import Source
 from vlssl.runtime import processes
+from vlssl.runtime.defaults import DEVICE
 from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.files import Place, as_path
 from vlssl.workflows.export.arrays import check_arrays_file, export_arrays
 from vlssl.workflows.export.graph import Exported, check_onnx_folder, export_onnx
-from vlssl.workflows.survey import open_run
+from vlssl.workflows.survey import Model, as_run, open_run
 
 
-def export_run(
-    model: Path,
-    onnx: bool,
-    output: Path | None,
-    arrays: Path | None,
-    data: str | None,
-    device: str,
+class Export(NamedTuple):
+    """What was written. The fields of what was not asked for are None."""
+
+    arrays: Path | None
+    images: int | None  # how many the arrays hold
+    onnx: Exported | None
+
+
+def export(
+    model: Model,
+    *,
+    onnx: bool = False,
+    output: Place | None = None,
+    arrays: Place | None = None,
+    data: Source | None = None,
     encoding: str | None = None,
-) -> tuple[int | None, Exported | None]:
-    """How many images the arrays hold, and the graph, as far as each was asked for."""
+    device: str = DEVICE,
+) -> Export:
+    """Export a model to ONNX in the folder `output`, or features and probabilities to the file `arrays`."""
     if not onnx and not arrays:
         raise VlsslError("Say what to export: --onnx, --arrays FILE.npz, or both.")
     if output and not onnx:
         raise VlsslError("-o names the folder for --onnx. The arrays go to the file after --arrays.")
-    if data and not arrays:
+    if data is not None and not arrays:
         raise VlsslError("--data names the images for --arrays. Add that, or remove it.")
-    output = output or model_folder(model) / EXPORT
+    folder, file = (None if own is None else as_path(own) for own in (output, arrays))
     if onnx:
-        check_onnx_folder(output)
-    if arrays:
-        check_arrays_file(arrays)
-    run = open_run(model, device, load(model, device) if onnx else None)  # a trace cannot load weights
-    images = export_arrays(run, arrays, data, encoding) if arrays else None
-    return images, export_onnx(run.model, output) if onnx and processes.is_main() else None
+        if not folder and not isinstance(model, Classifier):
+            folder = model_folder(as_path(model)) / EXPORT
+        if not folder:
+            raise VlsslError("A model in memory has no folder for its graph. Name one as `output`.")
+        check_onnx_folder(folder)
+    if file:
+        check_arrays_file(file)
+    if onnx and not isinstance(model, Classifier):  # a trace cannot load weights
+        run = open_run(as_path(model), device, load(as_path(model), device))
+    else:
+        run = as_run(model, device)
+    images = export_arrays(run, file, data, encoding) if file else None
+    return Export(file, images, export_onnx(run.model, folder) if folder and processes.is_main() else None)

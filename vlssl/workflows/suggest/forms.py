@@ -76,5 +76,5 @@ def write(output: Path | None, pool: Pool, picks: Picks, local_files: Path | Non
             for index, guess in enumerate(picks.guesses):
                 place(class_folder(draft, guess and guess[0]), images.name(index), images.source(index))
         task = "Drag each image into the folder of its class, and delete any that you cannot tell."
-    labels = pool.labels if is_among(Path(answers), pool.labels) else [*pool.labels, answers]
+    labels = [file for file in pool.labels if not is_among(Path(file), [*pool.taken, answers])] + [answers]
     return Round(picks, output, task, answers, command(pool.fit, labels))

@@ -1,33 +1,29 @@
-"""The whole `vlssl fit` command that takes a round's answers in, with the labels and options so far."""
+"""The `vlssl fit` command that takes a round's answers in, with whatever no project remembers yet."""
 
-import os
 import shlex
 from pathlib import Path
 from typing import Any
 
 from vlssl.runtime.defaults import SEED
+from vlssl.runtime.files import Place
 from vlssl.runtime.overwriting import unused
-from vlssl.runtime.run_folder import RECORD
 from vlssl.training.recipe.settings import PROBE_ENCODERS, PROBE_PROMPT
+from vlssl.workflows.project.options import is_gone
 from vlssl.workflows.survey import Run
 
 _DEFAULTS = {"encoders": list(PROBE_ENCODERS), "prompt": PROBE_PROMPT, "seed": SEED}
+_FLAGS = {"encoders": "--encoder", "output": "-o"}
 
 
-def arguments_of_run(run: Run, data: str | None) -> dict[str, Any]:
-    """Those of the `fit` that made this model. Empty if none did, or its images came from memory."""
-    if not (inputs := run.record.get("inputs")):
+def arguments_of_run(run: Run, data: Place | None) -> dict[str, Any]:
+    """A project remembers the rest. Empty if no fit made this model, or its images came from memory."""
+    if not (project := run.project):
         return {}
-    folder = run.folder if (run.folder / RECORD).is_file() else os.path.normpath(run.folder / "..")
-    tuning = run.record.get("tune")
-    arguments = inputs | run.record["settings"] | {"tune": tuning is not None, **(tuning or {})}
-    if data and os.path.isabs(inputs["source"]) and not os.path.exists(inputs["source"]):  # it has moved
-        arguments["source"] = data
-    return arguments | {"output": str(folder)}
+    return {"source": str(project.folder), "moved_to": data if is_gone(project.options["source"]) else None}
 
 
 def arguments_of_folder(source: str, **options: Any) -> dict[str, Any]:
-    return {"source": source, **options, "output": str(unused(Path("classifier")))}
+    return {"source": source, "output": str(unused(Path("classifier"))), **options}
 
 
 def command(arguments: dict[str, Any], labels: list[str]) -> str | None:
@@ -39,9 +35,9 @@ def command(arguments: dict[str, Any], labels: list[str]) -> str | None:
         if not isinstance(classes, list) or not all(isinstance(c, str) and "," not in c for c in classes):
             return None
         options["classes"] = ",".join(classes)
-    words = ["vlssl", "fit", options.pop("source"), "-o", options.pop("output")]
+    words = ["vlssl", "fit", options.pop("source")]
     for name, value in options.items():
-        flag = "--encoder" if name == "encoders" else f"--{name.replace('_', '-')}"
+        flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
         if value is True:
             words.append(flag)
         elif value is not None and value is not False and value != _DEFAULTS.get(name):

@@ -1,34 +1,38 @@
 """From a model or a bare folder to the images most worth labelling."""
 
 import os
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from vlssl.data.collection import Data, ImageSet
+from vlssl.data.collection import DIGEST, Data, ImageSet
 from vlssl.features.embed import embed_all
+from vlssl.models.classifier import Classifier
 from vlssl.models.storage import MANIFEST
 from vlssl.probe.selection import suggest
+from vlssl.readers.class_lists import ClassSpec
+from vlssl.readers.finding import Source, is_path
 from vlssl.readers.reading import read_data
 from vlssl.runtime.atomic import settle_around
 from vlssl.runtime.console import say
 from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.files import as_path
 from vlssl.runtime.run_folder import RECORD
 from vlssl.training.probing import embed_names, load_frozen, solve_probe
 from vlssl.training.recipe.settings import PROBE_ENCODERS, PROBE_PROMPT
 from vlssl.workflows.fit.pool import held_out_twins
+from vlssl.workflows.project.options import label_files
 from vlssl.workflows.suggest.earlier_rounds import rounds_so_far
 from vlssl.workflows.suggest.next_fit import arguments_of_folder, arguments_of_run
-from vlssl.workflows.survey import open_run, run_data, survey
+from vlssl.workflows.survey import as_run, run_data, survey
 
 
 class FolderOptions(NamedTuple):
     """How to read and embed a folder that has no model yet."""
 
-    classes: str | None
-    labels: Sequence[str] | None
+    classes: ClassSpec | None
+    labels: Sequence[Source] | None
     encoder: Sequence[str] | None
     fast: bool
     accept_guesses: bool = False
@@ -42,6 +46,7 @@ class Pool(NamedTuple):
     candidates: np.ndarray  # a mask of `data.train`
     labels: list[str]  # the answers of earlier rounds
     fit: dict[str, Any]  # the arguments with which to fit again
+    taken: Sequence[str] = ()  # those of `labels` that the project has already
 
 
 class Picks(NamedTuple):
@@ -52,13 +57,16 @@ class Picks(NamedTuple):
     classes: list[str]
 
 
-def _open_images(data: Data, given: Sequence[str]) -> tuple[np.ndarray, list[str]]:
+def _open_images(
+    data: Data, given: Sequence[str], skipped: Collection[str] = ()
+) -> tuple[np.ndarray, list[str]]:
     """The images worth asking about, and the answers so far.
 
     That is one of each picture, and none that has a known label or was left blank in an earlier round.
     """
     train = data.train
     labels, asked = rounds_so_far(train, given)
+    asked |= np.isin(train.digests, np.array(list(skipped), DIGEST))
     first = np.zeros(len(train), bool)
     first[np.unique(train.digests, return_index=True)[1]] = True
     known = np.isin(train.digests, train.digests[(train.labels >= 0) | asked]) | held_out_twins(data)
@@ -70,26 +78,34 @@ def _open_images(data: Data, given: Sequence[str]) -> tuple[np.ndarray, list[str
     return mask, labels
 
 
-def find_pool(source: str, data: str | None, options: FolderOptions, device: str, seed: int) -> Pool:
+def _is_model(source: Source) -> bool:
+    if not is_path(source):
+        return isinstance(source, Classifier)
+    settle_around(folder := as_path(source))
+    return any(os.path.isfile(folder / name) for name in (MANIFEST, RECORD, f"model/{MANIFEST}"))
+
+
+def find_pool(source: Source, data: Source | None, options: FolderOptions, device: str, seed: int) -> Pool:
     """`source` is a model, whose images `data` may name, or a folder of images."""
-    settle_around(Path(source))
-    if not any(os.path.isfile(Path(source) / name) for name in (MANIFEST, RECORD, f"model/{MANIFEST}")):
+    where = source if is_path(source) else "memory" if _is_model(source) else "the source"
+    if not _is_model(source):
         if data is not None:
-            raise VlsslError(f"--data goes with a model, and {source} holds none. Check the path.")
+            raise VlsslError(f"--data goes with a model, and {where} holds none. Check the path.")
         return _folder_pool(source, options, device, seed)
     if given := [
         name.replace("_", "-") for name, value in options._asdict().items() if value and name != "encoding"
     ]:
-        raise VlsslError(f"--{given[0]} cannot change the model in {source}. Give it to `vlssl fit` first.")
-    run = open_run(Path(source), device)
+        raise VlsslError(f"--{given[0]} cannot change the model in {where}. Give it to `vlssl fit` first.")
+    run = as_run(source, device)
     found = run_data(run, data, options.encoding)
-    fit = arguments_of_run(run, data)
-    candidates, labels = _open_images(found, fit.get("labels", []))
+    fit = arguments_of_run(run, data if is_path(data) else None)
+    project, taken = run.project, label_files(run.record)
+    candidates, labels = _open_images(found, taken, project.state().skipped if project else ())
     _, features, probabilities = survey(run.probe().model, found.train)
-    return Pool(found, features, probabilities, candidates, labels, fit)
+    return Pool(found, features, probabilities, candidates, labels, fit, taken)
 
 
-def _folder_pool(source: str, options: FolderOptions, device: str, seed: int) -> Pool:
+def _folder_pool(source: Source, options: FolderOptions, device: str, seed: int) -> Pool:
     """With a probe's guesses if there is enough to fit one. The features serve the next `fit` too."""
     data = read_data(
         source,
@@ -100,7 +116,7 @@ def _folder_pool(source: str, options: FolderOptions, device: str, seed: int) ->
         allow_no_classes=True,
     )
     say(data.summary())
-    candidates, labels = _open_images(data, options.labels or ())
+    candidates, labels = _open_images(data, [os.fspath(own) for own in options.labels or () if is_path(own)])
     encoders = options.encoder or PROBE_ENCODERS
     text = None
     if len(data.classes) < 2:
@@ -117,7 +133,7 @@ def _folder_pool(source: str, options: FolderOptions, device: str, seed: int) ->
         source, classes=options.classes, encoders=list(encoders), fast=options.fast, seed=seed
     )
     fit |= {"encoding": options.encoding, "accept_guesses": options.accept_guesses}
-    return Pool(data, features, guessed, candidates, labels, fit)
+    return Pool(data, features, guessed, candidates, labels, fit if is_path(source) else {})
 
 
 def pick(pool: Pool, number: int, seed: int) -> Picks:
