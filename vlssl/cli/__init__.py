@@ -15,6 +15,7 @@ from vlssl.cli.inspect import inspect
 from vlssl.cli.label import label
 from vlssl.cli.predict import predict
 from vlssl.cli.report import report
+from vlssl.cli.serve import serve
 from vlssl.cli.study import study
 from vlssl.cli.suggest import suggest
 from vlssl.cli.train import train
@@ -30,6 +31,7 @@ app.command()(evaluate)
 app.command()(report)
 app.command()(suggest)
 app.command()(export)
+app.command()(serve)
 app.command()(train)
 app.command()(study)
 for _command in app.registered_commands:

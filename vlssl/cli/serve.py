@@ -1,0 +1,31 @@
+from typing import Annotated
+
+import typer
+
+from vlssl.cli.options import Device, Model
+from vlssl.runtime.defaults import DEVICE, MAX_MEGABYTES, MAX_MEGAPIXELS, MAX_WAITING
+
+
+def serve(
+    model: Model,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any that is free.")] = 8000,
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Any other needs a token.")
+    ] = "127.0.0.1",
+    allow_host: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Another name by which clients reach this server. Repeatable."),
+    ] = None,
+    max_megabytes: Annotated[int, typer.Option(min=1, metavar="N", help="Of one request.")] = MAX_MEGABYTES,
+    max_megapixels: Annotated[int, typer.Option(min=1, metavar="N", help="Of one image.")] = MAX_MEGAPIXELS,
+    max_waiting: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Requests under way, beyond which the answer is 503.")
+    ] = MAX_WAITING,
+    device: Device = DEVICE,
+) -> None:
+    """Keep a model loaded, with an HTTP API and a page to drop a photo on."""
+    from vlssl.web.serve.app import Limits
+    from vlssl.web.serve.command import run_service
+
+    limits = Limits(megabytes=max_megabytes, megapixels=max_megapixels, waiting=max_waiting)
+    run_service(model.expanduser(), host, port, allow_host or (), limits, device)

@@ -1,0 +1,1 @@
+"""`vlssl serve`: a model that stays loaded, behind HTTP."""

@@ -1,0 +1,65 @@
+"""One thread runs the model. The images that have come in the meantime make its next batch."""
+
+import threading
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import IO, NamedTuple
+
+from vlssl.data.images import pixel_count
+from vlssl.models.classifier import Classifier
+from vlssl.models.predictions import Prediction
+
+
+class _Job(NamedTuple):
+    name: str
+    file: IO[bytes]  # read only in its turn, since a large upload waits on disk
+    result: Future[Prediction]
+
+
+class Batcher:
+    """It never waits for a batch to fill, so a lone request is not delayed."""
+
+    def __init__(self, model: Classifier, max_megapixels: float) -> None:
+        self._model, self._max_megapixels = model, max_megapixels
+        self._jobs: deque[_Job] = deque()
+        self._thread, self._lock = ThreadPoolExecutor(1, "vlssl-model"), threading.Lock()
+
+    def submit(self, files: Sequence[tuple[str, IO[bytes]]]) -> list[Future[Prediction]]:
+        """Up to a batch of named files. One whose result is cancelled in time is not classified."""
+        jobs = [_Job(name, file, Future()) for name, file in files]
+        with self._lock:
+            self._jobs.extend(jobs)
+        self._thread.submit(self._drain)
+        return [job.result for job in jobs]
+
+    def _drain(self) -> None:
+        while self._jobs:
+            with self._lock:
+                batch = [self._jobs.popleft() for _ in range(min(len(self._jobs), self._model.batch_size))]
+            self._run([job for job in batch if job.result.set_running_or_notify_cancel()])
+
+    def _run(self, batch: list[_Job]) -> None:
+        try:
+            for job, result in zip(batch, self._classify(batch), strict=True):
+                job.result.set_result(result)
+        except Exception as error:
+            if len(batch) == 1:
+                batch[0].result.set_exception(error)
+            else:  # one client's image must not fail another's
+                for job in batch:
+                    self._run([job])
+
+    def _classify(self, batch: list[_Job]) -> list[Prediction]:
+        named, refused = [], {}
+        for position, job in enumerate(batch):
+            job.file.seek(0)
+            if pixel_count(content := job.file.read()) > self._max_megapixels * 10**6:
+                reason = f"more than {self._max_megapixels:g} megapixels; shrink it"
+                refused[position] = Prediction(
+                    job.name, None, None, error=reason, classes=self._model.classes
+                )
+            else:
+                named.append((job.name, content))
+        results = iter(list(self._model.stream_named(iter(named))))
+        return [refused.get(position) or next(results) for position in range(len(batch))]
