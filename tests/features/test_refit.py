@@ -25,7 +25,7 @@ from vlssl.models.text_bank import embed_texts
 from vlssl.training.probing import load_frozen
 
 HEAVY = ["transformers", "timm", "open_clip", "torchvision", "accelerate", "datasets", "sklearn"]
-HEAVY += ["scipy.stats", "torch._dynamo", "huggingface_hub"]
+HEAVY += ["scipy.stats", "torch._dynamo", "huggingface_hub", "matplotlib"]
 COMMANDS = """
 import json, sys
 from vlssl.cli import app

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -27,6 +28,7 @@ from vlssl.training.probing import embed_names
 from vlssl.training.recipe.settings import PROBE_PROMPT
 from vlssl.workflows.report import findings, page
 from vlssl.workflows.report.figures import confusion_figure, cosines, curve_figure, token_importance
+from vlssl.workflows.report.matrix import confusions, matrix_svg
 from vlssl.workflows.survey import Run, name_embeddings, open_run, run_data
 
 
@@ -129,6 +131,26 @@ def test_figures_by_hand():
     np.testing.assert_allclose(shares, [[1 / 3, 2 / 3, 0, 0], [0, 1, 0, 0], [1, 0, 0, 0], [0, 0, 0, 0]])
     (line,) = curve_figure("", {"a": (range(400), [0, 1] * 200)}).axes[0].lines
     assert line.get_ydata().tolist() == [0.5] * 200
+
+
+def test_the_pages_matrix_has_each_count_in_its_cell_and_names_as_text():
+    names = ["<b>&", "a\0\udcff", "c"]
+    result = scores(np.array([0, 1, 1, 1, 0]), np.array([0, 0, 0, 1, 2]), names)
+    svg = ElementTree.fromstring(matrix_svg(confusions(result, names)).encode())
+    texts = [(own.text, *re.findall(r"[\d.]+", own.get("transform"))[:2]) for own in svg if own.text]
+    rows, columns = {y: name for name, _, y in texts[2:8:2]}, {x: name for name, x, _ in texts[3:8:2]}
+    assert [(rows[y], columns[x], count) for count, x, y in texts[8:]] == [
+        ("<b>&", "<b>&", "1"),
+        ("<b>&", "a ?", "2"),
+        ("a ?", "a ?", "1"),
+        ("c", "<b>&", "1"),
+    ]
+    assert re.findall(r'opacity="(.*?)"', ElementTree.tostring(svg, "unicode")) == [
+        "0.333",
+        "0.667",
+        "1.000",
+        "1.000",
+    ]
 
 
 def test_token_importance_is_the_gradient_of_the_loss(trained, flawed_photos):

@@ -1,7 +1,6 @@
 """Figures for reports and studies. None goes through pyplot, so none needs a display or has to be closed."""
 
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -20,19 +19,13 @@ from vlssl.models.encoders.base import keep
 from vlssl.models.scores import Scores
 from vlssl.objective.token_edits import mask_factors, score
 from vlssl.probe.space import unit
+from vlssl.workflows.report.matrix import DARK, NAMED_CLASSES, confusions, short
 
-NAMED_CLASSES = 20  # more names than this cannot be read along an axis
 CURVE_POINTS = 200
 
 
-def _short(name: str, length: int = 22) -> str:
-    """Cut from the middle, because long names often differ only at one end."""
-    name = name.encode(errors="replace").decode()
-    return name if len(name) <= length else f"{name[: length // 2]}…{name[1 - length // 2 :]}"
-
-
 def _name_axes(axes: Axes, names: Sequence[str]) -> None:
-    shown = [_short(name) for name in names]
+    shown = [short(name) for name in names]
     style: dict[str, Any] = {"parse_math": False, "fontsize": 8}
     axes.set_xticks(range(len(shown)), shown, rotation=90, **style)
     axes.set_yticks(range(len(shown)), shown, **style)
@@ -66,20 +59,13 @@ def curve_figure(
 
 
 def confusion_figure(result: Scores, classes: Sequence[str], limit: int = NAMED_CLASSES) -> Figure:
-    """The confusion matrix. Of many classes, it shows those in the commonest mistakes."""
-    counts: Counter[tuple[str, str]] = Counter({(true, guess): n for true, guess, n in result.confusions})
-    involved = list(dict.fromkeys([*(name for pair in counts for name in pair), *classes]))[:limit]
-    shown = list(classes) if len(classes) <= limit else involved
-    counts.update({(name, name): round(result.recall[name] * n) for name, n in result.counts.items()})
-    matrix = np.array([[counts[true, guess] for guess in shown] for true in shown])
-    shares = matrix / np.array([result.counts.get(name, 1) for name in shown])[:, None]
-
+    shown, matrix, shares = confusions(result, classes, limit)
     side = 3.2 + 0.13 * len(shown)
     figure = Figure((side, side), layout="constrained")
     axes = figure.subplots()
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
     for row, column in np.argwhere(matrix):
-        colour = "white" if shares[row, column] > 0.55 else "black"
+        colour = "white" if shares[row, column] > DARK else "black"
         axes.text(column, row, str(matrix[row, column]), ha="center", va="center", fontsize=7, color=colour)
     _name_axes(axes, shown)
     axes.set(xlabel="predicted", ylabel="true")
@@ -152,7 +138,7 @@ def token_maps(model: Classifier, images: ImageSet, *, columns: int = 6, **edits
         above, below = grid[2 * band : 2 * band + 2, column]
         extent = (0, importance.shape[1], importance.shape[0], 0)
         above.imshow(pixels, extent=extent)
-        above.set_title(_short(model.classes[predicted]), fontsize=8, parse_math=False)
+        above.set_title(short(model.classes[predicted]), fontsize=8, parse_math=False)
         below.imshow(pixels.mean(2), extent=extent, cmap="gray")
         below.imshow(
             importance, extent=extent, cmap="inferno", vmin=0, vmax=1, alpha=0.65, interpolation="none"

@@ -16,9 +16,9 @@ from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.files import write_text
 from vlssl.runtime.overwriting import guard
-from vlssl.workflows.report import findings, history
-from vlssl.workflows.report.figures import confusion_figure
-from vlssl.workflows.report.pictures import figure_uri
+from vlssl.workflows.report import findings
+from vlssl.workflows.report.matrix import confusions, matrix_svg
+from vlssl.workflows.report.pictures import svg_uri
 from vlssl.workflows.report.sample import affordable, draw, training_sample
 from vlssl.workflows.survey import Run, Survey, name_embeddings, run_data, survey
 
@@ -91,6 +91,8 @@ def _contents(run: Run, data: Data | None, sample: int | None) -> dict[str, Any]
         page["remarks"] += _remarks(run, data, seen)
         page |= {"uncertain": findings.least_certain(seen, model.classes), **_review(run, data, seen)}
     if folder := run.training_folder:
+        from vlssl.workflows.report import history  # which needs matplotlib, as a probe's page does not
+
         page["curves"] = history.curves(folder)
         page["similarities"] = history.similarities(folder, model.classes, seen)
         page["tokens"] = history.tokens(folder, model, seen) if seen else []
@@ -102,7 +104,9 @@ def _contents(run: Run, data: Data | None, sample: int | None) -> dict[str, Any]
         "comparisons": measured,
         "measured_on": {"test": "Test", "val": "Validation", "estimate": "Held out"}.get(key),
         "classes": findings.class_rows(model.classes, result, data.train.labels if data else None, seen),
-        "matrix": result and result.confusions and figure_uri(confusion_figure(result, model.classes)),
+        "matrix": result
+        and result.confusions
+        and svg_uri(matrix_svg(confusions(result, model.classes)).encode()),
         "pairs": findings.confused_pairs(model.classes, result, seen, tested),
         "data": data,
     }

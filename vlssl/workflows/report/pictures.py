@@ -3,12 +3,13 @@
 import base64
 import io
 import warnings
-
-import matplotlib
-from matplotlib.figure import Figure
+from typing import TYPE_CHECKING
 
 from vlssl.data.collection import ImageSet
 from vlssl.data.previews import jpeg_uri
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 THUMBNAIL_SIDE = 192
 
@@ -17,10 +18,16 @@ def thumbnail(images: ImageSet, index: int) -> str:
     return jpeg_uri(images.open(index, THUMBNAIL_SIDE), THUMBNAIL_SIDE)
 
 
-def figure_uri(figure: Figure) -> str:
+def svg_uri(svg: bytes) -> str:
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
+
+
+def figure_uri(figure: "Figure") -> str:
     """An SVG whose text stays text, so that the browser's fonts draw class names in any script."""
+    import matplotlib
+
     file = io.BytesIO()
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "vlssl"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         figure.savefig(file, format="svg", metadata={"Date": None})
-    return f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return svg_uri(file.getvalue())
