@@ -1,3 +1,4 @@
+import gc
 from itertools import count
 from pathlib import Path
 
@@ -6,6 +7,39 @@ from PIL import Image
 from tiny import tiny_clip, tiny_siglip, tiny_vit, write_photos
 
 SHARED = Path(__file__).parents[2] / "shared"
+# Workers are dealt whole files in this order, so that both end on short ones.
+LONGEST = [
+    "training/test_processes",
+    "training/test_combinations",
+    "training/test_resume",
+    "training/test_replay",
+    "workflows/test_study",
+    "web/",
+    "workflows/",
+    "training/",
+    "methods/",
+    "models/",
+    "features/",
+    "test_",
+    "probe/",
+    "",
+]
+
+
+def pytest_collection_modifyitems(items):
+    def rank(item):
+        return next(
+            i for i, start in enumerate(LONGEST) if item.nodeid.removeprefix("tests/").startswith(start)
+        )
+
+    items.sort(key=rank)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def settled_imports():
+    """Or every full collection of garbage would search all that was imported so far, for a second."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -19,6 +53,12 @@ def shared():
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("VLSSL_CACHE", str(tmp_path / "vlssl-cache"))
+
+
+@pytest.fixture
+def common_cache(own_cache, tmp_path_factory, monkeypatch):
+    """For tests that are not about the cache, so that they embed the same class names only once."""
+    monkeypatch.setenv("VLSSL_CACHE", str(tmp_path_factory.getbasetemp() / "common-cache"))
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,6 @@
 """Runs in a process of its own: trains tiny recipes, and dies on cue. Under torchrun it takes a JSON list."""
 
 import json
-import multiprocessing
 import os
 import signal
 import sys
@@ -29,10 +28,8 @@ def strike_at_call(owner, name, call, number, *, tear=False):
     setattr(owner, name, wrapped)
 
 
-def run(photos, output, overrides, environment, moment=None, number=signal.SIGKILL):
+def run(photos, output, overrides, moment=None, number=signal.SIGKILL):
     os.setpgrp()
-    multiprocessing.set_start_method("fork", force=True)  # loader workers then skip their imports
-    os.environ.update(environment)
     if moment == "step":
         strike_at_call(loop, "take_step", 3, number)
     elif moment == "checkpoint":

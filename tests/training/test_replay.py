@@ -22,6 +22,7 @@ from vlssl.training.precision import choose_precision
 from vlssl.training.run import train
 from vlssl.training.step import eager_backward, take_step
 
+pytestmark = pytest.mark.usefixtures("common_cache")
 MATCHES = ["fixmatch", "flexmatch", "freematch", "softmatch"]
 CPU = torch.device("cpu")
 

@@ -1,10 +1,10 @@
 """Real processes, really killed."""
 
-import multiprocessing
 import os
 import signal
 import time
 
+import forks
 import pytest
 import training_child
 from tiny import same_weights
@@ -17,14 +17,11 @@ COMMON = ["train.steps=8", "train.save_every=2", "train.device=cpu", "train.ema=
 
 @pytest.fixture
 def start(colour_photos, text_model, tmp_path):
-    context = multiprocessing.get_context("forkserver")  # imports torch once for all of the children
-    context.set_forkserver_preload(["vlssl.training.run", "timm", "torch._dynamo"])
-
     def start(name, overrides, *strike, wait=True):
         environment = {"VLSSL_CACHE": str(text_model) + "-cache"}
         settings = [*COMMON, "guidance=on", f"text.model={text_model}", *overrides]
-        child = context.Process(
-            target=training_child.run, args=(colour_photos, tmp_path / name, settings, environment, *strike)
+        child = forks.process(
+            training_child.run, (colour_photos, tmp_path / name, settings, *strike), environment
         )
         child.start()
         if not wait:

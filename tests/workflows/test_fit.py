@@ -2,9 +2,9 @@ import csv
 import json
 import os
 import shutil
-import subprocess
 import sys
 
+import forks
 import numpy as np
 import pytest
 import torch
@@ -252,13 +252,19 @@ def test_tune_resumes_and_keeps_the_probe_beside_the_tuned_model(photos, siglip,
     assert not (out / "probe").exists() and not (out / "tuning").exists()
 
 
-def test_two_processes_share_the_embedding_and_give_the_same_result(photos, vit, embedded, tmp_path):
+def test_two_processes_share_the_embedding_and_give_the_same_result(
+    photos, vit, embedded, tmp_path, monkeypatch
+):
     vlssl.fit(photos / "test", encoders=[vit])  # leaves 21 images to embed
-    (tmp_path / "launched.py").write_text(LAUNCHED)
-    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
-    launch += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "launched.py"]
-    command = ["fit", str(photos), "-o", "two", "--encoder", vit, "--device", "cpu"]
-    done = subprocess.run([*launch, *command], cwd=tmp_path, capture_output=True, text=True, timeout=600)
+    monkeypatch.chdir(tmp_path)
+    launch = [
+        "--nproc-per-node=2",
+        "--rdzv-backend=c10d",
+        "--rdzv-endpoint=127.0.0.1:0",
+        "--local-addr=127.0.0.1",
+    ]
+    command = ["fit", photos, "-o", "two", "--encoder", vit, "--device", "cpu"]
+    done = forks.python(*forks.torchrun(launch, "-c", LAUNCHED, *command))
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("Found 3 classes") == 1
     assert sorted(int((tmp_path / f"embedded-{rank}").read_text()) for rank in (0, 1)) == [10, 11]

@@ -5,9 +5,8 @@ import os
 import re
 import shutil
 import socket
-import subprocess
-import sys
 
+import forks
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -146,7 +145,6 @@ def test_a_folder_name_is_one_visible_step_that_reads_back(label):
 # Two processes as a launcher would set them up, forked after the imports to pay for those once.
 LAUNCH = """
 import os, sys
-import timm, vlssl.workflows.predict, vlssl.workflows.report.page, vlssl.training.run
 from vlssl.cli import app
 second = os.fork()
 os.environ["RANK"] = os.environ["LOCAL_RANK"] = "0" if second else "1"
@@ -166,8 +164,7 @@ def test_a_launch_predicts_each_row_once_and_reports_once(
     with socket.create_server(("127.0.0.1", 0)) as free:
         launch = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
     launch |= {"ACCELERATE_USE_CPU": "true", "OMP_NUM_THREADS": "1"}
-    command = [sys.executable, "-c", LAUNCH, trained, flawed_photos, tmp_path / "r.yaml"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=600, env=os.environ | launch)
+    done = forks.python("-c", LAUNCH, trained, flawed_photos, tmp_path / "r.yaml", env=launch)
     assert done.returncode == 0, done.stderr
     table, _, training = done.stdout.partition("Found 3 classes")
     assert training.count("The report is in") == 1, done.stderr

@@ -1,7 +1,10 @@
 import csv
 import json
+import multiprocessing
 import statistics
+from types import SimpleNamespace
 
+import forks
 import pytest
 import yaml
 from hypothesis import HealthCheck, given, settings
@@ -13,7 +16,7 @@ from vlssl.cli import app
 from vlssl.data.viewers import PixelViewer
 from vlssl.methods import find_method
 from vlssl.training.run import train
-from vlssl.workflows.studies import running
+from vlssl.workflows.studies import parallel, running
 from vlssl.workflows.studies.plan import StudyFile, read_study
 from vlssl.workflows.studies.result_tables import latex, markdown, write_tables
 from vlssl.workflows.studies.results import Results
@@ -79,7 +82,13 @@ def test_a_study_shares_teachers_skips_finished_runs_and_redraws(study, tmp_path
     assert (tmp_path / "again/s/table.tex").read_text() == (tmp_path / "out/s/table.tex").read_text()
 
 
-def test_runs_in_parallel_give_the_same_results_and_a_failure_stops_no_other(study, tmp_path, capfd):
+def test_runs_in_parallel_give_the_same_results_and_a_failure_stops_no_other(
+    study, tmp_path, capfd, monkeypatch
+):
+    warm = SimpleNamespace(
+        Process=forks.process, SimpleQueue=multiprocessing.get_context("spawn").SimpleQueue
+    )
+    monkeypatch.setattr(parallel, "multiprocessing", SimpleNamespace(get_context={"spawn": warm}.get))
     small = {
         "axes": {},
         "figures": [],

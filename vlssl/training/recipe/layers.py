@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -77,11 +78,17 @@ def _too_large(origin: str) -> VlsslError:
     )
 
 
+@lru_cache(32)
+def _composed(text: str) -> yaml.Node | None:
+    """Every run of a study reads the same few files."""
+    return yaml.compose(text, yaml.SafeLoader)
+
+
 def parse_yaml(text: str, origin: str) -> Any:
     if len(text) > MOST_CHARACTERS:
         raise _too_large(origin)
     try:
-        node = yaml.compose(text, yaml.SafeLoader)
+        node = _composed(text)
     except RecursionError:
         raise _too_deep(origin) from None
     except (yaml.YAMLError, ValueError, OverflowError) as error:  # the last two for an escape beyond Unicode
