@@ -28,6 +28,7 @@ class Output(NamedTuple):
     statistics: dict[str, Tensor]
     pool_index: Tensor | None = None
     targets: Targets | None = None
+    confidence: Tensor | None = None  # the probability that the weak view gave each pseudo-label
 
 
 class Learner(nn.Module):
@@ -78,14 +79,14 @@ class Learner(nn.Module):
             guide_weak=self._guide_weak,
         )
         with self.checks.state():
-            targets = self._pseudo_label(step)
+            targets, confidence = self._pseudo_label(step)
             losses = self._losses(step, targets)
             if self.guidance:
                 rows = self.guidance.rows(*self._contrasted(step, targets))
                 own = self.checks.terms("text_loss", {"contrastive": self.method.text_loss(rows, step)})
                 losses |= self.guidance.terms(own["contrastive"], rows.texts)
         self.checks.losses(losses, step.results())
-        return self._output(losses, step, targets)
+        return self._output(losses, step, targets)._replace(confidence=confidence)
 
     def _losses(self, step: Passes, targets: Targets) -> dict[str, Tensor]:
         """The labelled loss, L_u with or without token edits, and the method's own terms."""
@@ -125,18 +126,19 @@ class Learner(nn.Module):
         with self.checks.state():
             self.method.after_update()
 
-    def _pseudo_label(self, step: Passes) -> Targets:
+    def _pseudo_label(self, step: Passes) -> tuple[Targets, Tensor | None]:
         """From the weak views, as the model itself, its average or a frozen teacher sees them."""
         step.before_selection()
         if not self.method.views:
-            return Targets(step.index, step.index.float())  # both empty
+            return Targets(step.index, step.index.float()), None  # both empty
         with torch.no_grad():
             if self.teacher:
                 probs = processes.gather(self.teacher(step.batch))
             else:
                 probs = step.made["weak"].logits.softmax(1)
             targets = self.method.choose_targets(self.debias(probs) if self.debias else probs, step)
-        return self.checks.targets(targets, probs)
+        targets = self.checks.targets(targets, probs)
+        return targets, probs.gather(1, targets.labels[:, None])[:, 0]
 
     def _with_margin(self, logits: Tensor) -> Tensor:
         return logits + self.debias.margin() if self.debias else logits

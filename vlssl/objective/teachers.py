@@ -80,3 +80,13 @@ def synthetic_labels(
     labels = truth.copy()
     labels[wrong] = np.argsort(-closeness, axis=1)[truth[wrong], rng.integers(options, size=len(wrong))]
     return labels
+
+
+def transition_labels(truth: np.ndarray, matrix: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A share matrix[i, j] of class i gets the label j, to within one image. It reads the hidden labels."""
+    labels = truth.copy()
+    for true, shares in enumerate(matrix):
+        members = rng.permutation(np.flatnonzero(truth == true))
+        evenly = (np.arange(len(members)) + rng.random()) / max(1, len(members))
+        labels[members] = np.searchsorted(shares.cumsum()[:-1], evenly, side="right")
+    return labels

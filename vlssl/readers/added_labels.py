@@ -26,7 +26,7 @@ from vlssl.readers.tag_sets import as_combinations, from_combinations, merge_cop
 from vlssl.runtime.errors import VlsslError
 
 
-class _Pool:
+class Pool:
     """Finds the image that a row means when the row's path does not lead to a file."""
 
     def __init__(self, images: ImageSet) -> None:
@@ -64,7 +64,7 @@ def _steps(path: str) -> list[str]:
     return list(PurePosixPath(unicodedata.normalize("NFC", path.replace("\\", "/"))).parts[::-1]) or [""]
 
 
-def _from_table(table: Table, pool: _Pool) -> Found:
+def _from_table(table: Table, pool: Pool) -> Found:
     """The labelled rows, each as a file or as an image of the pool."""
     files: list[tuple[str, Row]] = []
     members: list[tuple[int, Row]] = []
@@ -119,7 +119,7 @@ def read_labels(source: Source, options: Options, known: ImageSet, accept_guesse
     """One source of labels, with its images checked. `known` holds every image read so far."""
     if is_table(given := os.path.expanduser(source) if is_path(source) else source):
         table = read_table(given, options)
-        found = _from_table(table if accept_guesses else _without_guesses(table), _Pool(known))
+        found = _from_table(table if accept_guesses else _without_guesses(table), Pool(known))
     else:
         found = find(source, options, "labels")
     if unused := [

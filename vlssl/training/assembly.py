@@ -200,7 +200,9 @@ def assemble(
     if recipe.teacher and recipe.teacher.kind == "supervised":
         say("Training the teacher on the labels alone.")
         teach()
-    teacher = frozen_teacher(recipe.teacher, seed, split, folder, bank, probe) if recipe.teacher else None
+    teacher = None
+    if recipe.teacher:
+        teacher = frozen_teacher(recipe.teacher, seed, split, folder, bank, probe, recipe.data.encoding)
     mentor = teacher if isinstance(teacher, ModelTeacher) else None
     start = mentor if waiting else None
     if start:

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +13,14 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from vlssl.data.batches import Stream, generator
-from vlssl.data.collection import Data
+from vlssl.data.collection import UNLABELLED, Data
 from vlssl.models.network import Network
 from vlssl.models.storage import load_model, model_folder
 from vlssl.models.text_bank import class_texts, embed_texts
-from vlssl.objective.teachers import ModelTeacher, TableTeacher, Teacher, synthetic_labels
+from vlssl.objective.teachers import ModelTeacher, TableTeacher, Teacher, synthetic_labels, transition_labels
 from vlssl.readers.class_lists import read_classes
 from vlssl.readers.names import names_can_guide
+from vlssl.readers.teacher_tables import read_pseudo_labels, read_transitions
 from vlssl.runtime import processes
 from vlssl.runtime.atomic import replacing
 from vlssl.runtime.console import say, warn
@@ -27,6 +29,8 @@ from vlssl.runtime.run_folder import FORMAT
 from vlssl.training.hidden_labels import Split
 from vlssl.training.probing import fit_probe
 from vlssl.training.recipe.settings import ProbeSettings, TeacherSettings, TextSettings
+
+TEACHER_TABLE = "teacher.safetensors"
 
 
 def texts_for(settings: TextSettings, seed: int, data: Data) -> list[str]:
@@ -80,6 +84,24 @@ def probe_probabilities(settings: ProbeSettings, seed: int, device: str, data: D
     return _kept(_unless_begun(folder / "probe.safetensors"), make)
 
 
+def _from_truth(
+    settings: TeacherSettings, seed: int, split: Split, bank: Tensor | None, encoding: str | None
+) -> Tensor:
+    """A label for each pool image. An outsider gets any class."""
+    rng, classes, inside = generator(seed, Stream.TEACHER), split.data.classes, split.truth >= 0
+    labels, truth = split.truth.copy(), split.truth[inside]
+    if settings.path:
+        labels[inside] = transition_labels(
+            truth, read_transitions(Path(settings.path), classes, encoding), rng
+        )
+    else:
+        labels[inside] = synthetic_labels(
+            truth, len(classes), settings.accuracy or 0, settings.errors, bank, rng
+        )
+    labels[~inside] = rng.integers(len(classes), size=(~inside).sum())
+    return torch.from_numpy(labels)
+
+
 def frozen_teacher(
     settings: TeacherSettings,
     seed: int,
@@ -87,21 +109,30 @@ def frozen_teacher(
     folder: Path,
     bank: Tensor | None,
     probe: Tensor | None,
+    encoding: str | None,
 ) -> Teacher:
     """A supervised teacher has been trained into `folder/teacher` by now. Any other model is copied there."""
     classes = split.data.classes
     if settings.kind == "probe":
         assert probe is not None
         return TableTeacher(probe)
-    if settings.kind == "synthetic":
-        if (split.truth < 0).any():
-            raise VlsslError("teacher.kind=synthetic needs every pool image's true label. Use labelled data.")
-        warn("The synthetic teacher reads the hidden labels. This run is for study only.")
-        rng = generator(seed, Stream.TEACHER)
-        labels = synthetic_labels(
-            split.truth, len(classes), settings.accuracy or 0, settings.errors, bank, rng
+    if settings.kind == "table":
+        path, pool = Path(str(settings.path)), split.data.train
+        return TableTeacher(
+            _kept(
+                _unless_begun(folder / TEACHER_TABLE),
+                lambda: torch.from_numpy(read_pseudo_labels(path, pool, classes, encoding)),
+            )
         )
-        return TableTeacher(F.one_hot(torch.from_numpy(labels), len(classes)).float())
+    if settings.reads_hidden_labels:
+        if (split.truth == UNLABELLED).any():
+            raise VlsslError(
+                f"teacher.kind={settings.kind} needs every pool image's true label. Use labelled data."
+            )
+        warn("The synthetic teacher reads the hidden labels. This run is for study only.")
+        made = partial(_from_truth, settings, seed, split, bank, encoding)
+        labels = _kept(_unless_begun(folder / TEACHER_TABLE), made) if settings.path else made()
+        return TableTeacher(F.one_hot(labels, len(classes)).float())
     own = folder / "teacher"
     copied = processes.collect(own.exists())[0]
     model = load_model(own if copied else Path(str(settings.path)), Network)

@@ -19,6 +19,7 @@ from vlssl.runtime.run_folder import read_record
 from vlssl.training.checkpoints import Checkpoint, write_checkpoint
 from vlssl.training.feed import feed
 from vlssl.training.hidden_labels import Split
+from vlssl.training.label_history import Recorder
 from vlssl.training.metrics import Metrics, Row, diverged
 from vlssl.training.optimiser import schedule
 from vlssl.training.recipe import flat_settings
@@ -87,6 +88,7 @@ def run_steps(
     batches: Batches,
     split: Split,
     folder: Path,
+    recorder: Recorder | None = None,
 ) -> None:
     """Train from `state.step` to the end. A signal saves a checkpoint and exits with its usual status."""
     device = state.predictor.device
@@ -97,7 +99,7 @@ def run_steps(
     def track(row: Row) -> None:
         accelerator.log({k: v for k, v in row.items() if v is not None and k != "step"}, step=row["step"])
 
-    metrics = Metrics(folder, split, settings.steps, state.step, track)
+    metrics = Metrics(folder, split, settings.steps, state.step, track, recorder)
     with warnings.catch_warnings():  # Accelerate has no way to pass the argument that replaces this one
         warnings.filterwarnings("ignore", ".*broadcast_buffers")
         model = accelerator.prepare(state.learner.train())

@@ -1,4 +1,4 @@
-"""metrics.jsonl, the trackers and the warnings. Only this module sees hidden labels, and only to count."""
+"""metrics.jsonl, the trackers and the warnings. Hidden labels are seen here only to count."""
 
 import json
 import math
@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from vlssl.runtime import processes
 from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError, writing
 from vlssl.training.hidden_labels import Split
+from vlssl.training.label_history import Recorder
 
 METRICS = "metrics.jsonl"
 Row = dict[str, Any]
@@ -58,7 +59,7 @@ class _Pending(NamedTuple):
     row: Row
     names: list[str]
     values: Tensor
-    choices: list[Tensor]  # index, pseudo-label and weight
+    choices: list[Tensor]  # index, pseudo-label, weight and confidence
     arrived: Any
 
 
@@ -98,7 +99,13 @@ class Metrics:
     """One row a step. Rows are written as their numbers arrive, so logging never waits for the device."""
 
     def __init__(
-        self, folder: Path, split: Split, steps: int, start: int, track: Callable[[Row], None]
+        self,
+        folder: Path,
+        split: Split,
+        steps: int,
+        start: int,
+        track: Callable[[Row], None],
+        recorder: Recorder | None = None,
     ) -> None:
         self.path = folder / METRICS
         self.truth = split.truth
@@ -106,7 +113,7 @@ class Metrics:
         self.outside = split.truth == OUTSIDE
         self.is_open = bool(self.outside.any())
         self.watch = Watch(split.data.classes, steps)
-        self.track = track
+        self.track, self.recorder = track, recorder
         self.latest: Row = {}
         self._pending: deque[_Pending] = deque()
         if processes.is_main():
@@ -132,7 +139,11 @@ class Metrics:
         """Queue a step, from the outputs of its accumulated parts."""
         names = list(outputs[0].statistics)
         values = torch.stack([torch.stack([o.statistics[n].float() for n in names]) for o in outputs]).mean(0)
-        parts = [(o.pool_index, o.targets.labels, o.targets.weights) for o in outputs if o.targets]
+        parts = [
+            (o.pool_index, o.targets.labels, o.targets.weights, cast(Tensor, o.confidence))
+            for o in outputs
+            if o.targets
+        ]
         cuda = values.is_cuda
         choices = [torch.cat(column).to("cpu", non_blocking=cuda) for column in zip(*parts, strict=True)]
         values = values.to("cpu", non_blocking=cuda)
@@ -147,6 +158,8 @@ class Metrics:
         if processes.is_main():
             with self._open("ab") as file:
                 os.fsync(file.fileno())
+        if self.recorder:
+            self.recorder.write()
 
     def _write(self, wait: bool) -> None:
         while self._pending and (wait or not self._pending[0].arrived or self._pending[0].arrived.query()):
@@ -165,7 +178,9 @@ class Metrics:
         if not math.isfinite(row["loss"]):
             raise diverged(row["step"], f"The loss became {row['loss']}")
         if pending.choices:
-            index, labels, weights = (tensor.numpy() for tensor in pending.choices)
+            index, labels, weights, confidence = (tensor.numpy() for tensor in pending.choices)
+            if self.recorder:
+                self.recorder.add(row["step"], index, labels, confidence, weights)
             known, right = self.hidden[index], labels == self.truth[index]
             used = (weights * known).sum()
             row["selected"] = round(float(weights.mean()), 6)

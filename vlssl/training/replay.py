@@ -71,12 +71,13 @@ class Replay:
                 parameter.grad += gradient
             elif gradient is not None:
                 parameter.grad = gradient if self._parts == 1 else gradient.clone()
-        loss, statistics, index, targets = self._output
+        loss, statistics, index, targets, confidence = self._output
         return Output(
             loss.clone(),
             {name: value.clone() for name, value in statistics.items()},
             batch.index if index is not None else None,
             targets and Targets(targets.labels.clone(), targets.weights.clone()),
+            None if confidence is None else confidence.clone(),
         )
 
     def _record(self, batch: Batch) -> Callable[[], None]:

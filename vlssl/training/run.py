@@ -19,8 +19,10 @@ from vlssl.runtime.files import write_json
 from vlssl.runtime.run_folder import FORMAT, SUMMARY, claim, read_record
 from vlssl.training.assembly import Assembly, assemble
 from vlssl.training.checkpoints import latest_checkpoint
+from vlssl.training.frozen import text_bank
 from vlssl.training.hidden_labels import Split, make_split, read_run_data
 from vlssl.training.kept_views import KeptViews
+from vlssl.training.label_history import Recorder
 from vlssl.training.loop import run_steps, share_buffers
 from vlssl.training.metrics import METRICS, final_means
 from vlssl.training.recipe import Recipe, build_recipe, resolved
@@ -39,7 +41,7 @@ class Result(NamedTuple):
 def labels_only(recipe: Recipe, output: Path, *, teacher: bool = False) -> Recipe:
     """The same run on the labels alone: the baseline of `train.compare`, or FixMatch_F's teacher."""
     changes: dict[str, Any] = {"output": str(output), "method.name": "supervised"}
-    changes |= {"guidance": None, "token_edits": None, "teacher": None, "train.trackers": []}
+    changes |= {"guidance": None, "token_edits": None, "teacher": None, "history": None, "train.trackers": []}
     if recipe.head.init == "probe":  # the probe has seen the pool
         changes["head.init"] = "fitted"
     if teacher:  # validation labels must not steer the student
@@ -58,8 +60,8 @@ def train(recipe: Recipe, data: Data | None = None, views: KeptViews | None = No
     with claim(folder, "train", WAY_OUT):
         recipe = settings_kept(folder, recipe)
         _check_batch(recipe)
-        if recipe.teacher and recipe.teacher.path and not (folder / "teacher").exists():
-            model_folder(Path(recipe.teacher.path))
+        if recipe.teacher and recipe.teacher.kind == "model" and not (folder / "teacher").exists():
+            model_folder(Path(str(recipe.teacher.path)))
         data = data or read_run_data(recipe.data)
         split = make_split(recipe.data, recipe.seed, data, read_record(folder).get("data"))
         say(split.data.summary())
@@ -136,8 +138,21 @@ def _train(
         f"on {device} in {parts.precision}."
     )
     batches = views.serve(parts.batches, split.data) if views else parts.batches
-    run_steps(recipe.train, recipe.optimizer, parts.state, batches, split, folder)
+    recorder = _recorder(recipe, split, folder, parts.state.step)
+    run_steps(recipe.train, recipe.optimizer, parts.state, batches, split, folder, recorder)
     return _finish(recipe, parts, split, folder)
+
+
+def _recorder(recipe: Recipe, split: Split, folder: Path, step: int) -> Recorder | None:
+    if not recipe.history or not recipe.method.kind.views:
+        return None
+    if recipe.history.names and not recipe.needs_bank:
+        try:
+            text_bank(recipe.text, recipe.seed, split.data, folder)
+        except VlsslError as error:
+            warn(f"The report will not compare the errors with the class names. {error}")
+    rows = recipe.history.rows
+    return Recorder(folder, split, recipe.train.steps, rows, step) if processes.is_main() else None
 
 
 def _calibrate(parts: Assembly, data: Data) -> str | None:
@@ -176,7 +191,7 @@ def _finish(recipe: Recipe, parts: Assembly, split: Split, folder: Path) -> Trai
         seconds=round(state.seconds, 1),
         device=torch.cuda.get_device_name(model.device) if model.device.type == "cuda" else model.device.type,
         precision=parts.precision,
-        read_hidden_labels=bool(recipe.teacher and recipe.teacher.kind == "synthetic"),
+        read_hidden_labels=bool(recipe.teacher and recipe.teacher.reads_hidden_labels),
         calibrated_on=_calibrate(parts, data),
         final=final_means(folder, state.step),
     )

@@ -23,7 +23,7 @@ _ONLY_WITH = {
     "encoder.lora_rank": ("encoder.tune", "lora"),
     "optimizer.momentum": ("optimizer.name", "sgd"),
     "teacher.steps": ("teacher.kind", "supervised"),
-    "teacher.path": ("teacher.kind", "model"),
+    "teacher.path": ("teacher.kind", "model", "table", "transition"),
     "teacher.student": ("teacher.kind", "supervised", "model"),
     "teacher.accuracy": ("teacher.kind", "synthetic"),
     "teacher.errors": ("teacher.kind", "synthetic"),
@@ -38,7 +38,7 @@ _LARGEST_OPTION = {"depth": 256, "layers": 256, "mlp_ratio": 64, "num_classes": 
 _WIDEST, _DEEPEST_WRN, _WIDEST_WRN = 16_384, 1000, 32
 # At the start of a word, since RepViT and MobileViT are no ViTs. Other models are judged once loaded.
 _VIT = re.compile("(?<![a-z])(vit(?!amin)|dinov2|siglip)")
-_TEXT_USERS = "guidance teacher teacher.kind teacher.errors head.init"
+_TEXT_USERS = "guidance teacher teacher.kind teacher.errors head.init history history.names method.name"
 
 
 def _idle(keys: str, reason: str, causes: str) -> list[Idle]:
@@ -107,9 +107,10 @@ def idle_settings(recipe: Recipe) -> Iterator[Idle]:
     if not recipe.train.device_views:
         yield from _idle("train.decoded_gib", "train.device_views is off", "train.device_views")
     yield from _idle_in_data(recipe.data)
-    if not recipe.needs_bank:
+    reads_names = recipe.needs_bank or (recipe.history and recipe.history.names and method.views)
+    if not reads_names:
         yield from _idle("text.model", "nothing uses the text bank; turn guidance on", _TEXT_USERS)
-    if not recipe.needs_bank and recipe.head.init != "names":
+    if not reads_names and recipe.head.init != "names":
         yield from _idle(
             "text.prompt text.descriptions text.shuffle", "nothing uses the class texts", _TEXT_USERS
         )
@@ -117,7 +118,7 @@ def idle_settings(recipe: Recipe) -> Iterator[Idle]:
         keys = "probe.encoders probe.prompt probe.fast"
         yield from _idle(keys, "neither head.init nor teacher.kind is probe", _TEXT_USERS)
     if not method.views:
-        keys = "method.weight method.debias train.unlabelled_ratio train.compare"
+        keys = "method.weight method.debias train.unlabelled_ratio train.compare history.rows history.names"
         yield from _idle(keys, f"{recipe.method.name} uses no unlabelled images", "method.name")
     if recipe.teacher or method.student_view != "strong":
         reason = "it needs a model that pseudo-labels its own strong views"
@@ -177,6 +178,8 @@ def conflicts(recipe: Recipe) -> Iterator[tuple[str, str]]:
         yield "token_edits.shuffle_window", "of 1 moves nothing. Use 2 or more, or 0 for no shuffle"
     if teacher and teacher.kind == "model" and not teacher.path:
         yield "teacher.path", "is needed by teacher.kind=model. Give the folder of a saved model or run"
+    if teacher and teacher.kind in ("table", "transition") and not teacher.path:
+        yield "teacher.path", f"is needed by teacher.kind={teacher.kind}. Give its file"
     if teacher and teacher.kind == "synthetic" and teacher.accuracy is None:
         yield "teacher.accuracy", "is needed by a synthetic teacher. Give a share such as 0.5"
     if train.warmup >= 1 and (train.warmup_steps > train.steps or train.warmup % 1):

@@ -145,12 +145,21 @@ class TokenEditSettings(Section):
 
 
 class TeacherSettings(Section):
-    kind: Literal["supervised", "model", "probe", "synthetic"] = "supervised"
+    kind: Literal["supervised", "model", "probe", "table", "synthetic", "transition"] = "supervised"
     steps: Steps | None = None
     path: Place | None = None
     student: Literal["pretrained", "teacher"] = "pretrained"
     accuracy: Share | None = None
     errors: Literal["near", "fixed", "any"] = "any"
+
+    @property
+    def reads_hidden_labels(self) -> bool:
+        return self.kind in ("synthetic", "transition")
+
+
+class HistorySettings(Section):
+    rows: Annotated[int, Field(ge=100, le=10**8)] = 1_000_000
+    names: bool = True
 
 
 class ProbeSettings(Section):
@@ -214,6 +223,7 @@ class Recipe(Section):
     guidance: GuidanceSettings | None = None
     token_edits: TokenEditSettings | None = None
     teacher: TeacherSettings | None = None
+    history: HistorySettings | None = None
     probe: ProbeSettings = ProbeSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     train: TrainSettings = TrainSettings()
