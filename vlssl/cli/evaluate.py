@@ -19,6 +19,7 @@ def evaluate(
     device: Device = DEVICE,
 ) -> None:
     """Measure a model's accuracy on labelled images."""
+    from vlssl.models.tag_scores import TagScores
     from vlssl.workflows import evaluate as workflow
 
     result = workflow.evaluate(
@@ -32,4 +33,7 @@ def evaluate(
         encoding=encoding,
     )
     say(str(result).capitalize() + ".")
-    say("Weakest classes: " + ", ".join(f"{name} {result.recall[name]:.0%}" for name in result.weakest()))
+    by_class = result.average_precision if isinstance(result, TagScores) else result.recall
+    say("Weakest classes: " + ", ".join(f"{name} {by_class[name]:.0%}" for name in result.weakest()))
+    if isinstance(result, TagScores):
+        say(result.decisions())

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 import typer
 
-from vlssl.cli.options import GROUP_COLUMN, GROUP_LEVEL, AcceptGuesses, Device, Encoding
+from vlssl.cli.options import GROUP_COLUMN, GROUP_LEVEL, MULTI_LABEL, AcceptGuesses, Device, Encoding
 from vlssl.runtime.defaults import DEVICE, SEED
 from vlssl.runtime.errors import VlsslError
 
@@ -37,6 +37,7 @@ def fit(
     label_column: Annotated[str | None, _option("Data", "The table's column of labels.")] = None,
     group_column: Annotated[str | None, _option("Data", GROUP_COLUMN, metavar="NAME")] = None,
     group_level: Annotated[int | None, _option("Data", GROUP_LEVEL, metavar="N")] = None,
+    multi_label: Annotated[bool, _option("Data", MULTI_LABEL, "--multi-label/--no-multi-label")] = False,
     encoding: Encoding = None,
     accept_guesses: AcceptGuesses = False,
     prompt: Annotated[

@@ -2,6 +2,7 @@
 
 from vlssl.models.network import Network
 from vlssl.models.summary import Summary
+from vlssl.models.tag_scores import tag_comparisons
 from vlssl.runtime import __version__
 from vlssl.runtime.markdown import plain, table
 
@@ -28,7 +29,8 @@ def card(model: Network) -> str:
     """The model card. It needs no network, because licences were noted when the encoders were loaded."""
     parts = [
         "# Image classifier",
-        f"Made with vlssl {__version__}. It gives every image one of its classes, even if none fits.",
+        f"Made with vlssl {__version__}. It gives every image "
+        + ("any number of its classes." if model.multi_label else "one of its classes, even if none fits."),
         "    vlssl predict THIS_FOLDER photos/ -o predictions.csv",
         table(["Fact", "Value"], *facts(model).items()),
         "## Accuracy",
@@ -38,7 +40,10 @@ def card(model: Network) -> str:
     for _, title, results in measured:
         rows = [[name, f"{r.accuracy:.1%}", f"{r.balanced_accuracy:.1%}"] for name, r in results.items()]
         parts += [f"{title}:", table(["Classifier", "Accuracy", "Balanced accuracy"], *rows)]
-    if not measured:
+    for _, title, own, ranked in (tagged := tag_comparisons(model.info)):
+        rows = [[name, f"{r.mean_average_precision:.1%}"] for name, r in ranked.items()]
+        parts += [f"{title}:", table(["Classifier", "Mean average precision"], *rows), own.decisions()]
+    if not measured and not tagged:
         parts.append("Not measured. Run `vlssl evaluate THIS_FOLDER LABELLED_IMAGES`.")
     weights = [[e.name, f"{e.preprocess.size} px", e.licence or "not known"] for e in model.encoders]
     parts += [
@@ -49,4 +54,6 @@ def card(model: Network) -> str:
         "## Classes",
         f"In the order of the probabilities: {', '.join(map(plain, model.classes))}.",
     ]
+    if model.thresholds:
+        parts.append(f"Their thresholds, in that order: {', '.join(f'{t:g}' for t in model.thresholds)}.")
     return "\n\n".join(parts) + "\n"

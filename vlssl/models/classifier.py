@@ -3,14 +3,16 @@
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from vlssl.data.images import UnreadableImage, open_image
+from vlssl.data.tags import spell
 from vlssl.models.network import Network
 from vlssl.models.predictions import Prediction, Predictions
 from vlssl.models.storage import load_model, save_model
@@ -39,15 +41,29 @@ class Classifier(Network):
                 readable = [view for view in views if isinstance(view, list)]
                 with torch.no_grad():
                     rows = iter(
-                        self.logits(self._embed(readable)).softmax(1).cpu().numpy() if readable else []
+                        self.activate(self.logits(self._embed(readable))).cpu().numpy() if readable else []
                     )
                 for (name, _), view in zip(batch, views, strict=True):
                     if isinstance(view, UnreadableImage):
-                        yield Prediction(name, None, None, error=view.reason, classes=self.classes)
+                        yield self.failed(name, view.reason)
                     else:
-                        row = next(rows)
-                        label = self.classes[row.argmax()]
-                        yield Prediction(name, label, float(row.max()), row, classes=self.classes)
+                        yield self.decide(name, next(rows))
+
+    def decide(self, name: str, row: np.ndarray) -> Prediction:
+        """The answer for an image with these probabilities."""
+        if self.thresholds is None:
+            return Prediction(name, self.classes[row.argmax()], float(row.max()), row, classes=self.classes)
+        chosen = row >= np.array(self.thresholds)
+        labels, all_right = (
+            tuple(compress(self.classes, chosen)),
+            float(np.where(chosen, row, 1 - row).prod()),
+        )
+        return Prediction(
+            name, spell(labels), all_right, row, classes=self.classes, labels=labels, multi_label=True
+        )
+
+    def failed(self, name: str, reason: str) -> Prediction:
+        return Prediction(name, None, None, error=reason, classes=self.classes, multi_label=self.multi_label)
 
     def predict(self, images: Any, *, encoding: str | None = None) -> Predictions:
         """Classify a file, a folder, a table, a PIL image, an array or a list of those."""

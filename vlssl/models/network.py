@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,9 +15,14 @@ from vlssl.models.encoders.base import Edit
 from vlssl.models.scores import Scores, scores
 from vlssl.runtime import processes
 
+_ROWS = 2048  # of features, scored at once
+
 
 class Network(nn.Module):
-    """Encoders side by side, an optional adapter, and a head over `classes`."""
+    """Encoders side by side, an optional adapter, and a head over `classes`.
+
+    With `thresholds` it is multi-label: an image has each class whose own probability reaches its threshold.
+    """
 
     def __init__(
         self,
@@ -27,6 +33,7 @@ class Network(nn.Module):
         adapter: nn.Module | None = None,
         temperature: float = 1.0,
         info: dict[str, Any] | None = None,
+        thresholds: Sequence[float] | None = None,
     ) -> None:
         super().__init__()
         self.encoders: Any = nn.ModuleList(encoders)
@@ -34,6 +41,7 @@ class Network(nn.Module):
         self.head = head
         self.classes = list(classes)
         self.temperature = temperature
+        self.thresholds = None if thresholds is None else list(thresholds)
         self.info = info or {}  # JSON values on how the model was made; no prediction depends on them
         self.eval()
 
@@ -56,6 +64,23 @@ class Network(nn.Module):
 
     def logits(self, features: Tensor) -> Tensor:
         return self.head(features) / self.temperature
+
+    @property
+    def multi_label(self) -> bool:
+        return self.thresholds is not None
+
+    def activate(self, logits: Tensor) -> Tensor:
+        """The probabilities."""
+        return logits.sigmoid() if self.multi_label else logits.softmax(1)
+
+    @torch.no_grad()
+    def probabilities_of(self, features: Sequence[np.ndarray]) -> np.ndarray:
+        """From the encoders' raw features, as the cache holds them."""
+        starts = range(0, max(1, len(features[0])), _ROWS)
+        parts = (torch.from_numpy(np.hstack([x[n : n + _ROWS] for x in features])) for n in starts)
+        return torch.cat(
+            [self.activate(self.logits(self.adapt(x.to(self.device)))).cpu() for x in parts]
+        ).numpy()
 
     def forward(self, *pixels: Tensor) -> Tensor:
         return self.logits(self.features(pixels))

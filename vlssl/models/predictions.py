@@ -13,10 +13,15 @@ from vlssl.runtime.errors import VlsslError
 if TYPE_CHECKING:
     import pandas
 
+_TAG_COLUMNS = ("path", "label", "confidence", "guess", "error", CONFIRMED)
+
 
 @dataclass(frozen=True)
 class Prediction:
-    """One image's result. If it could not be read, `label` and `confidence` are None and `error` says why."""
+    """One image's result. If it could not be read, `label` and `confidence` are None and `error` says why.
+
+    A multi-label model gives `labels`. `label` then joins them, and `confidence` is that of the whole answer.
+    """
 
     path: str
     label: str | None
@@ -24,6 +29,8 @@ class Prediction:
     probabilities: np.ndarray | None = field(default=None, repr=False, compare=False)
     error: str | None = None
     classes: Sequence[str] = field(default=(), repr=False, compare=False, kw_only=True)
+    labels: tuple[str, ...] | None = field(default=None, repr=False, kw_only=True)
+    multi_label: bool = field(default=False, repr=False, kw_only=True)
 
     def to_dict(
         self, *, top_k: int = 1, min_confidence: float = 0.0, probabilities: bool = False
@@ -35,8 +42,11 @@ class Prediction:
         if not isinstance(top_k, int | np.integer) or top_k < 1 or not 0 <= min_confidence <= 1:
             raise VlsslError("top_k must be a whole number from 1, and min_confidence lie between 0 and 1.")
         top_k = min(top_k, len(self.classes))
-        cells = zip(header(top_k), row(self, self.classes, top_k, min_confidence), strict=True)
+        columns = tag_header(self.classes) if self.multi_label else header(top_k)
+        cells = zip(columns, row(self, self.classes, top_k, min_confidence), strict=True)
         fields = {column: None if cell == "" else cell for column, cell in cells}
+        if self.multi_label:
+            fields["labels"] = list(self.labels or ()) if fields["label"] else None
         if probabilities:
             own = self.probabilities
             fields["probabilities"] = (
@@ -64,6 +74,24 @@ class Predictions(list[Prediction]):
         return pandas.DataFrame(rows, columns=None if rows else header(1))
 
 
+def tag_header(classes: Sequence[str]) -> list[str]:
+    """A multi-label model's table gives every class's score."""
+    return [*_TAG_COLUMNS, *(f"probability_{name}" for name in classes)]
+
+
+def is_tag_header(columns: Sequence[str]) -> bool:
+    classes = [name.removeprefix("probability_") for name in columns[len(_TAG_COLUMNS) :]]
+    return bool(classes) and list(columns) == tag_header(classes)
+
+
+def tag_row(prediction: Prediction, min_confidence: float = 0) -> list[Any]:
+    if prediction.probabilities is None or prediction.confidence is None:
+        return [prediction.path, "", "", "", prediction.error, "", *[""] * len(prediction.classes)]
+    confidence, *scores = (round(float(p), 4) for p in (prediction.confidence, *prediction.probabilities))
+    label = prediction.label if confidence >= min_confidence else ""
+    return [prediction.path, label, confidence, prediction.label, "", NOT_YET if label else "", *scores]
+
+
 def header(top_k: int) -> list[str]:
     runners_up = [f"{column}_{k}" for k in range(2, top_k + 1) for column in ("guess", "confidence")]
     return ["path", "label", "confidence", "guess", *runners_up, "error", CONFIRMED]
@@ -71,6 +99,8 @@ def header(top_k: int) -> list[str]:
 
 def row(prediction: Prediction, classes: Sequence[str], top_k: int, min_confidence: float) -> list[Any]:
     """The cells under `header(top_k)`. `label` is `guess`, or empty where that is too unsure."""
+    if prediction.multi_label:
+        return tag_row(prediction, min_confidence)
     if prediction.probabilities is None:
         return [prediction.path, *[""] * (2 * top_k + 1), prediction.error, ""]
     best = (-prediction.probabilities).argsort(kind="stable")[:top_k]

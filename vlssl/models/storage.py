@@ -25,7 +25,7 @@ from vlssl.runtime.files import read_json, write_json
 from vlssl.runtime.overwriting import Folder, guard
 
 N = TypeVar("N", bound=Network)
-FORMAT = 1
+FORMAT = 2  # the newest. Only a model with thresholds is written so, since a reader of 1 would misread it.
 MANIFEST = "model.json"
 EXPORT, STALE = "onnx", "STALE.txt"
 _HEADS: dict[str, type[nn.Module]] = {"linear": LinearHead, "probe": ProbeHead}
@@ -80,12 +80,13 @@ def save_model(model: Network, folder: Path, outgoing: Sequence[Path] | None = N
             raise OSError(str(error)) from error
         kind = next(name for name, head in _HEADS.items() if isinstance(model.head, head))
         manifest = {
-            "format": FORMAT,
+            "format": 2 if model.multi_label else 1,
             "classes": model.classes,
             "encoders": encoders,
             "adapter": model.adapter and model.adapter.config(),  # type: ignore[operator]
             "head": {"kind": kind, "config": model.head.config()},  # type: ignore[operator]
             "temperature": model.temperature,
+            **({"thresholds": model.thresholds} if model.multi_label else {}),
             "info": model.info,
         }
         write_json(draft / MANIFEST, manifest)
@@ -107,6 +108,8 @@ def _check_parts(model: Network) -> None:
         raise ValueError("its classes do not fit its head")
     if not model.temperature > 0 or not isinstance(model.info, dict):
         raise ValueError("its temperature or info is wrong")
+    if model.thresholds is not None and [0 <= t <= 1 for t in model.thresholds] != [True] * logits.shape[1]:
+        raise ValueError("its thresholds do not fit its classes")
 
 
 def load_model(path: Path, kind: type[N], *, defer: bool = False) -> N:
@@ -122,6 +125,7 @@ def load_model(path: Path, kind: type[N], *, defer: bool = False) -> N:
             adapter=Adapter(**manifest["adapter"]) if manifest["adapter"] else None,
             temperature=manifest["temperature"],
             info=manifest["info"],
+            thresholds=manifest.get("thresholds"),
         )
         _top(model).load_state_dict(load_file(folder / "head.safetensors"))
         _check_parts(model)

@@ -75,7 +75,7 @@ def embed_names(data: Data, encoders: Sequence[str], prompt: str) -> list[np.nda
         [data.descriptions.get(c, c) for c in data.classes]
     )
     towers = [meaningful and has_text_tower(name) for name in encoders]
-    seen = set(data.train.labels.tolist())
+    seen = set(np.flatnonzero(data.train.class_sizes(len(data.classes))).tolist())
     if not any(towers) and (bare := [repr(c) for i, c in enumerate(data.classes) if i not in seen]):
         why, cure = (
             (

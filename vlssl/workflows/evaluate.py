@@ -3,13 +3,18 @@
 import json
 from pathlib import Path
 
+import numpy as np
+
+from vlssl.data.collection import ImageSet
 from vlssl.models.classifier import Classifier, load
 from vlssl.models.scores import Scores, scores
+from vlssl.models.tag_scores import TagScores, tag_scores
 from vlssl.readers.finding import Source
 from vlssl.readers.reading import read_labelled
 from vlssl.runtime import processes
 from vlssl.runtime.console import warn
 from vlssl.runtime.defaults import DEVICE
+from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.files import Place, as_path, write_json
 from vlssl.runtime.overwriting import guard
 from vlssl.runtime.run_folder import FORMAT
@@ -19,7 +24,17 @@ def _is_scores(path: Path) -> bool:
     if not path.stat().st_size:
         return True
     with path.open("rb") as file:
-        return file.read(1) == b"{" and set(json.loads(path.read_bytes())) == {"format", *Scores.model_fields}
+        ours = [{"format", *kind.model_fields} for kind in (Scores, TagScores)]
+        return file.read(1) == b"{" and set(json.loads(path.read_bytes())) in ours
+
+
+def _measure(model: Classifier, images: ImageSet) -> Scores | TagScores:
+    if model.thresholds is None:
+        return scores(model.score(images)[1].argmax(1).numpy(), images.labels, model.classes)
+    if not (present := images.present(len(model.classes))).any():
+        raise VlsslError("None of the images has a class, so there is no precision. Add some that have one.")
+    found = model.activate(model.score(images)[1]).numpy()
+    return tag_scores(found, found >= np.array(model.thresholds), present, model.classes)
 
 
 def evaluate(
@@ -32,7 +47,7 @@ def evaluate(
     split: str | None = None,
     encoding: str | None = None,
     device: str = DEVICE,
-) -> Scores:
+) -> Scores | TagScores:
     """Measure a model on labelled images. `output` names a JSON file for the figures."""
     if file := output and as_path(output):
         guard(file, _is_scores, "the scores of `vlssl evaluate`", "Give -o another file name.")
@@ -45,10 +60,11 @@ def evaluate(
         label_column=label_column,
         split=split,
         encoding=encoding,
+        multi_label=model.multi_label,
     )
     for entry in skipped:
         warn(f"Skipped {entry.path}: {entry.reason}")
-    result = scores(model.score(images)[1].argmax(1).numpy(), images.labels, model.classes)
+    result = _measure(model, images)
     if file and processes.is_main():
         write_json(file, {"format": FORMAT, **result.as_json()})
     return result

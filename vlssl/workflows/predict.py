@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from vlssl.data.images import ImageInput
 from vlssl.models.classifier import Classifier, load
-from vlssl.models.predictions import Prediction, header, row
+from vlssl.models.predictions import Prediction, header, is_tag_header, row, tag_header
 from vlssl.readers.guesses import CONFIRMED, NOT_YET
 from vlssl.readers.reading import iter_images
 from vlssl.readers.sorted_copies import class_folder, place
@@ -34,9 +34,12 @@ class Tally(NamedTuple):
 def _is_untouched(path: Path) -> bool:
     """Whether `path` is a table of ours in which nobody has corrected, confirmed or filled in a label."""
     with path.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
-        rows = csv.reader(file)
+        rows: Iterator[list[str]] = csv.reader(file)
         columns = next(rows, None)
         ours = header(max(1, (len(columns or ()) - 3) // 2))
+        if columns and is_tag_header(columns):
+            end, ours = columns.index(CONFIRMED) + 1, columns[: columns.index(CONFIRMED) + 1]
+            columns, rows = ours, (cells[:end] for cells in rows)
         if columns is None or columns not in (ours, ours[:-1]):  # release 0.1 wrote no `confirmed`
             return columns is None
         least_kept, most_withheld = 2.0, -1.0
@@ -114,6 +117,9 @@ def write_predictions(
         raise VlsslError(f"Found no images in {', '.join(map(str, paths))}. Check the path.")
     model = load(folder, device)
     top_k = min(top_k, len(model.classes))
+    columns = tag_header(model.classes) if model.multi_label else header(top_k)
+    if model.multi_label and top_k > 1:
+        raise VlsslError("A multi-label model's table has every class's score already. Leave out --top-k.")
     tally: Counter[str] = Counter()
 
     def rows() -> Iterator[list[Any]]:
@@ -121,14 +127,15 @@ def write_predictions(
             cells = row(result, model.classes, top_k, min_confidence)
             tally["unreadable" if result.error else "labelled" if cells[1] else "unsure"] += 1
             if sort_into and not result.error and processes.is_main():
-                place(class_folder(sort_into, cells[1]), result.path, image, link=link)
+                for label in (result.labels if cells[1] else None) or [cells[1]]:
+                    place(class_folder(sort_into, label), result.path, image, link=link)
             yield cells
 
     if not processes.is_main():
         for _ in rows():
             pass
     elif output:
-        write_csv(output, header(top_k), track(rows(), "Classifying"))
+        write_csv(output, columns, track(rows(), "Classifying"))
     else:
-        _print(header(top_k), rows())
+        _print(columns, rows())
     return Tally(**tally)

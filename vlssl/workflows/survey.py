@@ -15,7 +15,6 @@ from vlssl.models.classifier import Classifier
 from vlssl.models.probe_head import ProbeHead
 from vlssl.models.storage import load_model, model_folder
 from vlssl.models.summary import Summary
-from vlssl.probe.solver import probabilities
 from vlssl.readers.classes import ClassList
 from vlssl.readers.finding import Source
 from vlssl.readers.parts import Part
@@ -120,7 +119,9 @@ def _recorded_data(run: Run) -> Data:
 def run_data(run: Run, source: Source | None = None, encoding: str | None = None) -> Data:
     """The run's own images, or those of `source`, with labels that index the model's classes."""
     if source is not None:
-        data = read_data(source, classes=run.model.classes, encoding=encoding)
+        data = read_data(
+            source, classes=run.model.classes, encoding=encoding, multi_label=run.model.multi_label
+        )
     else:
         try:
             data = _recorded_data(run)
@@ -144,9 +145,7 @@ class Survey(NamedTuple):
 def survey(model: Classifier, images: ImageSet) -> Survey:
     """Through the feature cache. Every process of a launch must call it."""
     features = embed_all(model.encoders, images)
-    return Survey(
-        images, features, probabilities(lambda x: model.logits(model.adapt(x)), features, model.device)
-    )
+    return Survey(images, features, model.probabilities_of(features))
 
 
 def name_embeddings(model: Classifier) -> list[np.ndarray | None]:

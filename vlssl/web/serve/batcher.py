@@ -56,9 +56,7 @@ class Batcher:
             job.file.seek(0)
             if pixel_count(content := job.file.read()) > self._max_megapixels * 10**6:
                 reason = f"more than {self._max_megapixels:g} megapixels; shrink it"
-                refused[position] = Prediction(
-                    job.name, None, None, error=reason, classes=self._model.classes
-                )
+                refused[position] = self._model.failed(job.name, reason)
             else:
                 named.append((job.name, content))
         results = iter(list(self._model.stream_named(iter(named))))

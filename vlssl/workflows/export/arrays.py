@@ -5,7 +5,7 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from vlssl.data.collection import ImageSet
+from vlssl.data.collection import UNLABELLED, ImageSet
 from vlssl.probe.space import unit
 from vlssl.readers.finding import Source
 from vlssl.runtime import processes
@@ -14,7 +14,7 @@ from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.overwriting import guard
 from vlssl.workflows.survey import Run, run_data, survey
 
-FORMAT = 1
+FORMAT, MULTI_LABEL_FORMAT = 1, 2
 KEYS = ("format", "classes", "paths", "splits", "labels", "features", "probabilities")
 
 
@@ -34,15 +34,19 @@ def export_arrays(run: Run, path: Path, source: Source | None, encoding: str | N
     data = run_data(run, source, encoding)
     sets = {"train": data.train, "val": data.val, "test": data.test}
     images, features, probabilities = survey(run.model, ImageSet.join(list(sets.values())))
+    labels, version = images.labels, FORMAT
+    if run.model.multi_label:  # a column for each class
+        labels = np.where(labels[:, None] < 0, UNLABELLED, images.present(len(data.classes)))
+        version = MULTI_LABEL_FORMAT
     if processes.is_main():
         with replacing(path) as draft, draft.open("wb") as file:
             np.savez(
                 file,
-                format=FORMAT,
+                format=version,
                 classes=np.array(data.classes),
                 paths=np.array([images.name(index) for index in range(len(images))]),
                 splits=np.repeat(list(sets), [len(own) for own in sets.values()]),
-                labels=images.labels,
+                labels=labels,
                 features=np.hstack([unit(own) for own in features]),  # so that no encoder outweighs another
                 probabilities=probabilities,
             )

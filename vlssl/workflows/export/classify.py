@@ -47,9 +47,14 @@ class Classifier:
         pixels = {wanted["name"]: np.stack([frame(image, wanted) for image in images]) for wanted in inputs}
         return self.session.run(None, pixels)[0]
 
+    def chosen(self, row: np.ndarray) -> list[int]:
+        """The likeliest class, or for a multi-label model every class that reaches its threshold."""
+        thresholds = self.description.get("thresholds")
+        return np.flatnonzero(row >= np.array(thresholds)).tolist() if thresholds else [int(row.argmax())]
+
 
 if __name__ == "__main__":
     classifier = Classifier()
     for path in sys.argv[1:]:
         (row,) = classifier.probabilities([path])
-        print(f"{path}\t{classifier.classes[row.argmax()]}\t{row.max():.4f}")
+        print(path, *(f"{classifier.classes[c]}\t{row[c]:.4f}" for c in classifier.chosen(row)), sep="\t")

@@ -22,7 +22,7 @@ from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.files import write_json
 from vlssl.runtime.overwriting import Folder, guard
 
-FORMAT = 1
+FORMAT, MULTI_LABEL_FORMAT = 1, 2
 TOLERANCE = 1e-3
 GRAPH, DESCRIPTION, SCRIPT = "model.onnx", "classifier.json", "classify.py"
 
@@ -46,7 +46,7 @@ class _Graph(nn.Module):
 
     def forward(self, pixels: list[Tensor]) -> Tensor:
         planes = [batch.float().permute(0, 3, 1, 2) for batch in pixels]
-        return self.model(*(planes[source] for source in self.sources)).softmax(1)
+        return self.model.activate(self.model(*(planes[source] for source in self.sources)))
 
     def examples(self, count: int) -> list[Tensor]:
         """Coloured blocks, which give more varied predictions than noise does."""
@@ -56,8 +56,9 @@ class _Graph(nn.Module):
 
     def description(self) -> dict[str, Any]:
         return {
-            "format": FORMAT,
+            "format": MULTI_LABEL_FORMAT if self.model.multi_label else FORMAT,
             "classes": self.model.classes,
+            **({"thresholds": self.model.thresholds} if self.model.multi_label else {}),
             "decode_side": max(decode_side(encoder.preprocess) for encoder in self.model.encoders),
             "inputs": [
                 {"name": name, "size": size, "resize": resize and max(resize, size), "interpolation": kind}

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from vlssl.models.classifier import Classifier
+from vlssl.models.predictions import tag_header
 from vlssl.models.storage import EXPORT, check_replaceable, keep_export, note_model, save_model
 from vlssl.readers.finding import is_path
 from vlssl.readers.tables import write_csv
@@ -82,7 +83,7 @@ def write_result(
     tuned, outgoing = probe is not model, [folder / MODEL, folder / PROBE]
     with together(folder, [*_RESULT, *([UNFINISHED] if tuned else [])]) as draft:
         save_model(model, draft / MODEL, outgoing)
-        write_csv(draft / POOL, HEADER, rows)
+        write_csv(draft / POOL, tag_header(model.classes) if model.multi_label else HEADER, rows)
         write_json(draft / SUMMARY, model.info)
         write_record(draft, "fit", **record, pool_digest=_digest(draft / POOL))
         if tuned:

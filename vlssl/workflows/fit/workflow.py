@@ -24,6 +24,7 @@ from vlssl.runtime.errors import VlsslError
 from vlssl.training.probing import embed_names, load_frozen, solve_probe
 from vlssl.training.recipe.settings import PROBE_ENCODERS, PROBE_PROMPT
 from vlssl.workflows.fit import layout
+from vlssl.workflows.fit.multi_label import fit_tags, pool_rows
 from vlssl.workflows.fit.pool import blank_rows, choose_pool, held_out_twins, predicted_rows
 from vlssl.workflows.fit.verdict import announce, assess
 from vlssl.workflows.project.fitting import Fitting, remembering
@@ -43,6 +44,7 @@ def fit(
     label_column: str | None = None,
     group_column: str | None = None,
     group_level: int | None = None,
+    multi_label: bool = False,
     encoding: str | None = None,
     accept_guesses: bool = False,
     prompt: str = PROBE_PROMPT,
@@ -70,6 +72,10 @@ def fit(
     names = list(dict.fromkeys(str(name) for name in ([encoders] if is_path(encoders) else encoders)))
     settings = {"encoders": names, "prompt": prompt, "seed": seed, "fast": fast, "max_pool": max_pool}
     _check(settings, tune, tuning)
+    if tune and multi_label:
+        raise VlsslError(
+            "--tune trains for one class an image, so it cannot go with --multi-label. Remove it."
+        )
     inputs = {
         "source": source,
         "unlabelled": unlabelled,
@@ -81,6 +87,7 @@ def fit(
         "label_column": label_column,
         "group_column": group_column,
         "group_level": group_level,
+        "multi_label": multi_label,
         "encoding": encoding,
         "accept_guesses": accept_guesses,
     }
@@ -113,6 +120,22 @@ def fit(
             except ImagesLost as error:
                 data, extra = _skip(error.skipped, data, extra)
                 embed_names(data, names, prompt)  # a class may have lost its only label
+
+        def keep(model: Classifier, probe: Classifier, rows: Sequence[Sequence[Any]]) -> None:
+            assert folder
+            settings["encoders"] = [os.path.abspath(name) if os.path.isdir(name) else name for name in names]
+            record = {"inputs": layout.recorded_inputs(inputs), "settings": settings} | _project.keep()
+            layout.write_result(folder, model, probe, rows, record | {"tune": tuning if tune else None})
+            say(f"\nThe model is in {folder}, and its labels for the pool in {folder / layout.POOL}.")
+
+        if multi_label:
+            model = fit_tags(data, frozen, [train, val, held_out], text, seed)
+            if folder and processes.is_main():
+                scored = [(data.train, train), (extra, others)]
+                keep(model, model, pool_rows(model, data, scored, beside.subset(~free)))
+            processes.wait()
+            return model
+
         probe = solve_probe(data, frozen, train, text, seed)
         summary = assess(probe, data, val, held_out, seed)
         probe.model.info = summary.as_json()
@@ -127,10 +150,7 @@ def fit(
         if folder and processes.is_main():
             rows = predicted_rows(data.train, inside, data.classes)
             rows += [*predicted_rows(extra, outside, data.classes), *blank_rows(data, beside.subset(~free))]
-            settings["encoders"] = [os.path.abspath(name) if os.path.isdir(name) else name for name in names]
-            record = {"inputs": layout.recorded_inputs(inputs), "settings": settings} | _project.keep()
-            layout.write_result(folder, model, probe.model, rows, record | {"tune": tuning if tune else None})
-            say(f"\nThe model is in {folder}, and its labels for the pool in {folder / layout.POOL}.")
+            keep(model, probe.model, rows)
             if tune:
                 say(f"The probe is in {folder / layout.PROBE}. Every command opens either.")
         processes.wait()

@@ -20,6 +20,7 @@ from vlssl.workflows.report import findings
 from vlssl.workflows.report.matrix import confusions, matrix_svg
 from vlssl.workflows.report.pictures import svg_uri
 from vlssl.workflows.report.sample import affordable, draw, training_sample
+from vlssl.workflows.report.tags import tag_contents
 from vlssl.workflows.survey import Run, Survey, name_embeddings, run_data, survey
 
 NAME = "report.html"
@@ -77,8 +78,22 @@ def _remarks(run: Run, data: Data, seen: Survey) -> list[str]:
     return remarks
 
 
+def _frame(run: Run, data: Data | None) -> dict[str, Any]:
+    return {
+        "title": run.folder.resolve().name,
+        "version": __version__,
+        "encoders": [encoder.name for encoder in run.model.encoders],
+        "facts": facts(run.model),
+        "data": data,
+    }
+
+
 def _contents(run: Run, data: Data | None, sample: int | None) -> dict[str, Any]:
     model, measured = run.model, run.summary.comparisons()
+    if model.multi_label:
+        shown = survey(model, training_sample(data.train, sample or sys.maxsize)) if data else None
+        remarks = _remarks(run, data, shown) if data and shown else []
+        return _frame(run, data) | tag_contents(run, data, shown) | {"remarks": remarks}
     # A tuned model's probe may have an estimate where the model has none. Those mistakes are not its own.
     key, result = next(((c.key, c.results[MODEL]) for c in measured if MODEL in c.results), ("", None))
     page: dict[str, Any] = {"remarks": [HIDDEN_LABELS] if run.summary.read_hidden_labels else []}
@@ -96,11 +111,8 @@ def _contents(run: Run, data: Data | None, sample: int | None) -> dict[str, Any]
         page["curves"] = history.curves(folder)
         page["similarities"] = history.similarities(folder, model.classes, seen)
         page["tokens"] = history.tokens(folder, model, seen) if seen else []
+    page |= _frame(run, data)
     return page | {
-        "title": run.folder.resolve().name,
-        "version": __version__,
-        "encoders": [encoder.name for encoder in model.encoders],
-        "facts": facts(model),
         "comparisons": measured,
         "measured_on": {"test": "Test", "val": "Validation", "estimate": "Held out"}.get(key),
         "classes": findings.class_rows(model.classes, result, data.train.labels if data else None, seen),
@@ -108,7 +120,6 @@ def _contents(run: Run, data: Data | None, sample: int | None) -> dict[str, Any]
         and result.confusions
         and svg_uri(matrix_svg(confusions(result, model.classes)).encode()),
         "pairs": findings.confused_pairs(model.classes, result, seen, tested),
-        "data": data,
     }
 
 
@@ -140,7 +151,8 @@ def write_report(
     page = _contents(run, data, sample)
     page["remarks"] += absent
     # A file's name need not be valid UTF-8.
-    html = _TEMPLATES.get_template("page.html").render(page).encode(errors="surrogateescape")
+    template = _TEMPLATES.get_template("tags.html" if run.model.multi_label else "page.html")
+    html = template.render(page).encode(errors="surrogateescape")
     if processes.is_main():
         write_text(output, html.decode(errors="replace"))
     return output

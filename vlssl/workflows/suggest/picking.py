@@ -97,6 +97,11 @@ def find_pool(source: Source, data: Source | None, options: FolderOptions, devic
     ]:
         raise VlsslError(f"--{given[0]} cannot change the model in {where}. Give it to `vlssl fit` first.")
     run = as_run(source, device)
+    if run.model.multi_label:
+        raise VlsslError(
+            "`suggest` asks for one class an image, and this model gives several. Label the rows of its "
+            "pool.csv with the lowest confidence, and give a copy of that table to `fit` with --labels."
+        )
     found = run_data(run, data, options.encoding)
     fit = arguments_of_run(run, data if is_path(data) else None)
     project, taken = run.project, label_files(run.record)
