@@ -8,6 +8,7 @@ from vlssl import VlsslError, load
 from vlssl.training.metrics import read_metrics
 from vlssl.training.run import train
 
+pytestmark = pytest.mark.usefixtures("common_cache")
 STRONG = {"fixmatch", "flexmatch", "freematch", "softmatch", "dash", "soc"}
 TEACHERS = {
     None: [],

@@ -1,13 +1,11 @@
 """Two real processes against one, in float64."""
 
 import json
-import os
 import shutil
 import socket
-import subprocess
-import sys
 from pathlib import Path
 
+import forks
 import pytest
 import torch
 from tiny import tiny_recipe, weights_of
@@ -51,11 +49,7 @@ CASES["teacher"] = [
     "train.ema=0.5",
 ]
 CASES["resumed by two"] = CASES["resumed by one"] = ["token_edits=on", "train.save_every=2"]
-ENVIRONMENT = {
-    "PYTHONPATH": os.pathsep.join([str(TESTS), *sys.path]),
-    "OMP_NUM_THREADS": "1",
-    "CUDA_VISIBLE_DEVICES": "",
-}
+ENVIRONMENT = {"CUDA_VISIBLE_DEVICES": ""}
 
 
 def free_port():
@@ -83,10 +77,11 @@ def runs(colour_photos, text_model, tmp_path_factory):
         rewind(shutil.copytree(root / "one" / "resumed by two", root / "two" / "resumed by two"))
         jobs = [(str(colour_photos), str(root / "two" / name), own) for name, own in settings.items()]
         (root / "jobs.json").write_text(json.dumps(jobs))
-        launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-        launcher += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-        script = [TESTS / "training_child.py", root / "jobs.json"]
-        subprocess.run([*launcher, *script], env=os.environ | ENVIRONMENT, check=True, timeout=600)
+        launch = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+        done = forks.python(
+            *forks.torchrun(launch, TESTS / "training_child.py", root / "jobs.json"), env=ENVIRONMENT
+        )
+        assert done.returncode == 0, done.stderr
         rewind(root / "two" / "resumed by one")
         train(tiny_recipe(colour_photos, root / "two" / "resumed by one", *settings["resumed by one"]))
     return root
@@ -110,14 +105,9 @@ def test_a_rank_did_go_without_a_selected_image(runs):
 
 def test_two_launchers_on_loopback_act_as_two_machines(runs, colour_photos, tmp_path):
     one = runs / "one" / "resumed by two"
-    command = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
-    command += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    launch = ["--nnodes=2", "--nproc-per-node=1", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     job = ["-m", "vlssl.train", one / "recipe.yaml", f"output={tmp_path / 'run'}"]
-    environment = os.environ | ENVIRONMENT | {"VLSSL_CACHE": str(runs / "cache")}
-    machines = [subprocess.Popen([*command, f"--node-rank={rank}", *job], env=environment) for rank in (0, 1)]
-    try:
-        assert [machine.wait(300) for machine in machines] == [0, 0]
-    finally:
-        for machine in machines:
-            machine.terminate()
+    commands = [forks.torchrun([*launch, f"--node-rank={rank}"], *job) for rank in (0, 1)]
+    machines = forks.pythons(*commands, env=ENVIRONMENT | {"VLSSL_CACHE": str(runs / "cache")})
+    assert [machine.returncode for machine in machines] == [0, 0], [machine.stderr for machine in machines]
     torch.testing.assert_close(weights_of(tmp_path / "run"), weights_of(one), atol=1e-6, rtol=0)

@@ -3,6 +3,7 @@
 import re
 import reprlib
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any, get_args
 
@@ -47,7 +48,7 @@ def build_recipe(layers: list[Layer], name: str = "run", shared: range = range(0
         if rival[0] in settings and superseded(rival[0], rival[1:]) and settings[rival[1]].value is not None:
             del settings[rival[0]]
     recipe = _validate(Recipe, nested(settings), settings)
-    options = create_model(recipe.method.name, __base__=Section, **recipe_keys(recipe.method.kind))
+    options = _options_model(recipe.method.name, recipe.method.kind)
     for key in [f"method.{option}" for option in recipe.method.options if option not in options.model_fields]:
         if superseded(key, ["method.name", "method.base"]) or settings[key].layer in shared:
             del settings[key]
@@ -68,6 +69,11 @@ def build_recipe(layers: list[Layer], name: str = "run", shared: range = range(0
     for key, problem in conflicts(recipe):
         raise VlsslError(f"{_place(key, settings)}{key} {problem}.")
     return recipe
+
+
+@cache
+def _options_model(name: str, kind: Any) -> Any:
+    return create_model(name, __base__=Section, **recipe_keys(kind))
 
 
 def _place(key: str, settings: dict[str, Setting]) -> str:
