@@ -94,7 +94,7 @@ def test_a_matrix_teaches_and_the_history_changes_no_weight(colour_photos, tmp_p
     taught = ["teacher.kind=transition", f"teacher.path={tmp_path}/m.csv", "data.outside_classes=[red]"]
     taught += [*KEPT[1:], "train.steps=3"]
     result = train(
-        tiny_recipe(colour_photos, tmp_path / "run", *taught, f"text.model={tmp_path}", "history.rows=999")
+        tiny_recipe(colour_photos, tmp_path / "run", *taught, f"text.model={tmp_path}", "history=on")
     )
     assert "will not compare the errors with the class names" in capsys.readouterr().err
     found = {(row["truth"], row["label"]) for row in rows(result.folder)}

@@ -13,7 +13,7 @@ from vlssl.readers.cells import read_text
 from vlssl.runtime.errors import VlsslError, did_you_mean
 from vlssl.runtime.files import shipped
 
-OPTIONAL_SECTIONS = ("guidance", "token_edits", "teacher")
+OPTIONAL_SECTIONS = ("guidance", "token_edits", "teacher", "history")
 MOST_CHARACTERS, MOST_VALUES, DEEPEST = 5_000_000, 200_000, 32  # of YAML, with its aliases written out
 _NO_TEXT = re.compile("[\ud800-\udc7f\udd00-\udfff]")  # the other surrogates are bytes of a file's name
 _SWITCHES: dict[str, Any] = {"true": {}, "on": {}, "yes": {}} | dict.fromkeys(("false", "off", "no", "none"))

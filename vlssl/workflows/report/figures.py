@@ -24,7 +24,7 @@ from vlssl.workflows.report.matrix import DARK, NAMED_CLASSES, confusions, short
 CURVE_POINTS = 200
 
 
-def _name_axes(axes: Axes, names: Sequence[str]) -> None:
+def name_axes(axes: Axes, names: Sequence[str]) -> None:
     shown = [short(name) for name in names]
     style: dict[str, Any] = {"parse_math": False, "fontsize": 8}
     axes.set_xticks(range(len(shown)), shown, rotation=90, **style)
@@ -67,7 +67,7 @@ def confusion_figure(result: Scores, classes: Sequence[str], limit: int = NAMED_
     for row, column in np.argwhere(matrix):
         colour = "white" if shares[row, column] > DARK else "black"
         axes.text(column, row, str(matrix[row, column]), ha="center", va="center", fontsize=7, color=colour)
-    _name_axes(axes, shown)
+    name_axes(axes, shown)
     axes.set(xlabel="predicted", ylabel="true")
     return figure
 
@@ -88,7 +88,7 @@ def similarity_figure(panels: Mapping[str, ArrayLike], classes: Sequence[str]) -
         overlap = np.abs(matrix[~np.eye(len(matrix), dtype=bool)]).mean()
         axes.set_title(f"{title}\nmean |cosine| {overlap:.2f}", loc="left", fontsize=10)
         if len(classes) <= NAMED_CLASSES:
-            _name_axes(axes, classes)
+            name_axes(axes, classes)
         else:
             axes.set_xlabel("class number")
     figure.colorbar(image, ax=row, ticks=[-1, 0, 1], shrink=0.8)

@@ -1,0 +1,175 @@
+"""The report's laboratory: which pseudo-labels were wrong, where they went, and what became of them."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from vlssl.data.collection import UNLABELLED, ImageSet
+from vlssl.data.harder import OUTSIDE
+from vlssl.objective.teachers import NEIGHBOURS
+from vlssl.runtime.console import warn
+from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.run_folder import read_record
+from vlssl.training.label_history import HISTORY, History, read_history
+from vlssl.workflows.report.figures import cosines, name_axes
+from vlssl.workflows.report.findings import PAIRS, SHOWN, Card
+from vlssl.workflows.report.history import Chart, text_vectors
+from vlssl.workflows.report.matrix import NAMED_CLASSES, short
+from vlssl.workflows.report.pictures import figure_uri, thumbnail
+
+USED = 0.5  # the weight from which a pseudo-label counts as used
+_TURNS_A_CELL = 20  # periods are merged until a class has about this many in each
+
+
+class Flow(NamedTuple):
+    truth: str
+    label: str
+    share: float  # of all the wrong weight
+    rank: int | None  # of the label's name, by nearness to the true one
+
+
+def last_turns(history: History) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's last turn and the one before, either of which may be none."""
+    order = np.argsort(np.pad(history.turns["step"], ((0, 1), (0, 0))), axis=0)[-2:]
+    before, last = np.take_along_axis(np.vstack([history.turns, np.zeros_like(history.turns[:1])]), order, 0)
+    return last, before
+
+
+def fates(history: History) -> dict[str, int]:
+    """What became of the images that have a class, and were ever used with another."""
+    turns, truth, (last, before) = history.turns, history.truth, last_turns(history)
+    erred = ((turns["weight"] >= USED) & (turns["label"] != truth)).any(0) & (truth >= 0)
+    wrong, used = last["label"] != truth, last["weight"] >= USED
+    again = (before["weight"] >= USED) & (before["label"] == last["label"])
+    masks = {"corrected": ~wrong, "dropped": wrong & ~used}
+    masks |= {"locked": wrong & used & again, "unsettled": wrong & used & ~again}
+    return {name: int((erred & mask).sum()) for name, mask in masks.items()}
+
+
+def flows(history: History) -> np.ndarray:
+    """The weight that each true class gave to each wrong label, over the whole run."""
+    turns, truth = history.turns[:, history.truth >= 0], history.truth[history.truth >= 0]
+    matrix = np.zeros((len(history.classes),) * 2)
+    np.add.at(matrix, (truth, turns["label"]), turns["weight"] * (turns["label"] != truth))
+    return matrix
+
+
+def by_class(history: History, columns: int) -> tuple[np.ndarray, np.ndarray]:
+    """Classes × stretches of the run: the share of all turns used for each, and the right share of those."""
+    turns, truth = history.turns, history.truth
+    stretch = (np.arange(len(turns)) * columns // len(turns))[:, None]
+    sums = np.zeros((3, len(history.classes), columns))
+    for total, counts in zip(sums, (True, truth != UNLABELLED, turns["label"] == truth), strict=True):
+        np.add.at(total, (turns["label"], stretch), turns["weight"] * counts)
+    with np.errstate(invalid="ignore"):
+        return sums[0] / np.bincount(stretch[:, 0], (turns["step"] > 0).sum(1)), sums[2] / sums[1]
+
+
+def _map(title: str, values: np.ndarray, names: list[str], steps: int | None, **style: Any) -> Chart:
+    """A row a class. The columns are the run's `steps`, or without those the classes again."""
+    figure = Figure((4.8, 1.3 + 0.17 * len(names)) if steps else (4.8, 4.2), layout="compressed")
+    axes = figure.subplots()
+    axes.set_title(title, loc="left", fontsize=10)
+    axes.set_facecolor("0.85")
+    if steps:
+        style |= {"extent": (0, steps, len(names) - 0.5, -0.5), "aspect": "auto"}
+    image = axes.imshow(values, interpolation="none", **style)
+    if steps:
+        axes.set_yticks(range(len(names)), map(short, names), parse_math=False, fontsize=8)
+        axes.set(xlabel="step", ylabel="pseudo-label")
+        axes.locator_params("x", nbins=5, integer=True)
+    else:
+        name_axes(axes, names)
+        axes.set(xlabel="pseudo-label", ylabel="true class")
+    figure.colorbar(image, format=PercentFormatter(1) if "vmin" in style else None)
+    return Chart(title, figure_uri(figure))
+
+
+def _over_time(history: History, shown: np.ndarray) -> list[Chart]:
+    fitting = np.count_nonzero(history.turns["step"]) // (_TURNS_A_CELL * len(history.classes))
+    quantity, quality = by_class(history, min(len(history.turns), max(4, fitting)))
+    names, steps = [history.classes[c] for c in shown], history.steps
+    most = max(np.nanmax(quantity), 0.01)
+    charts = [
+        _map(
+            "Quantity: share of the pool used", quantity[shown], names, steps, cmap="Blues", vmin=0, vmax=most
+        )
+    ]
+    if (history.truth != UNLABELLED).any():
+        title = "Quality: share of those that is right"
+        charts.append(_map(title, quality[shown], names, steps, cmap="RdYlBu", vmin=0, vmax=1))
+    return charts
+
+
+def errors(
+    matrix: np.ndarray, classes: list[str], shown: np.ndarray, bank: np.ndarray | None
+) -> dict[str, Any]:
+    shares, itself, part = matrix / matrix.sum(), np.eye(len(classes), dtype=bool), np.ix_(shown, shown)
+    names = [classes[c] for c in shown]
+    title = "Share of the wrong weight"
+    charts = [_map(title, np.where(itself, np.nan, shares)[part], names, None, cmap="Reds", vmin=0)]
+    ranks = near = None
+    if bank is not None:
+        alike = np.where(itself, np.nan, cosines(bank))
+        charts.append(_map("Cosine of the class names", alike[part], names, None, cmap="Purples"))
+        ranks = (-alike).argsort(1).argsort(1) + 1
+        if count := min(NEIGHBOURS, len(classes) - 2):
+            near = count, shares[ranks <= count].sum(), count / (len(classes) - 1)
+    largest = zip(*np.unravel_index(np.argsort(-shares, None)[:PAIRS], shares.shape), strict=True)
+    listed = [
+        Flow(classes[a], classes[b], shares[a, b], None if ranks is None else ranks[a, b])
+        for a, b in largest
+        if shares[a, b]
+    ]
+    return {"maps": charts, "near": near, "flows": listed}
+
+
+def confidently_wrong(history: History, images: ImageSet) -> list[Card]:
+    """By their last turn. Those that were used come first."""
+    last, truth = last_turns(history)[0], history.truth
+    wrong = np.flatnonzero((truth != UNLABELLED) & (last["label"] != truth))
+    places, cards = {images.digest(index): index for index in range(len(images))}, []
+    wrong = wrong[np.lexsort((-last["confidence"][wrong], last["weight"][wrong] < USED))]
+    for own in [own for own in wrong if history.digests[own] in places][:SHOWN]:
+        index, turn = places[history.digests[own]], last[own]
+        true = "in no class" if truth[own] == OUTSIDE else history.classes[truth[own]]
+        caption = f"Taken for {history.classes[turn['label']]} {turn['confidence']:.0%}\nTruly {true}"
+        cards.append(Card(images.name(index), caption, thumbnail(images, index)))
+    return cards
+
+
+def laboratory(folder: Path, pool: ImageSet | None) -> dict[str, Any] | None:
+    """What laboratory.html shows, if the run kept a history."""
+    if not (folder / HISTORY).exists():
+        return None
+    try:
+        history = read_history(folder / HISTORY)
+    except VlsslError as error:
+        warn(f"The report leaves out the pseudo-labels. {error}")
+        return None
+    turns, truth, last = history.turns, history.truth, last_turns(history)[0]
+    if not (seen := last["step"] > 0).any():
+        return None
+    matrix, used = flows(history), turns["weight"] >= USED
+    totals = np.bincount(turns["label"].ravel(), turns["weight"].ravel(), len(matrix))
+    shown = np.sort(np.lexsort((-totals, -matrix.sum(0) - matrix.sum(1)))[:NAMED_CLASSES])
+    bank = next(text_vectors(folder), None)
+    return {
+        "images": int(seen.sum()),
+        "unlabelled": history.unlabelled,
+        "turns": np.count_nonzero(turns["step"]) / seen.sum(),
+        "known": int((truth >= 0).sum()),
+        "used": int(used.any(0).sum()),
+        "changed": int((used & (turns["label"] != last["label"])).any(0).sum()),
+        "outsiders": int((truth == OUTSIDE).sum()),
+        "outsiders_used": int((last["weight"][truth == OUTSIDE] >= USED).sum()),
+        "left_out": len(matrix) - len(shown),
+        "over_time": _over_time(history, shown),
+        "errors": errors(matrix, history.classes, shown, bank) if matrix.any() else None,
+        "shuffled": read_record(folder)["recipe"].get("text", {}).get("shuffle"),
+        "fates": fates(history),
+        "wrong": confidently_wrong(history, pool) if pool else [],
+    }
