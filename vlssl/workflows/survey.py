@@ -102,8 +102,7 @@ def _training_data(run: Run) -> Data:
         settings = settings.model_copy(update={"chosen_labels": str(run.folder.absolute() / "labels.csv")})
     home = run.record["started_in"]
     with chdir(home if os.path.isdir(home) else "."):
-        data = read_run_data(settings)
-    return make_split(settings, recipe.seed, data).data
+        return make_split(settings, recipe.seed, read_run_data(settings)).data
 
 
 def _recorded_data(run: Run) -> Data:

@@ -106,11 +106,12 @@ def _contents(run: Run, data: Data | None, sample: int | None) -> dict[str, Any]
         page["remarks"] += _remarks(run, data, seen)
         page |= {"uncertain": findings.least_certain(seen, model.classes), **_review(run, data, seen)}
     if folder := run.training_folder:
-        from vlssl.workflows.report import history  # which needs matplotlib, as a probe's page does not
+        from vlssl.workflows.report import history, laboratory  # a probe's page needs no matplotlib
 
         page["curves"] = history.curves(folder)
         page["similarities"] = history.similarities(folder, model.classes, seen)
         page["tokens"] = history.tokens(folder, model, seen) if seen else []
+        page["lab"] = laboratory.laboratory(folder, data.train if data else None)
     page |= _frame(run, data)
     return page | {
         "comparisons": measured,
