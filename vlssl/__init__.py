@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from vlssl.workflows.evaluate import evaluate
     from vlssl.workflows.export.workflow import export
     from vlssl.workflows.fit.workflow import fit
+    from vlssl.workflows.from_python.functions import run_recipe, run_study
+    from vlssl.workflows.from_python.outcomes import RunResult, StudyResult
     from vlssl.workflows.inspect import Inspection, inspect
     from vlssl.workflows.report.workflow import report
     from vlssl.workflows.suggest.workflow import suggest
@@ -19,6 +21,8 @@ __all__ = [
     "Classifier",
     "Inspection",
     "Prediction",
+    "RunResult",
+    "StudyResult",
     "VlsslError",
     "evaluate",
     "export",
@@ -26,12 +30,16 @@ __all__ = [
     "inspect",
     "load",
     "report",
+    "run_recipe",
+    "run_study",
     "suggest",
 ]
 
 _HOMES = {
     **dict.fromkeys(("Classifier", "Prediction", "load"), "vlssl.models.classifier"),
     **dict.fromkeys(("Inspection", "inspect"), "vlssl.workflows.inspect"),
+    **dict.fromkeys(("run_recipe", "run_study"), "vlssl.workflows.from_python.functions"),
+    **dict.fromkeys(("RunResult", "StudyResult"), "vlssl.workflows.from_python.outcomes"),
     "evaluate": "vlssl.workflows.evaluate",
     **{name: f"vlssl.workflows.{name}.workflow" for name in ("export", "fit", "report", "suggest")},
 }

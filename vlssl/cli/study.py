@@ -25,9 +25,9 @@ def study(
 ) -> None:
     """Compare variants of a recipe over axes and seeds. Finished runs are skipped."""
     from vlssl.workflows.studies.result_tables import markdown
-    from vlssl.workflows.studies.workflow import run_study
+    from vlssl.workflows.studies.workflow import conduct
 
-    if outcome := run_study(file, overrides or [], output, dry_run, index, parallel, devices):
+    if outcome := conduct(file, overrides or [], output, dry_run, index, parallel, devices):
         say(f"\n{markdown(outcome.results)}\nThe tables and plots are in {outcome.folder}.")
         if outcome.failures:
             raise VlsslError(

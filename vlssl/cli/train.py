@@ -12,11 +12,6 @@ def train(
 
     settings = read_recipe(recipe, overrides or [])
 
-    from vlssl.training.run import announce, train
+    from vlssl.workflows.train import train_and_report
 
-    result = train(settings)
-    if settings.train.report:
-        from vlssl.workflows.report.ending import report_finished_run
-
-        report_finished_run(result.folder, settings.train.device, data=result.split.data)
-    announce(result)
+    train_and_report(settings)

@@ -1,7 +1,7 @@
 """The views that a batch is to hold, and how one image's are made."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, Protocol
@@ -13,7 +13,7 @@ from torch import Tensor
 from vlssl.data.batched_views import Planned, padded
 from vlssl.data.collection import ImageSet
 from vlssl.data.decoded import DecodedImages
-from vlssl.data.views import Augment, Plan, Preprocess, Size, decode_side, plan_view, render
+from vlssl.data.views import Augment, Plan, Preprocess, Size, decode_side, plan_view
 
 
 class Use(Enum):
@@ -67,19 +67,22 @@ class PixelViewer:
     def side(self) -> int:
         return max(map(decode_side, [self.preprocess, *self.others]))
 
+    def _draws(
+        self, views: Sequence[View], rng: np.random.Generator
+    ) -> Iterator[tuple[Preprocess, np.random.Generator, bool]]:
+        places = [2 * view.draw + 2 if view.strong else max(0, 2 * view.draw - 1) for view in views]
+        for view, seed in zip(views, rng.integers(2**63, size=max(3, 1 + max(places)))[places], strict=True):
+            yield view.preprocess or self.preprocess, np.random.default_rng(seed), view.strong
+
     def plans(
         self, size: Size, views: Sequence[View], rng: np.random.Generator
     ) -> list[tuple[Preprocess, Plan]]:
-        places = [2 * view.draw + 2 if view.strong else max(0, 2 * view.draw - 1) for view in views]
-        plans = []
-        for view, seed in zip(views, rng.integers(2**63, size=max(3, 1 + max(places)))[places], strict=True):
-            own = view.preprocess or self.preprocess
-            plans.append((own, plan_view(size, own, np.random.default_rng(seed), self.augment, view.strong)))
-        return plans
+        draws = self._draws(views, rng)
+        return [(own, plan_view(size, own, draw, self.augment, strong)) for own, draw, strong in draws]
 
     def __call__(self, image: int, views: Sequence[View], rng: np.random.Generator) -> list[Tensor]:
         picture = self.images.open(image, self.side)
-        return [render(picture, *planned) for planned in self.plans(picture.size, views, rng)]
+        return [self.augment.view(picture, *draw) for draw in self._draws(views, rng)]
 
 
 class PlanViewer:

@@ -47,6 +47,11 @@ class Augment:
         sides = {"encoder": preprocess.resize, "photo": int(preprocess.size / CROP_RATIO), "whole": None}
         return replace(preprocess, resize=sides[self.framing])
 
+    def view(
+        self, image: Image.Image, preprocess: Preprocess, rng: np.random.Generator, strong: bool
+    ) -> torch.Tensor:
+        return render(image, preprocess, plan_view(image.size, preprocess, rng, self, strong))
+
 
 class Plan(NamedTuple):
     """The random choices of one view, in the order in which they apply."""

@@ -40,6 +40,7 @@ from vlssl.methods.parts import (
     write_rows,
 )
 from vlssl.runtime.errors import VlsslError, did_you_mean
+from vlssl.runtime.lent import borrow, is_lent
 
 __all__ = [
     "Alignment",
@@ -110,7 +111,7 @@ def code_digest(name: str, options: Mapping[str, Any] | None = None) -> str | No
     """A hash of the files that define a user's method and its own base classes. None for a shipped one."""
     kind = _named(name, "name")
     below = code_digest(_base(kind, options)) if issubclass(kind, OnTop) else None
-    if name in METHODS:
+    if name in METHODS or is_lent(name):  # whose name holds that hash
         return below
     modules = [own.__module__ for own in kind.__mro__ if issubclass(own, Method)]
     files = [getattr(sys.modules.get(own), "__file__", "") for own in modules if not own.startswith("vlssl.")]
@@ -123,6 +124,8 @@ def _base(kind: type[OnTop], options: Mapping[str, Any] | None) -> str:
 
 
 def _named(name: str, key: str) -> type[Method]:
+    if is_lent(name):
+        return _checked(borrow(name, f"method.{key}"), name, key)
     return METHODS[name] if name in METHODS else _imported(name, _content(name.rpartition(":")[0]), key)
 
 
@@ -148,6 +151,10 @@ def _imported(name: str, content: bytes, key: str) -> type[Method]:
         raise VlsslError(
             f"method.{key} {name!r} cannot be imported: {error}. Write file.py:Class."
         ) from error
+    return _checked(found, name, key)
+
+
+def _checked(found: Any, name: str, key: str) -> type[Method]:
     if not (isinstance(found, type) and issubclass(found, Method)):
         raise VlsslError(f"method.{key} {name!r} must be a subclass of vlssl.methods.Method.")
     return found

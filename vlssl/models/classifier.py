@@ -13,12 +13,15 @@ from torch import Tensor
 
 from vlssl.data.images import UnreadableImage, open_image
 from vlssl.data.tags import spell
+from vlssl.models.encoders.from_module import TO_OPEN
 from vlssl.models.network import Network
 from vlssl.models.predictions import Prediction, Predictions
 from vlssl.models.storage import load_model, save_model
 from vlssl.readers.reading import iter_images
 from vlssl.runtime import processes
 from vlssl.runtime.defaults import DEVICE
+from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.lent import is_lent, lending
 
 
 class Classifier(Network):
@@ -74,6 +77,10 @@ class Classifier(Network):
         save_model(self, Path(folder))
 
 
-def load(folder: str | os.PathLike[str], device: str = DEVICE) -> Classifier:
-    """Open a saved model, or the model of a run."""
-    return load_model(Path(folder), Classifier).to(processes.start(device))
+def load(folder: str | os.PathLike[str], device: str = DEVICE, *, encoder: Any = None) -> Classifier:
+    """Open a saved model, or the model of a run. One trained on your own module needs that as `encoder`."""
+    with lending({} if encoder is None else {TO_OPEN: encoder}):
+        model = load_model(Path(folder), Classifier)
+    if encoder is not None and not is_lent(model.encoders[0].name):
+        raise VlsslError(f"The model in {folder} has its own encoder. Leave out `encoder`.")
+    return model.to(processes.start(device))

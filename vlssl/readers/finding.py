@@ -15,7 +15,7 @@ from vlssl.data.collection import counted, some
 from vlssl.data.images import ImageInput, has_image_suffix
 from vlssl.data.stores import Files, Memory
 from vlssl.data.tags import spell
-from vlssl.readers import archives, arrays, companions, formats, hub, published, webdataset
+from vlssl.readers import archives, arrays, companions, formats, hub, published, torch_sets, webdataset
 from vlssl.readers.cells import too_deep
 from vlssl.readers.class_folders import read_class_folders
 from vlssl.readers.classes import known_classes
@@ -40,13 +40,17 @@ def is_path(source: object) -> TypeGuard[str | os.PathLike]:
 def as_sources(sources: Any) -> list[Source]:
     """One source of labels, or several, as a list."""
     is_one = is_path(sources) or isinstance(sources, Mapping) or is_table(sources) or hub.is_dataset(sources)
-    return [sources] if is_one or arrays.is_x_and_y(sources) else list(sources)
+    return (
+        [sources] if is_one or torch_sets.is_dataset(sources) or arrays.is_x_and_y(sources) else list(sources)
+    )
 
 
 def find(source: Source, options: Options, prefix: str) -> Found:
     """Read any source. `prefix` starts the names of images that have no file."""
     if hub.is_dataset(source):
         return hub.read_dataset(source, options, prefix=prefix)
+    if torch_sets.is_dataset(source):
+        return torch_sets.read_dataset(source, options, prefix)
     if not is_path(source):
         return (
             table_images(read_table(source, options))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from vlssl.data.collection import Data, ImageSet, Skipped, counted, some
 from vlssl.data.images import ImageInput
-from vlssl.readers import archives, arrays, hub
+from vlssl.readers import archives, arrays, hub, torch_sets
 from vlssl.readers.added_labels import apply_labels, read_labels
 from vlssl.readers.advice import review
 from vlssl.readers.cells import check_encoding, heading
@@ -236,10 +236,10 @@ def iter_images(inputs: Source, encoding: str | None = None) -> Iterator[tuple[s
     if (column := arrays.held_column(inputs)) is not None:
         inputs = inputs[column]
     is_one = isinstance(inputs, str | bytes) or hub.is_dataset(inputs) or is_table(inputs)
-    is_one = is_one or arrays.is_one_image(inputs)
+    is_one = is_one or arrays.is_one_image(inputs) or torch_sets.is_dataset(inputs)
     for position, item in enumerate(inputs if isinstance(inputs, Iterable) and not is_one else [inputs]):
         notes = []
-        if hub.is_dataset(item) or (is_path(item) and _is_packed(Path(item))):
+        if hub.is_dataset(item) or torch_sets.is_dataset(item) or (is_path(item) and _is_packed(Path(item))):
             found = find(item, options, "image")
             notes = found.notes
             for part in found.splits.values():

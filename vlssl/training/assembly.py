@@ -33,13 +33,14 @@ from vlssl.objective.token_edits import EditDraws, TokenEdits
 from vlssl.runtime import processes
 from vlssl.runtime.console import say
 from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.lent import is_lent
 from vlssl.training import replay
 from vlssl.training.frozen import frozen_teacher, probe_probabilities, text_bank, texts_for
 from vlssl.training.hidden_labels import Split
 from vlssl.training.optimiser import build_optimiser
+from vlssl.training.own_views import augment_of
 from vlssl.training.precision import autocast_type, choose_precision
 from vlssl.training.recipe import Recipe
-from vlssl.training.recipe.settings import DataSettings
 from vlssl.training.state import State
 
 COMPILE_BUCKET = 8
@@ -52,10 +53,6 @@ class Assembly(NamedTuple):
     batches: Batches
     precision: str
     probe: Tensor | None  # its probabilities for the pool
-
-
-def _augment(settings: DataSettings) -> Augment:
-    return Augment(settings.framing, settings.flip, settings.flip_vertical)
 
 
 def _go_on_from(teacher: nn.Module | None, student: nn.Module | None) -> None:
@@ -79,9 +76,9 @@ def _load_encoder(recipe: Recipe) -> Encoder:
         weights=settings.weights,
         image_size=settings.image_size,
         drop_path=settings.drop_path,
-        options=settings.options,
+        options=settings.model_dump(include={"mean", "std"}) if is_lent(settings.name) else settings.options,
     )
-    encoder.preprocess = _augment(recipe.data).plain(encoder.preprocess)
+    encoder.preprocess = Augment(recipe.data.framing).plain(encoder.preprocess)
     return encoder
 
 
@@ -93,11 +90,14 @@ def build_encoder(recipe: Recipe, loaded: Encoder | None = None) -> tuple[Encode
             norm.momentum = settings.norm_momentum or 1 - usual_momentum(recipe.train.steps)
     # A checkpoint of a fully tuned encoder holds all of it, so its origin no longer matters.
     origin = "" if settings.tune == "full" else encoder.identity()
+    fixed = [p for p in encoder.parameters() if not p.requires_grad] if is_lent(settings.name) else []
     encoder.requires_grad_(settings.tune == "full")
     if settings.tune == "lora":
         add_lora(encoder, settings.lora_rank)
     elif settings.tune == "last_blocks":
         tune_last_blocks(encoder, settings.blocks)
+    for parameter in fixed:  # what the author of a module froze
+        parameter.requires_grad_(False)
     freeze_unused(encoder.eval())
     if recipe.optimizer.layer_decay < 1 and not encoder.blocks():
         raise VlsslError(f"{settings.name} has no blocks or stages, so set optimizer.layer_decay=1.")
@@ -185,7 +185,8 @@ def assemble(
     teach: Callable[[], object],
 ) -> Assembly:
     """`teach` trains a supervised teacher into the run's folder, once the encoder is known to be sound."""
-    settings, augment, seed, data = recipe.train, _augment(recipe.data), recipe.seed, split.data
+    settings, seed, data = recipe.train, recipe.seed, split.data
+    augment = augment_of(recipe.data, data.train)
     precision = choose_precision(settings.precision, device)
     autocast = autocast_type(precision)
     bank = text_bank(recipe.text, seed, data, folder) if recipe.needs_bank else None

@@ -16,6 +16,7 @@ from vlssl.readers.reading import read_data
 from vlssl.readers.tables import write_csv
 from vlssl.readers.usb_indices import read_indices
 from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.lent import borrow
 from vlssl.training.recipe.settings import DataSettings
 
 # The settings under `data` that the reader takes.
@@ -49,7 +50,8 @@ class Split:
 
 
 def read_run_data(settings: DataSettings) -> Data:
-    return read_data(**settings.model_dump(include=READER_KEYS))
+    given = settings.model_dump(include=READER_KEYS)
+    return read_data(**{key: borrow(value, f"data.{key}") for key, value in given.items()})
 
 
 def _digests(images: ImageSet) -> np.ndarray:
@@ -135,7 +137,8 @@ def _opened(settings: DataSettings, data: Data) -> Data:
             raise VlsslError(f"data.outside_classes must leave two of the {count} classes. Take fewer.")
         data = harder.without_classes(data, gone)
     if settings.outside:
-        data = harder.with_outsiders(data, read_data(settings.outside, allow_no_classes=True).train)
+        outside = read_data(borrow(settings.outside, "data.outside"), allow_no_classes=True)
+        data = harder.with_outsiders(data, outside.train)
     return data
 
 

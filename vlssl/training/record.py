@@ -11,12 +11,14 @@ from vlssl.runtime.atomic import replacing
 from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.files import write_json
+from vlssl.runtime.lent import PREFIX
 from vlssl.runtime.run_folder import RECORD, SUMMARY, read_record, write_record
 from vlssl.training.hidden_labels import READER_KEYS, Split, write_labels
 from vlssl.training.recipe import Recipe, build_recipe, flat_settings, resolved, to_yaml
 from vlssl.training.recipe.layers import Layer
 
 WAY_OUT = "To start a new run, set output=ANOTHER_FOLDER."
+_OBJECTS = "An object's name follows its code and weights, so give a module as its class, or seed it. "
 # A run is the same run whatever these are, so variants and studies share it.
 INCIDENTAL = {
     "output",
@@ -78,7 +80,8 @@ def settings_kept(folder: Path, recipe: Recipe) -> Recipe:
     if kept:
         recipe = build_recipe([Layer("the recipe", resolved(recipe)), Layer(str(folder), kept)])
     if changed := differences(before, resolved(recipe)):
-        raise VlsslError(f"{folder} holds a run with other settings: {'; '.join(changed)}. {WAY_OUT}")
+        hint = _OBJECTS if any(PREFIX in line for line in changed) else ""
+        raise VlsslError(f"{folder} holds a run with other settings: {'; '.join(changed)}. {hint}{WAY_OUT}")
     if kept:
         settings = ", ".join(f"{key}={str(value).lower()}" for key, value in kept.items())
         say(f"The run in {folder} began under an earlier vlssl, and keeps its settings: {settings}.")

@@ -14,12 +14,15 @@ from vlssl.models.encoders.drop_path import set_drop_path
 from vlssl.models.encoders.licences import stated_licence
 from vlssl.models.encoders.request import Request
 from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.lent import is_lent
 
 __all__ = ["Encoder", "library_of", "load_encoder", "preprocess_of", "restore_encoder", "store_encoder"]
 
 
 def library_of(name: str) -> str:
     folder = Path(name)
+    if is_lent(name):
+        return "python"
     if name.startswith("open_clip:") or os.path.isfile(folder / "open_clip_config.json"):
         return "open_clip"
     config = folder / "config.json"
@@ -31,10 +34,11 @@ def library_of(name: str) -> str:
 
 
 def _module(library: str) -> ModuleType:
-    from vlssl.models.encoders import from_open_clip, from_timm, from_transformers, wide_resnet
+    from vlssl.models.encoders import from_module, from_open_clip, from_timm, from_transformers, wide_resnet
 
     modules = {
         "open_clip": from_open_clip,
+        "python": from_module,
         "timm": from_timm,
         "transformers": from_transformers,
         "wide_resnet": wide_resnet,
@@ -55,9 +59,10 @@ def load_encoder(
     """An encoder in evaluation mode. `weights` is "pretrained", "random" or a file."""
     request = Request(name, weights, image_size, drop_path, dict(options or {}))
     encoder: Encoder = _module(library_of(name)).load(request)
-    if weights == "pretrained":
+    if weights == "pretrained" and not is_lent(name):
         encoder.licence = stated_licence(name, encoder)
-    set_drop_path(encoder, drop_path)
+    if drop_path or not is_lent(name):  # a user's module keeps its own
+        set_drop_path(encoder, drop_path)
     return encoder
 
 

@@ -128,17 +128,21 @@ def file_layers(path: Path, children: tuple[Path, ...] = (), folder: str = "") -
         raise VlsslError(f"The `base` keys form a loop: {chain}. Remove one of them.")
     if len(children) > DEEPEST:
         raise VlsslError(f"{children[0]} has more than {DEEPEST} bases in a row. Merge some of them.")
-    values = read_mapping(path)
-    base = values.pop("base", None)
+    return with_bases(Layer(str(path), read_mapping(path)), (*children, path), folder)
+
+
+def with_bases(layer: Layer, files: tuple[Path, ...] = (), folder: str = "") -> list[Layer]:
+    """`files` led to `layer`, which is the last one's. One from Python has none."""
+    path, base = layer.origin, layer.values.pop("base", None)
     if base is None:
-        return [Layer(str(path), values)]
+        return [layer]
     if not isinstance(base, str):
         raise VlsslError(f"{path}: `base` must be one file or the name of one shipped recipe.")
     try:
-        parent = find_file(base, path.parent, folder)
+        parent = find_file(base, files[-1].parent if files else Path(), folder)
     except VlsslError as error:
         raise VlsslError(f"{path}: `base` is wrong. {error}") from error
-    return [*file_layers(parent, (*children, path), folder), Layer(str(path), values)]
+    return [*file_layers(parent, files, folder), layer]
 
 
 def override_layer(overrides: list[str]) -> Layer:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from vlssl.data.viewers import independent
 from vlssl.models.encoders import library_of
+from vlssl.runtime.lent import is_lent
 from vlssl.training.recipe.settings import MOST_IMAGES, DataSettings, EncoderSettings, Recipe
 
 
@@ -73,6 +74,9 @@ def _idle_in_data(data: DataSettings) -> Iterator[Idle]:
 def _conflicts_in_data(data: DataSettings) -> Iterator[tuple[str, str]]:
     if data.labels_per_class and data.label_share:
         yield "data.label_share", "and data.labels_per_class both choose the labels. Set one of them to null"
+    for key, view in (("data.weak", data.weak), ("data.strong", data.strong)):
+        if view and not is_lent(view):
+            yield key, "must be a function of a PIL image. Give it in Python, to vlssl.run_recipe"
     if data.chosen_labels and data.labelled_indices:
         yield "data.labelled_indices", "and data.chosen_labels both fix the labels. Set one of them to null"
     if data.unlabelled_indices and not data.labelled_indices:
@@ -97,6 +101,10 @@ def idle_settings(recipe: Recipe) -> Iterator[Idle]:
         yield from _idle("optimizer.decay_final_norm", "no rate decays", "optimizer.layer_decay encoder.tune")
     if (library := library_of(encoder.name)) != "timm":
         yield from _idle("encoder.options", "only timm's encoders take options", "encoder.name")
+    if library != "python":
+        yield from _idle("encoder.mean encoder.std", "it is for a module of your own", "encoder.name")
+    elif encoder.weights in ("pretrained", "random"):
+        yield from _idle("encoder.weights", "your module has the weights that you gave it", "encoder.name")
     if library == "wide_resnet":
         yield from _idle("encoder.drop_path", "a wide ResNet has no drop path", "encoder.name")
     else:
@@ -162,6 +170,8 @@ def conflicts(recipe: Recipe) -> Iterator[tuple[str, str]]:
     if encoder.cached_views and encoder.cached_views < least:
         yield "encoder.cached_views", f"must be {least} or more, since {recipe.method.name} compares views"
     yield from _conflicts_in_data(recipe.data)
+    if train.device_views and not encoder.cached_views and (recipe.data.weak or recipe.data.strong):
+        yield "train.device_views", "renders only vlssl's own views. Turn it off"
     if encoder.cached_views and encoder.tune != "frozen":
         yield "encoder.cached_views", "needs encoder.tune=frozen"
     if encoder.cached_views and (edits or method.needs_pixels):

@@ -65,6 +65,8 @@ class DataSettings(Section):
     framing: Literal["encoder", "photo", "whole"] = "encoder"
     flip: bool = True
     flip_vertical: bool = False
+    weak: str | None = None
+    strong: str | None = None
 
     @property
     def pool_ratio(self) -> float | None:
@@ -80,6 +82,8 @@ class EncoderSettings(Section):
     weights: Place = "pretrained"
     options: dict[str, Option] = {}
     image_size: Annotated[int, Field(ge=4, le=4096)] | None = None
+    mean: Annotated[list[float], Field(min_length=3, max_length=3)] = [0.485, 0.456, 0.406]
+    std: Annotated[list[Positive], Field(min_length=3, max_length=3)] = [0.229, 0.224, 0.225]
     tune: Literal["full", "lora", "last_blocks", "frozen"] = "full"
     blocks: Count = 4
     lora_rank: Annotated[Count, Field(le=4096)] = 8

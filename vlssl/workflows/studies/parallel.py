@@ -1,6 +1,7 @@
 """Several runs of a study at once: on one device, on several, or both."""
 
 import multiprocessing
+import pickle
 import signal
 import sys
 from contextlib import redirect_stderr, redirect_stdout
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from vlssl.runtime import processes
+from vlssl.runtime import lent, processes
 from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import VlsslError, WriteError, writing
 from vlssl.training.kept_views import KeptViews
@@ -35,13 +36,21 @@ def _on(job: Run, device: str) -> Run:
     return replace(job, recipe=job.recipe.model_copy(update={"train": train}))
 
 
-def _work(study: Study, device: str, sharing: int, log: Path, faults: "SimpleQueue[str]") -> None:
+def _work(
+    study: Study, objects: bytes, device: str, sharing: int, log: Path, faults: "SimpleQueue[str]"
+) -> None:
     """Take each job that no other process has. One that has just failed elsewhere is not tried again."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent, which passes it on once
     processes.share_cores(sharing)
     views = KeptViews()
     try:
-        with writing(log), log.open("a", 1, "utf-8") as file, redirect_stdout(file), redirect_stderr(file):
+        with (
+            lent.lending(pickle.loads(objects)),
+            writing(log),
+            log.open("a", 1, "utf-8") as file,
+            redirect_stdout(file),
+            redirect_stderr(file),
+        ):
             for job in study.jobs:
                 if not failure_file(job.recipe).exists():
                     run_jobs(study, [_on(job, device)], views)
@@ -52,6 +61,13 @@ def _work(study: Study, device: str, sharing: int, log: Path, faults: "SimpleQue
 
 def run_together(study: Study, devices: list[str], each: int) -> int:
     """Train the study's jobs in `each` processes for each device, and count those that did not finish."""
+    try:
+        objects = pickle.dumps(lent.held())
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise VlsslError(
+            f"Your objects cannot be sent to other processes: {error}. Define them at the top of a file, "
+            "with no lambda, or leave out `parallel` and `devices`."
+        ) from error
     left = [job for job in study.jobs if not finished(job.recipe)]
     places, logs = ((devices or [""]) * each)[: len(left)], study.root / "logs"
     with writing(study.root):
@@ -62,7 +78,8 @@ def run_together(study: Study, devices: list[str], each: int) -> int:
     faults: SimpleQueue[str] = context.SimpleQueue()
     workers = [
         context.Process(
-            target=_work, args=(study, device, len(places), logs / f"{study.name}-{number}.log", faults)
+            target=_work,
+            args=(study, objects, device, len(places), logs / f"{study.name}-{number}.log", faults),
         )
         for number, device in enumerate(places)
     ]

@@ -5,6 +5,7 @@ import itertools
 import json
 import math
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,7 @@ from pydantic import Field, ValidationError
 from vlssl.runtime.defaults import STUDIES
 from vlssl.runtime.errors import VlsslError, did_you_mean
 from vlssl.training.recipe import Recipe, build_recipe, flat_settings, resolved
-from vlssl.training.recipe.layers import Layer, file_layers, find_file, merge, override_layer
+from vlssl.training.recipe.layers import Layer, file_layers, find_file, merge, override_layer, with_bases
 from vlssl.training.recipe.settings import Count, Section, Seed
 from vlssl.training.record import INCIDENTAL, same_code
 
@@ -87,9 +88,10 @@ def placed(recipe: Recipe, root: Path) -> Recipe:
     return recipe.model_copy(update={"output": str(root / "runs" / name)})
 
 
-def _read_file(path: Path) -> StudyFile:
+def _read_file(layers: list[Layer]) -> StudyFile:
+    path = layers[-1].origin
     values: dict[str, Any] = {}
-    for layer in file_layers(path, folder="studies"):
+    for layer in layers:
         values |= layer.values
     try:
         file = StudyFile.model_validate(values)
@@ -127,10 +129,16 @@ def _points(axis: str, values: list[str | None] | dict[str, Changes]) -> list[tu
     return [(name, changes or {}) for name, changes in values.items()]
 
 
-def read_study(name: str, overrides: Sequence[str] = (), root: Path = STUDIES) -> Study:
-    path = find_file(name, folder="studies")
-    file = _read_file(path)
-    common = [Layer(str(path), file.settings), override_layer(list(overrides))]
+def read_study(given: str | Layer, overrides: Sequence[str] | Layer = (), root: Path = STUDIES) -> Study:
+    """A file by its name, or the same keys from Python, in which case the title names the study."""
+    if isinstance(given, Layer):
+        path, file = Path(given.origin), _read_file(with_bases(given, folder="studies"))
+        name = re.sub(r"\W+", "-", file.title.lower())[:60].strip("-") or "study"
+    else:
+        path = find_file(given, folder="studies")
+        name, file = path.stem, _read_file(file_layers(path, folder="studies"))
+    overrides = overrides if isinstance(overrides, Layer) else override_layer(list(overrides))
+    common = [Layer(str(path), file.settings), overrides]
     runs = []
     unused: dict[tuple[str, str], bool] = {}  # by the origin and key of each shared setting
     cells = list(itertools.product(*itertools.starmap(_points, file.axes.items())))
@@ -163,4 +171,4 @@ def read_study(name: str, overrides: Sequence[str] = (), root: Path = STUDIES) -
             f"In {origin}, {key} has no effect on any run: it is misspelt, idle, or set again by the study's "
             "axes or variants. Remove it, or edit a copy of the study."
         )
-    return Study(path.stem, file, root, runs)
+    return Study(name, file, root, runs)

@@ -2,7 +2,6 @@
 
 import errno
 import gc
-import json
 import os
 import traceback
 from functools import lru_cache
@@ -10,16 +9,15 @@ from pathlib import Path
 
 from vlssl.data.collection import Data
 from vlssl.models.summary import TrainSummary
-from vlssl.readers.reading import read_data
 from vlssl.runtime.atomic import remove
 from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import VlsslError, WriteError
 from vlssl.runtime.files import write_text
 from vlssl.runtime.run_folder import FORMAT, SUMMARY, locked
-from vlssl.training.hidden_labels import READER_KEYS
+from vlssl.training.hidden_labels import READER_KEYS, read_run_data
 from vlssl.training.kept_views import KeptViews
 from vlssl.training.recipe import Recipe
-from vlssl.training.recipe.settings import TeacherSettings
+from vlssl.training.recipe.settings import DataSettings, TeacherSettings
 from vlssl.training.record import note_code
 from vlssl.training.run import labels_only, train
 from vlssl.workflows.studies.plan import Run, Study, placed
@@ -73,7 +71,7 @@ def describe_plan(study: Study) -> str:
 
 @lru_cache(maxsize=1)
 def _read(arguments: str) -> Data:
-    return read_data(**json.loads(arguments))
+    return read_run_data(DataSettings.model_validate_json(arguments))
 
 
 def data_of(recipe: Recipe) -> Data:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from vlssl.runtime.atomic import settle_around, together
 from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import VlsslError, WriteError
+from vlssl.training.recipe.layers import Layer
 from vlssl.workflows.studies.parallel import named_devices, run_together
 from vlssl.workflows.studies.plan import Study, read_study
 from vlssl.workflows.studies.plots import PLOTS, draw_results, draw_runs
@@ -28,9 +29,9 @@ class Outcome(NamedTuple):
     failures: int = 0
 
 
-def run_study(
-    file: str,
-    overrides: list[str],
+def conduct(
+    file: str | Layer,
+    overrides: list[str] | Layer,
     root: Path,
     dry_run: bool,
     index: int | None,
@@ -38,8 +39,9 @@ def run_study(
     devices: str = "",
 ) -> Outcome | None:
     """None after a dry run."""
-    if file.endswith(".json"):
-        if overrides or dry_run or index is not None or parallel > 1 or devices:
+    if isinstance(file, str) and file.endswith(".json"):
+        changes = overrides.values if isinstance(overrides, Layer) else overrides
+        if changes or dry_run or index is not None or parallel > 1 or devices:
             raise VlsslError(f"{file} holds results, so nothing is run. Give only --output with it.")
         settle_around(path := Path(os.path.realpath(file)))
         results = Results.read(
