@@ -7,8 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import vlssl
+from vlssl.data.collection import NONE_OF_THESE
 from vlssl.data.tags import spell, unspell
 from vlssl.readers.reading import read_data, read_labelled
+from vlssl.readers.remembered import Label, Remembered
 from vlssl.runtime.errors import VlsslError
 
 EXPECTED = {"a": {"cat", "sea lake"}, "b": {"cat"}, "c": set(), "d": None}
@@ -86,6 +88,34 @@ def test_numbers_spaces_and_vectors_follow_the_list_of_classes(table):
     for cells in (["0 2", "0"], ["cat sea lake", "cat"], ['"[1, 0, 1]"', '"[1, 0, 0]"']):
         file = table("path,label\na.jpg,{}\nb.jpg,{}\nc.jpg,none\nd.jpg,".format(*cells))
         assert seen(file, classes="cat,dog,sea lake") == EXPECTED
+
+
+def test_a_doubtful_cell_is_refused_and_an_empty_column_is_no_class(table):
+    text = "path,cat,dog,owl,notes\na.jpg,1,1,0,\nb.jpg,0,-1,1,\nc.jpg,0,0,0,"
+    with pytest.raises(VlsslError, match="row 3, has '-1' under 'dog'"):
+        seen(table(text))
+    assert seen(table(text), classes="cat,owl") == {"a": {"cat"}, "b": {"owl"}, "c": set()}
+    assert read_data(table(text.replace("-1", "1")), multi_label=True).classes == ["cat", "dog", "owl"]
+
+
+def test_webdataset_samples(put):
+    root = put("a.jpg", "b.jpg", "c.jpg", "d.jpg")
+    for name, text in {
+        "a.cls": "0\n1",
+        "b.cls": "0",
+        "c.json": '{"label": []}',
+        "classnames.txt": "cat\nsea lake",
+    }.items():
+        (root / name).write_text(text)
+    assert seen(root) == EXPECTED
+
+
+def test_a_projects_single_answers_lie_over_the_tags(table):
+    file = table(LISTS, "t.json")
+    before = read_data(file, multi_label=True).train
+    answers = {before.digest(0): Label("", NONE_OF_THESE), before.digest(3): Label("", "sea lake")}
+    after = read_data(file, multi_label=True, remembered=Remembered(answers=answers)).train
+    assert after.labels.tolist() == [0] * 4 and after.tags.tolist() == [[0, 0], [1, 0], [0, 0], [0, 1]]
 
 
 def test_a_name_may_hold_a_separator(table):

@@ -23,6 +23,7 @@ from vlssl.readers.label_columns import (
     spare_columns,
 )
 from vlssl.readers.parts import Options, label_text
+from vlssl.runtime.errors import VlsslError
 
 _NO_CLASS = ("none", "noneofthese", "nofinding", "nofindings")
 _BRACKETS = re.compile(r"[\[{(]([^\[\]{}()]*)[\]})]")
@@ -53,8 +54,10 @@ def read_tags(
             for _, record in sheet.records
         ]
         return Labels(spelt_cells(cells, known, where, notes), [], True)
-    if column is None and sheet.has_header and len(flags := flag_columns(spare)) > 1:
-        return _from_flags(spare, flags, known, where, notes)
+    if column is None and sheet.has_header and (flags := flag_columns(spare)):
+        _refuse_spoilt(sheet, spare, flags, known, where)
+        if len(flags) > 1:
+            return _from_flags(spare, flags, known, where, notes)
     is_sure = column is not None or not sheet.has_header or label_studio.MARK in sheet.columns
     column = column or last_column(sheet, spare, where, notes)
     cells = [record.get(column or "") for _, record in sheet.records]
@@ -64,13 +67,30 @@ def read_tags(
     return Labels(names, [], is_sure, column)
 
 
+def _refuse_spoilt(
+    sheet: Sheet, spare: dict[str, list[str]], flags: list[str], known: ClassList, where: str
+) -> None:
+    """One odd cell, such as -1 for a doubt, must not cost a whole class."""
+    is_listed = any(known.index(name) is not None for name in flags)
+    for name, cells in spare.items():
+        odd = [row for row, cell in enumerate(cells) if truth(cell) is None]
+        mostly_flags = {"0", "1"} & set(cells) and 2 * len(odd) < sum(map(bool, cells))
+        if odd and (known.index(name) is not None if is_listed else mostly_flags):
+            raise VlsslError(
+                f"{where}, row {sheet.records[odd[0]][0]}, has {cells[odd[0]][:80]!r} under {name!r}. "
+                "Write 1 or 0 there. If that column is no class, list the classes in --classes."
+            )
+
+
 def _from_flags(
     spare: dict[str, list[str]], flags: list[str], known: ClassList, where: str, notes: list[str]
 ) -> Labels:
     """A column for each class. A row with no mark at all is unlabelled, and a row of zeros has no class."""
     blanks = [name for name in flags if means_no_class(name, known)]
     columns = [name for name in flags if name not in blanks]
-    columns = [name for name in columns if known.index(name) is not None] or columns
+    has_zeros = any(cell and not truth(cell) for name in columns for cell in spare[name])
+    filled = [name for name in columns if any(spare[name]) or not has_zeros]
+    columns = [name for name in columns if known.index(name) is not None] or filled
     classes = {name: whole_text(text, where) for name in columns if (text := label_text(name))}
     if others := [repr(name) for name in spare if name not in (*classes, *blanks)]:
         notes.append(f"Took the columns of 0 and 1 in {where} for classes, and not: {some(others)}.")
