@@ -8,4 +8,4 @@ method: {name: freematch}
 text: {model: sentence-transformers/all-MiniLM-L6-v2}
 guidance: {weight: 1.0}
 optimizer: {lr: 1e-2}
-train: {steps: 120, batch_size: 8, unlabelled_ratio: 2, precision: fp32}
+train: {steps: 90, batch_size: 8, unlabelled_ratio: 2, precision: fp32}

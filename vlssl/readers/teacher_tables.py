@@ -126,7 +126,7 @@ def read_pseudo_labels(path: Path, pool: ImageSet, classes: list[str], encoding:
                 raise VlsslError(f"{where} and row {given[own[0]]} give one picture two labels. Keep one.")
             rows[own], given[own] = row, number
     if not given.any():
-        raise VlsslError(f"{path} labels no image of the pool, such as {pool.name(0)}. Check its paths.")
+        raise VlsslError(f"{path} labels no image of the pool, such as {pool.name(0)}. Check its cells.")
     notes = table.notes
     if strays:
         notes.append(
