@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
 from vlssl.data.collection import counted
@@ -11,6 +12,7 @@ from vlssl.models.summary import LABELS, MODEL, NAMES
 from vlssl.runtime.stored import Stored
 
 KEY = "multi_label"  # of a summary
+RESAMPLES = 300
 
 
 class Ranking(Stored):
@@ -56,8 +58,24 @@ def average_precision(scores: np.ndarray, present: np.ndarray) -> np.ndarray:
     return (precision * hits).sum(0) / np.where(hits.any(0), hits.sum(0), np.nan)
 
 
-def _by_class(values: np.ndarray, mask: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
-    return {classes[c]: values[c].item() for c in np.flatnonzero(mask)}
+def interval(scores: np.ndarray, present: np.ndarray, groups: np.ndarray, seed: int) -> tuple[float, float]:
+    """A 95% interval for the mean average precision, by drawing whole groups again."""
+    rng = np.random.default_rng(seed)
+    members = np.unique(groups, return_inverse=True)[1]
+    count = members.max() + 1
+    means: list[float] = []
+    while len(means) < RESAMPLES:
+        rows = np.repeat(
+            np.arange(len(scores)), np.bincount(rng.integers(count, size=count), None, count)[members]
+        )
+        if present[rows].any():
+            means.append(np.nanmean(average_precision(scores[rows], present[rows])))
+    middle, reach = np.nanmean(average_precision(scores, present)), 1.96 * np.std(means)
+    return float(max(0, middle - reach)), float(min(1, middle + reach))
+
+
+def _by_class(values: np.ndarray, mask: ArrayLike, classes: Sequence[str]) -> dict[str, Any]:
+    return {classes[c]: values[c].item() for c in np.flatnonzero(mask).tolist()}
 
 
 def ranking(scores: np.ndarray, present: np.ndarray, classes: Sequence[str]) -> Ranking:

@@ -1,10 +1,8 @@
-"""From the multi-label solver's held-out scores to probabilities, thresholds and an interval."""
+"""From the multi-label solver's held-out scores to probabilities and thresholds."""
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, logit
-
-from vlssl.models.tag_scores import average_precision
 
 USUAL_CLASSES, SHARE_DOUBT = (
     1.5,
@@ -14,7 +12,6 @@ SLOPE, SLOPE_SPREAD = 2.5, 1.0  # the calibration's Gaussian priors
 SHIFT, SHIFT_SPREAD, CLASS_SPREAD = -0.5, 1.0, 0.3
 CANDIDATES = np.arange(5, 96) / 100
 PROMISE = 300.0  # the held-out images that count as much as the probabilities' own promise
-RESAMPLES = 300
 
 
 def mean_share(tags: np.ndarray) -> float:
@@ -55,18 +52,3 @@ def place_thresholds(held_out: np.ndarray, present: np.ndarray, unlabelled: np.n
         f1.append(2 * right / np.maximum(known.sum(0) + weight * expected.sum(0) + true, 1e-9))
     is_best = np.array(f1) >= np.max(f1, 0) - 1e-9
     return np.array([np.quantile(CANDIDATES[own], 0.5, method="lower") for own in is_best.T])
-
-
-def interval(scores: np.ndarray, present: np.ndarray, groups: np.ndarray, seed: int) -> tuple[float, float]:
-    """A 95% interval for the mean average precision, by drawing whole groups again."""
-    rng = np.random.default_rng(seed)
-    members = np.unique(groups, return_inverse=True)[1]
-    count, means = members.max() + 1, []
-    while len(means) < RESAMPLES:
-        rows = np.repeat(
-            np.arange(len(scores)), np.bincount(rng.integers(count, size=count), None, count)[members]
-        )
-        if present[rows].any():
-            means.append(np.nanmean(average_precision(scores[rows], present[rows])))
-    middle, reach = np.nanmean(average_precision(scores, present)), 1.96 * np.std(means)
-    return float(max(0, middle - reach)), float(min(1, middle + reach))

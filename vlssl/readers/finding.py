@@ -98,7 +98,8 @@ def _read_path(path: Path, options: Options, *, look_above: bool) -> Found:
 def _read_folder(root: Path, options: Options, look_above: bool) -> Found:
     listing = list_folder(root, options.leave_out)
     companions.set_aside(listing)
-    found, groups = read_class_folders(listing, str(root), options.classes), {}
+    found = read_class_folders(listing, str(root), options.classes)
+    groups: dict[str, str] = {}
     if options.group_level:
         lifted, groups = lift_folders(listing, options.group_level, is_pool=options.is_pool)
         inner = read_class_folders(lifted, str(root), options.classes)

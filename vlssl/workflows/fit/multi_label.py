@@ -11,10 +11,9 @@ from vlssl.models.classifier import Classifier
 from vlssl.models.encoders import Encoder
 from vlssl.models.predictions import tag_row
 from vlssl.models.summary import LABELS, MODEL, NAMES, FitSummary
-from vlssl.models.tag_scores import KEY, Measured, Ranking, ranking, tag_comparisons, tag_scores
+from vlssl.models.tag_scores import KEY, Measured, Ranking, interval, ranking, tag_comparisons, tag_scores
 from vlssl.probe.multi_label import HeldOutTags, labels_only, names_only, solve_tags
 from vlssl.probe.space import Features, Names
-from vlssl.probe.thresholds import interval
 from vlssl.runtime.console import say
 from vlssl.runtime.run_folder import FORMAT
 from vlssl.workflows.fit.pool import blank_rows
