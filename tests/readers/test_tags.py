@@ -147,6 +147,22 @@ def test_a_data_sets_lists(picture):
         read_data(dataset, label_column="y")
 
 
+def test_a_torch_data_sets_vectors(picture):
+    import torch
+
+    class Tagged(torch.utils.data.Dataset):
+        classes = ("cat", "dog", "owl")
+        items = tuple((picture(), torch.tensor(row)) for row in ([1.0, 0, 1], [0, 1.0, 0], [0.0, 0, 0]))
+
+        def __len__(self):
+            return 3
+
+        def __getitem__(self, index):
+            return self.items[index]
+
+    assert [i.label for i in vlssl.inspect(Tagged(), multi_label=True).images] == ["cat; owl", "dog", "none"]
+
+
 def test_added_labels_replace_an_images_classes_and_may_add_one(table, tmp_path):
     first = table("path,label\na.jpg,cat; dog\nb.jpg,cat\nc.jpg,\nd.jpg,")
     (tmp_path / "more.csv").write_text("path,label\nphotos/a.jpg,cat; sea lake\nphotos/c.jpg,none")

@@ -12,8 +12,10 @@ from vlssl.data.collection import ImageSet
 from vlssl.data.images import ImageInput, digest
 from vlssl.readers import arrays
 from vlssl.readers.cells import tidy
+from vlssl.readers.classes import ClassList, known_classes
 from vlssl.readers.headings import LABEL_HEADINGS, PATH_HEADINGS, named_column, pick_column
-from vlssl.readers.parts import Found, Options, Part, label_text
+from vlssl.readers.parts import MULTI_LABEL, Found, Options, Part, label_text
+from vlssl.readers.tag_cells import spelt_cells
 from vlssl.runtime.console import track
 from vlssl.runtime.errors import VlsslError
 
@@ -90,8 +92,16 @@ def read_dataset(dataset: Any, options: Options, prefix: str) -> Found:
             "and give that as data.weak or data.strong."
         )
     labels = [items.item(row)[1] for row in track(range(len(items)), "Reading labels")]
+    found = Found(f"the {prefix} Dataset", {}, layout="a torch Dataset")
+    if options.multi_label:
+        known = ClassList(_class_names(dataset)) if not options.classes else known_classes(options)
+        cells = [list(label) if isinstance(label, tuple) else label for label in labels]
+        found.splits["train"] = Part.named(items, spelt_cells(cells, known, found.where, found.notes))
+        return found
     if any(isinstance(label, list | tuple | dict) for label in labels):
-        raise VlsslError("A label of the Dataset is a list or an array. Give one name or number an image.")
+        raise VlsslError(
+            f"A label of the Dataset is a list or an array. Give one name or number an image. {MULTI_LABEL}"
+        )
     numbers = [-1 if label is None else label for label in labels]
     if all(type(number) is int for number in numbers) and (names := _class_names(dataset)):
         if beyond := [number for number in numbers if not -1 <= number < len(names)]:
@@ -101,4 +111,5 @@ def read_dataset(dataset: Any, options: Options, prefix: str) -> Found:
         part = Part(ImageSet.of(items, np.array(numbers)), names, ordered=True)
     else:
         part = Part.named(items, [label_text(label) for label in labels])
-    return Found(f"the {prefix} Dataset", {"train": part}, layout="a torch Dataset")
+    found.splits["train"] = part
+    return found
