@@ -6,6 +6,7 @@ import shutil
 from contextlib import redirect_stdout
 from itertools import compress, product
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from tiny import COLOURS
 
 import vlssl
 from vlssl.data.tags import spell
+from vlssl.probe.multi_label import folds
 from vlssl.runtime.files import read_json
 
 CLASSES = sorted(COLOURS)
@@ -120,6 +122,27 @@ def test_without_a_test_set_the_precision_is_cross_validated(lights, vit, capsys
     assert estimate["model"]["images"] == 16 and estimate["names_only"] is None
     assert estimate["interval"][0] <= estimate["model"]["mean_average_precision"] <= estimate["interval"][1]
     assert "by cross-validation" in capsys.readouterr().out
+
+
+def test_the_estimate_keeps_the_users_groups_together(lights, vit, tmp_path):
+    lines = [f"{path},{spell(truth(path))},{path.stem[-3:]}" for path in sorted(lights.glob("[01]*.png"))]
+    (tmp_path / "t.csv").write_text("\n".join(["path,tags,mixture", *lines]))
+    with mock.patch("vlssl.probe.multi_label.folds", wraps=folds) as spy:
+        vlssl.fit(tmp_path / "t.csv", multi_label=True, group_column="mixture", encoders=[vit])
+    parts = list(folds(*spy.call_args.args))
+    assert len(parts) == 5 and not any(set(kept % 8) & set(held % 8) for kept, held in parts)
+
+
+def test_the_service_gives_the_labels(fitted, lights):
+    from fastapi.testclient import TestClient
+
+    from vlssl.web.access import Access
+    from vlssl.web.serve.app import Limits, service
+
+    with TestClient(service(vlssl.load(fitted[0]), "run", Access(), Limits()), "http://127.0.0.1") as client:
+        files = [("files", ("a.png", (lights / "5-101.png").read_bytes())), ("files", ("b.png", b"text"))]
+        good, bad = client.post("/predict", files=files).json()
+    assert (good["labels"], bad["labels"]) == (["blue", "red"], None) and list(good) == list(bad)
 
 
 def test_test_labels_do_not_reach_the_model(fitted, lights, siglip):

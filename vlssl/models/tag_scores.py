@@ -59,7 +59,10 @@ def average_precision(scores: np.ndarray, present: np.ndarray) -> np.ndarray:
 
 
 def interval(scores: np.ndarray, present: np.ndarray, groups: np.ndarray, seed: int) -> tuple[float, float]:
-    """A 95% interval for the mean average precision, by drawing whole groups again."""
+    """A 95% interval for the mean average precision, by drawing whole groups again.
+
+    It is for the figure on as many new images, which varies as much again.
+    """
     rng = np.random.default_rng(seed)
     members = np.unique(groups, return_inverse=True)[1]
     count = members.max() + 1
@@ -70,7 +73,7 @@ def interval(scores: np.ndarray, present: np.ndarray, groups: np.ndarray, seed: 
         )
         if present[rows].any():
             means.append(np.nanmean(average_precision(scores[rows], present[rows])))
-    middle, reach = np.nanmean(average_precision(scores, present)), 1.96 * np.std(means)
+    middle, reach = np.nanmean(average_precision(scores, present)), 1.96 * 2**0.5 * np.std(means)
     return float(max(0, middle - reach)), float(min(1, middle + reach))
 
 

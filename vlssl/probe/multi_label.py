@@ -25,10 +25,10 @@ NAME_WEIGHT, NAME_DOUBT = (
     20.0,
 )  # how well a name usually tells its class, and the cells that this is worth
 INTERCEPT = 0.3  # the constant feature, beside points of length 1
-LABEL_RIDGE, POOL_RIDGE = 1.0, 1.0
+LABEL_RIDGE, POOL_RIDGE = 0.5, 1.0
 LABEL_WEIGHT = 3.0  # beside a pool image
 SHARPNESS = 5.0  # of the curve that makes a pool image's score its target
-POOL_TRUST = 0.7
+PLAIN_RIDGE = 0.1  # the best for the labels alone, on features that are not whitened
 
 
 @dataclass(frozen=True)
@@ -93,8 +93,10 @@ def _learn(space: Space, rows: np.ndarray, tags: np.ndarray, given: np.ndarray, 
 
     centre, scale = space.scores[rows].mean(0), max(float(space.scores[rows].std(0).mean()), 1e-6)
     named = (space.scores[rows] - centre) / scale
-    agreement = np.vdot(named[known], targets[known]) + NAME_WEIGHT * NAME_DOUBT
-    trust = max(0.0, float(agreement / (np.vdot(named[known], named[known]) + NAME_DOUBT)))
+    # The names earn their weight by what they tell beyond the labelled points: the two are fitted as one.
+    news = named[known] - points[known] @ _ridge(points[known], named[known], LABEL_RIDGE)
+    agreement = np.vdot(news, targets[known]) + NAME_WEIGHT * NAME_DOUBT
+    trust = max(0.0, float(agreement / (np.vdot(news, named[known]) + NAME_DOUBT)))
     named *= trust
     weight = _ridge(points[known], (targets - named)[known], LABEL_RIDGE)
 
@@ -105,7 +107,7 @@ def _learn(space: Space, rows: np.ndarray, tags: np.ndarray, given: np.ndarray, 
         likely = expit(SHARPNESS * (guesses - cuts) / max(float(guesses.std(0).mean()), 1e-6))
         targets[~known] = (likely - share) / spread
         root = np.where(known, LABEL_WEIGHT**0.5, 1).astype(np.float32)[:, None]
-        weight += POOL_TRUST * (_ridge(points * root, (targets - named) * root, POOL_RIDGE) - weight)
+        weight = _ridge(points * root, (targets - named) * root, POOL_RIDGE)
     return Linear(trust / scale, weight[:-1], INTERCEPT * weight[-1] - trust / scale * centre)
 
 
@@ -150,4 +152,4 @@ def labels_only(labelled: Features, tags: np.ndarray, others: Features) -> np.nd
     """The scores of `others` by least squares on the labelled images' unit features."""
     points, queries = (np.hstack([unit(x) for x in own]) for own in (labelled, others))
     centre, shares = points.mean(0), tags.mean(0, dtype=np.float32)
-    return (queries - centre) @ _ridge(points - centre, tags - shares, LABEL_RIDGE / 2) + shares
+    return (queries - centre) @ _ridge(points - centre, tags - shares, PLAIN_RIDGE) + shares
