@@ -78,13 +78,13 @@ class Learner(nn.Module):
             teacher=teacher,
             guide_weak=self._guide_weak,
         )
-        with self.checks.state():
-            targets, confidence = self._pseudo_label(step)
-            losses = self._losses(step, targets)
-            if self.guidance:
-                rows = self.guidance.rows(*self._contrasted(step, targets))
-                own = self.checks.terms("text_loss", {"contrastive": self.method.text_loss(rows, step)})
-                losses |= self.guidance.terms(own["contrastive"], rows.texts)
+        self.checks.begin()
+        targets, confidence = self._pseudo_label(step)
+        losses = self._losses(step, targets)
+        if self.guidance:
+            rows = self.guidance.rows(*self._contrasted(step, targets))
+            own = self.checks.terms("text_loss", {"contrastive": self.method.text_loss(rows, step)})
+            losses |= self.guidance.terms(own["contrastive"], rows.texts)
         self.checks.losses(losses, step.results())
         return self._output(losses, step, targets)._replace(confidence=confidence)
 
@@ -123,8 +123,8 @@ class Learner(nn.Module):
     def after_update(self) -> None:
         if self.average:
             self.average.update_parameters(self.model)
-        with self.checks.state():
-            self.method.after_update()
+        self.method.after_update()
+        self.checks.state()
 
     def _pseudo_label(self, step: Passes) -> tuple[Targets, Tensor | None]:
         """From the weak views, as the model itself, its average or a frozen teacher sees them."""
@@ -138,7 +138,7 @@ class Learner(nn.Module):
                 probs = step.made["weak"].logits.softmax(1)
             targets = self.method.choose_targets(self.debias(probs) if self.debias else probs, step)
         targets = self.checks.targets(targets, probs)
-        return targets, probs.gather(1, targets.labels[:, None])[:, 0]
+        return targets, probs.gather(1, targets.labels[:, None].clamp_min(0))[:, 0]  # a method may give -100
 
     def _with_margin(self, logits: Tensor) -> Tensor:
         return logits + self.debias.margin() if self.debias else logits

@@ -3,7 +3,6 @@
 import inspect
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from difflib import get_close_matches
 from types import CodeType
 from typing import Any
@@ -19,6 +18,8 @@ from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError
 
 STEP_HOOKS = ("choose_targets", "further_losses", "text_loss")
+_NEWER_HOOKS = (*STEP_HOOKS, "after_update", "predicting_head")
+_OFTEN = 100
 _MEMBERS = [name for name in vars(Method) if not name.startswith("_")]
 _OF_ANY_MODULE = set(vars(nn.Module()))
 
@@ -27,14 +28,15 @@ def _names_in(code: CodeType) -> set[str]:
     return set(code.co_names).union(*(_names_in(c) for c in code.co_consts if isinstance(c, CodeType)))
 
 
-def _misspelt(method: Method) -> Iterator[str]:
+def _misspelt(method: Method) -> Iterator[tuple[str, str]]:
     """A member that is nearly one of the interface's, and that the class itself never uses."""
-    own = {name: value for kind in type(method).__mro__[:-2] for name, value in vars(kind).items()}
-    functions = [inspect.unwrap(value) for value in own.values() if inspect.isfunction(value)]
+    kinds = [kind for kind in type(method).__mro__ if kind not in nn.Module.__mro__]
+    members = [value for kind in kinds for value in vars(kind).values()]
+    functions = [inspect.unwrap(value) for value in members if inspect.isfunction(value)]
     used = set(_MEMBERS).union(*(_names_in(function.__code__) for function in functions))
-    for name in own.keys() - used:
+    for name in {name for kind in kinds for name in vars(kind)} - used:
         for near in get_close_matches(name, _MEMBERS, 1, 0.85) if name[0] != "_" else ():
-            yield f"has {name}, which nothing uses. Did you mean {near!r}?"
+            yield name, near
     if isinstance(method, OnTop):
         yield from _misspelt(method.base)
 
@@ -43,6 +45,7 @@ def _misdeclared(method: Method, guided: bool) -> Iterator[str]:
     views, student = method.views, method.student_view
     if not isinstance(views, Mapping) or not all(isinstance(view, View) for view in views.values()):
         yield "must declare its views as a dict from each name to a View."
+        return
     for name, view in views.items():
         if name in ("edited", "dictionary") or name.startswith("teacher_"):
             yield f"names a view {name!r}, which vlssl uses itself. Rename it."
@@ -106,9 +109,11 @@ class Checks:
 
     def __init__(self, method: Method, guided: bool, optimised: Iterable[nn.Parameter]) -> None:
         self._method, self._optimised, self._said = method, set(optimised), set[str]()
-        self._lenient = not (isinstance(method, OnTop) or overrides(method, *STEP_HOOKS, "after_update"))
-        for fault in _misspelt(method):
-            self._refuse(fault)
+        self._lenient = not (isinstance(method, OnTop) or overrides(method, *_NEWER_HOOKS))
+        self._start, self._updates = dict[str, Any](), 0
+        for name, near in _misspelt(method):
+            fault = f"has {name}, which nothing uses. Did you mean {near!r}?"
+            self._refuse(fault, once_worked=near not in _NEWER_HOOKS)
         for fault in _misdeclared(method, guided):
             self._refuse(fault)
 
@@ -120,12 +125,17 @@ class Checks:
             self._said.add(message)
             warn(message)
 
-    @contextmanager
-    def state(self) -> Iterator[None]:
-        before = _unsaved_state(self._method)
-        yield
+    def begin(self) -> None:
+        """Note the method's state, once it is on its device and before any hook has run."""
+        self._start = self._start or _unsaved_state(self._method)
+
+    def state(self) -> None:
+        """After each update at first. Later it is rarely, since a large list takes long to compare."""
+        self._updates += 1
+        if not self._start or (self._updates > _OFTEN and self._updates % _OFTEN):
+            return
         for name, mark in _unsaved_state(self._method).items():
-            if name not in before or before[name] != mark:
+            if self._start.get(name) != mark:
                 self._refuse(
                     f"changes {name}, which a resumed run would lose. Keep state in a buffer of fixed shape, "
                     "registered in __init__, and what lasts for one step in step.notes.",
