@@ -94,7 +94,7 @@ class Passes:
         return self.made
 
     def results(self) -> list[Tensor]:
-        """All that has come out of the network."""
+        """What has come out of the network from pixels that have no gradient of their own."""
         return [tensor for seen in (*self.made.values(), *self._runs) for tensor in seen]
 
     @property
@@ -121,10 +121,10 @@ class Passes:
         own, rows = processes.scatter(pixels), None if wanted is None else self._rows(wanted)
         with torch.set_grad_enabled(learning := torch.is_grad_enabled() and not teacher):
             features = self._features(model, _take(own, rows), learns=learning and self._statistics_due)
-            parts = (_spread(part, rows, len(own))[:count] for part in (features, model.head(features)))
-            self._runs.append(Seen(*parts))
+            seen = Seen(*(_spread(part, rows, len(own))[:count] for part in (features, model.head(features))))
         self._statistics_due &= not learning
-        return self._runs[-1]
+        self._runs += [] if pixels.requires_grad else [seen]
+        return seen
 
     def classify(self, features: Tensor) -> Tensor:
         return self.model.head(features)
