@@ -100,6 +100,8 @@ def test_a_new_run_is_not_let_off_those_changes():
 def test_a_fit_is_reported_on_and_fitted_again():
     app(["report", "fit"], standalone_mode=False)
     assert "Labelled images" in Path("fit/report.html").read_text(encoding="utf-8")
+    vlssl.fit("fit", device="cpu")
+    assert_stored_scores("fit")
     vlssl.fit("pool", encoders=["siglip"], output="fit", device="cpu")
     assert_stored_scores("fit")
 

@@ -229,7 +229,6 @@ def test_a_refit_remembers_options_and_labels(cli, photos, vit, tmp_path, monkey
     photos.rename(tmp_path / "moved")
     with pytest.raises(VlsslError, match="--moved-to"):
         vlssl.fit(tmp_path / "run")
-    shutil.rmtree(tmp_path / "moved/train/drag")
     assert (
         vlssl.fit(tmp_path / "run", moved_to=tmp_path / "moved", output=tmp_path / "copy").info["labelled"]
         == 12
@@ -267,6 +266,36 @@ def test_labelling_during_a_fit_and_a_fit_that_fails(photos, vit, tmp_path, monk
     monkeypatch.setattr(workflow, "load_frozen", meanwhile)
     vlssl.fit(project.folder, labels=file)
     assert [labels_of(project.folder)[path] for path in (first, second)] == ["green", "navy"]
+
+
+def test_inspect_shows_a_project_that_lies_among_its_images(put, tmp_path):
+    source = put("a.png", "b.png", "c.png")
+    project = Project.create(source / "run", source, classes="cat,dog")
+    label(project, a="cat")
+    saved = (project.folder / "labels.jsonl").read_bytes()
+    found = vlssl.inspect(project.folder, labels=table(tmp_path / "1.csv", dog=source / "c.png"))
+    assert [image.label for image in found.images] == ["cat", None, "dog"]
+    assert "Ignored" not in " ".join(found.notes) and (project.folder / "labels.jsonl").read_bytes() == saved
+    with pytest.raises(VlsslError, match="a project's own"):
+        vlssl.inspect(source, labels=project.folder / "labels.jsonl")
+
+
+def test_format_1_of_the_labels_file_reads_as_it_always_did(project, shown):
+    a, b, c, d, e = (about(project, name).digest for name in "abcde")
+    (project.folder / "labels.jsonl").write_text(f"""{{"format": 1, "kind": "vlssl labels"}}
+{{"do": "add class", "label": "wren", "time": "2026-05-04T09:12:01+00:00"}}
+{{"do": "label", "label": "wren", "path": "/a", "digest": "{a}"}}
+{{"do": "forget", "path": "/a", "digest": "{a}"}}
+{{"do": "clear", "path": "/b", "digest": "{b}"}}
+{{"do": "label", "label": "wren", "path": "/c", "digest": "{c}"}}
+{{"do": "give", "label": "dog", "path": "/c", "digest": "{c}", "from": "/1.csv"}}
+{{"do": "give", "label": "dog", "path": "/d", "digest": "{d}", "from": "/1.csv"}}
+{{"do": "give", "label": "dog", "path": "/e", "digest": "{e}", "from": "/1.csv", "outside": true}}
+{{"do": "give", "label": null, "path": "/e", "digest": "{e}"}}
+{{"do": "skip", "path": "/e", "digest": "{e}"}}
+{{"do": "rename class", "label": "cat", "to": "lion"}}
+""")
+    assert shown(project) == {"a": "lion", "c": "wren", "d": "dog"} and project.state().skipped == {e}
 
 
 def test_a_run_from_before_gains_its_project(photos, vit, tmp_path):

@@ -63,7 +63,7 @@ class Remembered:
     given: Mapping[str, Label] = field(default_factory=dict)
     answers: Mapping[str, Label] = field(default_factory=dict)
     outside: Mapping[str, str] = field(default_factory=dict)  # the paths of images that came with a label
-    files: Collection[str] = ()  # of earlier --labels, which are no part of a source that holds them
+    files: Collection[str] = ()  # its own and earlier --labels, which are no part of a source around them
     beneath: bool = False
     lenient: bool = False  # whether to leave out held-out images of classes that nobody has named yet
     taken: dict[str, Taken] = field(default_factory=dict)

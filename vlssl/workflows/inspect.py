@@ -21,6 +21,9 @@ from vlssl.readers.reading import read_data
 from vlssl.runtime.atomic import replacing
 from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.overwriting import guard
+from vlssl.workflows.project.fitting import Fitting
+from vlssl.workflows.project.options import is_project
+from vlssl.workflows.project.project import reading_options
 
 SHEET_ROWS, SHEET_COLUMNS = 60, 8
 _SHEET_MARK = "vlssl inspect"
@@ -224,22 +227,24 @@ def inspect(
     accept_guesses: bool = False,
 ) -> Inspection:
     """Read the data as `fit` and `train` would, and refuse what they would refuse. See docs/data.md."""
-    return Inspection(
-        read_data(
-            source,
-            classes=classes,
-            unlabelled=unlabelled,
-            val=val,
-            test=test,
-            labels=labels,
-            path_column=path_column,
-            label_column=label_column,
-            group_column=group_column,
-            group_level=group_level,
-            multi_label=multi_label,
-            train_split=train_split,
-            test_split=test_split,
-            encoding=encoding,
-            accept_guesses=accept_guesses,
-        )
-    )
+    inputs = {
+        "source": source,
+        "classes": classes,
+        "unlabelled": unlabelled,
+        "val": val,
+        "test": test,
+        "labels": labels,
+        "path_column": path_column,
+        "label_column": label_column,
+        "group_column": group_column,
+        "group_level": group_level,
+        "multi_label": multi_label,
+        "train_split": train_split,
+        "test_split": test_split,
+        "encoding": encoding,
+        "accept_guesses": accept_guesses,
+    }
+    if not is_project(source):
+        return Inspection(read_data(**inputs))
+    fitting = Fitting({key: own for key, own in inputs.items() if own is not None and own is not False})
+    return Inspection(fitting.read(reading_options(fitting.arguments)))

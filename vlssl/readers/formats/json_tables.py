@@ -12,6 +12,7 @@ from vlssl.readers.parts import Options
 from vlssl.readers.splits import role
 from vlssl.runtime.errors import VlsslError
 
+LABELS_KIND = "vlssl labels"
 _DOCUMENTS = {"COCO": (coco.fits, coco.read), "FiftyOne": (fiftyone.fits, fiftyone.read)}
 
 
@@ -24,6 +25,10 @@ def read(path: Path, options: Options, _: object) -> Sheet:
         items = list(enumerate(content if isinstance(content, list) else [content], 1))
     else:
         items = [(number, parse_json(line, path, number)) for number, line in lines]
+    if items and isinstance(items[0][1], dict) and items[0][1].get("kind") == LABELS_KIND:
+        raise VlsslError(  # as a table, it would bring back labels that were undone
+            f"{path} is a project's own history, and no table. For its labels, run: vlssl fit {path.parent}"
+        )
     alone = items[0][1] if len(items) == 1 else None
     sheet = _document(alone, path) if isinstance(alone, dict) else _records(items, path)
     sheet.notes += notes

@@ -17,7 +17,6 @@ from vlssl.readers.reading import read_data
 from vlssl.readers.remembered import Label, Remembered, Taken
 from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError
-from vlssl.runtime.run_folder import read_record
 from vlssl.workflows.project import options as stored
 from vlssl.workflows.project.labels_file import LabelsFile
 from vlssl.workflows.project.project import require_options
@@ -46,7 +45,8 @@ class Fitting:
             self._home = None if output is None else Path(output).expanduser()
         self.arguments = given
         self._copies = not any(given.get(key) for key in _NEED_THE_FILES)
-        if not self._copies and self._earlier:
+        if not self._copies and self._earlier:  # they stay as files, and so does their `accept_guesses`
+            given.setdefault("accept_guesses", self._earlier.get("accept_guesses", False))
             given["labels"] = [*self._earlier.pop("labels"), *as_sources(given.get("labels", ()))]
         self._state = State()
         self._files: list[str] = []
@@ -70,8 +70,9 @@ class Fitting:
         if self._home is None:
             return read_data(**inputs)
         file = LabelsFile(self._home)
-        self._state, record = file.state(), read_record(self._home)
-        self._files = stored.label_files(record) if self._goes_on or self._state.answers else []
+        self._state = file.state()
+        if self._goes_on or self._state.answers:
+            self._files = stored.label_files_now(self._home, inputs["source"])
         self._check_target(file)
         given = self._state.given if self._goes_on else {}
         if self._earlier.get("labels"):
@@ -90,7 +91,7 @@ class Fitting:
         return data
 
     def _known(self, file: LabelsFile, given: Mapping[str, Label], *, beneath: bool) -> Remembered:
-        return self._state.remembered(where=str(file.path), files=self._files, given=given, beneath=beneath)
+        return self._state.remembered(file.path, self._files, given=given, beneath=beneath)
 
     def _check_source(self, file: LabelsFile, known: Remembered) -> None:
         own = {d for d, label in known.answers.items() if label.name and d not in known.outside}

@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from vlssl.readers.formats.json_tables import LABELS_KIND
 from vlssl.runtime.atomic import replacing
 from vlssl.runtime.errors import VlsslError, writing
 from vlssl.runtime.files import check_format
@@ -19,7 +20,7 @@ from vlssl.workflows.project.state import Line, State
 FORMAT = 1
 LABELS = "labels.jsonl"
 _LOCK, _LOCK_SECONDS = ".labels.lock", 30
-_HEADING = {"format": FORMAT, "kind": "vlssl labels"}
+_HEADING = {"format": FORMAT, "kind": LABELS_KIND}
 
 Stamp = tuple[int, ...]
 

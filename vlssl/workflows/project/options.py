@@ -71,6 +71,15 @@ def label_files(record: Mapping[str, Any]) -> list[str]:
     return record.get("project", {}).get("label_files", (record.get("inputs") or {}).get("labels", []))
 
 
+def label_files_now(folder: Path, source: Any) -> list[str]:
+    """The same, with those that have moved with the project, or inside a source that is now `source`."""
+    record = read_record(folder)
+    files, project = label_files(record), record.get("project", {})
+    if project.get("options") and is_path(source):
+        files = _followed(files, project["options"]["source"], Path(source).expanduser())
+    return _followed(files, project.get("folder", folder), folder)
+
+
 def entry(folder: Path, options: dict[str, Any] | None, files: Iterable[str]) -> dict[str, Any]:
     """What run.json holds for the project."""
     own = {"folder": os.path.abspath(folder), "options": options, "label_files": list(dict.fromkeys(files))}

@@ -15,7 +15,7 @@ from vlssl.readers.parts import label_text
 from vlssl.readers.reading import read_data
 from vlssl.readers.remembered import overlay
 from vlssl.runtime.errors import VlsslError, did_you_mean
-from vlssl.runtime.run_folder import claim, read_record
+from vlssl.runtime.run_folder import claim
 from vlssl.workflows.project import options as stored
 from vlssl.workflows.project.labels_file import LabelsFile, Stamp
 from vlssl.workflows.project.state import Answer, State
@@ -108,9 +108,10 @@ class Project:
         return [name for name in self._classes(self.state())[1] if name != NONE_OF_THESE]
 
     def _read(self, state: State, allow_no_classes: bool, *, answers: bool) -> tuple[Data, bool]:
-        options, files = reading_options(self.options), stored.label_files(read_record(self.folder))
+        options = reading_options(self.options)
+        files = stored.label_files_now(self.folder, options["source"])
         lenient = allow_no_classes and not options.get("labels")
-        known = state.remembered(where=str(self._file.path), files=files, beneath=True, lenient=lenient)
+        known = state.remembered(self._file.path, files, beneath=True, lenient=lenient)
         if not answers:
             known.answers, known.classes = {}, self._with_own([], state)
         return read_data(**options, remembered=known, allow_no_classes=allow_no_classes), known.has_held_out

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
@@ -74,8 +75,9 @@ class State:
             new._take(line)
         return new
 
-    def remembered(self, **more: Any) -> Remembered:
-        """As `read_data` takes it."""
+    def remembered(self, file: Path, label_files: Iterable[str], **more: Any) -> Remembered:
+        """As `read_data` takes it. The project's folder, which holds `file`, may lie inside its source."""
+        more |= {"where": str(file), "files": [str(file), str(file.parent), *label_files]}
         given, labels = more.pop("given", self.given), self.labels
         outside = {d: path for d, path in self.outside.items() if d in given or d in labels}
         return Remembered(
