@@ -12,7 +12,7 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 from pydantic import Field, model_validator
 
-from vlssl.runtime import __version__, processes
+from vlssl.runtime import __version__
 from vlssl.runtime.atomic import PARTIAL, remove, settle_around
 from vlssl.runtime.errors import VlsslError, writing
 from vlssl.runtime.files import write_json
@@ -125,6 +125,8 @@ def _take(folder: Path, kind: str, way_out: str, stack: ExitStack) -> None:
 @contextmanager
 def claim(folder: Path, kind: str, way_out: str) -> Iterator[None]:
     """Hold `folder` for a run of this kind. It must be new, empty or such a run's, and not in use."""
+    from vlssl.runtime import processes  # and so torch, which `inspect` reads a record without
+
     with ExitStack() as stack:
         processes.on_main(_take, folder, kind, way_out, stack)
         yield
