@@ -49,6 +49,8 @@ def task(image, *answers):
         'path,label\na.jpg,"[cat, sea lake]"\nb.jpg,[cat]\nc.jpg,[]\nd.jpg,',
         "path,label\na.jpg,cat\nb.jpg,cat\na.jpg,sea lake\na.jpg,\nc.jpg,none\nd.jpg,",
         "path,cat,sea lake\na.jpg,1,1\nb.jpg,1,0\nc.jpg,0,0\nd.jpg,,",
+        "path;cat;sea lake\na.jpg;1,00;1.000e+00\nb.jpg;1,00;0E+00\nc.jpg;0,00;0.0\nd.jpg;;",
+        "path,labels\na.jpg,cat；sea lake\nb.jpg,cat\nc.jpg,none\nd.jpg,",
         "path,cat,sea lake,none,note\na.jpg,x,x,,dark\nb.jpg,x,,,\nc.jpg,,,x,\nd.jpg,,,,",
         "path,label_1,label_2\na.jpg,sea lake,cat\nb.jpg,cat,\nc.jpg,none,\nd.jpg,,",
     ],
@@ -94,6 +96,8 @@ def test_a_doubtful_cell_is_refused_and_an_empty_column_is_no_class(table):
     text = "path,cat,dog,owl,notes\na.jpg,1,1,0,\nb.jpg,0,-1,1,\nc.jpg,0,0,0,"
     with pytest.raises(VlsslError, match="row 3, has '-1' under 'dog'"):
         seen(table(text))
+    with pytest.raises(VlsslError, match="row 5, has '2' under 'cat'"):
+        seen(table("path,cat,dog\na.jpg,1,1\nb.jpg,0,1\nc.jpg,1,0\nTotal,2,2"))
     assert seen(table(text), classes="cat,owl") == {"a": {"cat"}, "b": {"owl"}, "c": set()}
     assert read_data(table(text.replace("-1", "1")), multi_label=True).classes == ["cat", "dog", "owl"]
 

@@ -1,5 +1,6 @@
 """Rows under headings, which every table format becomes, and finding a column by its heading."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,6 +18,9 @@ PATH_HEADINGS = (
 )
 LABEL_HEADINGS = ("label", "finelabel", "class", "labels", "classname", "labelname", "category", "target")
 TAG_HEADINGS = ("tags", "tag", "classes", "categories", "targets", "findinglabels")
+_FLAGS = dict.fromkeys(("1", "true", "yes", "y", "t", "x"), True)
+_FLAGS |= dict.fromkeys(("", "0", "false", "no", "n", "f"), False)
+_BIT = re.compile(r"([01])([.,]0+)?(e[+-]?0+)?")  # as a spreadsheet's format or numpy.savetxt writes it
 
 
 @dataclass
@@ -52,9 +56,9 @@ def cell_text(value: Any) -> str:
 
 def truth(cell: str) -> bool | None:
     """A cell of a column of flags, or None if it is no flag."""
-    if cell.lower() in ("1", "1.0", "true", "yes", "y", "t", "x"):
-        return True
-    return False if cell.lower() in ("", "0", "0.0", "false", "no", "n", "f") else None
+    if (text := cell.lower()) not in _FLAGS and (number := _BIT.fullmatch(text)):
+        text = number[1]
+    return _FLAGS.get(text)
 
 
 def pick_column(columns: Sequence[str], wanted: Sequence[str]) -> str | None:

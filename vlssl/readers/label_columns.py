@@ -139,7 +139,7 @@ def check_single(
     """Refuse `scab rust` beside `scab` and `rust`. `rows` gives a row's number for each label."""
     listed = {name.casefold() for name in classes}
     alone = listed | {label.casefold() for label in rows}
-    for label in (label for label in rows if label.casefold() not in listed):
+    for label in sorted((label for label in rows if label.casefold() not in listed), key=rows.__getitem__):
         if several := _several(label.casefold(), alone):
             raise VlsslError(
                 f"{where}, row {rows[label]}, seems to have several labels: {some(several)}. Each image "

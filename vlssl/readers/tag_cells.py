@@ -54,7 +54,8 @@ def read_tags(
             for _, record in sheet.records
         ]
         return Labels(spelt_cells(cells, known, where, notes), [], True)
-    if column is None and sheet.has_header and (flags := flag_columns(spare)):
+    if column is None and sheet.has_header:
+        flags = flag_columns(spare)
         _refuse_spoilt(sheet, spare, flags, known, where)
         if len(flags) > 1:
             return _from_flags(spare, flags, known, where, notes)
@@ -72,14 +73,18 @@ def _refuse_spoilt(
 ) -> None:
     """One odd cell, such as -1 for a doubt, must not cost a whole class."""
     is_listed = any(known.index(name) is not None for name in flags)
+    spoilt = []
     for name, cells in spare.items():
         odd = [row for row, cell in enumerate(cells) if truth(cell) is None]
         mostly_flags = {"0", "1"} & set(cells) and 2 * len(odd) < sum(map(bool, cells))
         if odd and (known.index(name) is not None if is_listed else mostly_flags):
-            raise VlsslError(
-                f"{where}, row {sheet.records[odd[0]][0]}, has {cells[odd[0]][:80]!r} under {name!r}. "
-                "Write 1 or 0 there. If that column is no class, list the classes in --classes."
-            )
+            spoilt.append((name, odd[0]))
+    if spoilt and len(spoilt) + len(flags) > 1:  # a row of totals spoils every column
+        name, row = spoilt[0]
+        raise VlsslError(
+            f"{where}, row {sheet.records[row][0]}, has {spare[name][row][:80]!r} under {name!r}. "
+            "Write 1 or 0 there, or remove the row. If that column is no class, list classes in --classes."
+        )
 
 
 def _from_flags(
@@ -146,10 +151,10 @@ def _divide(
     def divides(found: dict[str, list[Any]]) -> bool:
         return any(len(row) > 1 for row in found.values())
 
-    barred = by(";|\n")
+    barred = by(";|\n；")
     if not guess:
         return barred
-    commas = by(";|\n,，、")
+    commas = by(";|\n；,，、")
     if divides(barred):  # a comma is then part of a name, unless its two sides are classes
         alone = {piece.casefold() for row in barred.values() for piece in row if piece}
         return {
