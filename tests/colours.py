@@ -6,6 +6,8 @@ import numpy as np
 from PIL import Image
 from tiny import COLOURS
 
+from vlssl.workflows.label.results import Mark, Marking
+
 
 def loose_photos(folder, each):
     folder.mkdir()
@@ -19,3 +21,12 @@ def loose_photos(folder, each):
 
 def colour_of(file):
     return re.search(r"\dx(\w+)x\.png", file)[1]
+
+
+def ids_of(session, colour):
+    return [id for row, id in enumerate(session.album.ids) if colour_of(session.album.file(row)) == colour]
+
+
+def teach(session, count):
+    session.answer([Marking(id, Mark("class", c)) for c in COLOURS for id in ids_of(session, c)[:count]])
+    session.wait()

@@ -6,9 +6,12 @@ Use `subprocess` where the start itself is the point, or a variable that a libra
 import multiprocessing
 import os
 import runpy
+import socket
 import subprocess
 import sys
 import tempfile
+import time
+from contextlib import contextmanager
 from multiprocessing import forkserver
 from pathlib import Path
 from unittest.mock import patch
@@ -75,6 +78,24 @@ def pythons(*commands, env=None, timeout=600):
 
 def python(*command, **options):
     return pythons(command, **options)[0]
+
+
+@contextmanager
+def serving(port, *arguments):
+    """The process of `vlssl *arguments --port PORT`, once it listens. It is killed at the end."""
+    server = process(_interpret, ["-m", "vlssl", *map(str, [*arguments, "--port", port])])
+    server.start()
+    try:
+        while True:
+            with socket.socket() as client:
+                if not client.connect_ex(("127.0.0.1", port)):
+                    break
+            assert server.is_alive()
+            time.sleep(0.05)
+        yield server
+    finally:
+        server.kill()
+        server.join()
 
 
 def torchrun(options, *command):

@@ -4,7 +4,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from colours import colour_of, loose_photos
+from colours import colour_of, ids_of, loose_photos, teach
 
 import vlssl
 from vlssl.runtime.errors import VlsslError
@@ -37,18 +37,9 @@ def opened(tmp_path, vit):
         session.close()
 
 
-def ids_of(session, colour):
-    return [id for row, id in enumerate(session.album.ids) if colour_of(session.album.file(row)) == colour]
-
-
 def give(session, ids, mark, **more):
     mark = Mark("class", mark) if isinstance(mark, str) else mark
     session.answer([Marking(id, mark, **more) for id in ids])
-    session.wait()
-
-
-def teach(session, count):
-    session.answer([Marking(id, Mark("class", c)) for c in CLASSES for id in ids_of(session, c)[:count]])
     session.wait()
 
 

@@ -1,0 +1,274 @@
+"""The labelling page in Chromium. A test reads an image's true class from its file's name, on the page."""
+
+import csv
+import os
+import re
+import signal
+import socket
+import threading
+from contextlib import ExitStack
+from pathlib import Path
+
+import forks
+import pytest
+from colours import colour_of, ids_of, loose_photos, teach
+from fastapi.testclient import TestClient
+from playwright.sync_api import expect
+
+import vlssl
+from vlssl.cli import app as command
+from vlssl.web.access import Access
+from vlssl.web.labelling import labelling_app
+from vlssl.workflows.label import learning
+from vlssl.workflows.label.opening import open_session
+from vlssl.workflows.label.results import Mark, Marking
+from vlssl.workflows.project.project import Project
+
+CLASSES = "red,green,blue"
+KEYS = {"red": "1", "green": "2", "blue": "3"}
+MARKUP = "<img src=x onerror=alert(1)>"
+ON_SHOW = ".view .stage img"
+
+
+@pytest.fixture
+def labelling(tmp_path, vit, serving):
+    """Gives a session on 36 loose images, and the address of its page."""
+    photos = loose_photos(tmp_path / "loose", 12)
+    with ExitStack() as stack:
+
+        def start(**options):
+            session = open_session(str(photos), tmp_path / "run", "cpu", **{"encoders": [vit]} | options)
+            stack.callback(session.close)
+            session.start()
+            return session, stack.enter_context(serving(labelling_app(session, Access())))
+
+        yield start
+
+
+def on_show(page):
+    """The file's name, once its picture can be seen."""
+    expect(page.locator(ON_SHOW)).to_have_js_property("naturalWidth", 32)
+    return Path(page.locator(ON_SHOW).get_attribute("alt")).name
+
+
+def answer(page, key=None):
+    """Press `key`, or that of the image's true class. Gives the file that was on show."""
+    file = on_show(page)
+    page.keyboard.press(key or KEYS[colour_of(file)])
+    return file
+
+
+def on_disk(folder, page=None):
+    """Each answered file's label, or `skip`, once the page says that all is saved."""
+    if page:
+        expect(page.locator("#saved")).to_have_text("✓ Saved")
+    return {Path(own.path).name: own.label or own.action for own in Project(folder).state().answers.values()}
+
+
+def truth(files):
+    return {file: colour_of(file) for file in files}
+
+
+def search(page, text):
+    page.keyboard.press("/")
+    page.get_by_role("combobox").fill(text)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+
+
+def test_from_unsorted_images_to_a_saved_model_by_keyboard(labelling, tab, tmp_path):
+    session, address = labelling()
+    page, run = tab(address), tmp_path / "run"
+    before = {file: file.read_bytes() for file in (tmp_path / "loose").iterdir()}
+    expect(page.locator(".gallery img")).to_have_count(24)
+    page.keyboard.type("red, green, blue\n")
+    expect(page.locator(".chips li")).to_have_count(3)
+    page.keyboard.press("Enter")
+
+    given = []
+    while min(sum(colour_of(file) == colour for file in given) for colour in KEYS) < 3:
+        given.append(answer(page))
+    assert on_disk(run, page) == truth(given)
+    expect(page.locator("#progress")).to_contain_text(re.compile(r"100%likely \d+% to 100%"))
+
+    page.keyboard.press("b")
+    session.wait()
+    page.reload()
+    tiles = page.get_by_role("option")
+    expect(tiles).to_have_count(12 - list(truth(given).values()).count("red"))
+    shown = [id.removeprefix("tile-") for id in tiles.evaluate_all("all => all.map(own => own.id)")]
+    assert shown == session.pile("guessed", "red").ids
+    assert on_disk(run, page) == truth(given)  # looking at guesses makes no label
+    page.keyboard.press("Shift+ArrowRight")
+    page.keyboard.press("Enter")
+    given += [Path(session.card(id).file).name for id in shown[:2]]
+    assert on_disk(run, page) == truth(given)
+
+    page.keyboard.press("f")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", name="The model is saved")).to_be_visible()
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download the predictions").press("Enter")
+    rows = list(csv.DictReader(download.value.path().read_text().splitlines()))
+    rest = {file.name for file in before} - set(given)
+    assert {Path(row["path"]).name: row["label"] for row in rows} == truth(rest)
+    with page.expect_popup() as report:
+        page.get_by_role("link", name="Open the report").press("Enter")
+    expect(report.value.locator("body")).to_contain_text("green")
+    assert vlssl.load(run).info["labelled"] == len(given)
+    assert {file: file.read_bytes() for file in (tmp_path / "loose").iterdir()} == before
+
+
+def test_every_answer_works_while_the_images_are_embedded(labelling, tab, monkeypatch, tmp_path):
+    gate, embed = threading.Event(), learning.Learner.embed
+
+    def held(learner, images, rows, advance):
+        assert len(rows) != 12 or gate.wait(60)  # the second lot
+        return embed(learner, images, rows, advance)
+
+    monkeypatch.setattr(learning.Learner, "embed", held)
+    page = tab(labelling(classes=CLASSES)[1])
+    expect(page.locator("#embedding")).to_contain_text("Embedded 24 of 36 images")
+    skipped, foreign, mistaken = answer(page, "s"), answer(page, "x"), answer(page, "1")
+    page.keyboard.press("z")
+    assert on_show(page) == mistaken
+    assert on_disk(tmp_path / "run", page) == {skipped: "skip", foreign: "none of these"}
+
+    page.keyboard.press("Space")
+    expect(page.get_by_role("dialog", name="Larger view")).to_contain_text(mistaken)
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    page.keyboard.down("2")
+    held_over = on_show(page)
+    page.keyboard.down("2")  # a key that is held down labels one image
+    page.keyboard.up("2")
+    assert on_show(page) == held_over
+    search(page, MARKUP)
+    expect(page.locator(".choice").last).to_contain_text(MARKUP)
+    expected = {skipped: "skip", foreign: "none of these", mistaken: "green", held_over: MARKUP}
+    assert on_disk(tmp_path / "run", page) == expected
+    gate.set()
+    expect(page.locator("#embedding")).to_be_hidden()
+
+
+def test_doubts_are_settled_and_classes_renamed_and_merged(labelling, tab, tmp_path):
+    session, address = labelling(classes=CLASSES)
+    page = tab(f"{address}/#doubts")
+    expect(page.get_by_role("heading", name="Nothing to check yet")).to_be_visible()
+    teach(session, 4)
+    teach(session, 8)
+    expect(page.get_by_role("img", name="From 100% at 12 labels to 100% at 24 labels")).to_be_visible()
+    session.answer([Marking(wrong := ids_of(session, "red")[0], Mark("class", "blue"))])
+    expect(page.locator(".suspect")).to_contain_text(re.compile("Keepblue.*Change tored"))
+    expect(page.locator(".pair")).to_contain_text("redandblue")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", name="No doubts")).to_be_visible()
+    assert session.card(wrong).mark.name == "red"
+
+    page.keyboard.press("c")
+    page.get_by_role("button", name="Rename red").press("Enter")
+    page.keyboard.type("Green\n")
+    expect(page.get_by_role("dialog")).to_contain_text("There is a class 'green' already")
+    page.get_by_label("New name").fill(MARKUP)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    page.get_by_role("button", name="Merge green").press("Enter")
+    page.get_by_role("combobox").select_option("blue")
+    page.get_by_role("button", name="Merge", exact=True).press("Enter")
+    expect(page.get_by_role("rowheader")).to_have_text([MARKUP, "blue"])
+    assert sorted(on_disk(tmp_path / "run").values()) == [MARKUP] * 8 + ["blue"] * 16
+
+
+def test_many_long_names_are_searched_and_fit_a_tablet(labelling, tab, siglip, tmp_path):
+    names = [f"Kind {number} of {'VeryLong' * 9}" for number in range(12)]
+    session, address = labelling(classes=[*names, "Crème brûlée"], encoders=[siglip])
+    session.wait()
+    page = tab(address, width=768, height=1024)
+    file = on_show(page)
+    expect(page.locator(".choice")).to_have_count(9)
+    search(page, "brulee cr")
+    assert on_disk(tmp_path / "run", page) == {file: "Crème brûlée"}
+    beyond = """() => [...document.querySelectorAll("body :is(a, button, input, h2, .card):not(.piles *)")]
+        .filter((own) => own.getBoundingClientRect().right > innerWidth).map((own) => own.outerHTML)"""
+    screens = {"n": "Next", "b": "By class", "d": "Doubts", "c": "Classes", "p": "Progress", "f": "Finish"}
+    for key, screen in screens.items():
+        page.keyboard.press(key)
+        expect(page.get_by_role("region", name=screen)).to_be_visible()
+        assert page.evaluate(beyond) == []
+
+
+def test_two_tabs_a_reload_a_fit_and_a_killed_server_lose_nothing(tab, vit, tmp_path):
+    photos, run = loose_photos(tmp_path / "loose", 12), tmp_path / "run"
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with ExitStack() as stack:
+
+        def start(*arguments):
+            server = forks.serving(port, "label", *arguments, "--no-browser", "--device", "cpu")
+            return stack.enter_context(server)
+
+        server = start(photos, "-o", run, "--classes", CLASSES, "--encoder", vit)
+        first, second = tab(f"http://127.0.0.1:{port}"), tab(f"http://127.0.0.1:{port}")
+        given = set()
+        while len(set(truth(given).values())) < 3:
+            given |= {answer(first), answer(second)}
+        first.reload()
+        assert on_disk(run, second) == on_disk(run, first) == truth(given)
+
+        fit = threading.Thread(target=command, args=(["fit", str(run)],), kwargs={"standalone_mode": False})
+        fit.start()
+        given |= {answer(first) for _ in range(3)}
+        fit.join()
+        assert vlssl.load(run).classes == list(KEYS)
+        assert on_disk(run, first) == truth(given)
+
+        second.close()
+        first.wait_for_load_state("networkidle")  # the next pictures are at hand
+        os.kill(server.pid, signal.SIGKILL)
+        server.join()
+        late = {answer(first) for _ in range(2)}
+        expect(first.locator("#saved")).to_have_text("2 not saved yet")
+        expect(first.locator("#notices")).to_contain_text(f"vlssl label {run}")
+        first.close()
+        assert on_disk(run) == truth(given)
+
+        server = start(run)
+        third = tab(f"http://127.0.0.1:{port}")
+        expect(third.locator("#progress")).to_contain_text(f"{len(given | late)} of 36")
+        assert on_disk(run, third) == truth(given | late)
+        os.kill(server.pid, signal.SIGINT)
+        server.join()
+        assert server.exitcode == 0
+
+
+def test_labels_go_on_when_the_model_or_an_image_fails(labelling, tab, tmp_path):
+    (tmp_path / "encoder").mkdir()
+    session, address = labelling(classes=CLASSES, encoders=[str(tmp_path / "encoder")])
+    os.remove(lost := session.album.images.name(0))
+    page = tab(address)
+    expect(page.locator("#notices")).to_contain_text("Your labels are still being saved")
+    expect(page.locator(".stage")).to_contain_text("cannot be loaded")
+    page.keyboard.press("1")  # nobody labels what they have not seen
+    page.keyboard.press("s")
+    given = answer(page)
+    assert on_disk(tmp_path / "run", page) == {Path(lost).name: "skip"} | truth([given])
+    page.keyboard.press("f")
+    page.keyboard.press("Enter")
+    expect(page.locator(".finish")).to_contain_text("The model was not saved")
+
+
+def test_images_come_by_id_alone_and_only_to_the_page(labelling):
+    session, _ = labelling(classes=CLASSES)
+    program = TestClient(labelling_app(session, Access()), "http://127.0.0.1")
+    id, path = session.album.ids[0], session.album.images.name(0)
+    assert program.get(f"/images/{id}/small").headers["content-type"] == "image/png"
+    for address in (f"/images/{path}/small", f"/images/{Path(path).name}/small", "/labels.jsonl"):
+        assert program.get(address).status_code == 404
+    skip = {"key": "1", "answers": [{"id": id, "mark": {"kind": "skip"}}]}
+    for status, request in [
+        (403, {"headers": {"origin": "http://other.test"}}),
+        (403, {"headers": {"host": "other.test"}}),
+        (409, {"params": {"project": "another"}}),
+    ]:
+        assert program.post("/api/answers", json=skip, **request).status_code == status
+    assert session.card(id).mark.kind == "open"
