@@ -4,7 +4,7 @@
 format: 1
 title: All methods on the digits
 recipe: digits_small
-settings: {train.steps: 200, train.report: false}
+settings: {train.steps: 150, train.report: false}
 score: balanced_accuracy
 axes:
   task:
