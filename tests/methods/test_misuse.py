@@ -1,5 +1,8 @@
 """A mistake that would lose a gradient or some state is an error that names the cure."""
 
+import random
+
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -76,6 +79,11 @@ MISTAKES = {
     "dict from each name to a View": {"views": ["weak", "strong"]},
     "would never be called": {"student_view": None, "loss": lambda *_: None},
     "Set guidance=on": {"text_loss": lambda *_: None},
+    r"must call super\(\).__init__": {"__init__": lambda *_: None},
+    "dict of named numbers": {"statistics": lambda _: None},
+    "one number for the statistic 'bank'": {"statistics": lambda self: {"bank": self.bank}},
+    "statistic 'loss', which vlssl logs": {"statistics": lambda _: {"loss": 0}, **effect(lambda *_: None)},
+    "statistic 'step', which vlssl logs": {"statistics": lambda _: {"step": 0}, **effect(lambda *_: None)},
     "new_head": {"predicting_head": lambda self: self.kept[0]},
 }
 
@@ -84,6 +92,31 @@ MISTAKES = {
 def test_a_mistake_is_refused(model, batch, message):
     with pytest.raises(VlsslError, match=message):
         take_a_step(model, batch, MISTAKES[message])
+
+
+@pytest.mark.parametrize(
+    ("make", "draw"),
+    [
+        (torch.Generator, lambda own: torch.rand(1, generator=own)),
+        *(
+            (make, lambda own: own.random())
+            for make in (np.random.default_rng, np.random.RandomState, random.Random)
+        ),
+    ],
+)
+def test_a_generator_of_ones_own_would_not_resume(model, batch, make, draw):
+    def build(self, setup):
+        Half.__init__(self, setup)
+        self.dice = make()
+
+    take_a_step(model, batch, {"__init__": build, **effect(lambda *_: None)})
+    with pytest.raises(VlsslError, match=r"changes dice.*global generators"):
+        take_a_step(model, batch, {"__init__": build, **effect(lambda self, _: draw(self.dice))})
+
+
+def test_a_statistic_may_be_a_plain_number(model, batch):
+    output = take_a_step(model, batch, {"statistics": lambda _: {"ramp": 0.25, "count": np.int64(3)}})
+    assert (output.statistics["ramp"].item(), output.statistics["count"].item()) == (0.25, 3)
 
 
 def test_skipped_images_are_guarded_behind_a_frozen_encoder_too(model, batch):

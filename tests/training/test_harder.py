@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from tiny import tiny_recipe
 
-from vlssl import VlsslError
+from vlssl import VlsslError, report
 from vlssl.data.collection import Data, ImageSet, Skipped
 from vlssl.data.harder import OUTSIDE, long_tail, thirds
 from vlssl.data.stores import Memory
@@ -200,6 +200,8 @@ def test_a_hard_run_reports_its_thirds_and_outsiders_and_can_be_found_again(colo
     assert result.summary.recall_by_third() == {"head": recall["blue"], "tail": recall["green"]}
     announce(result)
     assert f"head {recall['blue']:.1%}, tail {recall['green']:.1%}" in capsys.readouterr().out
+    page = report(result.folder).read_text(encoding="utf-8")
+    assert f"head {recall['blue']:.1%}, tail {recall['green']:.1%}." in page and "share of those used" in page
     assert run_data(open_run(result.folder)).fingerprint() == result.split.data.fingerprint()
     assert read_recipe(result.folder / "recipe.yaml") == recipe
 

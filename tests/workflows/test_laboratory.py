@@ -52,6 +52,12 @@ def test_errors_are_set_beside_the_nearest_names(history):
     ]
 
 
+def test_one_confusion_cannot_fill_the_pictures():
+    sure = [(1, 1, confidence, 1) for confidence in (0.96, 0.97, 0.98, 0.99)]
+    last = np.array([*sure, (1, 2, 0.6, 1), (1, 2, 1, 0), (1, 0, 1, 1), (0, 0, 0, 0)], TURN)
+    assert laboratory.surest_mistakes(last, np.array([0, 0, 0, 0, 0, 0, 0, 1])) == [3, 2, 1, 4, 0, 5]
+
+
 def test_the_report_shows_a_teachers_errors(colour_photos, text_model, tmp_path, capsys):
     (tmp_path / "m.csv").write_text("0,1,0\n0,1,0\n0,0,1\n")
     taught = [

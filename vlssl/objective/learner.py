@@ -14,7 +14,7 @@ from vlssl.methods.on_top import overrides
 from vlssl.models.network import Network
 from vlssl.objective.debias import Debias
 from vlssl.objective.guidance import Guidance
-from vlssl.objective.misuse import STEP_HOOKS, Checks
+from vlssl.objective.misuse import STEP_HOOKS, Checks, require_setup
 from vlssl.objective.passes import Passes
 from vlssl.objective.teachers import Teacher
 from vlssl.objective.token_edits import TokenEdits
@@ -45,6 +45,7 @@ class Learner(nn.Module):
         bucket: int | None = 1,
     ) -> None:
         super().__init__()
+        require_setup(method)
         self.model, self.method, self.debias, self.guidance = model, method, debias, guidance
         self.edits = edits if edits and edits.active else None
         self.weight = method.default_weight if weight is None else weight
@@ -165,6 +166,7 @@ class Learner(nn.Module):
     def _output(self, losses: dict[str, Tensor], step: Passes, targets: Targets) -> Output:
         total = torch.stack(list(losses.values())).sum()
         logged = {"loss": total, **{f"loss_{name}": term for name, term in losses.items()}, **step.logged}
-        logged |= (self.guidance.statistics() if self.guidance else {}) | self.method.statistics()
+        logged |= self.guidance.statistics() if self.guidance else {}
+        logged |= self.checks.statistics(self.method.statistics(), logged)
         statistics = {name: value.detach().clone() for name, value in logged.items()}
         return Output(total, statistics, step.index, targets if self.method.views else None)

@@ -1,14 +1,16 @@
 """The mistakes in a method that would otherwise lose a gradient or some state without a word."""
 
 import inspect
+import random
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from difflib import get_close_matches
+from numbers import Real
 from types import CodeType
 from typing import Any
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 
 from vlssl.data.viewers import WITH_GRADIENT, Use, View
 from vlssl.methods.base import Method, Targets
@@ -22,10 +24,23 @@ _NEWER_HOOKS = (*STEP_HOOKS, "after_update", "predicting_head")
 _OFTEN = 100
 _MEMBERS = [name for name in vars(Method) if not name.startswith("_")]
 _OF_ANY_MODULE = set(vars(nn.Module()))
+_RUNS_OWN = ("step", "lr", "selected", "selected_accuracy", "selected_outside", "pseudo_label_accuracy")
+_GENERATOR_STATES: dict[type, Callable[[Any], Any]] = {
+    Generator: lambda own: own.get_state().tolist(),
+    np.random.Generator: lambda own: own.bit_generator.state,
+    np.random.RandomState: lambda own: own.get_state(),
+    random.Random: lambda own: own.getstate(),
+}
 
 
 def _names_in(code: CodeType) -> set[str]:
     return set(code.co_names).union(*(_names_in(c) for c in code.co_consts if isinstance(c, CodeType)))
+
+
+def require_setup(method: Method) -> None:
+    """Before anything reads the method, because torch's own error would not name the cure."""
+    if "_parameters" not in vars(method):
+        raise VlsslError(f"The method {type(method).__name__} must call super().__init__(setup) in __init__.")
 
 
 def _misspelt(method: Method) -> Iterator[tuple[str, str]]:
@@ -74,6 +89,8 @@ def _mark(value: Any, depth: int = 2) -> Any:
         return id(value), value._version
     if isinstance(value, np.ndarray):
         return hash(value.tobytes())
+    if state := _GENERATOR_STATES.get(type(value)):
+        return hash(repr(state(value)))
     if isinstance(value, list | tuple | deque | set | dict) and depth:
         return [_mark(item, depth - 1) for item in (value.values() if isinstance(value, dict) else value)]
     return repr(value) if isinstance(value, int | float | str | np.number) else id(value)
@@ -138,7 +155,8 @@ class Checks:
             if self._start.get(name) != mark:
                 self._refuse(
                     f"changes {name}, which a resumed run would lose. Keep state in a buffer of fixed shape, "
-                    "registered in __init__, and what lasts for one step in step.notes.",
+                    "registered in __init__, and what lasts for one step in step.notes. Draw random numbers "
+                    "from the global generators.",
                     once_worked=True,
                 )
         for name, buffer in self._method.named_buffers():
@@ -172,6 +190,22 @@ class Checks:
                     once_worked=hook == "extra_losses",
                 )
         return dict(terms)
+
+    def statistics(self, given: Any, logged: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The method's numbers as tensors, to go beside those that are `logged` already."""
+        if not isinstance(given, Mapping):
+            self._refuse("must return a dict of named numbers from statistics.")
+        found = {}
+        for name, value in given.items():
+            if name in logged or name in _RUNS_OWN:
+                self._refuse(f"has a statistic {name!r}, which vlssl logs. Rename it.", once_worked=True)
+            elif isinstance(value, Real):
+                found[name] = logged["loss"].new_tensor(float(value))
+            elif isinstance(value, Tensor) and not value.ndim:
+                found[name] = value
+            else:
+                self._refuse(f"must give one number for the statistic {name!r}.")
+        return found
 
     def losses(self, losses: dict[str, Tensor], passes: Iterable[Tensor]) -> None:
         if "labelled" not in losses:

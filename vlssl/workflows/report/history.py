@@ -25,6 +25,7 @@ _CHARTS = (
     ("Accuracy", True, {"val_accuracy": "validation", "test_accuracy": "test"}),
     ("Share of the unlabelled batch used", True, {"selected": "used"}),
     ("Pseudo-label accuracy", True, {"selected_accuracy": "those used", "pseudo_label_accuracy": "all"}),
+    ("Outsiders' share of those used", True, {"selected_outside": "outsiders"}),
     ("Confidence threshold", True, {"threshold": "threshold"}),
     ("Mean |cosine| of the class texts", False, {"text_cosine": "cosine"}),
     ("Learning rate", False, {"lr": "rate"}),

@@ -1,5 +1,8 @@
 """The report's laboratory: which pseudo-labels were wrong, where they went, and what became of them."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +24,7 @@ from vlssl.workflows.report.matrix import NAMED_CLASSES, short
 from vlssl.workflows.report.pictures import figure_uri, thumbnail
 
 USED = 0.5  # the weight from which a pseudo-label counts as used
+_OF_A_KIND = 3  # pictures of one confusion, before the next has its turn
 _TURNS_A_CELL = 20  # periods are merged until a class has about this many in each
 
 
@@ -116,8 +120,8 @@ def errors(
         alike = np.where(itself, np.nan, cosines(bank))
         charts.append(_map("Cosine of the class names", alike[part], names, None, cmap="Purples"))
         ranks = (-alike).argsort(1).argsort(1) + 1
-        if count := min(NEIGHBOURS, len(classes) - 2):
-            near = count, shares[ranks <= count].sum(), count / (len(classes) - 1)
+        if nearest := min(NEIGHBOURS, len(classes) - 2):
+            near = nearest, shares[ranks <= nearest].sum(), nearest / (len(classes) - 1)
     largest = zip(*np.unravel_index(np.argsort(-shares, None)[:PAIRS], shares.shape), strict=True)
     listed = [
         Flow(classes[a], classes[b], shares[a, b], None if ranks is None else ranks[a, b])
@@ -127,13 +131,20 @@ def errors(
     return {"maps": charts, "near": near, "flows": listed}
 
 
+def surest_mistakes(last: np.ndarray, truth: np.ndarray) -> list[int]:
+    """Those that were used come first. The confusions take turns, so that one cannot fill the page."""
+    wrong = np.flatnonzero((truth != UNLABELLED) & (last["step"] > 0) & (last["label"] != truth))
+    unused, met = last["weight"] < USED, defaultdict[tuple[int, int], Iterator[int]](count)
+    wrong = wrong[np.lexsort((-last["confidence"][wrong], unused[wrong]))]
+    rounds = {int(own): next(met[truth[own], last["label"][own]]) // _OF_A_KIND for own in wrong}
+    return sorted(rounds, key=lambda own: (unused[own], rounds[own]))
+
+
 def confidently_wrong(history: History, images: ImageSet) -> list[Card]:
-    """By their last turn. Those that were used come first."""
+    """By their last turn."""
     last, truth = last_turns(history)[0], history.truth
-    wrong = np.flatnonzero((truth != UNLABELLED) & (last["label"] != truth))
     places, cards = {images.digest(index): index for index in range(len(images))}, []
-    wrong = wrong[np.lexsort((-last["confidence"][wrong], last["weight"][wrong] < USED))]
-    for own in [own for own in wrong if history.digests[own] in places][:SHOWN]:
+    for own in [own for own in surest_mistakes(last, truth) if history.digests[own] in places][:SHOWN]:
         index, turn = places[history.digests[own]], last[own]
         true = "in no class" if truth[own] == OUTSIDE else history.classes[truth[own]]
         caption = f"Taken for {history.classes[turn['label']]} {turn['confidence']:.0%}\nTruly {true}"

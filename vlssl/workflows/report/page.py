@@ -115,6 +115,7 @@ def _contents(run: Run, data: Data | None, sample: int | None) -> dict[str, Any]
     page |= _frame(run, data)
     return page | {
         "comparisons": measured,
+        "thirds": run.summary.recall_by_third(),
         "measured_on": {"test": "Test", "val": "Validation", "estimate": "Held out"}.get(key),
         "classes": findings.class_rows(model.classes, result, data.train.labels if data else None, seen),
         "matrix": result
