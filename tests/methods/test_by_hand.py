@@ -65,6 +65,15 @@ def test_darp_takes_the_class_sizes_from_the_labels_or_as_given(shares, sizes):
     assert method.refined.sum(0).tolist() == pytest.approx(sizes, abs=0.01)
 
 
+def test_darp_invents_no_label_for_an_image_that_it_has_not_met():
+    method = find_method("darp")(Setup(2, 12, 10, 4, labels=(0, 1)), darp_warmup=0, threshold=0.6)
+    probs = torch.tensor([[0.9, 0.1], [0.7, 0.3], [0.45, 0.55], [0.1, 0.9]])
+    method.choose_targets(probs, SimpleNamespace(number=0, index=torch.arange(4)))
+    assert method.refined.sum(0).tolist() == pytest.approx([2, 2], abs=0.01)
+    targets = method.choose_targets(probs, SimpleNamespace(number=1, index=torch.arange(4, 8)))
+    assert (targets.labels.tolist(), targets.weights.tolist()) == ([0, 0, 1, 1], [1, 1, 0, 1])
+
+
 @pytest.mark.parametrize("precision", [None, torch.bfloat16, torch.float16])
 def test_vats_direction_beats_a_random_one_in_any_precision(model, batch, precision):
     model.encoders[0].autocast = precision

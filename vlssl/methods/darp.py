@@ -68,14 +68,16 @@ class DARP(OnTop):
         self.start, self.keep = round(darp_warmup * setup.steps), darp_keep
         self.every, self.rounds = darp_every, darp_rounds
         self.register_buffer("counts", counts)
-        for name in ("latest", "refined"):
-            self.register_buffer(name, torch.full((setup.pool_size, setup.classes), 1 / setup.classes))
+        for name in ("latest", "refined"):  # an image's row is zeros until it has one
+            self.register_buffer(name, torch.zeros(setup.pool_size, setup.classes))
 
     def choose_targets(self, probs: Tensor, step: Step) -> Targets:
         write_rows(self.latest, step.index, probs)
         if step.number >= self.start:
             if (step.number - self.start) % self.every == 0:
-                sizes = self.setup.pool_size * self.counts.to(probs) / self.counts.sum()
-                self.refined.copy_(refine(strongest(self.latest, sizes, self.keep), sizes, self.rounds))
-            probs = self.refined[step.index]
+                met = self.latest.any(1)  # the others would be dealt out to the classes, with confidence
+                sizes = met.sum() * self.counts.to(probs) / self.counts.sum()
+                self.refined[met] = refine(strongest(self.latest[met], sizes, self.keep), sizes, self.rounds)
+            refined = self.refined[step.index]
+            probs = torch.where(refined.any(1, keepdim=True), refined, probs)
         return super().choose_targets(probs, step)
