@@ -100,10 +100,14 @@ def test_a_new_run_is_not_let_off_those_changes():
 def test_a_fit_is_reported_on_and_fitted_again():
     app(["report", "fit"], standalone_mode=False)
     assert "Labelled images" in Path("fit/report.html").read_text(encoding="utf-8")
-    vlssl.fit("fit", device="cpu")
     assert_stored_scores("fit")
-    vlssl.fit("pool", encoders=["siglip"], output="fit", device="cpu")
-    assert_stored_scores("fit")
+    fresh = vlssl.fit("pool", encoders=["siglip"], device="cpu").predict("photos/test")
+    assert [p.probabilities.argmax() for p in fresh] == [row.index(max(row)) for row in SCORES["fit"]]
+    for source, options in [("fit", {}), ("pool", {"encoders": ["siglip"], "output": "fit"})]:
+        vlssl.fit(source, device="cpu", **options)
+        assert [p.probabilities.tolist() for p in vlssl.load("fit", "cpu").predict("photos/test")] == [
+            pytest.approx(p.probabilities.tolist(), abs=1e-4) for p in fresh
+        ]
 
 
 def test_a_study_is_redrawn_and_goes_on_with_a_further_seed(capsys):

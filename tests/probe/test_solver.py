@@ -7,7 +7,9 @@ from blobs import blobs, first, predict
 
 from vlssl.models.probe_head import ProbeHead
 from vlssl.probe import clusters, held_out, space
-from vlssl.probe.solver import Estimate, cross_validate, labels_only, names_only, solve
+from vlssl.probe.baselines import labels_only, names_only
+from vlssl.probe.estimate import Estimate, wilson
+from vlssl.probe.solver import solve
 from vlssl.runtime.errors import VlsslError
 
 
@@ -129,17 +131,18 @@ def test_baselines():
 
 def test_cross_validation_cannot_learn_random_labels():
     features, truth, text = blobs([60] * 4)
-    estimate = cross_validate(features, first(np.random.default_rng(1).permutation(truth), 25), 4, text)
+    estimate = solve(features, first(np.random.default_rng(1).permutation(truth), 25), 4, text).estimate
     assert len(set(estimate.indices)) == 100
     assert estimate.accuracy < 0.4 and np.mean(estimate.labels_only == estimate.labels) < 0.4
-    estimate = cross_validate(features, first(truth, 4), 4, text)
+    estimate = solve(features, first(truth, 4), 4, text).estimate
     assert (estimate.labels == truth[estimate.indices]).all() and estimate.accuracy > 0.9
-    assert cross_validate(features, first(truth, 1), 4, text) is None
+    assert solve(features, first(truth, 1), 4, text).estimate is None
 
 
 def test_wilsons_interval():
-    estimate = Estimate(np.arange(10), np.zeros(10), np.arange(10) >= 8, None, np.zeros(10))
-    assert estimate.interval == pytest.approx((0.4902, 0.9433), abs=1e-4)
+    assert wilson(0.8, 10) == pytest.approx((0.4902, 0.9433), abs=1e-4)
+    estimate = Estimate(np.arange(65), np.zeros(65), np.arange(65) >= 52, None, np.zeros(65))
+    assert estimate.interval == pytest.approx(wilson(0.8, 50))  # 65 labels count as 65 / 1.3
 
 
 def test_folds_hold_out_each_label_once_and_keep_every_class(monkeypatch):

@@ -78,6 +78,8 @@ def test_the_command_writes_a_model_its_worth_and_every_pool_image(photos, sigli
                 "error": "an empty file",
                 "guess": "",
                 "confirmed": "",
+                "outsider": "",
+                "outsider_score": "",
             }
         else:
             assert row["label"] == prediction.label == colour_of(prediction.path)
@@ -150,8 +152,8 @@ def test_test_images_and_their_labels_never_reach_the_model(photos, siglip, tmp_
 def test_without_a_test_set_the_accuracy_is_estimated_or_said_to_be_unknown(photos, vit, tmp_path, capsys):
     estimate = vlssl.fit(photos / "train", encoders=[vit]).info["estimate"]
     assert (estimate["images"], estimate["accuracy"], estimate["names_only"]) == (9, 1, None)
-    assert estimate["interval"] == pytest.approx([9 / (9 + 1.96**2), 1], abs=1e-3)
-    assert "between 70% and 100%" in capsys.readouterr().out
+    assert estimate["interval"] == pytest.approx([9 / (9 + 1.3 * 1.96**2), 1], abs=1e-3)
+    assert "between 64% and 100%" in capsys.readouterr().out
     few = vlssl.fit(write_photos(tmp_path / "few", train=1, test=0), encoders=[vit])
     assert few.info["estimate"] is None and few.info["calibrated_on"] is None
     said = capsys.readouterr().out

@@ -183,7 +183,7 @@ def large(trained, tmp_path_factory):
     summary = Summary(test=scores(rng.integers(500, size=500), test.labels, classes))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VLSSL_CACHE", str(folder / "cache"))
-        patch.setattr(findings, "suspect_labels", lambda *_: [Suspect(n, 0, 1.0) for n in range(1000)])
+        patch.setattr(page, "recalled", lambda *_: [Suspect(n, 0, 1.0) for n in range(1000)])
         data = Data(classes, {}, train, test.subset([]), test, skipped)
         page.write_report(Run(model, folder, small.record, summary), data=data, sample=1100)
     return folder / "report.html"

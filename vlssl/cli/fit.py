@@ -40,12 +40,26 @@ def fit(
     multi_label: Annotated[bool, _option("Data", MULTI_LABEL, "--multi-label/--no-multi-label")] = False,
     encoding: Encoding = None,
     accept_guesses: AcceptGuesses = False,
+    other: Annotated[
+        str | None, _option("Data", "The label of images that belong to none of the classes.", metavar="NAME")
+    ] = None,
+    shares: Annotated[
+        str | None, _option("Data", "How common the classes are: 'robin=70%,wren=20%', or 'equal'.")
+    ] = None,
     prompt: Annotated[
         str | None, _option("Model", "A sentence with {} for the name, as in 'a satellite photo of {}'.")
     ] = None,
     encoders: Annotated[
         list[str] | None,
         _option("Model", "A frozen encoder in place of SigLIP2 and DINOv2. Repeatable.", "--encoder"),
+    ] = None,
+    details: Annotated[
+        bool | None,
+        _option(
+            "Model",
+            "Also look at small details. By default, if the images look alike.",
+            "--details/--no-details",
+        ),
     ] = None,
     fast: Annotated[
         bool, _option("Model", "Embed faster, for a little accuracy.", "--fast/--no-fast")

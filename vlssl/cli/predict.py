@@ -35,5 +35,7 @@ def predict(
     if output:
         unsure = f", and left {tally.unsure:,} below {min_confidence:g} empty" if min_confidence else ""
         say(f"Labelled {counted(tally.labelled, 'image')} in {output}{unsure}.")
+        if tally.outsiders:
+            say(f"The outsider column flags {counted(tally.outsiders, 'image')} as like none of the classes.")
     if tally.unreadable:
         warn(f"Could not read {counted(tally.unreadable, 'file')}. The error column says why.")

@@ -146,6 +146,11 @@ class Data:
     notes: list[str] = field(default_factory=list)
     layout: str = "images in memory"
     group_names: list[str] = field(default_factory=list)  # which the images' `groups` index
+    none_of_these: np.ndarray = field(default_factory=lambda: np.zeros(0, DIGEST))  # digests; see `others`
+
+    def others(self, images: ImageSet) -> np.ndarray:
+        """A mask of the images that have no class because a person said that none fits."""
+        return (images.labels < 0) & np.isin(images.digests, self.none_of_these)
 
     @property
     def multi_label(self) -> bool:

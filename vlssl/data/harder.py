@@ -54,7 +54,7 @@ def surplus_of_classes(
     members = [np.flatnonzero(hidden & (truth == label)) for label in range(len(classes))]
     have = np.array([len(own) for own in members])
     sizes = range(1, have.max() + 1)
-    fits = bisect_left(sizes, True, key=lambda size: (long_tail(size, len(have), ratio) > have).any())
+    fits = bisect_left(sizes, True, key=lambda size: bool((long_tail(size, len(have), ratio) > have).any()))
     counts = long_tail(most or max(1, fits), len(have), ratio)
     if (counts > have).any():
         short = int((counts - have).argmax())

@@ -103,7 +103,7 @@ def find_method(name: str, options: Mapping[str, Any] | None = None, key: str = 
     """The class of `method.name`. For one that sits on top, it is over the `base` among `options`."""
     kind = _named(name, key)
     if issubclass(kind, OnTop):
-        return stacked(kind, find_method(_base(kind, options), key="base"))
+        return stacked(kind, find_method(_base(kind, options), key="base"))  # type: ignore[arg-type]
     return kind
 
 

@@ -18,6 +18,8 @@ def facts(model: Network) -> dict[str, str]:
     found = {title: f"{count:,}" for title, count in counts.items() if count is not None}
     if info.method:
         found["Method"] = info.method
+    if info.baseline:
+        found["Method"] = f"the {info.baseline} alone, which did best on held-out labels"
     if info.kind:
         found["Confidence"] = (
             f"calibrated on the {info.calibrated_on}" if info.calibrated_on else "not calibrated"
@@ -30,7 +32,8 @@ def card(model: Network) -> str:
     parts = [
         "# Image classifier",
         f"Made with vlssl {__version__}. It gives every image "
-        + ("any number of its classes." if model.multi_label else "one of its classes, even if none fits."),
+        + ("any number of its classes." if model.multi_label else "one of its classes, even if none fits.")
+        + (" It flags those that seem to be of no class." if model.flags_outsiders else ""),
         "    vlssl predict THIS_FOLDER photos/ -o predictions.csv",
         table(["Fact", "Value"], *facts(model).items()),
         "## Accuracy",

@@ -1,5 +1,6 @@
 """The model as users hold it: `vlssl.load`, `vlssl.Classifier` and its predictions."""
 
+import math
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -42,20 +43,27 @@ class Classifier(Network):
             while batch := list(islice(named, self.batch_size)):
                 views = list(threads.map(read, [source for _, source in batch]))
                 readable = [view for view in views if isinstance(view, list)]
-                with torch.no_grad():
-                    rows = iter(
-                        self.activate(self.logits(self._embed(readable))).cpu().numpy() if readable else []
-                    )
+                rows = self._answers(readable) if readable else iter(())
                 for (name, _), view in zip(batch, views, strict=True):
                     if isinstance(view, UnreadableImage):
                         yield self.failed(name, view.reason)
                     else:
-                        yield self.decide(name, next(rows))
+                        yield self.decide(name, *next(rows))
 
-    def decide(self, name: str, row: np.ndarray) -> Prediction:
+    @torch.no_grad()
+    def _answers(self, views: list[list[Tensor]]) -> Iterator[tuple[np.ndarray, float]]:
+        features = self._embed(views)
+        rows = self.activate(self.logits(features)).cpu().numpy()
+        return zip(rows, self.outsider_scores(features).tolist(), strict=True)
+
+    def decide(self, name: str, row: np.ndarray, outsider_score: float = math.nan) -> Prediction:
         """The answer for an image with these probabilities."""
         if self.thresholds is None:
-            return Prediction(name, self.classes[row.argmax()], float(row.max()), row, classes=self.classes)
+            score = None if math.isnan(outsider_score) else outsider_score
+            best = self.classes[row.argmax()], float(row.max())
+            return Prediction(
+                name, *best, row, classes=self.classes, outsider_score=score, flagging=score is not None
+            )
         chosen = row >= np.array(self.thresholds)
         labels, all_right = (
             tuple(compress(self.classes, chosen)),
@@ -66,7 +74,15 @@ class Classifier(Network):
         )
 
     def failed(self, name: str, reason: str) -> Prediction:
-        return Prediction(name, None, None, error=reason, classes=self.classes, multi_label=self.multi_label)
+        return Prediction(
+            name,
+            None,
+            None,
+            error=reason,
+            classes=self.classes,
+            multi_label=self.multi_label,
+            flagging=self.flags_outsiders,
+        )
 
     def predict(self, images: Any, *, encoding: str | None = None) -> Predictions:
         """Classify a file, a folder, a table, a PIL image, an array or a list of those."""

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from vlssl.models.encoders import Encoder
+from vlssl.models.encoders import Encoder, library_of
 
 DINOV2_SIZE = 140  # it was trained on crops of several sizes; SigLIP was not, and loses much when shrunk
 GROUP = 32  # channels that are rotated together
@@ -24,7 +24,8 @@ _MIDDLE = 128
 
 def fast_size(name: str) -> int | None:
     """The image size for the encoder `name` under --fast, if not its own."""
-    return DINOV2_SIZE if "dinov2" in name.rstrip("/").rpartition("/")[2].lower() else None
+    is_dinov2 = "dinov2" in name.rstrip("/").rpartition("/")[2].lower() and library_of(name) != "details"
+    return DINOV2_SIZE if is_dinov2 else None
 
 
 def arithmetic(encoder: Encoder) -> str | None:

@@ -12,6 +12,7 @@ from vlssl.data.collection import ImageSet
 from vlssl.data.views import decode_side, plain_view
 from vlssl.models.encoders import Encoder
 from vlssl.models.encoders.base import Edit
+from vlssl.models.probe_head import ProbeHead
 from vlssl.models.scores import Scores, scores
 from vlssl.runtime import processes
 
@@ -73,14 +74,27 @@ class Network(nn.Module):
         """The probabilities."""
         return logits.sigmoid() if self.multi_label else logits.softmax(1)
 
-    @torch.no_grad()
+    @property
+    def flags_outsiders(self) -> bool:
+        return isinstance(self.head, ProbeHead) and self.head.guard is not None
+
+    def outsider_scores(self, features: Tensor) -> Tensor:
+        """How unlike every class each image is, or NaN from a model that cannot tell."""
+        scores = self.head.outsider_scores(features) if isinstance(self.head, ProbeHead) else None
+        return features.new_full((len(features),), torch.nan) if scores is None else scores
+
     def probabilities_of(self, features: Sequence[np.ndarray]) -> np.ndarray:
         """From the encoders' raw features, as the cache holds them."""
+        return self._apply_to(lambda x: self.activate(self.logits(x)), features)
+
+    def outsider_scores_of(self, features: Sequence[np.ndarray]) -> np.ndarray:
+        return self._apply_to(self.outsider_scores, features)
+
+    @torch.no_grad()
+    def _apply_to(self, function: Callable[[Tensor], Tensor], features: Sequence[np.ndarray]) -> np.ndarray:
         starts = range(0, max(1, len(features[0])), _ROWS)
         parts = (torch.from_numpy(np.hstack([x[n : n + _ROWS] for x in features])) for n in starts)
-        return torch.cat(
-            [self.activate(self.logits(self.adapt(x.to(self.device)))).cpu() for x in parts]
-        ).numpy()
+        return torch.cat([function(self.adapt(x.to(self.device))).cpu() for x in parts]).numpy()
 
     def forward(self, *pixels: Tensor) -> Tensor:
         return self.logits(self.features(pixels))

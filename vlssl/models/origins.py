@@ -34,7 +34,7 @@ def _versions() -> list[str]:
 
 
 def _folder(origin: str) -> str | None:
-    path = origin.removeprefix("open_clip:")
+    path = origin.removeprefix("details:").removeprefix("open_clip:")
     return os.path.realpath(path) if os.path.isdir(path) else None
 
 

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from vlssl.models.probe_head import OUTSIDER
 from vlssl.readers.guesses import CONFIRMED, NOT_YET
 from vlssl.runtime.errors import VlsslError
 
 if TYPE_CHECKING:
     import pandas
 
+OUTSIDER_COLUMNS = ("outsider", "outsider_score")
 _TAG_COLUMNS = ("path", "label", "confidence", "guess", "error", CONFIRMED)
 
 
@@ -21,6 +23,7 @@ class Prediction:
     """One image's result. If it could not be read, `label` and `confidence` are None and `error` says why.
 
     A multi-label model gives `labels`. `label` then joins them, and `confidence` is that of the whole answer.
+    An `outsider` seems to be of no class. Its `label` is the likeliest class all the same.
     """
 
     path: str
@@ -31,6 +34,13 @@ class Prediction:
     classes: Sequence[str] = field(default=(), repr=False, compare=False, kw_only=True)
     labels: tuple[str, ...] | None = field(default=None, repr=False, kw_only=True)
     multi_label: bool = field(default=False, repr=False, kw_only=True)
+    outsider_score: float | None = field(default=None, repr=False, compare=False, kw_only=True)
+    flagging: bool = field(default=False, repr=False, compare=False, kw_only=True)  # whether its model can
+
+    @property
+    def outsider(self) -> bool | None:
+        """None from a model that cannot tell."""
+        return None if self.outsider_score is None else self.outsider_score > OUTSIDER
 
     def to_dict(
         self, *, top_k: int = 1, min_confidence: float = 0.0, probabilities: bool = False
@@ -42,9 +52,11 @@ class Prediction:
         if not isinstance(top_k, int | np.integer) or top_k < 1 or not 0 <= min_confidence <= 1:
             raise VlsslError("top_k must be a whole number from 1, and min_confidence lie between 0 and 1.")
         top_k = min(top_k, len(self.classes))
-        columns = tag_header(self.classes) if self.multi_label else header(top_k)
+        columns = tag_header(self.classes) if self.multi_label else header(top_k, self.flagging)
         cells = zip(columns, row(self, self.classes, top_k, min_confidence), strict=True)
         fields = {column: None if cell == "" else cell for column, cell in cells}
+        if self.flagging:
+            fields["outsider"] = self.outsider
         if self.multi_label:
             fields["labels"] = list(self.labels or ()) if fields["label"] else None
         if probabilities:
@@ -92,19 +104,35 @@ def tag_row(prediction: Prediction, min_confidence: float = 0) -> list[Any]:
     return [prediction.path, label, confidence, prediction.label, "", NOT_YET if label else "", *scores]
 
 
-def header(top_k: int) -> list[str]:
+def outsider_cells(score: float | None) -> list[Any]:
+    if score is None or np.isnan(score):
+        return ["", ""]
+    return ["yes" if score > OUTSIDER else "no", round(float(score), 2) + 0.0]
+
+
+def header(top_k: int, flagging: bool = False) -> list[str]:
     runners_up = [f"{column}_{k}" for k in range(2, top_k + 1) for column in ("guess", "confidence")]
-    return ["path", "label", "confidence", "guess", *runners_up, "error", CONFIRMED]
+    return [
+        "path",
+        "label",
+        "confidence",
+        "guess",
+        *runners_up,
+        "error",
+        CONFIRMED,
+        *OUTSIDER_COLUMNS * flagging,
+    ]
 
 
 def row(prediction: Prediction, classes: Sequence[str], top_k: int, min_confidence: float) -> list[Any]:
     """The cells under `header(top_k)`. `label` is `guess`, or empty where that is too unsure."""
     if prediction.multi_label:
         return tag_row(prediction, min_confidence)
+    flags = outsider_cells(prediction.outsider_score) * prediction.flagging
     if prediction.probabilities is None:
-        return [prediction.path, *[""] * (2 * top_k + 1), prediction.error, ""]
+        return [prediction.path, *[""] * (2 * top_k + 1), prediction.error, "", *flags]
     best = (-prediction.probabilities).argsort(kind="stable")[:top_k]
     (guess, confidence), *others = [(classes[c], round(float(prediction.probabilities[c]), 4)) for c in best]
     label = guess if confidence >= min_confidence else ""
     runners_up = [cell for pair in others for cell in pair]
-    return [prediction.path, label, confidence, guess, *runners_up, "", NOT_YET if label else ""]
+    return [prediction.path, label, confidence, guess, *runners_up, "", NOT_YET if label else "", *flags]

@@ -25,7 +25,7 @@ from vlssl.runtime.files import read_json, write_json
 from vlssl.runtime.overwriting import Folder, guard
 
 N = TypeVar("N", bound=Network)
-FORMAT = 2  # the newest. Only a model with thresholds is written so, since a reader of 1 would misread it.
+FORMAT = 2  # the newest. It is written only where a reader of 1 would misread the model or call it damaged.
 MANIFEST = "model.json"
 EXPORT, STALE = "onnx", "STALE.txt"
 _HEADS: dict[str, type[nn.Module]] = {"linear": LinearHead, "probe": ProbeHead}
@@ -44,6 +44,10 @@ def model_folder(path: Path) -> Path:
 
 def _top(model: Network) -> nn.Module:
     return nn.ModuleDict({"head": model.head} | ({"adapter": model.adapter} if model.adapter else {}))
+
+
+def _has_details(model: Network) -> bool:
+    return any(encoder.library == "details" for encoder in model.encoders)
 
 
 def check_replaceable(folder: Path) -> None:
@@ -80,7 +84,7 @@ def save_model(model: Network, folder: Path, outgoing: Sequence[Path] | None = N
             raise OSError(str(error)) from error
         kind = next(name for name, head in _HEADS.items() if isinstance(model.head, head))
         manifest = {
-            "format": 2 if model.multi_label else 1,
+            "format": 2 if model.multi_label or model.flags_outsiders or _has_details(model) else 1,
             "classes": model.classes,
             "encoders": encoders,
             "adapter": model.adapter and model.adapter.config(),  # type: ignore[operator]

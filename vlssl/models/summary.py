@@ -43,6 +43,9 @@ class Summary(Stored):
     labels_only: Scores | None = None
     estimate: CrossValidated | None = None
     thirds: dict[str, list[str]] | None = None  # the head, middle and tail classes, by their labels
+    baseline: str | None = None  # "names" or "labels", where that alone beat the solver and is the model
+    shares: dict[str, float] | None = None  # of the classes among the training images, stated or estimated
+    other: str | None = None  # the label that meant "none of these"
     probe: "FitSummary | None" = None
 
     @staticmethod

@@ -1,41 +1,70 @@
 """Learning from the pool: Gaussian classes fitted by EM, held in place by the anchor."""
 
+import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
+from vlssl.probe import shares
 from vlssl.probe.anchor import fit_anchor
-from vlssl.probe.space import Linear
+from vlssl.probe.metric import weigh_blocks
+from vlssl.probe.space import Linear, Space, neighbour_graph
 
 ROUNDS = 8
 ANCHOR_WEIGHT = 0.6
 MARGIN = 11.0  # how far, in logits, a well-known centre puts its own class ahead of a typical other
 THIN = 12  # images a class at which the Gaussians get half of that say
 SHRINKAGE = 0.7  # of the shared covariance towards a sphere
-BALANCE = 0.9  # how hard the classes are pushed to equal sizes; 1 would force them
-UNEVEN = 0.2  # equal classes are doubted when they cut this much more of the graph (a log ratio)
+SHARPNESS = 0.75  # the usual factor that calibrates their logits
+BLURRED, BLUR_SCALE = 0.245, 0.04  # the share of the graph cut at which uneven classes get half the trust
+
+
+@dataclass(frozen=True)
+class Learnt:
+    """Two classifiers that take the classes to be equally likely, and the `lean` that the pool suggests."""
+
+    anchor: Linear
+    pooled: Linear
+    shares: np.ndarray
+    lean: np.ndarray
 
 
 # NumPy and SciPy each bring a BLAS, whose threads fight when many small calls alternate.
 @threadpool_limits.wrap(limits=1, user_api="blas")
 def learn(
-    points: np.ndarray, scores: np.ndarray, graph: sparse.csr_array, labels: np.ndarray, named: bool
-) -> tuple[Linear, Linear]:
-    """The anchor, and a classifier that also learnt from the pool.
+    space: Space, rows: np.ndarray, labels: np.ndarray, stated: np.ndarray | None, rng: np.random.Generator
+) -> Learnt:
+    """From the images at `rows`: the anchor, and a classifier that also learnt from the pool.
 
     Assuming classes of equal size repairs a poor start, but splits the large classes of an uneven pool.
-    So EM runs with and without that assumption, and the graph tells whether it split anything.
+    So unless their shares are `stated`, EM runs with and without that assumption. Where the classes are
+    uneven and form no clusters, either run drifts from the labels, and the anchor takes over.
     """
+    points, scores, labels = space.points[rows], space.scores[rows], labels[rows]
     given = labels >= 0
-    anchor = fit_anchor(points[given], scores[given], labels[given], named)
+    if (metric := weigh_blocks(points[given], labels[given], space.grams)) is not None:
+        points = points @ metric
+    anchor = fit_anchor(points[given], scores[given], labels[given], space.named)
     prior = anchor(points, scores)
-    even, even_cut = _expectation_maximisation(points, prior, graph, labels, _equal_shares)
-    free, free_cut = _expectation_maximisation(points, prior, graph, labels, _estimated_shares)
-    doubt = float(expit(4 * (np.log(even_cut / free_cut) / UNEVEN - 1)))
-    return anchor, anchor * ANCHOR_WEIGHT + even * (1 - doubt) + free * doubt
+    run = partial(_expectation_maximisation, points, prior, neighbour_graph(points, rng), labels)
+    clusters, cut = run(partial(shares.towards, stated))
+    if stated is None:
+        free, free_cut = run(shares.as_found)
+        uneven, tested = shares.unevenness(points, prior, labels, cut / free_cut)
+        clusters = clusters * (1 - uneven) + free * uneven
+        cut = free_cut * min(1, free_cut / cut)  # what freedom gains is a further sign of clusters
+    else:
+        uneven, tested = shares.stated_unevenness(stated), True
+    trust = 1 / (1 + tested * uneven * math.exp(min((cut - BLURRED) / BLUR_SCALE, 30)))
+    pooled = anchor * (1 - trust) + (anchor * ANCHOR_WEIGHT + clusters) * (SHARPNESS * trust)
+    found = shares.estimate(pooled(points, scores)) if stated is None else stated
+    if metric is not None:
+        anchor, pooled = (Linear(own.text, metric @ own.weight, own.bias) for own in (anchor, pooled))
+    return Learnt(anchor, pooled, found, shares.lean(found, tested * uneven))
 
 
 def _expectation_maximisation(
@@ -43,14 +72,14 @@ def _expectation_maximisation(
     prior: np.ndarray,
     graph: sparse.csr_array,
     labels: np.ndarray,
-    shares: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    factors: Callable[[np.ndarray, np.ndarray], np.ndarray],
 ) -> tuple[Linear, float]:
     """The Gaussians' classifier, and the share of the graph that their classes cut, relative to chance."""
     given = labels >= 0
 
     def believe(logits: np.ndarray) -> np.ndarray:
         odds = np.exp(np.maximum(logits - logits.max(1, keepdims=True), -30))
-        odds *= shares(odds, ~given)
+        odds *= factors(odds, ~given)
         odds /= odds.sum(1, keepdims=True)
         odds[given] = 0
         odds[given, labels[given]] = 1
@@ -69,22 +98,6 @@ def _expectation_maximisation(
     cut = 1 - np.vdot(beliefs, graph @ beliefs) / len(points)
     chance = 1 - np.sum(beliefs.mean(0) ** 2)
     return gaussians, float((cut + 0.01) / (chance + 0.01))
-
-
-def _equal_shares(odds: np.ndarray, pool: np.ndarray) -> np.ndarray:
-    """Factors on the classes' odds that nearly level their sizes in the pool (Sinkhorn's iteration)."""
-    factors = np.ones(odds.shape[1], np.float32)
-    for _ in range(8):
-        factors = ((pool / (odds @ factors)) @ odds + 1e-3) ** -BALANCE
-    return factors
-
-
-def _estimated_shares(odds: np.ndarray, pool: np.ndarray) -> np.ndarray:
-    """The square roots of the classes' sizes: in full, they would let large classes swallow small ones."""
-    factors = np.ones(odds.shape[1], np.float32)
-    for _ in range(4):
-        factors = np.sqrt(factors * ((pool / (odds @ factors)) @ odds) + 2)
-    return factors
 
 
 def _gaussians(points: np.ndarray, scatter: np.ndarray, beliefs: np.ndarray) -> tuple[Linear, np.ndarray]:

@@ -1,123 +1,190 @@
 """The solver behind `vlssl fit`: from features, a few labels and the class names to a calibrated head."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 import torch
-from scipy.special import softmax
 
+from vlssl.models.heads import fitted_temperature
 from vlssl.models.probe_head import ProbeHead
-from vlssl.probe.anchor import TEXT_SCALE, fit_anchor
+from vlssl.probe.anchor import TEXT_SCALE
+from vlssl.probe.baselines import labels_only, names_only
 from vlssl.probe.clusters import learn
-from vlssl.probe.held_out import SHARPNESS, best_mix, folds, hold_out
-from vlssl.probe.space import Features, Names, Space, blocks, name_directions, neighbour_graph, unit
+from vlssl.probe.doubts import Suspect, suspect_labels
+from vlssl.probe.estimate import CLEARLY, Estimate
+from vlssl.probe.groups import find_groups, numbered
+from vlssl.probe.held_out import FOLD_POOL, Fold, HeldOut, best_mix, folds, hold_out
+from vlssl.probe.outsiders import OTHER, fit_guard, sift
+from vlssl.probe.space import Features, Linear, Names, Parts, Space, blocks
 from vlssl.runtime.errors import VlsslError
 
 FEWEST_HELD_OUT = 8
+NEW_AXES = 0.05  # when more of the images than this are sifted out, the space is found again without them
+
+Baseline = Literal["names", "labels"]
 
 
 @dataclass(frozen=True)
 class Solution:
-    """The head, and its probabilities for every image that the solver was given."""
+    """The head, and what became known on the way. Each array but `shares` has a row for every image."""
 
     head: ProbeHead
     probabilities: np.ndarray
+    shares: np.ndarray
+    inside: np.ndarray  # whether it was learnt from, and not sifted out as none of the classes
+    groups: np.ndarray
+    alike: bool  # whether some class's images are all near copies, which no fold can then keep apart
+    space: Space
+    calibrated: bool
+    estimate: Estimate | None
+    suspects: list[Suspect]
+    baseline: Baseline | None  # that beat the solver on held-out labels, and is the head
 
 
-@dataclass(frozen=True)
-class Estimate:
-    """Predicted classes for the labelled images at `indices`, each made without that image."""
+def solve(
+    features: Features,
+    labels: np.ndarray,
+    n_classes: int,
+    text: Names,
+    *,
+    parts: Parts | None = None,
+    groups: np.ndarray | None = None,
+    shares: np.ndarray | None = None,
+    seed: int = 0,
+) -> Solution:
+    """Fit a head. `labels` is -1 for the pool and `OTHER` for none of the classes; `groups` is -1 for none.
 
-    indices: np.ndarray
-    labels: np.ndarray
-    predictions: np.ndarray
-    names_only: np.ndarray | None
-    labels_only: np.ndarray
-
-    @property
-    def accuracy(self) -> float:
-        return float(np.mean(self.predictions == self.labels))
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        """Wilson's 95% interval for the accuracy."""
-        from scipy.stats import binomtest
-
-        right = int(np.sum(self.predictions == self.labels))
-        low, high = binomtest(right, len(self.labels)).proportion_ci(method="wilson")
-        return float(low), float(high)
-
-
-def solve(features: Features, labels: np.ndarray, n_classes: int, text: Names, *, seed: int = 0) -> Solution:
-    """Fit a head. `labels` is -1 for the pool."""
-    if all(t is None for t in text) and not (labels >= 0).any():
-        raise VlsslError("There is nothing to learn from. Label some images, or give meaningful class names.")
-    space = Space(features, n_classes, text)
-    graph = neighbour_graph(space.points, np.random.default_rng(seed))
-    anchor, pooled = learn(space.points, space.scores, graph, labels, space.named)
-    if held := hold_out(space, labels, seed):
-        mix = best_mix(held.sample(seed).evidence(labels).sum(0))
-        model = anchor * float(mix[0]) + pooled * float(mix[1])
+    Without groups, near copies are sought. `shares` are those of the classes, if the user knows them.
+    """
+    rng = np.random.default_rng(seed)
+    space, inside, likeness = _sifted(features, labels, n_classes, text, parts, rng)
+    learnt = learn(space, np.flatnonzero(inside), labels, shares, rng)
+    if groups is None or (groups < 0).all():
+        groups, alike = find_groups(features, space.points, labels)
     else:
-        model = pooled * SHARPNESS
-    return Solution(space.head(model), softmax(model(space.points, space.scores), 1))
+        groups, alike = numbered(groups), False
+    dealt = list(folds(np.where(inside, labels, OTHER), seed, groups))
+
+    model, estimate, baseline = learnt.pooled, None, None
+    if held := hold_out(space, labels, dealt, shares, seed):
+        witnesses = held.sample(seed)
+        evidence = witnesses.evidence(labels)
+        mix = best_mix(evidence.sum(0))
+        model = learnt.anchor * float(mix[0]) + learnt.pooled * float(mix[1])
+    head = space.head(model + Linear(0, np.zeros_like(model.weight), learnt.lean))
+    if held and _are_enough(labels[held.rows], n_classes):
+        rivals = _rivals(features, labels, n_classes, text, parts, dealt, witnesses)
+        estimate = _estimate(witnesses, evidence, labels, rivals, groups, learnt.shares)
+        leads = {name: estimate.lead(logits.argmax(1)) for name, logits in rivals.items()}
+        if leads[best := max(leads, key=leads.__getitem__)] > CLEARLY:
+            baseline, estimate = best, replace(estimate, predictions=rivals[best].argmax(1))
+            plain = names_only(features, text, parts) if best == "names" else None
+            plain = plain or labels_only(features, labels, n_classes, parts)
+            assert plain is not None
+            heat = fitted_temperature(torch.from_numpy(rivals[best]), torch.from_numpy(estimate.labels))
+            blank = Linear(0, np.zeros_like(model.weight), plain.bias.numpy() / heat)
+            head = space.head(blank, plain.direct.numpy() / heat)
+
+    logits = apply(head, features)
+    head.guard = fit_guard(space, features, labels, inside, likeness, logits, learnt.anchor.text / TEXT_SCALE)
+    suspects = suspect_labels(held, labels, seed) if held and n_classes > 1 else []
+    chances = torch.from_numpy(logits).softmax(1).numpy()
+    return Solution(
+        head, chances, learnt.shares, inside, groups, alike, space, bool(held), estimate, suspects, baseline
+    )
 
 
-def names_only(features: Features, text: Names) -> ProbeHead | None:
-    """The zero-shot classifier, or None without names."""
-    names = [t for t in text if t is not None]
-    if not names:
-        return None
-    directions = name_directions(features, text, len(names[0]))
-    return _linear_head(features, TEXT_SCALE * directions, np.zeros(len(names[0])))
+def guess(
+    features: Features,
+    labels: np.ndarray,
+    n_classes: int,
+    text: Names,
+    *,
+    parts: Parts | None = None,
+    shares: np.ndarray | None = None,
+    seed: int = 0,
+) -> np.ndarray:
+    """Nearly `solve`'s probabilities, in a bounded time: from a sample of the pool, and with no folds."""
+    rng = np.random.default_rng(seed)
+    order = rng.permutation(len(labels))
+    rows = np.concatenate([order[labels[order] != -1], order[labels[order] == -1][:FOLD_POOL]])
+    space, inside, _ = _sifted([x[rows] for x in features], labels[rows], n_classes, text, parts, rng)
+    learnt = learn(space, np.flatnonzero(inside), labels[rows], shares, rng)
+    return probabilities(space.head(replace(learnt.pooled, bias=learnt.pooled.bias + learnt.lean)), features)
 
 
-def labels_only(features: Features, labels: np.ndarray, n_classes: int) -> ProbeHead | None:
-    """Logistic regression on the labelled images' unit features, or None unless two classes have a label."""
-    given = labels >= 0
-    if len(np.unique(labels[given])) < 2:
-        return None
-    units = np.hstack([unit(x[given]) for x in features])
-    model = fit_anchor(units, np.zeros((len(units), n_classes), np.float32), labels[given], named=False)
-    return _linear_head(features, model.weight, model.bias)
+def _sifted(
+    features: Features,
+    labels: np.ndarray,
+    n_classes: int,
+    text: Names,
+    parts: Parts | None,
+    rng: np.random.Generator,
+) -> tuple[Space, np.ndarray, np.ndarray]:
+    if (labels == OTHER).all() or (all(t is None for t in text) and not (labels >= 0).any()):
+        raise VlsslError("There is nothing to learn from. Label some images, or give meaningful class names.")
+    space = Space(features, n_classes, text, parts)
+    inside, likeness = sift(space, features, labels, n_classes, rng)
+    if 1 - inside.mean() > NEW_AXES:
+        space = Space(features, n_classes, text, parts, inside)
+    return space, inside, likeness
 
 
-def cross_validate(
-    features: Features, labels: np.ndarray, n_classes: int, text: Names, *, seed: int = 0
-) -> Estimate | None:
-    """Held-out predictions of the solver and both baselines, or None if the labels are too few."""
-    counts = np.bincount(labels[labels >= 0], minlength=n_classes)
-    if counts[counts > 1].sum() < FEWEST_HELD_OUT or (counts > 1).sum() < max(2, n_classes / 2):
-        return None
-    held = hold_out(Space(features, n_classes, text), labels, seed)
-    assert held is not None
-    held = held.sample(seed)
-    evidence = held.evidence(labels)
-    mixes = best_mix(evidence.sum(0) - evidence)  # an image has no say in its own mix either
-    predictions = np.einsum("icm,im->ic", held.logits, mixes).argmax(1)
-    plain = np.full(len(labels), -1)
-    for kept, rows in folds(labels, seed):
-        head = labels_only([x[kept] for x in features], labels[kept], n_classes)
+def _are_enough(held: np.ndarray, n_classes: int) -> bool:
+    return len(held) >= FEWEST_HELD_OUT and len(np.unique(held)) >= max(2, n_classes / 2)
+
+
+def _rivals(
+    features: Features,
+    labels: np.ndarray,
+    n_classes: int,
+    text: Names,
+    parts: Parts | None,
+    dealt: list[Fold],
+    held: HeldOut,
+) -> dict[Baseline, np.ndarray]:
+    """Each baseline's logits for the held-out images."""
+    theirs = [x[held.rows] for x in features]
+    rivals: dict[Baseline, np.ndarray] = {"labels": np.zeros((len(held.rows), n_classes), np.float32)}
+    for kept, rows in dealt:
+        kept, own = kept[labels[kept] >= 0], np.isin(held.rows, rows)
+        head = labels_only([x[kept] for x in features], labels[kept], n_classes, parts)
         assert head is not None
-        rows = np.intersect1d(rows, held.rows)
-        plain[rows] = probabilities(head, [x[rows] for x in features]).argmax(1)
-    head = names_only(features, text)
-    named = None if head is None else probabilities(head, [x[held.rows] for x in features]).argmax(1)
-    return Estimate(held.rows, labels[held.rows], predictions, named, plain[held.rows])
+        rivals["labels"][own] = apply(head, [x[own] for x in theirs])
+    if head := names_only(features, text, parts):
+        rivals["names"] = apply(head, theirs)
+    return rivals
 
 
-def _linear_head(features: Features, weight: np.ndarray, bias: np.ndarray) -> ProbeHead:
-    head = ProbeHead([x.shape[1] for x in features], [1] * len(features), len(bias))
-    head.direct.copy_(torch.from_numpy(weight))
-    head.bias.copy_(torch.from_numpy(bias))
-    return head
+def _estimate(
+    held: HeldOut,
+    evidence: np.ndarray,
+    labels: np.ndarray,
+    rivals: dict[Baseline, np.ndarray],
+    groups: np.ndarray,
+    shares: np.ndarray,
+) -> Estimate:
+    own = np.unique(groups[held.rows], return_inverse=True)[1]
+    by_group = np.zeros((own.max() + 1, evidence.shape[1]))
+    np.add.at(by_group, own, evidence)
+    mixes = best_mix(evidence.sum(0) - by_group[own])  # a group has no say in its own mix either
+    predictions = (np.einsum("icm,im->ic", held.logits, mixes) + held.leans).argmax(1)
+    named = rivals["names"].argmax(1) if "names" in rivals else None
+    return Estimate(held.rows, labels[held.rows], predictions, named, rivals["labels"].argmax(1), own, shares)
 
 
 @torch.no_grad()
+def apply(
+    function: Callable[[torch.Tensor], torch.Tensor], features: Features, device: torch.device | str = "cpu"
+) -> np.ndarray:
+    """What `function`, which lies on `device`, makes of each encoder's raw features."""
+    parts = (np.hstack([x[rows] for x in features]) for rows in blocks(max(1, len(features[0]))))
+    return torch.cat([function(torch.from_numpy(part).to(device)).cpu() for part in parts]).numpy()
+
+
 def probabilities(
     head: Callable[[torch.Tensor], torch.Tensor], features: Features, device: torch.device | str = "cpu"
 ) -> np.ndarray:
-    """What `head`, which lies on `device`, makes of each encoder's raw features."""
-    parts = (np.hstack([x[rows] for x in features]) for rows in blocks(max(1, len(features[0]))))
-    return torch.cat([head(torch.from_numpy(part).to(device)).softmax(1).cpu() for part in parts]).numpy()
+    return apply(lambda rows: head(rows).softmax(1), features, device)

@@ -12,8 +12,11 @@ from vlssl.runtime.errors import VlsslError
 
 Features = Sequence[np.ndarray]  # each encoder's raw features, one row an image
 Names = Sequence[np.ndarray | None]  # each encoder's raw embeddings of the class names, if it has any
+Parts = Sequence[Sequence[tuple[str, int]]]  # the kind and the width of each block of each encoder's features
 
-RANK = 256  # principal components kept of each encoder
+RANK = 256  # principal components kept of each block
+JOINT_RANK, JOINT_SAMPLE = 384, 4000  # and of three or more blocks together, found on this many images
+WEIGHTS = {"pooled": 1.0, "centre": 1.5, "peaks": 0.8, "close-up": 1.5}  # until the labels say otherwise
 TEXT_CENTRING = 0.5  # the share of a name's mean score that is taken to be bias, not a common class
 NEIGHBOURS = 6
 SHARD = 10_000  # neighbours are sought among at most this many images, which keeps the cost linear
@@ -39,26 +42,63 @@ class Linear:
 
 
 class Space:
-    """The images as `points` of unit length, and the `scores` that the class names give them."""
+    """The images as `points` of about unit length, and the `scores` that the class names give them.
 
-    def __init__(self, features: Features, n_classes: int, text: Names) -> None:
+    The axes are found `among` some rows, or all. `grams` holds a matrix for each block of features: the
+    points' products through it are that block's share of their plain products.
+    """
+
+    def __init__(
+        self,
+        features: Features,
+        n_classes: int,
+        text: Names,
+        parts: Parts | None = None,
+        among: np.ndarray | slice = slice(None),
+    ) -> None:
         if not all(np.isfinite(x).all() for x in [*features, *(t for t in text if t is not None)]):
             raise VlsslError("An encoder gave features that are not finite. Check its weights.")
         self.named = any(t is not None for t in text)
-        self._centres, self._projections = zip(*map(_whitening, features), strict=True)
-        self._names = name_directions(features, text, n_classes)
-        self._offset = -TEXT_CENTRING * np.concatenate(self._centres) @ self._names
-        self._share = len(features) ** -0.5
+        self._parts = parts = parts or [[("pooled", x.shape[1])] for x in features]
+        own = in_blocks([x[among] for x in features], parts)
+        self._centres, self._projections = zip(*map(_whitening, own), strict=True)
+        self.names = name_directions(own, names_in_blocks(text, parts), n_classes)
+        self._offset = -TEXT_CENTRING * np.concatenate(self._centres) @ self.names
+        weights = np.array([WEIGHTS[kind] for each in parts for kind, _ in each], np.float32)
+        ranks = [projection.shape[1] for projection in self._projections]
+        self._scales = np.repeat(np.sqrt(weights / weights.sum()), ranks)
+        self._axes = None
+        if len(own) > 2 and sum(ranks) > JOINT_RANK:
+            sample = [x[:: -(-len(x) // JOINT_SAMPLE)] for x in own]
+            self._axes = principal_axes(self._whitened([unit(x) for x in sample]), JOINT_RANK)
+        axes = np.eye(sum(ranks), dtype=np.float32) if self._axes is None else self._axes
+        self.grams = np.stack([rows.T @ rows for rows in np.split(axes, np.cumsum(ranks)[:-1])])
+        self.points, self.scores = self.place(features)
+
+    def _whitened(self, units: Features) -> np.ndarray:
+        each = zip(units, self._centres, self._projections, strict=True)
+        return np.hstack([unit((u - c) @ p, 1e-4) for u, c, p in each]) * self._scales
+
+    def place(self, features: Features) -> tuple[np.ndarray, np.ndarray]:
+        """The points and the scores of any images."""
         points, scores = [], []
         for rows in blocks(len(features[0])):
-            units = [unit(x[rows]) for x in features]
-            parts = zip(units, self._centres, self._projections, strict=True)
-            points.append(np.hstack([unit((u - c) @ p, 1e-4) * self._share for u, c, p in parts]))
-            scores.append(np.hstack(units) @ self._names + self._offset)
-        self.points, self.scores = np.vstack(points), np.vstack(scores)
+            units = [unit(x) for x in in_blocks([x[rows] for x in features], self._parts)]
+            whitened = self._whitened(units)
+            points.append(whitened if self._axes is None else whitened @ self._axes)
+            scores.append(np.hstack(units) @ self.names + self._offset)
+        return np.vstack(points), np.vstack(scores)
 
-    def head(self, model: Linear) -> ProbeHead:
-        """`model` as a module that starts from raw features."""
+    def units(self, features: Features) -> np.ndarray:
+        """The blocks at unit length, side by side: what a head's `direct` weights see."""
+        return np.hstack([unit(x) for x in in_blocks(features, self._parts)])
+
+    def lift(self, weight: np.ndarray) -> np.ndarray:
+        """Weights on `points`, as weights on a head's projected features."""
+        return self._scales[:, None] * (weight if self._axes is None else self._axes @ weight)
+
+    def head(self, model: Linear, direct: np.ndarray | float = 0) -> ProbeHead:
+        """`model` as a module that starts from raw features. `direct` adds weights on `units`."""
         widths, ranks = zip(*(p.shape for p in self._projections), strict=True)
         head = ProbeHead(widths, ranks, len(model.bias))
         state = {
@@ -66,12 +106,30 @@ class Space:
             "projection": np.vstack(
                 [np.pad(p, [(0, 0), (0, max(ranks) - p.shape[1])]) for p in self._projections]
             ),
-            "direct": model.text * self._names,
-            "weight": model.weight * self._share,
+            "direct": model.text * self.names + direct,
+            "weight": self.lift(model.weight),
             "bias": model.bias + model.text * self._offset,
         }
         head.load_state_dict({name: torch.from_numpy(value) for name, value in state.items()})
         return head
+
+
+def in_blocks(features: Features, parts: Parts) -> list[np.ndarray]:
+    cuts = (np.cumsum([width for _, width in each])[:-1] for each in parts)
+    return [block for x, at in zip(features, cuts, strict=True) for block in np.split(x, at, 1)]
+
+
+def names_in_blocks(text: Names, parts: Parts) -> list[np.ndarray | None]:
+    """Only an encoder of one block reads names."""
+    return [own for own, each in zip(text, parts, strict=True) for _ in each]
+
+
+def principal_axes(points: np.ndarray, count: int) -> np.ndarray:
+    """Orthonormal columns, the one along which `points` spread most first."""
+    rows = torch.from_numpy(points)
+    if len(rows) >= rows.shape[1]:
+        return torch.linalg.eigh(rows.T @ rows)[1].flip(1)[:, :count].numpy()
+    return torch.linalg.qr(rows.T @ torch.linalg.eigh(rows @ rows.T)[1].flip(1)[:, :count])[0].numpy()
 
 
 def unit(x: np.ndarray, floor: float = 1e-12) -> np.ndarray:

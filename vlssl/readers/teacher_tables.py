@@ -95,7 +95,8 @@ def read_pseudo_labels(path: Path, pool: ImageSet, classes: list[str], encoding:
     sheet = read_sheet(path, options, finder)
     table = interpret(sheet, str(path), options, finder, with_labels=False)
     references, probabilities = {row.number: row.reference for row in table.rows}, _Rows(sheet, classes, path)
-    places, digests, near = defaultdict(list), {}, Pool(pool)
+    digests: dict[str, str] = {}
+    places, near = defaultdict(list), Pool(pool)
     for index in range(len(pool)):
         places[digests.setdefault(pool.name(index), pool.digest(index))].append(index)
 

@@ -63,7 +63,7 @@ class _Items:
             )
             item = item.get(image, item), item.get(label)
         image, label = [*item, None, None][:2] if isinstance(item, tuple | list) else (item, None)
-        return image, label.tolist() if hasattr(label, "tolist") else label
+        return image, label.tolist() if label is not None and hasattr(label, "tolist") else label
 
 
 def _class_names(dataset: Any) -> list[str]:

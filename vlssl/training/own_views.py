@@ -68,4 +68,4 @@ def augment_of(settings: DataSettings, pool: ImageSet) -> Augment:
             if any(view(image, seed) != view(image, seed) for seed in range(_TRIALS)):
                 warn(f"{key} draws from a generator of its own, so this run cannot be repeated exactly.")
     framing = settings.framing, settings.flip, settings.flip_vertical
-    return OwnAugment(*framing, **own) if own else Augment(*framing)
+    return OwnAugment(*framing, **own) if own else Augment(*framing)  # type: ignore[arg-type]

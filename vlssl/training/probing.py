@@ -7,14 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from vlssl.data.collection import Data, some
+from vlssl.data.collection import Data, ImageSet, some
 from vlssl.features.embed import embed_all
 from vlssl.models.classifier import Classifier
 from vlssl.models.deferred import deferred
 from vlssl.models.encoders import Encoder, load_encoder
+from vlssl.models.encoders.details import parts_of
 from vlssl.models.fast import arithmetic, fast_size
 from vlssl.models.text_bank import class_texts, embed_texts, has_text_tower
-from vlssl.probe.solver import solve
+from vlssl.probe.outsiders import OTHER
+from vlssl.probe.sameness import look_alike
+from vlssl.probe.solver import Solution, solve
+from vlssl.probe.space import Features, Names
 from vlssl.readers.names import names_can_guide
 from vlssl.runtime import processes
 from vlssl.runtime.console import warn
@@ -34,6 +38,7 @@ class Probe:
     probabilities: np.ndarray
     features: list[np.ndarray]
     text: list[np.ndarray | None]
+    solution: Solution
 
 
 def fit_probe(
@@ -67,6 +72,11 @@ def load_frozen(names: Sequence[str], device: str = DEVICE, fast: bool = False) 
     return encoders
 
 
+def wants_details(names: Sequence[str], features: Features, images: ImageSet) -> bool:
+    """Whether `PROBE_DETAILS` should join the encoders, given their features. Only the defaults can tell."""
+    return list(names) == list(PROBE_ENCODERS) and look_alike(features, images.digests)
+
+
 def embed_names(data: Data, encoders: Sequence[str], prompt: str) -> list[np.ndarray | None]:
     """Each encoder's embeddings of the classes. A class that nothing could teach is refused here, early."""
     texts = class_texts(data.classes, prompt, data.descriptions)
@@ -98,8 +108,28 @@ def solve_probe(
     features: list[np.ndarray],
     text: list[np.ndarray | None],
     seed: int,
+    shares: np.ndarray | None = None,
 ) -> Probe:
     """The probe for features at hand. Every process of a launch solves, so none idles into a time-out."""
-    solution = solve(features, data.train.labels, len(data.classes), text, seed=seed)
+    solution = solve_for(data, encoders, features, text, seed, shares)
     model = Classifier(encoders, solution.head.to(encoders[0].mean.device), data.classes)
-    return Probe(model, solution.probabilities, features, text)
+    return Probe(model, solution.probabilities, features, text, solution)
+
+
+def solver_labels(data: Data) -> np.ndarray:
+    return np.where(data.others(data.train), OTHER, data.train.labels)
+
+
+def solve_for(
+    data: Data,
+    encoders: Sequence[Encoder],
+    features: Features,
+    text: Names,
+    seed: int,
+    shares: np.ndarray | None = None,
+) -> Solution:
+    parts, groups = [parts_of(encoder) for encoder in encoders], data.train.groups
+    labels = solver_labels(data)
+    return solve(
+        features, labels, len(data.classes), text, parts=parts, groups=groups, shares=shares, seed=seed
+    )

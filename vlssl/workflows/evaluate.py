@@ -49,7 +49,7 @@ def evaluate(
     device: str = DEVICE,
 ) -> Scores | TagScores:
     """Measure a model on labelled images. `output` names a JSON file for the figures."""
-    if file := output and as_path(output):
+    if file := as_path(output) if output else None:
         guard(file, _is_scores, "the scores of `vlssl evaluate`", "Give -o another file name.")
     if not isinstance(model, Classifier):
         model = load(as_path(model), device)

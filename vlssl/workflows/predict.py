@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from vlssl.data.images import ImageInput
 from vlssl.models.classifier import Classifier, load
-from vlssl.models.predictions import Prediction, header, is_tag_header, row, tag_header
+from vlssl.models.predictions import OUTSIDER_COLUMNS, Prediction, header, is_tag_header, row, tag_header
 from vlssl.readers.guesses import CONFIRMED, NOT_YET
 from vlssl.readers.reading import iter_images
 from vlssl.readers.sorted_copies import class_folder, place
@@ -29,6 +29,7 @@ class Tally(NamedTuple):
     labelled: int = 0
     unsure: int = 0
     unreadable: int = 0
+    outsiders: int = 0  # which count among the first two as well
 
 
 def _is_untouched(path: Path) -> bool:
@@ -36,6 +37,8 @@ def _is_untouched(path: Path) -> bool:
     with path.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
         rows: Iterator[list[str]] = csv.reader(file)
         columns = next(rows, None)
+        if columns and tuple(columns[-2:]) == OUTSIDER_COLUMNS:
+            columns, rows = columns[:-2], (cells[:-2] for cells in rows)
         ours = header(max(1, (len(columns or ()) - 3) // 2))
         if columns and is_tag_header(columns):
             end, ours = columns.index(CONFIRMED) + 1, columns[: columns.index(CONFIRMED) + 1]
@@ -117,7 +120,7 @@ def write_predictions(
         raise VlsslError(f"Found no images in {', '.join(map(str, paths))}. Check the path.")
     model = load(folder, device)
     top_k = min(top_k, len(model.classes))
-    columns = tag_header(model.classes) if model.multi_label else header(top_k)
+    columns = tag_header(model.classes) if model.multi_label else header(top_k, model.flags_outsiders)
     if model.multi_label and top_k > 1:
         raise VlsslError("A multi-label model's table has every class's score already. Leave out --top-k.")
     tally: Counter[str] = Counter()
@@ -126,6 +129,7 @@ def write_predictions(
         for image, result in classify(model, chain([first], images)):
             cells = row(result, model.classes, top_k, min_confidence)
             tally["unreadable" if result.error else "labelled" if cells[1] else "unsure"] += 1
+            tally["outsiders"] += bool(result.outsider)
             if sort_into and not result.error and processes.is_main():
                 for label in (result.labels if cells[1] else None) or [cells[1]]:
                     place(class_folder(sort_into, label), result.path, image, link=link)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import ValidationError
 
-from vlssl.data.collection import Data, ImageSet
+from vlssl.data.collection import NONE_OF_THESE, Data, ImageSet
 from vlssl.features.embed import embed_all
 from vlssl.models.classifier import Classifier
 from vlssl.models.probe_head import ProbeHead
@@ -17,6 +17,7 @@ from vlssl.models.storage import load_model, model_folder
 from vlssl.models.summary import Summary
 from vlssl.readers.classes import ClassList
 from vlssl.readers.finding import Source
+from vlssl.readers.none_of_these import set_apart
 from vlssl.readers.parts import Part
 from vlssl.readers.reading import read_data
 from vlssl.runtime import processes
@@ -105,22 +106,27 @@ def _training_data(run: Run) -> Data:
         return make_split(settings, recipe.seed, read_run_data(settings)).data
 
 
+def _without_others(run: Run, data: Data) -> Data:
+    is_class = NONE_OF_THESE in map(str.casefold, run.model.classes)  # as it could be in release 0.1
+    return data if is_class or data.multi_label else set_apart(data, run.summary.other)
+
+
 def _recorded_data(run: Run) -> Data:
     if run.record.get("recipe"):
         return _training_data(run)
     if not (project := run.project):
         who = "The model" if run.folder == Path() else run.folder
         raise VlsslError(f"{who} does not record where its images are.")
-    data, settings = project.read(), run.record["settings"]
+    data, settings = _without_others(run, project.read()), run.record["settings"]
     return replace(data, train=data.train.subset(choose_pool(data, settings["max_pool"], settings["seed"])))
 
 
 def run_data(run: Run, source: Source | None = None, encoding: str | None = None) -> Data:
     """The run's own images, or those of `source`, with labels that index the model's classes."""
     if source is not None:
-        data = read_data(
-            source, classes=run.model.classes, encoding=encoding, multi_label=run.model.multi_label
-        )
+        classes = [*run.model.classes, *([run.summary.other] if run.summary.other else [])]
+        data = read_data(source, classes=classes, encoding=encoding, multi_label=run.model.multi_label)
+        data = _without_others(run, data)
     else:
         try:
             data = _recorded_data(run)
@@ -149,7 +155,7 @@ def survey(model: Classifier, images: ImageSet) -> Survey:
 
 def name_embeddings(model: Classifier) -> list[np.ndarray | None]:
     """Each encoder's embeddings of the class names, up to scale. A probe's head holds them."""
-    if not isinstance(model.head, ProbeHead):
+    if not isinstance(model.head, ProbeHead) or model.info.get("baseline") == "labels":
         return [None] * len(model.encoders)
-    parts = model.head.direct.cpu().split(model.head.widths)
+    parts = model.head.direct.cpu().split([encoder.width for encoder in model.encoders])
     return [part.T.numpy() if part.any() else None for part in parts]

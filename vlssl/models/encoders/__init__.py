@@ -23,6 +23,8 @@ def library_of(name: str) -> str:
     folder = Path(name)
     if is_lent(name):
         return "python"
+    if name.startswith("details:"):
+        return "details"
     if name.startswith("open_clip:") or os.path.isfile(folder / "open_clip_config.json"):
         return "open_clip"
     config = folder / "config.json"
@@ -34,9 +36,17 @@ def library_of(name: str) -> str:
 
 
 def _module(library: str) -> ModuleType:
-    from vlssl.models.encoders import from_module, from_open_clip, from_timm, from_transformers, wide_resnet
+    from vlssl.models.encoders import (
+        details,
+        from_module,
+        from_open_clip,
+        from_timm,
+        from_transformers,
+        wide_resnet,
+    )
 
     modules = {
+        "details": details,
         "open_clip": from_open_clip,
         "python": from_module,
         "timm": from_timm,

@@ -99,7 +99,13 @@ def load(request: Request) -> Encoder:
     return TransformersEncoder(request.name, net, resized(_preprocess(request.name), request.image_size))
 
 
-def restore(name: str, stored: dict[str, Any], preprocess: Preprocess, folder: Path) -> Encoder:
+def restore(
+    name: str,
+    stored: dict[str, Any],
+    preprocess: Preprocess,
+    folder: Path,
+    wrapper: type[Encoder] = TransformersEncoder,
+) -> Encoder:
     from transformers import CONFIG_MAPPING
 
     values = _safe(json.loads((folder / "config.json").read_text(encoding="utf-8")))
@@ -109,6 +115,4 @@ def restore(name: str, stored: dict[str, Any], preprocess: Preprocess, folder: P
         )
     kind, config, arguments = _vision_part(CONFIG_MAPPING[values["model_type"]].from_dict(values), name)
     options = {"config": config, "use_safetensors": True, "local_files_only": True, **arguments}
-    return TransformersEncoder(
-        name, fetch_network(kind, str(folder), "the model's path", **options), preprocess
-    )
+    return wrapper(name, fetch_network(kind, str(folder), "the model's path", **options), preprocess)

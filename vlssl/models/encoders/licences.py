@@ -34,7 +34,7 @@ def _from_card(name: str) -> str | None:
 
 def hub_repository(name: str, library: str) -> str:
     """The Hub id or the folder that holds the pretrained weights of `name`, or "" if there is none."""
-    source = name.removeprefix("open_clip:").removeprefix("hf-hub:")
+    source = name.removeprefix("details:").removeprefix("open_clip:").removeprefix("hf-hub:")
     if library == "timm":
         import timm
 

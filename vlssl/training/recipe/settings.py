@@ -10,6 +10,7 @@ from vlssl.methods import Method, code_digest, find_method
 FORMAT = 1
 PROBE_ENCODERS = ("google/siglip2-base-patch16-224", "facebook/dinov2-small")
 PROBE_PROMPT = "this is a photo of {}"
+PROBE_DETAILS = f"details:{PROBE_ENCODERS[1]}"  # joins them where the images look alike
 # Limits far above real use, so that a slip of the hand is refused before it exhausts the memory.
 MOST_IMAGES = 65_536  # labelled, or unlabelled, in a step
 

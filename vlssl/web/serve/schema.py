@@ -16,6 +16,8 @@ _MEANINGS = {
     "guess": "The likeliest class. top_k adds guess_2, confidence_2 and so on.",
     "error": "Why the file could not be read. The other fields are then null.",
     "confirmed": "Always no beside a label, which marks it as a model's and not a person's.",
+    "outsider": "Whether the image seems to be of no class. label is the likeliest class all the same.",
+    "outsider_score": "How unlike every class it is, in standard deviations. Over 2.5 is an outsider.",
     "labels": "From a multi-label model: the classes in label, as a list.",
     "probabilities": "Of every class, by its name. Only if asked for.",
 }

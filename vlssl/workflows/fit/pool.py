@@ -1,14 +1,15 @@
 """Which unlabelled images the probe learns from, and the table of what the model makes of each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from vlssl.data.collection import Data, ImageSet
+from vlssl.models.predictions import OUTSIDER_COLUMNS, outsider_cells
 from vlssl.readers.guesses import CONFIRMED, NOT_YET
 
-HEADER = ("path", "label", "confidence", "error", "guess", CONFIRMED)
+HEADER = ("path", "label", "confidence", "error", "guess", CONFIRMED, *OUTSIDER_COLUMNS)
 NOT_EMBEDDED = "beyond --max-pool, so not embedded; `vlssl predict` can classify it"
 
 
@@ -25,7 +26,7 @@ def choose_pool(data: Data, max_pool: int | None, seed: int) -> np.ndarray:
     and a second fit finds nearly all of it in the cache.
     """
     chosen = ~held_out_twins(data)
-    pool = np.flatnonzero(chosen & (data.train.labels < 0))
+    pool = np.flatnonzero(chosen & (data.train.labels < 0) & ~data.others(data.train))
     if max_pool is not None and len(pool) > max_pool:
         contents = np.array([int(digest[:16], 16) for digest in data.train.digests[pool]], np.uint64)
         lots = contents * (np.random.default_rng(seed).integers(2**64, dtype=np.uint64) | np.uint64(1))
@@ -34,17 +35,14 @@ def choose_pool(data: Data, max_pool: int | None, seed: int) -> np.ndarray:
 
 
 def predicted_rows(
-    images: ImageSet, probabilities: np.ndarray, classes: Sequence[str]
-) -> list[tuple[Any, ...]]:
-    return [
-        (images.name(index), classes[row.argmax()], f"{row.max():.4f}", "", classes[row.argmax()], NOT_YET)
-        for index, row in enumerate(probabilities)
-        if images.labels[index] < 0
-    ]
+    data: Data, images: ImageSet, probabilities: np.ndarray, outsider_scores: np.ndarray | None
+) -> Iterator[tuple[Any, ...]]:
+    for index in np.flatnonzero((images.labels < 0) & ~data.others(images)).tolist():
+        guess, confidence = data.classes[probabilities[index].argmax()], f"{probabilities[index].max():.4f}"
+        flags = outsider_cells(None if outsider_scores is None else outsider_scores[index])
+        yield images.name(index), guess, confidence, "", guess, NOT_YET, *flags
 
 
 def blank_rows(data: Data, not_embedded: ImageSet) -> Iterator[tuple[Any, ...]]:
-    yield from (
-        (not_embedded.name(index), "", "", NOT_EMBEDDED, "", "") for index in range(len(not_embedded))
-    )
-    yield from ((path, "", "", reason, "", "") for path, reason in data.skipped)
+    waiting = [(not_embedded.name(index), NOT_EMBEDDED) for index in range(len(not_embedded))]
+    return ((path, "", "", why, *[""] * (len(HEADER) - 4)) for path, why in [*waiting, *data.skipped])

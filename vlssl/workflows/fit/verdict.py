@@ -1,13 +1,15 @@
 """What a fitted model is worth, as a summary and in words. Nothing here changes the model."""
 
-import numpy as np
 from rich.table import Column, Table
 from torch import nn
 
 from vlssl.data.collection import Data, ImageSet
+from vlssl.models.encoders.details import parts_of
 from vlssl.models.scores import Scores, scores
 from vlssl.models.summary import LABELS, MODEL, NAMES, TEACHER, CrossValidated, FitSummary
-from vlssl.probe.solver import cross_validate, labels_only, names_only, probabilities
+from vlssl.probe.baselines import labels_only, names_only
+from vlssl.probe.estimate import Estimate
+from vlssl.probe.solver import probabilities
 from vlssl.probe.space import Features
 from vlssl.runtime.console import say
 from vlssl.runtime.run_folder import FORMAT
@@ -16,7 +18,7 @@ from vlssl.training.probing import Probe
 _COLUMNS = {MODEL: "this model", TEACHER: "probe", NAMES: "names only", LABELS: "labels only"}
 
 
-def assess(probe: Probe, data: Data, val: Features, test: Features, seed: int) -> FitSummary:
+def assess(probe: Probe, data: Data, val: Features, test: Features) -> FitSummary:
     """The probe's summary, given the features of the validation and the test images."""
     labels, classes, device = data.train.labels, data.classes, probe.model.device
 
@@ -25,26 +27,27 @@ def assess(probe: Probe, data: Data, val: Features, test: Features, seed: int) -
             return None
         return scores(probabilities(head.to(device), features, device).argmax(1), images.labels, classes)
 
-    tested = len(data.test) > 0
-    plain = labels_only(probe.features, labels, len(classes)) if tested else None
-    repeated = (np.bincount(labels + 1)[1:] > 1).any()  # only then can a label be held out
+    tested, solution = len(data.test) > 0, probe.solution
+    parts = [parts_of(encoder) for encoder in probe.model.encoders]
+    plain = labels_only(probe.features, labels, len(classes), parts) if tested else None
     return FitSummary(
         format=FORMAT,
         kind="fit",
         classes=len(classes),
         labelled=int((labels >= 0).sum()),
         unlabelled=int((labels < 0).sum()),
-        calibrated_on="held-out labels" if repeated else None,
+        calibrated_on="held-out labels" if solution.calibrated else None,
         val=scored(probe.model.head, val, data.val),
         test=scored(probe.model.head, test, data.test),
-        names_only=scored(names_only(probe.features, probe.text), test, data.test),
+        names_only=scored(names_only(probe.features, probe.text, parts), test, data.test),
         labels_only=scored(plain, test, data.test),
-        estimate=None if tested else _estimate(probe, data, seed),
+        estimate=None if tested else _estimate(solution.estimate, data),
+        baseline=solution.baseline,
+        shares={name: round(float(share), 4) for name, share in zip(classes, solution.shares, strict=True)},
     )
 
 
-def _estimate(probe: Probe, data: Data, seed: int) -> CrossValidated | None:
-    held = cross_validate(probe.features, data.train.labels, len(data.classes), probe.text, seed=seed)
+def _estimate(held: Estimate | None, data: Data) -> CrossValidated | None:
     if held is None:
         return None
     own, plain = (scores(p, held.labels, data.classes) for p in (held.predictions, held.labels_only))
@@ -58,15 +61,20 @@ def announce(summary: FitSummary) -> None:
     if not probe.test and not probe.estimate:
         say(
             "\nThere is no test set, and the labels are too few to estimate the accuracy. "
-            "Label two or more images a class, and eight or more in all, or give --test."
+            "Label two or more images a class, no near copies or of one group, and eight or more in all. "
+            "Or give --test."
         )
     for key, title, results in summary.comparisons():
         say(f"\n{'There is no test set. ' if key == 'estimate' else ''}{title}:")
         say(_table(results, _COLUMNS | {MODEL: "tuned"} if summary.probe else _COLUMNS))
     if probe.estimate:
         say(
-            "The accuracy is likely between {:.0%} and {:.0%}, if new images are like the labelled ones. "
-            "Near-copies among those flatter it.".format(*probe.estimate.interval)
+            "The accuracy is likely between {:.0%} and {:.0%}, "
+            "if new images are like the labelled ones.".format(*probe.estimate.interval)
+        )
+    if probe.baseline:
+        say(
+            f"On held-out labels the {probe.baseline} alone did clearly better, so the model uses only those."
         )
     if summary.probe:
         say(

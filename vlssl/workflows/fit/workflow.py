@@ -16,16 +16,20 @@ from vlssl.features.embed import cached, embed_all
 from vlssl.models.classifier import Classifier
 from vlssl.probe.solver import probabilities
 from vlssl.readers.class_lists import ClassSpec
+from vlssl.readers.class_shares import Shares, read_shares
 from vlssl.readers.finding import Source, as_sources, is_path
+from vlssl.readers.none_of_these import for_fit
 from vlssl.runtime import processes
 from vlssl.runtime.console import say, warn
 from vlssl.runtime.defaults import DEVICE, SEED
 from vlssl.runtime.errors import VlsslError
-from vlssl.training.probing import embed_names, load_frozen, solve_probe
-from vlssl.training.recipe.settings import PROBE_ENCODERS, PROBE_PROMPT
+from vlssl.training.probing import embed_names, load_frozen, solve_probe, wants_details
+from vlssl.training.recipe.settings import PROBE_DETAILS, PROBE_ENCODERS, PROBE_PROMPT
 from vlssl.workflows.fit import layout
+from vlssl.workflows.fit.cautions import cautions, remarks
 from vlssl.workflows.fit.multi_label import fit_tags, pool_rows
 from vlssl.workflows.fit.pool import blank_rows, choose_pool, held_out_twins, predicted_rows
+from vlssl.workflows.fit.suspects import noted
 from vlssl.workflows.fit.verdict import announce, assess
 from vlssl.workflows.project.fitting import Fitting, remembering
 
@@ -47,8 +51,11 @@ def fit(
     multi_label: bool = False,
     encoding: str | None = None,
     accept_guesses: bool = False,
+    other: str | None = None,
+    shares: Shares | None = None,
     prompt: str = PROBE_PROMPT,
     encoders: Sequence[str] = PROBE_ENCODERS,
+    details: bool | None = None,
     fast: bool = False,
     max_pool: int | None = None,
     tune: bool = False,
@@ -72,9 +79,10 @@ def fit(
     names = list(dict.fromkeys(str(name) for name in ([encoders] if is_path(encoders) else encoders)))
     settings = {"encoders": names, "prompt": prompt, "seed": seed, "fast": fast, "max_pool": max_pool}
     _check(settings, tune, tuning)
-    if tune and multi_label:
+    single = {"tune": tune, "other": other, "shares": shares, "details": details}
+    if multi_label and (odd := [key for key, value in single.items() if value]):
         raise VlsslError(
-            "--tune trains for one class an image, so it cannot go with --multi-label. Remove it."
+            f"--{odd[0]} is for one class an image, so it cannot go with --multi-label. Remove it."
         )
     inputs = {
         "source": source,
@@ -98,6 +106,10 @@ def fit(
             stack.enter_context(layout.holding(folder, inputs))
         found = _project.read(inputs)
         say(found.summary())
+        found, lines = (found, []) if multi_label else for_fit(found, other)
+        for line in lines:
+            say(line)
+        stated = read_shares(shares, found.classes)
         data, beside = _divide(found, max_pool, seed)
         text = embed_names(data, names, prompt)
         if tune:
@@ -116,16 +128,23 @@ def fit(
         while True:
             try:
                 train, val, held_out, others = _embed_sets(frozen, [data.train, data.val, data.test, extra])
-                break
             except ImagesLost as error:
                 data, extra = _skip(error.skipped, data, extra)
                 embed_names(data, names, prompt)  # a class may have lost its only label
+                continue
+            if details is None and (details := not multi_label and wants_details(names, train, data.train)):
+                say("These images look alike to the encoders, so the model also looks at their details.")
+            if not details or frozen[-1].name == PROBE_DETAILS or PROBE_DETAILS in names:
+                break
+            frozen, text = [*frozen, *load_frozen([PROBE_DETAILS], device, fast)], [*text, None]
 
-        def keep(model: Classifier, probe: Classifier, rows: Sequence[Sequence[Any]]) -> None:
+        def keep(model: Classifier, probe: Classifier, rows: Sequence[Sequence[Any]], **more: Any) -> None:
             assert folder
             settings["encoders"] = [os.path.abspath(name) if os.path.isdir(name) else name for name in names]
             record = {"inputs": layout.recorded_inputs(inputs), "settings": settings} | _project.keep()
-            layout.write_result(folder, model, probe, rows, record | {"tune": tuning if tune else None})
+            layout.write_result(
+                folder, model, probe, rows, record | more | {"tune": tuning if tune else None}
+            )
             say(f"\nThe model is in {folder}, and its labels for the pool in {folder / layout.POOL}.")
 
         if multi_label:
@@ -136,21 +155,30 @@ def fit(
             processes.wait()
             return model
 
-        probe = solve_probe(data, frozen, train, text, seed)
-        summary = assess(probe, data, val, held_out, seed)
+        probe = solve_probe(data, frozen, train, text, seed, stated)
+        summary = assess(probe, data, val, held_out)
+        summary.other = other
         probe.model.info = summary.as_json()
 
         model, inside = probe.model, probe.probabilities
         outside = probabilities(model.head, others, model.device)
+        flags: list[np.ndarray | None] = [model.outsider_scores_of(own) for own in (train, others)]
+        warnings, lines = cautions(probe, data, val, held_out), remarks(probe, data, stated is not None)
+        suspects = noted(probe.solution.suspects, data)
         if tune:
+            flags = [None, None]
             model, summary, inside, lost = tune_student(recipe, data, probe, summary)
             data, extra = _skip(lost + unreadable_now(extra), data, extra)
             outside = model.score(extra)[1].softmax(1).numpy() if len(extra) else outside[:0]
         announce(summary)
+        for line in lines:
+            say(line)
+        for line in warnings:
+            warn(line)
         if folder and processes.is_main():
-            rows = predicted_rows(data.train, inside, data.classes)
-            rows += [*predicted_rows(extra, outside, data.classes), *blank_rows(data, beside.subset(~free))]
-            keep(model, probe.model, rows)
+            rows = [*predicted_rows(data, data.train, inside, flags[0])]
+            rows += [*predicted_rows(data, extra, outside, flags[1]), *blank_rows(data, beside.subset(~free))]
+            keep(model, probe.model, rows, **suspects)
             if tune:
                 say(f"The probe is in {folder / layout.PROBE}. Every command opens either.")
         processes.wait()
@@ -175,7 +203,7 @@ def _check(settings: dict[str, Any], tune: bool, tuning: dict[str, Any]) -> None
 def _divide(found: Data, max_pool: int | None, seed: int) -> tuple[Data, ImageSet]:
     """The data to learn from, and the unlabelled images that are left out of it."""
     chosen, twins = choose_pool(found, max_pool, seed), int(held_out_twins(found).sum())
-    pool = int((found.train.labels[chosen] < 0).sum())
+    pool = int((chosen & (found.train.labels < 0) & ~found.others(found.train)).sum())
     if not chosen.any():
         raise VlsslError(
             "No image is left to learn from: none is labelled, and the pool is empty without the test images "

@@ -35,7 +35,7 @@ def _names(code: CodeType) -> set[str]:
 def _parts(thing: Any) -> list[Any]:
     """What makes `thing` what it is, beside its type."""
     if isinstance(thing, Tensor):
-        if isinstance(thing, nn.parameter.UninitializedTensorMixin):
+        if nn.parameter.is_lazy(thing):
             return []
         content = thing.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().tobytes()
         return [str(thing.dtype), tuple(thing.shape), thing.requires_grad, content]

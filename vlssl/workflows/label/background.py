@@ -12,7 +12,7 @@ import torch
 
 from vlssl.features.changed_files import ImagesLost, without
 from vlssl.probe.doubts import Suspect
-from vlssl.probe.solver import Estimate
+from vlssl.probe.estimate import Estimate
 from vlssl.runtime.console import warn
 from vlssl.workflows.label.chore import Chore, Stopped
 from vlssl.workflows.label.learning import Embedded, Learner, Lesson, NotYet

@@ -12,9 +12,10 @@ import numpy as np
 from vlssl.data.collection import Data, ImageSet, some
 from vlssl.features.embed import cached, embed_all
 from vlssl.models.encoders import Encoder
-from vlssl.probe.doubts import Suspect, suspect_labels
+from vlssl.probe.doubts import Suspect
+from vlssl.probe.estimate import Estimate
 from vlssl.probe.selection import suggest
-from vlssl.probe.solver import Estimate, cross_validate, solve
+from vlssl.probe.solver import Solution, guess, solve
 from vlssl.probe.space import Features, Names
 from vlssl.runtime.defaults import SEED
 from vlssl.runtime.errors import SettingError, VlsslError
@@ -64,14 +65,18 @@ class Lesson:
 
     def guess(self) -> np.ndarray:
         """The probabilities of the classes for each of `rows`."""
-        return solve(*self._task(), seed=self.seed).probabilities
+        return guess(*self._task(), seed=self.seed)
+
+    @cached_property
+    def _solution(self) -> Solution:
+        return solve(*self._task(), groups=self.snapshot.data.train.groups[self.rows], seed=self.seed)
 
     def estimate(self) -> Estimate | None:
-        held = cross_validate(*self._task(), seed=self.seed)
+        held = self._solution.estimate
         return held and replace(held, indices=self.rows[held.indices])
 
     def suspects(self) -> list[Suspect]:
-        found = suspect_labels(*self._task(), seed=self.seed)
+        found = self._solution.suspects
         return [own._replace(index=int(self.rows[own.index])) for own in found]
 
 

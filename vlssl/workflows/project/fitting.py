@@ -24,7 +24,8 @@ from vlssl.workflows.project.state import State
 
 # With these, a file of --labels says more than labels.jsonl can hold, so every fit reads the file itself.
 _NEED_THE_FILES = ("multi_label", "group_column")
-_P, _R = ParamSpec("_P"), TypeVar("_R")
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 
 class Fitting:
@@ -55,7 +56,9 @@ class Fitting:
 
     def _with_remembered(self, folder: Path, given: dict[str, Any]) -> dict[str, Any]:
         options = require_options(folder)
-        earlier = {key: options.pop(key) for key in ("labels", "accept_guesses") if key in options}
+        earlier: dict[str, Any] = {
+            key: options.pop(key) for key in ("labels", "accept_guesses") if key in options
+        }
         self._earlier = earlier if earlier.get("labels") else {}
         options = stored.overridden(options, given | {"source": given["source"] or options["source"]})
         if stored.is_gone(options["source"]) and not given["source"]:
@@ -77,7 +80,8 @@ class Fitting:
         given = self._state.given if self._goes_on else {}
         if self._earlier.get("labels"):
             known = self._known(file, given, beneath=True)
-            read_data(**inputs | {"accept_guesses": False} | self._earlier, remembered=known)
+            then: dict[str, Any] = inputs | {"accept_guesses": False} | self._earlier
+            read_data(**then, remembered=known)
             self._given = known.taken
             given = given | {digest: Label(own.path, own.name) for digest, own in known.taken.items()}
         known = self._known(file, given, beneath=not (self._goes_on and self._copies))

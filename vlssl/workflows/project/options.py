@@ -15,7 +15,7 @@ from vlssl.workflows.project.labels_file import LABELS
 
 IMAGES = ("source", "unlabelled", "val", "test")
 # Text in these is a path if something lies there, and is kept as one that works from any folder.
-PLACES = (*IMAGES, "classes", "labels", "encoders", "student", "shares")
+PLACES = (*IMAGES, "classes", "labels", "encoders", "student")
 _FOR_ONE_CALL = ("output", "device", "moved_to")
 
 

@@ -8,8 +8,7 @@ import numpy as np
 
 from vlssl.data.collection import ImageSet, counted
 from vlssl.models.scores import Scores
-from vlssl.probe.doubts import outsider_scores, suspect_labels
-from vlssl.probe.space import Names
+from vlssl.probe.doubts import Suspect
 from vlssl.workflows.report.pictures import thumbnail
 from vlssl.workflows.survey import Survey
 
@@ -122,9 +121,8 @@ def confused_pairs(
     ]
 
 
-def suspects(seen: Survey, classes: Sequence[str], text: Names) -> list[Card]:
+def suspects(seen: Survey, classes: Sequence[str], found: Sequence[Suspect]) -> list[Card]:
     labels = seen.images.labels
-    found = suspect_labels(seen.features, labels, len(classes), text) if (labels >= 0).any() else []
     return [
         _card(
             seen.images,
@@ -136,9 +134,7 @@ def suspects(seen: Survey, classes: Sequence[str], text: Names) -> list[Card]:
     ]
 
 
-def outsiders(seen: Survey, classes: Sequence[str], text: Names) -> list[Card]:
-    pool = _pool(seen)
-    if not len(pool) or (len(pool) == len(seen.images) and all(own is None for own in text)):
-        return []  # nothing to rank, or neither a label nor a name to rank it by
-    scores = outsider_scores(seen.features, seen.images.labels, seen.probabilities, text)[pool]
-    return [_guess(seen, index, classes, 1) for index in pool[np.argsort(-scores, kind="stable")[:SHOWN]]]
+def outsiders(seen: Survey, classes: Sequence[str], scores: np.ndarray) -> list[Card]:
+    """An image whose score is NaN is passed over."""
+    ranked = np.argsort(-scores, kind="stable")[: min(SHOWN, int(np.isfinite(scores).sum()))]
+    return [_guess(seen, index, classes, 1) for index in ranked]

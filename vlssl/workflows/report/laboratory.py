@@ -93,7 +93,7 @@ def _map(title: str, values: np.ndarray, names: list[str], steps: int | None, **
 
 
 def _over_time(history: History, shown: np.ndarray) -> list[Chart]:
-    fitting = np.count_nonzero(history.turns["step"]) // (_TURNS_A_CELL * len(history.classes))
+    fitting = int(np.count_nonzero(history.turns["step"])) // (_TURNS_A_CELL * len(history.classes))
     quantity, quality = by_class(history, min(len(history.turns), max(4, fitting)))
     names, steps = [history.classes[c] for c in shown], history.steps
     most = max(np.nanmax(quantity), 0.01)

@@ -1,6 +1,7 @@
 """report.html: one file that works offline and runs no script."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,18 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from vlssl.data.collection import Data, ImageSet
 from vlssl.models.card import HIDDEN_LABELS, facts
+from vlssl.models.probe_head import OUTSIDER
 from vlssl.models.scores import Scores
 from vlssl.models.summary import MODEL
+from vlssl.probe.solver import apply
 from vlssl.runtime import __version__, processes
 from vlssl.runtime.console import warn
+from vlssl.runtime.defaults import SEED
 from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.files import write_text
 from vlssl.runtime.overwriting import guard
+from vlssl.training.probing import solve_for
+from vlssl.workflows.fit.suspects import recalled
 from vlssl.workflows.report import findings
 from vlssl.workflows.report.matrix import confusions, matrix_svg
 from vlssl.workflows.report.pictures import svg_uri
@@ -52,10 +58,20 @@ def _review(run: Run, data: Data, seen: Survey) -> dict[str, Any]:
         seen = survey(probe.model, data.train)
     if _labelled(seen.images) < _labelled(data.train):
         return {}
-    text = name_embeddings(probe.model)
+    model, data = probe.model, replace(data, train=seen.images)
+    suspects, scores = recalled(run.record, data), model.outsider_scores_of(seen.features)
+    if suspects is None or not model.flags_outsiders:
+        suspects, text = [], name_embeddings(model)
+        if _labelled(seen.images) or any(own is not None for own in text):
+            solution = solve_for(data, model.encoders, seen.features, text, SEED)
+            suspects = solution.suspects
+            if not model.flags_outsiders and solution.head.guard:
+                scores = apply(solution.head.outsider_scores, seen.features)  # type: ignore[arg-type]
+    pool = (seen.images.labels < 0) & ~data.others(seen.images)
     return {
-        "suspects": findings.suspects(seen, data.classes, text),
-        "outsiders": findings.outsiders(seen, data.classes, text),
+        "suspects": findings.suspects(seen, data.classes, suspects),
+        "outsiders": findings.outsiders(seen, data.classes, np.where(pool, scores, np.nan)),
+        "flagged": int((scores[pool] > OUTSIDER).sum()) if model.flags_outsiders else None,
         "learnt_labels": not probe.is_probe,
     }
 

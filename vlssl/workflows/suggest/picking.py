@@ -13,6 +13,7 @@ from vlssl.models.storage import MANIFEST
 from vlssl.probe.selection import suggest
 from vlssl.readers.class_lists import ClassSpec
 from vlssl.readers.finding import Source, is_path
+from vlssl.readers.none_of_these import set_apart
 from vlssl.readers.reading import read_data
 from vlssl.runtime.atomic import settle_around
 from vlssl.runtime.console import say
@@ -66,7 +67,7 @@ def _open_images(
     """
     train = data.train
     labels, asked = rounds_so_far(train, given)
-    asked |= np.isin(train.digests, np.array(list(skipped), DIGEST))
+    asked |= np.isin(train.digests, np.array(list(skipped), DIGEST)) | data.others(train)
     first = np.zeros(len(train), bool)
     first[np.unique(train.digests, return_index=True)[1]] = True
     known = np.isin(train.digests, train.digests[(train.labels >= 0) | asked]) | held_out_twins(data)
@@ -121,6 +122,7 @@ def _folder_pool(source: Source, options: FolderOptions, device: str, seed: int)
         allow_no_classes=True,
     )
     say(data.summary())
+    data = set_apart(data)
     candidates, labels = _open_images(data, [os.fspath(own) for own in options.labels or () if is_path(own)])
     encoders = options.encoder or PROBE_ENCODERS
     text = None
