@@ -102,6 +102,15 @@ def test_a_doubtful_cell_is_refused_and_an_empty_column_is_no_class(table):
     assert read_data(table(text.replace("-1", "1")), multi_label=True).classes == ["cat", "dog", "owl"]
 
 
+def test_an_empty_cell_beside_zeros_gets_a_note(table):
+    def notes(text):
+        return [note for note in read_data(table(text), multi_label=True).notes if "as 0" in note]
+
+    (note,) = notes("path,cat,dog\na.jpg,1,1\nb.jpg,1,\nc.jpg,0,1\nd.jpg,,")
+    assert "1 empty cell" in note and "under 'dog'." in note
+    assert not notes("path,cat,dog\na.jpg,x,x\nb.jpg,x,\nc.jpg,,x\nd.jpg,,")
+
+
 def test_webdataset_samples(put):
     root = put("a.jpg", "b.jpg", "c.jpg", "d.jpg")
     for name, text in {

@@ -100,10 +100,17 @@ def _from_flags(
     if others := [repr(name) for name in spare if name not in (*classes, *blanks)]:
         notes.append(f"Took the columns of 0 and 1 in {where} for classes, and not: {some(others)}.")
     names: list[str | None] = []
+    gaps: Counter[str] = Counter()
     for row in range(len(spare[flags[0]])):
         is_labelled = any(spare[name][row] for name in (*classes, *blanks))
+        gaps.update(name for name in classes if is_labelled and has_zeros and not spare[name][row])
         present = sorted(text for name, text in classes.items() if truth(spare[name][row]))
         names.append(spell(present) if is_labelled else None)
+    if gaps:  # beside zeros, an empty cell may well mean that nobody looked
+        notes.append(
+            f"Read {counted(gaps.total(), 'empty cell')} of {where} as 0, in labelled rows, under "
+            f"{some([repr(name) for name in gaps])}. Where a class is not known, leave the whole row empty."
+        )
     if count := names.count(spell([])):
         notes.append(
             f"Read {counted(count, 'row')} of {where} as labelled, with none of the classes. "
