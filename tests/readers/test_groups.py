@@ -62,6 +62,12 @@ def test_an_image_directly_in_its_class_has_no_group(put):
     assert any("No group is known for 1 labelled image" in n for n in read_data(root, group_level=1).notes)
 
 
+def test_nested_folders_get_a_note_that_names_the_option(put):
+    root = put("cat/p1/a.jpg", "cat/p2/b.jpg", "dog/p1/c.jpg")
+    assert any("--group-level 1" in note for note in read_data(root).notes)
+    assert not any("--group-level" in note for note in read_data(root, group_level=1).notes)
+
+
 ROWS = [
     "a.jpg,cat,train,p1",
     "b.jpg,dog,train,p1",

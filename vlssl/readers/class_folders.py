@@ -193,6 +193,7 @@ def _listed_classes(folders: _Folders, places: Places, known: ClassList, found: 
     if not known.names and len(seconds) > len(firsts) > 1 and all(len(inner) > 1 for inner in seconds):
         example = "/".join(min(seconds))
         found.notes.append(
-            f"The classes are the outer folders. For inner ones ({example}), list them in --classes."
+            f"The classes are the outer folders. For inner ones ({example}), list them in --classes. "
+            "For groups such as patients, give --group-level 1 for the inner folders, or 2 for the outer."
         )
     return places
