@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from tiny import tiny_recipe
 from torch import nn
 
 from vlssl import VlsslError
@@ -112,6 +113,14 @@ def test_a_generator_of_ones_own_would_not_resume(model, batch, make, draw):
     take_a_step(model, batch, {"__init__": build, **effect(lambda *_: None)})
     with pytest.raises(VlsslError, match=r"changes dice.*global generators"):
         take_a_step(model, batch, {"__init__": build, **effect(lambda self, _: draw(self.dice))})
+
+
+@pytest.mark.parametrize(("base", "arguments"), [("Method", "setup"), ("OnTop", "setup, base")])
+def test_a_key_that_is_not_keyword_only_is_named(tmp_path, base, arguments):
+    code = f"from vlssl.methods import *\nclass Mine({base}):\n  def __init__(self, {arguments}, bar=1): ..."
+    (tmp_path / "mine.py").write_text(code)
+    with pytest.raises(VlsslError, match=r"bar is not keyword-only in Mine.__init__. Put `\*,`"):
+        tiny_recipe(tmp_path, tmp_path / "run", f"method.name={tmp_path / 'mine.py'}:Mine", "method.bar=2")
 
 
 def test_a_statistic_may_be_a_plain_number(model, batch):

@@ -18,7 +18,8 @@ from vlssl.methods import find_method
 from vlssl.training.run import train
 from vlssl.workflows.studies import parallel, running
 from vlssl.workflows.studies.plan import StudyFile, read_study
-from vlssl.workflows.studies.result_tables import latex, markdown, write_tables
+from vlssl.workflows.studies.plots import accuracy_figure
+from vlssl.workflows.studies.result_tables import groups, latex, markdown, write_tables
 from vlssl.workflows.studies.results import Results
 
 STUDY = {
@@ -154,13 +155,16 @@ def test_differences_along_an_axis_and_in_balanced_accuracy_by_hand(tmp_path):
         for seed, score in enumerate(own)
     ]
     pairing = {"axis_baseline": {"text": "off"}, "score": "balanced_accuracy"}
-    write_tables(Results(title="t", baseline="a", metrics=[], runs=runs, **pairing), tmp_path)
+    write_tables(results := Results(title="t", baseline="a", metrics=[], runs=runs, **pairing), tmp_path)
     table = (tmp_path / "table.md").read_text(encoding="utf-8")
     assert "| less a | less text off |" in table
     assert "| on | a | 3 | 90.0 ± 0.0 |  | +2.0 ± 1.0 (-0.5 to +4.5) |" in table  # t is 4.303
     assert "| off | b | 3 | 90.0 ± 0.0 | -10.0 ± 0.0 (-10.0 to -10.0) |  |" in table
     row = list(csv.DictReader((tmp_path / "table.csv").read_text().splitlines()))[1]
     assert float(row["axis_difference_high"]) == pytest.approx(2 + 4.303 / 3**0.5, abs=1e-3)
+    (axes,) = accuracy_figure("t", groups(results), results.score).axes
+    assert axes.get_ylabel() == "balanced accuracy (%)"
+    assert list(axes.lines[0].get_ydata()) == pytest.approx([60, 62])
 
 
 def test_variants_share_their_views_and_learn_as_they_would_alone(study, tmp_path, monkeypatch):

@@ -67,6 +67,13 @@ def recipe_keys(kind: type[Method]) -> dict[str, Any]:
     }
 
 
+def positional_arguments(kind: type[Method]) -> set[str]:
+    """Those of `__init__` that have a default, and so were likely meant as keys."""
+    signatures = [inspect.signature(vars(own)["__init__"]) for own in kind.__mro__ if "__init__" in vars(own)]
+    arguments = [p for signature in signatures for p in signature.parameters.values()]
+    return {p.name for p in arguments if p.kind is p.POSITIONAL_OR_KEYWORD and p.default is not p.empty}
+
+
 @cache
 def stacked(top: type[OnTop], base: type[Method]) -> type[Method]:
     """`top` over `base`, as a class that is declared and built like any other method."""

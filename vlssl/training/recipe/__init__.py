@@ -10,7 +10,7 @@ from typing import Any, get_args
 import yaml
 from pydantic import BaseModel, ValidationError, create_model
 
-from vlssl.methods.on_top import recipe_keys
+from vlssl.methods.on_top import positional_arguments, recipe_keys
 from vlssl.runtime.errors import VlsslError, did_you_mean
 from vlssl.training.recipe.layers import Layer, Setting, file_layers, find_file, merge, nested, override_layer
 from vlssl.training.recipe.rules import conflicts, idle_settings
@@ -64,6 +64,11 @@ def build_recipe(layers: list[Layer], name: str = "run", shared: range = range(0
     tree = nested(settings)
     method = tree.setdefault("method", {})
     given = {key: value for key, value in method.items() if key not in MethodSettings.model_fields}
+    for key in given.keys() & positional_arguments(recipe.method.kind) - options.model_fields.keys():
+        raise VlsslError(
+            f"{_place(f'method.{key}', settings)}method.{key} is no setting, because {key} is not "
+            f"keyword-only in {recipe.method.kind.__name__}.__init__. Put `*,` before the method's own keys."
+        )
     method.update(_validate(options, given, settings, "method").model_dump())
     recipe = _validate(Recipe, tree, settings)
     for key, problem in conflicts(recipe):

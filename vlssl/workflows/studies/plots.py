@@ -59,17 +59,18 @@ def _place(group: Group, axes: list[str]) -> str:
     return ", ".join(f"{axis} {group.cell[axis]}" for axis in axes)
 
 
-def accuracy_figure(title: str, found: list[Group]) -> Figure:
+def accuracy_figure(title: str, found: list[Group], score: str = "accuracy") -> Figure:
     """Mean ± standard deviation: along the last axis for a few variants, or else a row a variant."""
     variants, axes_names = list(dict.fromkeys(g.variant for g in found)), list(found[0].cell)
+    label = f"{score.replace('_', ' ')} (%)"
     if not axes_names or len(variants) > 4:
         cells = list(dict.fromkeys(_place(g, axes_names) for g in found))
         figure, panels = _panels(title, cells, 0.6 + 0.3 * len(variants))
         for group in found:
             axes, row = panels[_place(group, axes_names)], variants.index(group.variant)
-            axes.errorbar(group.mean("accuracy"), row, xerr=group.spread("accuracy"), fmt="o", color="C0")
+            axes.errorbar(group.mean(score), row, xerr=group.spread(score), fmt="o", color="C0")
             axes.set_yticks(range(len(variants)), variants, **_TEXT)
-            axes.set(xlabel="accuracy (%)", ylim=(len(variants) - 0.5, -0.5))
+            axes.set(xlabel=label, ylim=(len(variants) - 0.5, -0.5))
         return figure
     *outer, last = axes_names
     values = list(dict.fromkeys(g.cell[last] for g in found))
@@ -79,11 +80,11 @@ def accuracy_figure(title: str, found: list[Group]) -> Figure:
         for number, variant in enumerate(variants):
             own = [g for g in found if g.variant == variant and _place(g, outer) == name]
             places = [values.index(g.cell[last]) + 0.05 * (number - (len(variants) - 1) / 2) for g in own]
-            means, spreads = [g.mean("accuracy") for g in own], [g.spread("accuracy") or 0 for g in own]
+            means, spreads = [g.mean(score) for g in own], [g.spread(score) or 0 for g in own]
             axes.errorbar(places, means, spreads, fmt="o-" if numeric else "o", markersize=4, label=variant)
         axes.set_xticks(range(len(values)), values, **_TEXT)
         axes.set_xlabel(last, **_TEXT)
-        axes.set_ylabel("accuracy (%)")
+        axes.set_ylabel(label)
     _legend(figure)
     return figure
 
@@ -104,9 +105,9 @@ def curves_figure(title: str, found: list[Group]) -> Figure:
 
 
 def draw_results(results: Results, folder: Path) -> None:
-    found = [group for group in groups(results) if group.figures["accuracy"]]
+    found = [group for group in groups(results) if group.figures[results.score]]
     if found:
-        _save(accuracy_figure(results.title, found), folder / ACCURACY)
+        _save(accuracy_figure(results.title, found, results.score), folder / ACCURACY)
     if with_curves := [group for group in found if any(run.curve for run in group.runs)]:
         _save(curves_figure(results.title, with_curves), folder / CURVES)
 

@@ -52,7 +52,8 @@ class Group:
 
 def figure_names(results: Results) -> list[str]:
     paired = DIFFERENCES[: 1 + len(results.axis_baseline)]
-    return list(dict.fromkeys(["accuracy", *paired, "selected", "selected_accuracy", *results.metrics]))
+    shown = ["accuracy", *paired, "selected", "selected_accuracy", *results.metrics, results.score]
+    return list(dict.fromkeys(shown))
 
 
 def _paired(runs: list[Row], others: list[Row], score: str) -> list[float]:
