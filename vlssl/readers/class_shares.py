@@ -29,25 +29,35 @@ def _entries(text: str) -> list[tuple[str, float]]:
     return entries
 
 
-def read_shares(given: Shares | None, classes: list[str]) -> np.ndarray | None:
-    """All classes take any numbers in proportion. With fractions for some, the others share the rest."""
+def read_shares(
+    given: Shares | None, classes: list[str], renamed: Mapping[str, str | None] | None = None
+) -> np.ndarray | None:
+    """All classes take any numbers in proportion. With fractions for some, the others share the rest.
+
+    The share of a class that a project has `renamed` or merged goes with its images.
+    """
     if given is None or (isinstance(given, str) and given.strip().lower() == "auto"):
         return None
     if isinstance(given, str) and given.strip().lower() == "equal":
         return np.full(len(classes), 1 / len(classes), np.float32)
     if not isinstance(given, str | Mapping) or not given:
         raise VlsslError(f"--shares cannot be {given!r}. {_FORM}")
-    known, shares = ClassList(classes), np.full(len(classes), np.nan)
+    former = {old: new for old, new in (renamed or {}).items() if old not in classes}
+    known, shares = ClassList([*classes, *former]), np.full(len(classes) + len(former), np.nan)
     for name, value in _entries(given) if isinstance(given, str) else given.items():
         if (place := known.index(str(name))) is None:
             raise VlsslError(
                 f"--shares names {known.describe([str(name)])}. The classes are {some(classes, 30)}."
             )
         if not np.isnan(shares[place]):
-            raise VlsslError(f"--shares names {classes[place]!r} twice. Keep one.")
+            raise VlsslError(f"--shares names {known.names[place]!r} twice. Keep one.")
         if not isinstance(value, int | float | np.number) or not 0 <= value < math.inf:
             raise VlsslError(f"--shares gives {name!r} the share {value!r}. Give a number from 0.")
         shares[place] = value
+    for new, share in zip(former.values(), shares[len(classes) :], strict=True):
+        if new in classes and not np.isnan(share):
+            shares[classes.index(new)] = np.nansum([shares[classes.index(new)], share])
+    shares = shares[: len(classes)]
     if (unnamed := np.isnan(shares)).any():
         if (rest := 1 - np.nansum(shares)) <= 1e-9:
             left = some([name for name, own in zip(classes, unnamed, strict=True) if own])

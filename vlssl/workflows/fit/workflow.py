@@ -109,7 +109,7 @@ def fit(
         found, lines = (found, []) if multi_label else for_fit(found, other)
         for line in lines:
             say(line)
-        stated = read_shares(shares, found.classes)
+        stated = read_shares(shares, found.classes, _project.renamed)
         data, beside = _divide(found, max_pool, seed)
         text = embed_names(data, names, prompt)
         if tune:

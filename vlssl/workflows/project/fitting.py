@@ -54,6 +54,11 @@ class Fitting:
         self._given: dict[str, Taken] = {}
         self._added: dict[str, Taken] = {}
 
+    @property
+    def renamed(self) -> dict[str, str | None]:
+        """From each former name of a class to today's, once the data are `read`."""
+        return self._state.renamed
+
     def _with_remembered(self, folder: Path, given: dict[str, Any]) -> dict[str, Any]:
         options = require_options(folder)
         earlier: dict[str, Any] = {
