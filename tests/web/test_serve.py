@@ -77,9 +77,8 @@ def test_the_command_answers_with_the_fields_and_scores_of_predict(
     command(["serve", str(folder), "--port", "0", "--max-waiting", "7"], standalone_mode=False)
     rows = list(csv.DictReader((tmp_path / "p.csv").read_text().splitlines()))
     assert len(rows) == 28 and answers[-1]["error"] == "an empty file"
-    assert [
-        {key: "" if value is None else str(value) for key, value in own.items()} for own in answers
-    ] == rows
+    cells = {"None": "", "True": "yes", "False": "no"}
+    assert [{key: cells.get(str(v), str(v)) for key, v in own.items()} for own in answers] == rows
 
 
 def test_what_is_refused(model):
@@ -173,16 +172,19 @@ def test_a_full_server_refuses_at_once_and_a_stalled_upload_loses_its_place(mode
 def test_the_page_in_chromium(model, serving, tab, tmp_path):
     (tmp_path / "<i>.png").write_bytes(png("red"))
     shutil.copy(__file__, tmp_path / "text.jpg")
+    Image.new("RGB", (20, 20), "yellow").save(tmp_path / "odd.png")
     app = service(model, "colours", Access("t" * 16), Limits())
     with serving(app) as address:
         page = tab(f"{address}/?token={'t' * 16}", width=768)
+        page.on("filechooser", lambda _: None)  # early, or a busy browser opens the real one before it hears
         expect(page.get_by_role("heading", level=1)).to_have_text("colours")
         page.get_by_role("button", name="Choose photos").focus()
         with page.expect_file_chooser() as chooser:
             page.keyboard.press("Enter")
-        chooser.value.set_files([tmp_path / "<i>.png", tmp_path / "text.jpg"])
+        chooser.value.set_files([tmp_path / name for name in ("<i>.png", "text.jpg", "odd.png")])
         cards = page.locator(".result")
-        expect(cards).to_contain_text([f"<i>.png{RED}", "not an image"])
+        expect(cards).to_contain_text([f"<i>.png{RED}", "not an image", "none of the classes"])
+        expect(cards.first).not_to_contain_text("none of the classes")
         page.get_by_role("link", name="API", exact=True).click()
         expect(page.locator("#routes")).to_contain_text("Bearer TOKEN")
         assert page.evaluate("document.documentElement.scrollWidth") == 768

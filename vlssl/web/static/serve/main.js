@@ -21,6 +21,7 @@ function verdict(result) {
   const guesses = Object.entries(result.probabilities).sort((a, b) => b[1] - a[1]).slice(0, GUESSES);
   return [
     h("h3", null, result.label ?? "No label"),
+    result.outsider && h("p.notice.warn.small", null, "This looks like none of the classes."),
     guesses.map(([name, share]) =>
       h("div.guess.small", null,
         h("div.row", null, h("span.clip.grow", { title: name }, name), h("span.number.quiet", null, percent(share))),
