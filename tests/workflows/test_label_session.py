@@ -1,13 +1,19 @@
 import json
 import shutil
 import threading
+from collections import Counter
 from pathlib import Path
 
 import pytest
 from colours import colour_of, ids_of, loose_photos, teach
+from PIL import Image
+from tiny import same_weights
 
 import vlssl
+from vlssl.probe.outsiders import OTHER
 from vlssl.runtime.errors import VlsslError
+from vlssl.training import probing
+from vlssl.workflows.fit import layout, workflow
 from vlssl.workflows.label import learning, review
 from vlssl.workflows.label.chore import Chore
 from vlssl.workflows.label.notes import Notes
@@ -77,6 +83,14 @@ def test_from_no_classes_to_a_saved_model(opened, embedded):
     assert [point.labels for point in opened().status().history] == [9, 12]
 
 
+def test_what_the_model_waited_for_is_not_asked_for_once_it_is_there(opened):
+    session = opened(start=True)
+    assert session.status().waiting == "Name at least two classes."
+    session.close()  # as if the model were busy reading the names
+    session.add_classes(CLASSES)
+    assert session.status().waiting is None
+
+
 def test_names_alone_give_guesses_and_no_labels(opened, siglip):
     status = opened(start=True, encoders=[siglip], classes="red,green,blue").status()
     assert (status.labelled, sum(own.guesses for own in status.classes), status.estimate) == (0, 36, None)
@@ -113,6 +127,80 @@ def test_skipped_and_foreign_images_leave_the_queue_and_the_guesses(opened):
     again = opened()
     assert (again.pile("skip").ids, again.pile("none").ids) == ([skipped], [foreign])
     assert [own.name for own in again.status().classes] == CLASSES
+
+
+def test_the_page_learns_as_fit_does_and_finish_saves_fits_model(opened, photos, monkeypatch, tmp_path):
+    asked, solve = [], learning.solve
+    monkeypatch.setattr(learning, "solve", lambda *a, **o: asked.append((a[1], o)) or solve(*a, **o))
+    session = opened(photos, start=True, other="Blue", shares="red=3,green=1")
+    give(session, [session.next()[0].id], NONE)
+    with pytest.raises(VlsslError, match="no class"):
+        session.add_classes(["blue"])
+    session.project.rename_class("red", "warm")
+    status = session.status()
+    session.wait()
+    assert ([own.name for own in status.classes], status.none) == (["green", "warm"], 4)
+    labels, options = asked[-1]
+    assert Counter(labels.tolist()) == {OTHER: 4, -1: 11, 0: 3, 1: 3}
+    assert options["shares"].tolist() == [0.25, 0.75]
+
+    session.finish()
+    session.wait()
+    assert session.status().finish.stage == "done"
+    assert vlssl.fit(session.project.folder, output=tmp_path / "again").classes == ["green", "warm"]
+    assert same_weights(session.project.folder, tmp_path / "again")
+
+
+def test_outsiders_come_first_in_the_grid_and_their_like_is_not_asked_about_again(opened, tmp_path):
+    for number in range(4):
+        Image.new("RGB", (32, 32), (250, 250 - number, 250)).save(tmp_path / f"loose/{number}xwhitex.png")
+    session = opened(start=True, classes="red,green,blue")
+    teach(session, 4)
+    example, *rest = ids_of(session, "white")
+    give(session, [example], NONE)
+    teach(session, 5)
+    piles = [session.pile("guessed", name) for name in CLASSES]
+    assert set(rest) <= {id for pile in piles for id in pile.ids[: pile.outsiders]}
+    assert sum(pile.outsiders for pile in piles) < 6
+    assert {card.id for card in session.next()[-3:] if card.outsider} == set(rest)
+
+
+def test_the_estimate_on_the_page_is_that_of_the_saved_model(opened):
+    session = opened(start=True, classes="red,green,blue")
+    by_lot = [Marking(id, Mark("class", CLASSES[row % 3])) for row, id in enumerate(session.album.ids[:24])]
+    session.answer(by_lot)  # labels that mean nothing, so that any other folds give other mistakes
+    session.finish()
+    session.wait()
+    status = session.status()
+    assert status.estimate.accuracy == status.finish.accuracy < 1
+    assert f"{status.estimate.low:.0%} to {status.estimate.high:.0%}" in status.finish.measured
+
+
+@pytest.mark.parametrize(
+    ("alike", "option", "used"), [(36, None, 2), (24, None, 1), (36, False, 1), (0, True, 2)]
+)
+def test_details_join_when_fit_would_use_them(opened, vit, monkeypatch, embedded, alike, option, used):
+    """The images look alike for as long as no more than `alike` have been seen."""
+    monkeypatch.setattr(probing, "PROBE_ENCODERS", [vit])
+    monkeypatch.setattr(probing, "look_alike", lambda _, digests: len(digests) <= alike)
+    for module in (learning, workflow):
+        monkeypatch.setattr(module, "PROBE_DETAILS", f"details:{vit}")
+    session = opened(start=True, classes="red,green,blue", details=option)
+    teach(session, 3)
+    assert [own.guesses for own in session.status().classes] == [9] * 3
+    assert (len(session._model._lesson.embedded.features), embedded.count(vit)) == (used, 36)
+    embedded.clear()
+    assert len(vlssl.fit(session.project.folder).encoders) == used
+    assert not embedded
+
+
+def test_a_bad_option_is_refused_and_not_kept(opened):
+    session = opened(classes="red,green,blue", shares="red=50%")
+    before = session.project.options
+    for option in ({"other": "junk"}, {"shares": "mauve=1%"}, {"test": "/no/such/folder"}):
+        with pytest.raises(VlsslError, match=r"junk|mauve|no/such"):
+            opened(**option)
+        assert session.project.options == before
 
 
 def test_any_mark_can_follow_any_other_even_over_a_folders_label(opened, photos):
@@ -177,8 +265,6 @@ def test_old_guesses_follow_a_rename_and_a_merge(opened):
 
 
 def test_labels_given_during_a_fit_and_by_it_all_stay(opened, monkeypatch, tmp_path):
-    from vlssl.workflows.fit import layout
-
     session, write = opened(classes="red,green,blue"), layout.write_result
     teach(session, 1)
     ours, theirs = ids_of(session, "red")[1:3]

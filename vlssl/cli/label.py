@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from vlssl.cli.options import Device, Encoding
+from vlssl.cli.options import GROUP_COLUMN, GROUP_LEVEL, Device, Encoding
 from vlssl.runtime.console import say
 from vlssl.runtime.defaults import DEVICE
 
@@ -33,9 +33,16 @@ def label(
     labels: Annotated[list[str] | None, _kept("Labels that you have already. Repeatable.")] = None,
     path_column: Annotated[str | None, _kept("The table's column of paths.")] = None,
     label_column: Annotated[str | None, _kept("The table's column of labels.")] = None,
+    group_column: Annotated[str | None, _kept(GROUP_COLUMN, metavar="NAME")] = None,
+    group_level: Annotated[int | None, _kept(GROUP_LEVEL, metavar="N")] = None,
     encoding: Encoding = None,
+    other: Annotated[str | None, _kept("Your own label for none of the classes.", metavar="NAME")] = None,
+    shares: Annotated[str | None, _kept("How common the classes are, as for fit.")] = None,
     prompt: Annotated[str | None, _kept("A sentence with {} for the name.")] = None,
     encoders: Annotated[list[str] | None, _kept("An encoder, as for fit. Repeatable.", "--encoder")] = None,
+    details: Annotated[
+        bool | None, _kept("Also look at small details, as for fit.", "--details/--no-details")
+    ] = None,
     fast: Annotated[bool | None, _kept("Embed faster, for a little accuracy.", "--fast/--no-fast")] = None,
     max_pool: Annotated[
         int | None, _kept("Use at most this many unlabelled images.", min=0, metavar="N")

@@ -5,7 +5,7 @@ Each publishes by replacing one immutable value, which readers take without a lo
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -33,6 +33,7 @@ class Guesses:
     best: np.ndarray
     confidence: np.ndarray
     time: float = 0
+    labels: int = 0  # that they were learnt from
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +51,13 @@ class Judgement:
     estimate: Estimate | None = None
     accuracy: Accuracy | None = None
     suspects: list[Suspect] = field(default_factory=list)
+    outsiders: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # rows
     time: float = 0
+
+
+def _task(snapshot: Snapshot, embedded: Embedded) -> tuple[str, int, int]:
+    """Which labels, how many images and how many encoders."""
+    return snapshot.lesson, len(embedded.rows), len(embedded.features)
 
 
 class Background:
@@ -69,10 +76,11 @@ class Background:
         self.picks, self.judgement = Picks(), Judgement(snapshot())
         self.waiting: str | None = None
         self.lost = np.zeros(len(album), bool)  # files that changed or vanished before they were embedded
-        self._embedded: Embedded | None = None
+        self._made: Embedded | None = None  # by the present encoders
+        self._embedded: Embedded | None = None  # the same, or an earlier choice's while that has more images
         self._lesson: Lesson | None = None
         self._guessed: tuple[np.ndarray, np.ndarray] | None = None
-        self._learnt: tuple[str, int] | None = None  # which labels, and how many images
+        self._learnt: tuple[str, int, int] | None = None
         self._rested_at = 0.0
 
     @property
@@ -80,23 +88,32 @@ class Background:
         return next((chore.fault for chore in self.chores if chore.fault), None)
 
     def is_behind(self, snapshot: Snapshot) -> bool:
-        return self._embedded is not None and self._learnt != (snapshot.lesson, len(self._embedded.rows))
+        return self._embedded is not None and self._learnt != _task(snapshot, self._embedded)
 
     def embedding_order(self) -> np.ndarray:
         """The rows that have features, and then the others as they will get them."""
-        done = self._embedded.rows if self._embedded else np.zeros(0, int)
+        embedded = self._embedded
+        return np.concatenate([embedded.rows if embedded else np.zeros(0, int), self._without(embedded)])
+
+    def _without(self, embedded: Embedded | None) -> np.ndarray:
         rest = ~self.lost
-        rest[done] = False
-        return np.concatenate([done, np.flatnonzero(rest)])
+        if embedded:
+            rest[embedded.rows] = False
+        return np.flatnonzero(rest)
 
     def _left(self) -> np.ndarray:
         """Labelled images first, since the model has most to learn from them."""
-        rows = self.embedding_order()[len(self._embedded.rows) if self._embedded else 0 :]
-        return rows[np.argsort(self._snapshot().labels[rows] < 0, kind="stable")]
+        rows, snapshot = self._without(self._made), self._snapshot()
+        return rows[np.argsort(((snapshot.labels < 0) & ~snapshot.none)[rows], kind="stable")]
 
     def _embed(self) -> None:
-        if not len(left := self._left()):
-            return
+        while len(self._left()):
+            self._embed_until_a_change()
+        self.embedding = None
+
+    def _embed_until_a_change(self) -> None:
+        """Other encoders start from the first image again, and find in the cache what they share."""
+        left = self._left()
         free = left[self._learner.cached(self._album.images.subset(left))]
         done, timed, since = len(self._album) - len(left) + len(free), 0, 0.0
 
@@ -110,29 +127,32 @@ class Background:
                 False, done, None if pace is None else round(pace * (len(self._album) - done))
             )
 
-        self._add(free, advance)
-        while len(left := self._left()):
-            done = len(self._album) - len(left)
-            self._add(left[: max(FIRST_IMAGES, timed // 2)], advance)
-        self.embedding = None
+        lot = free if len(free) else left[:FIRST_IMAGES]
+        while len(lot):
+            self._add(lot, advance)
+            if self._made and self._learner.changes_encoders(self._album.images, self._made):
+                self._made, self.embedding = None, Embedding()
+                return
+            left = self._left()
+            done, lot = len(self._album) - len(left), left[: max(FIRST_IMAGES, timed // 2)]
 
     def _add(self, rows: np.ndarray, advance: Callable[[int], None]) -> None:
-        if not len(rows):
-            return
         try:
             new = self._learner.embed(self._album.images, rows, advance)
         except ImagesLost as error:  # the others are in the cache, and come with the next lot
             warn(str(error))
             self.lost[rows[~without(self._album.images.subset(rows), error.skipped)]] = True
             return
-        self._embedded = self._embedded.join(new) if self._embedded else new
-        self.guesser.wake()
+        self._made = made = self._made.join(new) if self._made else new
+        if not self._embedded or len(made.rows) >= (~self.lost[self._embedded.rows]).sum():
+            self._embedded = made
+            self.guesser.wake()
 
     def _guess(self) -> None:
         if not (embedded := self._embedded):
             return
         snapshot = self._snapshot()
-        if (task := (snapshot.lesson, len(embedded.rows))) != self._learnt:
+        if (task := _task(snapshot, embedded)) != self._learnt:
             try:
                 lesson = self._learner.lesson(snapshot, embedded)
                 self._publish(lesson, lesson.guess())
@@ -143,7 +163,7 @@ class Background:
         still_open = int(snapshot.open.sum())
         is_fresh = self.picks.time and abs(self.picks.open - still_open) < ANSWERS_A_PICK
         if not (is_fresh and self.is_behind(self._snapshot())):
-            rows = self._learner.pick(snapshot, embedded, PICKS, self._guessed)
+            rows = self._learner.pick(snapshot, embedded, PICKS, self._guessed, self.judgement.outsiders)
             self.picks = Picks(rows, still_open, time.time())
 
     def _publish(self, lesson: Lesson, probabilities: np.ndarray) -> None:
@@ -151,7 +171,8 @@ class Background:
         best = np.full((len(self._album), top.indices.shape[1]), -1, np.int32)
         confidence = np.zeros(best.shape, np.float32)
         best[lesson.rows], confidence[lesson.rows] = top.indices.numpy(), top.values.numpy()
-        self.guesses = Guesses(lesson.snapshot.classes, best, confidence, time.time())
+        labels = int((lesson.snapshot.labels[lesson.rows] >= 0).sum())
+        self.guesses = Guesses(lesson.snapshot.classes, best, confidence, time.time(), labels)
         self.waiting, self._guessed, self._lesson = None, (lesson.rows, probabilities), lesson
 
     def _judge(self) -> None:
@@ -162,11 +183,11 @@ class Background:
             self.judgement = Judgement(self._snapshot(), time=time.time())
             return
         start, accuracy = time.monotonic(), None
-        if estimate := lesson.estimate():
+        estimate, suspects, outsiders = lesson.findings()
+        if estimate:
             labels = int((lesson.snapshot.labels[lesson.rows] >= 0).sum())
             accuracy = Accuracy(labels, len(estimate.indices), estimate.accuracy, *estimate.interval)
             if labels == (lesson.snapshot.labels >= 0).sum():  # or it would stand for an earlier time
                 self._note(accuracy)
-        self.judgement = replace(self.judgement, accuracy=accuracy)  # without waiting for the suspects
-        self.judgement = Judgement(lesson.snapshot, estimate, accuracy, lesson.suspects(), time.time())
+        self.judgement = Judgement(lesson.snapshot, estimate, accuracy, suspects, outsiders, time.time())
         self._rested_at = 2 * time.monotonic() - start

@@ -12,15 +12,19 @@ import numpy as np
 from vlssl.data.collection import Data, ImageSet, some
 from vlssl.features.embed import cached, embed_all
 from vlssl.models.encoders import Encoder
+from vlssl.models.encoders.details import parts_of
+from vlssl.models.probe_head import OUTSIDER
 from vlssl.probe.doubts import Suspect
 from vlssl.probe.estimate import Estimate
+from vlssl.probe.outsiders import OTHER
 from vlssl.probe.selection import suggest
-from vlssl.probe.solver import Solution, guess, solve
-from vlssl.probe.space import Features, Names
+from vlssl.probe.solver import apply, guess, solve
+from vlssl.probe.space import Features, Names, Parts, nearest, unit
+from vlssl.readers.class_shares import read_shares
 from vlssl.runtime.defaults import SEED
 from vlssl.runtime.errors import SettingError, VlsslError
-from vlssl.training.probing import embed_names, load_frozen
-from vlssl.training.recipe.settings import PROBE_ENCODERS, PROBE_PROMPT
+from vlssl.training.probing import embed_names, load_frozen, wants_details
+from vlssl.training.recipe.settings import PROBE_DETAILS, PROBE_ENCODERS, PROBE_PROMPT
 from vlssl.workflows.label.snapshot import Snapshot
 
 
@@ -29,55 +33,79 @@ class NotYet(Exception):
 
 
 class Embedded(NamedTuple):
-    """The features of some rows of the album."""
+    """The features of some rows of the album, by each encoder."""
 
     rows: np.ndarray
     features: Features
+    parts: Parts
 
     def join(self, other: "Embedded") -> "Embedded":
         both = zip(self.features, other.features, strict=True)
-        return Embedded(np.concatenate([self.rows, other.rows]), [np.concatenate(pair) for pair in both])
+        features = [np.concatenate(pair) for pair in both]
+        return Embedded(np.concatenate([self.rows, other.rows]), features, self.parts)
 
     def where(self, mask: np.ndarray) -> "Embedded":
         """Those in a mask over the album."""
-        kept = mask[self.rows]
-        return self if kept.all() else Embedded(self.rows[kept], [own[kept] for own in self.features])
+        return self if (kept := mask[self.rows]).all() else self.take(kept)
+
+    def take(self, places: np.ndarray) -> "Embedded":
+        return Embedded(self.rows[places], [own[places] for own in self.features], self.parts)
+
+
+class Findings(NamedTuple):
+    estimate: Estimate | None
+    suspects: list[Suspect]
+    outsiders: np.ndarray  # the rows that look like none of the classes
 
 
 @dataclass(frozen=True, eq=False)
 class Lesson:
     """Labels and features at one moment. Every index that it gives is a row of the album.
 
-    One thread calls `guess` and `pick`, while another calls `estimate` and `suspects`.
+    One thread calls `guess`, while another calls `findings`.
     """
 
     snapshot: Snapshot
     embedded: Embedded
     text: Names
+    shares: np.ndarray | None
     seed: int
 
     @property
     def rows(self) -> np.ndarray:
         return self.embedded.rows
 
-    def _task(self) -> tuple[Features, np.ndarray, int, Names]:
-        return self.embedded.features, self.snapshot.labels[self.rows], len(self.snapshot.classes), self.text
+    def _task(self, embedded: Embedded) -> tuple[Features, np.ndarray, int, Names]:
+        labels = np.where(self.snapshot.none, OTHER, self.snapshot.labels)[embedded.rows]
+        return embedded.features, labels, len(self.snapshot.classes), self.text
 
     def guess(self) -> np.ndarray:
         """The probabilities of the classes for each of `rows`."""
-        return guess(*self._task(), seed=self.seed)
+        own = self.embedded
+        return guess(*self._task(own), parts=own.parts, shares=self.shares, seed=self.seed)
 
-    @cached_property
-    def _solution(self) -> Solution:
-        return solve(*self._task(), groups=self.snapshot.data.train.groups[self.rows], seed=self.seed)
+    def findings(self) -> Findings:
+        """`fit`'s solution. The images go in its order too, or the folds and so the estimate would differ."""
+        rows, features, parts = own = self.embedded.take(np.argsort(self.snapshot.positions[self.rows]))
+        groups = self.snapshot.data.train.groups[rows]
+        found = solve(*self._task(own), parts=parts, groups=groups, shares=self.shares, seed=self.seed)
+        score: Any = found.head.outsider_scores
+        return Findings(
+            found.estimate and replace(found.estimate, indices=rows[found.estimate.indices]),
+            [suspect._replace(index=int(rows[suspect.index])) for suspect in found.suspects],
+            rows[apply(score, features) > OUTSIDER] if found.head.guard else rows[:0],
+        )
 
-    def estimate(self) -> Estimate | None:
-        held = self._solution.estimate
-        return held and replace(held, indices=self.rows[held.indices])
 
-    def suspects(self) -> list[Suspect]:
-        found = self._solution.suspects
-        return [own._replace(index=int(self.rows[own.index])) for own in found]
+def _like_those_turned_down(snapshot: Snapshot, embedded: Embedded, outsiders: np.ndarray) -> np.ndarray:
+    """The open outsiders whose nearest answer is "none of these". The others may be a new class."""
+    doubtful = np.zeros(len(snapshot.open), bool)
+    doubtful[outsiders] = snapshot.open[outsiders]
+    if not doubtful[embedded.rows].any() or not snapshot.none[embedded.rows].any():
+        return outsiders[:0]
+    asked, answered = embedded.where(doubtful), embedded.where(snapshot.none | (snapshot.labels >= 0))
+    ours, theirs = (np.hstack([unit(x) for x in own.features]) for own in (asked, answered))
+    return asked.rows[snapshot.none[answered.rows[nearest(ours, theirs, 1)[1][:, 0]]]]
 
 
 class Learner:
@@ -88,14 +116,40 @@ class Learner:
         self._names = list(dict.fromkeys([given] if isinstance(given, str) else given))
         self._prompt, self._fast = options.get("prompt", PROBE_PROMPT), options.get("fast", False)
         self._seed, self._device = options.get("seed", SEED), device
+        self._shares = options.get("shares")
+        self._details: bool | None = False if PROBE_DETAILS in self._names else options.get("details")
+        self._has_details, self._judged = bool(self._details), 0  # and on how many images that rests
         self.loading = threading.RLock()
         self._is_warm = False
         self._text: tuple[Any, Names] = None, []
 
     @cached_property
-    def _encoders(self) -> list[Encoder]:
+    def _named(self) -> list[Encoder]:
         with self.loading:
             return load_frozen(self._names, self._device, self._fast)
+
+    @cached_property
+    def _of_details(self) -> list[Encoder]:
+        with self.loading:
+            return load_frozen([PROBE_DETAILS], self._device, self._fast)
+
+    @property
+    def _encoders(self) -> list[Encoder]:
+        return self._named + self._of_details if self._has_details else self._named
+
+    def changes_encoders(self, images: ImageSet, embedded: Embedded) -> bool:
+        """Take up or drop the encoder of details, as `fit` would on these images. True if that is a change.
+
+        Both go by the album's first rows, so the choice is `fit`'s own once those are embedded.
+        """
+        if self._details is not None or len(embedded.rows) <= self._judged:
+            return False
+        self._judged = len(embedded.rows)
+        features, seen = embedded.features[: len(self._names)], images.subset(embedded.rows)
+        if wants_details(self._names, features, seen) == self._has_details:
+            return False
+        self._has_details, self._is_warm = not self._has_details, False
+        return True
 
     def cached(self, images: ImageSet) -> np.ndarray:
         """A mask of the images whose features cost nothing."""
@@ -109,7 +163,8 @@ class Learner:
             advance(count)
 
         with nullcontext() if self._is_warm else self.loading:  # an encoder may load at its first image
-            return Embedded(rows, embed_all(self._encoders, images.subset(rows), warm))
+            features = embed_all(self._encoders, images.subset(rows), warm)
+        return Embedded(rows, features, [parts_of(encoder) for encoder in self._encoders])
 
     def _embed_names(self, data: Data) -> Names:
         if len(data.classes) < 2:
@@ -128,10 +183,15 @@ class Learner:
         return self._text[1]
 
     def lesson(self, snapshot: Snapshot, embedded: Embedded) -> Lesson:
-        if not len((embedded := embedded.where(~snapshot.none & ~snapshot.gone)).rows):
+        if snapshot.none[(embedded := embedded.where(~snapshot.gone)).rows].all():
             raise NotYet("No image is left to learn from.")
         text = self._embed_names(replace(snapshot.data, train=snapshot.data.train.subset(embedded.rows)))
-        return Lesson(snapshot, embedded, text, self._seed)
+        text = [*text, *[None] * (len(embedded.features) - len(text))]
+        try:
+            shares = read_shares(self._shares, snapshot.classes, snapshot.renamed)
+        except VlsslError as error:
+            raise VlsslError(f"{error} Start `vlssl label` again with other --shares, or `auto`.") from error
+        return Lesson(snapshot, embedded, text, shares, self._seed)
 
     def pick(
         self,
@@ -139,9 +199,11 @@ class Learner:
         embedded: Embedded,
         count: int,
         guessed: tuple[np.ndarray, np.ndarray] | None,
+        outsiders: np.ndarray,
     ) -> np.ndarray:
         """The open rows that are most worth a label. `guessed` is a lesson's rows and its guess."""
         wanted = snapshot.open | (snapshot.labels >= 0)
-        rows, features = embedded.where(wanted)
+        wanted[_like_those_turned_down(snapshot, embedded, outsiders)] = False
+        rows, features, _ = embedded.where(wanted)
         probabilities = None if guessed is None else guessed[1][wanted[guessed[0]]]
         return rows[suggest(features, snapshot.labels[rows], probabilities, count, seed=self._seed)]

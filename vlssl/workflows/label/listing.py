@@ -11,7 +11,7 @@ from vlssl.workflows.label.snapshot import Album, Snapshot
 QUEUED = 72
 
 
-def card(album: Album, snapshot: Snapshot, guesses: Guesses, row: int) -> Card:
+def card(album: Album, snapshot: Snapshot, guesses: Guesses, outsiders: np.ndarray, row: int) -> Card:
     chances: dict[str, float] = {}
     for best, confidence in zip(guesses.best[row].tolist(), guesses.confidence[row].tolist(), strict=True):
         if best >= 0 and (place := snapshot.place(guesses.classes[best])) >= 0:
@@ -19,7 +19,7 @@ def card(album: Album, snapshot: Snapshot, guesses: Guesses, row: int) -> Card:
             chances[name] = chances.get(name, 0) + confidence  # two classes may have been merged since
     likeliest = sorted(chances, key=chances.__getitem__, reverse=True)
     own = [Guess(name, round(chances[name], 4)) for name in likeliest]
-    return Card(album.ids[row], album.file(row), snapshot.mark(row), own)
+    return Card(album.ids[row], album.file(row), snapshot.mark(row), own, row in outsiders)
 
 
 def queue(snapshot: Snapshot, picks: np.ndarray, others: np.ndarray, also: Sequence[int]) -> list[int]:
@@ -30,7 +30,13 @@ def queue(snapshot: Snapshot, picks: np.ndarray, others: np.ndarray, also: Seque
 
 
 def pile(
-    album: Album, snapshot: Snapshot, guesses: Guesses, kind: PileKind, name: str | None, other: str | None
+    album: Album,
+    snapshot: Snapshot,
+    guesses: Guesses,
+    outsiders: np.ndarray,
+    kind: PileKind,
+    name: str | None,
+    other: str | None,
 ) -> Pile:
     """`guessed` and `labelled` are of the class `name`, and `between` is torn between it and `other`."""
     named = {"guessed": [name], "labelled": [name], "between": [name, other]}.get(kind, [])
@@ -48,8 +54,9 @@ def pile(
             mask, sureness = snapshot.labels == places[0], (confidence * (best == places[0])).sum(1)
         case _:
             mask = snapshot.none if kind == "none" else snapshot.skipped
-    rows = np.flatnonzero(mask)[np.argsort(sureness[mask], kind="stable")]
+    odd = np.zeros(len(album), bool)
+    odd[outsiders] = snapshot.open[outsiders]
+    rows = np.flatnonzero(mask)[np.lexsort((sureness[mask], ~odd[mask]))]
     ids = [album.ids[row] for row in rows.tolist()]
-    return Pile(
-        snapshot.classes, ids, best[rows, 0].tolist(), confidence[rows, 0].astype(float).round(3).tolist()
-    )
+    confidences = confidence[rows, 0].astype(float).round(3).tolist()
+    return Pile(snapshot.classes, ids, best[rows, 0].tolist(), confidences, int(odd[rows].sum()))

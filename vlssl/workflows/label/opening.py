@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from vlssl.models.text_bank import class_texts
+from vlssl.readers.class_shares import read_shares
+from vlssl.readers.none_of_these import for_fit, set_apart
 from vlssl.runtime import processes
 from vlssl.runtime.atomic import remove
 from vlssl.runtime.console import say
@@ -12,7 +14,7 @@ from vlssl.runtime.defaults import DEVICE
 from vlssl.runtime.errors import VlsslError
 from vlssl.workflows.label.session import Session
 from vlssl.workflows.project.labels_file import LABELS
-from vlssl.workflows.project.options import is_gone, is_project
+from vlssl.workflows.project.options import is_gone, is_project, read_options, write_options
 from vlssl.workflows.project.project import Project
 
 
@@ -43,15 +45,22 @@ def open_session(source: str, output: Path | None = None, device: str = DEVICE, 
     class_texts([], options.get("prompt") or "{}")  # a bad prompt is refused before the project keeps it
     output = output and output.expanduser()
     is_new = output is not None and not os.path.lexists(output)
+    before = read_options(folder) if is_project(folder := output or Path(source).expanduser()) else None
     try:
         project = _project(source, output, options)
         if project.options.get("multi_label"):
             raise VlsslError(
                 f"{project.folder} has several tags an image, and the page gives each one class."
             )
-        say(project.data().summary())
+        say((data := project.data()).summary())
+        if (other := project.options.get("other")) is not None:
+            data = for_fit(data, other)[0]
+        if options.get("shares") and data.classes:
+            read_shares(options["shares"], set_apart(data).classes, project.state().renamed)
         return Session(project, device)
     except BaseException:
         if output and is_new and not (output / LABELS).exists():  # a failed start leaves no folder behind
             remove(output)
+        elif before and read_options(folder) != before:  # and no option that would fail the next one too
+            write_options(folder, before)
         raise

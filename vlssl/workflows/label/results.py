@@ -42,6 +42,7 @@ class Card:
     file: str
     mark: Mark
     guesses: list[Guess]  # the likeliest first
+    outsider: bool  # whether it looks like none of the classes
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Pile:
     ids: list[str]
     guesses: list[int]
     confidences: list[float]
+    outsiders: int  # the first so many look like none of the classes
 
 
 @dataclass(frozen=True)
@@ -134,6 +136,7 @@ class Status:
     judged: float
     images: int
     labelled: int
+    learnt_from: int  # the labels that the guesses have had
     none: int
     skipped: int
     classes: list[ClassCounts]

@@ -7,12 +7,15 @@ import threading
 import time
 from collections.abc import Sequence
 
+import numpy as np
+
 from vlssl.data.collection import NONE_OF_THESE, counted
 from vlssl.readers.cells import tidy
+from vlssl.readers.none_of_these import meaning_none
 from vlssl.runtime.defaults import DEVICE, SEED
 from vlssl.runtime.errors import VlsslError
 from vlssl.workflows.label import listing, review
-from vlssl.workflows.label.background import Background
+from vlssl.workflows.label.background import Background, Guesses
 from vlssl.workflows.label.finishing import Finisher
 from vlssl.workflows.label.learning import Learner
 from vlssl.workflows.label.notes import Notes
@@ -30,7 +33,7 @@ class Session:
         self.album = Album(project.data(), options.get("max_pool"), options.get("seed", SEED))
         self.key = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:16]
         word = shlex.quote(str(folder))
-        self.commands = {"label": f"vlssl label {word}", "predict": f"vlssl predict {word} IMAGES"}
+        self.commands = {name: f"vlssl {name} {word}" for name in ("label", "predict", "serve")}
         self._lock, self._notes, self._batches = threading.RLock(), Notes(folder), set[str]()
         self._stamp, self._snapshot = project.stamp(), Snapshot.of(project, self.album)
         learner = Learner(options, device)
@@ -82,6 +85,7 @@ class Session:
             judged=judgement.time,
             images=len(self.album),
             labelled=sum(own.labels for own in classes),
+            learnt_from=guesses.labels,
             none=int(snapshot.none.sum()),
             skipped=int(snapshot.skipped.sum()),
             classes=classes,
@@ -92,23 +96,26 @@ class Session:
             embedding=model.embedding,
             refitting=is_behind and not model.fault,
             judging=is_judging,
-            waiting=model.waiting,
+            waiting=None if is_behind else model.waiting,
             fault=model.fault,
             finish=self._finisher.status(snapshot),
         )
 
+    def _known(self) -> tuple[Album, Snapshot, Guesses, np.ndarray]:
+        return self.album, self.snapshot(), self._model.guesses, self._model.judgement.outsiders
+
     def card(self, id: str) -> Card:
-        return listing.card(self.album, self.snapshot(), self._model.guesses, self.album.row(id))
+        return listing.card(*self._known(), self.album.row(id))
 
     def next(self, also: Sequence[str] = ()) -> list[Card]:
         """The open images that are most worth a label, and then the cards of the ids `also`."""
-        snapshot, model = self.snapshot(), self._model
+        known, model = self._known(), self._model
         wanted = [self.album.rows[id] for id in also if id in self.album.rows]
-        rows = listing.queue(snapshot, model.picks.rows, model.embedding_order(), wanted)
-        return [listing.card(self.album, snapshot, model.guesses, row) for row in rows]
+        rows = listing.queue(known[1], model.picks.rows, model.embedding_order(), wanted)
+        return [listing.card(*known, row) for row in rows]
 
     def pile(self, kind: PileKind, name: str | None = None, other: str | None = None) -> Pile:
-        return listing.pile(self.album, self.snapshot(), self._model.guesses, kind, name, other)
+        return listing.pile(*self._known(), kind, name, other)
 
     def doubts(self) -> Doubts:
         known = self.album, self.snapshot(), self._model.judgement
@@ -150,6 +157,8 @@ class Session:
         """Gives them as the project spells them. One that it has already is no fault."""
 
         def add(name: str) -> str:
+            if meaning_none([tidy(name)], self.project.options.get("other")):
+                raise VlsslError(f"{name!r} stands for images of no class. Choose another name.")
             twins = (own for own in self.project.classes() if own.casefold() == tidy(name).casefold())
             return next(twins, None) or self.project.add_class(name)
 

@@ -10,8 +10,9 @@ from typing import Literal, Self
 
 import numpy as np
 
-from vlssl.data.collection import NONE_OF_THESE, UNLABELLED, Data
+from vlssl.data.collection import UNLABELLED, Data
 from vlssl.data.pinning import pinned
+from vlssl.readers.none_of_these import meaning_none
 from vlssl.workflows.fit.pool import choose_pool
 from vlssl.workflows.label.results import Mark, Unknown
 from vlssl.workflows.project.project import Project
@@ -60,20 +61,22 @@ def _digest(*parts: bytes) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """`data.train` is the album, and the masks are over its rows. NONE_OF_THESE is no class here."""
+    """`data.train` is the album, and the masks are over its rows. "None of these" is no class here."""
 
     data: Data
     none: np.ndarray
     skipped: np.ndarray
     gone: np.ndarray  # no longer in the source
     renamed: dict[str, str | None]
+    positions: np.ndarray  # in the order in which `fit` reads the images
 
     @classmethod
     def of(cls, project: Project, album: Album) -> Self:
         state, data = project.state(), project.data()
-        classes = [name for name in data.classes if name != NONE_OF_THESE]
-        places = {name: place for place, name in enumerate([*classes, NONE_OF_THESE])}
-        table = np.array([*(places[name] for name in data.classes), UNLABELLED])
+        apart = meaning_none(data.classes, project.options.get("other"))
+        classes = [name for name in data.classes if name not in apart]
+        places = {name: place for place, name in enumerate(classes)}
+        table = np.array([*(places.get(name, len(classes)) for name in data.classes), UNLABELLED])
         rows = np.array([album.rows.get(id, -1) for id in data.train.digests.astype(str).tolist()])
         labels = np.full(len(album), UNLABELLED - 1)
         np.maximum.at(labels, rows[rows >= 0], table[data.train.labels][rows >= 0])  # any copy's label counts
@@ -82,7 +85,9 @@ class Snapshot:
         skipped[[album.rows[id] for id in state.skipped if id in album.rows]] = True
         train = album.images.with_labels(np.where(gone | none, UNLABELLED, labels))
         own = replace(data, classes=classes, train=train)
-        return cls(own, none, skipped & (labels == UNLABELLED), gone, state.renamed)
+        positions = np.zeros(len(album), int)
+        positions[rows[rows >= 0]] = np.flatnonzero(rows >= 0)
+        return cls(own, none, skipped & (labels == UNLABELLED), gone, state.renamed, positions)
 
     @property
     def classes(self) -> list[str]:

@@ -1,6 +1,6 @@
 // By class: a pile of images in a grid, to confirm or correct many at once.
 
-import { bar, counted, h, number, percent, set } from "../dom.js";
+import { bar, h, number, percent, set } from "../dom.js";
 import { NONE, OPEN, SKIP, fetchList, give, ofClass, same } from "./answers.js";
 import { Grid } from "./grid.js";
 import { allSent } from "./outbox.js";
@@ -20,7 +20,8 @@ const grid = new Grid({ caption, onSelect: drawActions, onOpen: larger });
 const list = h("nav.piles", { "aria-label": "Classes" }), heading = h("div.row.wrap.heading");
 const actions = h("div.row.wrap.actions"), nothing = h("div.nothing");
 
-function caption({ guess, confidence }) {
+function caption({ guess, confidence, isOutsider }) {
+  if (isOutsider) return h("span.outsider.clip", { title: "This looks like none of the classes." }, "None of these?");
   if (guess == null) return h("span.quiet", null, "No guess");
   const share = h("span.number.quiet", null, percent(confidence));
   if (pile.kind === "labelled") return className(pile.name);
@@ -33,8 +34,10 @@ async function load() {
   if (turn !== loading) return;
   loading = null;
   if (!result) return; // the next state tries again
-  const { ids, guesses, confidences, classes } = result.list;
-  const all = ids.map((id, place) => ({ id, guess: pile.kind === "labelled" ? pile.name : classes[guesses[place]], confidence: confidences[place] }));
+  const { ids, guesses, confidences, classes, outsiders } = result.list;
+  const all = ids.map((id, place) => ({
+    id, guess: pile.kind === "labelled" ? pile.name : classes[guesses[place]], confidence: confidences[place], isOutsider: place < outsiders,
+  }));
   loaded = { all, since: result.since, guessed, revision };
   grid.show(remaining(), true);
   update();
@@ -108,7 +111,7 @@ function drawActions() {
     !holdsGuesses() && when(button("Clear", "Del", () => answer(() => OPEN))),
     pile.kind !== "none" && when(button("None of these", "X", () => answer(() => NONE))),
     when(button(holdsGuesses() ? "Other class" : "Label as", "/", search)),
-    holdsGuesses() && when(button(count ? `Confirm ${counted(count, "image")}` : "Confirm", "Enter", confirm, ".primary")),
+    holdsGuesses() && when(button("Confirm", "Enter", confirm, ".primary")),
   ]);
   followViewer();
 }

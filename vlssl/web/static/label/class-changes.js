@@ -60,7 +60,7 @@ export function renameClass(name) {
 }
 
 export function mergeClass(name, suggested) {
-  const others = state.classes.filter((own) => own.name !== name);
+  const others = [...state.classes.filter((own) => own.name !== name), { name: "none of these" }];
   const select = h("select", { "aria-label": "Merge into" }, others.map((own) => h("option", { selected: own.name === suggested }, own.name)));
   const labels = counted(state.classes.find((own) => own.name === name).labels, "label");
   const hint = h("p.quiet", null, `This class ends, and its ${labels} will belong to the other. Undo does not part them again.`);

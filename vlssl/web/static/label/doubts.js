@@ -4,7 +4,7 @@ import { counted, h } from "../dom.js";
 import { NONE, fetchList, give, ofClass, same } from "./answers.js";
 import { mergeClass } from "./class-changes.js";
 import { allSent } from "./outbox.js";
-import { DIGITS, address, button, className, digitKeys, empty, key, picture, redraw, waitingFor } from "./parts.js";
+import { DIGITS, address, button, className, digitKeys, empty, key, picture, redraw, waitingFor, whyUnchecked } from "./parts.js";
 import { pickClass } from "./picker.js";
 import { classNames, state } from "./store.js";
 import { followViewer, toggleViewer } from "./viewer.js";
@@ -73,7 +73,8 @@ function draw(isStale) {
   if (!loaded) return waitingFor("Loading the doubts.");
   if (!suspects.length && !loaded.pairs.length) {
     if (state.estimate) return empty("No doubts", "The model disputes none of your labels, and confuses no classes on them.");
-    return empty("Nothing to check yet", "The model checks each label against the others. That takes two labels a class, and eight in all.", h("a.button", { href: "#next" }, "Label some images", key("N")));
+    const { busy, text } = whyUnchecked();
+    return busy ? waitingFor(text) : empty("Nothing to check yet", `Each label is checked against the others. ${text}`, h("a.button", { href: "#next" }, "Label some images", key("N")));
   }
   return [
     h("div.row", null, h("h2.grow", null, "Disputed labels"), isStale && button("New doubts", "R", load, ".fresh")),
@@ -93,7 +94,7 @@ function update(undone) {
   const isStale = loaded?.judged !== state.judged;
   if (!loading && (!loaded || (isStale && !suspects.length) || loaded.names !== classNames().join("\n"))) load();
   if (undone?.length === 1 && undone[0].image.likelier && !suspects.some(({ id }) => id === undone[0].image.id)) allSent().then(load);
-  redraw(content, [suspects, loaded?.pairs, cursor, isStale, !state.estimate], () => draw(isStale));
+  redraw(content, [suspects, loaded?.pairs, cursor, isStale, !state.estimate && whyUnchecked()], () => draw(isStale));
   followViewer();
 }
 

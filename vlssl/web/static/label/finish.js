@@ -52,7 +52,9 @@ function after() {
     accuracy == null
       ? h("p.quiet", null, "The labels are too few to estimate its accuracy.")
       : h("div", null, h("p.row.estimate", null, h("span.figure.number", null, percent(accuracy)), h("span.quiet", null, "accuracy")), h("p.quiet.small", null, `${measured}.`)),
-    h("dl", null, line("Folder", h("code", null, state.folder)), line("To use it", h("code", null, state.commands.predict)), line("To go on", h("code", null, state.commands.label))),
+    h("dl", null, line("Folder", h("code", null, state.folder)),
+      line("To use it", h("code", null, `${state.commands.predict} IMAGES`)), line("To serve it", h("code", null, state.commands.serve)),
+      line("To go on", h("code", null, state.commands.label))),
     !has_report && h("p.notice.warn", null, "The report could not be written. The terminal says why."),
     h("div.row.wrap.end", null,
       h("a.button", { href: "/predictions.csv", download: `${state.name}-predictions.csv` }, "Download the predictions"),

@@ -56,7 +56,7 @@ function drawEmbedding() {
   part("embedding").hidden = !own;
   redraw(part("embedding"), own, () => own && [
     h("span.spinner"),
-    h("span.number", null, own.loading ? "Loading the encoders" : `Embedded ${number(own.done)} of ${counted(state.images, "image")}${timeLeft(own.seconds_left)}`),
+    h("span.number", null, own.loading ? "Loading the encoders. The first time, they are downloaded." : `Embedded ${number(own.done)} of ${counted(state.images, "image")}${timeLeft(own.seconds_left)}`),
     set(bar(own.done / state.images), { role: "progressbar", "aria-label": "Embedding", "aria-valuenow": Math.round((100 * own.done) / state.images) }),
     h("span.quiet.clip", null, "You can go on meanwhile."),
   ]);

@@ -52,6 +52,7 @@ function choice(card, name, place) {
 
 function hintText(card) {
   const many = state.classes.length > DIGITS.length, all = counted(state.classes.length, "class");
+  if (card.outsider) return h("span.outsider", null, "This looks like none of the classes.");
   if (card.guesses.length) return many ? `The likeliest of ${all}.` : "";
   return state.waiting ?? (state.fault ? "" : "Guesses will appear once the model has seen this image.");
 }
@@ -62,7 +63,7 @@ function drawRecent() {
   const take = (id) => [drawn.get(id) ?? picture(id, "medium"), drawn.delete(id)][0];
   redraw(recent, last.map(({ image, mark }) => [image.id, mark]), () => last.length
     ? last.map(({ image, mark }) => h("figure", { title: inWords(mark) }, take(image.id), h("figcaption.clip", null, inWords(mark))))
-    : h("p.quiet.small", null, "Press a class’s number, or click it. Your last answers will show here."));
+    : h("p.quiet.small", null, "Choose a class, or press its number. Your last answers will show here."));
 }
 
 function whenEmpty() {

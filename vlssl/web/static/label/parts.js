@@ -44,6 +44,14 @@ export function redraw(element, inputs, draw) {
   if (place >= 0) (element.querySelectorAll(CONTROLS)[place] ?? document.querySelector("main")).focus({ preventScroll: true });
 }
 
+/** Why no label has been checked against the others: in words, and whether the model is only `busy`. */
+export function whyUnchecked() {
+  if (state.labelled < 8 || state.classes.some((own) => own.labels < 2)) return { text: "It takes two labels a class, and eight in all." };
+  if (state.fault) return { text: "The model has stopped." };
+  if (state.embedding || state.refitting || state.judging) return { busy: true, text: "The model is checking each label against the others." };
+  return { text: "Most classes’ labels are of one group, or near copies of each other. Label more varied images." };
+}
+
 /** Why there are no guesses yet, as an empty screen. */
 export function noGuesses() {
   if (state.fault) return empty("No guesses", "The model has stopped, for the reason above. You can still label images.");

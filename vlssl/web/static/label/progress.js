@@ -2,14 +2,14 @@
 
 import { bar, counted, h, number, percent } from "../dom.js";
 import { chart } from "./chart.js";
-import { address, className, redraw } from "./parts.js";
+import { address, className, redraw, whyUnchecked } from "./parts.js";
 import { state, unreachable } from "./store.js";
 
 const NEEDY = 5;
 
 function accuracy({ estimate, history }) {
   if (!estimate) {
-    return [h("p.figure.quiet", null, "–"), h("p.quiet.small", null, "An estimate takes two labels a class, and eight in all.")];
+    return [h("p.figure.quiet", null, "–"), h("p.quiet.small", null, whyUnchecked().text)];
   }
   return [
     h("p.row.estimate", null,
@@ -33,7 +33,7 @@ function needs(needy) {
   const line = ({ name, reason }) => h("a.row", { href: address("class", { kind: "guessed", name }) }, className(name), h("span.quiet.small.number", null, reason));
   return [
     h("h3", null, "Needs more labels"),
-    needy.length ? h("div.needs", null, needy.slice(0, NEEDY).map(line)) : h("p.quiet.small", null, "No class lags behind."),
+    needy.length ? h("div.needs", null, needy.slice(0, NEEDY).map(line)) : h("p.quiet.small", null, state.estimate ? "No class lags behind." : "Every class has some."),
     needy.length > NEEDY && h("a.small", { href: "#classes" }, `and ${number(needy.length - NEEDY)} more`),
   ];
 }
@@ -48,9 +48,9 @@ function panel() {
   function draw() {
     const { estimate, history } = state, isIdle = unreachable || state.fault || state.waiting || !state.guessed;
     const isAtWork = state.refitting || state.judging;
-    redraw(top, [estimate, history], () => [h("h3", null, "Estimated accuracy"), accuracy(state)]);
+    redraw(top, [estimate ?? whyUnchecked(), history], () => [h("h3", null, "Estimated accuracy"), accuracy(state)]);
     redraw(counts, [state.images, state.labelled, state.none, state.skipped], () => labelled(state));
-    redraw(lacking, state.needs, () => needs(state.needs));
+    redraw(lacking, [state.needs, !estimate], () => needs(state.needs));
     redraw(notes, state.remarks, () => remarks(state.remarks));
     redraw(status, [!isIdle, isAtWork], () => !isIdle && (isAtWork ? [h("span.spinner"), "Learning from your labels"] : "The model is up to date."));
   }
