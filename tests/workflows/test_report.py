@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -26,6 +27,7 @@ from vlssl.probe.doubts import Suspect
 from vlssl.readers.reading import read_data
 from vlssl.training.probing import embed_names
 from vlssl.training.recipe.settings import PROBE_PROMPT
+from vlssl.workflows.fit.suspects import noted
 from vlssl.workflows.report import findings, page
 from vlssl.workflows.report.figures import confusion_figure, cosines, curve_figure, token_importance
 from vlssl.workflows.report.matrix import confusions, matrix_svg
@@ -44,6 +46,13 @@ def pictured(path, name):
 def cells(text):
     rows = re.findall(r"<tr.*?</tr>", text, re.DOTALL)
     return [re.sub(r"<.*?>", " ", row).split() for row in rows]
+
+
+def test_a_sample_of_everything_keeps_the_order_in_which_suspects_were_noted(fitted):
+    data = run_data(open_run(fitted))
+    data = replace(data, train=data.train.subset(np.argsort(data.train.labels)))  # the pool comes first
+    suspects, whole = [Suspect(3, 1, 0.9)], page.training_sample(data.train, len(data.train))
+    assert page.recalled(noted(suspects, data), replace(data, train=whole)) == suspects
 
 
 def test_a_fit_ends_with_its_report(fitted):

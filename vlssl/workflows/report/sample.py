@@ -26,6 +26,8 @@ def draw(images: ImageSet, mask: np.ndarray, limit: int) -> ImageSet:
 
 def training_sample(train: ImageSet, limit: int) -> ImageSet:
     """Labelled images come first, but leave a quarter of `limit` to the pool."""
+    if limit >= len(train):
+        return train  # in the fit's own order, in which its suspects were noted
     pool = train.labels < 0
     labelled = draw(train, ~pool, limit - min(limit // 4, int(pool.sum())))
     return ImageSet.join([labelled, draw(train, pool, limit - len(labelled))])
