@@ -46,7 +46,7 @@ def test_an_images_logits_do_not_depend_on_its_own_belief(monkeypatch):
     classes = np.arange(12) % 3
     points = space.unit(rng.normal(size=(12, 5)) + 3 * np.eye(5)[classes])
     beliefs = (0.1 + 0.7 * np.eye(3)[classes]).astype(np.float32)
-    _, logits = clusters._gaussians(points, points.T @ points, beliefs)
+    _, logits = clusters._gaussians(points, points**2, beliefs)
     centres = beliefs.T @ points / 4
     variance = (beliefs * ((points[:, None] - centres) ** 2).sum(2)).sum() / 12 / 5
     products = (points @ points.T - np.eye(12)) / variance
@@ -58,6 +58,16 @@ def test_an_images_logits_do_not_depend_on_its_own_belief(monkeypatch):
         expected = products[i] @ q / size - q @ products @ q / size**2 / 2
         scale = clusters.MARGIN / signal * 4 / (4 + clusters.THIN)
         assert logits[i, c] == pytest.approx(scale * expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("classes", [3, 9])
+def test_the_precision_is_the_inverse_of_the_shrunk_covariance(classes):
+    rng = np.random.default_rng(0)
+    total, between = rng.uniform(1, 2, 5).astype(np.float32), rng.uniform(-0.2, 0.2, (5, classes))
+    within = np.diag(total) - between @ between.T
+    shrunk = within + clusters.SHRINKAGE * (np.trace(within) / 5 * np.eye(5) - within)
+    diagonal, factor = clusters._precision(total, between.astype(np.float32))
+    np.testing.assert_allclose(np.diag(diagonal) + factor @ factor.T, np.linalg.inv(shrunk), atol=1e-6)
 
 
 @pytest.mark.parametrize("sizes", [[60] * 5, [200, 60, 30, 15, 10]])

@@ -50,7 +50,8 @@ def learn(
         points = points @ metric
     anchor = fit_anchor(points[given], scores[given], labels[given], space.named)
     prior = anchor(points, scores)
-    run = partial(_expectation_maximisation, points, prior, neighbour_graph(points, rng), labels)
+    axes = linalg.eigh(points.T @ points, driver="evd")[1]
+    run = partial(_expectation_maximisation, points @ axes, prior, neighbour_graph(points, rng), labels)
     clusters, cut = run(partial(shares.towards, stated))
     if stated is None:
         free, free_cut = run(shares.as_found)
@@ -59,6 +60,7 @@ def learn(
         cut = free_cut * min(1, free_cut / cut)  # what freedom gains is a further sign of clusters
     else:
         uneven, tested = shares.stated_unevenness(stated), True
+    clusters = Linear(clusters.text, axes @ clusters.weight, clusters.bias)
     trust = 1 / (1 + tested * uneven * math.exp(min((cut - BLURRED) / BLUR_SCALE, 30)))
     pooled = anchor * (1 - trust) + (anchor * ANCHOR_WEIGHT + clusters) * (SHARPNESS * trust)
     found = shares.estimate(pooled(points, scores)) if stated is None else stated
@@ -74,7 +76,10 @@ def _expectation_maximisation(
     labels: np.ndarray,
     factors: Callable[[np.ndarray, np.ndarray], np.ndarray],
 ) -> tuple[Linear, float]:
-    """The Gaussians' classifier, and the share of the graph that their classes cut, relative to chance."""
+    """The Gaussians' classifier, and the share of the graph that their classes cut, relative to chance.
+
+    The columns of `points` must be orthogonal to each other.
+    """
     given = labels >= 0
 
     def believe(logits: np.ndarray) -> np.ndarray:
@@ -89,9 +94,9 @@ def _expectation_maximisation(
     for _ in range(10):  # label propagation, so that the first centres do not rest on single images
         beliefs = 0.2 * start + 0.8 * (graph @ beliefs)
         beliefs[given] = start[given]
-    scatter = points.T @ points
+    squares = points**2
     for _ in range(ROUNDS):
-        gaussians, logits = _gaussians(points, scatter, beliefs)
+        gaussians, logits = _gaussians(points, squares, beliefs)
         logits += ANCHOR_WEIGHT * prior
         votes = graph @ believe(logits)
         beliefs = believe(logits + np.log(votes + 0.1 / prior.shape[1]))
@@ -100,20 +105,18 @@ def _expectation_maximisation(
     return gaussians, float((cut + 0.01) / (chance + 0.01))
 
 
-def _gaussians(points: np.ndarray, scatter: np.ndarray, beliefs: np.ndarray) -> tuple[Linear, np.ndarray]:
+def _gaussians(points: np.ndarray, squares: np.ndarray, beliefs: np.ndarray) -> tuple[Linear, np.ndarray]:
     """Classes with one covariance, and each image's logits from class centres that leave it out.
 
     An image that helped to place a centre would otherwise confirm its own class. Products of an image
     with itself are left out of the centres' lengths too, where they would count against small classes.
     """
-    n, width = points.shape
+    n = len(points)
     sizes = beliefs.sum(0) + 1e-6
     sums = points.T @ beliefs
-    within = (scatter - (sums / sizes) @ sums.T) / n
-    sphere = max(np.trace(within), 0.05) / width * np.eye(width, dtype=np.float32)
-    precision = linalg.inv((1 - SHRINKAGE) * within + SHRINKAGE * sphere, assume_a="pos")
-    directions = precision @ sums
-    own = beliefs * np.einsum("ij,ij->i", points @ precision, points)[:, None]
+    diagonal, factor = _precision(squares.sum(0) / n, sums / np.sqrt(sizes * n))
+    directions = diagonal[:, None] * sums + factor @ (factor.T @ sums)
+    own = beliefs * (squares @ diagonal + np.square(points @ factor).sum(1))[:, None]
     overlap = points @ directions - own  # of each image with the other members of each class
     pairs = np.einsum("ij,ij->j", beliefs, overlap)
     # A centre is drawn to the origin by as many imaginary images as the noise is worth (empirical Bayes).
@@ -126,3 +129,19 @@ def _gaussians(points: np.ndarray, scatter: np.ndarray, beliefs: np.ndarray) -> 
     scale = MARGIN / signal * n / (n + THIN * len(sizes))
     logits = scale * (overlap - (pairs / 2 - beliefs * overlap) / others) / others
     return Linear(0.0, scale * directions / sizes, -scale * pairs / sizes**2 / 2), logits
+
+
+def _precision(total: np.ndarray, between: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The shrunk inverse of diag(`total`) - `between` @ `between`.T, as diag(first) + second @ second.T.
+
+    By Woodbury's identity, which inverts a matrix only as wide as the classes are many.
+    """
+    sphere = max(float(total.sum() - np.vdot(between, between)), 0.05) / len(total)
+    diagonal = 1 / ((1 - SHRINKAGE) * total + SHRINKAGE * sphere)
+    if between.shape[1] > len(between):  # more classes than columns
+        between = np.linalg.qr(between.T, mode="r").T
+    between = between * (1 - SHRINKAGE) ** 0.5
+    scaled = diagonal[:, None] * between
+    core = np.eye(between.shape[1]) - between.T @ scaled
+    root = linalg.cholesky(core, lower=True).astype(np.float32)
+    return diagonal, linalg.solve_triangular(root, scaled.T, lower=True).T

@@ -1,7 +1,7 @@
 """How large the classes are: factors that steer EM, signs that they are uneven, and an estimate."""
 
 import numpy as np
-import torch
+from scipy.linalg import eigh
 from scipy.special import expit, softmax
 
 BALANCE = 0.9  # how hard the classes are pushed to their sizes; 1 would force them
@@ -50,9 +50,8 @@ def unevenness(
 def _displacement(points: np.ndarray, labels: np.ndarray, counts: np.ndarray) -> float:
     """A mean squared z-score, which even classes keep under 1."""
     centred = points.astype(np.float64) - points.mean(0)
-    variances, axes = (
-        a.numpy()[..., -AXES:] for a in torch.linalg.eigh(torch.from_numpy(centred.T @ centred))
-    )
+    width = points.shape[1]
+    variances, axes = eigh(centred.T @ centred, subset_by_index=(max(width - AXES, 0), width - 1))
     weights = 1 / counts[labels[labels >= 0]] / len(counts)
     offsets = weights @ centred[labels >= 0] @ axes
     return float(np.mean(offsets**2 / np.maximum(variances / len(points), 1e-9)) / (weights @ weights))
