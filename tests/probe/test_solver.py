@@ -46,7 +46,7 @@ def test_an_images_logits_do_not_depend_on_its_own_belief(monkeypatch):
     classes = np.arange(12) % 3
     points = space.unit(rng.normal(size=(12, 5)) + 3 * np.eye(5)[classes])
     beliefs = (0.1 + 0.7 * np.eye(3)[classes]).astype(np.float32)
-    _, logits = clusters._gaussians(points, points**2, beliefs)
+    _, logits = clusters.fit_gaussians(points, points**2, beliefs)
     centres = beliefs.T @ points / 4
     variance = (beliefs * ((points[:, None] - centres) ** 2).sum(2)).sum() / 12 / 5
     products = (points @ points.T - np.eye(12)) / variance

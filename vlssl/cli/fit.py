@@ -67,11 +67,14 @@ def fit(
     max_pool: Annotated[
         int | None, _option("Model", "Learn from at most this many unlabelled images.", metavar="N")
     ] = None,
+    small: Annotated[
+        bool, _option("Tuning", "Make a small, fast model, and say what that costs.", "--small/--no-small")
+    ] = False,
     tune: Annotated[
         bool, _option("Tuning", "Go on to tune one encoder, taught by the probe.", "--tune/--no-tune")
     ] = False,
     student: Annotated[
-        str | None, _option("Tuning", "The encoder to tune. A small one is fast to deploy.")
+        str | None, _option("Tuning", "The encoder for --small or --tune, if not the default.")
     ] = None,
     student_size: Annotated[int | None, _option("Tuning", "The side of its images, in pixels.")] = None,
     steps: Annotated[

@@ -46,8 +46,8 @@ def _top(model: Network) -> nn.Module:
     return nn.ModuleDict({"head": model.head} | ({"adapter": model.adapter} if model.adapter else {}))
 
 
-def _has_details(model: Network) -> bool:
-    return any(encoder.library == "details" for encoder in model.encoders)
+def _has_new_encoder(model: Network) -> bool:
+    return any(encoder.library in ("compact", "details") for encoder in model.encoders)
 
 
 def check_replaceable(folder: Path) -> None:
@@ -84,7 +84,7 @@ def save_model(model: Network, folder: Path, outgoing: Sequence[Path] | None = N
             raise OSError(str(error)) from error
         kind = next(name for name, head in _HEADS.items() if isinstance(model.head, head))
         manifest = {
-            "format": 2 if model.multi_label or model.flags_outsiders or _has_details(model) else 1,
+            "format": 2 if model.multi_label or model.flags_outsiders or _has_new_encoder(model) else 1,
             "classes": model.classes,
             "encoders": encoders,
             "adapter": model.adapter and model.adapter.config(),  # type: ignore[operator]

@@ -79,7 +79,8 @@ class Summary(Stored):
 
 
 class FitSummary(Summary):
-    images_per_second: float | None = None  # these two are measured by --tune
+    student: str | None = None  # "small" or "tuned", for a model that its `probe` taught
+    images_per_second: float | None = None  # these two are measured by --small and --tune
     agreement: float | None = None
 
 

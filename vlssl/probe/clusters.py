@@ -96,7 +96,7 @@ def _expectation_maximisation(
         beliefs[given] = start[given]
     squares = points**2
     for _ in range(ROUNDS):
-        gaussians, logits = _gaussians(points, squares, beliefs)
+        gaussians, logits = fit_gaussians(points, squares, beliefs)
         logits += ANCHOR_WEIGHT * prior
         votes = graph @ believe(logits)
         beliefs = believe(logits + np.log(votes + 0.1 / prior.shape[1]))
@@ -105,7 +105,7 @@ def _expectation_maximisation(
     return gaussians, float((cut + 0.01) / (chance + 0.01))
 
 
-def _gaussians(points: np.ndarray, squares: np.ndarray, beliefs: np.ndarray) -> tuple[Linear, np.ndarray]:
+def fit_gaussians(points: np.ndarray, squares: np.ndarray, beliefs: np.ndarray) -> tuple[Linear, np.ndarray]:
     """Classes with one covariance, and each image's logits from class centres that leave it out.
 
     An image that helped to place a centre would otherwise confirm its own class. Products of an image

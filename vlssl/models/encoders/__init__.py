@@ -37,6 +37,7 @@ def library_of(name: str) -> str:
 
 def _module(library: str) -> ModuleType:
     from vlssl.models.encoders import (
+        compact,
         details,
         from_module,
         from_open_clip,
@@ -46,6 +47,7 @@ def _module(library: str) -> ModuleType:
     )
 
     modules = {
+        "compact": compact,
         "details": details,
         "open_clip": from_open_clip,
         "python": from_module,

@@ -26,6 +26,8 @@ CENTRE, CLOSE_UP = 0.1, 0.2  # the widths of their Gaussian windows, as shares o
 
 def parts_of(encoder: Encoder) -> list[tuple[str, int]]:
     """The kind and the width of each block of an encoder's features."""
+    if encoder.library == "compact":
+        return [("pooled", encoder.width // 4), ("centre", encoder.width // 4), ("peaks", encoder.width // 2)]
     if encoder.library != DetailEncoder.library:
         return [("pooled", encoder.width)]
     return [("centre", encoder.width // 4), ("peaks", encoder.width // 2), ("close-up", encoder.width // 4)]

@@ -79,19 +79,20 @@ def write_result(
     rows: Iterable[Sequence[Any]],
     record: dict[str, Any],
 ) -> None:
-    """`model` is the probe itself, or the model that was tuned from it in `folder / UNFINISHED`."""
-    tuned, outgoing = probe is not model, [folder / MODEL, folder / PROBE]
+    """`model` is the probe itself, a small one, or the one that was tuned in `folder / UNFINISHED`."""
+    tuned, outgoing = record.get("tune") is not None, [folder / MODEL, folder / PROBE]
     with together(folder, [*_RESULT, *([UNFINISHED] if tuned else [])]) as draft:
         save_model(model, draft / MODEL, outgoing)
         write_csv(draft / POOL, tag_header(model.classes) if model.multi_label else HEADER, rows)
         write_json(draft / SUMMARY, model.info)
         write_record(draft, "fit", **record, pool_digest=_digest(draft / POOL))
-        if tuned:
+        if probe is not model:
             save_model(probe, draft / PROBE, outgoing)
+        if tuned:
             weights = shutil.ignore_patterns(MODEL, "checkpoints")
             shutil.copytree(folder / UNFINISHED, draft / TUNING, symlinks=True, ignore=weights)
         _keep_users_work(folder, draft)
-    note_model(probe, folder / (PROBE if tuned else MODEL))
+    note_model(probe, folder / (MODEL if probe is model else PROBE))
 
 
 def _digest(path: Path) -> str:

@@ -41,13 +41,13 @@ def assess(probe: Probe, data: Data, val: Features, test: Features) -> FitSummar
         test=scored(probe.model.head, test, data.test),
         names_only=scored(names_only(probe.features, probe.text, parts), test, data.test),
         labels_only=scored(plain, test, data.test),
-        estimate=None if tested else _estimate(solution.estimate, data),
+        estimate=None if tested else cross_validated(solution.estimate, data),
         baseline=solution.baseline,
         shares={name: round(float(share), 4) for name, share in zip(classes, solution.shares, strict=True)},
     )
 
 
-def _estimate(held: Estimate | None, data: Data) -> CrossValidated | None:
+def cross_validated(held: Estimate | None, data: Data) -> CrossValidated | None:
     if held is None:
         return None
     own, plain = (scores(p, held.labels, data.classes) for p in (held.predictions, held.labels_only))
@@ -56,7 +56,7 @@ def _estimate(held: Estimate | None, data: Data) -> CrossValidated | None:
 
 
 def announce(summary: FitSummary) -> None:
-    """Print the verdict of a probe, or of a tuned model beside its probe."""
+    """Print the verdict of a probe, or of a small or tuned model beside its probe."""
     probe = summary.probe or summary
     if not probe.test and not probe.estimate:
         say(
@@ -66,17 +66,17 @@ def announce(summary: FitSummary) -> None:
         )
     for key, title, results in summary.comparisons():
         say(f"\n{'There is no test set. ' if key == 'estimate' else ''}{title}:")
-        say(_table(results, _COLUMNS | {MODEL: "tuned"} if summary.probe else _COLUMNS))
-    if probe.estimate:
+        say(_table(results, _COLUMNS | {MODEL: summary.student or "tuned"} if summary.probe else _COLUMNS))
+    if estimate := summary.estimate or probe.estimate:
         say(
             "The accuracy is likely between {:.0%} and {:.0%}, "
-            "if new images are like the labelled ones.".format(*probe.estimate.interval)
+            "if new images are like the labelled ones.".format(*estimate.interval)
         )
     if probe.baseline:
         say(
             f"On held-out labels the {probe.baseline} alone did clearly better, so the model uses only those."
         )
-    if summary.probe:
+    if summary.probe and summary.student != "small":
         say(
             f"Here the tuned model classifies {summary.images_per_second:.1f} images a second, "
             f"and the probe {probe.images_per_second:.1f}. "

@@ -29,6 +29,7 @@ from vlssl.workflows.fit import layout
 from vlssl.workflows.fit.cautions import cautions, remarks
 from vlssl.workflows.fit.multi_label import fit_tags, pool_rows
 from vlssl.workflows.fit.pool import blank_rows, choose_pool, held_out_twins, predicted_rows
+from vlssl.workflows.fit.small import announce_cost, announce_size, shrink, small_encoder
 from vlssl.workflows.fit.suspects import noted
 from vlssl.workflows.fit.verdict import announce, assess
 from vlssl.workflows.project.fitting import Fitting, remembering
@@ -58,6 +59,7 @@ def fit(
     details: bool | None = None,
     fast: bool = False,
     max_pool: int | None = None,
+    small: bool = False,
     tune: bool = False,
     student: str | None = None,
     student_size: int | None = None,
@@ -78,8 +80,8 @@ def fit(
     tuning = {"student": student, "student_size": student_size, "steps": steps}
     names = list(dict.fromkeys(str(name) for name in ([encoders] if is_path(encoders) else encoders)))
     settings = {"encoders": names, "prompt": prompt, "seed": seed, "fast": fast, "max_pool": max_pool}
-    _check(settings, tune, tuning)
-    single = {"tune": tune, "other": other, "shares": shares, "details": details}
+    _check(settings, small, tune, tuning)
+    single = {"small": small, "tune": tune, "other": other, "shares": shares, "details": details}
     if multi_label and (odd := [key for key, value in single.items() if value]):
         raise VlsslError(
             f"--{odd[0]} is for one class an image, so it cannot go with --multi-label. Remove it."
@@ -119,6 +121,7 @@ def fit(
             reader = next((name for name, own in zip(names, text, strict=True) if own is not None), None)
             recipe = tuning_recipe(data, place / layout.UNFINISHED, settings, tuning, reader, device)
 
+        pupil = small_encoder(student, student_size, device, fast) if small else None
         frozen = load_frozen(names, device, fast)
         # An image that the probe does not learn from gets a label too, if that costs no embedding.
         free = np.isin(beside.digests, ImageSet.join([data.train, data.val, data.test]).digests)
@@ -128,6 +131,7 @@ def fit(
         while True:
             try:
                 train, val, held_out, others = _embed_sets(frozen, [data.train, data.val, data.test, extra])
+                lesser = _embed_sets([pupil], [data.train, data.val, data.test, extra]) if pupil else []
             except ImagesLost as error:
                 data, extra = _skip(error.skipped, data, extra)
                 embed_names(data, names, prompt)  # a class may have lost its only label
@@ -160,10 +164,13 @@ def fit(
         summary.other = other
         probe.model.info = summary.as_json()
 
+        warnings, lines = cautions(probe, data, val, held_out), remarks(probe, data, stated is not None)
         model, inside = probe.model, probe.probabilities
+        if pupil:
+            model, summary = shrink(pupil, lesser[:3], data, probe, summary, stated, seed)
+            train, others, inside = lesser[0], lesser[3], model.probabilities_of(lesser[0])
         outside = probabilities(model.head, others, model.device)
         flags: list[np.ndarray | None] = [model.outsider_scores_of(own) for own in (train, others)]
-        warnings, lines = cautions(probe, data, val, held_out), remarks(probe, data, stated is not None)
         suspects = noted(probe.solution.suspects, data)
         if tune:
             flags = [None, None]
@@ -171,6 +178,8 @@ def fit(
             data, extra = _skip(lost + unreadable_now(extra), data, extra)
             outside = model.score(extra)[1].softmax(1).numpy() if len(extra) else outside[:0]
         announce(summary)
+        if small:
+            announce_cost(summary)
         for line in lines:
             say(line)
         for line in warnings:
@@ -179,13 +188,15 @@ def fit(
             rows = [*predicted_rows(data, data.train, inside, flags[0])]
             rows += [*predicted_rows(data, extra, outside, flags[1]), *blank_rows(data, beside.subset(~free))]
             keep(model, probe.model, rows, **suspects)
-            if tune:
+            if small:
+                announce_size(folder / layout.MODEL)
+            if model is not probe.model:
                 say(f"The probe is in {folder / layout.PROBE}. Every command opens either.")
         processes.wait()
     return model
 
 
-def _check(settings: dict[str, Any], tune: bool, tuning: dict[str, Any]) -> None:
+def _check(settings: dict[str, Any], small: bool, tune: bool, tuning: dict[str, Any]) -> None:
     if not settings["encoders"]:
         raise VlsslError("The list of encoders is empty. Name one, or leave it out for the defaults.")
     for key, least in {"seed": 0, "max_pool": 0, "student_size": 4, "steps": 1}.items():
@@ -194,10 +205,12 @@ def _check(settings: dict[str, Any], tune: bool, tuning: dict[str, Any]) -> None
             raise VlsslError(
                 f"--{key.replace('_', '-')} cannot be {value!r}. Give a whole number from {least}."
             )
-    if not tune and (idle := [key for key, value in tuning.items() if value is not None]):
-        raise VlsslError(
-            f"--{idle[0].replace('_', '-')} has no effect without --tune. Add that, or remove it."
-        )
+    if small and tune:
+        raise VlsslError("--small and --tune make different models. Give --no-small or --no-tune.")
+    for key in [] if tune else ["steps"] if small else tuning:
+        if tuning[key] is not None:
+            flags = "--tune. Add that" if key == "steps" else "--tune or --small. Add one"
+            raise VlsslError(f"--{key.replace('_', '-')} has no effect without {flags}, or remove it.")
 
 
 def _divide(found: Data, max_pool: int | None, seed: int) -> tuple[Data, ImageSet]:

@@ -123,5 +123,6 @@ def is_gone(place: Any) -> bool:
 
 def overridden(remembered: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """An option that is given again wins."""
-    idle = ("student", "student_size", "steps") if given.get("tune") is False else ()
+    is_off = any(given.get(key) is False and remembered.get(key) for key in ("tune", "small"))
+    idle = ("student", "student_size", "steps") if is_off else ()
     return {key: value for key, value in remembered.items() if key not in idle} | dict(given)
