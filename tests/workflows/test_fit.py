@@ -14,11 +14,13 @@ from tiny import COLOURS, write_photos
 import vlssl
 from vlssl import VlsslError
 from vlssl.cli import app
+from vlssl.models.summary import Choice
 from vlssl.readers.reading import read_data
 from vlssl.training.probing import fit_probe
 from vlssl.training.recipe import read_recipe
 from vlssl.workflows.fit import layout, tune, workflow
 from vlssl.workflows.fit.pool import choose_pool
+from vlssl.workflows.fit.trial import Trial
 
 # Each process has a cache of its own, as on two machines, and reports how many images it embedded.
 LAUNCHED = """
@@ -227,7 +229,10 @@ def test_bad_options_fail_before_any_embedding_and_leave_no_folder(photos, vit, 
     assert not embedded and not (photos.parent / "out").exists()
 
 
-def test_tune_resumes_and_keeps_the_probe_beside_the_tuned_model(photos, siglip, vit, embedded, capsys):
+def test_tune_resumes_and_keeps_the_probe_beside_the_tuned_model(
+    photos, siglip, vit, embedded, capsys, monkeypatch
+):
+    monkeypatch.setattr(Trial, "judge", lambda *_: Choice(kept="tuned", images=0))  # see test_tune.py
     out = photos.parent / "out"
     options = {"encoders": [siglip], "prompt": "a {}", "tune": True, "student": vit, "student_size": 16}
     with pytest.MonkeyPatch.context() as patch:

@@ -71,7 +71,8 @@ def fit(
         bool, _option("Tuning", "Make a small, fast model, and say what that costs.", "--small/--no-small")
     ] = False,
     tune: Annotated[
-        bool, _option("Tuning", "Go on to tune one encoder, taught by the probe.", "--tune/--no-tune")
+        bool,
+        _option("Tuning", "Tune one encoder too, and keep it if it beats the probe.", "--tune/--no-tune"),
     ] = False,
     student: Annotated[
         str | None, _option("Tuning", "The encoder for --small or --tune, if not the default.")

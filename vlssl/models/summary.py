@@ -17,6 +17,16 @@ class CrossValidated(Scores):
     labels_only: Scores | None
 
 
+class Choice(Stored):
+    """Which model `fit --tune` kept, "tuned" or "probe", and how both did on the held-out `images`."""
+
+    kept: str
+    images: int
+    tuned_accuracy: float | None = None
+    probe_accuracy: float | None = None
+    tuned_test: Scores | None = None  # of a tuned model that was not kept
+
+
 class Comparison(NamedTuple):
     """Scores on the same images, by classifier. `key` is test, val or estimate."""
 
@@ -47,6 +57,7 @@ class Summary(Stored):
     shares: dict[str, float] | None = None  # of the classes among the training images, stated or estimated
     other: str | None = None  # the label that meant "none of these"
     probe: "FitSummary | None" = None
+    choice: Choice | None = None
 
     @staticmethod
     def of(info: dict[str, Any]) -> "Summary":
@@ -63,9 +74,9 @@ class Summary(Stored):
 
     def comparisons(self) -> list[Comparison]:
         """Every accuracy beside its baselines, the most trustworthy first."""
-        found = []
+        found, teacher = [], None if self.choice and self.choice.kept == "probe" else self.probe
         for key, noun in (("test", "test"), ("val", "validation"), ("estimate", "labelled")):
-            results = {MODEL: getattr(self, key), TEACHER: getattr(self.probe, key, None)}
+            results = {MODEL: getattr(self, key), TEACHER: getattr(teacher, key, None)}
             if not (first := results[MODEL] or results[TEACHER]):
                 continue
             title = f"On {counted(first.images, f'{noun} image')}"

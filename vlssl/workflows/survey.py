@@ -50,8 +50,9 @@ class Run:
 
     @property
     def training_folder(self) -> Path | None:
-        """Where the trainer left its metrics."""
-        return next((f for f in (self.folder / TUNING, self.folder) if read_record(f).get("recipe")), None)
+        """Where the trainer left this model's metrics."""
+        folders = () if self.is_probe else (self.folder / TUNING, self.folder)
+        return next((f for f in folders if read_record(f).get("recipe")), None)
 
     @property
     def project(self) -> Project | None:

@@ -25,6 +25,7 @@ from vlssl.workflows.fit.pool import HEADER
 POOL, EDITED_POOL = "pool.csv", "pool-edited.csv"
 MODEL, PROBE, TUNING = "model", "probe", "tuning"
 UNFINISHED = "tuning-unfinished"  # the trainer's folder, from which an interrupted --tune resumes
+ALL_LABELS = "all-labels"  # inside that, the second run, of a student that won without some labels
 _RESULT = (MODEL, PROBE, TUNING, POOL, "report.html", SUMMARY, RECORD)
 _PLACES = ("source", "unlabelled", "val", "test", "classes")
 
@@ -43,6 +44,7 @@ def holding(folder: Path, inputs: Mapping[str, Any]) -> Iterator[None]:
         with claim(folder, "fit", "Choose another folder with -o."):
             check_replaceable(folder / MODEL)
             check_replaceable(folder / PROBE)
+            check_replaceable(folder / TUNING / MODEL)
             yield
     finally:
         with suppress(OSError):  # a fit that came to nothing leaves no folder behind
@@ -79,18 +81,22 @@ def write_result(
     rows: Iterable[Sequence[Any]],
     record: dict[str, Any],
 ) -> None:
-    """`model` is the probe itself, a small one, or the one that was tuned in `folder / UNFINISHED`."""
+    """`model` is the probe itself, a small one, or the one that was tuned in `folder / UNFINISHED`.
+
+    A tuned model that was not kept stays with the trainer's records.
+    """
     tuned, outgoing = record.get("tune") is not None, [folder / MODEL, folder / PROBE]
     with together(folder, [*_RESULT, *([UNFINISHED] if tuned else [])]) as draft:
         save_model(model, draft / MODEL, outgoing)
         write_csv(draft / POOL, tag_header(model.classes) if model.multi_label else HEADER, rows)
         write_json(draft / SUMMARY, model.info)
         write_record(draft, "fit", **record, pool_digest=_digest(draft / POOL))
-        if probe is not model:
-            save_model(probe, draft / PROBE, outgoing)
+        if tuned or probe is not model:  # weights that `model` has taken over must not be linked again
+            save_model(probe, draft / PROBE, [] if probe is model else outgoing)
         if tuned:
-            weights = shutil.ignore_patterns(MODEL, "checkpoints")
-            shutil.copytree(folder / UNFINISHED, draft / TUNING, symlinks=True, ignore=weights)
+            run = next(own for own in (folder / UNFINISHED / ALL_LABELS, folder / UNFINISHED) if own.exists())
+            weights = shutil.ignore_patterns("checkpoints", *([] if probe is model else [MODEL]))
+            shutil.copytree(run, draft / TUNING, symlinks=True, ignore=weights)
         _keep_users_work(folder, draft)
     note_model(probe, folder / (MODEL if probe is model else PROBE))
 
@@ -100,8 +106,9 @@ def _digest(path: Path) -> str:
 
 
 def _keep_users_work(folder: Path, draft: Path) -> None:
-    for name in (MODEL, PROBE):
-        place = folder / name / EXPORT if (draft / name).exists() else unused(folder / f"{name}-{EXPORT}")
+    for name in (Path(MODEL), Path(PROBE), Path(TUNING, MODEL)):
+        aside = unused(folder / f"{name.parts[0]}-{EXPORT}")
+        place = folder / name / EXPORT if (draft / name).exists() else aside
         keep_export(folder / name, draft / place.relative_to(folder), place)
     # A record without the digest cannot tell, so its table is kept too.
     if (folder / POOL).is_file() and _digest(folder / POOL) != read_record(folder).get("pool_digest"):

@@ -66,7 +66,7 @@ def announce(summary: FitSummary) -> None:
         )
     for key, title, results in summary.comparisons():
         say(f"\n{'There is no test set. ' if key == 'estimate' else ''}{title}:")
-        say(_table(results, _COLUMNS | {MODEL: summary.student or "tuned"} if summary.probe else _COLUMNS))
+        say(_table(results, _COLUMNS | {MODEL: summary.student} if summary.student else _COLUMNS))
     if estimate := summary.estimate or probe.estimate:
         say(
             "The accuracy is likely between {:.0%} and {:.0%}, "
@@ -75,12 +75,6 @@ def announce(summary: FitSummary) -> None:
     if probe.baseline:
         say(
             f"On held-out labels the {probe.baseline} alone did clearly better, so the model uses only those."
-        )
-    if summary.probe and summary.student != "small":
-        say(
-            f"Here the tuned model classifies {summary.images_per_second:.1f} images a second, "
-            f"and the probe {probe.images_per_second:.1f}. "
-            f"They agree on {summary.agreement:.1%} of the training images."
         )
 
 

@@ -115,7 +115,7 @@ def fit(
         data, beside = _divide(found, max_pool, seed)
         text = embed_names(data, names, prompt)
         if tune:
-            from vlssl.workflows.fit.tune import tune_student, tuning_recipe
+            from vlssl.workflows.fit.tune import announce_choice, tune_student, tuning_recipe
 
             place = folder or Path(processes.collect(stack.enter_context(TemporaryDirectory()))[0])
             reader = next((name for name, own in zip(names, text, strict=True) if own is not None), None)
@@ -169,15 +169,22 @@ def fit(
         if pupil:
             model, summary = shrink(pupil, lesser[:3], data, probe, summary, stated, seed)
             train, others, inside = lesser[0], lesser[3], model.probabilities_of(lesser[0])
-        outside = probabilities(model.head, others, model.device)
-        flags: list[np.ndarray | None] = [model.outsider_scores_of(own) for own in (train, others)]
         suspects = noted(probe.solution.suspects, data)
         if tune:
-            flags = [None, None]
-            model, summary, inside, lost = tune_student(recipe, data, probe, summary)
-            data, extra = _skip(lost + unreadable_now(extra), data, extra)
-            outside = model.score(extra)[1].softmax(1).numpy() if len(extra) else outside[:0]
+            model, summary, inside, lost = tune_student(recipe, data, probe, summary, val)
+            lost += unreadable_now(extra)
+            train = [x[without(data.train, lost)] for x in train]
+            others = [x[without(extra, lost)] for x in others]
+            data, extra = _skip(lost, data, extra)
+        flags: list[np.ndarray | None] = [None, None]
+        if summary.student == "tuned":
+            outside = model.score(extra)[1].softmax(1).numpy() if len(extra) else inside[:0]
+        else:
+            outside = probabilities(model.head, others, model.device)
+            flags = [model.outsider_scores_of(own) for own in (train, others)]
         announce(summary)
+        if tune:
+            announce_choice(summary)
         if small:
             announce_cost(summary)
         for line in lines:
@@ -192,6 +199,8 @@ def fit(
                 announce_size(folder / layout.MODEL)
             if model is not probe.model:
                 say(f"The probe is in {folder / layout.PROBE}. Every command opens either.")
+            elif tune:
+                say(f"The tuned model is in {folder / layout.TUNING}. Every command opens either.")
         processes.wait()
     return model
 
