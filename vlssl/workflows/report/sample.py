@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from vlssl.data.collection import ImageSet
 from vlssl.models.classifier import Classifier
@@ -14,6 +13,8 @@ FEWEST, MOST_ON_A_CPU, ON_AN_ACCELERATOR = 32, 1200, 8000
 def affordable(model: Classifier) -> int:
     if model.device.type != "cpu":
         return ON_AN_ACCELERATOR
+    from torch.utils.flop_counter import FlopCounterMode  # which imports Triton, and a probe needs neither
+
     with torch.enable_grad(), FlopCounterMode(display=False) as counter:  # it cannot count oneDNN's products
         model(*(encoder.blank() for encoder in model.encoders))
     return int(np.clip(CPU_OPERATIONS / max(1, counter.get_total_flops()), FEWEST, MOST_ON_A_CPU))
