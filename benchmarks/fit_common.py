@@ -17,8 +17,8 @@ RESULTS = Path(__file__).parent / "results"
 
 def reference(root, name):
     """The stored features of a set, and its five choices of labels at each count."""
-    splits = json.loads((root / "features" / f"{name}.splits.json").read_text())
-    return np.load(root / "features" / f"{name}.npz"), splits["labelled"]
+    file = next((root / "features").rglob(f"{name}.npz"))
+    return np.load(file), json.loads(file.with_suffix(".splits.json").read_text())["labelled"]
 
 
 def lay_out(root, name, folder, labels=4, split=0):

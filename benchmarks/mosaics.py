@@ -8,13 +8,14 @@ from PIL import Image, ImageOps
 from vlssl.readers.tables import write_csv
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
-CLASSES = {"food21": 12, "eurosat": 8}  # how many are labelled; a set's other classes are background
+# How many classes are labelled. The others of a set are background.
+CLASSES = {"food21": 12, "eurosat": 8}
 SIZES = {"train": 200, "test": 100}
 TILE, BACKGROUND, RAREST = 112, 0.35, 0.3
 
 
 def write_mosaics(name: str, folder: Path) -> Path:
-    """The table of one set. The classes' shares fall off evenly, and no picture is used twice."""
+    """The table of one set. No picture is used twice, and the shares fall off evenly while pictures last."""
     rng = np.random.default_rng(0)
     every = rng.permutation(sorted(path.name for path in (SHARED / name / "train").iterdir())).tolist()
     count = CLASSES[name]

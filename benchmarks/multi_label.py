@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from fit_common import record
 from mosaics import CLASSES, write_mosaics
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
@@ -80,6 +81,13 @@ def cell(values):
     return "" if np.isnan(values).any() else f"{100 * np.mean(values):.1f}{spread}"
 
 
+def by_seed(figures, held):
+    """In percent, as the results file has them."""
+    columns = dict(zip(COLUMNS, 100 * np.array(figures).T, strict=True))
+    found = {key: own.round(1).tolist() for key, own in columns.items() if not np.isnan(own).any()}
+    return found | {"interval held": [bool(own[0]) for own in held if own]}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
@@ -91,6 +99,7 @@ def main():
         data = read_data(file if file.exists() else write_mosaics(name, file.parent), multi_label=True)
         text = embed_names(data, PROBE_ENCODERS, PROBE_PROMPT)
         train, test = embed_all(frozen, data.train), embed_all(frozen, data.test)
+        results = {}
         for count in BUDGETS:
             seeds = range(SEEDS if count else 1)
             figures, held = zip(
@@ -98,6 +107,9 @@ def main():
             )
             rows.append([name, str(count), *map(cell, np.array(figures).T)])
             intervals += filter(None, held)
+            results[f"{count} labelled"] = by_seed(figures, held)
+        if options.on == "test":
+            record("multi_label", name, results)
     print(table(["Set", "Labelled", *COLUMNS], *rows))
     holds, widths = zip(*intervals, strict=True)
     print(f"The interval held it in {sum(holds)} of {len(holds)}, at a mean width of {np.mean(widths):.1%}.")
