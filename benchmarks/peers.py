@@ -1,6 +1,6 @@
 """Other ways to classify frozen features, written from their papers.
 
-Each takes a `Task` and the blocks of features that it may use, and gives a class for every test image.
+Each takes a `Task`, sees all the blocks of features that `fit` does, and gives a class for every test image.
 """
 
 import numpy as np
@@ -9,36 +9,39 @@ import torch.nn.functional as F
 from sklearn.linear_model import LogisticRegression
 from sklearn.semi_supervised import LabelSpreading
 
-from vlssl.probe.space import unit
+from vlssl.probe.space import in_blocks, unit
 
 LOGIT_SCALE = 100.0
 
 
-def _joined(task, blocks, centred):
+def _units(task, features):
+    return [unit(x) for x in in_blocks(features, task.parts)]
+
+
+def _joined(task, centred):
     """The training and the test images, with each block at the same length and all together at length 1."""
     sides = []
-    for block in blocks:
-        train, test = unit(task.features[block]), unit(task.test_features[block])
+    for train, test in zip(_units(task, task.features), _units(task, task.test_features), strict=True):
         centre = train.mean(0) if centred else 0
         sides.append((unit(train - centre), unit(test - centre)))
     return [unit(np.hstack(side)) for side in zip(*sides, strict=True)]
 
 
-def logistic_regression(task, blocks):
-    train, test = _joined(task, blocks, centred=True)
+def logistic_regression(task):
+    train, test = _joined(task, centred=True)
     given = task.labels >= 0
     model = LogisticRegression(C=30, class_weight="balanced", max_iter=300)
     return model.fit(train[given], task.labels[given]).predict(test)
 
 
-def label_spreading(task, blocks):
+def label_spreading(task):
     """Zhou et al., 2004, over the pool. A test image takes the vote of its neighbours there."""
-    train, test = _joined(task, blocks, centred=True)
+    train, test = _joined(task, centred=True)
     with np.errstate(invalid="ignore"):  # no label reaches some images
         return LabelSpreading("knn", n_neighbors=10, alpha=0.8).fit(train, task.labels).predict(test)
 
 
-def clap(task, blocks):
+def clap(task):
     """Silva-Rodríguez et al., 2024: prototypes start at the names, and a penalty holds each there.
 
     A class's penalty is the probability that the names give it on its own labelled images. The names have
@@ -46,7 +49,7 @@ def clap(task, blocks):
     """
     given = task.labels >= 0
     train, test = (
-        torch.from_numpy(np.hstack([unit(side[block]) for block in blocks]))
+        torch.from_numpy(np.hstack(_units(task, side)))
         for side in ([x[given] for x in task.features], task.test_features)
     )
     labels, names = torch.from_numpy(task.labels[given]), torch.from_numpy(unit(task.text[0]))
@@ -69,13 +72,13 @@ def clap(task, blocks):
     return logits(test, prototypes).argmax(1).numpy()
 
 
-def gda(task, blocks):
+def gda(task):
     """Wang et al., 2024: Gaussian classes with one shrunken covariance, added to the names' logits.
 
     As in the paper, their weight is chosen on as many labels again, which no other method gets. With one
     label a class there is no spread within a class, so that of all labelled images stands in.
     """
-    train, test = _joined(task, blocks, centred=False)
+    train, test = _joined(task, centred=False)
     given = task.labels >= 0
     points, labels = train[given], task.labels[given]
     means = np.stack([points[labels == c].mean(0) for c in range(task.n_classes)])

@@ -1,11 +1,9 @@
-"""Accuracy and calibration of the probe's defaults: python benchmarks/probe_accuracy.py FEATURES"""
-
-from dataclasses import replace
+"""Accuracy, calibration and the estimate, with the probe's defaults: python benchmarks/probe_accuracy.py SHARED"""
 
 import numpy as np
-from probe_sets import main, tasks
+from probe_sets import EVERYDAY, SPECIALIST, each_split, main
 
-from vlssl.probe.solver import labels_only, names_only
+from vlssl.probe.baselines import labels_only, names_only
 
 
 def calibration_error(probabilities, labels):
@@ -15,64 +13,67 @@ def calibration_error(probabilities, labels):
     return sum(abs(confidence[rows].sum() - right[rows].sum()) for rows in bins) / len(labels)
 
 
-def scored(task, title):
-    head = task.solve().head
-    error = calibration_error(task.probabilities(head), task.test_labels)
-    return {title: task.accuracy(head), f"{title}, calibration error": error}
-
-
-def pairs(args, name, **options):
-    return zip(tasks(args, name, 1, **options), tasks(args, name, 4, **options), strict=True)
+def scored(task, head, title):
+    plain, balanced = task.scores(task.probabilities(head).argmax(1))
+    return {title: plain, f"{title}, balanced": balanced}
 
 
 def plain(args, name):
-    for one, four in pairs(args, name):
-        yield scored(one, "1 label") | scored(four, "4 labels")
+    def measure(task, k):
+        solution = task.solve()
+        row = scored(task, solution.head, f"fit, {k}")
+        row[f"calibration error, {k}"] = calibration_error(
+            task.probabilities(solution.head), task.test_labels
+        )
+        if solution.estimate:
+            low, high = 100 * np.array(solution.estimate.interval)
+            row[f"interval holds, {k}"], row[f"interval width, {k}"] = (
+                low <= row[f"fit, {k}"] <= high,
+                high - low,
+            )
+            row[f"a baseline was chosen, {k}"] = solution.baseline is not None
+        alone = labels_only(task.features, task.labels, task.n_classes, task.parts)
+        row |= scored(task, alone, f"labels only, {k}")
+        return row | scored(task, names_only(task.features, task.text, task.parts), "names only")
+
+    return each_split(args, name, measure)
 
 
-def no_labels(args, name):
-    for task in tasks(args, name, 0):
-        yield scored(task, "no labels")
+def variant(title, change, sets, counts=None, **options):
+    """The part that solves `change(task)` for some sets."""
+
+    def measure(task, k):
+        changed, settings = change(task)
+        return scored(changed, changed.solve(**settings).head, f"{title}, {k}")
+
+    return lambda args, name: each_split(args, name, measure, counts, **options) if name in sets else []
 
 
-def long_tail(args, name):
-    for both in pairs(args, name, long_tail=True):
-        yield {f"long tail, {k}": t.accuracy(t.solve().head) for k, t in zip((1, 4), both, strict=True)}
+def shuffled_names(task):
+    return task.named(np.random.default_rng(task.seed).permutation(task.text[0])), {}
 
 
-def no_names(args, name):
-    for both in pairs(args, name):
-        nameless = [replace(task, text=[None, None]) for task in both]
-        yield {f"no names, {k}": t.accuracy(t.solve().head) for k, t in zip((1, 4), nameless, strict=True)}
+def half_labelled(task):
+    return task.labelled(
+        np.isin(task.labels, np.random.default_rng(task.seed).permutation(task.n_classes)[::2])
+    ), {}
 
 
-def shuffled_names(args, name):
-    for task in tasks(args, name, 4):
-        wrong = np.random.default_rng(task.seed).permutation(task.text[0])
-        yield {"shuffled names, 4": task.accuracy(replace(task, text=[wrong, None]).solve().head)}
+def stated(task):
+    return task, {"shares": np.bincount(task.hidden) / len(task.hidden)}
 
 
-def no_pool(args, name):
-    for both in pairs(args, name):
-        alone = [task.keep(task.labels >= 0) for task in both]
-        yield {f"no pool, {k}": t.accuracy(t.solve().head) for k, t in zip((1, 4), alone, strict=True)}
-
-
-def half_labelled(args, name):
-    for task in tasks(args, name, 4):
-        chosen = np.random.default_rng(task.seed).permutation(task.n_classes)[::2]
-        half = task.labelled(np.isin(task.labels, chosen))
-        yield {"half the classes labelled, 4": task.accuracy(half.solve().head)}
-
-
-def baselines(args, name):
-    for both in pairs(args, name):
-        row = {"names only": both[0].accuracy(names_only(both[0].features, both[0].text))}
-        for k, task in zip((1, 4), both, strict=True):
-            row[f"labels only, {k}"] = task.accuracy(labels_only(task.features, task.labels, task.n_classes))
-        yield row | {"every label": task.accuracy(replace(task, labels=task.hidden).solve().head)}
-
+PARTS = {
+    "plain": plain,
+    "no_details": variant("without details", lambda task: (task.without_details(), {}), SPECIALIST),
+    "shares": variant("shares stated", stated, ["dermoscopy"]),
+    "no_labels": variant("fit", lambda task: (task, {}), EVERYDAY, [0]),
+    "long_tail": variant("long tail", lambda task: (task, {}), EVERYDAY, long_tail=True),
+    "no_names": variant("no names", lambda task: (task.named(None), {}), EVERYDAY, [4]),
+    "shuffled_names": variant("shuffled names", shuffled_names, EVERYDAY, [4]),
+    "no_pool": variant("no pool", lambda task: (task.keep(task.labels >= 0), {}), EVERYDAY + SPECIALIST, [4]),
+    "half_labelled": variant("half the classes labelled", half_labelled, EVERYDAY, [4]),
+}
 
 if __name__ == "__main__":
-    parts = [plain, no_labels, long_tail, no_names, shuffled_names, no_pool, half_labelled, baselines]
-    main("probe_accuracy", __doc__, {part.__name__: part for part in parts})
+    main("probe_accuracy", __doc__, PARTS, EVERYDAY + SPECIALIST)

@@ -26,7 +26,7 @@ from vlssl.training.recipe.settings import PROBE_DETAILS, PROBE_ENCODERS, PROBE_
 EVERYDAY = ["food101", "cifar20", "eurosat", "steel", "birds", "cars", "shop"]
 SPECIALIST = ["blood_cells", "dermoscopy", "pcb_defects", "solar_cells"]
 ASIDE = ["plankton", "traffic_signs"]  # no default was chosen on these
-ASIDE_IMAGES = {"train": 20, "test": 7}  # of each class, evenly spaced among its files
+ASIDE_IMAGES = {"train": 28, "test": 10}  # of every third class, evenly spaced among its files
 SPLITS = 5
 RESULTS = Path(__file__).parent / "results"
 
@@ -90,7 +90,7 @@ def embedded(folder: Path, paths: np.ndarray, names: list[str]) -> list[np.ndarr
 
 
 def _from_images(folder: Path) -> dict:
-    classes, paths = sorted(own.name for own in (folder / "train").iterdir()), []
+    classes, paths = sorted(own.name for own in (folder / "train").iterdir())[::3], []
     for side, count in ASIDE_IMAGES.items():
         for name in classes:
             files = sorted(own.name for own in (folder / side / name).iterdir())
@@ -147,6 +147,13 @@ def tasks(args: argparse.Namespace, name: str, shots: int, *, long_tail: bool = 
             seed,
             data["parts"],
         )
+
+
+def each_split(args, name, measure, counts=None, **options):
+    """One row a split, of what `measure(task, labels a class)` gives at each count of labels."""
+    counts = counts or ([1, 4, 16] if name not in EVERYDAY else [1, 4])
+    for own in zip(*(tasks(args, name, k, **options) for k in counts), strict=True):
+        yield {key: value for pair in zip(own, counts, strict=True) for key, value in measure(*pair).items()}
 
 
 def main(name: str, description: str | None, parts: dict[str, Callable], sets: list[str]) -> None:

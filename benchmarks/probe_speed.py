@@ -1,4 +1,4 @@
-"""The solver's time and memory: python benchmarks/probe_speed.py FEATURES
+"""The solver's time and memory: python benchmarks/probe_speed.py SHARED
 
 Each case runs once, in a process of its own. The large ones use made-up features of the default widths.
 """
@@ -13,9 +13,8 @@ from pathlib import Path
 import numpy as np
 from probe_sets import RESULTS, tasks
 
-from vlssl.probe.doubts import outsider_scores, suspect_labels
 from vlssl.probe.selection import suggest
-from vlssl.probe.solver import cross_validate, solve
+from vlssl.probe.solver import guess, solve
 
 
 def made_up(n, n_classes):
@@ -32,11 +31,11 @@ def made_up(n, n_classes):
 
 def measure(folder, case):
     if isinstance(case, str):
-        task = next(tasks(argparse.Namespace(features=folder, develop=False), case, 4))
+        task = next(tasks(argparse.Namespace(shared=folder, develop=False, splits=1), case, 4))
         problem = task.features, task.labels, task.n_classes, task.text
     else:
         problem = made_up(*case)
-    features, labels, _, text = problem
+    features, labels, *_ = problem
     row = {}
 
     def clock(function, *arguments):
@@ -46,17 +45,15 @@ def measure(folder, case):
         return result
 
     probabilities = clock(solve, *problem).probabilities
-    clock(cross_validate, *problem)
-    clock(suspect_labels, *problem)
-    clock(outsider_scores, features, labels, probabilities, text)
+    clock(guess, *problem)
     clock(suggest, features, labels, probabilities, 40)
     return row | {"peak GB": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6, 2)}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("features", type=Path, help="the folder of features")
-    folder, results = parser.parse_args().features, {}
+    parser.add_argument("shared", type=Path, help="the folder that holds data/ and features/")
+    folder, results = parser.parse_args().shared, {}
     for case in ["food101", (10_000, 100), (100_000, 100), (10_000, 500)]:  # food101 is the largest set
         with ProcessPoolExecutor(1) as process:
             results[str(case)] = process.submit(measure, folder, case).result()

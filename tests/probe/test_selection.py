@@ -19,6 +19,13 @@ def test_doubt_draws_the_picks():
     assert set(truth[suggest(features, first(truth, 1), probabilities, 5)]) == {1}
 
 
+def test_a_rare_class_with_few_labels_gets_more_than_its_share_of_the_picks():
+    features, truth, _ = blobs([200, 10, 10], noise=2.0)
+    probabilities = 0.7 * np.eye(3)[truth] + 0.1
+    counts = np.bincount(truth[suggest(features, first(truth, [10, 1, 1]), probabilities, 9)], minlength=3)
+    assert counts[1:].min() >= 2  # at random, each would get 0.4
+
+
 def test_each_unlabelled_image_is_offered_once_however_many_are_asked_for(monkeypatch):
     monkeypatch.setattr(selection, "CANDIDATES", 8)
     features, truth, _ = blobs([10, 10])
@@ -30,6 +37,7 @@ def test_each_unlabelled_image_is_offered_once_however_many_are_asked_for(monkey
 def test_lazy_greedy_equals_plain_greedy():
     rng = np.random.default_rng(0)
     likeness, weights, covered = rng.random((30, 30)) ** 4, rng.random(30), np.zeros(30)
-    for pick in selection._greedy_cover(likeness, covered, weights, 8):
-        assert pick == np.argmax(np.maximum(likeness - covered, 0) @ weights)
+    picks = selection._greedy_cover(likeness, covered, lambda so_far: weights ** (1 + len(so_far)), 8)
+    for turn, pick in enumerate(picks, 1):
+        assert pick == np.argmax(np.maximum(likeness - covered, 0) @ weights**turn)
         covered = np.maximum(covered, likeness[pick])

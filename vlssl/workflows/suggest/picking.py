@@ -9,8 +9,10 @@ import numpy as np
 from vlssl.data.collection import DIGEST, Data, ImageSet
 from vlssl.features.embed import embed_all
 from vlssl.models.classifier import Classifier
+from vlssl.models.encoders.details import parts_of
 from vlssl.models.storage import MANIFEST
 from vlssl.probe.selection import suggest
+from vlssl.probe.space import Parts
 from vlssl.readers.class_lists import ClassSpec
 from vlssl.readers.finding import Source, is_path
 from vlssl.readers.none_of_these import set_apart
@@ -20,8 +22,8 @@ from vlssl.runtime.console import say
 from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.files import as_path
 from vlssl.runtime.run_folder import RECORD
-from vlssl.training.probing import embed_names, load_frozen, solve_probe
-from vlssl.training.recipe.settings import PROBE_ENCODERS, PROBE_PROMPT
+from vlssl.training.probing import embed_names, load_frozen, solve_probe, wants_details
+from vlssl.training.recipe.settings import PROBE_DETAILS, PROBE_ENCODERS, PROBE_PROMPT
 from vlssl.workflows.fit.pool import held_out_twins
 from vlssl.workflows.project.options import label_files
 from vlssl.workflows.suggest.earlier_rounds import rounds_so_far
@@ -43,6 +45,7 @@ class FolderOptions(NamedTuple):
 class Pool(NamedTuple):
     data: Data
     features: list[np.ndarray]
+    parts: Parts
     probabilities: np.ndarray | None
     candidates: np.ndarray  # a mask of `data.train`
     labels: list[str]  # the answers of earlier rounds
@@ -108,7 +111,8 @@ def find_pool(source: Source, data: Source | None, options: FolderOptions, devic
     project, taken = run.project, label_files(run.record)
     candidates, labels = _open_images(found, taken, project.state().skipped if project else ())
     _, features, probabilities = survey(run.probe().model, found.train)
-    return Pool(found, features, probabilities, candidates, labels, fit, taken)
+    parts = [parts_of(encoder) for encoder in run.probe().model.encoders]
+    return Pool(found, features, parts, probabilities, candidates, labels, fit, taken)
 
 
 def _folder_pool(source: Source, options: FolderOptions, device: str, seed: int) -> Pool:
@@ -135,19 +139,23 @@ def _folder_pool(source: Source, options: FolderOptions, device: str, seed: int)
             say(f"There are no guesses yet. {error}")
     frozen = load_frozen(encoders, device, options.fast)
     features = embed_all(frozen, data.train)
+    if wants_details(encoders, features, data.train):
+        frozen += load_frozen([PROBE_DETAILS], device, options.fast)
+        features, text = features + embed_all(frozen[-1:], data.train), text and [*text, None]
     guessed = None if text is None else solve_probe(data, frozen, features, text, seed).probabilities
     fit = arguments_of_folder(
         source, classes=options.classes, encoders=list(encoders), fast=options.fast, seed=seed
     )
     fit |= {"encoding": options.encoding, "accept_guesses": options.accept_guesses}
-    return Pool(data, features, guessed, candidates, labels, fit if is_path(source) else {})
+    parts = [parts_of(encoder) for encoder in frozen]
+    return Pool(data, features, parts, guessed, candidates, labels, fit if is_path(source) else {})
 
 
 def pick(pool: Pool, number: int, seed: int) -> Picks:
-    data, features, probabilities, candidates, *_ = pool
+    data, features, parts, probabilities, candidates, *_ = pool
     kept = candidates | (data.train.labels >= 0)
     images, rows = data.train.subset(kept), None if probabilities is None else probabilities[kept]
-    chosen = suggest([own[kept] for own in features], images.labels, rows, number, seed=seed)
+    chosen = suggest([own[kept] for own in features], images.labels, rows, number, parts=parts, seed=seed)
     guesses = [
         None if rows is None else (data.classes[rows[i].argmax()], float(rows[i].max())) for i in chosen
     ]
