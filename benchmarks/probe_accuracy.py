@@ -1,4 +1,4 @@
-"""Accuracy, calibration and the estimate, with the probe's defaults: python benchmarks/probe_accuracy.py SHARED"""
+"""The defaults' accuracy, calibration and estimate: python benchmarks/probe_accuracy.py SHARED"""
 
 import numpy as np
 from probe_sets import EVERYDAY, SPECIALIST, each_split, main
@@ -22,15 +22,12 @@ def plain(args, name):
     def measure(task, k):
         solution = task.solve()
         row = scored(task, solution.head, f"fit, {k}")
-        row[f"calibration error, {k}"] = calibration_error(
-            task.probabilities(solution.head), task.test_labels
-        )
+        chances = task.probabilities(solution.head)
+        row[f"calibration error, {k}"] = calibration_error(chances, task.test_labels)
         if solution.estimate:
             low, high = 100 * np.array(solution.estimate.interval)
-            row[f"interval holds, {k}"], row[f"interval width, {k}"] = (
-                low <= row[f"fit, {k}"] <= high,
-                high - low,
-            )
+            row[f"interval holds, {k}"] = low <= row[f"fit, {k}"] <= high
+            row[f"interval width, {k}"] = high - low
             row[f"a baseline was chosen, {k}"] = solution.baseline is not None
         alone = labels_only(task.features, task.labels, task.n_classes, task.parts)
         row |= scored(task, alone, f"labels only, {k}")

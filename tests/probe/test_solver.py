@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,9 +7,10 @@ import torch
 from blobs import blobs, first, predict
 
 from vlssl.models.probe_head import ProbeHead
-from vlssl.probe import clusters, held_out, space
+from vlssl.probe import clusters, held_out, solver, space
 from vlssl.probe.baselines import labels_only, names_only
 from vlssl.probe.estimate import Estimate, wilson
+from vlssl.probe.metric import weigh_blocks
 from vlssl.probe.solver import solve
 from vlssl.runtime.errors import VlsslError
 
@@ -181,3 +183,29 @@ def test_real_features_at_one_label_a_class(shared):
     truth = np.unique([path.split("/")[1] for path in data["paths"][rows]], return_inverse=True)[1]
     features = [data["siglip2"][rows], data["dinov2"][rows]]
     assert accuracy(solve(features, first(truth, 1), 10, [data["text"], None]), truth) > 0.8
+
+
+def test_labels_that_beat_the_solver_on_held_out_images_become_the_model(monkeypatch):
+    features, truth, _ = blobs([60] * 3)
+    assert solve(features, first(truth, 12), 3, [None, None]).baseline is None
+
+    def misled(*arguments):
+        learnt = clusters.learn(*arguments)
+        return replace(learnt, anchor=learnt.anchor * -1, pooled=learnt.pooled * -1)
+
+    for module in (solver, held_out):
+        monkeypatch.setattr(module, "learn", misled)
+    solution = solve(features, first(truth, 12), 3, [None, None])
+    plain = predict(labels_only(features, first(truth, 12), 3), features)
+    assert solution.baseline == "labels" and (predict(solution.head, features) == plain).all()
+    assert solution.estimate.accuracy > 0.9
+
+
+def test_the_labels_give_a_block_of_noise_little_weight():
+    features, truth, _ = blobs([8] * 5, widths=(32,))
+    points = np.hstack(
+        [space.unit(features[0] - 1), space.unit(np.random.default_rng(0).normal(size=(40, 32)))]
+    )
+    grams = np.stack([np.diag(np.repeat(own, 32)) for own in ([1.0, 0.0], [0.0, 1.0])])
+    weights = np.diag(weigh_blocks(points / 2**0.5, truth, grams)) ** 2
+    assert weights[0] > 3 * weights[-1] and weights.mean() == pytest.approx(1, abs=1e-3)

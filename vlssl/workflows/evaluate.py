@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from vlssl.data.collection import ImageSet
+from vlssl.data.collection import NONE_OF_THESE, ImageSet, counted
 from vlssl.models.classifier import Classifier, load
+from vlssl.models.probe_head import ProbeHead
 from vlssl.models.scores import Scores, scores
 from vlssl.models.tag_scores import TagScores, tag_scores
 from vlssl.readers.finding import Source
@@ -26,6 +27,13 @@ def _is_scores(path: Path) -> bool:
     with path.open("rb") as file:
         ours = [{"format", *kind.model_fields} for kind in (Scores, TagScores)]
         return file.read(1) == b"{" and set(json.loads(path.read_bytes())) in ours
+
+
+def _names_of_none(model: Classifier) -> list[str]:
+    """The labels under which the model may have been shown examples of none of the classes."""
+    if not isinstance(model.head, ProbeHead) or not model.head.guard or not model.head.guard.examples.numel():
+        return []
+    return list(dict.fromkeys([model.info.get("other") or NONE_OF_THESE, NONE_OF_THESE]))
 
 
 def _measure(model: Classifier, images: ImageSet) -> Scores | TagScores:
@@ -55,7 +63,7 @@ def evaluate(
         model = load(as_path(model), device)
     images, skipped = read_labelled(
         data,
-        model.classes,
+        [*model.classes, *_names_of_none(model)],
         path_column=path_column,
         label_column=label_column,
         split=split,
@@ -64,7 +72,11 @@ def evaluate(
     )
     for entry in skipped:
         warn(f"Skipped {entry.path}: {entry.reason}")
-    result = _measure(model, images)
+    if (outside := images.labels >= len(model.classes)).all():
+        raise VlsslError("All these images are labelled as none of the classes. Add some of the classes.")
+    if outside.any():
+        warn(f"The scores leave out {counted(int(outside.sum()), 'image')} of none of the classes.")
+    result = _measure(model, images.subset(~outside))
     if file and processes.is_main():
         write_json(file, {"format": FORMAT, **result.as_json()})
     return result
