@@ -106,7 +106,7 @@ def test_details_join_when_the_images_look_alike(cli, photos, encoders, tmp_path
     assert [p.outsider_score for p in loaded] == pytest.approx(
         [float(r["outsider_score"]) for r in pool], abs=0.05
     )
-    assert len(vlssl.suggest(tmp_path / "run", n=3, device="cpu")) == 3
+    assert len(vlssl.suggest(tmp_path / "run", number=3, device="cpu")) == 3
     pytest.importorskip("onnxscript", reason="needs the onnx extra")
     cli("export", tmp_path / "run", "--onnx")  # which refuses a graph that differs from the model
     assert len(json.loads((tmp_path / "run/model/onnx/classifier.json").read_text())["inputs"]) > 1

@@ -20,7 +20,7 @@ MARGIN = 11.0  # how far, in logits, a well-known centre puts its own class ahea
 THIN = 12  # images a class at which the Gaussians get half of that say
 SHRINKAGE = 0.7  # of the shared covariance towards a sphere
 SHARPNESS = 0.75  # the usual factor that calibrates their logits
-BLURRED, BLUR_SCALE = 0.245, 0.04  # the share of the graph cut at which uneven classes get half the trust
+BLURRED, BLUR_SCALE = 0.23, 0.03  # the share of the graph cut at which uneven classes get half the trust
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ FLOOR = 0.1  # the least such deviation
 FAR = 1.3  # or when it is this many times as far from all labels as labels are from each other
 TYPICAL = 0.4  # the share of a class, most like its labels, that places its centre
 WEIGHTS = np.array([1.0, 0.7, 1.0, 1.0], np.float32)  # of the guard's four signs
+BESIDE_LABELS = 0.3  # what is left of the last once every class has a label
 FEWEST_TO_CALIBRATE, MOST_TO_CALIBRATE = 8, 5000
 MOST_EXAMPLES = 512  # of "none of these", that a guard keeps
 
@@ -98,10 +99,11 @@ def fit_guard(
     points, units = space.points[rows], space.units([x[rows] for x in features])
     sums = [_sums(x[typical], classes[typical], logits.shape[1]) for x in (points, units)]
     whose = np.where(typical, classes, -1)
+    name_trust *= BESIDE_LABELS if len(np.unique(labels[labels >= 0])) == logits.shape[1] else 1
     names = space.names - space.names.mean(1, keepdims=True)
     near = [_likeness(x, own, whose) for x, own in zip((points, units), sums, strict=True)]
     signs = np.column_stack([*near, logits[rows].max(1), (units @ names).max(1)])[calm]
-    weights = WEIGHTS * np.float32([1, 1, 1, name_trust]) / np.maximum(signs.std(0), 1e-4)
+    weights = WEIGHTS * np.array([1, 1, 1, name_trust], np.float32) / np.maximum(signs.std(0), 1e-4)
     weights /= max(float((signs @ weights).std()), 1e-4)
 
     examples = space.points[labels == OTHER][:MOST_EXAMPLES]
