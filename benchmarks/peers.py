@@ -38,7 +38,11 @@ def label_spreading(task):
     """Zhou et al., 2004, over the pool. A test image takes the vote of its neighbours there."""
     train, test = _joined(task, centred=True)
     with np.errstate(invalid="ignore"):  # no label reaches some images
-        return LabelSpreading("knn", n_neighbors=10, alpha=0.8, max_iter=200).fit(train, task.labels).predict(test)
+        return (
+            LabelSpreading("knn", n_neighbors=10, alpha=0.8, max_iter=200)
+            .fit(train, task.labels)
+            .predict(test)
+        )
 
 
 def clap(task):

@@ -19,7 +19,7 @@ def test_the_guard_matches_a_hand_calculation():
     guard.projected.copy_(torch.eye(2))
     guard.examples.copy_(torch.tensor([[-1.0], [0.0]]))
     guard.weights.copy_(torch.tensor([1.0, 2.0, 0.5, 10.0]))
-    guard.named.copy_(torch.eye(2) / 4)
+    guard.named.copy_(2 * torch.eye(2))
     guard.usual.fill_(7.0)
     units, logits = torch.tensor([[0.6, 0.8]] * 2), torch.tensor([[2.0, 4.0]] * 2)
     scores = guard(units, torch.tensor([[1.0, 0.0], [-0.8, 0.6]]), logits)

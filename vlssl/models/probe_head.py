@@ -24,7 +24,8 @@ class Guard(torch.nn.Module):
         self.usual = torch.nn.Buffer(torch.zeros(()))
 
     def forward(self, units: torch.Tensor, projected: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
-        fits = projected @ self.projected, units @ self.direct, logits, units @ self.named
+        names = units @ self.named
+        fits = projected @ self.projected, units @ self.direct, logits, names - names.mean(1, keepdim=True)
         signs = [own.amax(1) for own in fits]
         score = self.usual - torch.stack(signs, 1) @ self.weights
         if self.examples.shape[1]:

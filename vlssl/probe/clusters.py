@@ -31,6 +31,7 @@ class Learnt:
     pooled: Linear
     shares: np.ndarray
     lean: np.ndarray
+    trust: float  # in the pool's clusters
 
 
 # NumPy and SciPy each bring a BLAS, whose threads fight when many small calls alternate.
@@ -59,14 +60,15 @@ def learn(
         clusters = clusters * (1 - uneven) + free * uneven
         cut = free_cut * min(1, free_cut / cut)  # what freedom gains is a further sign of clusters
     else:
-        uneven, tested = shares.stated_unevenness(stated), True
+        uneven, tested = shares.stated_unevenness(stated), len(np.unique(labels[given])) == len(stated)
     clusters = Linear(clusters.text, axes @ clusters.weight, clusters.bias)
     trust = 1 / (1 + tested * uneven * math.exp(min((cut - BLURRED) / BLUR_SCALE, 30)))
     pooled = anchor * (1 - trust) + (anchor * ANCHOR_WEIGHT + clusters) * (SHARPNESS * trust)
     found = shares.estimate(pooled(points, scores)) if stated is None else stated
+    lean = shares.lean(found, uneven * (tested or stated is not None))
     if metric is not None:
         anchor, pooled = (Linear(own.text, metric @ own.weight, own.bias) for own in (anchor, pooled))
-    return Learnt(anchor, pooled, found, shares.lean(found, tested * uneven))
+    return Learnt(anchor, pooled, found, lean, trust)
 
 
 def _expectation_maximisation(

@@ -84,7 +84,7 @@ def fit_guard(
     """Its scores are in standard deviations of the images `inside`. None if those are too few to tell.
 
     The signs are the cosines with the nearest class's typical images, in the space and in the raw features,
-    the largest logit, and the cosine with the best name, which counts as far as the labels trust the names.
+    the largest logit, and the best name's lead over the others, as far as the labels trust the names.
     """
     rows = np.flatnonzero(inside)
     rows = rows[:: -(-len(rows) // MOST_TO_CALIBRATE)]
@@ -113,7 +113,7 @@ def fit_guard(
     state = {
         "projected": space.lift(unit(sums[0]).T),
         "direct": unit(sums[1]).T,
-        "named": names,
+        "named": space.names,
         "examples": space.lift(unit(examples).T),
         "weights": weights,
         "usual": np.median(signs @ weights),

@@ -11,7 +11,7 @@ from vlssl.models.heads import fitted_temperature
 from vlssl.models.probe_head import ProbeHead
 from vlssl.probe.anchor import TEXT_SCALE
 from vlssl.probe.baselines import labels_only, names_only
-from vlssl.probe.clusters import learn
+from vlssl.probe.clusters import Learnt, learn
 from vlssl.probe.doubts import Suspect, suspect_labels
 from vlssl.probe.estimate import CLEARLY, Estimate
 from vlssl.probe.groups import find_groups, numbered
@@ -21,6 +21,7 @@ from vlssl.probe.space import Features, Linear, Names, Parts, Space, blocks
 from vlssl.runtime.errors import VlsslError
 
 FEWEST_HELD_OUT = 8
+PLAIN = 0.3
 NEW_AXES = 0.05  # when more of the images than this are sifted out, the space is found again without them
 
 Baseline = Literal["names", "labels"]
@@ -73,10 +74,10 @@ def solve(
         evidence = witnesses.evidence(labels)
         mix = best_mix(evidence.sum(0))
         model = learnt.anchor * float(mix[0]) + learnt.pooled * float(mix[1])
-    head = space.head(model + Linear(0, np.zeros_like(model.weight), learnt.lean))
+    head = _head(space, model, learnt, features, labels)
     if held and _are_enough(labels[held.rows], n_classes):
         rivals = _rivals(features, labels, n_classes, text, parts, dealt, witnesses)
-        estimate = _estimate(witnesses, evidence, labels, rivals, groups, learnt.shares)
+        estimate = _estimate(witnesses, evidence, labels, rivals, groups, learnt)
         leads = {name: estimate.lead(logits.argmax(1)) for name, logits in rivals.items()}
         if leads[best := max(leads, key=leads.__getitem__)] > CLEARLY:
             baseline, estimate = best, replace(estimate, predictions=rivals[best].argmax(1))
@@ -112,7 +113,19 @@ def guess(
     rows = np.concatenate([order[labels[order] != -1], order[labels[order] == -1][:FOLD_POOL]])
     space, inside, _ = _sifted([x[rows] for x in features], labels[rows], n_classes, text, parts, rng)
     learnt = learn(space, np.flatnonzero(inside), labels[rows], shares, rng)
-    return probabilities(space.head(replace(learnt.pooled, bias=learnt.pooled.bias + learnt.lean)), features)
+    return probabilities(_head(space, learnt.pooled, learnt, features, labels), features)
+
+
+def _plain_share(learnt: Learnt) -> float:
+    """The say of plain regression, which beats the whitened space where classes form no clusters."""
+    return PLAIN * (1 - learnt.trust) * (learnt.trust < 0.9)
+
+
+def _head(space: Space, model: Linear, learnt: Learnt, features: Features, labels: np.ndarray) -> ProbeHead:
+    share, bias, direct = _plain_share(learnt), learnt.lean, np.zeros_like(space.names)
+    if share and (plain := labels_only(features, labels, len(bias), space.parts)):
+        model, bias, direct = model * (1 - share), bias + share * plain.bias.numpy(), plain.direct.numpy()
+    return space.head(replace(model, bias=model.bias + bias), share * direct)
 
 
 def _sifted(
@@ -164,15 +177,18 @@ def _estimate(
     labels: np.ndarray,
     rivals: dict[Baseline, np.ndarray],
     groups: np.ndarray,
-    shares: np.ndarray,
+    learnt: Learnt,
 ) -> Estimate:
     own = np.unique(groups[held.rows], return_inverse=True)[1]
     by_group = np.zeros((own.max() + 1, evidence.shape[1]))
     np.add.at(by_group, own, evidence)
     mixes = best_mix(evidence.sum(0) - by_group[own])  # a group has no say in its own mix either
-    predictions = (np.einsum("icm,im->ic", held.logits, mixes) + held.leans).argmax(1)
+    share, plain = _plain_share(learnt), rivals["labels"]
+    logits = (1 - share) * np.einsum("icm,im->ic", held.logits, mixes) + share * plain + held.leans
     named = rivals["names"].argmax(1) if "names" in rivals else None
-    return Estimate(held.rows, labels[held.rows], predictions, named, rivals["labels"].argmax(1), own, shares)
+    return Estimate(
+        held.rows, labels[held.rows], logits.argmax(1), named, plain.argmax(1), own, learnt.shares
+    )
 
 
 @torch.no_grad()

@@ -59,7 +59,7 @@ class Space:
         if not all(np.isfinite(x).all() for x in [*features, *(t for t in text if t is not None)]):
             raise VlsslError("An encoder gave features that are not finite. Check its weights.")
         self.named = any(t is not None for t in text)
-        self._parts = parts = parts or [[("pooled", x.shape[1])] for x in features]
+        self.parts = parts = parts or [[("pooled", x.shape[1])] for x in features]
         own = in_blocks([x[among] for x in features], parts)
         self._centres, self._projections = zip(*map(_whitening, own), strict=True)
         self.names = name_directions(own, names_in_blocks(text, parts), n_classes)
@@ -83,7 +83,7 @@ class Space:
         """The points and the scores of any images."""
         points, scores = [], []
         for rows in blocks(len(features[0])):
-            units = [unit(x) for x in in_blocks([x[rows] for x in features], self._parts)]
+            units = [unit(x) for x in in_blocks([x[rows] for x in features], self.parts)]
             whitened = self._whitened(units)
             points.append(whitened if self._axes is None else whitened @ self._axes)
             scores.append(np.hstack(units) @ self.names + self._offset)
@@ -91,7 +91,7 @@ class Space:
 
     def units(self, features: Features) -> np.ndarray:
         """The blocks at unit length, side by side: what a head's `direct` weights see."""
-        return np.hstack([unit(x) for x in in_blocks(features, self._parts)])
+        return np.hstack([unit(x) for x in in_blocks(features, self.parts)])
 
     def lift(self, weight: np.ndarray) -> np.ndarray:
         """Weights on `points`, as weights on a head's projected features."""

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from vlssl.data.collection import NONE_OF_THESE, Data, ImageSet
 from vlssl.features.embed import embed_all
 from vlssl.models.classifier import Classifier
+from vlssl.models.encoders.details import parts_of
 from vlssl.models.probe_head import ProbeHead
 from vlssl.models.storage import load_model, model_folder
 from vlssl.models.summary import Summary
@@ -156,7 +157,9 @@ def survey(model: Classifier, images: ImageSet) -> Survey:
 
 def name_embeddings(model: Classifier) -> list[np.ndarray | None]:
     """Each encoder's embeddings of the class names, up to scale. A probe's head holds them."""
-    if not isinstance(model.head, ProbeHead) or model.info.get("baseline") == "labels":
+    if not isinstance(model.head, ProbeHead):
         return [None] * len(model.encoders)
-    parts = model.head.direct.cpu().split([encoder.width for encoder in model.encoders])
-    return [part.T.numpy() if part.any() else None for part in parts]
+    names = model.head.guard.named if model.head.guard else model.head.direct
+    parts = names.cpu().split([encoder.width for encoder in model.encoders])
+    pairs = zip(parts, model.encoders, strict=True)
+    return [part.T.numpy() if part.any() and len(parts_of(own)) == 1 else None for part, own in pairs]
