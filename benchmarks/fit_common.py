@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -67,6 +68,35 @@ def fill_cache(encoder, files, features):
         cache.flush()
 
 
+def fill_with_clusters(files, classes, rng, more_encoders=()):
+    """Cache noisy clusters as the default encoders' features. The files take the classes in turn."""
+    from vlssl.models.text_bank import class_texts, embed_texts
+    from vlssl.probe.space import unit
+    from vlssl.training.probing import PROBE_ENCODERS, PROBE_PROMPT, load_frozen
+
+    names = unit(embed_texts(PROBE_ENCODERS[0], class_texts(classes, PROBE_PROMPT)).numpy())
+    for encoder in load_frozen([*PROBE_ENCODERS, *more_encoders]):
+        centres = unit(rng.standard_normal((len(classes), encoder.width)))
+        centres += names if encoder.name == PROBE_ENCODERS[0] else 0
+        features = rng.standard_normal((len(files), encoder.width), np.float32) * 0.2
+        features += centres[np.arange(len(files)) % len(classes)]
+        fill_cache(encoder, files, features)
+
+
+@contextmanager
+def noting_other_work(result):
+    """Add to `result` how many cores were busy meanwhile with anything but this process and its children."""
+    import psutil
+
+    def seconds():
+        family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        return sum(psutil.cpu_times()[:3]) - sum(sum(own.cpu_times()[:4]) for own in family)
+
+    start, before = time.perf_counter(), seconds()
+    yield
+    result["cores_in_other_use"] = round((seconds() - before) / (time.perf_counter() - start), 2)
+
+
 def hardware():
     import torch
 
@@ -76,9 +106,9 @@ def hardware():
     return f"{name}, {torch.backends.cpu.get_cpu_capability()}, {os.cpu_count()} cores"
 
 
-def record(name, key, value):
+def record(name, key, value, prefix="fit_"):
     """Set one entry of a results file, so that a benchmark can be run a part at a time."""
-    path = RESULTS / f"fit_{name}.json"
+    path = RESULTS / f"{prefix}{name}.json"
     results = json.loads(path.read_text()) if path.exists() else {"format": 1}
     RESULTS.mkdir(exist_ok=True)
     path.write_text(json.dumps(results | {key: {"hardware": hardware(), **value}}, indent=2) + "\n")

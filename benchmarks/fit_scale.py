@@ -13,18 +13,15 @@ import os
 from pathlib import Path
 
 import numpy as np
-from fit_common import fill_cache, record, vlssl
+from fit_common import fill_with_clusters, record, vlssl
 from PIL import Image
 
 CLASSES, LABELS = 100, 4
 
 
 def prepare(work, count):
-    from vlssl.models.text_bank import class_texts, embed_texts
-    from vlssl.probe.space import unit
     from vlssl.readers.class_lists import read_classes
     from vlssl.readers.reading import read_data
-    from vlssl.training.probing import PROBE_ENCODERS, PROBE_PROMPT, load_frozen
 
     rng, classes, files = np.random.default_rng(count), sorted(read_classes("cifar100")[0]), []
     for number in range(count):
@@ -34,13 +31,7 @@ def prepare(work, count):
         files.append(folder / f"{name}-{number}.png")
         Image.fromarray(rng.integers(256, size=(4, 4, 3), dtype=np.uint8)).save(files[-1])
     read_data(work / "photos")  # as after any earlier fit, the files are known to be sound
-    names = unit(embed_texts(PROBE_ENCODERS[0], class_texts(classes, PROBE_PROMPT)).numpy())
-    for encoder in load_frozen(PROBE_ENCODERS):
-        centres = unit(rng.standard_normal((CLASSES, encoder.width)))
-        centres += names if encoder.name == PROBE_ENCODERS[0] else 0
-        features = rng.standard_normal((count, encoder.width), np.float32) * 0.2
-        features += np.tile(centres, (count // CLASSES, 1))
-        fill_cache(encoder, files, features)
+    fill_with_clusters(files, classes, rng)
 
 
 def fit(work, count):

@@ -21,7 +21,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from fit_common import RESULTS, hardware
+from fit_common import noting_other_work, record
 
 VLSSL = [sys.executable, "-m", "vlssl"]
 PHOTOS = 16
@@ -79,18 +79,15 @@ def main():
     try:
         port = next(int(m[1]) for line in server.stdout if (m := re.search(r"127\.0\.0\.1:(\d+)/", line)))
         post(http.client.HTTPConnection("127.0.0.1", port), files[0])
-        result = {"hardware": hardware(), "first_answer_seconds": round(time.perf_counter() - start, 1)}
-        result["load_average"] = round(psutil.getloadavg()[0], 1)
-        for clients in (1, 16):
-            result[f"clients_{clients}"] = measure(server, port, files, clients, options.seconds, expected)
+        result = {"first_answer_seconds": round(time.perf_counter() - start, 1)}
+        with noting_other_work(result):
+            for count in (1, 16):
+                result[f"clients_{count}"] = measure(server, port, files, count, options.seconds, expected)
         result["resident_gb"] = round(server.memory_info().rss / 2**30, 2)
     finally:
         server.terminate()
         server.wait()
-    path = RESULTS / "serve_load.json"
-    results = json.loads(path.read_text()) if path.exists() else {"format": 1}
-    path.write_text(json.dumps(results | {options.name: result}, indent=2) + "\n")
-    print(json.dumps(result, indent=2))
+    record("serve_load", options.name, result, prefix="")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+import sys
 import threading
 from collections import Counter
 from pathlib import Path
@@ -163,6 +165,20 @@ def test_outsiders_come_first_in_the_grid_and_their_like_is_not_asked_about_agai
     assert set(rest) <= {id for pile in piles for id in pile.ids[: pile.outsiders]}
     assert sum(pile.outsiders for pile in piles) < 6
     assert {card.id for card in session.next()[-3:] if card.outsider} == set(rest)
+
+
+def test_many_images_keep_their_space_until_the_classes_change(opened, monkeypatch):
+    built, space = [], learning.Space
+    monkeypatch.setattr(learning, "FOLD_POOL", 30)
+    monkeypatch.setattr(learning, "Space", lambda *own: built.append(own[1]) or space(*own))
+    session = opened(start=True, classes="red,green,blue")
+    teach(session, 2)
+    teach(session, 3)
+    assert all(card.guesses[0].name == colour_of(card.file) for card in session.next())
+    session.project.merge_classes("blue", "none of these")
+    assert session.status().none == 3
+    session.wait()
+    assert (built, session.status().fault) == ([3, 2], None)
 
 
 def test_the_estimate_on_the_page_is_that_of_the_saved_model(opened):
@@ -366,3 +382,13 @@ def test_a_chore_runs_once_more_for_all_that_came_meanwhile():
     gate.set()
     chore.wait()
     assert len(runs) == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux gives a thread its own priority")
+def test_a_chore_keeps_its_own_priority_whoever_wakes_it():
+    seen, own = [], os.nice(0)
+    urgent = Chore(lambda: seen.append(os.nice(0)))
+    idle = Chore(lambda: (seen.append(os.nice(0)), urgent.wake()), nice=5)
+    idle.wake()
+    assert idle.wait() and urgent.wait()
+    assert [*seen, os.nice(0)] == [min(own + 5, 19), own, own]

@@ -21,6 +21,7 @@ from vlssl.probe.space import Features, Linear, Names, Parts, Space, blocks
 from vlssl.runtime.errors import VlsslError
 
 FEWEST_HELD_OUT = 8
+QUICK_SAMPLE = 1200  # pool images, and at most about as many labels, that `guess_in` learns from
 PLAIN = 0.3
 NEW_AXES = 0.05  # when more of the images than this are sifted out, the space is found again without them
 
@@ -114,6 +115,21 @@ def guess(
     space, inside, _ = _sifted([x[rows] for x in features], labels[rows], n_classes, text, parts, rng)
     learnt = learn(space, np.flatnonzero(inside), labels[rows], shares, rng)
     return probabilities(_head(space, learnt.pooled, learnt, features, labels), features)
+
+
+def guess_in(
+    space: Space, features: Features, labels: np.ndarray, shares: np.ndarray | None = None, seed: int = 0
+) -> np.ndarray:
+    """Quicker still: in a `space` of these images that is at hand, and with no sifting but by `labels`."""
+    rng = np.random.default_rng(seed)
+    order = rng.permutation(len(labels))
+    given = [order[labels[order] == c] for c in np.unique(labels[labels >= 0])]
+    taken = [own[: max(2, QUICK_SAMPLE // len(given))] for own in given]
+    rows = np.concatenate([*taken, order[labels[order] == -1][:QUICK_SAMPLE]])
+    learnt = learn(space, rows, labels, shares, rng)
+    return probabilities(
+        _head(space, learnt.pooled, learnt, [x[rows] for x in features], labels[rows]), features
+    )
 
 
 def _plain_share(learnt: Learnt) -> float:

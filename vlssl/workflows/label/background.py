@@ -1,4 +1,4 @@
-"""Embedding, guessing and judging, each in its own thread, so that none holds up another or an answer.
+"""Embedding, guessing, judging and picking, each in its own thread, so that none holds up an answer.
 
 Each publishes by replacing one immutable value, which readers take without a lock.
 """
@@ -13,6 +13,7 @@ import torch
 from vlssl.features.changed_files import ImagesLost, without
 from vlssl.probe.doubts import Suspect
 from vlssl.probe.estimate import Estimate
+from vlssl.probe.space import Space
 from vlssl.runtime.console import warn
 from vlssl.workflows.label.chore import Chore, Stopped
 from vlssl.workflows.label.learning import Embedded, Learner, Lesson, NotYet
@@ -22,7 +23,6 @@ from vlssl.workflows.label.snapshot import Album, Snapshot
 FIRST_IMAGES = 24  # the model starts on these, and then takes half as many again each time
 LIKELIEST = 10  # classes that are kept of each image's guess
 PICKS = 72
-ANSWERS_A_PICK = 6  # while labels keep coming, new guesses go first, and the queue is renewed this often
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,6 @@ class Guesses:
 @dataclass(frozen=True, eq=False)
 class Picks:
     rows: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
-    open: int = 0  # images, when these were picked
     time: float = 0
 
 
@@ -69,8 +68,10 @@ class Background:
         note: Callable[[Accuracy], None],
     ) -> None:
         self._album, self._learner, self._snapshot, self._note = album, learner, snapshot, note
-        self.embedder, self.guesser, self.judge = Chore(self._embed), Chore(self._guess), Chore(self._judge)
-        self.chores = self.embedder, self.guesser, self.judge
+        # The page comes first, then the guesses, and the others share what is left of the processor.
+        self.embedder, self.guesser = Chore(self._embed, nice=10), Chore(self._guess, nice=3)
+        self.judge, self.picker = Chore(self._judge, nice=10, rest=1), Chore(self._pick, nice=10, rest=1)
+        self.chores = self.embedder, self.guesser, self.judge, self.picker
         self.embedding: Embedding | None = Embedding()
         self.guesses = Guesses([], np.full((len(album), 2), -1), np.zeros((len(album), 2), np.float32))
         self.picks, self.judgement = Picks(), Judgement(snapshot())
@@ -79,9 +80,10 @@ class Background:
         self._made: Embedded | None = None  # by the present encoders
         self._embedded: Embedded | None = None  # the same, or an earlier choice's while that has more images
         self._lesson: Lesson | None = None
-        self._guessed: tuple[np.ndarray, np.ndarray] | None = None
+        self._spaces: dict[object, Space] = {}
+        self._guessed: tuple[Embedded, np.ndarray] | None = None
+        self._to_pick_from: tuple[Snapshot, Embedded, np.ndarray | None] | None = None
         self._learnt: tuple[str, int, int] | None = None
-        self._rested_at = 0.0
 
     @property
     def fault(self) -> str | None:
@@ -155,16 +157,20 @@ class Background:
         if (task := _task(snapshot, embedded)) != self._learnt:
             try:
                 lesson = self._learner.lesson(snapshot, embedded)
-                self._publish(lesson, lesson.guess())
+                self._publish(lesson, probabilities := lesson.guess(self._spaces, self.judgement.outsiders))
+                self._guessed = lesson.embedded, probabilities
             except NotYet as reason:
                 self.waiting, self._guessed, self._lesson = str(reason), None, None
             self._learnt = task
             self.judge.wake()
-        still_open = int(snapshot.open.sum())
-        is_fresh = self.picks.time and abs(self.picks.open - still_open) < ANSWERS_A_PICK
-        if not (is_fresh and self.is_behind(self._snapshot())):
-            rows = self._learner.pick(snapshot, embedded, PICKS, self._guessed, self.judgement.outsiders)
-            self.picks = Picks(rows, still_open, time.time())
+        self._to_pick_from = snapshot, *(self._guessed or (embedded, None))
+        self.picker.wake()
+
+    def _pick(self) -> None:
+        if self._to_pick_from:
+            snapshot, embedded, guessed = self._to_pick_from
+            rows = self._learner.pick(snapshot, embedded, PICKS, guessed, self.judgement.outsiders)
+            self.picks = Picks(rows, time.time())
 
     def _publish(self, lesson: Lesson, probabilities: np.ndarray) -> None:
         top = torch.from_numpy(probabilities).topk(min(LIKELIEST, probabilities.shape[1]))
@@ -173,21 +179,19 @@ class Background:
         best[lesson.rows], confidence[lesson.rows] = top.indices.numpy(), top.values.numpy()
         labels = int((lesson.snapshot.labels[lesson.rows] >= 0).sum())
         self.guesses = Guesses(lesson.snapshot.classes, best, confidence, time.time(), labels)
-        self.waiting, self._guessed, self._lesson = None, (lesson.rows, probabilities), lesson
+        self.waiting, self._lesson = None, lesson
 
     def _judge(self) -> None:
-        """It rests for as long as it has worked, which leaves most of the processor to the guesses."""
-        if self.judge.stopping.wait(self._rested_at - time.monotonic()):
-            raise Stopped
         if not (lesson := self._lesson):
             self.judgement = Judgement(self._snapshot(), time=time.time())
             return
-        start, accuracy = time.monotonic(), None
         estimate, suspects, outsiders = lesson.findings()
+        accuracy, before = None, self.judgement.outsiders
         if estimate:
             labels = int((lesson.snapshot.labels[lesson.rows] >= 0).sum())
             accuracy = Accuracy(labels, len(estimate.indices), estimate.accuracy, *estimate.interval)
             if labels == (lesson.snapshot.labels >= 0).sum():  # or it would stand for an earlier time
                 self._note(accuracy)
         self.judgement = Judgement(lesson.snapshot, estimate, accuracy, suspects, outsiders, time.time())
-        self._rested_at = 2 * time.monotonic() - start
+        if not np.array_equal(before, outsiders):
+            self.picker.wake()

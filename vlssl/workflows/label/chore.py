@@ -1,8 +1,12 @@
 """Work that runs in a thread of its own whenever it is asked for."""
 
+import os
+import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 
 from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError
@@ -13,38 +17,56 @@ class Stopped(Exception):
 
 
 class Chore:
-    """Any number of calls of `wake` during one run of `work` lead to one more run."""
+    """Any number of calls of `wake` during one run of `work` lead to one more run.
 
-    def __init__(self, work: Callable[[], None]) -> None:
+    Before the next run it rests for `rest` times as long as the last took. On Linux its thread, and those
+    that the work starts, give way to others by `nice`. A thread inherits that for good, so this one starts
+    here, and not in whichever thread wakes it.
+    """
+
+    def __init__(self, work: Callable[[], None], nice: int = 0, rest: float = 0) -> None:
         self._work, self._changed = work, threading.Condition()
         self._wanted = self._running = False
         self.stopping = threading.Event()
         self.fault: str | None = None  # of the last run
+        threading.Thread(target=self._run, args=(nice, rest), daemon=True).start()
 
     @property
     def busy(self) -> bool:
-        return self._running
+        return self._wanted or self._running
 
     def wake(self) -> None:
         with self._changed:
-            self._wanted = True
-            if not self._running and not self.stopping.is_set():
-                self._running = True
-                threading.Thread(target=self._run, daemon=True).start()
+            self._wanted = not self.stopping.is_set()
+            self._changed.notify_all()
+
+    def stop(self) -> None:
+        """No further run starts. The present one can look at `stopping`."""
+        self.stopping.set()
+        self.wake()
 
     def wait(self, seconds: float | None = None) -> bool:
         """Until there is nothing left to do. False if that takes longer."""
         with self._changed:
-            return self._changed.wait_for(lambda: not self._running, seconds)
+            return self._changed.wait_for(lambda: not self.busy, seconds)
 
-    def _take(self) -> bool:
+    def _take(self, rest: float) -> bool:
         with self._changed:
-            self._running, self._wanted = self._wanted and not self.stopping.is_set(), False
+            self._running = False
             self._changed.notify_all()
+            self._changed.wait_for(self.stopping.is_set, rest)
+            self._changed.wait_for(lambda: self._wanted or self.stopping.is_set())
+            self._running = self._wanted  # before that is cleared, so that `busy` never flickers
+            self._wanted = False
             return self._running
 
-    def _run(self) -> None:
-        while self._take():
+    def _run(self, nice: int, rest: float) -> None:
+        if sys.platform == "linux":  # elsewhere it would hold for the whole process
+            with suppress(OSError):
+                os.nice(nice)
+        start = time.monotonic()
+        while self._take(rest * (time.monotonic() - start)):
+            start = time.monotonic()
             try:
                 self._work()
                 self.fault = None

@@ -16,10 +16,11 @@ from vlssl.models.encoders.details import parts_of
 from vlssl.models.probe_head import OUTSIDER
 from vlssl.probe.doubts import Suspect
 from vlssl.probe.estimate import Estimate
+from vlssl.probe.held_out import FOLD_POOL
 from vlssl.probe.outsiders import OTHER
 from vlssl.probe.selection import suggest
-from vlssl.probe.solver import apply, guess, solve
-from vlssl.probe.space import Features, Names, Parts, nearest, unit
+from vlssl.probe.solver import apply, guess, guess_in, solve
+from vlssl.probe.space import Features, Names, Parts, Space, nearest, unit
 from vlssl.readers.class_shares import read_shares
 from vlssl.runtime.defaults import SEED
 from vlssl.runtime.errors import SettingError, VlsslError
@@ -75,20 +76,31 @@ class Lesson:
     def rows(self) -> np.ndarray:
         return self.embedded.rows
 
-    def _task(self, embedded: Embedded) -> tuple[Features, np.ndarray, int, Names]:
-        labels = np.where(self.snapshot.none, OTHER, self.snapshot.labels)[embedded.rows]
-        return embedded.features, labels, len(self.snapshot.classes), self.text
+    def _task(self) -> tuple[Features, np.ndarray, int, Names]:
+        labels = np.where(self.snapshot.none, OTHER, self.snapshot.labels)[self.rows]
+        return self.embedded.features, labels, len(self.snapshot.classes), self.text
 
-    def guess(self) -> np.ndarray:
-        """The probabilities of the classes for each of `rows`."""
-        own = self.embedded
-        return guess(*self._task(own), parts=own.parts, shares=self.shares, seed=self.seed)
+    def guess(self, spaces: dict[object, Space], outsiders: np.ndarray) -> np.ndarray:
+        """The probabilities of the classes for each of `rows`.
+
+        With many images the slow parts are not redone: `spaces` keeps the space, and `outsiders` are given.
+        """
+        features, labels, n_classes, text = self._task()
+        parts = self.embedded.parts
+        if len(labels) <= FOLD_POOL:
+            return guess(features, labels, n_classes, text, parts=parts, shares=self.shares, seed=self.seed)
+        if (key := (tuple(self.snapshot.classes), len(features), self.rows.tobytes())) not in spaces:
+            spaces.clear()
+            among = np.argsort(self.rows)[:FOLD_POOL]  # the album's rows are in no order
+            spaces[key] = Space(features, n_classes, text, parts, among)
+        labels[(labels == -1) & np.isin(self.rows, outsiders)] = OTHER
+        return guess_in(spaces[key], features, labels, self.shares, self.seed)
 
     def findings(self) -> Findings:
-        """`fit`'s solution. The images go in its order too, or the folds and so the estimate would differ."""
-        rows, features, parts = own = self.embedded.take(np.argsort(self.snapshot.positions[self.rows]))
+        """From `fit`'s own solution."""
+        rows, features, parts = self.embedded
         groups = self.snapshot.data.train.groups[rows]
-        found = solve(*self._task(own), parts=parts, groups=groups, shares=self.shares, seed=self.seed)
+        found = solve(*self._task(), parts=parts, groups=groups, shares=self.shares, seed=self.seed)
         score: Any = found.head.outsider_scores
         return Findings(
             found.estimate and replace(found.estimate, indices=rows[found.estimate.indices]),
@@ -183,7 +195,9 @@ class Learner:
         return self._text[1]
 
     def lesson(self, snapshot: Snapshot, embedded: Embedded) -> Lesson:
-        if snapshot.none[(embedded := embedded.where(~snapshot.gone)).rows].all():
+        """Its images are in `fit`'s order, or the folds and so the estimate would differ from `fit`'s."""
+        order = np.argsort(snapshot.positions[embedded.rows])
+        if snapshot.none[(embedded := embedded.take(order[~snapshot.gone[embedded.rows[order]]])).rows].all():
             raise NotYet("No image is left to learn from.")
         text = self._embed_names(replace(snapshot.data, train=snapshot.data.train.subset(embedded.rows)))
         text = [*text, *[None] * (len(embedded.features) - len(text))]
@@ -198,12 +212,12 @@ class Learner:
         snapshot: Snapshot,
         embedded: Embedded,
         count: int,
-        guessed: tuple[np.ndarray, np.ndarray] | None,
+        guessed: np.ndarray | None,
         outsiders: np.ndarray,
     ) -> np.ndarray:
-        """The open rows that are most worth a label. `guessed` is a lesson's rows and its guess."""
+        """The open rows that are most worth a label. `guessed` has a row for each of `embedded`."""
         wanted = snapshot.open | (snapshot.labels >= 0)
         wanted[_like_those_turned_down(snapshot, embedded, outsiders)] = False
         rows, features, _ = embedded.where(wanted)
-        probabilities = None if guessed is None else guessed[1][wanted[guessed[0]]]
+        probabilities = None if guessed is None else guessed[wanted[embedded.rows]]
         return rows[suggest(features, snapshot.labels[rows], probabilities, count, seed=self._seed)]

@@ -57,7 +57,7 @@ class Session:
     def close(self, seconds: float | None = None) -> bool:
         """Every answer is on disk already. False if a thread is still at work after `seconds`."""
         for chore in self._chores:
-            chore.stopping.set()
+            chore.stop()
         return self.wait(seconds)
 
     def snapshot(self) -> Snapshot:

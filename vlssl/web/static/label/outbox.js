@@ -2,6 +2,7 @@
 // so a key press never waits, and neither a reload nor a killed server loses one.
 
 import { post } from "./api.js";
+import { afterDrawing } from "./parts.js";
 
 const REFUSED = [404, 413, 422]; // sending these again would not help
 const waiting = [];
@@ -48,6 +49,7 @@ async function drain() {
   report();
   if (sending) return;
   sending = true;
+  await afterDrawing();
   while (waiting.length) {
     const { key, answers, stored, resolve } = waiting[0];
     let refusal;

@@ -9,6 +9,9 @@ export const empty = (title, text, ...more) => h("div.empty", null, h("h2", null
 export const waitingFor = (text) => h("div.empty", null, h("span.spinner"), h("p", null, text));
 export const address = (screen, query) => `#${screen}?${new URLSearchParams(query)}`;
 
+/** Long enough to draw the next image first. On a small machine the server's work would hold that up. */
+export const afterDrawing = () => new Promise((go) => setTimeout(go, 90));
+
 /** Keys 1 to 9 and then 0 stand for places 0 to 9. */
 export const DIGITS = [..."1234567890"];
 export const digitKeys = (act) => Object.fromEntries(DIGITS.map((digit, place) => [digit, () => act(place)]));

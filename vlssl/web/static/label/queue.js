@@ -1,7 +1,7 @@
 // The images to label next, with their pictures loaded ahead, so that a key press needs nothing from the server.
 
 import { fetchList } from "./answers.js";
-import { hasFailed, picture } from "./parts.js";
+import { afterDrawing, hasFailed, picture } from "./parts.js";
 import { classNames, state } from "./store.js";
 
 const SETTLED = 3; // the first few keep their places when a new order arrives
@@ -25,7 +25,8 @@ function become(list) {
   cards = list;
   const ahead = cards.slice(0, PRELOADED);
   for (const id of pictures.keys()) if (!ahead.some((card) => card.id === id)) pictures.delete(id);
-  ahead.forEach(pictureOf);
+  ahead.slice(0, SETTLED).forEach(pictureOf);
+  afterDrawing().then(() => cards.slice(0, PRELOADED).forEach(pictureOf));
 }
 
 export const advance = () => become(cards.slice(1));
