@@ -139,10 +139,10 @@ def announce_cost(summary: FitSummary) -> None:
         )
         images = {"test": "test", "val": "validation", "estimate": "held-out labelled"}[key]
         say(f"Beside the probe, it {change} accuracy on the {own.images:,} {images} images.")
-    if summary.agreement is not None:
+    if summary.agreement is not None and key != "test":
         say(
             f"On pool images that it was not taught on, it differs from the probe for "
-            f"{1 - summary.agreement:.0%}, which is about the most accuracy that it can lose."
+            f"{1 - summary.agreement:.0%}. Photos from another day or place may cost more. See --test."
         )
     elif not key:
         say("The images are too few to tell how much accuracy it loses beside the probe. Give --test.")
