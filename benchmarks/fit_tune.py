@@ -26,10 +26,11 @@ def tune(root, work, name, split):
     summary = json.loads((work / f"{name}-model" / "summary.json").read_text())
     figures = accuracies(summary["probe"])
     return {
-        "tuned": accuracies(summary)["test"],
+        "kept": summary["choice"]["kept"],
+        "tuned": round(100 * (summary["choice"].get("tuned_test") or summary["test"])["accuracy"], 2),
         "probe": figures.pop("test"),
         **figures,
-        "steps": summary["steps"],
+        "steps": json.loads((work / f"{name}-model/tuning/summary.json").read_text())["steps"],
         "cpu_seconds": cost["cpu_seconds"],
     }
 
@@ -39,7 +40,8 @@ def speed(work, name):
     import vlssl
 
     files, rates = sorted((work / name / "test").glob("*/*")), {}
-    for title, folder, count in (("tuned", "model", 64), ("probe", "probe", 16)):
+    tuned = "tuning" if (work / f"{name}-model/tuning/model").exists() else "model"
+    for title, folder, count in (("tuned", tuned, 64), ("probe", "probe", 16)):
         model, turns = vlssl.load(work / f"{name}-model" / folder), []
         for _ in range(3):
             start = time.perf_counter()

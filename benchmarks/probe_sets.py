@@ -181,12 +181,18 @@ def main(name: str, description: str | None, parts: dict[str, Callable], sets: l
             spread = f"{table.mean():.{digits}f} ± {table.mean(0).std(ddof=1):.{digits}f}"
             print(f"| {figure} | {cells} | {spread} |", flush=True)
         if not args.develop and args.splits == SPLITS:
-            _save(RESULTS / f"{name}.json", results)
+            _save(name, results)
 
 
-def _save(path: Path, new: dict[str, dict[str, list[float]]]) -> None:
-    results = json.loads(path.read_text())["splits"] if path.exists() else {}
+def stored(name: str) -> dict[str, dict[str, list[float]]]:
+    """A benchmark's figures so far, by name, then by set, then by split."""
+    path = RESULTS / f"{name}.json"
+    return json.loads(path.read_text())["splits"] if path.exists() else {}
+
+
+def _save(name: str, new: dict[str, dict[str, list[float]]]) -> None:
+    results = stored(name)
     for figure, values in new.items():
         results[figure] = results.get(figure, {}) | values
     lines = ",\n".join(f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in results.items())
-    path.write_text(f'{{"format": 1, "splits": {{\n{lines}\n}}}}\n')
+    (RESULTS / f"{name}.json").write_text(f'{{"format": 1, "splits": {{\n{lines}\n}}}}\n')

@@ -218,6 +218,7 @@ class Learner:
         """The open rows that are most worth a label. `guessed` has a row for each of `embedded`."""
         wanted = snapshot.open | (snapshot.labels >= 0)
         wanted[_like_those_turned_down(snapshot, embedded, outsiders)] = False
-        rows, features, _ = embedded.where(wanted)
+        rows, features, parts = embedded.where(wanted)
         probabilities = None if guessed is None else guessed[wanted[embedded.rows]]
-        return rows[suggest(features, snapshot.labels[rows], probabilities, count, seed=self._seed)]
+        labels = snapshot.labels[rows]
+        return rows[suggest(features, labels, probabilities, count, parts=parts, seed=self._seed)]
