@@ -1,12 +1,12 @@
 """Learning from the pool: Gaussian classes fitted by EM, held in place by the anchor."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 from scipy import linalg, sparse
+from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
 from vlssl.probe import shares
@@ -62,7 +62,7 @@ def learn(
     else:
         uneven, tested = shares.stated_unevenness(stated), len(np.unique(labels[given])) == len(stated)
     clusters = Linear(clusters.text, axes @ clusters.weight, clusters.bias)
-    trust = 1 / (1 + tested * uneven * math.exp(min((cut - BLURRED) / BLUR_SCALE, 30)))
+    trust = 1 - tested * uneven * float(expit((cut - BLURRED) / BLUR_SCALE))
     pooled = anchor * (1 - trust) + (anchor * ANCHOR_WEIGHT + clusters) * (SHARPNESS * trust)
     found = shares.estimate(pooled(points, scores)) if stated is None else stated
     lean = shares.lean(found, uneven * (tested or stated is not None))
@@ -141,7 +141,7 @@ def _precision(total: np.ndarray, between: np.ndarray) -> tuple[np.ndarray, np.n
     sphere = max(float(total.sum() - np.vdot(between, between)), 0.05) / len(total)
     diagonal = 1 / ((1 - SHRINKAGE) * total + SHRINKAGE * sphere)
     if between.shape[1] > len(between):  # more classes than columns
-        between = np.linalg.qr(between.T, mode="r").T
+        between = np.transpose(np.linalg.qr(between.T, mode="r"))
     between = between * (1 - SHRINKAGE) ** 0.5
     scaled = diagonal[:, None] * between
     core = np.eye(between.shape[1]) - between.T @ scaled

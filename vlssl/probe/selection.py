@@ -31,7 +31,7 @@ def suggest(
     if not len(pool) or n < 1:
         return pool[:0]
     points = Space(features, 1, [None] * len(features), parts).points
-    beliefs, counts = np.ones((len(pool), 1), np.float32), np.zeros(1)
+    beliefs, counts = np.ones((len(pool), 1), np.float32), np.zeros(1, int)
     covered = np.zeros(len(pool), np.float32)
     if given.any():
         covered = _likeness(nearest(points[pool], points[given], 1)[0][:, 0])

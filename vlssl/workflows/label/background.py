@@ -163,7 +163,8 @@ class Background:
                 self.waiting, self._guessed, self._lesson = str(reason), None, None
             self._learnt = task
             self.judge.wake()
-        self._to_pick_from = snapshot, *(self._guessed or (embedded, None))
+        embedded, guessed = self._guessed or (embedded, None)
+        self._to_pick_from = snapshot, embedded, guessed
         self.picker.wake()
 
     def _pick(self) -> None:
