@@ -80,6 +80,12 @@ def test_the_pool_improves_on_the_labels_whether_even_or_not(sizes):
     assert accuracy(solve(features, labels, 5, [None, None]), truth) > plain + 0.05
 
 
+def test_an_even_pool_is_trusted_however_blurred_its_classes_are():
+    features, truth, text = blobs([20] * 20, noise=3)
+    own, rng = space.Space(features, 20, text), np.random.default_rng(0)
+    assert clusters.learn(own, np.arange(400), first(truth, 4), None, rng).trust > 0.9
+
+
 def test_names_alone_are_enough_and_wrong_names_are_overruled():
     features, truth, text = blobs([40] * 6)
     assert accuracy(solve(features, first(truth, 0), 6, text), truth) > 0.95
