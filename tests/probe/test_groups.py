@@ -22,6 +22,19 @@ def test_bursts_with_random_classes_are_estimated_at_chance(given):
     assert low < 0.5 < high < 0.9
 
 
+@pytest.mark.parametrize("shared", [0, 10])
+def test_shaken_frames_are_found_however_alike_all_images_are(shared):
+    features, burst, labels = bursts(16, 3, noise=0.45)
+    solution = solve([x + shared for x in features], labels, 2, [None, None])
+    assert len(set(zip(solution.groups, burst, strict=True))) == len(set(solution.groups)) == 16
+
+
+def test_a_common_kind_within_a_class_is_no_burst():
+    features, kind, _ = blobs([60] * 4, noise=0.45)
+    labels = np.where(first(kind, 4) < 0, -1, kind // 2)
+    assert len(set(solve(features, labels, 2, [None, None]).groups)) == 240
+
+
 def test_the_same_bursts_taken_for_single_images_look_perfect():
     features, burst, labels = bursts()
     assert solve(features, labels, 2, [None, None], groups=np.arange(len(burst))).estimate.accuracy > 0.95
