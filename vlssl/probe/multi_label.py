@@ -25,7 +25,7 @@ NAME_WEIGHT, NAME_DOUBT = (
     20.0,
 )  # how well a name usually tells its class, and the cells that this is worth
 INTERCEPT = 0.3  # the constant feature, beside points of length 1
-LABEL_RIDGE, POOL_RIDGE = 0.5, 1.0
+LABEL_RIDGE, POOL_RIDGE = 1.0, 1.0
 LABEL_WEIGHT = 3.0  # beside a pool image
 SHARPNESS = 5.0  # of the curve that makes a pool image's score its target
 PLAIN_RIDGE = 0.1  # the best for the labels alone, on features that are not whitened
