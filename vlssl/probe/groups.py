@@ -11,8 +11,8 @@ from vlssl.probe.space import Features, blocks, unit
 # The least cosines between near copies. The second is in the solver's space, which removes what all images
 # share. It cannot stand alone, because in a small set it also brings mere classmates that close.
 RAW, WHITENED = 0.92, 0.75
-# Fixed cosines miss a shaken frame, and any copy where all images look alike. So two labels of a class are also
-# near copies if their distance is under this share of what is usual for each.
+# Fixed cosines miss a shaken frame, and any copy where all images look alike. So two labels of a class are
+# also near copies if their distance is under this share of what is usual for each.
 CLOSE = 0.45
 LARGEST = 0.4  # of a mean class: more images than this are a kind of picture, and no burst
 SAMPLE = 2000  # images that show what is usual
