@@ -2,7 +2,7 @@
 
     python benchmarks/label_screenshot.py WORK assets/label.webp
 
-The default encoders embed the drawings. The script answers under *Next* from the files' names, and then
+The default encoders embed the drawings. The script answers under *Next* from the files' numbers, and then
 photographs *By class*, so the guesses and the estimate are the product's own.
 """
 
@@ -64,17 +64,16 @@ def main():
     parser.add_argument("picture", type=Path)
     given, rng = parser.parse_args(), np.random.default_rng(0)
     (folder := given.work / "drawings").mkdir(parents=True, exist_ok=True)
-    for number in range(EACH):
-        for fruit in COLOURS:
-            drawing(fruit, rng).save(folder / f"{fruit}-{number}.png")
+    for number, fruit in enumerate(EACH * list(COLOURS)):
+        drawing(fruit, rng).save(folder / f"{number}.png")
     with labelling(folder, given.work / "fruit", "--classes", ",".join(COLOURS)) as page:
         page.set_viewport_size({"width": 1280, "height": 690})
         for _ in range(ROUNDS * len(COLOURS) // 3):
             settled(page)
             for _ in range(3):
                 page.wait_for_function("() => document.querySelector('.view img')?.naturalWidth")
-                fruit = re.search(r"(\w+)-\d+\.png", page.locator(".view img").get_attribute("alt"))[1]
-                page.keyboard.press(str(list(COLOURS).index(fruit) + 1))
+                number = re.search(r"(\d+)\.png", page.locator(".view img").get_attribute("alt"))[1]
+                page.keyboard.press(str(int(number) % len(COLOURS) + 1))
         settled(page)
         page.keyboard.press("b")
         page.locator(".tile").nth(5).click()
