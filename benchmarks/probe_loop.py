@@ -9,12 +9,12 @@ from vlssl.probe.solver import guess
 UNEVEN = ["dermoscopy", "solar_cells"]
 
 
-def suggested(title, task):
-    """Four rounds of one image a class, from no labels, against as many images at random."""
+def suggested(title, task, rounds=4):
+    """Rounds of one image a class, from no labels, against as many images at random."""
     task = task.labelled([])
-    random = task.labelled(np.arange(4 * task.n_classes))  # the task is already shuffled
+    random = task.labelled(np.arange(rounds * task.n_classes))  # the task is already shuffled
     options = {"parts": task.parts, "seed": task.seed}
-    for _ in range(4):
+    for _ in range(rounds):
         beliefs = guess(task.features, task.labels, task.n_classes, task.text, **options)
         picks = suggest(task.features, task.labels, beliefs, task.n_classes, **options)
         task = task.labelled(np.r_[np.flatnonzero(task.labels >= 0), picks])
@@ -25,7 +25,8 @@ def suggested(title, task):
 def suggestions(args, name):
     """Each split has its own four fifths of the pool, or all would pick the same images."""
     for task in tasks(args, name, 0):
-        yield suggested("as it is", task.keep(np.arange(len(task.labels)) % 5 > 0))
+        task = task.keep(np.arange(len(task.labels)) % 5 > 0)
+        yield suggested("as it is", task) | (suggested("8 rounds", task, 8) if name in UNEVEN else {})
 
 
 def long_tail(args, name):

@@ -45,7 +45,9 @@ class Estimate:
         if 1e-9 < accuracy < 1 - 1e-9:
             seen = self._squares(weights * (right - accuracy)) / (accuracy * (1 - accuracy))
             together = np.clip((seen + together) / 2, apart, together)
-        return wilson(accuracy, 1 / together / DESIGN_EFFECT)
+        count = 1 / together / DESIGN_EFFECT
+        # The folds learn from fewer labels than the model, so the top is that of one more right answer.
+        return wilson(accuracy, count)[0], wilson(min(1.0, accuracy + 1 / count), count)[1]
 
     def _squares(self, values: np.ndarray) -> float:
         """The sum over the groups of each one's squared sum."""
