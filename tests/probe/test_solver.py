@@ -101,6 +101,16 @@ def test_a_class_with_no_label_needs_a_name():
     assert np.mean(nameless.argmax(1)[truth < 3] == truth[truth < 3]) > 0.95
 
 
+@pytest.mark.parametrize(("counts", "baseline"), [([8, 8, 8, 8], "labels"), ([8, 8, 0, 0], None)])
+def test_the_labels_alone_never_take_over_from_names_that_have_no_label(monkeypatch, counts, baseline):
+    leads = iter([9.0, 0.0])  # of the labels alone, and of the names alone
+    monkeypatch.setattr(Estimate, "lead", lambda *_: next(leads))
+    features, truth, text = blobs([40] * 4, noise=2.5)
+    solution = solve(features, first(truth, counts), 4, text)
+    assert solution.baseline == baseline
+    assert set(solution.probabilities.argmax(1)) == {0, 1, 2, 3}
+
+
 def test_one_cluster_against_the_rest_is_not_split_in_half():
     features, cluster, _ = blobs([30] * 10)
     truth = (cluster == 0).astype(int)

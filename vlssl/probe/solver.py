@@ -80,6 +80,8 @@ def solve(
         rivals = _rivals(features, labels, n_classes, text, parts, dealt, witnesses)
         estimate = _estimate(witnesses, evidence, labels, rivals, groups, learnt)
         leads = {name: estimate.lead(logits.argmax(1)) for name, logits in rivals.items()}
+        if space.named and len(np.unique(labels[labels >= 0])) < n_classes:
+            leads["labels"] = 0  # it gives up the classes with no label, which costs it nothing on the folds
         if leads[best := max(leads, key=leads.__getitem__)] > CLEARLY:
             baseline, estimate = best, replace(estimate, predictions=rivals[best].argmax(1))
             plain = names_only(features, text, parts) if best == "names" else None
