@@ -25,7 +25,7 @@ def main():
         for place, (own, (title, colour)) in enumerate(zip(values, COLOURS.items(), strict=True)):
             across = np.arange(len(sets)) + 0.27 * (place - 1)
             axes.bar(across, own.mean(1), 0.27, yerr=own.std(1, ddof=1), color=colour, label=title)
-        axes.set_xticks(range(len(sets)), [name.replace("_", "\n") for name in sets], fontsize=9)
+        axes.set_xticks(range(len(sets)), [name.replace("_", "\n") for name in sets], fontsize=8)
         axes.set_title(f"{count} label{'s' * (count > 1)} a class", loc="left", fontsize=11)
         axes.set(ylabel="balanced accuracy (%)", ylim=(0, 102))
         axes.spines[["top", "right"]].set_visible(False)
