@@ -119,7 +119,7 @@ def test_an_image_is_decoded_once_within_the_budget(tmp_path, decodings):
     first = [DecodedImages(images, 20, 2 * slot + 5)[i] for i in range(3)]
     store = DecodedImages(images, 20, 2 * slot + 5)
     again = [store[i] for i in range(3)]
-    assert [path[-5:] for path in decodings] == ["0.png", "1.png", "2.png", "2.png"]
+    assert decodings == [images.path(i).read_bytes() for i in (0, 1, 2, 2)]
     assert store.path.stat().st_size == 2 * slot
     assert [(d.pixels.shape[:2], d.size) for d in again] == [
         ((20, 30), (30, 20)),

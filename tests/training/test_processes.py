@@ -31,16 +31,17 @@ for name in ("fixmatch", "flexmatch", "pseudo_label"):
     CASES[name] += ["method.threshold=0.8"]
 for name in ("fixmatch", "flexmatch", "pseudo_label", "dash"):  # a random head may never pass a fixed bar
     CASES[name] += ["head.init=fitted"]
-for name in ("uda", "defixmatch", "comatch", "simmatch", "abc", "darp", "iomatch"):
+for name in ("uda", "defixmatch", "comatch", "simmatch", "abc", "darp"):
     CASES[name] += ["method.threshold=0.4"]
 CASES["comatch"] += ["method.queue_batches=1"]
 CASES["abc"] += ["method.abc_threshold=0.4"]
 CASES["darp"] += ["method.darp_every=1"]
-CASES["iomatch"] += ["method.open_threshold=0.3", "train.steps=12"]
+CASES["iomatch"] += ["method.threshold=0.3", "method.open_threshold=0.3", "train.steps=12"]
 CASES["freematch"] += ["method.fairness_weight=0.5", "guidance.weak_rows=true", "method.debias=0.4"]
 CASES["idle rank"] = ["method.name=own_methods:OneImage", "token_edits=on", "train.batch_size=2"]
 for name in ("Lottery", "Averaged", "Contrasted", "Mixed", "Contrary", "Tinted", "Lent"):
     CASES[name] = [f"method.name=own_methods:{name}"]
+CASES["Lent"] += ["method.threshold=0.3"]
 CASES["teacher"] = [
     "teacher=on",
     "train.accumulate=2",

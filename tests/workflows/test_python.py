@@ -63,6 +63,8 @@ def test_predictions_as_json_and_as_a_frame(cli, fitted, model, flawed_photos, t
     cli("predict", fitted, pool, "--top-k", 2, "-o", tmp_path / "p.csv")
     results, table = model.predict(pool), pd.read_csv(tmp_path / "p.csv")
     assert isinstance(results, list) and results == list(model.stream(pool))
+    table["outsider"] = table["outsider"].map({"yes": True, "no": False}).astype("boolean")
+    assert table["outsider"].count() == 18
     pd.testing.assert_frame_equal(results.to_frame(top_k=2), table)
     assert [own["label"] for own in json.loads(results.to_json())] == [own.label for own in results]
     columns = results.to_frame(probabilities=True).filter(like="probability_").dropna()

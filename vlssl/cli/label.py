@@ -63,6 +63,7 @@ def label(
     """Label images in your browser, while a model learns from them. `vlssl label FOLDER` goes on later."""
     from threadpoolctl import threadpool_limits
 
+    from vlssl.runtime.cores import cores
     from vlssl.web.labelling import labelling_app
     from vlssl.web.server import listen
     from vlssl.workflows.label.opening import open_session
@@ -73,7 +74,7 @@ def label(
     }
     with listen(host, PORT if port is None else port, allow_host or (), or_any=port is None) as place:
         session = open_session(source, output, device, **options)
-        threadpool_limits(max(1, (os.cpu_count() or 1) // 4), "blas")  # several of its threads solve at once
+        threadpool_limits(max(1, cores() // 4), "blas")  # several of its threads solve at once
         session.start()
         say(f"Label your images at {place.url}\nEvery label is saved as you give it. Ctrl-C stops.")
         if browser and not place.access.token:  # others on this machine could read it in the command line

@@ -83,7 +83,8 @@ class Predictions(list[Prediction]):
             fields |= {
                 f"probability_{name}": p for name, p in (fields.pop("probabilities", None) or {}).items()
             }
-        return pandas.DataFrame(rows, columns=None if rows else header(1))
+        frame = pandas.DataFrame(rows, columns=None if rows else header(1))
+        return frame.astype({"outsider": "boolean"}) if "outsider" in frame else frame
 
 
 def tag_header(classes: Sequence[str]) -> list[str]:
