@@ -22,3 +22,11 @@ def test_flipped_labels_lead_a_short_list(named):
 def test_no_suspects_without_labels_to_compare(count):
     features, truth, text = blobs([10] * 3)
     assert solve(features, first(truth, count), 3, text).suspects == []
+
+
+def test_one_slip_among_few_labels_is_listed():
+    features, truth, text = blobs([16] * 4, noise=3.5)
+    labels = first(truth, 3)
+    labels[slip := np.flatnonzero(labels == 0)[0]] = 1
+    (suspect,) = solve(features, labels, 4, text).suspects
+    assert suspect.index == slip and suspect.score < 0.3

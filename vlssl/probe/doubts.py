@@ -9,6 +9,7 @@ from vlssl.probe.held_out import LOG_PRIOR, HeldOut, best_mix
 
 SLIP_RATES = np.geomspace(0.005, 0.3, 16)
 ALLOWANCE = 1.6  # suspects listed for each slip expected
+WORTH_A_LOOK = 0.15  # a score that is always listed: among few labels, one slip hardly moves the rate
 FAINTEST = 0.02  # the least score that is listed
 
 
@@ -36,7 +37,8 @@ def suspect_labels(held: HeldOut, labels: np.ndarray, seed: int) -> list[Suspect
     right, slip = _right_and_slip(probabilities[given], rate, n_classes)
     scores = slip / (right + slip)
     logits[given] = -np.inf
-    listed = np.argsort(-scores, kind="stable")[: round(ALLOWANCE * scores.sum())]
+    count = max(round(ALLOWANCE * scores.sum()), int((scores > WORTH_A_LOOK).sum()))
+    listed = np.argsort(-scores, kind="stable")[:count]
     return [
         Suspect(int(held.rows[i]), int(logits[i].argmax()), float(scores[i]))
         for i in listed
