@@ -110,16 +110,16 @@ def test_the_result_is_the_last_model_or_the_best_on_validation(run, tmp_path):
     assert best.summary.val.accuracy == max(curve) > last.summary.val.accuracy
 
 
-def test_ema_is_the_average_of_the_steps(run):
+@pytest.mark.parametrize(("warms_up", "decay"), [(False, 0.75), (True, 0.1)])
+def test_ema_is_the_average_of_the_steps(run, warms_up, decay):
     common = ["train.steps=1", "optimizer.name=sgd"]
     start, end = (
         weights_of(run("a", *common, "optimizer.lr=1e-30").folder),
         weights_of(run("b", *common).folder),
     )
-    expected = {key: 0.75 * start[key] + 0.25 * end[key] for key in start}
-    torch.testing.assert_close(
-        weights_of(run("c", *common, "train.ema=0.75").folder), expected, atol=1e-6, rtol=0
-    )
+    expected = {key: decay * start[key] + (1 - decay) * end[key] for key in start}
+    averaged = run("c", *common, "train.ema=0.75", f"train.ema_warmup={warms_up}")
+    torch.testing.assert_close(weights_of(averaged.folder), expected, atol=1e-6, rtol=0)
 
 
 def test_a_loaded_teacher_is_the_trained_one_and_belongs_to_the_run(run, tmp_path):

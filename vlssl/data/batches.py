@@ -83,7 +83,8 @@ class Batch:
 
     def to(self, device: torch.device) -> "Batch":
         """On `device`, with every view rendered."""
-        batch = self.map(lambda tensor: tensor.to(device, non_blocking=True))
+        # Only CUDA keeps the source alive during the copy. MPS may read it after it has been freed.
+        batch = self.map(lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"))
         rendered = {name: view.render() for name, view in batch.planned.items()}
         return replace(batch, views=batch.views | rendered, planned={})
 
@@ -106,10 +107,13 @@ class Batches:
     processes: int = 1
     dictionary: bool = False
     draws: Callable[[np.random.Generator], dict[str, np.ndarray]] | None = None  # for one unlabelled image
+    labelled_in_pool: bool = True
     labelled: np.ndarray = field(init=False)
+    pool: np.ndarray = field(init=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "labelled", np.flatnonzero(self.labels >= 0))
+        object.__setattr__(self, "pool", np.flatnonzero((self.labels < 0) | self.labelled_in_pool))
 
     def _places(self, size: int, part: int) -> range:
         own = size // (self.accumulate * self.processes)
@@ -118,11 +122,9 @@ class Batches:
 
     def _one(self, stream: Stream, position: int, views: Sequence[View]) -> tuple[int, Sequence[Any]]:
         """A file that has gone bad since the run checked it gives its turn to the next image."""
+        images = self.labelled if stream == Stream.LABELLED else self.pool
         for later in range(_TRIES):
-            if stream == Stream.LABELLED:
-                image = int(self.labelled[draw(self.seed, stream, len(self.labelled), position + later)])
-            else:
-                image = draw(self.seed, stream, len(self.labels), position + later)
+            image = int(images[draw(self.seed, stream, len(images), position + later)])
             try:
                 return image, self.viewer(image, views, generator(self.seed, stream, position))
             except UnreadableImage as error:

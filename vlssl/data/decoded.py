@@ -1,7 +1,8 @@
-"""A pool's decoded pixels on disk, so that each image is decoded once for all epochs, workers and runs.
+"""A pool's decoded pixels, so that an image is not decoded again in each epoch.
 
-It is one file in the cache with a slot for each image, filled as images are first used. A slot carries a
-checksum, so it needs no lock: one that is empty, half written or damaged only costs another decoding.
+Pillow's views are cut from `ImagesInMemory`. The device's come from `DecodedImages`, which all workers and
+runs share: one file in the cache with a slot for each image, filled as images are first used. A slot carries
+a checksum, so it needs no lock: one that is empty, half written or damaged only costs another decoding.
 """
 
 import hashlib
@@ -13,13 +14,39 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import Image
+from torch.utils.data import get_worker_info
 
 from vlssl.data.collection import DIGEST, ImageSet
 from vlssl.data.pinning import pinned
 from vlssl.runtime.files import cache_folder
 
 FORMAT = 1
+MEMORY_BUDGET = 2**30  # bytes, for a process and its loader's workers together
+_BYTES_A_PIXEL = 4  # Pillow pads RGB
 _HEADER = struct.Struct("<5I")  # a checksum of the rest, the stored height and width, and the image's size
+
+
+class ImagesInMemory:
+    """Keeps the images that are opened first, until they fill `budget` bytes. Callers must not alter them.
+
+    An epoch visits every image once in a new order, so evicting one for another would gain nothing.
+    """
+
+    def __init__(self, images: ImageSet, budget: int = MEMORY_BUDGET) -> None:
+        self.images, self.budget = images, budget
+        self._kept: dict[tuple[int, int], Image.Image] = {}
+        self._size = 0
+
+    def open(self, index: int, min_side: int) -> Image.Image:
+        if (index, min_side) in self._kept:
+            return self._kept[index, min_side]
+        image = self.images.open(index, min_side)
+        size = _BYTES_A_PIXEL * image.width * image.height
+        sharers = worker.num_workers if (worker := get_worker_info()) else 1
+        if self._size + size <= self.budget // sharers:
+            self._kept[index, min_side] = image
+            self._size += size
+        return image
 
 
 class Decoded(NamedTuple):

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from vlssl.data.batched_views import Planned, padded
 from vlssl.data.collection import ImageSet
-from vlssl.data.decoded import DecodedImages
+from vlssl.data.decoded import DecodedImages, ImagesInMemory
 from vlssl.data.views import Augment, Plan, Preprocess, Size, decode_side, plan_view
 
 
@@ -62,8 +63,9 @@ class PixelViewer:
     preprocess: Preprocess
     augment: Augment
     others: Sequence[Preprocess] = ()
+    memory: ImagesInMemory | None = None  # of `images`, for a run that visits each many times
 
-    @property
+    @cached_property
     def side(self) -> int:
         return max(map(decode_side, [self.preprocess, *self.others]))
 
@@ -81,7 +83,7 @@ class PixelViewer:
         return [(own, plan_view(size, own, draw, self.augment, strong)) for own, draw, strong in draws]
 
     def __call__(self, image: int, views: Sequence[View], rng: np.random.Generator) -> list[Tensor]:
-        picture = self.images.open(image, self.side)
+        picture = (self.memory or self.images).open(image, self.side)
         return [self.augment.view(picture, *draw) for draw in self._draws(views, rng)]
 
 

@@ -72,6 +72,7 @@ __all__ = [
 # Each name is its file's too. The files import the names above from here, as a user's would.
 _CLASSES = {
     "supervised": "Supervised",
+    "supervised_strong": "SupervisedStrong",
     "fixmatch": "FixMatch",
     "flexmatch": "FlexMatch",
     "freematch": "FreeMatch",

@@ -41,6 +41,7 @@ class Setup:
     text_width: int = 0  # of the text bank, if there is one
     cached: bool = False  # whether cached features stand in for pixels
     head: LinearHead | None = None
+    never_drawn: int = 0  # how many places of the pool no batch holds, with data.labelled_in_pool off
 
     def momentum(self, given: float | None) -> float:
         return usual_momentum(self.steps) if given is None else given
@@ -142,6 +143,11 @@ class Method(nn.Module):
     def __init__(self, setup: Setup) -> None:
         super().__init__()
         self.setup = setup
+
+    @classmethod
+    def uses_pool(cls) -> bool:
+        """Whether any of its views is of unlabelled images."""
+        return any(not view.labelled for view in cls.views.values())
 
     def select(self, probs: Tensor, index: Tensor, step: int) -> Targets:
         """Targets from the weak probabilities, at places `index` of the pool. By default, all count."""

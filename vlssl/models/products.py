@@ -1,7 +1,7 @@
-"""Float32 matrix products through oneDNN, for inference on x86 processors.
+"""Matrix products through oneDNN on x86 processors: float32 inference, and attention in bfloat16 training.
 
-PyTorch sends them to MKL, which on AMD's processors runs at half of oneDNN's speed. On Intel's it is the
-faster one, so they keep it. The results differ only by the order of the sums.
+PyTorch sends both to MKL, which on AMD's processors runs at half of oneDNN's speed or less. On Intel's it is
+the faster one, so they keep it. The results differ only by rounding.
 """
 
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 _SMALLEST = 2**22  # multiplications; below this, setting oneDNN up costs more than it saves
+_MOST_TOKENS = 600  # beyond this, keeping each attention matrix for the backward pass takes much memory
 _CAPABILITIES: Any = getattr(torch.cpu, "get_capabilities", dict)  # older versions of torch cannot say
 _INTEL = "Intel" in _CAPABILITIES().get("cpu_name", "")
 
@@ -27,10 +28,49 @@ class _OneDnnLinear(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """`F.scaled_dot_product_attention` over images × heads × tokens × width, as two plain products."""
+    if attn_mask is not None or dropout_p or is_causal or enable_gqa or key.shape[-2] > _MOST_TOKENS:
+        return F.scaled_dot_product_attention(
+            query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+        )
+    scale = query.shape[-1] ** -0.5 if scale is None else scale
+    return ((scale * query) @ key.mT).softmax(-1) @ value
+
+
+class _PlainAttention(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        return (_attention if func is F.scaled_dot_product_attention else func)(*args, **(kwargs or {}))
+
+
+def _prefers_onednn() -> bool:
+    libraries = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+    return not _INTEL and libraries and bool(torch.backends.mkldnn.enabled)
+
+
+def plain_attention(pixels: Tensor) -> AbstractContextManager[Any]:
+    """A context for a forward pass on `pixels` in mixed precision, in place of the CPU's fused attention.
+
+    Blocks that are compiled, or recomputed in the backward pass, must not run within it.
+    """
+    return _PlainAttention() if pixels.is_cpu and _prefers_onednn() else nullcontext()
+
+
 def quick_products(pixels: Tensor, training: bool) -> AbstractContextManager[Any]:
     """A context for a forward pass on `pixels`. It leaves training, compiling and exporting alone."""
     if training or torch.is_grad_enabled() or torch.compiler.is_compiling() or torch.jit.is_tracing():
         return nullcontext()
     plain = pixels.is_cpu and pixels.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    present = not _INTEL and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
-    return _OneDnnLinear() if plain and present and torch.backends.mkldnn.enabled else nullcontext()
+    return _OneDnnLinear() if plain and _prefers_onednn() else nullcontext()

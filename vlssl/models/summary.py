@@ -1,5 +1,6 @@
 """How a model was made and what it is worth: `summary.json`, and `Classifier.info`."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
@@ -9,6 +10,11 @@ from vlssl.models.scores import Scores
 from vlssl.runtime.stored import Stored
 
 MODEL, TEACHER, NAMES, LABELS = "This model", "The probe that taught it", "Class names alone", "Labels alone"
+CONTROL_TITLES = {
+    "labels_only": LABELS,
+    "labels_strong": "Labels alone, strong augmentation",
+    "all_labels": "Every label",
+}
 
 
 class CrossValidated(Scores):
@@ -49,8 +55,10 @@ class Summary(Stored):
     calibrated_on: str | None = None
     val: Scores | None = None
     test: Scores | None = None
-    names_only: Scores | None = None  # this and the next are on the test set
+    names_only: Scores | None = None  # this and the next three are on the test set
     labels_only: Scores | None = None
+    labels_strong: Scores | None = None
+    all_labels: Scores | None = None
     estimate: CrossValidated | None = None
     thirds: dict[str, list[str]] | None = None  # the head, middle and tail classes, by their labels
     baseline: str | None = None  # "names" or "labels", where that alone beat the solver and is the model
@@ -83,6 +91,8 @@ class Summary(Stored):
             if key != "val":
                 beside = self if key == "test" else first
                 results |= {NAMES: beside.names_only, LABELS: beside.labels_only}
+            if key == "test":
+                results |= {title: getattr(self, control) for control, title in CONTROL_TITLES.items()}
             if key == "estimate":
                 title += ", by cross-validation (95% interval {:.0%} to {:.0%})".format(*first.interval)
             found.append(Comparison(key, title, {name: own for name, own in results.items() if own}))
@@ -101,6 +111,8 @@ class TrainSummary(Summary):
     label_share: float
     model_step: int
     seconds: float
+    # At each evaluation, the step and the time in steps so far: CPU seconds on a CPU, else wall seconds.
+    cost_at: Sequence[tuple[int, float]] = ()
     device: str
     precision: str
     final: dict[str, float]  # each metric's mean over the last tenth of the run

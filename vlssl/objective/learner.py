@@ -109,6 +109,16 @@ class Learner(nn.Module):
             losses[name] = self.weight * term if name.startswith("unlabelled") else term
         return losses
 
+    def batch_norm_views(self) -> list[str]:
+        """The views that BatchNorm's statistics are taken from: those of the labelled images' pass."""
+        own = {name: view for name, view in self.views.items() if view.preprocess is None}
+        if own["labelled"].use not in WITH_GRADIENT:  # the method mixes its views into a pass of its own
+            return list(own)
+        if "strong" in own and own["strong"].use in WITH_GRADIENT:
+            uses = (*WITH_GRADIENT, *([] if self.average else [Use.TEACHER]))
+            return [name for name, view in own.items() if view.use in uses]
+        return ["labelled"]
+
     @torch.no_grad()
     def before_step(self, batch: Batch) -> None:
         """What only some batches ask for, kept out of `forward` so that every step there is the same."""
@@ -130,7 +140,7 @@ class Learner(nn.Module):
     def _pseudo_label(self, step: Passes) -> tuple[Targets, Tensor | None]:
         """From the weak views, as the model itself, its average or a frozen teacher sees them."""
         step.before_selection()
-        if not self.method.views:
+        if not self.method.uses_pool():
             return Targets(step.index, step.index.float()), None  # both empty
         with torch.no_grad():
             if self.teacher:
@@ -146,7 +156,7 @@ class Learner(nn.Module):
 
     def _guided_views(self) -> list[str]:
         """The unlabelled views that give rows to the text loss."""
-        if not (self.guidance and self.method.gives_pseudo_labels and self.method.views):
+        if not (self.guidance and self.method.gives_pseudo_labels and self.method.uses_pool()):
             return []
         first = self.method.student_view or ("strong" if "strong" in self.views else "weak")
         return list(dict.fromkeys([first, *["weak"] * self.guidance.weak_rows]))
@@ -169,4 +179,4 @@ class Learner(nn.Module):
         logged |= self.guidance.statistics() if self.guidance else {}
         logged |= self.checks.statistics(self.method.statistics(), logged)
         statistics = {name: value.detach().clone() for name, value in logged.items()}
-        return Output(total, statistics, step.index, targets if self.method.views else None)
+        return Output(total, statistics, step.index, targets if self.method.uses_pool() else None)

@@ -69,7 +69,7 @@ def _misdeclared(method: Method, guided: bool) -> Iterator[str]:
         if view.labelled and view.use is Use.SELECTED:
             yield f"has the labelled view {name!r} as Use.SELECTED, but none is selected. Use Use.ALL."
     weak = views.get("weak", View(Use.PIXELS))
-    if views and (weak.labelled or weak.use not in (Use.TEACHER, Use.EARLY)):
+    if method.uses_pool() and (weak.labelled or weak.use not in (Use.TEACHER, Use.EARLY)):
         yield "needs an unlabelled view 'weak', with Use.TEACHER or Use.EARLY, to take probabilities from."
     trained = views.get(student or "", View(Use.PIXELS))
     if student and (trained.labelled or trained.use not in WITH_GRADIENT):

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from vlssl.data.batches import Batches
 from vlssl.data.collection import Data
+from vlssl.data.decoded import ImagesInMemory
 from vlssl.data.viewers import PixelViewer, PlanViewer, Viewer
 from vlssl.data.views import Augment
 from vlssl.features.cached_views import CachedNetwork, ViewCache
@@ -161,6 +162,7 @@ def _learner(
         text_width=0 if bank is None else bank.shape[1],
         cached=isinstance(network, CachedNetwork),
         head=cast(LinearHead, network.head),
+        never_drawn=0 if recipe.data.labelled_in_pool else sum(label >= 0 for label in labels),
     )
     seed_host(recipe.seed)
     learner = Learner(
@@ -218,7 +220,10 @@ def assemble(
 
     encoders = [encoder, *(mentor.model.encoders if mentor else [])]
     viewer: Viewer
-    pixels = PixelViewer(data.train, encoder.preprocess, augment, [e.preprocess for e in encoders[1:]])
+    of_teachers = [own.preprocess for own in encoders[1:]]
+    pixels = PixelViewer(
+        data.train, encoder.preprocess, augment, of_teachers, ImagesInMemory(data.train)
+    )
     cache = None
     if recipe.encoder.cached_views:
         cache = ViewCache(encoder, recipe.encoder.cached_views, augment)
@@ -234,6 +239,9 @@ def assemble(
         viewer = PlanViewer(pixels, round(settings.decoded_gib * 2**30)) if settings.device_views else pixels
         for own in encoders:
             own.autocast = autocast
+            # A user's module may `view` its feature maps, which fails in another layout.
+            own.channels_last = settings.channels_last and not own.is_vit and not is_lent(own.name)
+            own.plain_attention = own.is_vit and not (settings.compile or settings.gradient_checkpointing)
     with torch.random.fork_rng([]):  # loading a text tower may draw, and a resumed run does not load it
         if start:
             _go_on_from(start.model.adapter, adapter)
@@ -254,6 +262,7 @@ def assemble(
         torch.amp.GradScaler(device.type, enabled=precision == "fp16"),
         origin,
         settings.ema,
+        settings.ema_warmup,
     )
     batches = Batches(
         viewer,
@@ -267,5 +276,6 @@ def assemble(
         processes.count(),
         dictionary=bool(learner.edits and learner.edits.inject_share),
         draws=draws,
+        labelled_in_pool=recipe.data.labelled_in_pool,
     )
     return Assembly(model, state, batches, precision, probe)

@@ -113,6 +113,11 @@ def _split(settings: DataSettings, seed: int, data: Data, among_copies: bool) ->
         hidden[harder.surplus_for_share(truth, hidden, share, seed, bool(settings.pool_per_class))] = 0
     rows = np.flatnonzero(hidden | (visible >= 0))
     given = harder.noisy(visible[rows], len(data.classes), settings.label_noise, settings.label_errors, seed)
+    if settings.all_labels:
+        given = np.where((given < 0) & (truth[rows] >= 0), truth[rows], given)
+
+    if not settings.labelled_in_pool and (given >= 0).all():
+        raise VlsslError("data.labelled_in_pool=false leaves the pool empty. See data.labels_per_class.")
 
     test = data.test
     if settings.max_test and settings.max_test < len(test):  # the same images for every seed

@@ -1,8 +1,10 @@
 """The steps of a run."""
 
+import math
 import os
 import time
 import warnings
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -16,6 +18,7 @@ from vlssl.data.batches import Batches
 from vlssl.runtime import processes
 from vlssl.runtime.console import progress_bar, say
 from vlssl.runtime.run_folder import read_record
+from vlssl.training.batch_norm import recompute_statistics
 from vlssl.training.checkpoints import Checkpoint, write_checkpoint
 from vlssl.training.feed import feed
 from vlssl.training.hidden_labels import Split
@@ -54,15 +57,31 @@ def share_buffers(state: State) -> None:
         torch.distributed.broadcast(buffer, 0)
 
 
-def _evaluate(state: State, split: Split, select_best: bool) -> Row:
-    row = {}
+def fit_batch_norm(state: State, batches: Batches, settings: TrainSettings) -> None:
+    """Fit BatchNorm's statistics to the model's present weights, from the run's first batches."""
+    encoder = state.learner.model.encoders[0]
+    if settings.norm_batches and encoder.tuned_batch_norms():
+        steps = range(math.ceil(settings.norm_batches / settings.accumulate))
+        with closing(feed(batches, steps, settings.workers, state.predictor.device)) as fed:
+            recompute_statistics(encoder, fed, state.learner.batch_norm_views())
     share_buffers(state)
+
+
+def cost_clock(device: torch.device) -> Callable[[], float]:
+    """What a step's cost is measured in: on a CPU, the seconds of all its threads, and else the wall's."""
+    return time.process_time if device.type == "cpu" else time.monotonic
+
+
+def _evaluate(state: State, batches: Batches, split: Split, settings: TrainSettings) -> Row:
+    row = {}
+    state.cost_at.append((state.step, round(state.cost, 2)))
     with state.averaged(), torch.compiler.set_stance("force_eager"):  # other shapes would compile again
+        fit_batch_norm(state, batches, settings)
         for name, images in (("val", split.data.val), ("test", split.data.test)):
             if len(images):
                 predicted = state.predictor.score(images)[1].argmax(1).numpy()
                 row[f"{name}_accuracy"] = float((predicted == images.labels).mean())
-        if select_best:
+        if settings.select == "best":
             state.offer_best(row["val_accuracy"])
     return row
 
@@ -108,7 +127,7 @@ def run_steps(
         Replay(state, settings.accumulate) if fixed else eager_backward(state, model, settings.accumulate)
     )
     began, stop = time.monotonic() - state.seconds, 0
-    first, first_time = state.step, time.monotonic()
+    first, first_time, clock = state.step, time.monotonic(), cost_clock(device)
     with (
         deferred_signals() as signalled,
         progress_bar() as bar,
@@ -117,11 +136,13 @@ def run_steps(
         task = bar.add_task("Training", total=settings.steps, completed=first, status="")
         while state.step < settings.steps and not stop:
             row: Row = {"step": state.step + 1, "lr": float(f"{optimizer.lr * factor(state.step):.6g}")}
+            step_began = clock()
             outputs = take_step(state, backward, fed, settings.accumulate, optimizer.clip)
+            state.cost += clock() - step_began
             rates.step()
             last = state.step == settings.steps
             if settings.eval_every and (last or state.step % settings.eval_every == 0):
-                row |= _evaluate(state, split, settings.select == "best")
+                row |= _evaluate(state, batches, split, settings)
             metrics.add(row, outputs)
             state.seconds = time.monotonic() - began
             bar.update(task, completed=state.step, status=_status(metrics.latest))

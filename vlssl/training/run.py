@@ -1,7 +1,7 @@
 """One run, from its recipe to its folder."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -10,7 +10,7 @@ from vlssl.data.harder import thirds
 from vlssl.features.changed_files import unreadable_now, without
 from vlssl.models.heads import fitted_temperature
 from vlssl.models.storage import model_folder
-from vlssl.models.summary import TrainSummary
+from vlssl.models.summary import CONTROL_TITLES, TrainSummary
 from vlssl.models.tuning import merge_lora
 from vlssl.runtime import processes
 from vlssl.runtime.console import say, warn
@@ -19,15 +19,16 @@ from vlssl.runtime.files import write_json
 from vlssl.runtime.run_folder import FORMAT, SUMMARY, claim, read_record
 from vlssl.training.assembly import Assembly, assemble
 from vlssl.training.checkpoints import latest_checkpoint
+from vlssl.training.controls import CONTROLS, control_recipe, teacher_recipe
 from vlssl.training.frozen import text_bank
 from vlssl.training.hidden_labels import Split, make_split, read_run_data
 from vlssl.training.kept_views import KeptViews
 from vlssl.training.label_history import Recorder
-from vlssl.training.loop import run_steps, share_buffers
+from vlssl.training.loop import fit_batch_norm, run_steps
 from vlssl.training.metrics import METRICS, final_means
-from vlssl.training.recipe import Recipe, build_recipe, resolved
-from vlssl.training.recipe.layers import Layer
-from vlssl.training.record import WAY_OUT, record_run, settings_kept
+from vlssl.training.recipe import Recipe
+from vlssl.training.record import record_run
+from vlssl.training.stored_settings import WAY_OUT, settings_kept
 
 CALIBRATION_IMAGES = 512
 
@@ -36,22 +37,6 @@ class Result(NamedTuple):
     folder: Path
     split: Split
     summary: TrainSummary
-
-
-def labels_only(recipe: Recipe, output: Path, *, teacher: bool = False) -> Recipe:
-    """The same run on the labels alone: the baseline of `train.compare`, or FixMatch_F's teacher."""
-    changes: dict[str, Any] = {"output": str(output), "method.name": "supervised"}
-    changes |= {"guidance": None, "token_edits": None, "teacher": None, "history": None, "train.trackers": []}
-    if recipe.head.init == "probe":  # the probe has seen the pool
-        changes["head.init"] = "fitted"
-    if teacher:  # validation labels must not steer the student
-        changes["train.select"] = "last"
-    if teacher and recipe.teacher and recipe.teacher.steps:
-        changes |= {
-            "train.steps": recipe.teacher.steps,
-            "train.warmup": min(0.999, recipe.train.warmup_steps / recipe.train.steps),
-        }
-    return build_recipe([Layer("the recipe", resolved(recipe)), Layer("the labels-only run", changes)])
 
 
 def train(recipe: Recipe, data: Data | None = None, views: KeptViews | None = None) -> Result:
@@ -73,16 +58,26 @@ def train(recipe: Recipe, data: Data | None = None, views: KeptViews | None = No
         else:
             summary = _train(recipe, data, split, folder, device, views)
             processes.on_main(write_json, folder / SUMMARY, summary.as_json())
-        if recipe.train.compare and not summary.labels_only:
-            say("Training on the labels alone, to compare.")
-            summary.labels_only = train(labels_only(recipe, folder / "labels_only"), data).summary.test
-            processes.on_main(write_json, folder / SUMMARY, summary.as_json())
+        if recipe.train.compare:
+            _compare(recipe, data, split, summary)
     return Result(folder, split, summary)
+
+
+def _compare(recipe: Recipe, data: Data, split: Split, summary: TrainSummary) -> None:
+    """Train the controls that `summary` lacks, and add their test scores to it."""
+    folder = Path(recipe.output)
+    knows_hidden_labels = (split.truth[split.hidden] >= 0).any()
+    for control in CONTROLS:
+        if getattr(summary, control) or (control == "all_labels" and not knows_hidden_labels):
+            continue
+        say(f"Training a control: {CONTROL_TITLES[control].lower()}.")
+        setattr(summary, control, train(control_recipe(recipe, control, folder / control), data).summary.test)
+        processes.on_main(write_json, folder / SUMMARY, summary.as_json())
 
 
 def _check_batch(recipe: Recipe) -> None:
     settings, parts = recipe.train, recipe.train.accumulate * processes.count()
-    unlabelled = settings.unlabelled_batch_size if recipe.method.kind.views else 0
+    unlabelled = settings.unlabelled_batch_size if recipe.method.kind.uses_pool() else 0
     if settings.batch_size % parts or unlabelled % parts:
         raise VlsslError(
             f"Batches of {settings.batch_size} labelled and {unlabelled} unlabelled images do not divide "
@@ -110,7 +105,7 @@ def _check_data(recipe: Recipe, split: Split) -> None:
         )
     if not len(data.test) and not len(data.val):
         warn("There are no test or validation images, so the model will not be scored. See data.test.")
-    if split.label_share == 1 and recipe.method.kind.views:
+    if split.label_share == 1 and recipe.method.kind.uses_pool():
         warn("There are no unlabelled images, so the pool is the labelled ones. See data.labels_per_class.")
 
 
@@ -126,7 +121,7 @@ def _train(
         folder,
         device,
         resuming=bool(checkpoint),
-        teach=lambda: train(labels_only(recipe, folder / "teacher", teacher=True), data),
+        teach=lambda: train(teacher_recipe(recipe, folder / "teacher"), data),
     )
     if checkpoint:
         parts.state.restore(*checkpoint)
@@ -144,7 +139,7 @@ def _train(
 
 
 def _recorder(recipe: Recipe, split: Split, folder: Path, step: int) -> Recorder | None:
-    if not recipe.history or not recipe.method.kind.views:
+    if not recipe.history or not recipe.method.kind.uses_pool():
         return None
     if recipe.history.names and not recipe.needs_bank:
         try:
@@ -173,10 +168,13 @@ def _calibrate(parts: Assembly, data: Data) -> str | None:
 def _finish(recipe: Recipe, parts: Assembly, split: Split, folder: Path) -> TrainSummary:
     """Save the model, and score it as `vlssl evaluate` would: merged, and in float32."""
     state, model, data = parts.state, parts.model, split.data
-    share_buffers(state)
     state.adopt_result()
+    if not state.best:  # which has the statistics that it was chosen with
+        with torch.compiler.set_stance("force_eager"):
+            fit_batch_norm(state, parts.batches, recipe.train)
     state.learner.float()
     model.encoders[0].autocast = None
+    model.encoders[0].channels_last = False
     merge_lora(model.encoders[0])
     summary = TrainSummary(
         format=FORMAT,
@@ -191,7 +189,8 @@ def _finish(recipe: Recipe, parts: Assembly, split: Split, folder: Path) -> Trai
         seconds=round(state.seconds, 1),
         device=torch.cuda.get_device_name(model.device) if model.device.type == "cuda" else model.device.type,
         precision=parts.precision,
-        read_hidden_labels=bool(recipe.teacher and recipe.teacher.reads_hidden_labels),
+        cost_at=state.cost_at,
+        read_hidden_labels=recipe.reads_hidden_labels,
         calibrated_on=_calibrate(parts, data),
         final=final_means(folder, state.step),
     )
@@ -211,6 +210,8 @@ def announce(result: Result) -> None:
         "Validation": summary.val,
         "Test": summary.test,
         "Test, from the labels alone": summary.labels_only,
+        "Test, from the labels alone with strong augmentation": summary.labels_strong,
+        "Test, from every label, the hidden ones too": summary.all_labels,
     }
     for title, own in found.items():
         if own:

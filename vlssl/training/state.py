@@ -14,6 +14,8 @@ from vlssl.models.network import Network
 from vlssl.objective.learner import Learner
 from vlssl.runtime.errors import VlsslError
 
+EMA_WARMUP_STEPS = 10  # the average then remembers about the last tenth of the steps so far
+
 
 def changing(module: nn.Module) -> dict[str, Tensor]:
     """The parameters that learn and the buffers, as the live tensors."""
@@ -47,8 +49,12 @@ class State:
     scaler: torch.amp.GradScaler
     origin: str  # a hash of the weights that the encoder started from
     ema_decay: float = 0.0
+    ema_warmup: bool = True
     step: int = 0
     seconds: float = 0.0
+    # The time in steps alone, by `cost_clock`, and what it was at each evaluation, by step.
+    cost: float = 0.0
+    cost_at: list[tuple[int, float]] = field(default_factory=list)
     best: dict[str, Tensor] = field(default_factory=dict)
     best_step: int = 0
     best_accuracy: float = -1.0
@@ -67,13 +73,19 @@ class State:
     def after_update(self) -> None:
         self.learner.after_update()
         if self.ema:
-            get_ema_multi_avg_fn(self.ema_decay)(list(self.ema.values()), self._learning, None)
+            decay = self.ema_decay
+            if self.ema_warmup:  # or a short run's average would still be mostly its first weights
+                decay = min(decay, (1 + self.step) / (EMA_WARMUP_STEPS + self.step))
+            get_ema_multi_avg_fn(decay)(list(self.ema.values()), self._learning, None)
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
-        """The model in evaluation mode, with the averaged weights if there are any."""
-        live = changing(self.predictor)
-        held = _copies({name: live[name] for name in self.ema})
+        """The model in evaluation mode, with the averaged weights if there are any.
+
+        Its buffers are put back afterwards too, so BatchNorm's statistics may be recomputed meanwhile.
+        """
+        live, buffers = changing(self.predictor), dict(self.predictor.named_buffers())
+        held = _copies({name: live[name] for name in live if name in self.ema or name in buffers})
         _assign(live, self.ema)
         self.learner.eval()
         try:
@@ -103,7 +115,7 @@ class State:
         return {f"{part}/{name}": value for part, named in parts.items() for name, value in named.items()}
 
     def values(self) -> dict[str, Any]:
-        names = ("origin", "step", "seconds", "best_step", "best_accuracy")
+        names = ("origin", "step", "seconds", "cost", "cost_at", "best_step", "best_accuracy")
         return {name: getattr(self, name) for name in names} | {"scaler": self.scaler.state_dict()}
 
     def restore(self, tensors: dict[str, Tensor], values: dict[str, Any]) -> None:
@@ -135,4 +147,5 @@ class State:
         if values["scaler"]:
             self.scaler.load_state_dict(values["scaler"])
         self.step, self.seconds = values["step"], values["seconds"]
+        self.cost, self.cost_at = values.get("cost", self.seconds), values.get("cost_at", [])
         self.best_step, self.best_accuracy = values["best_step"], values["best_accuracy"]

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from vlssl.data.views import Preprocess
-from vlssl.models.products import quick_products
+from vlssl.models.products import plain_attention, quick_products
 from vlssl.runtime.errors import SettingError, VlsslError
 
 # Takes tokens as images × rows × columns × width, and gives the tokens with which to go on.
@@ -50,6 +50,8 @@ class Encoder(nn.Module):
         self.net = net
         self.preprocess = preprocess
         self.autocast: torch.dtype | None = None
+        self.channels_last = False
+        self.plain_attention = False  # see models/products.py
         self.fast = False  # whether a pool may be embedded in cheaper arithmetic; see models/fast.py
         self.frozen_key: str | None = None  # the feature key, once the weights are settled for good
         self.token_stage = -2
@@ -148,6 +150,14 @@ class Encoder(nn.Module):
         """Whether an image's features depend on the rest of its batch."""
         return any(norm.training for norm in self._batch_norms)
 
+    def tuned_batch_norms(self) -> list[_BatchNorm]:
+        """The BatchNorm layers whose running statistics move in training."""
+        return [
+            norm
+            for norm in self._batch_norms
+            if norm.track_running_stats and any(parameter.requires_grad for parameter in norm.parameters())
+        ]
+
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         for norm in self._batch_norms:
@@ -169,6 +179,8 @@ class Encoder(nn.Module):
 
     def forward(self, pixels: Tensor, edit: Edit | None = None) -> Tensor:
         pixels = (pixels.to(self.mean.dtype) - self.mean) / self.std
+        if self.channels_last:  # the convolutions follow their input's layout, so the weights can keep theirs
+            pixels = pixels.contiguous(memory_format=torch.channels_last)
         if edit is None:
             return self._pool_in_precision(pixels)
 
@@ -183,7 +195,8 @@ class Encoder(nn.Module):
         if self.autocast is None:
             with quick_products(pixels, self.training):
                 return self.pool(pixels)
-        with torch.autocast(pixels.device.type, self.autocast):
+        attention = plain_attention(pixels) if self.plain_attention else nullcontext()
+        with torch.autocast(pixels.device.type, self.autocast), attention:
             return self.pool(pixels).to(pixels.dtype)
 
     def tokens(self, pixels: Tensor) -> Tensor:

@@ -115,7 +115,7 @@ def idle_settings(recipe: Recipe) -> Iterator[Idle]:
     if not recipe.train.device_views:
         yield from _idle("train.decoded_gib", "train.device_views is off", "train.device_views")
     yield from _idle_in_data(recipe.data)
-    reads_names = recipe.needs_bank or (recipe.history and recipe.history.names and method.views)
+    reads_names = recipe.needs_bank or (recipe.history and recipe.history.names and method.uses_pool())
     if not reads_names:
         yield from _idle("text.model", "nothing uses the text bank; turn guidance on", _TEXT_USERS)
     if not reads_names and recipe.head.init != "names":
@@ -125,8 +125,9 @@ def idle_settings(recipe: Recipe) -> Iterator[Idle]:
     if not recipe.needs_probe:
         keys = "probe.encoders probe.prompt probe.fast"
         yield from _idle(keys, "neither head.init nor teacher.kind is probe", _TEXT_USERS)
-    if not method.views:
+    if not method.uses_pool():
         keys = "method.weight method.debias train.unlabelled_ratio train.compare history.rows history.names"
+        keys += " data.labelled_in_pool"
         yield from _idle(keys, f"{recipe.method.name} uses no unlabelled images", "method.name")
     if recipe.teacher or method.student_view != "strong":
         reason = "it needs a model that pseudo-labels its own strong views"
@@ -136,6 +137,12 @@ def idle_settings(recipe: Recipe) -> Iterator[Idle]:
             yield from _idle(f"token_edits.{detail}", f"token_edits.{stage} is 0", f"token_edits.{stage}")
     if _VIT.search(encoder.name.rpartition("/")[2].lower()):
         yield from _idle("token_edits.stage", "a ViT's tokens are its patches", "encoder.name")
+        yield from _idle("train.norm_batches", "a ViT has no BatchNorm", "encoder.name")
+        yield from _idle("train.channels_last", "it is for convolutional networks", "encoder.name")
+    elif encoder.tune in ("frozen", "lora"):
+        yield from _idle("train.norm_batches", "frozen BatchNorm keeps its statistics", "encoder.tune")
+    if not recipe.train.ema:
+        yield from _idle("train.ema_warmup", "train.ema is 0", "train.ema")
 
 
 def _oversized(encoder: EncoderSettings) -> Iterator[tuple[str, str]]:
@@ -197,7 +204,7 @@ def conflicts(recipe: Recipe) -> Iterator[tuple[str, str]]:
     if train.select == "best" and not train.eval_every:
         yield "train.select", "can pick the best only among evaluations. Set train.eval_every"
     if train.batch_size % train.accumulate or (
-        method.views and train.unlabelled_batch_size % train.accumulate
+        method.uses_pool() and train.unlabelled_batch_size % train.accumulate
     ):
         yield "train.accumulate", "must divide the labelled and the unlabelled batch size"
     for tracker in train.trackers:

@@ -59,6 +59,8 @@ class DataSettings(Section):
     outside: Place | None = None
     outside_classes: Count | list[str] | None = None
     outside_share: Share | None = None
+    labelled_in_pool: bool = True
+    all_labels: bool = False
     label_noise: Share = 0.0
     label_errors: Literal["any", "next"] = "any"
     split_seed: Seed | None = None
@@ -191,12 +193,15 @@ class TrainSettings(Section):
     unlabelled_ratio: Annotated[Positive, Field(le=MOST_IMAGES)] = 1.0
     accumulate: Count = 1
     ema: Rate = 0.0
+    ema_warmup: bool = True
+    norm_batches: Annotated[int, Field(ge=0, le=10_000)] = 16
     select: Literal["last", "best"] = "last"
     save_every: Count = 1000
     eval_every: Count | None = None
     precision: Literal["auto", "fp32", "bf16", "fp16", "fp64"] = "auto"
     device: str = "auto"
     workers: Annotated[int, Field(ge=0, le=1024)] | None = None
+    channels_last: bool = True
     compile: bool = False
     replay: bool = False
     device_views: bool = False
@@ -237,6 +242,10 @@ class Recipe(Section):
     def needs_bank(self) -> bool:
         near = self.teacher and self.teacher.kind == "synthetic" and self.teacher.errors == "near"
         return bool(self.guidance or near)
+
+    @property
+    def reads_hidden_labels(self) -> bool:
+        return self.data.all_labels or bool(self.teacher and self.teacher.reads_hidden_labels)
 
     @property
     def needs_probe(self) -> bool:

@@ -22,8 +22,8 @@ from vlssl.training.hidden_labels import make_split
 from vlssl.training.probing import Probe
 from vlssl.training.recipe import Recipe, build_recipe, resolved
 from vlssl.training.recipe.layers import Layer, file_layers
-from vlssl.training.record import differences
 from vlssl.training.run import train
+from vlssl.training.stored_settings import differences
 from vlssl.workflows.fit import layout
 from vlssl.workflows.fit.speed import images_per_second
 from vlssl.workflows.fit.trial import FEWEST, plan_trial

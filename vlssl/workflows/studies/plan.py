@@ -18,7 +18,8 @@ from vlssl.runtime.errors import VlsslError, did_you_mean
 from vlssl.training.recipe import Recipe, build_recipe, flat_settings, resolved
 from vlssl.training.recipe.layers import Layer, file_layers, find_file, merge, override_layer, with_bases
 from vlssl.training.recipe.settings import Count, Section, Seed
-from vlssl.training.record import INCIDENTAL, same_code
+from vlssl.training.record import same_code
+from vlssl.training.stored_settings import INCIDENTAL, RESCORING_KEYS
 
 FORMAT = 1
 MOST_RUNS = 10_000
@@ -78,7 +79,8 @@ def placed(recipe: Recipe, root: Path) -> Recipe:
     settings = {key: value for key, value in flat_settings(resolved(recipe)).items() if key not in INCIDENTAL}
     # Settings at their defaults are left out, so that a key from a later release renames no run.
     given = flat_settings(recipe.model_dump(mode="json", exclude_defaults=True))
-    key = json.dumps({name: value for name, value in settings.items() if name in given}, sort_keys=True)
+    named = {name: value for name, value in settings.items() if name in given or name in RESCORING_KEYS}
+    key = json.dumps(named, sort_keys=True)
     method = recipe.method.name.rpartition(":")[2]
     name = f"{method}-seed{recipe.seed}-{hashlib.sha256(key.encode()).hexdigest()[:10]}"
     # A user's method adds a hash of its code. Release 0.1 did not, and its runs serve until the code changes.

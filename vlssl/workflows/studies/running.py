@@ -14,12 +14,13 @@ from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import VlsslError, WriteError
 from vlssl.runtime.files import write_text
 from vlssl.runtime.run_folder import FORMAT, SUMMARY, locked
+from vlssl.training.controls import teacher_recipe
 from vlssl.training.hidden_labels import READER_KEYS, read_run_data
 from vlssl.training.kept_views import KeptViews
 from vlssl.training.recipe import Recipe
 from vlssl.training.recipe.settings import DataSettings, TeacherSettings
 from vlssl.training.record import note_code
-from vlssl.training.run import labels_only, train
+from vlssl.training.run import train
 from vlssl.workflows.studies.plan import Run, Study, placed
 
 
@@ -34,13 +35,13 @@ def summary_of(recipe: Recipe) -> TrainSummary:
 def teacher_of(recipe: Recipe, root: Path) -> Recipe | None:
     """The run on the labels alone that this one needs first."""
     if recipe.teacher and recipe.teacher.kind == "supervised":
-        return placed(labels_only(recipe, root, teacher=True), root)
+        return placed(teacher_recipe(recipe, root), root)
     return None
 
 
 def _image_passes(recipe: Recipe) -> float:
     """At most this many forward passes of one image, counting a backward pass as two."""
-    unlabelled = (4 + (4 if recipe.token_edits else 0)) if recipe.method.kind.views else 0
+    unlabelled = (4 + (4 if recipe.token_edits else 0)) if recipe.method.kind.uses_pool() else 0
     return recipe.train.steps * (
         3 * recipe.train.batch_size + unlabelled * recipe.train.unlabelled_batch_size
     )

@@ -1,0 +1,9 @@
+# FreeMatch from scratch on MNIST with 4 labels a class, in under a minute on two cores.
+#     vlssl train mnist_40 data.source=FOLDER
+# The study cpu/all_methods builds on it; docs/results.md has its figures.
+format: 1
+data: {source: ylecun/mnist, labels_per_class: 4, flip: false}
+encoder: {name: wrn-10-1, weights: random, image_size: 28}
+method: {name: freematch}
+optimizer: {name: sgd, lr: 0.03, weight_decay: 5e-4}
+train: {steps: 500, warmup: 0, batch_size: 16, unlabelled_ratio: 3}

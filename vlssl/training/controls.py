@@ -1,0 +1,45 @@
+"""The supervised runs that a semi-supervised run is compared with, and FixMatch_F's teacher."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from vlssl.training.recipe import Recipe, build_recipe, resolved
+from vlssl.training.recipe.layers import Layer
+
+# Each is a field of the run's summary, and the name of the control's folder within the run's.
+Control = Literal["labels_only", "labels_strong", "all_labels"]
+CONTROLS: tuple[Control, ...] = ("labels_only", "labels_strong", "all_labels")
+
+
+def control_recipe(recipe: Recipe, control: Control, output: Path) -> Recipe:
+    """`recipe` without its unlabelled images, text and teacher. The encoder, optimiser and steps stay.
+
+    "labels_only" trains on the weak views of the labelled images, and "labels_strong" on their strong views
+    too. "all_labels" is the ceiling: it is given the pool's hidden labels, and as many images a step as
+    `recipe` sees in all.
+    """
+    changes: dict[str, Any] = {}
+    if control == "labels_strong":
+        changes["method.name"] = "supervised_strong"
+    if control == "all_labels":
+        changes["data.all_labels"] = True
+        if recipe.method.kind.uses_pool():
+            changes["train.batch_size"] = recipe.train.batch_size + recipe.train.unlabelled_batch_size
+    return _supervised(recipe, output, changes)
+
+
+def teacher_recipe(recipe: Recipe, output: Path) -> Recipe:
+    """The run on the labels alone that `teacher.kind=supervised` freezes."""
+    changes: dict[str, Any] = {"train.select": "last"}  # validation labels must not steer the student
+    if recipe.teacher and recipe.teacher.steps:
+        changes["train.steps"] = recipe.teacher.steps
+        changes["train.warmup"] = min(0.999, recipe.train.warmup_steps / recipe.train.steps)
+    return _supervised(recipe, output, changes)
+
+
+def _supervised(recipe: Recipe, output: Path, changes: dict[str, Any]) -> Recipe:
+    plain: dict[str, Any] = {"output": str(output), "method.name": "supervised", "train.trackers": []}
+    plain |= dict.fromkeys(("guidance", "token_edits", "teacher", "history"))
+    if recipe.head.init == "probe":  # the probe has seen the pool
+        plain["head.init"] = "fitted"
+    return build_recipe([Layer("the recipe", resolved(recipe)), Layer("the supervised run", plain | changes)])
