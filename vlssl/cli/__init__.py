@@ -20,7 +20,7 @@ from vlssl.cli.study import study
 from vlssl.cli.suggest import suggest
 from vlssl.cli.train import train
 from vlssl.runtime import __version__
-from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.errors import VlsslError, explaining_memory
 
 app = typer.Typer(cls=Group, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(inspect)
@@ -54,7 +54,8 @@ def main(arguments: list[str] | None = None) -> None:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     try:
-        app(arguments, prog_name="vlssl")
+        with explaining_memory():
+            app(arguments, prog_name="vlssl")
     except VlsslError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:  # the system refused a file, which is no fault in the program

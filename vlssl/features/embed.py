@@ -22,7 +22,7 @@ from vlssl.models.encoders import Encoder
 from vlssl.models.fast import approximated, arithmetic
 from vlssl.runtime import processes
 from vlssl.runtime.console import progress_bar, say
-from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.errors import VlsslError, explaining_memory
 
 CPU_BATCH, GPU_BATCH = 2, 64  # images a core, and images a device
 TIMING_SECONDS = 4.0  # of work, from which the whole wait is estimated
@@ -173,6 +173,7 @@ def _in_threads(work: Callable[[Any], Any], items: Sequence[Any]) -> Generator[A
         torch.set_num_threads(cores)
 
 
+@explaining_memory()
 @torch.no_grad()
 def _encode(
     encoder: Encoder, network: Callable[[Tensor], Tensor], views: Sequence[Tensor | None]

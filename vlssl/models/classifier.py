@@ -21,7 +21,7 @@ from vlssl.models.storage import load_model, save_model
 from vlssl.readers.reading import iter_images
 from vlssl.runtime import processes
 from vlssl.runtime.defaults import DEVICE
-from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.errors import VlsslError, explaining_memory
 from vlssl.runtime.lent import is_lent, lending
 
 
@@ -50,6 +50,7 @@ class Classifier(Network):
                     else:
                         yield self.decide(name, *next(rows))
 
+    @explaining_memory()
     @torch.no_grad()
     def _answers(self, views: list[list[Tensor]]) -> Iterator[tuple[np.ndarray, float]]:
         features = self._embed(views)
@@ -93,6 +94,7 @@ class Classifier(Network):
         save_model(self, Path(folder))
 
 
+@explaining_memory()
 def load(folder: str | os.PathLike[str], device: str = DEVICE, *, encoder: Any = None) -> Classifier:
     """Open a saved model, or the model of a run. One trained on your own module needs that as `encoder`."""
     with lending({} if encoder is None else {TO_OPEN: encoder}):

@@ -35,7 +35,12 @@ def fetch(loader: Any, name: str, setting: str, **options: Any) -> Any:
 
 
 def fetch_network(loader: Any, name: str, setting: str, **options: Any) -> Any:
-    net, report = fetch(loader, name, setting, dtype=torch.float32, output_loading_info=True, **options)
+    """A network in float32 and evaluation mode, on PyTorch's own kernels.
+
+    By default, transformers would download compiled kernels from the Hub at `.train()` on a GPU.
+    """
+    options |= {"dtype": torch.float32, "use_kernels": False, "output_loading_info": True}
+    net, report = fetch(loader, name, setting, **options)
     missing = sorted(key for key in report["missing_keys"] if not key.startswith("pooler."))
     if missing:
         raise SettingError(f"{name} lacks {len(missing)} weights, such as {missing[0]}.", setting)

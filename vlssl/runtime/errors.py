@@ -1,6 +1,7 @@
 """The error that users are meant to read."""
 
 import errno
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -45,6 +46,20 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise WriteError(path, error) from error
+
+
+@contextmanager
+def explaining_memory() -> Iterator[None]:
+    """Turns a GPU's lack of memory into a message. CUDA's allocator, its driver and MPS share only words."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not re.match(r"(CUDA|CUDA error:|HIP|MPS backend) out of memory", str(error)):
+            raise
+        raise VlsslError(
+            "The GPU ran out of memory. Close other programs that use it, or choose a smaller encoder or the "
+            "device cpu. In a recipe, train.accumulate=2 or train.gradient_checkpointing=true needs less."
+        ) from error
 
 
 def check_whole(name: str, value: object, least: int) -> None:

@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any, TypeVar
 
 import psutil
@@ -13,6 +14,7 @@ import torch.distributed as dist
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
+from vlssl.runtime.console import warn
 from vlssl.runtime.cores import cores
 from vlssl.runtime.defaults import DEVICE
 from vlssl.runtime.errors import VlsslError
@@ -71,6 +73,33 @@ def _keep_to_own_cores() -> None:
         torch.set_num_threads(cores())
 
 
+def _kernel_fault(device: torch.device) -> str | None:
+    """Why PyTorch cannot compute on a device that it lists, such as a card too old for its build."""
+    try:
+        torch.ones(1, device=device).add(1).item()
+    except RuntimeError as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        return f"PyTorch {torch.__version__} cannot compute on {device} ({cause})."
+    return None
+
+
+@cache
+def _warn_once(message: str) -> None:
+    warn(message)
+
+
+def _working(device: torch.device, *, required: bool) -> torch.device:
+    """`device` if it computes. If not, the CPU takes the place of one that is not `required`."""
+    fault = _kernel_fault(device)
+    if not fault:
+        return device
+    cure = "Check that the GPU is free, and that this build of PyTorch supports it (see pytorch.org)"
+    if required:
+        raise VlsslError(f"{fault} {cure}, or use the device cpu.")
+    _warn_once(f"{fault} The CPU is used instead. {cure}.")
+    return torch.device("cpu")
+
+
 def start(device: str = DEVICE) -> torch.device:
     """Join the launch, if there is one, and give this process's device."""
     _refuse_sharding()
@@ -87,13 +116,14 @@ def start(device: str = DEVICE) -> torch.device:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         if _launcher_chose_one_thread():
             torch.set_num_threads(cores())
-        if wanted and wanted.type == "cuda" and wanted.index is not None:  # whose generator a step seeds
-            torch.cuda.set_device(wanted)
-        return wanted or (torch.device("cpu") if cpu or not present else present)
+        chosen = wanted or (torch.device("cpu") if cpu or not present else present)
+        if chosen.type == "cuda" and chosen.index is not None:  # whose generator a step seeds
+            torch.cuda.set_device(chosen)
+        return _working(chosen, required=wanted is not None)
     from accelerate import PartialState
 
     state = PartialState(cpu=cpu)
-    return torch.device("cpu") if cpu else state.device
+    return torch.device("cpu") if cpu else _working(state.device, required=True)
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """Batches on their way from the loader's workers to the device."""
 
+import multiprocessing
+import pickle
 from collections.abc import Generator
 from typing import Any
 
@@ -9,8 +11,12 @@ from torch.utils.data import DataLoader, Dataset
 from vlssl.data.batches import Batch, Batches
 from vlssl.features.cached_views import FeatureViewer
 from vlssl.runtime import processes
+from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.spawning import ADD_GUARD, script_lacks_guard
 from vlssl.training.stopping import ignore_signals
+
+MOST_WORKERS = 12
 
 
 class _Guarded(Dataset):
@@ -26,12 +32,39 @@ class _Guarded(Dataset):
             return VlsslError(str(error))
 
 
+def _worker_obstacle(batches: Batches) -> str | None:
+    """Why workers could not start. One that is not forked imports the script, and is sent `batches`."""
+    if multiprocessing.get_start_method() == "fork":
+        return None
+    if script_lacks_guard():
+        return ADD_GUARD
+    try:
+        pickle.dumps(batches)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        return (
+            f"Your data or views cannot be sent to worker processes: {error}. "
+            "Define them at the top of a file, with no lambda"
+        )
+    return None
+
+
+def _count_workers(batches: Batches, wanted: int | None, device: torch.device) -> int:
+    """`wanted` is train.workers. On a CPU, workers would only take cores from the model."""
+    decodes = device.type != "cpu" and not isinstance(batches.viewer, FeatureViewer)
+    usual = min(MOST_WORKERS, processes.cores() - 1) if decodes else 0
+    workers = usual if wanted is None else wanted
+    if workers and (obstacle := _worker_obstacle(batches)):
+        if wanted:
+            raise VlsslError(f"{obstacle}, or set train.workers=0.")
+        warn(f"Images are loaded without workers, which is slower. {obstacle}.")
+        return 0
+    return workers
+
+
 def feed(
     batches: Batches, steps: range, workers: int | None, device: torch.device
 ) -> Generator[Batch, None, None]:
-    if workers is None:  # on a CPU, workers would only take cores from the model
-        decodes = device.type != "cpu" and not isinstance(batches.viewer, FeatureViewer)
-        workers = min(12, processes.cores() - 1) if decodes else 0
+    workers = _count_workers(batches, workers, device)
     loader = DataLoader(
         _Guarded(batches),
         batch_size=None,

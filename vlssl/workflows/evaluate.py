@@ -15,7 +15,7 @@ from vlssl.readers.reading import read_labelled
 from vlssl.runtime import processes
 from vlssl.runtime.console import warn
 from vlssl.runtime.defaults import DEVICE
-from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.errors import VlsslError, explaining_memory
 from vlssl.runtime.files import Place, as_path, write_json
 from vlssl.runtime.overwriting import guard
 from vlssl.runtime.run_folder import FORMAT
@@ -45,6 +45,7 @@ def _measure(model: Classifier, images: ImageSet) -> Scores | TagScores:
     return tag_scores(found, found >= np.array(model.thresholds), present, model.classes)
 
 
+@explaining_memory()
 def evaluate(
     model: Classifier | Place,
     data: Source,

@@ -115,4 +115,6 @@ def restore(
         )
     kind, config, arguments = _vision_part(CONFIG_MAPPING[values["model_type"]].from_dict(values), name)
     options = {"config": config, "use_safetensors": True, "local_files_only": True, **arguments}
+    # A later fit replaces these files, which Windows and NFS refuse while they are mapped.
+    options["disable_mmap"] = True
     return wrapper(name, fetch_network(kind, str(folder), "the model's path", **options), preprocess)

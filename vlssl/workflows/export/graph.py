@@ -118,7 +118,15 @@ def _largest_difference(graph: _Graph, path: Path) -> float:
 
 
 def export_onnx(model: Classifier, folder: Path) -> Exported:
-    graph = _Graph(model.cpu()).eval()
+    """The graph is traced and checked on the CPU. The model then returns to its device."""
+    device = model.device
+    try:
+        return _write(_Graph(model.cpu()).eval(), folder)
+    finally:
+        model.to(device)
+
+
+def _write(graph: _Graph, folder: Path) -> Exported:
     say("Converting the model. That can take a minute.")
     program = _convert(graph)
     with replacing(folder) as draft:

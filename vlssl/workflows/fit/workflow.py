@@ -22,7 +22,8 @@ from vlssl.readers.none_of_these import for_fit
 from vlssl.runtime import processes
 from vlssl.runtime.console import say, warn
 from vlssl.runtime.defaults import DEVICE, SEED
-from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.errors import VlsslError, explaining_memory
+from vlssl.runtime.spawning import end_if_trial
 from vlssl.training.probing import embed_names, load_frozen, solve_probe, wants_details
 from vlssl.training.recipe.settings import PROBE_DETAILS, PROBE_ENCODERS, PROBE_PROMPT
 from vlssl.workflows.fit import layout
@@ -36,6 +37,7 @@ from vlssl.workflows.project.fitting import Fitting, remembering
 
 
 @remembering
+@explaining_memory()
 def fit(
     source: Source,
     *,
@@ -76,6 +78,7 @@ def fit(
 
     `source` may also be the folder of an earlier fit, which is fitted again with all that it remembers.
     """
+    end_if_trial()
     assert _project is not None  # `remembering` gives it, and has seen to `moved_to`
     tuning = {"student": student, "student_size": student_size, "steps": steps}
     names = list(dict.fromkeys(str(name) for name in ([encoders] if is_path(encoders) else encoders)))

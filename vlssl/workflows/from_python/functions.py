@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from vlssl.runtime.defaults import STUDIES
-from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.errors import VlsslError, explaining_memory
 from vlssl.runtime.files import Place, as_path
 from vlssl.runtime.lent import lending
+from vlssl.runtime.spawning import end_if_trial
 from vlssl.training.recipe import build_recipe
 from vlssl.training.recipe.layers import Layer, file_layers, find_file, with_bases
 from vlssl.workflows.from_python.objects import Objects
@@ -26,8 +27,9 @@ Settings = Mapping[str, Any]
 @contextmanager
 def _running(objects: Objects) -> Iterator[None]:
     """Ctrl-C saves a checkpoint, and then reaches the caller as it would from any function."""
+    end_if_trial()
     try:
-        with lending(objects.lent):
+        with lending(objects.lent), explaining_memory():
             yield
     except SystemExit as stop:
         raise KeyboardInterrupt if stop.code == 128 + signal.SIGINT else stop from None
