@@ -10,6 +10,7 @@ SHARED = Path(__file__).parents[2] / "shared"
 # Workers are dealt whole files in this order, so that both end on short ones.
 LONGEST = [
     "training/test_processes",
+    "devices/",
     "training/test_combinations",
     "training/test_resume",
     "training/test_replay",
@@ -24,6 +25,14 @@ LONGEST = [
     "probe/",
     "",
 ]
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--simulate-cuda",
+        action="store_true",
+        help="Run tests/training/test_cuda.py on the simulated device.",
+    )
 
 
 def pytest_collection_modifyitems(items):

@@ -1,15 +1,27 @@
+"""What only a real CUDA GPU can show. `./run gpu-check` runs these, and its tiny form simulates one."""
+
 import math
+from contextlib import nullcontext
 
 import pytest
 import torch
+from simulated_device import simulated
 from tiny import tiny_recipe
 
 from vlssl import load
 from vlssl.training.metrics import read_metrics
 from vlssl.training.run import train
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 VIT_B = ["encoder.name=timm:vit_base_patch16_224", "encoder.options={}", "encoder.image_size=224"]
+
+
+@pytest.fixture(autouse=True)
+def cuda(request):
+    simulating = request.config.getoption("--simulate-cuda")
+    if not simulating and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA GPU")
+    with simulated("cuda") if simulating else nullcontext():
+        yield
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
