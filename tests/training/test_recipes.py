@@ -100,6 +100,15 @@ def test_a_later_choice_drops_the_inherited_settings_that_it_idles():
         ("train: 5", "section"),
         ("optimizer: {lr: .nan}", r"optimizer\.lr cannot be"),
         ("train:\n\tsteps: 5", "line 4 is not valid YAML"),
+        ("guidance:\n  # weight: 2", r"mine\.yaml, guidance has nothing under it.*`guidance: on`"),
+        ("base: food101_404\nteacher:", "`teacher: null` to turn it off"),
+        ("train: {steps: 1.5e0}", r"train\.steps cannot be '1\.5'"),
+        ("train: {steps: 1e12}", r"train\.steps cannot be .* less than or equal"),
+        ("train: {<<: 5}", r"line 3: `<<` merges `key: value` lines"),
+        ("train: &a {<<: *a}", "an alias holds itself"),
+        ("output: $NOT_SET/run", r"mine\.yaml, output uses the environment variable NOT_SET"),
+        ("data.test: a/${NOT_SET}_b", r"data\.test uses the environment variable NOT_SET,"),
+        ("base: $NOT_SET/base.yaml", "`base` is wrong.* variable NOT_SET"),
         ("format: 2", "Upgrade vlssl"),
         ("format: ²", "format cannot be '²'"),
         ('output: "a\\0"', "output cannot be .* null character"),
@@ -184,6 +193,61 @@ def test_any_overrides_give_a_recipe_or_our_error(pairs):
 
 def test_a_tilde_is_the_home_folder(read):
     assert read(LEAST, "output=~/run").output == os.path.expanduser("~/run")
+
+
+def test_a_section_whose_lines_are_commented_out_adds_nothing(read):
+    base = "base: digits_small\noutput: run\n"
+    assert read(f"{base}train:\n  # steps: 5\noptimizer:\nmethod:\nencoder:\n  options:\n") == read(base)
+    assert read(f"{LEAST}train:\n  # steps: 5\n") == read(LEAST)
+
+
+@pytest.mark.parametrize("off", ["null", "~", "off", "false"])
+def test_guidance_is_turned_off_in_so_many_words(read, off):
+    assert read(f"base: food101_404\nguidance: {off}").guidance is None
+    assert read("base: food101_404", "guidance=").guidance is None
+
+
+def test_whole_numbers_in_scientific_notation(read):
+    recipe = read(
+        f"{LEAST}output: 1e3\ntrain: {{steps: 1e3, eval_every: 2.5E+2}}",
+        "history.rows=1.0e4",
+    )
+    assert (recipe.train.steps, recipe.train.eval_every, recipe.history.rows) == (1000, 250, 10_000)
+    assert recipe.output == "1e3"
+
+
+def test_merge_keys_follow_yaml(read):
+    text = "a: &a {x: p, y: p}\nb: &b {y: q, z: q, <<: *a}\nc: {x: r, <<: [*a, *b]}\nd: {'<<': s}"
+    merged = parse_yaml(text, "test")
+    assert merged["b"] == {"x": "p", "y": "q", "z": "q"}
+    assert merged["c"] == {"x": "r", "y": "p", "z": "q"}  # its own keys win, and then the first alias
+    assert merged["d"] == {"<<": "s"}
+    recipe = read(f"{LEAST}teacher: &short {{steps: 7}}\ntrain:\n  <<: *short\n  batch_size: 4")
+    assert (recipe.train.steps, recipe.train.batch_size) == (7, 4)
+
+
+def test_variables_are_replaced_in_paths_alone(read, tmp_path, monkeypatch):
+    monkeypatch.setenv("SCRATCH", str(tmp_path))
+    (tmp_path / "below.yaml").write_text("data: {source: $NOT_SET}\nencoder: {name: $SCRATCH/vit}")
+    recipe = read(
+        "base: $SCRATCH/below.yaml\noutput: ${SCRATCH}/run\nguidance: on\ntext.prompt: $SCRATCH {}\n"
+        "data: {source: $SCRATCH/photos, classes: [$SCRATCH, $USD]}",
+        "data.test=$SCRATCH/$5",
+    )
+    paths = [recipe.output, recipe.encoder.name, recipe.data.source, recipe.data.test]
+    assert paths == [f"{tmp_path}/{name}" for name in ("run", "vit", "photos", "$5")]
+    assert (recipe.text.prompt, recipe.data.classes) == ("$SCRATCH {}", ["$SCRATCH", "$USD"])
+    monkeypatch.delenv("SCRATCH")
+    assert read(to_yaml(recipe)) == recipe
+
+
+def test_a_name_with_a_dollar_is_taken_as_it_is(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("USD", "elsewhere")
+    (tmp_path / "in$USD").mkdir()
+    (tmp_path / "my$own.yaml").write_text(LEAST.replace("photos", "in$USD/photos"))
+    recipe = read_recipe("my$own")
+    assert (recipe.data.source, recipe.output) == ("in$USD/photos", "runs/my$own-seed0")
 
 
 def test_method_files_of_one_name_stay_apart(tmp_path):

@@ -12,8 +12,13 @@ import yaml
 from vlssl.readers.cells import read_text
 from vlssl.runtime.errors import VlsslError, did_you_mean
 from vlssl.runtime.files import shipped
+from vlssl.training.recipe.variables import expand_path, expand_setting
 
 OPTIONAL_SECTIONS = ("guidance", "token_edits", "teacher", "history")
+# The other keys of recipes and studies that head `key: value` lines.
+_HEADINGS = {"data", "encoder", "head", "text", "method", "probe", "optimizer", "train"}
+_HEADINGS |= {"options", "encoder.options", "settings", "axes", "axis_baseline"}
+_MERGE_TAG = "tag:yaml.org,2002:merge"
 MOST_CHARACTERS, MOST_VALUES, DEEPEST = 5_000_000, 200_000, 32  # of YAML, with its aliases written out
 _NO_TEXT = re.compile("[\ud800-\udc7f\udd00-\udfff]")  # the other surrogates are bytes of a file's name
 _SWITCHES: dict[str, Any] = {"true": {}, "on": {}, "yes": {}} | dict.fromkeys(("false", "off", "no", "none"))
@@ -30,6 +35,11 @@ class Setting:
     value: Any
     layer: int
     origin: str
+    is_given: bool = False  # by a layer, as opposed to made up by vlssl
+
+
+class _Blank(dict[str, Any]):
+    """What a heading holds if it has no lines, as when they are all commented out. It is not `null`."""
 
 
 class _Plain:
@@ -56,15 +66,36 @@ class _Plain:
             if _NO_TEXT.search(node.value):
                 raise self.fault(node, "an escape stands for no character. Use single quotes.")
             return None if node.tag.endswith(":null") else node.value
+        return self._mapping(node, (*within, node))
+
+    def _mapping(self, node: yaml.Node, within: tuple[yaml.Node, ...]) -> dict[str, Any]:
         mapping: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
         for key, value in node.value:
             if not isinstance(key.value, str):
                 raise self.fault(key, "a key must be plain text. Put quotes around a value that has braces.")
             if key.value in mapping:
                 raise self.fault(key, f"the key {key.value!r} is given twice. Remove one.")
             self(key)
-            mapping[key.value] = self(value, (*within, node))
-        return mapping
+            is_blank = value.tag.endswith(":null") and value.value == ""
+            if key.tag == _MERGE_TAG:
+                merged = self._merged(key, self(value, within)) | merged
+            elif is_blank and key.value in (*OPTIONAL_SECTIONS, *_HEADINGS):
+                mapping[key.value] = _Blank()
+            else:
+                mapping[key.value] = self(value, within)
+        return merged | mapping
+
+    def _merged(self, key: yaml.Node, sources: Any) -> dict[str, Any]:
+        """What `<<:` brings in. Of several mappings the first wins, as YAML has it."""
+        merged: dict[str, Any] = {}
+        for source in sources if isinstance(sources, list) else [sources]:
+            if not isinstance(source, dict):
+                raise self.fault(
+                    key, "`<<` merges `key: value` lines. Give it their alias, as in `<<: *name`."
+                )
+            merged = source | merged
+        return merged
 
 
 def _too_deep(origin: str) -> VlsslError:
@@ -112,6 +143,8 @@ def read_mapping(path: Path) -> dict[str, Any]:
 
 def find_file(name: str, beside: Path = Path(), folder: str = "") -> Path:
     """A file by its path, or else one of the shipped ones by its name."""
+    if not any(os.path.isfile(beside / own) for own in (name, f"{name}.yaml")):
+        name = os.path.expanduser(expand_path(name, f"The path {name}"))
     home = shipped("recipes") / folder
     short = name.removeprefix("recipes/").removeprefix(f"{folder}/")
     for path in (beside / name, beside / f"{name}.yaml", home / short, home / f"{short}.yaml"):
@@ -165,6 +198,14 @@ def merge(layers: list[Layer]) -> dict[str, Setting]:
 
     def put(key: str, value: Any, layer: int, origin: str) -> None:
         section, *rest = key.split(".", 2)
+        if isinstance(value, _Blank):
+            if key in OPTIONAL_SECTIONS:
+                raise VlsslError(
+                    f"In {origin}, {key} has nothing under it, which could mean on or off. Write `{key}: on` "
+                    f"for its defaults, or `{key}: null` to turn it off."
+                )
+            if key in settings:  # it adds nothing to what the bases say
+                return
         if section in OPTIONAL_SECTIONS and not rest and isinstance(value, str | bool):
             value = _SWITCHES.get(str(value).lower(), value)
         if len(rest) == 2:  # one entry of a setting that is itself a mapping
@@ -176,14 +217,14 @@ def merge(layers: list[Layer]) -> dict[str, Setting]:
         if rest:
             if len(rest) == 1 and key in settings and settings[key].layer == layer:
                 raise VlsslError(f"In {origin}, {key} is given twice. Remove one.")
-            settings[key] = Setting(value, layer, origin)
+            settings[key] = Setting(value, layer, origin, is_given=True)
         elif isinstance(value, dict):
             for inner, item in value.items():
                 put(f"{section}.{inner}", item, layer, origin)
         else:
             for inner in [name for name in settings if name.startswith(f"{section}.")]:
                 del settings[inner]
-            settings[key] = Setting(value, layer, origin)
+            settings[key] = Setting(value, layer, origin, is_given=True)
 
     for number, layer in enumerate(layers):
         for key, value in layer.values.items():
@@ -192,11 +233,14 @@ def merge(layers: list[Layer]) -> dict[str, Setting]:
 
 
 def nested(settings: dict[str, Setting]) -> dict[str, Any]:
-    tree: dict[str, Any] = {
-        key: {} if s.value == {} else s.value for key, s in settings.items() if "." not in key
+    """The settings by section. Only now are variables replaced, so an overridden one need not be set."""
+    values = {
+        key: expand_setting(key, setting.value, setting.origin) if setting.is_given else setting.value
+        for key, setting in settings.items()
     }
-    for key, setting in settings.items():
+    tree = {key: {} if value == {} else value for key, value in values.items() if "." not in key}
+    for key, value in values.items():
         if "." in key:
             section, inner = key.split(".")
-            tree[section][inner] = setting.value
+            tree[section][inner] = value
     return tree

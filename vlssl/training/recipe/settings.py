@@ -1,9 +1,19 @@
 """Every key of a recipe, with its type, range and default. docs/recipes.md says what each means."""
 
 import os
+import re
+from decimal import Decimal
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
 
 from vlssl.methods import Method, code_digest, find_method
 
@@ -13,6 +23,7 @@ PROBE_PROMPT = "this is a photo of {}"
 PROBE_DETAILS = f"details:{PROBE_ENCODERS[1]}"  # joins them where the images look alike
 # Limits far above real use, so that a slip of the hand is refused before it exhausts the memory.
 MOST_IMAGES = 65_536  # labelled, or unlabelled, in a step
+_SCIENTIFIC = re.compile(r"[0-9]{1,20}(\.[0-9]*)?[eE]\+?[0-9]{1,2}")
 
 
 def _place(text: str) -> str:
@@ -35,6 +46,17 @@ Option = Annotated[int | float | list[int] | str, Field(union_mode="left_to_righ
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _allow_scientific_integers(cls, value: Any, convert: ValidatorFunctionWrapHandler) -> Any:
+        """`steps: 1e3` is 1000. A key that takes the text as it is, such as a name, keeps it."""
+        try:
+            return convert(value)
+        except ValidationError:
+            if isinstance(value, str) and _SCIENTIFIC.fullmatch(value):
+                return convert(f"{Decimal(value):f}")
+            raise
 
 
 class DataSettings(Section):
