@@ -1,140 +1,103 @@
-"""The headline recipe, end to end from JPEG files, against USB's own loop on the same GPU.
+"""The headline recipe, end to end from image files, beside USB's own loop. `./run gpu-check speed` runs it.
 
-    python benchmarks/against_usb.py FOLDER
-
-FOLDER has train/ and test/, each with a folder of photos for each class. semilearn is installed from PyPI
-into a folder of its own, and uses this environment's PyTorch. Each loop runs in a fresh process, with an
-empty compiler cache and random weights, and the rounds are interleaved. Every unlabelled image is selected,
-so no loop skips any work. USB has no text guidance, which only flatters it.
+Every loop starts from random weights. Every unlabelled image is selected, so no loop skips any work.
+USB has no text guidance, which only flatters it.
 """
 
-import argparse
-import json
-import os
 import subprocess
 import sys
-import tempfile
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import torch
+import usb_loop
 from step_meter import Measured, Meter
-from torch.utils.flop_counter import FlopCounterMode
 
-from vlssl.runtime import processes
-from vlssl.runtime.files import cache_folder
+from vlssl.runtime.errors import VlsslError
 
-USB = ["semilearn==0.3.2", "ruamel.yaml", "progress"]
-FAST = ["train.replay=true", "train.device_views=true"]
-LOOPS = {"USB": [], "eager": [], "replayed": FAST, "replayed with edits": [*FAST, "token_edits=on"]}
+USB_PACKAGES = ["semilearn==0.3.2", "ruamel.yaml", "progress"]
+USB, EAGER, REPLAYED, EDITED = "USB", "eager", "replayed", "replayed with edits"
+_REPLAY = ["train.replay=true", "train.device_views=true"]
+LOOPS = {USB: [], EAGER: [], REPLAYED: _REPLAY, EDITED: [*_REPLAY, "token_edits=on"]}
+VIT_B16 = {"img_size": 224, "patch_size": 16, "embed_dim": 768, "depth": 12, "num_heads": 12}
+TEXT_WIDTH = 512  # of CLIP's embeddings
+
+Figures = dict[str, Any]  # what `Meter` measured of one loop in one round
 
 
-def run_ours(arguments, meter):
+@dataclass(frozen=True)
+class Workload:
+    """What every loop is given. For a fair comparison, `encoder` and `usb_shape` are one architecture."""
+
+    folder: Path  # with train/ and test/, each with a folder of images for each class
+    usb_home: Path  # where semilearn is installed
+    workers: int
+    encoder: str
+    usb_shape: dict[str, int] = field(default_factory=VIT_B16.copy)
+    batch: int = 32
+    warm_steps: int = 120
+    timed_steps: int = 300
+
+
+def install_usb(home: Path) -> None:
+    """Into a folder of its own, without its dependencies, so that it uses this environment's PyTorch."""
+    if not (home / "semilearn").is_dir():
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--no-deps"]
+        subprocess.run([*pip, "--target", str(home), *USB_PACKAGES], check=True)
+
+
+def _run_usb(work: Workload, meter: Meter) -> None:
+    if not (work.usb_home / "semilearn").is_dir():
+        raise VlsslError(f"{work.usb_home} lacks semilearn. Run `./run gpu-check prepare` with a network.")
+    sys.path.append(str(work.usb_home))
+    usb_loop.run(str(work.folder), work.usb_shape, work.batch, work.workers, meter)
+
+
+def _run_ours(work: Workload, meter: Meter, overrides: list[str], output: Path) -> None:
     from vlssl.training import frozen, loop
     from vlssl.training.recipe import read_recipe
     from vlssl.training.run import train
 
     take_step = loop.take_step
 
-    def timed(*given):
+    def timed_step(*arguments: Any) -> Any:
         meter.start()
-        outputs = take_step(*given)
+        outputs = take_step(*arguments)
         meter.tick()
         return outputs
 
-    loop.take_step = timed
-    frozen.embed_texts = lambda model, texts: torch.randn(len(texts), 512)  # the values cost no time
-    settings = [f"data.source={arguments.folder}", f"output={arguments.result}.run", "encoder.weights=random"]
-    settings += [f"encoder.name={arguments.encoder}", f"train.batch_size={arguments.batch}"]
-    settings += [f"train.workers={arguments.workers}", "method.initial_threshold=0"]
-    train(read_recipe("food101_404", [*settings, *LOOPS[arguments.loop]]))
+    loop.take_step = timed_step  # type: ignore[assignment]
+    frozen.embed_texts = lambda model, texts: torch.randn(len(texts), TEXT_WIDTH)  # the values cost no time
+    settings = [f"data.source={work.folder}", f"output={output}", "method.initial_threshold=0"]
+    settings += [f"encoder.name={work.encoder}", "encoder.weights=random"]
+    settings += [f"encoder.image_size={work.usb_shape['img_size']}", f"train.batch_size={work.batch}"]
+    settings += [f"train.workers={work.workers}"]
+    train(read_recipe("food101_404", [*settings, *overrides]))
 
 
-def run_one(arguments):
-    meter = Meter(arguments.warm, arguments.steps)
+def measure(name: str, work: Workload, scratch: Path) -> Figures:
+    """Time one of `LOOPS`. It patches the libraries, so it needs a process of its own."""
+    meter = Meter(work.warm_steps, work.timed_steps)
     try:
-        if arguments.loop == "USB":
-            import usb_loop
-
-            usb_loop.run(arguments.folder, arguments.batch, arguments.workers, meter)
+        if name == USB:
+            _run_usb(work, meter)
         else:
-            run_ours(arguments, meter)
+            _run_ours(work, meter, LOOPS[name], scratch / "run")
     except Measured as measured:
-        Path(arguments.result).write_text(json.dumps(measured.args[0]))
+        return measured.args[0]
+    raise VlsslError(f"The loop {name!r} ended before it was measured. Lower --steps.")
 
 
-def step_tflop(batch):
-    """Three views of a ViT-B/16, forward and backward."""
-    import timm
-
-    with torch.device("meta"), FlopCounterMode(display=False) as counter:
-        timm.create_model("vit_base_patch16_224")(torch.empty(3 * batch, 3, 224, 224)).sum().backward()
-    return counter.get_total_flops() / 1e12
+def typical(rounds: list[dict[str, Figures]], name: str, key: str) -> float | None:
+    """The median of one loop's figure, or None if no round has it."""
+    values = [taken[name][key] for taken in rounds if taken.get(name, {}).get(key) is not None]
+    return median(values) if values else None
 
 
-def report(taken, batch):
-    def ratio(faster, slower):
-        pairs = zip(taken[faster], taken[slower], strict=True)
-        ratios = [a["steps_per_second"] / b["steps_per_second"] for a, b in pairs]
-        return f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-
-    def figure(loop, key, form, factor=1):
-        values = [run[key] for run in taken[loop]]
-        return "" if None in values else format(factor * median(values), form)
-
-    print(f"\n{torch.cuda.get_device_name() if torch.cuda.is_available() else 'No GPU'}, batch {batch}\n")
-    print(
-        "| Loop | Steps/s | Against USB | TFLOP/s | GPU busy | First step, s | Peak GiB |"
-        + "\n|"
-        + "---|" * 7
-    )
-    for loop in taken:
-        rate = "" if "edits" in loop else figure(loop, "steps_per_second", ".3g", step_tflop(batch))
-        cells = [
-            loop,
-            figure(loop, "steps_per_second", ".3g"),
-            ratio(loop, "USB"),
-            rate,
-            figure(loop, "busy", ".0%"),
-        ]
-        cells += [figure(loop, "first_step_seconds", ".0f"), figure(loop, "peak_gib", ".1f")]
-        print(f"| {' | '.join(cells)} |")
-    print(f"\nToken edits cost {ratio('replayed', 'replayed with edits')} of a plain step.")
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=os.path.abspath)
-    parser.add_argument("--encoder", default="facebook/vit-mae-base", help="only its architecture is used")
-    parser.add_argument("--batch", type=int, default=32)
-    parser.add_argument("--warm", type=int, default=120, help="steps before the timed ones")
-    parser.add_argument("--steps", type=int, default=300)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--workers", type=int, default=min(12, processes.cores() - 1))
-    parser.add_argument(
-        "--usb", type=Path, default=cache_folder() / "usb", help="where semilearn is, or goes"
-    )
-    parser.add_argument("--loop", help=argparse.SUPPRESS)
-    parser.add_argument("--result", help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    if arguments.loop:
-        return run_one(arguments)
-    if not (arguments.usb / "semilearn").is_dir():
-        subprocess.run(
-            [sys.executable, "-m", "pip", "install", "--no-deps", "--target", arguments.usb, *USB], check=True
-        )
-    taken = {loop: [] for loop in LOOPS}
-    for _ in range(arguments.rounds):
-        for loop, runs in taken.items():
-            with tempfile.TemporaryDirectory() as scratch:
-                paths = [*sys.path[1:], *[str(arguments.usb.absolute())] * (loop == "USB")]
-                own = {"PYTHONPATH": os.pathsep.join(paths), "TORCHINDUCTOR_CACHE_DIR": scratch}
-                command = [sys.executable, *sys.argv, "--loop", loop, "--result", f"{scratch}/figures"]
-                subprocess.run(command, env=os.environ | own, check=True)
-                runs.append(json.loads(Path(scratch, "figures").read_text()))
-            print(loop, runs[-1], flush=True)
-    report(taken, arguments.batch)
-
-
-if __name__ == "__main__":
-    main()
+def ratio(rounds: list[dict[str, Figures]], name: str, other: str, key: str) -> float | None:
+    """The median of a figure's ratio between two loops, over the rounds in which both have it."""
+    pairs = [(taken.get(name, {}).get(key), taken.get(other, {}).get(key)) for taken in rounds]
+    ratios = [ours / theirs for ours, theirs in pairs if ours and theirs]
+    return median(ratios) if ratios else None

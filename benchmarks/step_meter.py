@@ -53,5 +53,6 @@ class Meter:
         if self.steps == end + PROFILED:
             torch.cuda.synchronize()
             self.profiler.stop()
-            kernels = [e.time_range for e in self.profiler.events() if e.device_type == DeviceType.CUDA]
+            events = [event for event in self.profiler.events() if event.device_type == DeviceType.CUDA]
+            kernels = [event.time_range for event in events if not event.is_user_annotation]
             raise Measured(self.figures | {"busy": busy_share([(k.start, k.end) for k in kernels])})

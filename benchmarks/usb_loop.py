@@ -9,6 +9,7 @@ import torch
 import torchvision
 
 STEPS = 204_800
+DROP_PATH = 0.2  # as in USB's vit_base_patch16_224
 
 
 def _folder_as_food101(source):
@@ -27,18 +28,25 @@ def _without_a_gpu():
     torch.cuda.Event = lambda **_: SimpleNamespace(record=lambda: None, elapsed_time=lambda _: 0.0)
 
 
-def run(source, batch, workers, meter):
+def run(source, shape, batch, workers, meter):
+    """`shape` holds the arguments of USB's VisionTransformer, such as `img_size` and `depth`."""
     for unused in ("aim", "wandb", "torchaudio", "skimage", "skimage.filters", "skimage.util"):
         sys.modules[unused] = MagicMock(__spec__=MagicMock())
     import semilearn
     from semilearn.core import algorithmbase
     from semilearn.core.hooks import Hook
     from semilearn.datasets.cv_datasets.food101 import get_food101
+    from semilearn.nets.vit.vit import VisionTransformer
 
     if not torch.cuda.is_available():
         _without_a_gpu()
     classes = _folder_as_food101(source)
-    settings = {"algorithm": "freematch", "net": "vit_base_patch16_224", "img_size": 224, "crop_ratio": 0.875}
+    settings = {
+        "algorithm": "freematch",
+        "net": "vit_base_patch16_224",
+        "img_size": shape["img_size"],
+        "crop_ratio": 0.875,
+    }
     settings |= {"dataset": "food101", "num_classes": classes, "num_labels": 4 * classes, "seed": 0}
     settings |= {"optim": "AdamW", "lr": 1e-4, "layer_decay": 0.75, "weight_decay": 0.03, "ema_m": 0.0}
     settings |= {"epoch": 200, "num_train_iter": STEPS, "num_warmup_iter": 10_240, "num_eval_iter": STEPS}
@@ -57,7 +65,11 @@ def run(source, batch, workers, meter):
     algorithmbase.get_dataset = lambda *_: dict(
         zip(("train_lb", "train_ulb", "eval", "test"), (*sets, None), strict=True)
     )
-    algorithm = semilearn.get_algorithm(config, semilearn.get_net_builder(config.net, False), None, None)
+
+    def build_net(num_classes, **unused):
+        return VisionTransformer(num_classes=num_classes, drop_path_rate=DROP_PATH, **shape)
+
+    algorithm = semilearn.get_algorithm(config, build_net, None, None)
     algorithm.model, algorithm.ema_model = algorithm.model.cuda(), algorithm.ema_model.cuda()
 
     class Timing(Hook):

@@ -271,7 +271,7 @@ def _patch_unseen_paths(patch, simulator):
 
 @contextmanager
 def simulated(kind):
-    """This machine has one device of `kind`, "cuda" or "mps". A fault that was caught is raised at the end."""
+    """Give this machine one device of `kind`, "cuda" or "mps". A swallowed fault is raised at the end."""
     simulator = SimulatedDevice(kind)
     with pytest.MonkeyPatch.context() as patch, torch.compiler.set_stance("force_eager"):
         _patch_runtime(patch, simulator)
