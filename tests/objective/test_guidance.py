@@ -3,8 +3,16 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from vlssl.objective.guidance import LOSSES, Guidance, class_aware_loss, mean_cosine, symmetric_loss
+from vlssl.objective.guidance import (
+    LOSSES,
+    Guidance,
+    class_aware_loss,
+    mean_cosine,
+    symmetric_loss,
+    teds_loss,
+)
 
 
 def descend(parameters, loss):
@@ -65,3 +73,37 @@ def test_a_row_of_weight_zero_is_as_if_absent(loss):
     similarity, labels = 10 * torch.randn(4, 3), torch.tensor([0, 1, 1, 2])
     with_row = loss(similarity, labels, torch.tensor([1.0, 1, 1, 0]))
     torch.testing.assert_close(with_row, loss(similarity[:3], labels[:3], torch.ones(3)))
+
+
+class Products(TorchDispatchMode):
+    """Notes the shape of every matrix product."""
+
+    def __init__(self):
+        super().__init__()
+        self.shapes = []
+
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        result = function(*arguments, **(options or {}))
+        if function is torch.ops.aten.mm.default:
+            self.shapes.append(tuple(result.shape))
+        return result
+
+
+@pytest.mark.parametrize(("classes", "teds_weight", "matrices"), [(10_000, 0, 0), (600, 0.01, 1)])
+def test_only_teds_compares_every_pair_of_classes_and_once(classes, teds_weight, matrices):
+    torch.manual_seed(0)
+    guidance = Guidance(torch.randn(classes, 12) + 1, 8, teds_weight=teds_weight)
+    with Products() as products:
+        terms = guidance(torch.randn(4, 8), torch.arange(4), torch.ones(4))
+        sum(terms.values()).backward()
+        cosine = guidance.statistics()["text_cosine"]
+    assert sum(min(shape) > 256 for shape in products.shapes) == matrices
+    assert cosine.item() == pytest.approx(mean_cosine(guidance.texts()[:600]).item(), abs=0.03)
+
+
+@pytest.mark.parametrize("teds_weight", [0, 0.3])
+def test_with_ordinary_classes_the_terms_and_the_logged_cosine_are_exact(teds_weight):
+    guidance = Guidance(torch.randn(101, 12), 8, teds_weight=teds_weight)
+    terms = guidance(torch.randn(4, 8), torch.arange(4), torch.ones(4))
+    assert terms["teds"] == teds_weight * teds_loss(guidance.texts())
+    assert guidance.statistics()["text_cosine"] == mean_cosine(guidance.texts())

@@ -1,5 +1,7 @@
 """SemiVisBooster's text guidance: a projector over a frozen bank, a contrastive loss and TEDS."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -7,6 +9,7 @@ from torch import Tensor, nn
 from vlssl.methods.base import TextRows, histogram
 
 TEDS_MARGIN = 1e-5
+LOGGED_CLASSES = 256  # without TEDS, `text_cosine` is taken over at most this many, evenly spaced
 
 
 def _cosines(a: Tensor, b: Tensor) -> Tensor:
@@ -46,12 +49,20 @@ def _overlap(texts: Tensor) -> Tensor:
     return 2 * _cosines(texts, texts).triu(1).abs().sum()
 
 
+def _teds(overlap: Tensor, classes: int) -> Tensor:
+    return (overlap / classes**2 - TEDS_MARGIN).relu()
+
+
+def _mean_over_pairs(overlap: Tensor, classes: int) -> Tensor:
+    return overlap / (classes * (classes - 1))
+
+
 def teds_loss(texts: Tensor) -> Tensor:
-    return (_overlap(texts) / len(texts) ** 2 - TEDS_MARGIN).relu()
+    return _teds(_overlap(texts), len(texts))
 
 
 def mean_cosine(texts: Tensor) -> Tensor:
-    return _overlap(texts) / (len(texts) * (len(texts) - 1))
+    return _mean_over_pairs(_overlap(texts), len(texts))
 
 
 class Guidance(nn.Module):
@@ -74,6 +85,7 @@ class Guidance(nn.Module):
         self.weight, self.teds_weight, self.temperature = weight, teds_weight, temperature
         self.contrast = LOSSES[loss]
         self.weak_rows = weak_rows
+        self._logged: dict[str, Tensor] = {}
 
     def texts(self) -> Tensor:
         return self.projector(self.bank)
@@ -90,8 +102,21 @@ class Guidance(nn.Module):
         return TextRows(features, labels, weights, texts, self.bank, similarity, usual)
 
     def terms(self, contrastive: Tensor, texts: Tensor) -> dict[str, Tensor]:
-        return {"contrastive": self.weight * contrastive, "teds": self.teds_weight * teds_loss(texts)}
+        """The weighted terms, for the projected `texts` (classes × width).
 
-    @torch.no_grad()
+        Only TEDS compares every pair of classes, and the logged cosine reuses its sum.
+        """
+        if self.teds_weight:
+            overlap = _overlap(texts)
+            teds = self.teds_weight * _teds(overlap, len(texts))
+            cosine = _mean_over_pairs(overlap.detach(), len(texts))
+        else:
+            teds = texts.new_zeros(())
+            stride = math.ceil(len(texts) / LOGGED_CLASSES)
+            cosine = mean_cosine(texts.detach()[::stride])
+        self._logged = {"text_cosine": cosine}
+        return {"contrastive": self.weight * contrastive, "teds": teds}
+
     def statistics(self) -> dict[str, Tensor]:
-        return {"text_cosine": mean_cosine(self.texts())}
+        """Of the texts that `terms` was last given."""
+        return self._logged
