@@ -25,7 +25,7 @@ from vlssl.runtime import processes
 from vlssl.runtime.atomic import replacing
 from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import VlsslError
-from vlssl.runtime.run_folder import FORMAT
+from vlssl.runtime.run_folder import FORMAT, read_record
 from vlssl.training.hidden_labels import Split
 from vlssl.training.probing import fit_probe
 from vlssl.training.recipe.settings import ProbeSettings, TeacherSettings, TextSettings
@@ -84,8 +84,24 @@ def probe_probabilities(settings: ProbeSettings, seed: int, device: str, data: D
     return _kept(_unless_begun(folder / "probe.safetensors"), make)
 
 
+def _teachers_bank(data: Data, folder: Path, students_bank: Tensor | None) -> Tensor | None:
+    """What `teacher.errors=near` measures nearness in (classes × width).
+
+    It holds the data's own names, whatever prompt, descriptions or shuffle the student is given.
+    """
+    recipe = read_record(folder)["recipe"]
+    if "all_labels" not in recipe["data"]:  # a run from before that key drew its errors from the student's
+        return students_bank
+    return embed_texts(recipe["text"]["model"], class_texts(data.classes, "{}", data.descriptions))
+
+
 def _from_truth(
-    settings: TeacherSettings, seed: int, split: Split, bank: Tensor | None, encoding: str | None
+    settings: TeacherSettings,
+    seed: int,
+    split: Split,
+    folder: Path,
+    students_bank: Tensor | None,
+    encoding: str | None,
 ) -> Tensor:
     """A label for each pool image. An outsider gets any class."""
     rng, classes, inside = generator(seed, Stream.TEACHER), split.data.classes, split.truth >= 0
@@ -95,6 +111,7 @@ def _from_truth(
             truth, read_transitions(Path(settings.path), classes, encoding), rng
         )
     else:
+        bank = _teachers_bank(split.data, folder, students_bank) if settings.errors == "near" else None
         labels[inside] = synthetic_labels(
             truth, len(classes), settings.accuracy or 0, settings.errors, bank, rng
         )
@@ -130,8 +147,8 @@ def frozen_teacher(
                 f"teacher.kind={settings.kind} needs every pool image's true label. Use labelled data."
             )
         warn("The synthetic teacher reads the hidden labels. This run is for study only.")
-        made = partial(_from_truth, settings, seed, split, bank, encoding)
-        labels = _kept(_unless_begun(folder / TEACHER_TABLE), made) if settings.path else made()
+        made = partial(_from_truth, settings, seed, split, folder, bank, encoding)
+        labels = _kept(_unless_begun(folder / TEACHER_TABLE), made)
         return TableTeacher(F.one_hot(labels, len(classes)).float())
     own = folder / "teacher"
     copied = processes.collect(own.exists())[0]

@@ -1,0 +1,62 @@
+"""`teacher.errors=near`: the same wrong labels, whatever text the student is given."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from vlssl.data.batches import Stream, generator
+from vlssl.data.collection import Data, ImageSet
+from vlssl.data.stores import Memory
+from vlssl.models.text_bank import embed_texts
+from vlssl.objective.teachers import synthetic_labels
+from vlssl.runtime.files import write_json
+from vlssl.runtime.run_folder import RECORD, read_record
+from vlssl.training.frozen import TEACHER_TABLE, frozen_teacher, text_bank
+from vlssl.training.hidden_labels import Split
+from vlssl.training.recipe.settings import TeacherSettings, TextSettings
+
+RELEASED_RUN = Path(__file__).parents[1] / "fixtures" / "format_1" / "run"
+CLASSES = ["red", "green", "blue", "photo", "red photo", "green photo", "blue photo", "red green"]
+TRUTH = torch.arange(80).numpy() % len(CLASSES)
+TEACHER = TeacherSettings(kind="synthetic", accuracy=0.2, errors="near")
+
+
+def begin(folder, text, released=False):
+    """Record the run, as today or as the last release did."""
+    record = read_record(RELEASED_RUN)
+    record["recipe"]["text"] = text.model_dump()
+    record["recipe"]["data"] |= {} if released else {"all_labels": False}
+    folder.mkdir()
+    write_json(folder / RECORD, record)
+
+
+def taught(folder, text):
+    """The teacher's labels, and the student's bank."""
+    pool = ImageSet.of(Memory([b"%d" % n for n in range(len(TRUTH))], "pool"))
+    data = Data(CLASSES, {}, pool, pool.subset([]), pool.subset([]))
+    bank = text_bank(text, 0, data, folder)
+    teacher = frozen_teacher(TEACHER, 0, Split(data, TRUTH, pool, TRUTH), folder, bank, None, None)
+    return teacher.table.argmax(1).tolist(), bank
+
+
+def nearest_in(bank):
+    return synthetic_labels(TRUTH, len(CLASSES), 0.2, "near", bank, generator(0, Stream.TEACHER)).tolist()
+
+
+@pytest.mark.parametrize("wording", [{}, {"shuffle": True}, {"prompt": "this is a {} of a"}])
+def test_the_errors_follow_the_plain_names(wording, text_model, tmp_path):
+    text, folder = TextSettings(model=text_model, **wording), tmp_path / "run"
+    begin(folder, text)
+    labels, bank = taught(folder, text)
+    assert labels == nearest_in(embed_texts(text_model, CLASSES))
+    assert (labels != nearest_in(bank)) == bool(wording)
+    assert load_file(folder / TEACHER_TABLE)["rows"].tolist() == labels
+
+
+def test_a_stored_run_resumes_with_the_errors_of_its_own_bank(text_model, tmp_path):
+    text, folder = TextSettings(model=text_model, shuffle=True), tmp_path / "run"
+    begin(folder, text, released=True)
+    labels, bank = taught(folder, text)
+    assert labels == nearest_in(bank) != nearest_in(embed_texts(text_model, CLASSES))
