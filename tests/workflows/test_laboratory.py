@@ -1,13 +1,16 @@
 import re
+import tracemalloc
 
 import numpy as np
 import pytest
 from tiny import tiny_recipe
 
 import vlssl
+from vlssl.models.scores import scores
 from vlssl.training.label_history import HISTORY, TURN, History
 from vlssl.training.run import train
 from vlssl.workflows.report import laboratory
+from vlssl.workflows.report.figures import similarity_figure
 
 # Each image's true class, and its (label, weight) in three periods. None is no turn.
 STORIES = [
@@ -34,7 +37,8 @@ def history():
 
 def test_fates_flows_quantity_and_quality_by_hand(history):
     assert laboratory.fates(history) == {"corrected": 1, "dropped": 1, "locked": 1, "unsettled": 2}
-    assert laboratory.flows(history).tolist() == [[0, 1.25, 0], [2, 0, 4], [1, 0, 0]]
+    flows = list(zip(*laboratory.flows(history), strict=True))
+    assert flows == [(0, 1, 1.25), (1, 0, 2), (1, 2, 4), (2, 0, 1)]
     quantity, quality = laboratory.by_class(history, 3)
     np.testing.assert_allclose(quantity, np.array([[3, 2, 4], [1, 1.25, 0], [3, 2, 2]]) / [8, 7, 8])
     np.testing.assert_allclose(quality, [[1 / 2, 1, 1 / 3], [0, 0.8, np.nan], [0, 0, 0]])
@@ -50,6 +54,26 @@ def test_errors_are_set_beside_the_nearest_names(history):
         ("ab", 1),
         ("ca", 2),
     ]
+
+
+def test_10_000_classes_need_no_class_by_class_matrix():
+    classes, truth = [f"class {n}" for n in range(10_000)], np.arange(0, 10_000, 50)
+    bank = np.random.default_rng(0).standard_normal((10_000, 16))
+    bank[truth + 1] = bank[truth] + 0.01
+    turns = np.array([[(1, label, 0.9, 1) for label in truth + 1]], TURN)
+    history = History(classes, 1, len(truth), truth, truth, turns)
+    tracemalloc.start()
+    try:
+        found = laboratory.errors(laboratory.flows(history), classes, np.arange(20), bank)
+        figure = similarity_figure({"texts": bank}, classes)
+        measured = scores(truth + 1, truth, classes)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < len(classes) ** 2  # a byte a pair
+    assert found["near"][:2] == (3, pytest.approx(1)) and found["flows"][1][:2] == ("class 50", "class 51")
+    assert figure.axes[0].get_xlabel() == "class number (one class in 20)"
+    assert measured.confusions[0] == ("class 0", "class 1", 1)
 
 
 def test_one_confusion_cannot_fill_the_pictures():

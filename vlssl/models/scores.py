@@ -1,5 +1,6 @@
 """How good a set of predictions is."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -26,15 +27,20 @@ class Scores(Stored):
 
 
 def scores(predicted: np.ndarray, labels: np.ndarray, classes: Sequence[str]) -> Scores:
-    matrix = np.zeros((len(classes), len(classes)), np.int64)  # scikit-learn's takes seconds to import
-    np.add.at(matrix, (labels, predicted), 1)
-    recall = {classes[c]: matrix[c, c] / matrix[c].sum() for c in np.unique(labels)}
-    mistakes = [(classes[a], classes[b], matrix[a, b]) for a, b in np.argwhere(matrix) if a != b]
+    """`predicted` and `labels` hold a class number for each image. No class-by-class matrix is built."""
+    predicted, labels = np.asarray(predicted), np.asarray(labels)
+    right = predicted == labels
+    totals = np.bincount(labels, minlength=len(classes))
+    hits = np.bincount(labels[right], minlength=len(classes))
+    present = np.flatnonzero(totals).tolist()
+    recall = {classes[c]: hits[c] / totals[c] for c in present}
+    mistakes = Counter(zip(labels[~right].tolist(), predicted[~right].tolist(), strict=True))
+    commonest = sorted(mistakes, key=lambda pair: (-mistakes[pair], pair))
     return Scores(
         images=len(labels),
-        accuracy=matrix.trace() / len(labels),
+        accuracy=right.sum() / len(labels),
         balanced_accuracy=float(np.mean(list(recall.values()))),
         recall=recall,
-        counts={classes[c]: matrix[c].sum() for c in np.unique(labels)},
-        confusions=sorted(mistakes, key=lambda mistake: -mistake[2]),
+        counts={classes[c]: totals[c] for c in present},
+        confusions=[(classes[true], classes[guess], mistakes[true, guess]) for true, guess in commonest],
     )

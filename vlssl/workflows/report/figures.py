@@ -22,6 +22,7 @@ from vlssl.probe.space import unit
 from vlssl.workflows.report.matrix import DARK, NAMED_CLASSES, confusions, short
 
 CURVE_POINTS = 200
+COMPARED_CLASSES = 500  # the most in a picture of cosines, which has about as many pixels a side
 
 
 def name_axes(axes: Axes, names: Sequence[str]) -> None:
@@ -73,24 +74,32 @@ def confusion_figure(result: Scores, classes: Sequence[str], limit: int = NAMED_
 
 
 def cosines(vectors: ArrayLike) -> np.ndarray:
+    """Rows × rows, for `vectors` (rows × width)."""
     rows = unit(np.asarray(vectors))
     return rows @ rows.T
 
 
 def similarity_figure(panels: Mapping[str, ArrayLike], classes: Sequence[str]) -> Figure:
-    """The cosines between classes, side by side on one scale. Each titled panel has one vector a class."""
+    """The cosines between classes, side by side on one scale. Each titled panel has one vector a class.
+
+    Of more than `COMPARED_CLASSES` classes, it shows evenly spaced ones.
+    """
+    stride = math.ceil(len(classes) / COMPARED_CLASSES)
     figure = Figure((4.0 * len(panels) + 0.8, 4.4), layout="compressed")
     row = figure.subplots(1, len(panels), squeeze=False, sharey=True)[0]
     for axes, (title, vectors) in zip(row, panels.items(), strict=True):
-        matrix = cosines(vectors)
+        matrix = cosines(np.asarray(vectors)[::stride])
+        end = stride * len(matrix) - 0.5
         cells = "none" if len(matrix) <= 200 else "auto"  # an SVG would hold every cell of a large matrix
-        image = axes.imshow(matrix, cmap="RdBu_r", vmin=-1, vmax=1, interpolation=cells)
+        image = axes.imshow(
+            matrix, cmap="RdBu_r", vmin=-1, vmax=1, interpolation=cells, extent=(-0.5, end, end, -0.5)
+        )
         overlap = np.abs(matrix[~np.eye(len(matrix), dtype=bool)]).mean()
         axes.set_title(f"{title}\nmean |cosine| {overlap:.2f}", loc="left", fontsize=10)
         if len(classes) <= NAMED_CLASSES:
             name_axes(axes, classes)
         else:
-            axes.set_xlabel("class number")
+            axes.set_xlabel("class number" if stride == 1 else f"class number (one class in {stride})")
     figure.colorbar(image, ax=row, ticks=[-1, 0, 1], shrink=0.8)
     return figure
 

@@ -13,6 +13,7 @@ from matplotlib.ticker import PercentFormatter
 from vlssl.data.collection import UNLABELLED, ImageSet
 from vlssl.data.harder import OUTSIDE
 from vlssl.objective.teachers import NEIGHBOURS
+from vlssl.probe.space import unit
 from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.run_folder import read_record
@@ -35,6 +36,14 @@ class Flow(NamedTuple):
     rank: int | None  # of the label's name, by nearness to the true one
 
 
+class Flows(NamedTuple):
+    """The confusions that occurred, one entry each and in order of `truth`. A full matrix could be huge."""
+
+    truth: np.ndarray
+    label: np.ndarray
+    weight: np.ndarray
+
+
 def last_turns(history: History) -> tuple[np.ndarray, np.ndarray]:
     """Each image's last turn and the one before, either of which may be none."""
     order = np.argsort(np.pad(history.turns["step"], ((0, 1), (0, 0))), axis=0)[-2:]
@@ -53,12 +62,13 @@ def fates(history: History) -> dict[str, int]:
     return {name: int((erred & mask).sum()) for name, mask in masks.items()}
 
 
-def flows(history: History) -> np.ndarray:
+def flows(history: History) -> Flows:
     """The weight that each true class gave to each wrong label, over the whole run."""
-    turns, truth = history.turns[:, history.truth >= 0], history.truth[history.truth >= 0]
-    matrix = np.zeros((len(history.classes),) * 2)
-    np.add.at(matrix, (truth, turns["label"]), turns["weight"] * (turns["label"] != truth))
-    return matrix
+    turns, classes = history.turns, len(history.classes)
+    truth = np.broadcast_to(history.truth, turns.shape)
+    wrong = (truth >= 0) & (turns["label"] != truth) & (turns["weight"] > 0)
+    pairs, pair_of_turn = np.unique(truth[wrong] * classes + turns["label"][wrong], return_inverse=True)
+    return Flows(pairs // classes, pairs % classes, np.bincount(pair_of_turn, turns["weight"][wrong]))
 
 
 def by_class(history: History, columns: int) -> tuple[np.ndarray, np.ndarray]:
@@ -108,25 +118,38 @@ def _over_time(history: History, shown: np.ndarray) -> list[Chart]:
     return charts
 
 
-def errors(
-    matrix: np.ndarray, classes: list[str], shown: np.ndarray, bank: np.ndarray | None
-) -> dict[str, Any]:
-    shares, itself, part = matrix / matrix.sum(), np.eye(len(classes), dtype=bool), np.ix_(shown, shown)
+def _name_ranks(found: Flows, bank: np.ndarray) -> np.ndarray:
+    """For each confusion, the place of the label's name among those nearest to the true one, from 1."""
+    names, ranks = unit(bank), np.zeros(len(found.truth), int)
+    classes, starts, counts = np.unique(found.truth, return_index=True, return_counts=True)
+    for true, start, length in zip(classes, starts, counts, strict=True):
+        nearness = names @ names[true]
+        nearness[true] = -np.inf
+        own = slice(start, start + length)
+        ranks[own] = 1 + np.searchsorted(np.sort(-nearness), -nearness[found.label[own]])
+    return ranks
+
+
+def errors(found: Flows, classes: list[str], shown: np.ndarray, bank: np.ndarray | None) -> dict[str, Any]:
+    """`shown` holds the numbers of the classes in the charts, in rising order."""
+    shares = found.weight / found.weight.sum()
     names = [classes[c] for c in shown]
-    title = "Share of the wrong weight"
-    charts = [_map(title, np.where(itself, np.nan, shares)[part], names, None, cmap="Reds", vmin=0)]
+    itself = np.eye(len(shown), dtype=bool)
+    matrix = np.where(itself, np.nan, 0.0)
+    charted = np.isin(found.truth, shown) & np.isin(found.label, shown)
+    rows, columns = np.searchsorted(shown, [found.truth[charted], found.label[charted]])
+    matrix[rows, columns] = shares[charted]
+    charts = [_map("Share of the wrong weight", matrix, names, None, cmap="Reds", vmin=0)]
     ranks = near = None
     if bank is not None:
-        alike = np.where(itself, np.nan, cosines(bank))
-        charts.append(_map("Cosine of the class names", alike[part], names, None, cmap="Purples"))
-        ranks = (-alike).argsort(1).argsort(1) + 1
+        alike = np.where(itself, np.nan, cosines(bank[shown]))
+        charts.append(_map("Cosine of the class names", alike, names, None, cmap="Purples"))
+        ranks = _name_ranks(found, bank)
         if nearest := min(NEIGHBOURS, len(classes) - 2):
             near = nearest, shares[ranks <= nearest].sum(), nearest / (len(classes) - 1)
-    largest = zip(*np.unravel_index(np.argsort(-shares, None)[:PAIRS], shares.shape), strict=True)
     listed = [
-        Flow(classes[a], classes[b], shares[a, b], None if ranks is None else ranks[a, b])
-        for a, b in largest
-        if shares[a, b]
+        Flow(classes[found.truth[i]], classes[found.label[i]], shares[i], None if ranks is None else ranks[i])
+        for i in np.argsort(-shares, kind="stable")[:PAIRS]
     ]
     return {"maps": charts, "near": near, "flows": listed}
 
@@ -164,9 +187,10 @@ def laboratory(folder: Path, pool: ImageSet | None) -> dict[str, Any] | None:
     turns, truth, last = history.turns, history.truth, last_turns(history)[0]
     if not (seen := last["step"] > 0).any():
         return None
-    matrix, used = flows(history), turns["weight"] >= USED
-    totals = np.bincount(turns["label"].ravel(), turns["weight"].ravel(), len(matrix))
-    shown = np.sort(np.lexsort((-totals, -matrix.sum(0) - matrix.sum(1)))[:NAMED_CLASSES])
+    found, used, classes = flows(history), turns["weight"] >= USED, len(history.classes)
+    totals = np.bincount(turns["label"].ravel(), turns["weight"].ravel(), classes)
+    wrong = np.bincount(found.truth, found.weight, classes) + np.bincount(found.label, found.weight, classes)
+    shown = np.sort(np.lexsort((-totals, -wrong))[:NAMED_CLASSES])
     bank = next(text_vectors(folder), None)
     return {
         "images": int(seen.sum()),
@@ -177,9 +201,9 @@ def laboratory(folder: Path, pool: ImageSet | None) -> dict[str, Any] | None:
         "changed": int((used & (turns["label"] != last["label"])).any(0).sum()),
         "outsiders": int((truth == OUTSIDE).sum()),
         "outsiders_used": int((last["weight"][truth == OUTSIDE] >= USED).sum()),
-        "left_out": len(matrix) - len(shown),
+        "left_out": classes - len(shown),
         "over_time": _over_time(history, shown),
-        "errors": errors(matrix, history.classes, shown, bank) if matrix.any() else None,
+        "errors": errors(found, history.classes, shown, bank) if found.weight.any() else None,
         "shuffled": read_record(folder)["recipe"].get("text", {}).get("shuffle"),
         "fates": fates(history),
         "wrong": confidently_wrong(history, pool) if pool else [],
