@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from vlssl.methods import (
+    Count,
     Method,
     Momentum,
     MovingMean,
@@ -25,10 +26,16 @@ class AdaMatch(Method):
     bar: Tensor
 
     def __init__(
-        self, setup: Setup, *, threshold: Probability = 0.95, momentum: Momentum | None = None
+        self,
+        setup: Setup,
+        *,
+        threshold: Probability = 0.95,
+        momentum: Momentum | None = None,
+        ease_in: Count | None = None,
     ) -> None:
         super().__init__(setup)
         self.threshold, self.rate = threshold, 1 - setup.momentum(momentum)
+        self.ease_in = (ease_in or 0) / setup.steps  # as a share of the run, which may be above 1
         self.usual = MovingMean(setup.classes, setup.momentum(momentum))
         self.register_buffer("wanted", torch.full((setup.classes,), 1 / setup.classes))
         self.register_buffer("bar", torch.tensor(0.0))
@@ -38,6 +45,9 @@ class AdaMatch(Method):
         self.wanted.lerp_(labelled.mean(0), self.rate)
         self.bar.copy_(self.threshold * labelled.amax(1).mean())
         return confident(align(probs, self.usual(probs), self.wanted), self.bar)
+
+    def loss(self, logits: Tensor, targets: Targets, step: int) -> Tensor:
+        return self.setup.ramp(step, self.ease_in) * super().loss(logits, targets, step)
 
     def statistics(self) -> dict[str, Tensor]:
         return {"threshold": self.bar}

@@ -39,13 +39,16 @@ class CoMatch(Method):
         temperature: Positive = 0.2,
         smoothing: Probability = 0.1,
         projection: Count = 64,
+        projection_heads: Count = 1,
         queue_batches: Count = 32,
         align_batches: Count = 32,
+        warmup: Probability = 0.0,
     ) -> None:
         super().__init__(setup)
         self.threshold, self.graph_threshold, self.graph_weight = threshold, graph_threshold, graph_weight
-        self.temperature, self.smoothing, self.queue_batches = temperature, smoothing, queue_batches
-        self.project = Projection(setup.width, projection)
+        self.temperature, self.smoothing = temperature, smoothing
+        self.start = max(warmup * setup.steps, queue_batches + 1)  # smoothing needs a full queue
+        self.project = Projection(setup.width, projection, heads=projection_heads)
         self.align = Alignment(setup.classes, align_batches)
         length = queue_batches * (setup.batch_size + setup.labelled_batch_size)
         self.embeddings, self.probs = Queue(length, projection), Queue(length, setup.classes)
@@ -53,7 +56,7 @@ class CoMatch(Method):
     def choose_targets(self, probs: Tensor, step: Step) -> Targets:
         probs, weak = self.align(probs), self.project(step.seen["weak"].features)
         step.notes["comatch"] = probs, weak
-        if step.number > self.queue_batches:
+        if step.number >= self.start:
             nearness = (weak @ self.embeddings.rows.T / self.temperature).softmax(1)
             probs = probs.lerp(nearness @ self.probs.rows, self.smoothing)
         return confident(probs, self.threshold, soft=probs)

@@ -53,7 +53,7 @@ class DARP(OnTop):
         base: Method,
         *,
         darp_shares: Literal["labels", "uniform"] | list[Positive] = "labels",
-        darp_warmup: Probability = 0.4,
+        darp_warmup: Probability = 0.78,
         darp_keep: Positive = 2.0,
         darp_every: Count = 10,
         darp_rounds: Count = 10,
@@ -63,7 +63,7 @@ class DARP(OnTop):
         counts = named[darp_shares] if isinstance(darp_shares, str) else torch.tensor(darp_shares)
         if len(counts) != setup.classes:
             raise VlsslError(f"method.darp_shares must have {setup.classes} numbers, one for each class.")
-        if not base.views:
+        if not base.uses_pool():
             raise VlsslError("DARP refines pseudo-labels, and its base has none. Set method.base=fixmatch.")
         self.start, self.keep = round(darp_warmup * setup.steps), darp_keep
         self.every, self.rounds = darp_every, darp_rounds

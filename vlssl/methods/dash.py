@@ -7,10 +7,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vlssl.data.viewers import Use, View
-from vlssl.methods.base import Method, Setup, Step, Targets
+from vlssl.methods.base import Method, Positive, Probability, Setup, Step, Targets
 
 FLOOR = 0.05
 SHARPENING = 0.5
+SHRINKING = 1.27  # γ, the factor from one stage's bound to the next
+MARGIN = 1.0001  # C, the first bound over ρ₀
 
 
 class Dash(Method):
@@ -24,9 +26,10 @@ class Dash(Method):
     loss_sum: Tensor
     batches: Tensor
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, *, warmup: Probability = 0.01, stages: Positive = 20.0) -> None:
         super().__init__(setup)
-        self.warmup = math.ceil(0.01 * setup.steps)
+        self.warmup = math.ceil(warmup * setup.steps)
+        self.stages = stages
         self.register_buffer("loss_sum", torch.tensor(0.0))
         self.register_buffer("batches", torch.tensor(0))
 
@@ -37,8 +40,8 @@ class Dash(Method):
         return super().choose_targets(probs, step)
 
     def bound(self, step: int) -> Tensor:
-        twentieth = 20 * step // self.setup.steps
-        return (1.0001 * 1.27**-twentieth * self.loss_sum / self.batches.clamp_min(1)).clamp_min(FLOOR)
+        stage = self.stages * step // self.setup.steps
+        return (MARGIN * SHRINKING**-stage * self.loss_sum / self.batches.clamp_min(1)).clamp_min(FLOOR)
 
     def select(self, probs: Tensor, index: Tensor, step: int) -> Targets:
         labels, bound = probs.argmax(1), self.bound(step)

@@ -3,7 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from vlssl.methods import Method, Probability, Setup, Step, Targets, Use, View, confident
+from vlssl.methods import Count, Method, Probability, Setup, Step, Targets, Use, View, confident
 
 
 class DeFixMatch(Method):
@@ -11,17 +11,24 @@ class DeFixMatch(Method):
     default_weight = 0.5
     reads_weak_view = False
 
-    def __init__(self, setup: Setup, *, threshold: Probability = 0.95) -> None:
+    def __init__(self, setup: Setup, *, threshold: Probability = 0.95, ease_in: Count | None = None) -> None:
         super().__init__(setup)
         self.threshold = threshold
+        self.ease_in = (ease_in or 0) / setup.steps  # as a share of the run, which may be above 1
 
     def select(self, probs: Tensor, index: Tensor, step: int) -> Targets:
         return confident(probs, self.threshold)
 
+    def loss(self, logits: Tensor, targets: Targets, step: int) -> Tensor:
+        return self.setup.ramp(step, self.ease_in) * super().loss(logits, targets, step)
+
     def further_losses(self, step: Step, targets: Targets) -> dict[str, Tensor]:
         weak, strong = step.seen["labelled"].logits, step.seen["labelled_strong"].logits
         guessed = confident(weak.detach().softmax(1), self.threshold)
+        strong_share = self.setup.ramp(step.number, self.ease_in) / 2
         return {
-            "labelled": (F.cross_entropy(weak, step.labels) + F.cross_entropy(strong, step.labels)) / 2,
+            "labelled": F.cross_entropy(weak, step.labels).lerp(
+                F.cross_entropy(strong, step.labels), strong_share
+            ),
             "unlabelled_correction": -self.loss(strong, guessed, step.number),
         }

@@ -16,7 +16,8 @@ class FlexMatch(Method):
         self.threshold = threshold
         # One class more than there are stands for "never confident".
         self.register_buffer("last_class", torch.full((setup.pool_size,), setup.classes))
-        self.register_buffer("counts", torch.tensor([0] * setup.classes + [setup.pool_size]))
+        unused = setup.pool_size - setup.never_drawn
+        self.register_buffer("counts", torch.tensor([0] * setup.classes + [unused]))
 
     def progress(self) -> Tensor:
         return self.counts[:-1] / self.counts.max()

@@ -1,5 +1,7 @@
 """IOMatch (Li et al., 2023): images from outside the classes are learnt as one more class."""
 
+from typing import Literal
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -19,6 +21,10 @@ from vlssl.methods import (
     confident,
 )
 
+# Its authors align over 128 batches with 20 known classes or more, and not at all with CIFAR-10's six.
+ALIGN_BATCHES = 128
+ALIGN_FROM_CLASSES = 20
+
 
 class IOMatch(Method):
     views = {"weak": View(Use.TEACHER), "strong": View(Use.ALL, strong=True)}
@@ -33,12 +39,14 @@ class IOMatch(Method):
         binary_weight: Weight = 1.0,
         open_weight: Weight = 1.0,
         projection: Count = 128,
-        align_batches: Count | None = 128,
+        align_batches: Count | Literal["auto"] | None = "auto",
         warmup: Probability = 1 / 256,
     ) -> None:
         super().__init__(setup)
         self.threshold, self.open_threshold, self.start = threshold, open_threshold, warmup * setup.steps
         self.binary_weight, self.open_weight = binary_weight, open_weight
+        if align_batches == "auto":
+            align_batches = ALIGN_BATCHES if setup.classes >= ALIGN_FROM_CLASSES else None
         self.align = Alignment(setup.classes, align_batches) if align_batches else nn.Identity()
         self.project = Projection(setup.width, projection, unit=False)
         self.binary = nn.Linear(projection, 2 * setup.classes, bias=False)

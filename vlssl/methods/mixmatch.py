@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vlssl.methods import (
+    Count,
     Method,
     Positive,
     Probability,
@@ -29,10 +30,17 @@ class MixMatch(Method):
     default_weight = 10.0
 
     def __init__(
-        self, setup: Setup, *, temperature: Positive = 0.5, alpha: Positive = 0.5, ramp: Probability = 0.4
+        self,
+        setup: Setup,
+        *,
+        temperature: Positive = 0.5,
+        alpha: Positive = 0.5,
+        ramp: Probability = 0.4,
+        ease_in: Count | None = None,
     ) -> None:
         super().__init__(setup)
         self.temperature, self.alpha, self.ramp = temperature, alpha, ramp
+        self.ease_in = (ease_in or 0) / setup.steps  # as a share of the run, which may be above 1
 
     def choose_targets(self, probs: Tensor, step: Step) -> Targets:
         guess = sharpen((probs + step.seen["second_weak"].logits.softmax(1)) / 2, self.temperature)
@@ -42,8 +50,9 @@ class MixMatch(Method):
         assert targets.soft is not None
         given, count = F.one_hot(step.labels, self.setup.classes).to(targets.soft), len(step.labels)
         pixels = torch.cat([step.pixels(name) for name in self.views])
-        mixed, wanted = mixup(pixels, torch.cat([given, targets.soft, targets.soft]), self.alpha)
-        logits, ramp = step.run(mixed).logits, self.setup.ramp(step.number, self.ramp)
+        ease = self.setup.ramp(step.number, self.ease_in)
+        mixed, wanted = mixup(pixels, torch.cat([given, targets.soft, targets.soft]), self.alpha, ease)
+        logits, ramp = step.run(mixed).logits, ease * self.setup.ramp(step.number, self.ramp)
         return {
             "labelled": F.cross_entropy(logits[:count], wanted[:count]),
             "unlabelled": ramp * F.mse_loss(logits[count:].softmax(1), wanted[count:]),

@@ -23,10 +23,13 @@ def align(probs: Tensor, usual: Tensor, wanted: Tensor | None = None) -> Tensor:
     return F.normalize(probs * (1 if wanted is None else wanted + 1e-6) / (usual + 1e-6), p=1, dim=1)
 
 
-def mixup(inputs: Tensor, targets: Tensor, alpha: float) -> tuple[Tensor, Tensor]:
-    """Each row with a random other. It keeps the larger share, which is drawn once from Beta(α, α)."""
+def mixup(inputs: Tensor, targets: Tensor, alpha: float, strength: float = 1.0) -> tuple[Tensor, Tensor]:
+    """Each row with a random other. It keeps the larger share, which is drawn once from Beta(α, α).
+
+    `strength` scales the other's share, so at 0 nothing is mixed.
+    """
     share, order = float(np.random.beta(alpha, alpha)), torch.randperm(len(inputs)).to(inputs.device)
-    share = max(share, 1 - share)
+    share = 1 - strength * min(share, 1 - share)
     return inputs[order].lerp(inputs, share), targets[order].lerp(targets, share)
 
 
@@ -37,14 +40,22 @@ def write_rows(table: Tensor, index: Tensor, rows: Tensor) -> None:
 
 
 class Projection(nn.Sequential):
-    """Two layers over the features, to vectors of length 1 unless `unit` is off."""
+    """Two layers over the features, to vectors of length 1 unless `unit` is off.
 
-    def __init__(self, width: int, size: int, unit: bool = True) -> None:
-        super().__init__(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, size))
+    With several `heads`, their outputs are averaged before that, as in EPASS (Nguyen, 2024).
+    """
+
+    def __init__(self, width: int, size: int, unit: bool = True, heads: int = 1) -> None:
+        super().__init__()
         self.unit = unit
+        self.heads = [(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, size)) for _ in range(heads)]
+        for layers in self.heads:
+            self.extend(nn.Sequential(*layers))
 
     def forward(self, features: Tensor) -> Tensor:
-        projected = super().forward(features)
+        """(images, width) to (images, size)."""
+        outputs = [output(activation(hidden(features))) for hidden, activation, output in self.heads]
+        projected = torch.stack(outputs).mean(0)
         return F.normalize(projected, dim=1) if self.unit else projected
 
 

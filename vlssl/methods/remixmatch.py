@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vlssl.methods import (
+    Count,
     Method,
     Momentum,
     MovingMean,
@@ -45,11 +46,13 @@ class ReMixMatch(Method):
         rotation_weight: Weight | None = None,
         momentum: Momentum | None = None,
         ramp: Probability = 1 / 64,
+        ease_in: Count | None = None,
     ) -> None:
         super().__init__(setup)
         if rotation_weight and setup.cached:
             raise VlsslError("Cached features cannot be rotated. Set method.rotation_weight=0.")
         self.temperature, self.alpha, self.ramp = temperature, alpha, ramp
+        self.ease_in = (ease_in or 0) / setup.steps  # as a share of the run, which may be above 1
         self.unmixed_weight = unmixed_weight
         self.rotation_weight = 0.5 * (not setup.cached) if rotation_weight is None else rotation_weight
         self.rotation = nn.Linear(setup.width, 4) if self.rotation_weight else None
@@ -65,8 +68,9 @@ class ReMixMatch(Method):
         assert targets.soft is not None
         given, count = F.one_hot(step.labels, self.setup.classes).to(targets.soft), len(step.labels)
         pixels = torch.cat([step.pixels(name) for name in self.views])
-        mixed, wanted = mixup(pixels, torch.cat([given, *[targets.soft] * 3]), self.alpha)
-        logits, ramp = step.run(mixed).logits, self.setup.ramp(step.number, self.ramp)
+        ease = self.setup.ramp(step.number, self.ease_in)
+        mixed, wanted = mixup(pixels, torch.cat([given, *[targets.soft] * 3]), self.alpha, ease)
+        logits, ramp = step.run(mixed).logits, ease * self.setup.ramp(step.number, self.ramp)
         losses = {
             "labelled": F.cross_entropy(logits[:count], wanted[:count]),
             "unlabelled": ramp * F.cross_entropy(logits[count:], wanted[count:]),
@@ -77,5 +81,6 @@ class ReMixMatch(Method):
             turns = torch.randint(4, [len(strong)])
             turned = [image.rot90(k, (1, 2)) for image, k in zip(strong, turns.tolist(), strict=True)]
             guessed = self.rotation(step.run(torch.stack(turned)).features)
-            losses["rotation"] = self.rotation_weight * F.cross_entropy(guessed, turns.to(strong.device))
+            rotation = F.cross_entropy(guessed, turns.to(strong.device))
+            losses["rotation"] = ease * self.rotation_weight * rotation
         return losses

@@ -39,6 +39,7 @@ class SimMatch(Method):
         temperature: Positive = 0.1,
         smoothing: Probability = 0.1,
         projection: Count = 128,
+        projection_heads: Count = 1,
         bank_momentum: Momentum = 0.7,
         align_batches: Count = 32,
         warmup: Probability = 0.005,
@@ -48,7 +49,7 @@ class SimMatch(Method):
         self.smoothing, self.bank_momentum = smoothing, bank_momentum
         # The bank is of no use until every labelled image has been through.
         self.start = max(warmup * setup.steps, math.ceil(len(setup.labels) / setup.labelled_batch_size))
-        self.project = Projection(setup.width, projection)
+        self.project = Projection(setup.width, projection, heads=projection_heads)
         self.align = Alignment(setup.classes, align_batches)
         self.register_buffer("bank", torch.zeros(len(setup.labels), projection))
         self.register_buffer("labels", torch.tensor(setup.labels))

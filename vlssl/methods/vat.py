@@ -4,7 +4,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vlssl.methods import Method, Positive, Probability, Setup, Step, Targets, Use, View, Weight, confident
+from vlssl.methods import (
+    Count,
+    Method,
+    Positive,
+    Probability,
+    Setup,
+    Step,
+    Targets,
+    Use,
+    View,
+    Weight,
+    confident,
+)
 
 CIFAR_LENGTH = (3 * 32 * 32) ** 0.5  # of a standardised image, for which the radius of 6 was chosen
 
@@ -26,10 +38,12 @@ class VAT(Method):
         probe_radius: Positive = 1.0,
         entropy_weight: Weight = 0.06,
         ramp: Probability = 0.4,
+        ease_in: Count | None = None,
     ) -> None:
         super().__init__(setup)
         self.radius, self.probe_radius = radius, probe_radius
         self.entropy_weight, self.ramp = entropy_weight, ramp
+        self.ease_in = (ease_in or 0) / setup.steps  # as a share of the run, which may be above 1
 
     def select(self, probs: Tensor, index: Tensor, step: int) -> Targets:
         return confident(probs, 0, soft=probs)
@@ -45,7 +59,8 @@ class VAT(Method):
         (gradient,) = torch.autograd.grad(logits, probe, slope / slope.abs().max().clamp_min(1e-30))
         attacked = step.run(inputs + scale * self.radius * _unit(gradient.nan_to_num(0, 0, 0))).logits
         divergence = F.kl_div(attacked.log_softmax(1), targets.soft, reduction="batchmean")
+        ease = self.setup.ramp(step.number, self.ease_in)
         return {
-            "unlabelled": self.setup.ramp(step.number, self.ramp) * divergence,
-            "entropy": -self.entropy_weight * (own.exp() * own).sum(1).mean(),
+            "unlabelled": ease * self.setup.ramp(step.number, self.ramp) * divergence,
+            "entropy": -ease * self.entropy_weight * (own.exp() * own).sum(1).mean(),
         }

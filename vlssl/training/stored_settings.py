@@ -39,9 +39,24 @@ RESCORING_KEYS = ("train.ema_warmup", "train.norm_batches")
 # The same by method, for a record that lacks the key or leaves it to the method's default.
 METHOD_KEYS_BEFORE: dict[str, dict[str, Any]] = {
     "soc": {"method.clusters": "even"},
+    "comatch": {"method.projection_heads": 1, "method.warmup": 0.0},
+    "simmatch": {"method.projection_heads": 1},
+    "dash": {"method.warmup": 0.01, "method.stages": 20.0},
+    **{  # the last two may have any of the others as their base
+        name: {"method.ease_in": None}
+        for name in ("adamatch", "defixmatch", "mixmatch", "remixmatch", "vat", "abc", "darp")
+    },
 }
 # By method, a key's default in records from before `data.all_labels`, and the one that replaced it.
-REVISED_DEFAULTS: dict[str, dict[str, tuple[Any, Any]]] = {}
+_REVISED_IN_BASES: dict[str, tuple[Any, Any]] = {
+    "method.weight": (None, 100.0),  # MixMatch's, where null stands for 10
+    "method.queue_batches": (32, 5),
+    "method.align_batches": (128, "auto"),
+}
+REVISED_DEFAULTS: dict[str, dict[str, tuple[Any, Any]]] = {
+    **dict.fromkeys(("mixmatch", "comatch", "iomatch", "abc"), _REVISED_IN_BASES),
+    "darp": _REVISED_IN_BASES | {"method.darp_warmup": (0.4, 0.78)},
+}
 # A run from before `data.framing` began from the shipped recipes as they were.
 # Each value there, and the one that replaced it:
 _REVISED = {

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError, create_model
 from vlssl.methods.on_top import positional_arguments, recipe_keys
 from vlssl.runtime.errors import VlsslError, did_you_mean
 from vlssl.training.recipe.layers import Layer, Setting, file_layers, find_file, merge, nested, override_layer
+from vlssl.training.recipe.method_defaults import method_defaults
 from vlssl.training.recipe.rules import conflicts, idle_settings
 from vlssl.training.recipe.settings import FORMAT, MethodSettings, Recipe, Section
 
@@ -62,7 +63,7 @@ def build_recipe(layers: list[Layer], name: str = "run", shared: range = range(0
                 )
             del settings[key]
     tree = nested(settings)
-    method = tree.setdefault("method", {})
+    method = tree["method"] = method_defaults(recipe) | tree.get("method", {})
     given = {key: value for key, value in method.items() if key not in MethodSettings.model_fields}
     for key in given.keys() & positional_arguments(recipe.method.kind) - options.model_fields.keys():
         raise VlsslError(
