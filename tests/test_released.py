@@ -65,6 +65,7 @@ def test_a_checkpoint_resumes_to_the_same_model(name, capsys):
     said = capsys.readouterr().out
     assert f"Resuming from step {2 if name == 'run' else 3}" in said
     kept = {"taught": "decay_final_norm=false", "soc": "clusters=even", "wide": "norm_momentum=0.1"}
+    kept["run"] = "ema_warmup=false"
     assert kept[name] in said if name in kept else "earlier vlssl" not in said
 
 
@@ -84,9 +85,8 @@ def test_that_check_fails_when_any_state_is_lost(name, lost):
 
 def test_a_run_keeps_its_settings_when_its_shipped_recipe_has_changed(capsys):
     assert_resumes("run", "guidance.weak_rows=true", "data.framing=photo", "data.flip_vertical=true")
-    assert (
-        "data.framing=encoder, data.flip_vertical=false, guidance.weak_rows=false" in capsys.readouterr().out
-    )
+    kept = "data.framing=encoder, data.flip_vertical=false, train.ema_warmup=false, guidance.weak_rows=false"
+    assert kept in capsys.readouterr().out
     with pytest.raises(vlssl.VlsslError, match=r"optimizer\.lr was 0\.001 and is now 0\.5"):
         train(read_recipe("run/recipe.yaml", ["optimizer.lr=0.5"]))
 

@@ -5,6 +5,7 @@ A view's random choices are drawn first, as a `Plan`. Pillow renders it here, an
 
 import math
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -105,7 +106,11 @@ def render(image: Image.Image, preprocess: Preprocess, plan: Plan) -> torch.Tens
     view = _cut(image, preprocess, plan.box) if plan.box else _centre(image, preprocess)
     if any(plan.shift):
         rows, columns = (reflected(preprocess.size, shift) for shift in plan.shift)
-        view = Image.fromarray(np.asarray(view).take(rows, 0).take(columns, 1))
+        pixels = np.asarray(view).take(rows, 0).take(columns, 1)
+        # A weak view is done. On a thumbnail, going back to Pillow would cost more than all the rest.
+        if not plan.operations and not any(plan.hole):
+            return _tensor(pixels[:: -1 if plan.upside_down else 1, :: -1 if plan.mirrored else 1])
+        view = Image.fromarray(pixels)
     view = ImageOps.mirror(view) if plan.mirrored else view
     view = ImageOps.flip(view) if plan.upside_down else view
     table = list(OPERATIONS.values())
@@ -116,6 +121,7 @@ def render(image: Image.Image, preprocess: Preprocess, plan: Plan) -> torch.Tens
     return _tensor(view)
 
 
+@lru_cache(maxsize=1024)
 def reflected(size: int, shift: int) -> np.ndarray:
     """Where each pixel of a shifted line comes from."""
     return size - 1 - np.abs(size - 1 - np.abs(np.arange(size) + shift))
@@ -129,7 +135,7 @@ def centre_box(image: Size, preprocess: Preprocess) -> Box:
     return _window(image, size, resized, *((length - size) // 2 for length in resized))
 
 
-def _tensor(image: Image.Image) -> torch.Tensor:
+def _tensor(image: Image.Image | np.ndarray) -> torch.Tensor:
     return torch.from_numpy(np.asarray(image).transpose(2, 0, 1).copy())
 
 
@@ -155,6 +161,8 @@ def _short_side_to(image: Size, side: int) -> Size:
 
 def _centre(image: Image.Image, preprocess: Preprocess) -> Image.Image:
     size = preprocess.size
+    if image.size == (size, size) and (preprocess.resize or 0) <= size:
+        return image.copy()
     width, height = _short_side_to(image.size, max(preprocess.resize or 0, size))
     if preprocess.resize is None or max(width, height) > 16 * size:  # a sliver would not fit in memory
         return _cut(image, preprocess, centre_box(image.size, preprocess))
