@@ -1,9 +1,8 @@
 """Image encoders by name or from local files, one module for each library."""
 
 import os
-import re
-from collections.abc import Mapping
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,6 +12,7 @@ from vlssl.models.encoders.base import Encoder
 from vlssl.models.encoders.drop_path import set_drop_path
 from vlssl.models.encoders.licences import stated_licence
 from vlssl.models.encoders.request import Request
+from vlssl.models.encoders.wide_resnet import shape_of
 from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.lent import is_lent
 
@@ -32,7 +32,7 @@ def library_of(name: str) -> str:
         os.path.isfile(config) and b'"architecture"' in config.read_bytes()
     ):
         return "timm"
-    return "wide_resnet" if re.fullmatch(r"wrn-\d+-\d+", name) else "transformers"
+    return "wide_resnet" if shape_of(name) else "transformers"
 
 
 def _module(library: str) -> ModuleType:
@@ -60,6 +60,13 @@ def _module(library: str) -> ModuleType:
     return modules[library]
 
 
+def _normalise_by(encoder: Encoder, mean: Sequence[float], std: Sequence[float]) -> None:
+    mean, std = tuple(map(float, mean)), tuple(map(float, std))
+    encoder.preprocess = replace(encoder.preprocess, mean=mean, std=std)
+    for buffer, channels in ((encoder.mean, mean), (encoder.std, std)):
+        buffer.copy_(255 * buffer.new_tensor(channels).view_as(buffer))
+
+
 def load_encoder(
     name: str,
     *,
@@ -67,10 +74,17 @@ def load_encoder(
     image_size: int | None = None,
     drop_path: float = 0.0,
     options: Mapping[str, Any] | None = None,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
 ) -> Encoder:
-    """An encoder in evaluation mode. `weights` is "pretrained", "random" or a file."""
+    """An encoder in evaluation mode. `weights` is "pretrained", "random", a file or its address.
+
+    `mean` and `std` replace the encoder's own normalisation of pixels from 0 to 1.
+    """
     request = Request(name, weights, image_size, drop_path, dict(options or {}))
     encoder: Encoder = _module(library_of(name)).load(request)
+    if mean or std:
+        _normalise_by(encoder, mean or encoder.preprocess.mean, std or encoder.preprocess.std)
     if weights == "pretrained" and not is_lent(name):
         encoder.licence = stated_licence(name, encoder)
     if drop_path or not is_lent(name):  # a user's module keeps its own

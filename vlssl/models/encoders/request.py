@@ -1,14 +1,26 @@
 """What a user asks of an encoder, and the reading of a weights file."""
 
 from dataclasses import dataclass
+from http.client import HTTPException
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
+import numpy as np
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.errors import VlsslError, download_failed
+
+# USB's checkpoints keep their best accuracy as a NumPy number, whose module NumPy 2 renamed.
+_NUMPY_NUMBER = np.float64(0).__reduce__()[0]
+_NUMPY_NUMBERS: list[Any] = [
+    _NUMPY_NUMBER,
+    (_NUMPY_NUMBER, "numpy.core.multiarray.scalar"),
+    np.dtype,
+    np.dtypes.Float64DType,
+]
 
 
 @dataclass(frozen=True)
@@ -21,15 +33,35 @@ class Request:
 
     @property
     def weights_file(self) -> Path | None:
-        return None if self.weights in ("pretrained", "random") else Path(self.weights)
+        if self.weights in ("pretrained", "random"):
+            return None
+        return _downloaded(self.weights) if is_address(self.weights) else Path(self.weights)
+
+
+def is_address(weights: str) -> bool:
+    return weights.startswith(("https://", "http://"))
+
+
+def _downloaded(address: str) -> Path:
+    """The file in PyTorch Hub's cache, where USB keeps its downloads too. It is fetched if it is absent."""
+    try:
+        file = Path(torch.hub.get_dir(), "checkpoints", Path(urlsplit(address).path).name)
+        if not file.is_file():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            torch.hub.download_url_to_file(address, str(file))
+    except (OSError, ValueError, HTTPException) as error:
+        raise download_failed(f"the weights at {address}", error, "encoder.weights") from error
+    return file
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
     """Tensors from safetensors or from a PyTorch file. The latter may hold nothing but data."""
     try:
-        state = (
-            load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
-        )
+        if path.suffix == ".safetensors":
+            state = load_file(path)
+        else:
+            with torch.serialization.safe_globals(_NUMPY_NUMBERS):
+                state = torch.load(path, "cpu", weights_only=True)
     except Exception as error:
         raise VlsslError(
             f"Could not read tensors from {path} ({type(error).__name__}). "

@@ -11,25 +11,52 @@ import yaml
 from pydantic import BaseModel, ValidationError, create_model
 
 from vlssl.methods.on_top import positional_arguments, recipe_keys
+from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import VlsslError, did_you_mean
 from vlssl.training.recipe.layers import Layer, Setting, file_layers, find_file, merge, nested, override_layer
 from vlssl.training.recipe.method_defaults import method_defaults
 from vlssl.training.recipe.rules import conflicts, idle_settings
 from vlssl.training.recipe.settings import FORMAT, MethodSettings, Recipe, Section
+from vlssl.training.recipe.usb import is_usb_config, translate
 
 __all__ = ["Recipe", "build_recipe", "flat_settings", "read_recipe", "resolved", "to_yaml"]
 
 
-def read_recipe(name: str | Path, overrides: Iterable[str] = ()) -> Recipe:
+def read_recipe(name: str | Path, overrides: Iterable[str] = (), *, show: bool = False) -> Recipe:
     """The recipe in a file, or a shipped one by name, after its bases and the `key=value` overrides."""
     path = find_file(str(name))
-    return build_recipe([*file_layers(path), override_layer(list(overrides))], path.stem)
+    return build_recipe([*file_layers(path), override_layer(list(overrides))], path.stem, show=show)
 
 
-def build_recipe(layers: list[Layer], name: str = "run", shared: range = range(0)) -> Recipe:
+def build_recipe(
+    layers: list[Layer], name: str = "run", shared: range = range(0), *, show: bool = False
+) -> Recipe:
+    """The recipe of these layers, of which the first may be one of USB's configs.
+
+    The layers numbered in `shared` also serve other runs of a study. `show` prints the recipe, as is done
+    anyway for a config of USB's outside a study.
+    """
+    if not is_usb_config(layers[0].values):
+        recipe = _merged(layers, name, shared)
+        if show:
+            say(to_yaml(recipe).rstrip())
+        return recipe
+    translation = translate(layers)
+    recipe = _merged(translation.layers, name, shared)
+    if show or not shared:
+        say(translation.heading() + to_yaml(recipe).rstrip())
+    for warning in translation.warnings(recipe):
+        (_warn_once if shared else warn)(warning)
+    return recipe
+
+
+_warn_once = cache(warn)
+
+
+def _merged(layers: list[Layer], name: str, shared: range) -> Recipe:
     """Merge and check. A setting with no effect is an error, unless a later layer is what made it idle.
 
-    The layers numbered in `shared` also serve other runs of a study, so their idle settings are dropped too.
+    The idle settings of a shared layer are dropped too.
     """
     settings = merge(layers)
     if "output" not in settings:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from vlssl.data.viewers import independent
 from vlssl.models.encoders import library_of
+from vlssl.models.encoders.request import is_address
+from vlssl.models.encoders.wide_resnet import shape_of
 from vlssl.runtime.lent import is_lent
 from vlssl.training.recipe.settings import MOST_IMAGES, DataSettings, EncoderSettings, Recipe
 
@@ -101,9 +103,7 @@ def idle_settings(recipe: Recipe) -> Iterator[Idle]:
         yield from _idle("optimizer.decay_final_norm", "no rate decays", "optimizer.layer_decay encoder.tune")
     if (library := library_of(encoder.name)) != "timm":
         yield from _idle("encoder.options", "only timm's encoders take options", "encoder.name")
-    if library != "python":
-        yield from _idle("encoder.mean encoder.std", "it is for a module of your own", "encoder.name")
-    elif encoder.weights in ("pretrained", "random"):
+    if library == "python" and encoder.weights in ("pretrained", "random"):
         yield from _idle("encoder.weights", "your module has the weights that you gave it", "encoder.name")
     if library == "wide_resnet":
         yield from _idle("encoder.drop_path", "a wide ResNet has no drop path", "encoder.name")
@@ -151,10 +151,8 @@ def _oversized(encoder: EncoderSettings) -> Iterator[tuple[str, str]]:
         numbers = [] if isinstance(value, str) else value if isinstance(value, list) else [value]
         if not all(0 <= number <= most for number in numbers):
             yield "encoder.options", f"must keep {option} from 0 to {most:,}"
-    if library_of(encoder.name) == "wide_resnet":
-        depth, width = map(float, encoder.name.split("-")[1:])
-        if depth > _DEEPEST_WRN or width > _WIDEST_WRN:
-            yield "encoder.name", f"must be no deeper or wider than wrn-{_DEEPEST_WRN}-{_WIDEST_WRN}"
+    if (shape := shape_of(encoder.name)) and (shape.depth > _DEEPEST_WRN or shape.width > _WIDEST_WRN):
+        yield "encoder.name", f"must be no deeper or wider than wrn-{_DEEPEST_WRN}-{_WIDEST_WRN}"
 
 
 def conflicts(recipe: Recipe) -> Iterator[tuple[str, str]]:
@@ -185,7 +183,7 @@ def conflicts(recipe: Recipe) -> Iterator[tuple[str, str]]:
         what = "token edits" if edits else recipe.method.name
         yield "encoder.cached_views", f"keeps features only, and {what} cannot work on those. Set it to null"
     if encoder.weights not in ("pretrained", "random"):
-        if not os.path.isfile(encoder.weights):
+        if not (is_address(encoder.weights) or os.path.isfile(encoder.weights)):
             yield "encoder.weights", f"must be pretrained, random or a file, and {encoder.weights} is no file"
         elif library_of(encoder.name) == "transformers":
             yield "encoder.weights", "cannot be a file for transformers. Point encoder.name at a local folder"

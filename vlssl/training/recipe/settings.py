@@ -13,9 +13,11 @@ from pydantic import (
     ValidationError,
     ValidatorFunctionWrapHandler,
     field_validator,
+    model_validator,
 )
 
 from vlssl.methods import Method, code_digest, find_method
+from vlssl.runtime.lent import is_lent
 
 FORMAT = 1
 PROBE_ENCODERS = ("google/siglip2-base-patch16-224", "facebook/dinov2-small")
@@ -23,6 +25,7 @@ PROBE_PROMPT = "this is a photo of {}"
 PROBE_DETAILS = f"details:{PROBE_ENCODERS[1]}"  # joins them where the images look alike
 # Limits far above real use, so that a slip of the hand is refused before it exhausts the memory.
 MOST_IMAGES = 65_536  # labelled, or unlabelled, in a step
+_IMAGENET_STATISTICS = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 _SCIENTIFIC = re.compile(r"[0-9]{1,20}(\.[0-9]*)?[eE]\+?[0-9]{1,2}")
 
 
@@ -107,14 +110,22 @@ class EncoderSettings(Section):
     weights: Place = "pretrained"
     options: dict[str, Option] = {}
     image_size: Annotated[int, Field(ge=4, le=4096)] | None = None
-    mean: Annotated[list[float], Field(min_length=3, max_length=3)] = [0.485, 0.456, 0.406]
-    std: Annotated[list[Positive], Field(min_length=3, max_length=3)] = [0.229, 0.224, 0.225]
+    mean: Annotated[list[float], Field(min_length=3, max_length=3)] | None = None
+    std: Annotated[list[Positive], Field(min_length=3, max_length=3)] | None = None
     tune: Literal["full", "lora", "last_blocks", "frozen"] = "full"
     blocks: Count = 4
     lora_rank: Annotated[Count, Field(le=4096)] = 8
     drop_path: Rate = 0.0
     norm_momentum: Annotated[float, Field(gt=0, le=1)] | None = None
     cached_views: Annotated[Count, Field(le=1000)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _normalise_own_module(cls, given: Any) -> Any:
+        """A library's encoder brings its own statistics. A user's module has ImageNet's, unless given."""
+        if not isinstance(given, dict) or not is_lent(given.get("name")):
+            return given
+        return given | {key: usual for key, usual in _IMAGENET_STATISTICS.items() if given.get(key) is None}
 
 
 class HeadSettings(Section):
@@ -201,6 +212,7 @@ class OptimizerSettings(Section):
     name: Literal["adamw", "sgd"] = "adamw"
     lr: Positive = 1e-4
     head_lr: Positive | None = None
+    schedule: Literal["cosine", "constant"] = "cosine"
     weight_decay: Weight = 0.0
     layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
     decay_final_norm: bool = True
