@@ -28,9 +28,29 @@ def strike_at_call(owner, name, call, number, *, tear=False):
     setattr(owner, name, wrapped)
 
 
+def close_output_at_step(call, ends):
+    """Write to a terminal or a pipe, whose other end closes after the `call`-th step."""
+    reader, writer = ends
+    for descriptor in (1, 2):
+        os.dup2(writer, descriptor)
+    sys.stdout, sys.stderr = (os.fdopen(descriptor, "w", closefd=False) for descriptor in (1, 2))
+    take_step = loop.take_step
+
+    def closing(state, *arguments):
+        if state.step == call - 1:
+            os.close(reader)
+        return take_step(state, *arguments)
+
+    loop.take_step = closing
+
+
 def run(photos, output, overrides, moment=None, number=signal.SIGKILL):
     os.setpgrp()
-    if moment == "step":
+    if number == signal.SIGHUP:  # whatever the tests themselves were started under
+        signal.signal(number, signal.SIG_IGN if moment == "nohup" else signal.SIG_DFL)
+    if moment in ("terminal", "pipe"):
+        close_output_at_step(3, os.openpty() if moment == "terminal" else os.pipe())
+    if moment in ("step", "nohup", "terminal", "pipe"):
         strike_at_call(loop, "take_step", 3, number)
     elif moment == "checkpoint":
         strike_at_call(checkpoints, "save_file", 2, number, tear=True)

@@ -73,10 +73,22 @@ def test_sigkill_from_outside_at_arbitrary_moments(start, tmp_path):
     assert_same_run(tmp_path / "whole", tmp_path / "broken")
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_sigterm_and_ctrl_c_save_and_stop(start, tmp_path, number):
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGINT", "SIGUSR1", "SIGHUP"])
+def test_a_signal_saves_and_stops(start, tmp_path, name):
+    number = signal.Signals[name]
     overrides = ["train.workers=2", "train.save_every=100"]
     assert start("broken", overrides, "step", number) == 128 + number
     assert latest_checkpoint(tmp_path / "broken" / "checkpoints").values["step"] == 3
     assert start("broken", overrides) == start("whole", overrides) == 0
     assert_same_run(tmp_path / "whole", tmp_path / "broken")
+
+
+def test_sighup_stays_ignored_under_nohup(start, tmp_path):
+    assert start("run", [], "nohup", signal.SIGHUP) == 0
+    assert (tmp_path / "run" / "summary.json").exists()
+
+
+@pytest.mark.parametrize("output", ["terminal", "pipe"])
+def test_a_hang_up_with_nowhere_to_write_still_saves(start, tmp_path, output):
+    assert start("run", ["train.save_every=100"], output, signal.SIGHUP) == 128 + signal.SIGHUP
+    assert latest_checkpoint(tmp_path / "run" / "checkpoints").values["step"] == 3

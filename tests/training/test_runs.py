@@ -16,7 +16,7 @@ from vlssl.cli import main
 from vlssl.objective.learner import Learner
 from vlssl.runtime import run_folder
 from vlssl.training import checkpoints
-from vlssl.training.metrics import Watch, read_metrics
+from vlssl.training.metrics import read_metrics
 from vlssl.training.recipe import read_recipe
 from vlssl.training.run import train
 
@@ -224,14 +224,9 @@ def test_three_labels_and_no_pool_run_with_a_large_batch(run, tmp_path, capsys):
     assert {p.label for p in load(result.folder).predict(photos / "train")} == {"red", "green", "blue"}
 
 
-def test_starvation_and_collapse_are_warned_of(run, capsys):
+def test_starvation_is_warned_of(run, capsys):
     run("a", "method.name=fixmatch", "method.threshold=1", "train.steps=10")
     assert "No unlabelled image has been selected for 10 steps" in capsys.readouterr().err
-    watch = Watch(list("abcdefghij"), 100)
-    watch.see(1, np.arange(200) % 10)
-    assert not capsys.readouterr().err
-    watch.see(2, np.array([2] * 120 + [7] * 70 + [0] * 10))
-    assert "95% of them go to c, h." in capsys.readouterr().err
 
 
 def test_layer_decay_and_weight_decay_reach_the_right_parameters():

@@ -32,4 +32,5 @@ class _Pinned:
 
 def pinned(images: ImageSet, digests: np.ndarray) -> ImageSet:
     """`images`, each of which decodes from the very bytes that have its digest, or not at all."""
-    return ImageSet.of(_Pinned(replace(images, digests=digests)), images.labels)
+    store = _Pinned(replace(images, digests=digests))
+    return replace(ImageSet.of(store, images.labels), digests=digests)

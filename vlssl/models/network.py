@@ -9,9 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from vlssl.data.collection import ImageSet
+from vlssl.data.images import UnreadableImage
 from vlssl.data.views import decode_side, plain_view
 from vlssl.models.encoders import Encoder
 from vlssl.models.encoders.base import Edit
+from vlssl.models.predictions import NotFinite
 from vlssl.models.probe_head import ProbeHead
 from vlssl.models.scores import Scores, scores
 from vlssl.runtime import processes
@@ -85,7 +87,12 @@ class Network(nn.Module):
 
     def probabilities_of(self, features: Sequence[np.ndarray]) -> np.ndarray:
         """From the encoders' raw features, as the cache holds them."""
-        return self._apply_to(lambda x: self.activate(self.logits(x)), features)
+        return self._apply_to(lambda x: self.activate(self._checked(self.logits(x))), features)
+
+    def _checked(self, logits: Tensor) -> Tensor:
+        if self.activate(logits).isnan().any():
+            raise NotFinite()
+        return logits
 
     def outsider_scores_of(self, features: Sequence[np.ndarray]) -> np.ndarray:
         return self._apply_to(self.outsider_scores, features)
@@ -110,14 +117,26 @@ class Network(nn.Module):
     @torch.no_grad()
     def score(self, images: ImageSet) -> tuple[Tensor, Tensor]:
         """The features and logits of `images`, which are not empty. A launch's processes share the work."""
+        try:
+            own: list[tuple[Tensor, Tensor]] | UnreadableImage = self._score_share(images)
+        except UnreadableImage as error:  # every process must hear of it, or the others would wait forever
+            own = error
+        everyone = []
+        for part in processes.collect(own):
+            if isinstance(part, UnreadableImage):
+                raise part
+            everyone += part
+        features, logits = (torch.cat(column) for column in zip(*everyone, strict=True))
+        return features, self._checked(logits)
+
+    def _score_share(self, images: ImageSet) -> list[tuple[Tensor, Tensor]]:
         share, rows = processes.own_share(len(images)), []
         with ThreadPoolExecutor(torch.get_num_threads()) as threads:
             for start in range(0, len(share), self.batch_size):
                 batch = share[start : start + self.batch_size]
                 features = self._embed(list(threads.map(lambda i: self._views(images.open, i), batch)))
                 rows.append((features.cpu(), self.logits(features).cpu()))
-        everyone = [row for part in processes.collect(rows) for row in part]
-        return torch.cat([row[0] for row in everyone]), torch.cat([row[1] for row in everyone])
+        return rows
 
     def measure(self, images: ImageSet) -> Scores | None:
         """How well it classifies labelled `images`, if there are any."""

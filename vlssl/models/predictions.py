@@ -1,6 +1,7 @@
 """A model's answer for an image, with the same fields in `predict`'s table, in JSON and in a DataFrame."""
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,16 @@ if TYPE_CHECKING:
 
 OUTSIDER_COLUMNS = ("outsider", "outsider_score")
 _TAG_COLUMNS = ("path", "label", "confidence", "guess", "error", CONFIRMED)
+
+
+class NotFinite(VlsslError):
+    """The model gave NaN in place of probabilities."""
+
+    def __init__(self, image: str = "some images") -> None:
+        super().__init__(
+            f"The model's output for {image} is NaN, so its training diverged or its weights are damaged. "
+            "Restore it from a copy, or train it again with a lower optimizer.lr."
+        )
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,10 @@ class Prediction:
     multi_label: bool = field(default=False, repr=False, kw_only=True)
     outsider_score: float | None = field(default=None, repr=False, compare=False, kw_only=True)
     flagging: bool = field(default=False, repr=False, compare=False, kw_only=True)  # whether its model can
+
+    def __post_init__(self) -> None:
+        if self.confidence is not None and math.isnan(self.confidence):
+            raise NotFinite(self.path)
 
     @property
     def outsider(self) -> bool | None:

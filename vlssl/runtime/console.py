@@ -1,8 +1,9 @@
 """Messages and progress bars. Only the first process of a launch speaks."""
 
+import errno
 import os
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from typing import IO, Any, TypeVar, cast
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -10,9 +11,32 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 T = TypeVar("T")
 
 
+class _MayClose:
+    """A stream whose reader may go away, as a closed terminal does. That must not end the work."""
+
+    def __init__(self, stream: IO[str]) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except OSError as error:
+            if error.errno not in (errno.EIO, errno.EPIPE):
+                raise
+            with open(os.devnull, "w") as nowhere:  # for what is still buffered, and for other writers
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+        return len(text)
+
+
 def _console(*, stderr: bool) -> Console:
     quiet = os.environ.get("RANK", "0") != "0"
-    return Console(stderr=stderr, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    console = Console(stderr=stderr, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    console.file = cast(IO[str], _MayClose(console.file))
+    return console
 
 
 def say(message: object) -> None:

@@ -16,7 +16,6 @@ from vlssl.data.decoded import ImagesInMemory
 from vlssl.data.viewers import PixelViewer, PlanViewer, Viewer
 from vlssl.data.views import Augment
 from vlssl.features.cached_views import CachedNetwork, ViewCache
-from vlssl.features.changed_files import unreadable_now, without
 from vlssl.methods import Setup
 from vlssl.methods.base import usual_momentum
 from vlssl.models.classifier import Classifier
@@ -38,6 +37,7 @@ from vlssl.runtime.lent import is_lent
 from vlssl.training import replay
 from vlssl.training.frozen import frozen_teacher, probe_probabilities, text_bank, texts_for
 from vlssl.training.hidden_labels import Split
+from vlssl.training.lost_images import guarded_pool, still_sound
 from vlssl.training.optimiser import build_optimiser
 from vlssl.training.own_views import augment_of
 from vlssl.training.precision import autocast_type, choose_precision
@@ -125,8 +125,11 @@ def _start_head(recipe: Recipe, model: Network, data: Data, probe: Tensor | None
         assert probe is not None
         targets = torch.where(chosen[:, None], targets, probe)
         chosen[:HEAD_IMAGES] = True
-        chosen &= torch.from_numpy(without(data.train, unreadable_now(data.train.subset(chosen.numpy()))))
-    return fitted_head(model.score(data.train.subset(chosen.numpy()))[0], targets[chosen])
+    rows = chosen.numpy().nonzero()[0]
+    rows = rows[still_sound(data.train.subset(rows))]
+    if not len(rows):
+        raise VlsslError("No labelled image can be read any more. Restore the data, and run again.")
+    return fitted_head(model.score(guarded_pool(data).subset(rows))[0], targets[rows])
 
 
 def _replays(recipe: Recipe, device: torch.device) -> bool:
@@ -221,9 +224,8 @@ def assemble(
     encoders = [encoder, *(mentor.model.encoders if mentor else [])]
     viewer: Viewer
     of_teachers = [own.preprocess for own in encoders[1:]]
-    pixels = PixelViewer(
-        data.train, encoder.preprocess, augment, of_teachers, ImagesInMemory(data.train)
-    )
+    pool = guarded_pool(data)
+    pixels = PixelViewer(pool, encoder.preprocess, augment, of_teachers, ImagesInMemory(pool))
     cache = None
     if recipe.encoder.cached_views:
         cache = ViewCache(encoder, recipe.encoder.cached_views, augment)

@@ -54,6 +54,13 @@ def read_run_data(settings: DataSettings) -> Data:
     return read_data(**{key: borrow(value, f"data.{key}") for key, value in given.items()})
 
 
+def read_outside(settings: DataSettings) -> Data | None:
+    """The images of `data.outside`, which belong to no class."""
+    if not settings.outside:
+        return None
+    return read_data(borrow(settings.outside, "data.outside"), allow_no_classes=True)
+
+
 def _digests(images: ImageSet) -> np.ndarray:
     return np.array([images.digest(index) for index in range(len(images))], dtype="S")
 
@@ -70,24 +77,34 @@ def _listed(path: Path, images: ImageSet) -> np.ndarray:
     return chosen
 
 
-def make_split(settings: DataSettings, seed: int, data: Data, begun: dict[str, str] | None = None) -> Split:
-    """`begun` is the fingerprint of a run under way. If release 0.1 began it, it drew among copies too."""
-    split = _split(settings, seed, data, among_copies=False)
+def make_split(
+    settings: DataSettings,
+    seed: int,
+    data: Data,
+    begun: dict[str, str] | None = None,
+    outside: Data | None = None,
+) -> Split:
+    """`begun` is the fingerprint of a run under way. If release 0.1 began it, it drew among copies too.
+
+    `outside` replaces reading `data.outside`.
+    """
+    outside = outside or read_outside(settings)
+    split = _split(settings, seed, data, outside, among_copies=False)
     if begun and begun.get("train labels") != split.data.fingerprint()["train labels"]:
-        earlier = _split(settings, seed, data, among_copies=True)
+        earlier = _split(settings, seed, data, outside, among_copies=True)
         if begun.get("train labels") == earlier.data.fingerprint()["train labels"]:
             return earlier
     return split
 
 
-def _split(settings: DataSettings, seed: int, data: Data, among_copies: bool) -> Split:
+def _split(settings: DataSettings, seed: int, data: Data, outside: Data | None, among_copies: bool) -> Split:
     seed = seed if settings.split_seed is None else settings.split_seed
     indexed = [
         read_indices(Path(file.replace("{seed}", str(seed))), data)
         for file in (settings.labelled_indices, settings.unlabelled_indices)
         if file
     ]
-    data = _opened(settings, data)
+    data = _opened(settings, data, outside)
     # In order of content, because the order of paths would tell the hidden classes.
     order = np.argsort(_digests(data.train), kind="stable")
     whole, listed = data.train.subset(order), [np.isin(order, np.flatnonzero(mask)) for mask in indexed]
@@ -127,7 +144,7 @@ def _split(settings: DataSettings, seed: int, data: Data, among_copies: bool) ->
     return Split(data, truth[rows], whole.with_labels(np.full(len(whole), UNLABELLED)), rows)
 
 
-def _opened(settings: DataSettings, data: Data) -> Data:
+def _opened(settings: DataSettings, data: Data, outside: Data | None) -> Data:
     """With the images from outside the classes."""
     if wanted := settings.outside_classes:
         known, count = ClassList(data.classes), len(data.classes)
@@ -141,8 +158,7 @@ def _opened(settings: DataSettings, data: Data) -> Data:
         if count - len(set(gone)) < 2:
             raise VlsslError(f"data.outside_classes must leave two of the {count} classes. Take fewer.")
         data = harder.without_classes(data, gone)
-    if settings.outside:
-        outside = read_data(borrow(settings.outside, "data.outside"), allow_no_classes=True)
+    if outside:
         data = harder.with_outsiders(data, outside.train)
     return data
 

@@ -16,10 +16,11 @@ from torch import Tensor
 from vlssl.data.harder import OUTSIDE
 from vlssl.objective.learner import Output
 from vlssl.runtime import processes
-from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError, writing
+from vlssl.training.divergence import diverged
 from vlssl.training.hidden_labels import Split
 from vlssl.training.label_history import Recorder
+from vlssl.training.watch import CollapseWatch, StarvationWatch
 
 METRICS = "metrics.jsonl"
 Row = dict[str, Any]
@@ -63,38 +64,6 @@ class _Pending(NamedTuple):
     arrived: Any
 
 
-class Watch:
-    """Warns, once each, of a long stretch with no selected image and of a collapse onto a few classes."""
-
-    def __init__(self, classes: list[str], steps: int) -> None:
-        self.classes = classes
-        self.patience = min(2000, max(10, steps // 5))
-        self.idle = 0
-        self.recent: deque[int] = deque(maxlen=max(200, 2 * len(classes)))
-        self.collapsed = self.starved = False
-
-    def see(self, step: int, labels: np.ndarray) -> None:
-        self.idle = 0 if len(labels) else self.idle + 1
-        if self.idle >= self.patience and not self.starved:
-            self.starved = True
-            warn(
-                f"No unlabelled image has been selected for {self.idle} steps (step {step}). If that lasts, "
-                "lower the method's threshold or set head.init=fitted."
-            )
-        self.recent.extend(labels.tolist())
-        if len(self.recent) == self.recent.maxlen and not self.collapsed:
-            counts = np.bincount(self.recent, minlength=len(self.classes))
-            self.recent.clear()
-            top = [c for c in np.argsort(-counts)[: max(1, len(self.classes) // 5)] if counts[c]]
-            if (share := counts[top].sum() / counts.sum()) >= 0.9:
-                self.collapsed = True
-                names = ", ".join(self.classes[c] for c in top[:10])
-                warn(
-                    f"Pseudo-labels have collapsed by step {step}: {share:.0%} of them go to {names}. Unless "
-                    "the pool is that uneven, lower optimizer.lr or set method.debias=0.4."
-                )
-
-
 class Metrics:
     """One row a step. Rows are written as their numbers arrive, so logging never waits for the device."""
 
@@ -112,7 +81,8 @@ class Metrics:
         self.hidden = split.hidden
         self.outside = split.truth == OUTSIDE
         self.is_open = bool(self.outside.any())
-        self.watch = Watch(split.data.classes, steps)
+        self.starvation = StarvationWatch(steps)
+        self.collapse = CollapseWatch(split.data.classes, steps)
         self.track, self.recorder = track, recorder
         self.latest: Row = {}
         self._pending: deque[_Pending] = deque()
@@ -190,12 +160,6 @@ class Metrics:
                 row["selected_outside"] = (
                     round(float(weights @ self.outside[index] / used), 6) if used else None
                 )
-            self.watch.see(row["step"], labels[weights > 0])
+            self.starvation.see(row["step"], bool((weights > 0).any()))
+            self.collapse.see(row["step"], labels)
         return row
-
-
-def diverged(step: int, what: str) -> VlsslError:
-    return VlsslError(
-        f"{what} at step {step}. Any earlier checkpoint is intact. Start a new run with a lower "
-        "optimizer.lr, with optimizer.clip=1, or with train.precision=fp32."
-    )

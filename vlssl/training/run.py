@@ -6,31 +6,27 @@ from typing import NamedTuple
 import torch
 
 from vlssl.data.collection import Data
-from vlssl.data.harder import thirds
-from vlssl.features.changed_files import unreadable_now, without
-from vlssl.models.heads import fitted_temperature
 from vlssl.models.storage import model_folder
 from vlssl.models.summary import CONTROL_TITLES, TrainSummary
-from vlssl.models.tuning import merge_lora
 from vlssl.runtime import processes
 from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.files import write_json
-from vlssl.runtime.run_folder import FORMAT, SUMMARY, claim, read_record
-from vlssl.training.assembly import Assembly, assemble
+from vlssl.runtime.run_folder import FORMAT, SUMMARY, claim
+from vlssl.training.assembly import assemble
 from vlssl.training.checkpoints import latest_checkpoint
 from vlssl.training.controls import CONTROLS, control_recipe, teacher_recipe
+from vlssl.training.finish import finish
 from vlssl.training.frozen import text_bank
-from vlssl.training.hidden_labels import Split, make_split, read_run_data
+from vlssl.training.hidden_labels import Split, read_run_data
 from vlssl.training.kept_views import KeptViews
 from vlssl.training.label_history import Recorder
-from vlssl.training.loop import fit_batch_norm, run_steps
-from vlssl.training.metrics import METRICS, final_means
+from vlssl.training.loop import run_steps
+from vlssl.training.lost_images import ImageAudit
+from vlssl.training.metrics import METRICS
 from vlssl.training.recipe import Recipe
-from vlssl.training.record import record_run
+from vlssl.training.record import record_run, split_as_begun
 from vlssl.training.stored_settings import WAY_OUT, settings_kept
-
-CALIBRATION_IMAGES = 512
 
 
 class Result(NamedTuple):
@@ -47,11 +43,11 @@ def train(recipe: Recipe, data: Data | None = None, views: KeptViews | None = No
         _check_batch(recipe)
         if recipe.teacher and recipe.teacher.kind == "model" and not (folder / "teacher").exists():
             model_folder(Path(str(recipe.teacher.path)))
-        data = data or read_run_data(recipe.data)
-        split = make_split(recipe.data, recipe.seed, data, read_record(folder).get("data"))
+        run_data = split_as_begun(folder, recipe, data or read_run_data(recipe.data))
+        data, split = run_data.source.data, run_data.split
         say(split.data.summary())
         _check_data(recipe, split)
-        processes.on_main(record_run, folder, recipe, split)
+        processes.on_main(record_run, folder, recipe, run_data)
         if processes.collect((folder / SUMMARY).exists() and (folder / "model").exists())[0]:
             say(f"The run in {folder} has already finished.")
             summary = TrainSummary.read(folder / SUMMARY, FORMAT)
@@ -115,6 +111,7 @@ def _train(
     checkpoint = latest_checkpoint(folder / "checkpoints")
     if checkpoint is None and (folder / METRICS).exists():
         warn(f"The run in {folder} has no checkpoint, so it starts from step 0.")
+    audit = ImageAudit(split.data, folder)
     parts = assemble(
         recipe,
         split,
@@ -134,8 +131,8 @@ def _train(
     )
     batches = views.serve(parts.batches, split.data) if views else parts.batches
     recorder = _recorder(recipe, split, folder, parts.state.step)
-    run_steps(recipe.train, recipe.optimizer, parts.state, batches, split, folder, recorder)
-    return _finish(recipe, parts, split, folder)
+    run_steps(recipe.train, recipe.optimizer, parts.state, batches, split, folder, audit, recorder)
+    return finish(recipe, parts, split, folder, audit)
 
 
 def _recorder(recipe: Recipe, split: Split, folder: Path, step: int) -> Recorder | None:
@@ -148,59 +145,6 @@ def _recorder(recipe: Recipe, split: Split, folder: Path, step: int) -> Recorder
             warn(f"The report will not compare the errors with the class names. {error}")
     rows = recipe.history.rows
     return Recorder(folder, split, recipe.train.steps, rows, step) if processes.is_main() else None
-
-
-def _calibrate(parts: Assembly, data: Data) -> str | None:
-    """Set the temperature from the validation labels, or else from the probe's calibrated probabilities."""
-    model = parts.state.predictor
-    if len(data.val):
-        source, images, targets = "validation set", data.val, torch.from_numpy(data.val.labels)
-    elif parts.probe is not None:
-        first = data.train.subset(range(min(len(data.train), CALIBRATION_IMAGES)))
-        kept = without(first, unreadable_now(first)).nonzero()[0]
-        source, images, targets = "probe", first.subset(kept), parts.probe[kept]
-    else:
-        return None
-    model.temperature = parts.model.temperature = fitted_temperature(model.score(images)[1], targets)
-    return source
-
-
-def _finish(recipe: Recipe, parts: Assembly, split: Split, folder: Path) -> TrainSummary:
-    """Save the model, and score it as `vlssl evaluate` would: merged, and in float32."""
-    state, model, data = parts.state, parts.model, split.data
-    state.adopt_result()
-    if not state.best:  # which has the statistics that it was chosen with
-        with torch.compiler.set_stance("force_eager"):
-            fit_batch_norm(state, parts.batches, recipe.train)
-    state.learner.float()
-    model.encoders[0].autocast = None
-    model.encoders[0].channels_last = False
-    merge_lora(model.encoders[0])
-    summary = TrainSummary(
-        format=FORMAT,
-        kind="train",
-        method=recipe.method.name,
-        classes=len(data.classes),
-        labelled=len(split.labelled),
-        unlabelled=len(data.train) - len(split.labelled),
-        label_share=split.label_share,
-        steps=state.step,
-        model_step=state.best_step or state.step,
-        seconds=round(state.seconds, 1),
-        device=torch.cuda.get_device_name(model.device) if model.device.type == "cuda" else model.device.type,
-        precision=parts.precision,
-        cost_at=state.cost_at,
-        read_hidden_labels=recipe.reads_hidden_labels,
-        calibrated_on=_calibrate(parts, data),
-        final=final_means(folder, state.step),
-    )
-    if parted := thirds(split.truth[split.labelled], data.classes):
-        summary.thirds = parted
-    with torch.compiler.set_stance("force_eager"):
-        summary.val, summary.test = (state.predictor.measure(own) for own in (data.val, data.test))
-    model.info = summary.as_json()
-    processes.on_main(model.save, folder / "model")
-    return summary
 
 
 def announce(result: Result) -> None:

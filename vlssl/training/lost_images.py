@@ -1,0 +1,227 @@
+"""Files that vanish, break or are overwritten during a run: which it can do without, and which stop it."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from vlssl.data.collection import Data, ImageSet, counted, some
+from vlssl.data.images import ImageInput, UnreadableImage
+from vlssl.data.pinning import pinned
+from vlssl.features.changed_files import ImagesLost
+from vlssl.readers import checks
+from vlssl.runtime import processes
+from vlssl.runtime.console import warn
+from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.files import write_json
+from vlssl.runtime.stored import Stored
+
+FORMAT = 1
+LOST_IMAGES = "lost_images.json"
+OVERWRITTEN = "overwritten with another picture"
+RESTORE = "Restore them, and run the same command to resume."
+PART_NAMES = {"train": "training", "val": "validation", "test": "test", "outside": "outside"}
+
+T = TypeVar("T")
+Stamp = tuple[int, int, int]  # a file's size, and the times of its last write and change
+
+
+class DataLost(VlsslError):
+    """The run cannot go on with the data as it now is. Every process of a launch raises it together."""
+
+
+class LostImage(Stored):
+    part: str  # train, val or test
+    path: str
+    digest: str
+    reason: str
+
+
+class _LostImages(Stored):
+    format: int
+    images: list[LostImage]
+
+
+def noted_losses(folder: Path) -> list[LostImage]:
+    """The images that the run has gone on without."""
+    path = folder / LOST_IMAGES
+    return _LostImages.read(path, FORMAT).images if path.exists() else []
+
+
+def _too_many(lost: int, total: int) -> bool:
+    return 2 * lost > total
+
+
+def _listed(lost: list[LostImage]) -> str:
+    return some([f"{image.path} ({image.reason})" for image in lost])
+
+
+def _class_lost(name: str, total: int, files: list[str]) -> DataLost:
+    return DataLost(
+        f"The class {name!r} has lost {len(files):,} of its {counted(total, 'labelled image')}: "
+        f"{some(files)}. {RESTORE}"
+    )
+
+
+class _GuardedPool:
+    """A store of the pinned pool. It stops the run before the loader has passed over most of a class."""
+
+    def __init__(self, data: Data) -> None:
+        self._images, self._classes = pinned(data.train, data.train.digests), data.classes
+        self._spared: set[int] = set()
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def name(self, row: int) -> str:
+        return self._images.name(row)
+
+    def source(self, row: int) -> ImageInput:
+        try:
+            return self._images.source(row)
+        except UnreadableImage:
+            if self._images.labels[row] >= 0 and row not in self._spared:
+                self._check_class(self._images.labels[row])
+                self._spared.add(row)
+            raise
+
+    def _is_readable(self, row: int) -> bool:
+        try:
+            self._images.source(row)
+        except UnreadableImage:
+            return False
+        return True
+
+    def _check_class(self, label: int) -> None:
+        labels = self._images.labels
+        members = np.flatnonzero(labels == label)
+        lost = [self.name(row) for row in members if not self._is_readable(row)]
+        # If no class has an image left, the data as a whole has gone, and the loader says that.
+        if _too_many(len(lost), len(members)) and any(map(self._is_readable, np.flatnonzero(labels >= 0))):
+            raise _class_lost(self._classes[label], len(members), lost)
+
+
+def guarded_pool(data: Data) -> ImageSet:
+    """The training images as the loader reads them: never a picture other than the one that was checked."""
+    return replace(ImageSet.of(_GuardedPool(data), data.train.labels), digests=data.train.digests)
+
+
+def _faults(images: ImageSet) -> list[str | None]:
+    """For each image, why it is no longer what its digest says, or None."""
+    sound, skipped = checks.check(images)
+    reasons, digests = dict(skipped), iter(sound.digests)
+    faults = [reasons.get(images.name(row)) for row in range(len(images))]
+    for row, fault in enumerate(faults):
+        if not fault and next(digests).decode() != images.digest(row):
+            faults[row] = OVERWRITTEN
+    return faults
+
+
+def still_sound(images: ImageSet) -> np.ndarray:
+    """A mask of the images that are as they were when checked. Every process of a launch must ask."""
+    faults = processes.collect(_faults(images) if processes.is_main() else [])[0]
+    return np.array([fault is None for fault in faults], bool)
+
+
+def _stamp(path: str) -> Stamp | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+class ImageAudit:
+    """Looks at a run's files, between steps. A file whose stamp has not changed is not read again.
+
+    Every process of a launch makes the same calls, and gets the first one's answers.
+    """
+
+    def __init__(self, data: Data, folder: Path) -> None:
+        self.data, self.folder = data, folder
+        self._stamps: dict[str, dict[int, Stamp | None]] = {"train": {}, "val": {}, "test": {}}
+        self._lost: dict[str, dict[int, LostImage]] = {part: {} for part in self._stamps}
+        self._told: set[str] = set()
+        self._look(whole_pool=True)
+
+    def _look(self, whole_pool: bool) -> None:
+        """Find what is lost now, among the labelled and held-out images and perhaps the whole pool."""
+        for part in self._stamps if processes.is_main() else ():
+            images: ImageSet = getattr(self.data, part)
+            self._look_at(part, images, np.flatnonzero((images.labels >= 0) | whole_pool).tolist())
+        self._lost = processes.collect(self._lost)[0]
+
+    def _look_at(self, part: str, images: ImageSet, rows: list[int]) -> None:
+        seen, lost = self._stamps[part], self._lost[part]
+        paths = {row: name for row in rows if os.path.isabs(name := images.name(row))}  # others are no files
+        stamps = {row: _stamp(path) for row, path in paths.items()}
+        changed = [row for row, stamp in stamps.items() if row not in seen or seen[row] != stamp]
+        if not changed:
+            return
+        for row, fault in zip(changed, _faults(images.subset(changed)), strict=True):
+            seen[row] = stamps[row]
+            lost.pop(row, None)
+            if fault:
+                lost[row] = LostImage(part=part, path=paths[row], digest=images.digest(row), reason=fault)
+
+    def present(self, part: str) -> np.ndarray:
+        """A mask of the part's images that were sound at the last look."""
+        mask = np.ones(len(getattr(self.data, part)), bool)
+        mask[list(self._lost[part])] = False
+        return mask
+
+    def readable(self, part: str) -> ImageSet:
+        """Those images, pinned to their content."""
+        images: ImageSet = getattr(self.data, part).subset(self.present(part))
+        return pinned(images, images.digests)
+
+    def lost_counts(self) -> dict[str, int]:
+        return {part: len(lost) for part, lost in self._lost.items() if lost}
+
+    def check(self, *, whole_pool: bool = True) -> None:
+        """Look again. Stop the run if it cannot do without what is lost, and else note that for resuming."""
+        self._look(whole_pool)
+        self._check_classes()
+        for part, by_row in self._lost.items():
+            lost, total, kind = list(by_row.values()), len(getattr(self.data, part)), PART_NAMES[part]
+            overwritten = [image.path for image in lost if image.reason == OVERWRITTEN]
+            if overwritten and part != "train":
+                raise DataLost(
+                    f"Other pictures have replaced {counted(len(overwritten), f'{kind} image')} during the "
+                    f"run: {some(overwritten)}. {RESTORE}"
+                )
+            if _too_many(len(lost), total):
+                raise DataLost(
+                    f"{len(lost):,} of {total:,} {kind} images are lost: {_listed(lost)}. {RESTORE}"
+                )
+            if news := [image for image in lost if image.path not in self._told]:
+                self._told |= {image.path for image in news}
+                warn(f"The run goes on without {len(lost):,} of {total:,} {kind} images: {_listed(news)}.")
+        if self.lost_counts():
+            processes.on_main(self._note)
+
+    def despite_losses(self, scoring: Callable[[], T]) -> T:
+        """Run `scoring`, which reads `readable` images, and run it again if one is lost meanwhile."""
+        while True:
+            known = self.lost_counts()
+            try:
+                return scoring()
+            except (UnreadableImage, ImagesLost):
+                self.check()
+                if self.lost_counts() == known:
+                    raise
+
+    def _check_classes(self) -> None:
+        labels, lost = self.data.train.labels, self._lost["train"]
+        for label in sorted({labels[row] for row in lost if labels[row] >= 0}):
+            files = [f"{image.path} ({image.reason})" for row, image in lost.items() if labels[row] == label]
+            if _too_many(len(files), total := int((labels == label).sum())):
+                raise _class_lost(self.data.classes[label], total, files)
+
+    def _note(self) -> None:
+        now = [image for lost in self._lost.values() for image in lost.values()]
+        images = {(image.part, image.path): image for image in [*noted_losses(self.folder), *now]}
+        write_json(self.folder / LOST_IMAGES, _LostImages(format=FORMAT, images=[*images.values()]).as_json())

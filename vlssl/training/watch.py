@@ -1,0 +1,68 @@
+"""Warnings about a run's pseudo-labels: none is selected, or they have collapsed onto a few classes."""
+
+import numpy as np
+
+from vlssl.runtime.console import warn
+
+# Of the pseudo-labels, the share that goes to the commonest fifth of the classes.
+COLLAPSED_SHARE, SPREAD_SHARE = 0.9, 0.75
+WINDOW_LABELS = 200  # the fewest that such a share is taken over
+LASTING_STEPS = 25  # a shorter stretch is a fluctuation
+# An untrained network gives every image one class. It has half of the run to leave that, within these steps.
+SHORTEST_START, LONGEST_START = 200, 5000
+
+
+class StarvationWatch:
+    """Warns once of a long stretch with no selected image."""
+
+    def __init__(self, steps: int) -> None:
+        self.patience = min(2000, max(10, steps // 5))
+        self.idle_steps = 0
+        self.warned = False
+
+    def see(self, step: int, any_selected: bool) -> None:
+        self.idle_steps = 0 if any_selected else self.idle_steps + 1
+        if self.idle_steps >= self.patience and not self.warned:
+            self.warned = True
+            warn(
+                f"No unlabelled image has been selected for {self.idle_steps} steps (step {step}). If that "
+                "lasts, lower the method's threshold or set head.init=fitted."
+            )
+
+
+class CollapseWatch:
+    """Warns once for each lasting collapse."""
+
+    def __init__(self, classes: list[str], steps: int) -> None:
+        self.classes = classes
+        self.window = max(WINDOW_LABELS, 2 * len(classes))
+        self.counts = np.zeros(len(classes), np.int64)
+        self.start_ends = min(LONGEST_START, max(SHORTEST_START, steps // 2))
+        self.collapsed_since: int | None = None
+        self.spread_since: int | None = None
+        self.has_spread = self.warned = False
+
+    def see(self, step: int, labels: np.ndarray) -> None:
+        """`labels` holds the pseudo-label of each of the step's unlabelled images, selected or not."""
+        self.counts += np.bincount(labels[labels >= 0], minlength=len(self.classes))
+        if self.counts.sum() >= self.window:
+            self._judge(step, self.counts / self.counts.sum())
+            self.counts[:] = 0
+
+    def _judge(self, step: int, shares: np.ndarray) -> None:
+        commonest = np.argsort(-shares, kind="stable")[: max(1, len(self.classes) // 5)]
+        share = shares[commonest].sum()
+        self.collapsed_since = (self.collapsed_since or step) if share >= COLLAPSED_SHARE else None
+        self.spread_since = (self.spread_since or step) if share <= SPREAD_SHARE else None
+        if self.spread_since and step - self.spread_since >= LASTING_STEPS:
+            self.has_spread, self.warned = True, False
+
+        lasts = self.collapsed_since and step - self.collapsed_since >= LASTING_STEPS
+        if lasts and (self.has_spread or step >= self.start_ends) and not self.warned:
+            self.warned = True
+            names = ", ".join(self.classes[number] for number in commonest[:10] if shares[number])
+            warn(
+                f"Pseudo-labels have collapsed from step {self.collapsed_since} to {step}: {share:.0%} of "
+                f"them go to {names}. Unless the pool is that uneven, lower optimizer.lr or set "
+                "method.debias=0.4."
+            )
