@@ -11,6 +11,9 @@ import torch
 from tiny import tiny_recipe, weights_of
 
 from vlssl.methods import METHODS, find_method
+from vlssl.readers.reading import read_data
+from vlssl.training.checkpoints import latest_checkpoint
+from vlssl.training.hidden_labels import make_split
 from vlssl.training.metrics import read_metrics
 from vlssl.training.run import train
 
@@ -112,3 +115,26 @@ def test_two_launchers_on_loopback_act_as_two_machines(runs, colour_photos, tmp_
     machines = forks.pythons(*commands, env=ENVIRONMENT | {"VLSSL_CACHE": str(runs / "cache")})
     assert [machine.returncode for machine in machines] == [0, 0], [machine.stderr for machine in machines]
     torch.testing.assert_close(weights_of(tmp_path / "run"), weights_of(one), atol=1e-6, rtol=0)
+
+
+def launch_losing(photos, output, victims):
+    launch = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    command = forks.torchrun(launch, TESTS / "losing_child.py", photos, output, *victims)
+    return forks.python(*command, env=ENVIRONMENT)
+
+
+def test_two_processes_score_without_a_lost_image(colour_photos, tmp_path):
+    photos = shutil.copytree(colour_photos, tmp_path / "photos")
+    done = launch_losing(photos, tmp_path / "run", [max((photos / "test").rglob("*.png"))])
+    assert done.returncode == 0, done.stderr
+    assert json.loads((tmp_path / "run/summary.json").read_text())["test"]["images"] == 8
+
+
+def test_two_processes_save_and_stop_when_one_finds_a_class_lost(colour_photos, tmp_path):
+    photos = shutil.copytree(colour_photos, tmp_path / "photos")
+    pool = make_split(tiny_recipe(photos, "unused").data, 0, read_data(photos)).data.train
+    done = launch_losing(
+        photos, tmp_path / "run", [pool.name(row) for row in (pool.labels == 0).nonzero()[0]]
+    )
+    assert done.returncode != 0 and "'blue' has lost 2 of its 2 labelled images" in done.stderr
+    assert 2 <= latest_checkpoint(tmp_path / "run/checkpoints").values["step"] < 6
