@@ -23,7 +23,9 @@ def test_scores_by_hand():
         "recall": {"a": 0.25, odd: 1, "c": 0},
         "counts": {"a": 4, odd: 1, "c": 1},
         "confusions": [["a", odd, 2], ["a", "d", 1], ["c", "a", 1]],
+        "correct": "iA==",
     }
+    assert found.outcomes().tolist() == [True, False, False, False, True, False]
     assert Summary.of({"test": found.as_json()}).test == found
     assert scores(np.arange(40), np.arange(40), list(map(str, range(40)))).accuracy == 1
 

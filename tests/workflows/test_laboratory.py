@@ -20,7 +20,7 @@ STORIES = [
     (1, [(2, 1), (2, 1), (2, 0)]),  # dropped
     (1, [(2, 1), None, (2, 1)]),  # locked in
     (1, [(0, 1), (1, 1), (0, 1)]),  # unsettled
-    (2, [None, None, (0, 1)]),  # unsettled, since it had one turn
+    (2, [None, None, (0, 1)]),  # seen once
     (-2, [(2, 1), (2, 1), (2, 1)]),  # an outsider
     (-1, [(0, 1), (0, 1), (0, 1)]),  # nobody knows
 ]
@@ -36,7 +36,7 @@ def history():
 
 
 def test_fates_flows_quantity_and_quality_by_hand(history):
-    assert laboratory.fates(history) == {"corrected": 1, "dropped": 1, "locked": 1, "unsettled": 2}
+    assert laboratory.fates(history) == {"corrected": 1, "dropped": 1, "locked": 1, "unsettled": 1, "once": 1}
     flows = list(zip(*laboratory.flows(history), strict=True))
     assert flows == [(0, 1, 1.25), (1, 0, 2), (1, 2, 4), (2, 0, 1)]
     quantity, quality = laboratory.by_class(history, 3)
@@ -96,8 +96,16 @@ def test_the_report_shows_a_teachers_errors(colour_photos, text_model, tmp_path,
     section = (run / "report.html").read_text(encoding="utf-8").partition('id="pseudo-labels"')[2]
     text = " ".join(re.sub("<[^>]*>", " ", section).split())
     assert "6 of 18 images were used under a wrong" in text and "as at the turn before 6 100.0%" in text
+    assert "from a frozen teacher" in text and "Corrected" not in text and "Locked in" not in text
     assert "blue green 100.0%" in text and 'alt="Cosine of the class names"' in section
     pictured = re.findall(r'alt="Taken for green 100%\nTruly blue" title="(.*?)"', section)
     assert len(set(pictured)) == 6 and all("/blue/" in path for path in pictured)
     (run / HISTORY).write_bytes(b"")
     assert laboratory.laboratory(run, None) is None and "missing or damaged" in capsys.readouterr().err
+
+
+def test_images_that_were_seen_once_have_no_fate(colour_photos, tmp_path):
+    taught = ["teacher.kind=synthetic", "teacher.accuracy=0", "history.names=false"]
+    run = train(tiny_recipe(colour_photos, tmp_path, *taught, "train.batch_size=24", "train.steps=1")).folder
+    text = " ".join(vlssl.report(run, sample=4).read_text(encoding="utf-8").split())
+    assert "18 of them had only one turn" in text and "Unsettled" not in text

@@ -1,23 +1,21 @@
 """What a model says of itself: facts and figures from its `info`, and the README.md that holds them."""
 
 from vlssl.models.network import Network
+from vlssl.models.scores import Scores
 from vlssl.models.summary import Summary
 from vlssl.models.tag_scores import tag_comparisons
 from vlssl.runtime import __version__
 from vlssl.runtime.markdown import plain, table
 
-HIDDEN_LABELS = (
-    "A synthetic teacher read the hidden labels, so this is a study and no semi-supervised result."
-)
+HIDDEN_LABELS = "Training read the hidden labels, so this is a study and no semi-supervised result."
 
 
-def facts(model: Network) -> dict[str, str]:
-    info = Summary.of(model.info)
+def facts(model: Network, info: Summary) -> dict[str, str]:
     counts = {"Classes": len(model.classes), "Labelled images": info.labelled}
     counts |= {"Unlabelled images": info.unlabelled, "Training steps": info.steps}
     found = {title: f"{count:,}" for title, count in counts.items() if count is not None}
     if info.method:
-        found["Method"] = info.method
+        found["Method"] = info.trained_with or info.method
     if info.baseline:
         found["Method"] = f"the {info.baseline} alone, which did best on held-out labels"
     if info.kind:
@@ -27,22 +25,31 @@ def facts(model: Network) -> dict[str, str]:
     return found
 
 
+def _accuracy_table(results: dict[str, Scores], trained_with: dict[str, str]) -> str:
+    header = ["Classifier", "Accuracy", "Balanced accuracy"]
+    rows = [[name, f"{own.accuracy:.1%}", f"{own.balanced_accuracy:.1%}"] for name, own in results.items()]
+    if trained_with:
+        header.append("Trained with")
+        rows = [[*row, trained_with.get(row[0], "")] for row in rows]
+    return table(header, *rows)
+
+
 def card(model: Network) -> str:
     """The model card. It needs no network, because licences were noted when the encoders were loaded."""
+    summary = Summary.of(model.info)
     parts = [
         "# Image classifier",
         f"Made with vlssl {__version__}. It gives every image "
         + ("any number of its classes." if model.multi_label else "one of its classes, even if none fits.")
         + (" It flags those that seem to be of no class." if model.flags_outsiders else ""),
         "    vlssl predict THIS_FOLDER photos/ -o predictions.csv",
-        table(["Fact", "Value"], *facts(model).items()),
+        table(["Fact", "Value"], *facts(model, summary).items()),
         "## Accuracy",
         *([HIDDEN_LABELS] if model.info.get("read_hidden_labels") else []),
     ]
-    measured = Summary.of(model.info).comparisons()
+    measured = summary.comparisons()
     for _, title, results in measured:
-        rows = [[name, f"{r.accuracy:.1%}", f"{r.balanced_accuracy:.1%}"] for name, r in results.items()]
-        parts += [f"{title}:", table(["Classifier", "Accuracy", "Balanced accuracy"], *rows)]
+        parts += [f"{title}:", _accuracy_table(results, summary.training_by_row())]
     for _, title, own, ranked in (tagged := tag_comparisons(model.info)):
         rows = [[name, f"{r.mean_average_precision:.1%}"] for name, r in ranked.items()]
         parts += [f"{title}:", table(["Classifier", "Mean average precision"], *rows), own.decisions()]

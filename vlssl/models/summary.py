@@ -15,6 +15,11 @@ CONTROL_TITLES = {
     "labels_strong": "Labels alone, strong augmentation",
     "all_labels": "Every label",
 }
+_CONTROLS_TRAINED_WITH = {
+    "labels_only": "supervised, on the weak views of {labels}",
+    "labels_strong": "supervised, on the weak and strong views of {labels}",
+    "all_labels": "supervised, on the hidden labels too: a ceiling, and no semi-supervised result",
+}
 
 
 class CrossValidated(Scores):
@@ -47,6 +52,7 @@ class Summary(Stored):
     format: int | None = None
     kind: str | None = None
     method: str | None = None
+    trained_with: str | None = None  # the method and what was added to it, in words
     classes: int | None = None
     labelled: int | None = None
     unlabelled: int | None = None
@@ -79,6 +85,16 @@ class Summary(Stored):
         recall = scored.recall if (scored := self.test or self.val) else {}
         found = {name: [recall[c] for c in own if c in recall] for name, own in (self.thirds or {}).items()}
         return {name: sum(values) / len(values) for name, values in found.items() if values}
+
+    def training_by_row(self) -> dict[str, str]:
+        """What a trained model and its controls were trained with, by their titles in `comparisons`."""
+        if self.kind != "train" or self.labelled is None:
+            return {}
+        labels = counted(self.labelled, "label")
+        found = {
+            CONTROL_TITLES[key]: text.format(labels=labels) for key, text in _CONTROLS_TRAINED_WITH.items()
+        }
+        return found | {MODEL: f"{self.trained_with or self.method}; {labels}"}
 
     def comparisons(self) -> list[Comparison]:
         """Every accuracy beside its baselines, the most trustworthy first."""

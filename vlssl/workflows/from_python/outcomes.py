@@ -25,7 +25,9 @@ class RunResult:
     folder: Path
     test: Scores | None
     val: Scores | None
-    labels_only: Scores | None  # on the test set, with train.compare
+    labels_only: Scores | None  # this and the next two are the controls of train.compare, on the test set
+    labels_strong: Scores | None
+    all_labels: Scores | None
     thirds: dict[str, float]  # the mean recall of the head, middle and tail classes
     final: dict[str, float]  # each metric's mean over the last tenth of the run
     seconds: float
@@ -36,8 +38,19 @@ class RunResult:
     def read(folder: Path, lent: dict[str, Any]) -> "RunResult":
         own = TrainSummary.read(folder / SUMMARY, FORMAT)
         settings = {k: v for k, v in flat_settings(read_record(folder)["recipe"]).items() if v != {}}
-        figures = own.test, own.val, own.labels_only, own.recall_by_third(), own.final, own.seconds
-        return RunResult(folder.absolute(), *figures, settings, lent)
+        return RunResult(
+            folder=folder.absolute(),
+            test=own.test,
+            val=own.val,
+            labels_only=own.labels_only,
+            labels_strong=own.labels_strong,
+            all_labels=own.all_labels,
+            thirds=own.recall_by_third(),
+            final=own.final,
+            seconds=own.seconds,
+            settings=settings,
+            _lent=lent,
+        )
 
     def load(self, device: str = DEVICE) -> Classifier:
         """The trained model."""

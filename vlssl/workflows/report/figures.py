@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
@@ -22,6 +23,7 @@ from vlssl.probe.space import unit
 from vlssl.workflows.report.matrix import DARK, NAMED_CLASSES, confusions, short
 
 CURVE_POINTS = 200
+SIMILARITY_COLUMNS = 4
 COMPARED_CLASSES = 500  # the most in a picture of cosines, which has about as many pixels a side
 
 
@@ -80,14 +82,18 @@ def cosines(vectors: ArrayLike) -> np.ndarray:
 
 
 def similarity_figure(panels: Mapping[str, ArrayLike], classes: Sequence[str]) -> Figure:
-    """The cosines between classes, side by side on one scale. Each titled panel has one vector a class.
+    """The cosines between classes, in a grid on one scale. Each titled panel has one vector a class.
 
     Of more than `COMPARED_CLASSES` classes, it shows evenly spaced ones.
     """
     stride = math.ceil(len(classes) / COMPARED_CLASSES)
-    figure = Figure((4.0 * len(panels) + 0.8, 4.4), layout="compressed")
-    row = figure.subplots(1, len(panels), squeeze=False, sharey=True)[0]
-    for axes, (title, vectors) in zip(row, panels.items(), strict=True):
+    columns = min(len(panels), SIMILARITY_COLUMNS)
+    rows = math.ceil(len(panels) / columns)
+    layout = ConstrainedLayoutEngine(compress=True, h_pad=0.12)
+    figure = Figure((4.0 * columns + 0.8, 4.6 * rows), layout=layout)
+    for number, (title, vectors) in enumerate(panels.items()):
+        axes = figure.add_subplot(rows, columns, number + 1)
+        axes.tick_params(labelleft=number % columns == 0)
         matrix = cosines(np.asarray(vectors)[::stride])
         end = stride * len(matrix) - 0.5
         cells = "none" if len(matrix) <= 200 else "auto"  # an SVG would hold every cell of a large matrix
@@ -95,12 +101,12 @@ def similarity_figure(panels: Mapping[str, ArrayLike], classes: Sequence[str]) -
             matrix, cmap="RdBu_r", vmin=-1, vmax=1, interpolation=cells, extent=(-0.5, end, end, -0.5)
         )
         overlap = np.abs(matrix[~np.eye(len(matrix), dtype=bool)]).mean()
-        axes.set_title(f"{title}\nmean |cosine| {overlap:.2f}", loc="left", fontsize=10)
+        axes.set_title(f"{title}\nmean |cosine| {overlap:.2f}", loc="left", fontsize=10, parse_math=False)
         if len(classes) <= NAMED_CLASSES:
             name_axes(axes, classes)
         else:
             axes.set_xlabel("class number" if stride == 1 else f"class number (one class in {stride})")
-    figure.colorbar(image, ax=row, ticks=[-1, 0, 1], shrink=0.8)
+    figure.colorbar(image, ax=figure.axes, ticks=[-1, 0, 1], shrink=0.8 / rows, label="cosine")
     return figure
 
 

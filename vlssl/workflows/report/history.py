@@ -20,21 +20,61 @@ from vlssl.workflows.survey import Survey
 
 TOKEN_MAPS = 6
 _MAPS_A_FIGURE = 3  # so that they can be read on a phone
-# Each chart's title, whether it shows shares, and its metrics with their names in the legend.
-_CHARTS = (
-    ("Accuracy", True, {"val_accuracy": "validation", "test_accuracy": "test"}),
-    ("Share of the unlabelled batch used", True, {"selected": "used"}),
-    ("Pseudo-label accuracy", True, {"selected_accuracy": "those used", "pseudo_label_accuracy": "all"}),
-    ("Outsiders' share of those used", True, {"selected_outside": "outsiders"}),
-    ("Confidence threshold", True, {"threshold": "threshold"}),
-    ("Mean |cosine| of the class texts", False, {"text_cosine": "cosine"}),
-    ("Learning rate", False, {"lr": "rate"}),
+
+
+class Curve(NamedTuple):
+    title: str
+    percent: bool  # whether it shows shares
+    metrics: dict[str, str]  # each with its name in the legend
+    caption: str
+
+
+_LOSS = "The training loss, and its terms after weighting."
+_CURVES = (
+    Curve(
+        "Accuracy",
+        True,
+        {"val_accuracy": "validation", "test_accuracy": "test"},
+        "On the held-out images, at each evaluation.",
+    ),
+    Curve(
+        "Share of the unlabelled batch used",
+        True,
+        {"selected": "used"},
+        "The mean weight that the method gave to a step's pseudo-labels.",
+    ),
+    Curve(
+        "Pseudo-label accuracy",
+        True,
+        {"selected_accuracy": "those used", "pseudo_label_accuracy": "all"},
+        "Counted against labels that were hidden from training.",
+    ),
+    Curve(
+        "Outsiders' share of those used",
+        True,
+        {"selected_outside": "outsiders"},
+        "The share of the pseudo-labels' weight that went to images of no class.",
+    ),
+    Curve(
+        "Confidence threshold",
+        True,
+        {"threshold": "threshold"},
+        "The confidence that a pseudo-label needs, before any adjustment by class.",
+    ),
+    Curve(
+        "Mean |cosine| of the class texts",
+        False,
+        {"text_cosine": "cosine"},
+        "How alike the classes' texts are after the projector. TEDS lowers it.",
+    ),
+    Curve("Learning rate", False, {"lr": "rate"}, "The base rate, before any layer decay."),
 )
 
 
 class Chart(NamedTuple):
     title: str
     picture: str
+    caption: str = ""  # what it shows, unless the page says so above it
 
 
 def curves(folder: Path) -> list[Chart]:
@@ -53,10 +93,10 @@ def curves(folder: Path) -> list[Chart]:
     terms = [name for name in columns if name.startswith("loss_") and name[5:] not in ("plain", "edited")]
     losses = {"loss": "total"} | {name: name[5:] for name in terms if len(terms) > 1}
     charts = []
-    for title, percent, names in (("Loss", False, losses), *_CHARTS):
+    for title, percent, names, caption in (Curve("Loss", False, losses, _LOSS), *_CURVES):
         if found := {label: columns[name] for name, label in names.items() if name in columns}:
             heading = f"{title}: {next(iter(found))}" if len(found) == 1 < len(names) else title
-            charts.append(Chart(title, figure_uri(curve_figure(heading, found, percent=percent))))
+            charts.append(Chart(title, figure_uri(curve_figure(heading, found, percent=percent)), caption))
     return charts
 
 

@@ -27,6 +27,14 @@ from vlssl.workflows.report.pictures import figure_uri, thumbnail
 USED = 0.5  # the weight from which a pseudo-label counts as used
 _OF_A_KIND = 3  # pictures of one confusion, before the next has its turn
 _TURNS_A_CELL = 20  # periods are merged until a class has about this many in each
+QUANTITY, QUALITY = "Quantity: share of the pool used", "Quality: share of those that is right"
+WRONG_WEIGHT, NAME_COSINES = "Share of the wrong weight", "Cosine of the class names"
+_CAPTIONS = {
+    QUANTITY: "The weight given to each pseudo-label, as a share of all turns in a stretch of the run.",
+    QUALITY: "The share of that weight whose pseudo-label matches the hidden label.",
+    WRONG_WEIGHT: "How the weight of all wrong pseudo-labels divides among the pairs of classes.",
+    NAME_COSINES: "How alike the text model finds the same pairs. Darker is more alike.",
+}
 
 
 class Flow(NamedTuple):
@@ -52,14 +60,19 @@ def last_turns(history: History) -> tuple[np.ndarray, np.ndarray]:
 
 
 def fates(history: History) -> dict[str, int]:
-    """What became of the images that have a class, and were ever used with another."""
+    """What became of the images that have a class, and were ever used with another.
+
+    One that was seen only once had no chance to change, and is counted apart.
+    """
     turns, truth, (last, before) = history.turns, history.truth, last_turns(history)
     erred = ((turns["weight"] >= USED) & (turns["label"] != truth)).any(0) & (truth >= 0)
     wrong, used = last["label"] != truth, last["weight"] >= USED
     again = (before["weight"] >= USED) & (before["label"] == last["label"])
     masks = {"corrected": ~wrong, "dropped": wrong & ~used}
     masks |= {"locked": wrong & used & again, "unsettled": wrong & used & ~again}
-    return {name: int((erred & mask).sum()) for name, mask in masks.items()}
+    once = before["step"] == 0
+    counts = {name: int((erred & ~once & mask).sum()) for name, mask in masks.items()}
+    return counts | {"once": int((erred & once).sum())}
 
 
 def flows(history: History) -> Flows:
@@ -99,7 +112,7 @@ def _map(title: str, values: np.ndarray, names: list[str], steps: int | None, **
         name_axes(axes, names)
         axes.set(xlabel="pseudo-label", ylabel="true class")
     figure.colorbar(image, format=PercentFormatter(1) if "vmin" in style else None)
-    return Chart(title, figure_uri(figure))
+    return Chart(title, figure_uri(figure), _CAPTIONS[title])
 
 
 def _over_time(history: History, shown: np.ndarray) -> list[Chart]:
@@ -107,14 +120,9 @@ def _over_time(history: History, shown: np.ndarray) -> list[Chart]:
     quantity, quality = by_class(history, min(len(history.turns), max(4, fitting)))
     names, steps = [history.classes[c] for c in shown], history.steps
     most = max(np.nanmax(quantity), 0.01)
-    charts = [
-        _map(
-            "Quantity: share of the pool used", quantity[shown], names, steps, cmap="Blues", vmin=0, vmax=most
-        )
-    ]
+    charts = [_map(QUANTITY, quantity[shown], names, steps, cmap="Blues", vmin=0, vmax=most)]
     if (history.truth != UNLABELLED).any():
-        title = "Quality: share of those that is right"
-        charts.append(_map(title, quality[shown], names, steps, cmap="RdYlBu", vmin=0, vmax=1))
+        charts.append(_map(QUALITY, quality[shown], names, steps, cmap="RdYlBu", vmin=0, vmax=1))
     return charts
 
 
@@ -139,11 +147,11 @@ def errors(found: Flows, classes: list[str], shown: np.ndarray, bank: np.ndarray
     charted = np.isin(found.truth, shown) & np.isin(found.label, shown)
     rows, columns = np.searchsorted(shown, [found.truth[charted], found.label[charted]])
     matrix[rows, columns] = shares[charted]
-    charts = [_map("Share of the wrong weight", matrix, names, None, cmap="Reds", vmin=0)]
+    charts = [_map(WRONG_WEIGHT, matrix, names, None, cmap="Reds", vmin=0)]
     ranks = near = None
     if bank is not None:
         alike = np.where(itself, np.nan, cosines(bank[shown]))
-        charts.append(_map("Cosine of the class names", alike, names, None, cmap="Purples"))
+        charts.append(_map(NAME_COSINES, alike, names, None, cmap="Purples"))
         ranks = _name_ranks(found, bank)
         if nearest := min(NEIGHBOURS, len(classes) - 2):
             near = nearest, shares[ranks <= nearest].sum(), nearest / (len(classes) - 1)
@@ -191,6 +199,7 @@ def laboratory(folder: Path, pool: ImageSet | None) -> dict[str, Any] | None:
     totals = np.bincount(turns["label"].ravel(), turns["weight"].ravel(), classes)
     wrong = np.bincount(found.truth, found.weight, classes) + np.bincount(found.label, found.weight, classes)
     shown = np.sort(np.lexsort((-totals, -wrong))[:NAMED_CLASSES])
+    recipe = read_record(folder)["recipe"]
     bank = next(text_vectors(folder), None)
     return {
         "images": int(seen.sum()),
@@ -204,7 +213,8 @@ def laboratory(folder: Path, pool: ImageSet | None) -> dict[str, Any] | None:
         "left_out": classes - len(shown),
         "over_time": _over_time(history, shown),
         "errors": errors(found, history.classes, shown, bank) if found.weight.any() else None,
-        "shuffled": read_record(folder)["recipe"].get("text", {}).get("shuffle"),
+        "shuffled": recipe.get("text", {}).get("shuffle"),
+        "frozen": bool(recipe.get("teacher")),
         "fates": fates(history),
         "wrong": confidently_wrong(history, pool) if pool else [],
     }

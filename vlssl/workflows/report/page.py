@@ -12,7 +12,7 @@ from vlssl.data.collection import Data, ImageSet
 from vlssl.models.card import HIDDEN_LABELS, facts
 from vlssl.models.probe_head import OUTSIDER
 from vlssl.models.scores import Scores
-from vlssl.models.summary import MODEL
+from vlssl.models.summary import MODEL, Summary
 from vlssl.probe.solver import apply
 from vlssl.runtime import __version__, processes
 from vlssl.runtime.console import warn
@@ -20,9 +20,11 @@ from vlssl.runtime.defaults import SEED
 from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.files import write_text
 from vlssl.runtime.overwriting import guard
+from vlssl.training.description import describe_training
 from vlssl.training.probing import solve_for
 from vlssl.workflows.fit.suspects import recalled
 from vlssl.workflows.report import findings
+from vlssl.workflows.report.differences import from_controls
 from vlssl.workflows.report.matrix import confusions, matrix_svg
 from vlssl.workflows.report.pictures import svg_uri
 from vlssl.workflows.report.sample import affordable, draw, training_sample
@@ -94,12 +96,19 @@ def _remarks(run: Run, data: Data, seen: Survey) -> list[str]:
     return remarks
 
 
+def _summary(run: Run) -> Summary:
+    """The run's own. Its recipe says what it was trained with, even where the summary does not."""
+    if not (recipe := run.record.get("recipe")):
+        return run.summary
+    return run.summary.model_copy(update={"trained_with": describe_training(recipe)})
+
+
 def _frame(run: Run, data: Data | None) -> dict[str, Any]:
     return {
         "title": run.folder.resolve().name,
         "version": __version__,
         "encoders": [encoder.name for encoder in run.model.encoders],
-        "facts": facts(run.model),
+        "facts": facts(run.model, _summary(run)),
         "data": data,
     }
 
@@ -131,6 +140,8 @@ def _contents(run: Run, data: Data | None, sample: int | None) -> dict[str, Any]
     page |= _frame(run, data)
     return page | {
         "comparisons": measured,
+        "trained_with": _summary(run).training_by_row(),
+        "differences": from_controls(run.summary),
         "thirds": run.summary.recall_by_third(),
         "measured_on": {"test": "Test", "val": "Validation", "estimate": "Held out"}.get(key),
         "classes": findings.class_rows(model.classes, result, data.train.labels if data else None, seen),

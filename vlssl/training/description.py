@@ -1,0 +1,40 @@
+"""What a run was trained with, in words, for its model card, its report and a study's table."""
+
+from collections.abc import Iterator
+from typing import Any
+
+_HEADS = {"names": "head from the class names", "probe": "head from the probe"}
+_TEACHERS = {
+    "supervised": "frozen teacher trained on the labels",
+    "model": "frozen teacher from a saved model",
+    "probe": "frozen probe as teacher",
+    "table": "frozen teacher from a table",
+    "synthetic": "frozen synthetic teacher that reads hidden labels",
+    "transition": "frozen synthetic teacher that reads hidden labels",
+}
+
+
+def describe_training(settings: dict[str, Any]) -> str:
+    """`settings` is a resolved recipe as plain values, so a user's method is never imported."""
+    return ", ".join(_parts(settings))
+
+
+def _parts(settings: dict[str, Any]) -> Iterator[str]:
+    method, data = settings["method"], settings["data"]
+    yield method["name"]
+    if method.get("debias"):
+        yield "debiasing"
+    if head := _HEADS.get(settings.get("head", {}).get("init")):
+        yield head
+    if guidance := settings.get("guidance"):
+        yield "text guidance with TEDS" if guidance.get("teds_weight") else "text guidance without TEDS"
+    if settings.get("text", {}).get("shuffle"):
+        yield "shuffled names"
+    if settings.get("token_edits"):
+        yield "token edits"
+    if teacher := settings.get("teacher"):
+        yield _TEACHERS[teacher["kind"]]
+    if noise := data.get("label_noise"):
+        yield f"{100 * noise:g}% of the given labels wrong"
+    if data.get("all_labels"):
+        yield "hidden labels revealed"
