@@ -1,7 +1,13 @@
 import csv
 import json
 import multiprocessing
+import os
+import shutil
+import signal
 import statistics
+import time
+from contextlib import suppress
+from pathlib import Path
 from types import SimpleNamespace
 
 import forks
@@ -9,22 +15,25 @@ import pytest
 import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from safetensors.numpy import load_file
 from tiny import TIMM_VIT, same_weights
 
 from vlssl import VlsslError
 from vlssl.cli import app
 from vlssl.data.viewers import PixelViewer
 from vlssl.methods import find_method
+from vlssl.training.metrics import read_metrics
 from vlssl.training.run import train
-from vlssl.workflows.studies import parallel, running
+from vlssl.workflows.studies import parallel, run_figures, running
 from vlssl.workflows.studies.plan import StudyFile, read_study
-from vlssl.workflows.studies.plots import accuracy_figure
-from vlssl.workflows.studies.result_tables import groups, latex, markdown, write_tables
+from vlssl.workflows.studies.plots import accuracy_figure, curves_figure
+from vlssl.workflows.studies.result_tables import latex, markdown, write_tables
 from vlssl.workflows.studies.results import Results
 
 STUDY = {
     "recipe": "tiny",
     "seeds": [0, 1],
+    "controls": False,
     "settings": {"train.eval_every": 2, "method.threshold": 0.4},
     "axes": {"labels": {"3": {"data.labels_per_class": 1}, "6": {"data.labels_per_class": 2}}},
     "variants": {
@@ -77,10 +86,18 @@ def test_a_study_shares_teachers_skips_finished_runs_and_redraws(study, tmp_path
     differences = [100 * (runs[i + 1]["accuracy"] - runs[i]["accuracy"]) for i in (0, 4)]
     assert float(taught["difference"]) == pytest.approx(statistics.mean(differences))
     drawn = {path.stem for path in (tmp_path / "out/s").glob("*.png")}
-    assert drawn >= {"accuracy", "curves", "similarity", "tokens-taught-3", "confusion-labels-only-6"}
+    assert drawn >= {"accuracy", "curves", "time", "similarity", "tokens-taught-3", "confusion-labels-only-6"}
 
     app(["study", "out/s/results.json", "-o", "again"], standalone_mode=False)
     assert (tmp_path / "again/s/table.tex").read_text() == (tmp_path / "out/s/table.tex").read_text()
+
+
+def untimed(path):
+    results = json.loads(path.read_text())
+    for run in results["runs"]:
+        if run["status"] == "done":
+            del run["cost"], run["curve_costs"]
+    return results
 
 
 def test_runs_in_parallel_give_the_same_results_and_a_failure_stops_no_other(
@@ -103,9 +120,101 @@ def test_runs_in_parallel_give_the_same_results_and_a_failure_stops_no_other(
     assert "Training 2 at a time" in capfd.readouterr().out
     logs = [log.read_text(encoding="utf-8") for log in (tmp_path / "out/logs").iterdir()]
     assert len(logs) == 2 and "".join(logs).count("Training timm") == 4
-    assert (tmp_path / "out/s/results.json").read_text() == (alone / "s/results.json").read_text()
+    assert untimed(tmp_path / "out/s/results.json") == untimed(alone / "s/results.json")
     with pytest.raises(VlsslError, match="no device 'cuda:99'"):
         study("--devices", "cpu, cuda:99")
+
+
+def test_a_comparison_trains_its_controls_and_counts_the_teachers_time(study, tmp_path, capsys):
+    small = {"controls": None, "axes": {}, "seeds": [0], "figures": []}
+    trained = study("data.labels_per_class=2", **small)
+    assert [own.method.name for own in trained] == [
+        "supervised",
+        "fixmatch",
+        "supervised_strong",
+        "supervised",
+    ]
+    alone, taught, strong, ceiling = json.loads((tmp_path / "out/s/results.json").read_text())["runs"]
+    assert taught["trained_with"] == (
+        "fixmatch, text guidance with TEDS, token edits, frozen teacher trained on the labels; 6 labels"
+    )
+    assert ceiling["trained_with"] == "supervised, hidden labels revealed; 24 labels"
+    teachers, students = (dict(running.summary_of(recipe).cost_at) for recipe in trained[:2])
+    assert alone["cost"] == teachers[4] > 0 and taught["clock"] == "CPU"
+    assert taught["curve_costs"] == pytest.approx([teachers[4] + students[2], teachers[4] + students[4]])
+    assert taught["cost"] == taught["curve_costs"][-1]
+    table = (tmp_path / "out/s/table.md").read_text(encoding="utf-8")
+    assert "| less labels only | less labels only, strong augmentation |" in table
+    assert "| CPU seconds | trained with |" in table and "are a ceiling" in table and "synthetic" not in table
+
+    (tmp_path / "out/runs" / strong["run"] / "metrics.jsonl").unlink()
+    assert study("data.labels_per_class=2", **small) == []
+    assert "metrics.jsonl" in capsys.readouterr().err
+    assert (tmp_path / "out/s/table.md").read_text(encoding="utf-8") == table
+    (tmp_path / "out/runs" / strong["run"] / "summary.json").write_text("{")
+    study("data.labels_per_class=2", **small)
+    assert "| 0 of 1, 1 failed |" in (tmp_path / "out/s/table.md").read_text(encoding="utf-8")
+
+
+def test_curves_without_a_test_set_and_each_text_models_bank(
+    study, colour_photos, text_model, siglip, tmp_path, monkeypatch
+):
+    drawn, draw = {}, run_figures.similarity_figure
+    monkeypatch.setattr(run_figures, "similarity_figure", lambda *own: drawn.update(own[0]) or draw(*own))
+    for part in ("train", "test"):
+        shutil.copytree(colour_photos / part, tmp_path / "photos" / part.replace("test", "val"))
+    axes = {"bank": {"CLIP": {"text.model": text_model}, "SigLIP": {"text.model": siglip}}}
+    variants = {"a": {"data.labels_per_class": 1}}
+    trained = study("data.source=photos", variants=variants, axes=axes, seeds=[0], figures=["similarity"])
+    for name, recipe in zip(axes["bank"], trained, strict=True):
+        bank = load_file(Path(recipe.output) / "text_bank.safetensors")["rows"]
+        assert (drawn[f"a, {name}\nas embedded"] == bank).all() and f"a, {name}\nafter the projector" in drawn
+    (axes, _) = curves_figure(Results.read(tmp_path / "out/s/results.json", 1)).axes
+    logged = [row["val_accuracy"] for row in read_metrics(Path(trained[0].output)) if "val_accuracy" in row]
+    assert axes.get_ylabel() == "validation accuracy (%)"
+    assert list(axes.lines[0].get_ydata()) == pytest.approx([100 * share for share in logged], abs=0.01)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+@pytest.mark.parametrize("name", ["SIGUSR1", "SIGHUP", "SIGKILL"])
+def test_workers_save_and_stop_with_their_parent(study, tmp_path, name):
+    endless = {"train.steps": 10**6, "train.save_every": 10**6, "guidance": None}
+    study("--dry-run", variants={"a": {"data.labels_per_class": 1}}, settings=endless, axes={}, figures=[])
+    parent = forks.process(exec, (IN_PARALLEL, {}))
+    parent.start()
+    try:
+        wait_until(
+            lambda: sum(bool(log.stat().st_size) for log in tmp_path.glob("out/runs/*/metrics.jsonl")) == 2
+        )
+        os.kill(parent.pid, getattr(signal, name))
+        parent.join(120)
+        assert parent.exitcode == (-signal.SIGKILL if name == "SIGKILL" else 128 + getattr(signal, name))
+        logs = list(tmp_path.glob("out/logs/*.log"))
+        wait_until(lambda: sum("Stopped and saved" in log.read_text("utf-8") for log in logs) == 2)
+        assert len(list(tmp_path.glob("out/runs/*/checkpoints/step-*"))) == 2
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(parent.pid, signal.SIGKILL)
+
+
+# The workers are forked, which spares their imports.
+IN_PARALLEL = """
+import multiprocessing, os
+from types import SimpleNamespace
+from vlssl.cli import app
+from vlssl.workflows.studies import parallel
+os.setpgrp()
+parallel.multiprocessing = SimpleNamespace(get_context=lambda _: multiprocessing.get_context("fork"))
+app(["study", "s.yaml", "-o", "out", "--parallel", "2"])
+"""
+
+
+def wait_until(condition):
+    for _ in range(3000):
+        if condition():
+            return
+        time.sleep(0.1)
+    pytest.fail("It never happened.")
 
 
 def test_a_failed_run_does_not_stop_the_others(study, tmp_path):
@@ -160,9 +269,9 @@ def test_differences_along_an_axis_and_in_balanced_accuracy_by_hand(tmp_path):
     assert "| less a | less text off |" in table
     assert "| on | a | 3 | 90.0 ± 0.0 |  | +2.0 ± 1.0 (-0.5 to +4.5) |" in table  # t is 4.303
     assert "| off | b | 3 | 90.0 ± 0.0 | -10.0 ± 0.0 (-10.0 to -10.0) |  |" in table
-    row = list(csv.DictReader((tmp_path / "table.csv").read_text().splitlines()))[1]
+    row = list(csv.DictReader((tmp_path / "table.csv").read_text().splitlines()))[2]  # cell by cell
     assert float(row["axis_difference_high"]) == pytest.approx(2 + 4.303 / 3**0.5, abs=1e-3)
-    (axes,) = accuracy_figure("t", groups(results), results.score).axes
+    (axes,) = accuracy_figure(results).axes
     assert axes.get_ylabel() == "balanced accuracy (%)"
     assert list(axes.lines[0].get_ydata()) == pytest.approx([60, 62])
 
@@ -205,7 +314,7 @@ def test_a_users_folder_and_a_recipes_typo_are_refused(study, tmp_path):
 def test_a_study_can_extend_a_shipped_one_and_the_command_line_its_settings(tmp_path):
     (tmp_path / "mine.yaml").write_text("base: fixmatch_f\nseeds: [7]")
     runs = read_study(str(tmp_path / "mine.yaml"), ["method.threshold=0.5"]).runs
-    assert (len(runs), runs[1].recipe.seed, runs[1].recipe.method.options) == (6, 7, {"threshold": 0.5})
+    assert (len(runs), runs[1].recipe.seed, runs[1].recipe.method.options) == (10, 7, {"threshold": 0.5})
 
 
 METHOD = "from vlssl.methods.fixmatch import FixMatch\nclass Mine(FixMatch):\n    edition = {}\n"

@@ -1,11 +1,14 @@
 """Several runs of a study at once: on one device, on several, or both."""
 
 import multiprocessing
+import os
 import pickle
 import signal
 import sys
+import threading
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import replace
+from multiprocessing import parent_process
 from multiprocessing.queues import SimpleQueue
 from pathlib import Path
 
@@ -15,6 +18,7 @@ from vlssl.runtime import lent, processes
 from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import VlsslError, WriteError, writing
 from vlssl.training.kept_views import KeptViews
+from vlssl.training.stopping import SIGNALS
 from vlssl.workflows.studies.plan import Run, Study
 from vlssl.workflows.studies.running import failure_file, finished, run_jobs
 
@@ -36,11 +40,19 @@ def _on(job: Run, device: str) -> Run:
     return replace(job, recipe=job.recipe.model_copy(update={"train": train}))
 
 
+def _stop_with_parent() -> None:
+    """A parent that is killed outright passes no signal on, so the worker sends its own."""
+    if parent := parent_process():
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)
+
+
 def _work(
     study: Study, objects: bytes, device: str, sharing: int, log: Path, faults: "SimpleQueue[str]"
 ) -> None:
     """Take each job that no other process has. One that has just failed elsewhere is not tried again."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent, which passes it on once
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
     processes.share_cores(sharing)
     views = KeptViews()
     try:
@@ -84,14 +96,17 @@ def run_together(study: Study, devices: list[str], each: int) -> int:
         for number, device in enumerate(places)
     ]
     say(f"Training {len(workers)} at a time. Their progress is in {logs}.")
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # Ctrl-C raises KeyboardInterrupt as it is, and a signal that is ignored, as under nohup, stays so.
+    fatal = [own for own in SIGNALS if own != signal.SIGINT and signal.getsignal(own) != signal.SIG_IGN]
+    before = {own: signal.signal(own, lambda number, _: sys.exit(128 + number)) for own in fatal}
     try:
         for worker in workers:
             worker.start()
         for worker in workers:
             worker.join()
     finally:  # on a signal, each run saves a checkpoint and stops
-        signal.signal(signal.SIGTERM, before)
+        for number, handler in before.items():
+            signal.signal(number, handler)
         for worker in [worker for worker in workers if worker.is_alive()]:
             worker.terminate()
         for worker in [worker for worker in workers if worker.pid]:

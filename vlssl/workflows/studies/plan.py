@@ -7,7 +7,7 @@ import math
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -15,11 +15,13 @@ from pydantic import Field, ValidationError
 
 from vlssl.runtime.defaults import STUDIES
 from vlssl.runtime.errors import VlsslError, did_you_mean
+from vlssl.training.controls import Control
 from vlssl.training.recipe import Recipe, build_recipe, flat_settings, resolved
 from vlssl.training.recipe.layers import Layer, file_layers, find_file, merge, override_layer, with_bases
 from vlssl.training.recipe.settings import Count, Section, Seed
 from vlssl.training.record import same_code
 from vlssl.training.stored_settings import INCIDENTAL, RESCORING_KEYS
+from vlssl.workflows.studies import control_rows
 
 FORMAT = 1
 MOST_RUNS = 10_000
@@ -35,6 +37,7 @@ class StudyFile(Section):
     axes: dict[str, list[str | None] | dict[str, Changes]] = {}
     variants: Annotated[dict[str, Changes], Field(min_length=1)]
     baseline: str | None = None
+    controls: bool | None = None  # by default, where the labels alone stand beside a semi-supervised variant
     axis_baseline: Annotated[dict[str, str], Field(max_length=1)] = {}
     score: Literal["accuracy", "balanced_accuracy"] = "accuracy"
     metrics: list[str] = []
@@ -60,6 +63,7 @@ class Study:
     file: StudyFile
     root: Path
     runs: list[Run]
+    controls: dict[Control, str]  # the variant that is each control, whether given or added
 
     @property
     def folder(self) -> Path:
@@ -173,4 +177,25 @@ def read_study(given: str | Layer, overrides: Sequence[str] | Layer = (), root: 
             f"In {origin}, {key} has no effect on any run: it is misspelt, idle, or set again by the study's "
             "axes or variants. Remove it, or edit a copy of the study."
         )
-    return Study(name, file, root, runs)
+    return _with_controls(Study(name, file, root, runs, {}))
+
+
+def _with_controls(study: Study) -> Study:
+    """The added runs come last, so that they change no job's --index."""
+    width = len(study.file.variants)
+    blocks = [study.runs[start : start + width] for start in range(0, len(study.runs), width)]
+    cells = [{run.variant: run.recipe for run in block} for block in blocks]
+    wanted = study.file.controls
+    if wanted is None:
+        wanted = control_rows.compares_with_labels_alone(cells)
+    missing = control_rows.missing_controls(cells) if wanted else {}
+    added = [
+        Run(variant, block[0].cell, placed(recipe, study.root))
+        for block, cell in zip(blocks, cells, strict=True)
+        for variant, recipe in control_rows.control_recipes(cell, missing)
+    ]
+    names = {run.variant for run in added}
+    controls = control_rows.given_controls(cells) | {
+        key: name for key, name in missing.items() if name in names
+    }
+    return replace(study, runs=study.runs + added, controls=controls)

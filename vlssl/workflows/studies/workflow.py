@@ -1,6 +1,8 @@
 """`vlssl study`: run a study and publish its results, or publish stored ones again."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +12,7 @@ from vlssl.runtime.errors import VlsslError, WriteError
 from vlssl.training.recipe.layers import Layer
 from vlssl.workflows.studies.parallel import named_devices, run_together
 from vlssl.workflows.studies.plan import Study, read_study
-from vlssl.workflows.studies.plots import PLOTS, draw_results, draw_runs
+from vlssl.workflows.studies.plots import PLOTS, draw_results
 from vlssl.workflows.studies.result_tables import write_tables
 from vlssl.workflows.studies.results import (
     FORMAT,
@@ -20,6 +22,7 @@ from vlssl.workflows.studies.results import (
     collect_results,
     write_results,
 )
+from vlssl.workflows.studies.run_figures import SIMILARITY, draw_runs
 from vlssl.workflows.studies.running import describe_plan, run_jobs
 
 
@@ -70,17 +73,26 @@ def conduct(
 
 
 def _publish(results: Results, folder: Path, failures: int = 0, study: Study | None = None) -> Outcome:
-    """With `study`, also the figures that need its runs."""
+    """With `study`, also the figures that need its runs. They may take long, so the tables do not wait."""
     check_folder(folder)
     with together(folder, PLOTS) as draft:
         write_results(results, draft / RESULTS)
         write_tables(results, draft)
-        draw_results(results, draft)
-        if study:
-            try:
-                draw_runs(study, draft)
-            except WriteError:
-                raise
-            except Exception as error:  # the images may be gone, and that must not cost the tables
-                warn(f"The study's figures could not be drawn. {error}")
+        with _optional("plots"):
+            draw_results(results, draft)
+    if study and study.file.figures:
+        earlier = [path.name for path in folder.glob(f"{SIMILARITY}*.png")]
+        with _optional("figures"), together(folder, earlier) as draft:
+            draw_runs(study, draft)
     return Outcome(results, folder, failures)
+
+
+@contextmanager
+def _optional(pictures: str) -> Iterator[None]:
+    """A picture that fails, as when the images are gone, must not cost the tables."""
+    try:
+        yield
+    except WriteError:
+        raise
+    except Exception as error:
+        warn(f"The study's {pictures} could not be drawn. {error}")
