@@ -98,7 +98,7 @@ def _rows(axes: Axes, found: list[Group], score: str, styles: dict[str, Style]) 
     """A row a variant."""
     variants = list(styles)
     for group in found:
-        style = styles[group.variant] | {"linestyle": "none", "markersize": 6}
+        style: Style = styles[group.variant] | {"linestyle": "none", "markersize": 6}
         axes.errorbar(
             mean(group.figures[score]), variants.index(group.variant), xerr=group.spread(score), **style
         )
