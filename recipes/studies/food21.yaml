@@ -1,6 +1,6 @@
 # The papers' claims with the real MAE ViT-B/16 fully tuned, on 21 classes of Food-101. It is sized for one GPU.
 #     vlssl study food21 data.source=FOLDER --parallel 4
-# We have not run it; cpu/ has the version of which we ran a part.
+# We have not run it; cpu/food21 asks the same of a ViT-Tiny.
 format: 1
 title: The papers' claims under full tuning
 recipe: food101_404
@@ -11,6 +11,10 @@ settings:
   text.model: sentence-transformers/all-MiniLM-L6-v2
 variants:
   labels only: {method.name: supervised, guidance: null}
+  labels, strong augmentation: {method.name: supervised_strong, guidance: null}
+  every label: {method.name: supervised, guidance: null, data.all_labels: true, train.batch_size: 64}
+  FixMatch: {method.name: fixmatch, guidance: null}
+  TA-FixMatch: {method.name: fixmatch, guidance: null, token_edits: on}
   FreeMatch: {guidance: null}
   with the contrastive loss: {guidance.teds_weight: 0}
   with TEDS too: {}

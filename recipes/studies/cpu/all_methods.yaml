@@ -1,22 +1,14 @@
-# Every method, with and without text, on three tasks: 414 runs of a few seconds each.
-#     vlssl study cpu/all_methods
-# docs/results.md has our figures.
+# Every method on MNIST with 40 labels, from scratch: 75 runs of about half a minute of one core.
+#     vlssl study cpu/all_methods data.source=FOLDER --parallel 2
+# docs/results.md has our figures, and says how FOLDER was made.
 format: 1
-title: All methods on the digits
-recipe: digits_small
-settings: {train.steps: 150, train.report: false}
-score: balanced_accuracy
-axes:
-  task:
-    balanced: {}
-    long tail: {data.labels_per_class: 20, data.label_imbalance: 10, data.pool_imbalance: same}
-    open set: {data.outside_classes: 4, data.outside_share: 0.5}
-  text:
-    without: {guidance: null}
-    with: {}
-axis_baseline: {text: without}
+title: Every method on MNIST with 40 labels
+recipe: mnist_40
+settings: {train.report: false}
 variants:
   labels only: {method.name: supervised}
+  labels, strong augmentation: {method.name: supervised_strong}
+  every label: {method.name: supervised, data.all_labels: true, train.batch_size: 64}
   Π-Model: {method.name: pi_model}
   Pseudo-Label: {method.name: pseudo_label}
   Mean Teacher: {method.name: mean_teacher}
