@@ -109,6 +109,7 @@ def test_a_later_choice_drops_the_inherited_settings_that_it_idles():
         ("output: $NOT_SET/run", r"mine\.yaml, output uses the environment variable NOT_SET"),
         ("data.test: a/${NOT_SET}_b", r"data\.test uses the environment variable NOT_SET,"),
         ("base: $NOT_SET/base.yaml", "`base` is wrong.* variable NOT_SET"),
+        ("seed:\xa01\noutput: run", "not valid YAML.*no-break spaces"),
         ("format: 2", "Upgrade vlssl"),
         ("format: ²", "format cannot be '²'"),
         ('output: "a\\0"', "output cannot be .* null character"),

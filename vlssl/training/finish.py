@@ -95,7 +95,7 @@ def _check_model(parts: Assembly, folder: Path, step: int, audit: ImageAudit) ->
     pool = audit.readable("train")
     images = pool.subset(np.flatnonzero(pool.labels >= 0)[:CHECKED_IMAGES])  # by digest, so at random
     rows = (row for row in read_metrics(folder) if row["step"] <= step)
-    losses = [row.get("loss_labelled", row["loss"]) for row in rows]
+    losses = [row["loss_labelled" if "loss_labelled" in row else "loss"] for row in rows]
     check_converged(step, losses, parts.state.predictor.score(images)[1], torch.from_numpy(images.labels))
 
 

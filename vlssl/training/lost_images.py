@@ -97,10 +97,10 @@ class _GuardedPool:
 
     def _check_class(self, label: int) -> None:
         labels = self._images.labels
-        members = np.flatnonzero(labels == label)
+        members, labelled = (np.flatnonzero(mask).tolist() for mask in (labels == label, labels >= 0))
         lost = [self.name(row) for row in members if not self._is_readable(row)]
         # If no class has an image left, the data as a whole has gone, and the loader says that.
-        if _too_many(len(lost), len(members)) and any(map(self._is_readable, np.flatnonzero(labels >= 0))):
+        if _too_many(len(lost), len(members)) and any(map(self._is_readable, labelled)):
             raise _class_lost(self._classes[label], len(members), lost)
 
 

@@ -126,9 +126,10 @@ def parse_yaml(text: str, origin: str) -> Any:
         mark = getattr(error, "problem_mark", None)
         place = f"{origin}, line {mark.line + 1}" if mark else origin
         problem = getattr(error, "problem", None) or "a character that YAML forbids"
-        raise VlsslError(
-            f"{place} is not valid YAML: {problem}. Check indents (spaces) and quotes."
-        ) from error
+        cure = "Check indents (spaces) and quotes."
+        if "\N{NO-BREAK SPACE}" in text:  # as web pages and word processors leave them
+            cure += " It has no-break spaces, which YAML takes for letters. Type plain ones."
+        raise VlsslError(f"{place} is not valid YAML: {problem}. {cure}") from error
     return None if node is None else _Plain(origin)(node)
 
 
@@ -238,7 +239,9 @@ def nested(settings: dict[str, Setting]) -> dict[str, Any]:
         key: expand_setting(key, setting.value, setting.origin) if setting.is_given else setting.value
         for key, setting in settings.items()
     }
-    tree = {key: {} if value == {} else value for key, value in values.items() if "." not in key}
+    tree: dict[str, Any] = {
+        key: {} if value == {} else value for key, value in values.items() if "." not in key
+    }
     for key, value in values.items():
         if "." in key:
             section, inner = key.split(".")
