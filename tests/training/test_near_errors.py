@@ -15,7 +15,9 @@ from vlssl.runtime.files import write_json
 from vlssl.runtime.run_folder import RECORD, read_record
 from vlssl.training.frozen import TEACHER_TABLE, frozen_teacher, text_bank
 from vlssl.training.hidden_labels import Split
+from vlssl.training.recipe.layers import Layer
 from vlssl.training.recipe.settings import TeacherSettings, TextSettings
+from vlssl.workflows.studies.plan import read_study
 
 RELEASED_RUN = Path(__file__).parents[1] / "fixtures" / "format_1" / "run"
 CLASSES = ["red", "green", "blue", "photo", "red photo", "green photo", "blue photo", "red green"]
@@ -23,10 +25,11 @@ TRUTH = torch.arange(80).numpy() % len(CLASSES)
 TEACHER = TeacherSettings(kind="synthetic", accuracy=0.2, errors="near")
 
 
-def begin(folder, text, released=False):
+def begin(folder, text, released=False, teacher=TEACHER):
     """Record the run, as today or as the last release did."""
     record = read_record(RELEASED_RUN)
     record["recipe"]["text"] = text.model_dump()
+    record["recipe"]["teacher"] = teacher.model_dump()
     record["recipe"]["data"] |= {} if released else {"all_labels": False}
     folder.mkdir()
     write_json(folder / RECORD, record)
@@ -60,3 +63,16 @@ def test_a_stored_run_resumes_with_the_errors_of_its_own_bank(text_model, tmp_pa
     begin(folder, text, released=True)
     labels, bank = taught(folder, text)
     assert labels == nearest_in(bank) != nearest_in(embed_texts(text_model, CLASSES))
+
+
+def test_a_study_over_text_models_gives_all_the_same_errors(text_model, siglip, tmp_path):
+    settings = {"teacher": TEACHER.model_dump(exclude_defaults=True)}
+    variants = {"a": {"text.model": text_model}, "b": {"text.model": siglip}}
+    study = {"recipe": "digits_small", "seeds": [0], "settings": settings, "variants": variants}
+    runs = read_study(Layer("the study", study)).runs
+    assert [run.recipe.text.model for run in runs] == [text_model, siglip]
+    for run in runs:
+        begin(tmp_path / run.variant, run.recipe.text, teacher=run.recipe.teacher)
+        assert taught(tmp_path / run.variant, run.recipe.text)[0] == nearest_in(
+            embed_texts(text_model, CLASSES)
+        )

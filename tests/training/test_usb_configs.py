@@ -9,6 +9,7 @@ import yaml
 import vlssl
 from vlssl import VlsslError
 from vlssl.cli import app
+from vlssl.training.metrics import read_metrics
 from vlssl.training.recipe import flat_settings, read_recipe, resolved
 from vlssl.training.recipe.layers import file_layers
 from vlssl.training.recipe.usb import translate
@@ -266,3 +267,12 @@ def test_a_config_trains_from_python(colour_photos):
     path = config(**TINY_RUN, algorithm="comatch", use_epass=True, imb_algorithm="abc", dataset="svhn")
     vlssl.run_recipe(path, {"data.source": colour_photos, "uratio": 2, "train.report": False}, output="run")
     assert len(vlssl.load("run", "cpu").predict(colour_photos / "test")) == 9
+
+
+def test_a_run_has_usbs_normalisation_head_and_constant_rate(colour_photos):
+    path = config(**TINY_RUN, imb_algorithm="darp", dataset="svhn", lr=1e-9)
+    run = vlssl.run_recipe(path, {"data.source": colour_photos, "train.report": False}, output="run")
+    model = vlssl.load("run", "cpu")
+    assert model.encoders[0].preprocess.mean == (0.438, 0.444, 0.473)
+    assert model.head.bias.abs().max() < 1e-6
+    assert [row["lr"] for row in read_metrics(run.folder)] == [1e-9] * 4

@@ -1,11 +1,14 @@
+import json
 import shutil
 
 import pytest
+from tiny import tiny_recipe
 
 import vlssl
 from vlssl.models.card import card
 from vlssl.models.encoders import load_encoder
 from vlssl.models.heads import LinearHead
+from vlssl.training.run import train
 
 
 def test_the_card_holds_counts_and_figures(fitted):
@@ -13,6 +16,22 @@ def test_the_card_holds_counts_and_figures(fitted):
     assert "| Labelled images | 18 |" in text and "| Unlabelled images | 18 |" in text
     assert "On 9 test images" in text and f"| Labels alone | {info['labels_only']['accuracy']:.1%} |" in text
     assert text.count("not known") == 2
+
+
+def test_the_card_of_fixmatch_f_with_text_says_so(colour_photos, text_model, tmp_path):
+    settings = ["method.name=fixmatch", "teacher=on", "guidance.teds_weight=0", f"text.model={text_model}"]
+    run = train(tiny_recipe(colour_photos, tmp_path, *settings))
+    method = "fixmatch, text guidance without TEDS, frozen teacher trained on the labels"
+    assert f"| Method | {method} |" in (tmp_path / "model/README.md").read_text(encoding="utf-8")
+    assert [step for step, _ in run.summary.cost_at] == [4]
+
+
+def test_scores_from_an_earlier_release_are_replaced(cli, fitted, flawed_photos, tmp_path):
+    earlier = {"format": 1} | vlssl.load(fitted).info["test"]
+    del earlier["correct"]
+    (path := tmp_path / "scores.json").write_text(json.dumps(earlier))
+    cli("evaluate", fitted, flawed_photos, "-o", path)
+    assert "correct" in json.loads(path.read_text())
 
 
 @pytest.mark.parametrize(

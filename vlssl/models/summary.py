@@ -127,7 +127,7 @@ class TrainSummary(Summary):
     label_share: float
     model_step: int
     seconds: float
-    # At each evaluation, the step and the time in steps so far: CPU seconds on a CPU, else wall seconds.
+    # At each evaluation, or else the end: the step and the time in steps so far, in CPU seconds on a CPU.
     cost_at: Sequence[tuple[int, float]] = ()
     device: str
     precision: str

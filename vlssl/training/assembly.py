@@ -20,6 +20,7 @@ from vlssl.methods import Setup
 from vlssl.methods.base import usual_momentum
 from vlssl.models.classifier import Classifier
 from vlssl.models.encoders import Encoder, load_encoder
+from vlssl.models.encoders.wide_resnet import initialise_head
 from vlssl.models.heads import Adapter, LinearHead, fitted_head, head_from_texts
 from vlssl.models.network import Network
 from vlssl.models.text_bank import embed_texts, has_text_tower
@@ -78,6 +79,8 @@ def _load_encoder(recipe: Recipe) -> Encoder:
         image_size=settings.image_size,
         drop_path=settings.drop_path,
         options=settings.model_dump(include={"mean", "std"}) if is_lent(settings.name) else settings.options,
+        mean=settings.mean,
+        std=settings.std,
     )
     encoder.preprocess = Augment(recipe.data.framing).plain(encoder.preprocess)
     return encoder
@@ -218,6 +221,7 @@ def assemble(
 
     torch.manual_seed(recipe.seed)
     head = LinearHead(encoder.width, len(data.classes), cosine=recipe.head.init == "names")
+    initialise_head(head, encoder.name)
     adapter = Adapter(encoder.width, recipe.head.adapter) if recipe.head.adapter else None
     network = Network([encoder], head, data.classes, adapter=adapter).to(device)
 

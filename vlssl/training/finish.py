@@ -16,12 +16,13 @@ from vlssl.runtime.atomic import remove
 from vlssl.runtime.console import say
 from vlssl.runtime.run_folder import FORMAT
 from vlssl.training.assembly import Assembly
+from vlssl.training.description import describe_training
 from vlssl.training.divergence import check_converged, diverged
 from vlssl.training.hidden_labels import Split
 from vlssl.training.loop import fit_batch_norm
 from vlssl.training.lost_images import LOST_IMAGES, PART_NAMES, ImageAudit
 from vlssl.training.metrics import final_means, read_metrics
-from vlssl.training.recipe import Recipe
+from vlssl.training.recipe import Recipe, resolved
 
 CALIBRATION_IMAGES = 512
 CHECKED_IMAGES = 64  # labelled ones, on which the model must show that it has not diverged
@@ -70,6 +71,7 @@ def _summary(recipe: Recipe, parts: Assembly, split: Split, folder: Path) -> Tra
         format=FORMAT,
         kind="train",
         method=recipe.method.name,
+        trained_with=describe_training(resolved(recipe)),
         classes=len(data.classes),
         labelled=len(split.labelled),
         unlabelled=len(data.train) - len(split.labelled),
@@ -79,7 +81,7 @@ def _summary(recipe: Recipe, parts: Assembly, split: Split, folder: Path) -> Tra
         seconds=round(state.seconds, 1),
         device=torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
         precision=parts.precision,
-        cost_at=state.cost_at,
+        cost_at=state.cost_at or [(state.step, round(state.cost, 2))],
         read_hidden_labels=recipe.reads_hidden_labels,
         calibrated_on=None,
         val=None,

@@ -92,7 +92,8 @@ def _teachers_bank(data: Data, folder: Path, students_bank: Tensor | None) -> Te
     recipe = read_record(folder)["recipe"]
     if "all_labels" not in recipe["data"]:  # a run from before that key drew its errors from the student's
         return students_bank
-    return embed_texts(recipe["text"]["model"], class_texts(data.classes, "{}", data.descriptions))
+    model = recipe["teacher"].get("text_model") or recipe["text"]["model"]
+    return embed_texts(model, class_texts(data.classes, "{}", data.descriptions))
 
 
 def _from_truth(

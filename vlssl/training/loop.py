@@ -179,7 +179,8 @@ class _Sitting:
         evaluates = _is_due(state.step + 1, settings.eval_every, settings.steps)
         if evaluates:  # beforehand, so that a run that stops here has missed no evaluation
             self.audit.check(whole_pool=False)
-        rate = self.optimizer.lr * schedule(state.step, steps=settings.steps, warmup=settings.warmup_steps)
+        factor = schedule(state.step, settings.steps, settings.warmup_steps, self.optimizer.schedule)
+        rate = self.optimizer.lr * factor
         row: Row = {"step": state.step + 1, "lr": float(f"{rate:.6g}")}
         step_began = self._clock()
         outputs = take_step(state, self.backward, iter(loaded), settings.accumulate, self.optimizer.clip)
@@ -227,7 +228,7 @@ def run_steps(
     """
     device = state.predictor.device
     accelerator = _accelerator(list(settings.trackers), folder, device)
-    factor = partial(schedule, steps=settings.steps, warmup=settings.warmup_steps)
+    factor = partial(schedule, steps=settings.steps, warmup=settings.warmup_steps, shape=optimizer.schedule)
     rates = LambdaLR(state.optimiser, factor, last_epoch=state.step - 1)
 
     def track(row: Row) -> None:

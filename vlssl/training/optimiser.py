@@ -13,10 +13,12 @@ from vlssl.training.recipe.settings import OptimizerSettings
 _NO_DECAY = ("pos_embed", "position_embedding", "positional_embedding", "_token", "class_embedding")
 
 
-def schedule(step: int, steps: int, warmup: int) -> float:
-    """The factor on the learning rate: a linear warm-up, then FixMatch's 7/16 of a cosine."""
+def schedule(step: int, steps: int, warmup: int, shape: str = "cosine") -> float:
+    """The factor on the learning rate: a linear warm-up, then FixMatch's 7/16 of a cosine, or 1."""
     if step < warmup:
         return step / warmup
+    if shape == "constant":
+        return 1.0
     return math.cos(7 * math.pi * (step - warmup) / (16 * max(1, steps - warmup)))
 
 

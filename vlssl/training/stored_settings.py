@@ -27,7 +27,10 @@ FREE_KEYS |= {"format", "train.compile", "train.gradient_checkpointing", "train.
 _BEFORE_THE_KEY = {
     "data.framing": "encoder",
     "data.flip_vertical": False,
+    "encoder.mean": None,
+    "encoder.std": None,
     "encoder.norm_momentum": 0.1,
+    "optimizer.schedule": "cosine",
     "optimizer.decay_final_norm": False,
     "teacher.student": "pretrained",
     "train.channels_last": False,

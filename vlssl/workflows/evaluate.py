@@ -26,6 +26,7 @@ def _is_scores(path: Path) -> bool:
         return True
     with path.open("rb") as file:
         ours = [{"format", *kind.model_fields} for kind in (Scores, TagScores)]
+        ours.append(ours[0] - {"correct"})  # as releases before that field wrote them
         return file.read(1) == b"{" and set(json.loads(path.read_bytes())) in ours
 
 

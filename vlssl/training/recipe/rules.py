@@ -30,6 +30,7 @@ _ONLY_WITH = {
     "teacher.student": ("teacher.kind", "supervised", "model"),
     "teacher.accuracy": ("teacher.kind", "synthetic"),
     "teacher.errors": ("teacher.kind", "synthetic"),
+    "teacher.text_model": ("teacher.errors", "near"),
 }
 _STAGES = {
     "mask_share": "mask_strength",

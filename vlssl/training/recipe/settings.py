@@ -191,6 +191,7 @@ class TeacherSettings(Section):
     student: Literal["pretrained", "teacher"] = "pretrained"
     accuracy: Share | None = None
     errors: Literal["near", "fixed", "any"] = "any"
+    text_model: Place | None = None
 
     @property
     def reads_hidden_labels(self) -> bool:

@@ -177,7 +177,21 @@ def read_study(given: str | Layer, overrides: Sequence[str] | Layer = (), root: 
             f"In {origin}, {key} has no effect on any run: it is misspelt, idle, or set again by the study's "
             "axes or variants. Remove it, or edit a copy of the study."
         )
-    return _with_controls(Study(name, file, root, runs, {}))
+    return _with_controls(Study(name, file, root, _with_one_nearness(runs, root), {}))
+
+
+def _with_one_nearness(runs: list[Run], root: Path) -> list[Run]:
+    """Teachers with `near` errors all use the first one's text model, so that their students stay paired."""
+    paired, first = [], None
+    for run in runs:
+        recipe, teacher = run.recipe, run.recipe.teacher
+        if teacher and teacher.errors == "near" and not teacher.text_model:
+            first = first or recipe.text.model
+            if recipe.text.model != first:
+                teacher = teacher.model_copy(update={"text_model": first})
+                recipe = placed(recipe.model_copy(update={"teacher": teacher}), root)
+        paired.append(replace(run, recipe=recipe))
+    return paired
 
 
 def _with_controls(study: Study) -> Study:
