@@ -130,6 +130,7 @@ def run_ours(task, name):
     overrides = [f"{key}={value}" for key, value in task.changes.items()]
     overrides += [f"data.source={task.folder}", f"data.labelled_indices={labels}", "train.device=cpu"]
     overrides += [f"encoder.norm_momentum={NORM_MOMENTUM}", f"output={task.scratch / name / str(seed)}"]
+    overrides += ["train.ema_warmup=false", "train.norm_batches=0"]  # score as USB does
     summary = train(read_recipe(task.config, [*overrides, *OURS[name]])).summary
     speed = steps_per_second(starts)
     return {"accuracy": summary.test.accuracy, "steps_per_second": speed, "precision": summary.precision}

@@ -1,7 +1,5 @@
 # FreeMatch with text guidance and token edits on EuroSAT with 4 labels a class, sized for a CPU.
 #     vlssl train eurosat_cpu data.source=FOLDER
-# On a subset of 800 training and 400 test images it takes 8 minutes on two cores, and reaches 83.7 ± 1.9%
-# against 77.2 ± 4.0% for the labels alone (3 seeds, on a GPU; docs/results.md has the method).
 format: 1
 data: {source: timm/eurosat-rgb, labels_per_class: 4}
 encoder: {name: facebook/dinov2-small, image_size: 98, tune: last_blocks, blocks: 4}

@@ -1,6 +1,6 @@
 # The cached mode: DINOv2-small stays frozen and embeds each view once, and an adapter and the head learn.
 #     vlssl train food101_cached data.source=FOLDER
-# The studies in recipes/studies/cpu build on it; docs/results.md has their figures.
+# Several studies in recipes/studies/cpu build on it.
 format: 1
 data: {source: ethz/food101, labels_per_class: 4}
 encoder: {name: facebook/dinov2-small, tune: frozen, cached_views: 4}

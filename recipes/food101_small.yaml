@@ -1,7 +1,6 @@
 # The headline recipe, cut to fit two cores: the real MAE ViT-B/16 fully tuned, FreeMatch, the contrastive loss and TEDS.
 #     accelerate launch -m vlssl.train recipes/food101_small.yaml data.source=FOLDER
-# It is sized for about 20 classes. On 21 of Food-101's it takes about 35 minutes and reaches 27.4%,
-# against 27.9% for the labels alone (one seed; docs/results.md has the method).
+# It is sized for about 20 classes, and is too short to beat the labels alone. food101_tiny does, in less time.
 base: food101_404.yaml
 encoder: {image_size: 160}
 text: {model: sentence-transformers/all-MiniLM-L6-v2}

@@ -1,4 +1,4 @@
-# At the paper's scale: many GPU-days. We have not run it; cpu/ has the version that we ran.
+# At the paper's scale: many GPU-days. We have not run it.
 #     vlssl study recipes/studies/baselines_fine.yaml --dry-run
 format: 1
 title: The baselines of TA-FixMatch, side by side

@@ -1,4 +1,4 @@
-# At the paper's scale: many GPU-days. We have not run it; cpu/ has the version that we ran.
+# At the paper's scale: many GPU-days. We have not run it; cpu/ has a small version.
 #     vlssl study recipes/studies/fixmatch_f.yaml --dry-run
 format: 1
 title: Wrong pseudo-labels from a frozen supervised teacher

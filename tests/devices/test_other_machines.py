@@ -18,7 +18,7 @@ from vlssl.models.encoders import Encoder, load_encoder, restore_encoder, store_
 from vlssl.runtime import processes
 from vlssl.runtime.errors import explaining_memory
 from vlssl.training import feed
-from vlssl.training.recipe import resolved
+from vlssl.training.recipe import resolved, to_yaml
 from vlssl.training.run import train
 
 needs_maps = pytest.mark.skipif(not psutil.LINUX, reason="reads Linux's list of mapped files")
@@ -94,6 +94,17 @@ def test_a_script_without_a_guard_is_told_to_add_one(colour_photos, tmp_path):
     ended = run_script(tmp_path, tiny_recipe(colour_photos, tmp_path / "run", "train.workers=1"), "main()")
     assert ended.returncode == 1 and ended.stderr.count("Traceback") == 1
     assert 'under `if __name__ == "__main__":`, or set train.workers=0.' in ended.stderr
+
+
+def test_a_parallel_study_without_a_guard_is_told_to_add_one(colour_photos, tmp_path):
+    recipe = tmp_path / "tiny.yaml"
+    recipe.write_text(to_yaml(tiny_recipe(colour_photos, tmp_path / "run")))
+    study = {"recipe": str(recipe), "variants": {"only": {}}}
+    script = f"import vlssl\nvlssl.run_study({study!r}, output={str(tmp_path / 'studies')!r}, parallel=2)\n"
+    (tmp_path / "script.py").write_text(script)
+    ended = forks.python(tmp_path / "script.py")
+    assert ended.returncode == 1 and ended.stderr.count("Traceback") == 1
+    assert 'under `if __name__ == "__main__":`' in ended.stderr
 
 
 def test_spawned_workers_train_the_same_model_from_a_guarded_script(colour_photos, tmp_path):

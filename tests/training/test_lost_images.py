@@ -23,6 +23,7 @@ from vlssl.training.lost_images import guarded_pool
 from vlssl.training.manifest import MANIFEST
 from vlssl.training.metrics import read_metrics
 from vlssl.training.run import train
+from vlssl.workflows.report.ending import report_finished_run
 
 STEPS = 8
 
@@ -95,6 +96,12 @@ def test_a_held_out_image_is_scored_without(run, photos, tmp_path, capsys, part,
     assert sum(f"{part}_accuracy" in row for row in read_metrics(result.folder)) == 4
     assert re.search(f"without 1 of 9 .*{victim.name}", capsys.readouterr().err)
     assert run(*settings).summary.as_json() == result.summary.as_json()
+
+
+def test_the_report_is_written_without_a_lost_image(run, split):
+    result = run(after_step_3=[partial(delete, files_of(split, -1)[0])])
+    report_finished_run(result.folder, "cpu", data=result.split.data)
+    assert "Labelled images" in (result.folder / "report.html").read_text(encoding="utf-8")
 
 
 def test_an_image_that_vanishes_during_the_scoring(run, photos, monkeypatch):

@@ -63,8 +63,8 @@ def test_absent_keys_take_usbs_defaults():
         "train.warmup": 0,
         "train.batch_size": 8,
         "train.ema": 0.999,
-        "train.ema_warmup": False,
-        "train.norm_batches": 0,
+        "train.ema_warmup": True,  # or a shortened run would score its first weights
+        "train.norm_batches": 16,
     }
     assert_holds(flat_settings(resolved(read_recipe("usb.yaml"))), expected)
 
@@ -210,13 +210,6 @@ def test_overrides_speak_either_vocabulary():
     assert settings(**{"train.steps": 7, "head": {"init": "fitted"}})["head.init"] == "fitted"
     with pytest.raises(VlsslError, match=r"num_train_itr is no key .* Did you mean 'num_train_iter'"):
         settings("num_train_itr=5")
-
-
-def test_a_run_too_short_for_usbs_averages_is_told_the_cure(capsys):
-    cure = ["train.ema_warmup=true", "train.norm_batches=16"]
-    for overrides, warns in ([], False), (["train.steps=500"], True), (["train.steps=500", *cure], False):
-        settings(*overrides)
-        assert (" ".join(cure) in capsys.readouterr().err) == warns
 
 
 @pytest.mark.parametrize(

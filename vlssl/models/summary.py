@@ -129,6 +129,7 @@ class TrainSummary(Summary):
     seconds: float
     # At each evaluation, or else the end: the step and the time in steps so far, in CPU seconds on a CPU.
     cost_at: Sequence[tuple[int, float]] = ()
+    lost_images: dict[str, int] | None = None  # how many the run went on without, by part of the data
     device: str
     precision: str
     final: dict[str, float]  # each metric's mean over the last tenth of the run

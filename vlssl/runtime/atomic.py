@@ -169,7 +169,8 @@ def _renamed(draft: Path, target: Path) -> bool:
 @contextmanager
 def _signals_postponed() -> Iterator[None]:
     """So that only SIGKILL or a power cut leaves a commit behind."""
-    names = ("SIGINT", "SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ()
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    names = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1") if is_main_thread else ()
     numbers = [n for name in names if (n := getattr(signal, name, None)) and signal.getsignal(n) is not None]
     received: list[int] = []
     handlers = {number: signal.signal(number, lambda got, _: received.append(got)) for number in numbers}

@@ -44,7 +44,7 @@ def finish(recipe: Recipe, parts: Assembly, split: Split, folder: Path, audit: I
             processes.on_main(remove, folder / "model")
             raise diverged(summary.model_step, "Its outputs are NaN") from error
     if lost := audit.lost_counts():
-        summary = summary.model_copy(update={"lost_images": lost})
+        summary.lost_images = lost
         counts = ", ".join(counted(count, f"{PART_NAMES[part]} image") for part, count in lost.items())
         say(f"Lost during the run, and left out: {counts}. {folder / LOST_IMAGES} names them.")
     if model.info != summary.as_json():

@@ -10,7 +10,7 @@ from vlssl.models.storage import model_folder
 from vlssl.models.summary import CONTROL_TITLES, TrainSummary
 from vlssl.runtime import processes
 from vlssl.runtime.console import say, warn
-from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.errors import VlsslError, explaining_memory
 from vlssl.runtime.files import write_json
 from vlssl.runtime.run_folder import FORMAT, SUMMARY, claim
 from vlssl.training.assembly import assemble
@@ -35,6 +35,7 @@ class Result(NamedTuple):
     summary: TrainSummary
 
 
+@explaining_memory()
 def train(recipe: Recipe, data: Data | None = None, views: KeptViews | None = None) -> Result:
     """Run `recipe` to its end, from its last checkpoint if it has one. `data` replaces reading its source."""
     device, folder = processes.start(recipe.train.device), Path(recipe.output)

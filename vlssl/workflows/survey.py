@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from vlssl.data.collection import NONE_OF_THESE, Data, ImageSet
+from vlssl.features.changed_files import ImagesLost, without
 from vlssl.features.embed import embed_all
 from vlssl.models.classifier import Classifier
 from vlssl.models.encoders.details import parts_of
@@ -153,6 +154,16 @@ def survey(model: Classifier, images: ImageSet) -> Survey:
     """Through the feature cache. Every process of a launch must call it."""
     features = embed_all(model.encoders, images)
     return Survey(images, features, model.probabilities_of(features))
+
+
+def survey_readable(model: Classifier, images: ImageSet) -> Survey:
+    """`survey`, without the images that have been lost since they were checked."""
+    try:
+        return survey(model, images)
+    except ImagesLost as error:
+        if not (kept := without(images, error.skipped)).any():
+            raise
+        return survey(model, images.subset(kept))
 
 
 def name_embeddings(model: Classifier) -> list[np.ndarray | None]:

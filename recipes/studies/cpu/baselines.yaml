@@ -1,5 +1,4 @@
 #     vlssl study recipes/studies/cpu/baselines.yaml data.source=FOLDER
-# docs/results.md has our figures.
 base: ../baselines.yaml
 recipe: food101_cached
 axes:

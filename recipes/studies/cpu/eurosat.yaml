@@ -1,5 +1,4 @@
 #     vlssl study recipes/studies/cpu/eurosat.yaml data.source=FOLDER
-# docs/results.md has our figures.
 format: 1
 title: Guidance and token edits on EuroSAT
 recipe: eurosat_cpu

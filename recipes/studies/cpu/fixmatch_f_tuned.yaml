@@ -1,5 +1,4 @@
 #     vlssl study recipes/studies/cpu/fixmatch_f_tuned.yaml data.source=FOLDER
-# docs/results.md has our figures.
 base: ../fixmatch_f.yaml
 title: Wrong pseudo-labels from a frozen supervised teacher, end to end
 recipe: eurosat_cpu

@@ -1,5 +1,4 @@
 #     vlssl study recipes/studies/cpu/text_methods.yaml data.source=FOLDER
-# docs/results.md has our figures.
 base: ../text_methods.yaml
 recipe: food101_cached
 axes:

@@ -1,5 +1,4 @@
 #     vlssl study recipes/studies/cpu/text_models.yaml data.source=FOLDER
-# docs/results.md has our figures.
 base: ../text_models.yaml
 recipe: food101_cached
 variants:

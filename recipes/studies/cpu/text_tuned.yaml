@@ -1,5 +1,4 @@
 #     vlssl study recipes/studies/cpu/text_tuned.yaml data.source=FOLDER
-# docs/results.md has our figures.
 format: 1
 title: Text guidance, end to end
 recipe: eurosat_cpu

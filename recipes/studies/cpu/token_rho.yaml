@@ -1,5 +1,4 @@
 #     vlssl study recipes/studies/cpu/token_rho.yaml data.source=FOLDER
-# docs/results.md has our figures.
 base: ../token_rho.yaml
 recipe: eurosat_tokens
 seeds: [0, 1, 2]

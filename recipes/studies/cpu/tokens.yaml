@@ -1,5 +1,4 @@
 #     vlssl study recipes/studies/cpu/tokens.yaml data.source=FOLDER
-# docs/results.md has our figures.
 base: ../tokens.yaml
 recipe: eurosat_tokens
 axes: {}

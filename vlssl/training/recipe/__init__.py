@@ -45,7 +45,7 @@ def build_recipe(
     recipe = _merged(translation.layers, name, shared)
     if show or not shared:
         say(translation.heading() + to_yaml(recipe).rstrip())
-    for warning in translation.warnings(recipe):
+    for warning in translation.warnings():
         (_warn_once if shared else warn)(warning)
     return recipe
 

@@ -29,7 +29,7 @@ from vlssl.workflows.report.matrix import confusions, matrix_svg
 from vlssl.workflows.report.pictures import svg_uri
 from vlssl.workflows.report.sample import affordable, draw, training_sample
 from vlssl.workflows.report.tags import tag_contents
-from vlssl.workflows.survey import Run, Survey, name_embeddings, run_data, survey
+from vlssl.workflows.survey import Run, Survey, name_embeddings, run_data, survey, survey_readable
 
 NAME = "report.html"
 _MARK = b'<meta name="generator" content="vlssl'
@@ -50,7 +50,7 @@ def _mistaken(run: Run, images: ImageSet, result: Scores, limit: int) -> Survey 
     """The held-out images of the classes that are confused most, among which to find examples."""
     confused = [run.model.classes.index(true) for true, _, _ in result.confusions[: findings.PAIRS]]
     chosen = draw(images, np.isin(images.labels, confused), limit)
-    return survey(run.model, chosen) if len(chosen) else None
+    return survey_readable(run.model, chosen) if len(chosen) else None
 
 
 def _review(run: Run, data: Data, seen: Survey) -> dict[str, Any]:
@@ -125,7 +125,7 @@ def _contents(run: Run, data: Data | None, sample: int | None) -> dict[str, Any]
     seen = tested = None
     if data:
         limit = sample or (sys.maxsize if run.is_probe else affordable(model))
-        seen = survey(model, training_sample(data.train, limit))
+        seen = survey_readable(model, training_sample(data.train, limit))
         if result and key != "estimate":
             tested = _mistaken(run, getattr(data, key), result, max(1, limit // 3))
         page["remarks"] += _remarks(run, data, seen)

@@ -17,6 +17,7 @@ import torch
 from vlssl.runtime import lent, processes
 from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import VlsslError, WriteError, writing
+from vlssl.runtime.spawning import ADD_GUARD, script_lacks_guard
 from vlssl.training.kept_views import KeptViews
 from vlssl.training.stopping import SIGNALS
 from vlssl.workflows.studies.plan import Run, Study
@@ -73,6 +74,8 @@ def _work(
 
 def run_together(study: Study, devices: list[str], each: int) -> int:
     """Train the study's jobs in `each` processes for each device, and count those that did not finish."""
+    if script_lacks_guard():
+        raise VlsslError(f"{ADD_GUARD}.")
     try:
         objects = pickle.dumps(lent.held())
     except (pickle.PicklingError, AttributeError, TypeError) as error:

@@ -24,8 +24,6 @@ _LAUNCHER_KEYS = {
 _DEAD_KEYS = {"clip", "dist_align", "dist_align_target", "use_refix", "max_length", "max_length_seconds"}
 _DEAD_KEYS |= {"sample_rate"}
 _KNOWN_KEYS = {*COMMON_KEYS, *ALGORITHM_KEYS, *_LAUNCHER_KEYS, *_DEAD_KEYS}
-# After this many times its memory, a moving average has forgotten all but 5% of where it started.
-_MEMORIES_TO_FORGET = 3
 
 
 @dataclass(frozen=True)
@@ -35,9 +33,8 @@ class Translation:
     of_launcher: list[str]
     without_effect: list[str]
 
-    def warnings(self, recipe: Recipe) -> list[str]:
-        lines = [f"USB's `{key}` is not honoured exactly. {how}" for key, how in self.unhonoured.items()]
-        return lines + _too_short(recipe)
+    def warnings(self) -> list[str]:
+        return [f"USB's `{key}` is not honoured exactly. {how}" for key, how in self.unhonoured.items()]
 
     def heading(self) -> str:
         """YAML comments to go above the recipe."""
@@ -47,22 +44,6 @@ class Translation:
         if self.without_effect:
             lines.append(f"Without effect on this run: {', '.join(self.without_effect)}.")
         return "".join(f"# {line}\n" for line in lines)
-
-
-def _too_short(recipe: Recipe) -> list[str]:
-    """USB's averages are made for long runs, and a shortened one scores a model that has hardly moved."""
-    train, norm_momentum = recipe.train, recipe.encoder.norm_momentum
-    cures = []
-    if train.ema and not train.ema_warmup and train.steps * (1 - train.ema) < _MEMORIES_TO_FORGET:
-        cures.append("train.ema_warmup=true")
-    if norm_momentum and not train.norm_batches and train.steps * norm_momentum < _MEMORIES_TO_FORGET:
-        cures.append("train.norm_batches=16")
-    problem = f"{train.steps:,} steps are too few for USB's moving averages to leave their starting values"
-    return (
-        [f"{problem}, so the model will score poorly, as USB's would. Pass {' '.join(cures)}."]
-        if cures
-        else []
-    )
 
 
 def is_usb_config(values: dict[str, Any]) -> bool:

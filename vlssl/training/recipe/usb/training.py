@@ -56,8 +56,6 @@ def train_section(config: Config) -> dict[str, Any]:
         "warmup": warmup_steps / steps,  # a share, so that it follows train.steps
         "batch_size": config["batch_size"],
         "ema": config["ema_m"],
-        "ema_warmup": False,
-        "norm_batches": 0,
         "eval_every": config["num_eval_iter"],
         "save_every": config["num_eval_iter"],
     }
