@@ -10,6 +10,7 @@ from vlssl import VlsslError
 from vlssl.training.assembly import assemble
 from vlssl.training.controls import control_recipe
 from vlssl.training.hidden_labels import make_split, read_run_data
+from vlssl.training.kept_views import KeptViews
 from vlssl.training.run import train
 
 
@@ -62,6 +63,16 @@ def test_the_pool_may_leave_the_labelled_images_out(colour_photos, tmp_path, inc
     split, parts = assembled(recipe, tmp_path)
     drawn = {index for step in range(6) for index in parts.batches[step].index.tolist()}
     assert drawn == set(range(24)) - (set() if included else set(split.labelled.tolist()))
+
+
+def test_a_studys_kept_views_do_not_bring_the_labelled_images_back(colour_photos, tmp_path):
+    views = KeptViews()
+    for included in (True, False):
+        recipe = tiny_recipe(colour_photos, tmp_path, f"data.labelled_in_pool={included}")
+        split, parts = assembled(recipe, tmp_path)
+        served = views.serve(parts.batches, split.data)
+        for step in range(6):
+            assert torch.equal(served[step].index, parts.batches[step].index)
 
 
 def test_a_pool_left_empty_is_refused(colour_photos, tmp_path):

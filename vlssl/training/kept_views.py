@@ -26,7 +26,8 @@ class KeptViews:
     def serve(self, batches: Batches, data: Data) -> Batches:
         if not isinstance(viewer := batches.viewer, PixelViewer):
             return batches
-        scope = (data.fingerprint(), batches.seed, viewer.preprocess, viewer.augment, viewer.side)
+        drawn_from = data.fingerprint(), batches.labelled_in_pool, batches.seed
+        scope = (*drawn_from, viewer.preprocess, viewer.augment, viewer.side)
         if scope != self.scope:
             self.scope, self.stacks, self.size = scope, {}, 0
         return _Served(**{f.name: getattr(batches, f.name) for f in fields(batches) if f.init}, kept=self)
