@@ -48,3 +48,10 @@ def test_a_run_that_never_leaves_its_start_has_collapsed(warnings_of):
 
 def test_a_resumed_run_is_past_its_start(warnings_of):
     assert len(warnings_of(COLLAPSED * 40, first_step=301)) == 1
+
+
+def test_a_methods_marks_for_no_class_are_passed_over(capsys):
+    watch = CollapseWatch(CLASSES, 500)
+    for step in range(1, 500):
+        watch.see(step, np.array([*range(10), *[-100, 10, 255] * 40]))
+    assert not capsys.readouterr().err

@@ -44,7 +44,8 @@ class CollapseWatch:
 
     def see(self, step: int, labels: np.ndarray) -> None:
         """`labels` holds the pseudo-label of each of the step's unlabelled images, selected or not."""
-        self.counts += np.bincount(labels[labels >= 0], minlength=len(self.classes))
+        is_class = (labels >= 0) & (labels < len(self.classes))  # a method may mark an image as of none
+        self.counts += np.bincount(labels[is_class], minlength=len(self.classes))
         if self.counts.sum() >= self.window:
             self._judge(step, self.counts / self.counts.sum())
             self.counts[:] = 0
