@@ -14,6 +14,7 @@ from usb_weights import pixels, wrn_weights
 
 from vlssl import VlsslError
 from vlssl.models.encoders import library_of, load_encoder, restore_encoder, store_encoder
+from vlssl.models.encoders.request import Request
 from vlssl.models.encoders.wide_resnet import initialise_head
 
 # Eight evenly spaced features of each image, from USB's commit 1ef4cbe.
@@ -90,3 +91,22 @@ def test_weights_at_an_address_are_fetched_once_into_pytorchs_cache(tmp_path, mo
             server.shutdown()
     assert_gives_usbs_features(again, "wrn_28_2", "eval")
     assert [file.name for file in (tmp_path / "torch/hub/checkpoints").iterdir()] == ["w.pth"]
+
+
+def test_two_addresses_that_end_in_the_same_name_give_their_own_weights(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch"))
+    fetched = []
+
+    def download(address, file):
+        fetched.append(address)
+        Path(file).write_text(address)
+
+    monkeypatch.setattr(torch.hub, "download_url_to_file", download)
+    addresses = [f"https://weights.invalid/{owner}/model.safetensors" for owner in "ab"]
+    for address in addresses * 2:
+        assert Request("wrn_28_2", address, None, 0.0, {}).weights_file.read_text() == address
+    assert fetched == addresses
+
+    (tmp_path / "torch/hub/checkpoints/usb.pth").write_text("fetched by USB")
+    request = Request("wrn_28_2", "https://weights.invalid/usb.pth", None, 0.0, {})
+    assert request.weights_file.read_text() == "fetched by USB"

@@ -1,5 +1,6 @@
 """What a user asks of an encoder, and the reading of a weights file."""
 
+import hashlib
 from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
@@ -42,10 +43,25 @@ def is_address(weights: str) -> bool:
     return weights.startswith(("https://", "http://"))
 
 
+def _place_in_cache(address: str) -> Path:
+    """PyTorch Hub's cache, where USB keeps its downloads too, knows a file only by its name.
+
+    Many addresses end in `model.safetensors`, so a note says which one has the name. The others add a hash.
+    """
+    name, digest = Path(urlsplit(address).path).name, hashlib.sha256(address.encode()).hexdigest()[:16]
+    plain, note = (Path(torch.hub.get_dir(), folder, name) for folder in ("checkpoints", "vlssl-addresses"))
+    hashed = plain.parent / f"{digest}-{name}"
+    if hashed.is_file():
+        return hashed
+    if not plain.is_file():
+        note.parent.mkdir(parents=True, exist_ok=True)
+        note.write_text(digest)
+    return hashed if note.is_file() and note.read_text() != digest else plain
+
+
 def _downloaded(address: str) -> Path:
-    """The file in PyTorch Hub's cache, where USB keeps its downloads too. It is fetched if it is absent."""
     try:
-        file = Path(torch.hub.get_dir(), "checkpoints", Path(urlsplit(address).path).name)
+        file = _place_in_cache(address)
         if not file.is_file():
             file.parent.mkdir(parents=True, exist_ok=True)
             torch.hub.download_url_to_file(address, str(file))
