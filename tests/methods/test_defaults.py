@@ -28,6 +28,13 @@ EASED = {
     "vat": {"ramp": 0},
 }
 PRETRAINED = "encoder.weights=pretrained"
+OWN_METHODS = """
+from vlssl.methods import OnTop
+from vlssl.methods.iomatch import IOMatch
+
+class Top(OnTop): ...
+class Open(IOMatch): ...
+"""
 
 
 def method_of(*overrides):
@@ -109,11 +116,16 @@ def test_every_projection_head_learns(model, batch, name):
             ["ease_in"],
             True,
         ),
+        (["method.name=mine.py:Top", "method.base=mixmatch"], ["method.weight=null"], ["ease_in"], False),
+        (["method.name=mine.py:Top", "method.base=vat"], ["method.ease_in=null"], ["ease_in"], True),
+        (["method.name=mine.py:Open"], ["method.align_batches=128"], [], False),
     ],
 )
 def test_a_run_from_before_these_defaults_resumes_with_its_own(
-    colour_photos, tmp_path, settings, earlier, absent, pretrained
+    colour_photos, tmp_path, monkeypatch, settings, earlier, absent, pretrained
 ):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.py").write_text(OWN_METHODS)
     settings = [*settings, "train.save_every=2"]
     if pretrained:
         torch.save(load_encoder(**TIMM_VIT).net.state_dict(), tmp_path / "vit.pt")

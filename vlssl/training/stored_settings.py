@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from vlssl.methods import METHODS, find_method
 from vlssl.runtime.console import say
 from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.lent import PREFIX
@@ -10,6 +11,7 @@ from vlssl.runtime.run_folder import RECORD, SUMMARY, read_record
 from vlssl.training.hidden_labels import READER_KEYS
 from vlssl.training.recipe import Recipe, build_recipe, flat_settings, resolved
 from vlssl.training.recipe.layers import Layer
+from vlssl.training.recipe.method_defaults import base_method
 
 WAY_OUT = "To start a new run, set output=ANOTHER_FOLDER."
 _OBJECTS = "An object's name follows its code and weights, so give a module as its class, or seed it. "
@@ -45,20 +47,16 @@ METHOD_KEYS_BEFORE: dict[str, dict[str, Any]] = {
     "comatch": {"method.projection_heads": 1, "method.warmup": 0.0},
     "simmatch": {"method.projection_heads": 1},
     "dash": {"method.warmup": 0.01, "method.stages": 20.0},
-    **{  # the last two may have any of the others as their base
-        name: {"method.ease_in": None}
-        for name in ("adamatch", "defixmatch", "mixmatch", "remixmatch", "vat", "abc", "darp")
+    **{
+        name: {"method.ease_in": None} for name in ("adamatch", "defixmatch", "mixmatch", "remixmatch", "vat")
     },
 }
 # By method, a key's default in records from before `data.all_labels`, and the one that replaced it.
-_REVISED_IN_BASES: dict[str, tuple[Any, Any]] = {
-    "method.weight": (None, 100.0),  # MixMatch's, where null stands for 10
-    "method.queue_batches": (32, 5),
-    "method.align_batches": (128, "auto"),
-}
 REVISED_DEFAULTS: dict[str, dict[str, tuple[Any, Any]]] = {
-    **dict.fromkeys(("mixmatch", "comatch", "iomatch", "abc"), _REVISED_IN_BASES),
-    "darp": _REVISED_IN_BASES | {"method.darp_warmup": (0.4, 0.78)},
+    "mixmatch": {"method.weight": (None, 100.0)},  # null stands for 10
+    "comatch": {"method.queue_batches": (32, 5)},
+    "iomatch": {"method.align_batches": (128, "auto")},
+    "darp": {"method.darp_warmup": (0.4, 0.78)},
 }
 # A run from before `data.framing` began from the shipped recipes as they were.
 # Each value there, and the one that replaced it:
@@ -90,6 +88,12 @@ def has_work(folder: Path) -> bool:
     return (folder / SUMMARY).exists() or (folder / "teacher").exists() or any(folder.glob("checkpoints/*"))
 
 
+def _shipped_methods(recipe: Recipe) -> list[str]:
+    """The names of those that the recipe's method is, inherits from or sits on top of."""
+    kinds = recipe.method.kind, find_method(base_method(recipe.method), key="base")
+    return [name for name, shipped in METHODS.items() if any(issubclass(kind, shipped) for kind in kinds)]
+
+
 def settings_kept(folder: Path, recipe: Recipe) -> Recipe:
     """`recipe`, or what a run that began under an earlier vlssl meant by it. Other changes are refused."""
     if not has_work(folder):
@@ -100,9 +104,10 @@ def settings_kept(folder: Path, recipe: Recipe) -> Recipe:
     began_with = {key: value for key, value in _BEFORE_THE_KEY.items() if key not in old}
     revised = {} if "data.framing" in old else dict(_REVISED)
     if "data.all_labels" not in old:
-        of_method = METHOD_KEYS_BEFORE.get(recipe.method.name, {})
-        began_with |= {key: value for key, value in of_method.items() if old.get(key) is None}
-        revised |= REVISED_DEFAULTS.get(recipe.method.name, {})
+        for name in _shipped_methods(recipe):
+            of_method = METHOD_KEYS_BEFORE.get(name, {})
+            began_with |= {key: value for key, value in of_method.items() if old.get(key) is None}
+            revised |= REVISED_DEFAULTS.get(name, {})
         old |= {"data.all_labels": False, "data.labelled_in_pool": True}
     kept = {key: value for key, value in began_with.items() if new.get(key, value) != value}
     kept |= {key: pair[0] for key, pair in revised.items() if (old.get(key), new.get(key)) == pair}

@@ -3,7 +3,7 @@
 from typing import Any
 
 from vlssl.methods import OnTop
-from vlssl.training.recipe.settings import Recipe
+from vlssl.training.recipe.settings import MethodSettings, Recipe
 
 # USB's classic configs, which train from scratch. The classes hold the values of its pretrained ones.
 _FROM_SCRATCH: dict[str, dict[str, Any]] = {
@@ -20,11 +20,15 @@ _PRETRAINED: dict[str, dict[str, Any]] = {
 }
 
 
+def base_method(method: MethodSettings) -> str:
+    """The name of the method below one that sits on top of another, and otherwise its own."""
+    kind = method.kind
+    return method.options.get("base", kind.default_base) if issubclass(kind, OnTop) else method.name
+
+
 def method_defaults(recipe: Recipe) -> dict[str, Any]:
     """Keys under `method`, with the values that stand in for the class's own defaults in this recipe."""
     if recipe.encoder.tune == "frozen":
         return {}
     table = _FROM_SCRATCH if recipe.encoder.weights == "random" else _PRETRAINED
-    method, kind = recipe.method, recipe.method.kind
-    name = method.options.get("base", kind.default_base) if issubclass(kind, OnTop) else method.name
-    return table.get(name, {})
+    return table.get(base_method(recipe.method), {})
