@@ -228,6 +228,21 @@ def test_losing_most_of_the_test_set_stops_the_run(run, photos, tmp_path):
     assert saved_step(tmp_path / "run") == STEPS
 
 
+def test_a_pool_lost_just_before_batch_norm_is_refitted_leaves_a_checkpoint(
+    run, split, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(assembly, "ImagesInMemory", partial(ImagesInMemory, budget=0))
+    wide = ["encoder.name=wrn-10-1", "encoder.image_size=8"]
+    settings = [*wide, "train.eval_every=3", "data.labelled_in_pool=false"]
+    contents = {file: file.read_bytes() for file in files_of(split, -1)}
+    with pytest.raises(VlsslError, match="in a row cannot be read"):
+        run(*settings, after_step_3=[partial(delete, file) for file in contents])
+    assert saved_step(tmp_path / "run") == 3
+    for file, content in contents.items():
+        file.write_bytes(content)
+    assert same_weights(run(*settings).folder, run(*settings, name="whole").folder)
+
+
 def test_the_loader_never_reads_another_picture_under_the_old_label(split):
     pool, row = guarded_pool(split.data), split.labelled[0]
     overwrite(Path(pool.name(row)))

@@ -64,13 +64,24 @@ def share_buffers(state: State) -> None:
         torch.distributed.broadcast(buffer, 0)
 
 
+def _raise_on_all(failure: str | None) -> None:
+    """Every process calls this, with why it could not load its batches, or None."""
+    for message in filter(None, processes.collect(failure)):
+        raise DataLost(message)
+
+
 def fit_batch_norm(state: State, batches: Batches, settings: TrainSettings) -> None:
     """Fit BatchNorm's statistics to the model's present weights, from the run's first batches."""
     encoder = state.learner.model.encoders[0]
     if settings.norm_batches and encoder.tuned_batch_norms():
         steps = range(math.ceil(settings.norm_batches / settings.accumulate))
-        with closing(feed(batches, steps, settings.workers, state.predictor.device)) as fed:
-            recompute_statistics(encoder, fed, state.learner.batch_norm_views())
+        failure = None
+        try:
+            with closing(feed(batches, steps, settings.workers, state.predictor.device)) as fed:
+                recompute_statistics(encoder, fed, state.learner.batch_norm_views())
+        except VlsslError as error:
+            failure = str(error)
+        _raise_on_all(failure)
     share_buffers(state)
 
 
@@ -113,7 +124,7 @@ def _next_batches(fed: Iterator[Batch], parts: int, ask: Callable[[bool], Stop])
         failure = str(error)
     stop = ask(failure is not None)
     if stop.failed:
-        raise DataLost(next(message for message in processes.collect(failure) if message))
+        _raise_on_all(failure)
     return loaded, stop.signal
 
 
