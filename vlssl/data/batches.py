@@ -14,7 +14,7 @@ from torch.utils.data import default_collate
 from vlssl.data.batched_views import Planned
 from vlssl.data.images import UnreadableImage
 from vlssl.data.viewers import View, Viewer, stacked
-from vlssl.runtime.console import warn
+from vlssl.runtime.console import warn_once
 from vlssl.runtime.errors import VlsslError
 
 DICTIONARY_EVERY = 100
@@ -128,7 +128,7 @@ class Batches:
             try:
                 return image, self.viewer(image, views, generator(self.seed, stream, position))
             except UnreadableImage as error:
-                _warn_once(f"{error} It is passed over.")
+                warn_once(f"{error} It is passed over.")
         raise VlsslError(
             f"{_TRIES} images in a row cannot be read. Restore the data, and run again to resume."
         )
@@ -161,8 +161,3 @@ class Batches:
         planned = {name: view for name, view in views.items() if isinstance(view, Planned)}
         among = torch.from_numpy(self.labelled.searchsorted(labelled))
         return Batch(self.seed, step, labels, pool, ready, default_collate(draws), part, planned, among)
-
-
-@lru_cache(maxsize=1024)
-def _warn_once(message: str) -> None:
-    warn(message)

@@ -3,6 +3,7 @@
 import errno
 import os
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import IO, Any, TypeVar, cast
 
 from rich.console import Console
@@ -46,6 +47,11 @@ def say(message: object) -> None:
 
 def warn(message: str) -> None:
     _console(stderr=True).print(f"Warning: {message}", style="yellow")
+
+
+@lru_cache(maxsize=1024)
+def warn_once(message: str) -> None:
+    warn(message)
 
 
 def progress_bar() -> Progress:

@@ -5,7 +5,6 @@ import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from typing import Any, TypeVar
 
 import psutil
@@ -14,7 +13,7 @@ import torch.distributed as dist
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
-from vlssl.runtime.console import warn
+from vlssl.runtime.console import warn_once
 from vlssl.runtime.cores import cores
 from vlssl.runtime.defaults import DEVICE
 from vlssl.runtime.errors import VlsslError
@@ -83,11 +82,6 @@ def _kernel_fault(device: torch.device) -> str | None:
     return None
 
 
-@cache
-def _warn_once(message: str) -> None:
-    warn(message)
-
-
 def _working(device: torch.device, *, required: bool) -> torch.device:
     """`device` if it computes. If not, the CPU takes the place of one that is not `required`."""
     fault = _kernel_fault(device)
@@ -96,7 +90,7 @@ def _working(device: torch.device, *, required: bool) -> torch.device:
     cure = "Check that the GPU is free, and that this build of PyTorch supports it (see pytorch.org)"
     if required:
         raise VlsslError(f"{fault} {cure}, or use the device cpu.")
-    _warn_once(f"{fault} The CPU is used instead. {cure}.")
+    warn_once(f"{fault} The CPU is used instead. {cure}.")
     return torch.device("cpu")
 
 

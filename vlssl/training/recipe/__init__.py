@@ -11,7 +11,7 @@ import yaml
 from pydantic import BaseModel, ValidationError, create_model
 
 from vlssl.methods.on_top import positional_arguments, recipe_keys
-from vlssl.runtime.console import say, warn
+from vlssl.runtime.console import say, warn, warn_once
 from vlssl.runtime.errors import VlsslError, did_you_mean
 from vlssl.training.recipe.layers import Layer, Setting, file_layers, find_file, merge, nested, override_layer
 from vlssl.training.recipe.method_defaults import method_defaults
@@ -46,11 +46,8 @@ def build_recipe(
     if show or not shared:
         say(translation.heading() + to_yaml(recipe).rstrip())
     for warning in translation.warnings():
-        (_warn_once if shared else warn)(warning)
+        (warn_once if shared else warn)(warning)
     return recipe
-
-
-_warn_once = cache(warn)
 
 
 def _merged(layers: list[Layer], name: str, shared: range) -> Recipe:
