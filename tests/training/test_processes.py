@@ -138,3 +138,18 @@ def test_two_processes_save_and_stop_when_one_finds_a_class_lost(colour_photos, 
     )
     assert done.returncode != 0 and "'blue' has lost 2 of its 2 labelled images" in done.stderr
     assert 2 <= latest_checkpoint(tmp_path / "run/checkpoints").values["step"] < 6
+
+
+def test_two_processes_refit_batch_norm_without_changing_their_steps(colour_photos, tmp_path):
+    wide = [*COMMON, "encoder.name=wrn-10-1", "encoder.image_size=8", "train.ema=0.5"]
+    settings = {"plain": ["train.norm_batches=0"], "refitted": ["train.norm_batches=3", "train.eval_every=1"]}
+    jobs = [(str(colour_photos), str(tmp_path / name), [*wide, *own]) for name, own in settings.items()]
+    (tmp_path / "jobs.json").write_text(json.dumps(jobs))
+    launch = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    command = forks.torchrun(launch, TESTS / "training_child.py", tmp_path / "jobs.json")
+    done = forks.python(*command, env=ENVIRONMENT)
+    assert done.returncode == 0, done.stderr
+    plain, refitted = (latest_checkpoint(tmp_path / name / "checkpoints").tensors for name in settings)
+    torch.testing.assert_close(refitted, plain, atol=0, rtol=0)
+    saved = weights_of(tmp_path / "refitted")
+    assert {int(value) for key, value in saved.items() if key.endswith("tracked")} == {3}
