@@ -73,3 +73,8 @@ def test_channels_last_gives_the_same_weights(recipe):
         for layout in ("true", "false")
     ]
     torch.testing.assert_close(*map(weights_of, runs), atol=1e-6, rtol=0)
+
+
+def test_a_hybrid_named_like_a_vit_may_set_its_statistics(colour_photos):
+    overrides = ["encoder.name=timm:tiny_vit_5m_224", "encoder.options={}", "train.norm_batches=4"]
+    assert tiny_recipe(colour_photos, "run", *overrides).train.norm_batches == 4

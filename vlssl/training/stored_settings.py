@@ -39,8 +39,8 @@ _BEFORE_THE_KEY = {
     "train.ema_warmup": False,
     "train.norm_batches": 0,
 }
-# Where these take effect, a run from before them scored otherwise, so a study must not take it for today's.
-RESCORING_KEYS = ("train.ema_warmup", "train.norm_batches")
+# Where these take effect, a run from before them ended otherwise, so a study must not take it for today's.
+RESCORING_KEYS = ("train.ema_warmup", "train.norm_batches", "teacher.text_model")
 # The same by method, for a record that lacks the key or leaves it to the method's default.
 METHOD_KEYS_BEFORE: dict[str, dict[str, Any]] = {
     "soc": {"method.clusters": "even"},

@@ -40,8 +40,8 @@ _STAGES = {
 # The most that a timm option may be. Any that is not listed is a width or a size.
 _LARGEST_OPTION = {"depth": 256, "layers": 256, "mlp_ratio": 64, "num_classes": 2**20}
 _WIDEST, _DEEPEST_WRN, _WIDEST_WRN = 16_384, 1000, 32
-# At the start of a word, since RepViT and MobileViT are no ViTs. Other models are judged once loaded.
-_VIT = re.compile("(?<![a-z])(vit(?!amin)|dinov2|siglip)")
+# At the start of a word, since RepViT, MobileViT and TinyViT are no ViTs. Others are judged once loaded.
+_VIT = re.compile("(?<![a-z])(?<!tiny_)(vit(?!amin)|dinov2|siglip)")
 _TEXT_USERS = "guidance teacher teacher.kind teacher.errors head.init history history.names method.name"
 
 
