@@ -20,6 +20,7 @@ from torch.optim.lr_scheduler import LambdaLR
 from vlssl.data.batches import Batch, Batches
 from vlssl.models.predictions import NotFinite
 from vlssl.runtime import processes
+from vlssl.runtime.allocator import keeping_freed_memory
 from vlssl.runtime.console import progress_bar, say
 from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.run_folder import read_record
@@ -163,6 +164,7 @@ class _Sitting:
         steps = range(state.step, settings.steps)
         with (
             deferred_signals() as ask,
+            keeping_freed_memory(),
             progress_bar() as bar,
             closing(feed(self.batches, steps, settings.workers, state.predictor.device)) as fed,
         ):

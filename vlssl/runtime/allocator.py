@@ -1,0 +1,32 @@
+"""Lets a training step on the CPU reuse the memory that the step before it freed."""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# The parameters of glibc's mallopt(3).
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# The most that glibc's own adjustment raises them to, in bytes.
+_USUAL_TRIM_THRESHOLD, _USUAL_MMAP_THRESHOLD = 2**26, 2**25
+KEPT_BYTES = 2**30
+
+
+@contextmanager
+def keeping_freed_memory() -> Iterator[None]:
+    """Keep up to `KEPT_BYTES` of freed memory in the process, and give it back at the end.
+
+    glibc returns a step's activations to the kernel once they are freed, so the next step pays a page fault
+    for every 4 KiB of them. Other C libraries are left alone.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_THRESHOLD, _USUAL_MMAP_THRESHOLD)  # setting either one ends the adjustment of both
+    libc.mallopt(_M_TRIM_THRESHOLD, KEPT_BYTES)
+    try:
+        yield
+    finally:
+        libc.mallopt(_M_TRIM_THRESHOLD, _USUAL_TRIM_THRESHOLD)
+        libc.malloc_trim(0)
