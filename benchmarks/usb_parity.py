@@ -40,7 +40,7 @@ from vlssl.runtime import processes
 from vlssl.runtime.files import cache_folder
 
 # The moving averages get a memory of a tenth of the run, or they would never leave their starting values.
-SHORTENING = {"num_train_iter": 300, "epoch": 1, "ema_m": 0.97, "ema_p": 0.97}
+SHORTENING = {"num_train_iter": 200, "epoch": 1, "ema_m": 0.97, "ema_p": 0.97}
 SHORTENING |= {"batch_size": 16, "uratio": 3, "img_size": 16, "num_labels": 100}
 NORM_MOMENTUM = 0.03  # BatchNorm's, for the same reason. USB has no key for it.
 UNTIMED_STEPS = 3
@@ -188,8 +188,8 @@ def parse_arguments():
     parser.add_argument("changes", type=_change, nargs="*", metavar="key=value")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=processes.cores())
-    parser.add_argument("--workers", type=int, nargs="+", default=[0, 1, 2], help="USB's counts to try")
-    parser.add_argument("--trial-steps", type=int, default=40)
+    parser.add_argument("--workers", type=int, nargs="+", default=[0, 1], help="USB's counts to try")
+    parser.add_argument("--trial-steps", type=int, default=25)
     parser.add_argument(
         "--usb", type=Path, default=cache_folder() / "usb", help="where semilearn is, or goes"
     )
@@ -210,8 +210,9 @@ def main():
         task = Task(
             arguments.config, changes, arguments.folder, arguments.usb, Path(scratch), arguments.threads
         )
-        trials = try_workers(task, arguments.workers, arguments.trial_steps)
-        workers = max(trials, key=trials.get)
+        counts = arguments.workers
+        trials = try_workers(task, counts, arguments.trial_steps) if len(counts) > 1 else {}
+        workers = max(trials, key=trials.get, default=counts[0])
         for seed in range(arguments.seeds):
             own = task.changed(seed=seed, num_workers=workers)
             for name, taken in runs.items():
