@@ -1,6 +1,5 @@
-# The demo: scikit-learn's digits with 4 labels a class, text guidance and token edits, beside the labels alone.
+# The demo: scikit-learn's digits with 4 labels a class, text guidance and token edits, beside the three controls.
 #     vlssl train demo
-# docs/results.md has its time and accuracy on two cores.
 format: 1
 data: {source: "sklearn:digits", labels_per_class: 4, flip: false}
 encoder: {name: facebook/dinov2-small, image_size: 56}

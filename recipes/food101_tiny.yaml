@@ -10,7 +10,7 @@ method:
   momentum: 0.99
   initial_threshold: null  # 1/C, as in FreeMatch's paper
   fairness_weight: 0.1
-  debias: 0.5  # DebiasPL. Without it, a few classes soon take far more than their share of the pool.
+  debias: 0.5  # DebiasPL, which the paper does not use
 guidance: {weak_rows: false}  # as the paper has it; the authors' code contrasts the weak views too
 optimizer: {lr: 2e-4, head_lr: 3e-4, layer_decay: 0.75, clip: 1.0}
 train: {steps: 400, warmup: 0.05, batch_size: 4, unlabelled_ratio: 4, ema: 0.98, eval_every: 100, save_every: 200}
