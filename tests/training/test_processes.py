@@ -97,7 +97,7 @@ def test_two_processes_equal_one(runs, case):
     torch.testing.assert_close(weights_of(two), weights_of(one), atol=1e-6, rtol=0)
     for first, second in zip(read_metrics(one), read_metrics(two), strict=True):
         assert second == pytest.approx(first, abs=1e-4)
-    assert case == "supervised" or any(row["selected"] for row in read_metrics(two))
+    assert case in ("supervised", "supervised_strong") or any(row["selected"] for row in read_metrics(two))
     scores = [json.loads((run / "summary.json").read_text())["test"] for run in (one, two)]
     assert scores[0] == scores[1]
     assert scores[1]["images"] == 7

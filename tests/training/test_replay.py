@@ -187,6 +187,7 @@ def test_what_cannot_be_replayed_runs_eagerly_and_says_so_once(colour_photos, tm
     assert {name for name, kind in METHODS.items() if not replay.obstacle(kind, cuda)} == {
         *MATCHES,
         "supervised",
+        "supervised_strong",
     }
     assert "checkpointing" in replay.obstacle(METHODS["fixmatch"], cuda, recomputes=True)
     monkeypatch.setattr(processes, "count", lambda: 2)
