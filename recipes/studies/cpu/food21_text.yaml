@@ -5,6 +5,7 @@ format: 1
 title: Other settings of the text loss, and token edits on FreeMatch
 recipe: food101_tiny
 settings: {train.steps: 200, train.eval_every: null, train.report: false}
+seeds: [0, 1]
 variants:
   FreeMatch: {guidance: null}
   SemiVisBooster: {}
