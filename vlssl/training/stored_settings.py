@@ -41,7 +41,7 @@ _BEFORE_THE_KEY = {
 }
 # Where these take effect, a run from before them ended otherwise, so a study must not take it for today's.
 RESCORING_KEYS = ("train.ema_warmup", "train.norm_batches", "teacher.text_model")
-# The same by method, for a record that lacks the key or leaves it to the method's default.
+# By method, what a run did if its record lacks the key or leaves it to the method's default.
 METHOD_KEYS_BEFORE: dict[str, dict[str, Any]] = {
     "soc": {"method.clusters": "even"},
     "comatch": {"method.projection_heads": 1, "method.warmup": 0.0},
