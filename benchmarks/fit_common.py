@@ -70,9 +70,9 @@ def fill_cache(encoder, files, features):
 
 def fill_with_clusters(files, classes, rng, more_encoders=()):
     """Cache noisy clusters as the default encoders' features. The files take the classes in turn."""
-    from vlssl.models.text_bank import class_texts, embed_texts
+    from vlssl.probe.pipeline import PROBE_ENCODERS, PROBE_PROMPT, load_frozen
     from vlssl.probe.space import unit
-    from vlssl.training.probing import PROBE_ENCODERS, PROBE_PROMPT, load_frozen
+    from vlssl.text.bank import class_texts, embed_texts
 
     names = unit(embed_texts(PROBE_ENCODERS[0], class_texts(classes, PROBE_PROMPT)).numpy())
     for encoder in load_frozen([*PROBE_ENCODERS, *more_encoders]):

@@ -20,9 +20,9 @@ from fit_common import record, reference
 from vlssl.data.collection import ImageSet
 from vlssl.data.stores import Files
 from vlssl.features import embed as embedding
-from vlssl.models.classifier import Classifier
+from vlssl.inference.classifier import Classifier
+from vlssl.probe.pipeline import PROBE_ENCODERS, load_frozen
 from vlssl.probe.solver import probabilities, solve
-from vlssl.training.probing import PROBE_ENCODERS, load_frozen
 
 SETS = ("birds", "cars", "shop", "eurosat")
 

@@ -19,8 +19,8 @@ def first(root, work, name):
     from vlssl.data.collection import ImageSet
     from vlssl.data.stores import Files
     from vlssl.features.embed import embed_all
+    from vlssl.probe.pipeline import PROBE_ENCODERS, load_frozen
     from vlssl.probe.space import unit
-    from vlssl.training.probing import PROBE_ENCODERS, load_frozen
 
     files = lay_out(root, name, work / name)
     cost = vlssl("fit", work / name, "-o", work / f"{name}-model")

@@ -17,7 +17,7 @@ from fit_common import accuracies, fill_cache, lay_out, record, reference, vlssl
 
 
 def tune(root, work, name, split):
-    from vlssl.training.probing import PROBE_ENCODERS, load_frozen
+    from vlssl.probe.pipeline import PROBE_ENCODERS, load_frozen
 
     files, stored = lay_out(root, name, work / name, split=split), reference(root, name)[0]
     for encoder, key in zip(load_frozen(PROBE_ENCODERS), ("siglip2", "dinov2"), strict=True):

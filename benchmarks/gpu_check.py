@@ -21,7 +21,7 @@ from vlssl.models.pretrained import hushed
 from vlssl.runtime.console import say
 from vlssl.runtime.cores import cores
 from vlssl.runtime.errors import VlsslError, did_you_mean
-from vlssl.runtime.files import cache_folder
+from vlssl.storage.files import cache_folder
 
 STUDY = "food21"
 ENCODER = "facebook/vit-mae-base"

@@ -28,7 +28,7 @@ def _context() -> Any:
     """CUDA does not survive a fork. Without it, a fork saves each process its imports."""
     if torch.cuda.is_available() or sys.platform != "linux":
         return multiprocessing.get_context("spawn")
-    for name in ("timm", "transformers.modeling_utils", "vlssl.workflows.studies.workflow"):
+    for name in ("timm", "transformers.modeling_utils", "vlssl.commands.study"):
         import_module(name)
     return multiprocessing.get_context("fork")
 

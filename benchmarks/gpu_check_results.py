@@ -11,7 +11,7 @@ import torch
 from against_usb import EAGER, EDITED, REPLAYED, USB, Figures, ratio, typical
 
 from vlssl.runtime.cores import cores
-from vlssl.runtime.files import read_json, write_json
+from vlssl.storage.files import read_json, write_json
 
 FORMAT = 1
 SPEED = "steps_per_second"

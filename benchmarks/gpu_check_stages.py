@@ -17,7 +17,7 @@ from gpu_check_results import TARGET_BATCH, ResultsFile, targets
 
 from vlssl.runtime.console import say
 from vlssl.runtime.errors import VlsslError
-from vlssl.runtime.files import write_json
+from vlssl.storage.files import write_json
 
 ROOT = Path(__file__).parents[1]
 HUNG_SECONDS = 15 * 60  # after which the downloads, the tests or one timed loop are given up
@@ -45,14 +45,14 @@ class Check:
         return self.output / "logs" / f"{name.replace(' ', '-')}.log"
 
     def read_study(self) -> Any:
-        from vlssl.workflows.studies.plan import read_study
+        from vlssl.studies.plan import read_study
 
         return read_study(self.study, self.overrides, self.output / "study")
 
 
 def _download(check: Check) -> None:
     from vlssl.models.encoders import load_encoder
-    from vlssl.models.text_bank import embed_texts
+    from vlssl.text.bank import embed_texts
 
     install_usb(check.workload.usb_home)
     load_encoder(check.workload.encoder, weights="random")
@@ -137,8 +137,8 @@ def _run_study(check: Check) -> None:
 
 def study(check: Check) -> Ending:
     """Run the study until its time is up. Runs under way then save a checkpoint, and go on from it later."""
-    from vlssl.workflows.studies.result_tables import markdown
-    from vlssl.workflows.studies.results import collect_results
+    from vlssl.studies.result_tables import markdown
+    from vlssl.studies.results import collect_results
 
     plan = check.read_study()
 

@@ -89,7 +89,7 @@ def jpeg(width, rng):
 def prepare(work, name):
     from vlssl.readers.class_lists import read_classes
     from vlssl.readers.reading import read_data
-    from vlssl.training.recipe.settings import PROBE_DETAILS
+    from vlssl.runtime.defaults import PROBE_DETAILS
 
     setting, rng, files = SETTINGS[name], np.random.default_rng(0), []
     classes = sorted(read_classes("cifar100")[0])[: setting.classes]

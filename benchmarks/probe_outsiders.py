@@ -11,7 +11,7 @@ from probe_sets import EVERYDAY, SPECIALIST, load, main, tasks
 from sklearn.metrics import roc_auc_score
 
 from vlssl.models.probe_head import OUTSIDER
-from vlssl.probe.outsiders import OTHER
+from vlssl.probe.out_of_distribution import OTHER
 from vlssl.probe.solver import apply
 from vlssl.probe.space import unit
 

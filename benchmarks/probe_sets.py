@@ -17,11 +17,11 @@ from vlssl.data.collection import ImageSet
 from vlssl.data.stores import Files
 from vlssl.features.embed import embed_all
 from vlssl.models.encoders.details import parts_of
-from vlssl.models.text_bank import class_texts, embed_texts
-from vlssl.probe.sameness import look_alike
+from vlssl.probe.feature_similarity import look_alike
+from vlssl.probe.pipeline import load_frozen
 from vlssl.probe.solver import Solution, probabilities, solve
-from vlssl.training.probing import load_frozen
-from vlssl.training.recipe.settings import PROBE_DETAILS, PROBE_ENCODERS, PROBE_PROMPT
+from vlssl.runtime.defaults import PROBE_DETAILS, PROBE_ENCODERS, PROBE_PROMPT
+from vlssl.text.bank import class_texts, embed_texts
 
 EVERYDAY = ["food101", "cifar20", "eurosat", "steel", "birds", "cars", "shop"]
 SPECIALIST = ["blood_cells", "dermoscopy", "pcb_defects", "solar_cells"]

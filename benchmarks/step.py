@@ -18,9 +18,9 @@ import torch
 import torch.nn.functional as F
 
 from vlssl.data.batches import Batch
+from vlssl.inference.classifier import Classifier
 from vlssl.methods import Setup, Targets
 from vlssl.methods.freematch import FreeMatch
-from vlssl.models.classifier import Classifier
 from vlssl.models.encoders import load_encoder
 from vlssl.models.heads import LinearHead
 from vlssl.models.tuning import checkpoint_blocks, compile_blocks

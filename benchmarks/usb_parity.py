@@ -37,7 +37,7 @@ from usb_loop import _without_a_gpu
 
 from vlssl.readers.reading import read_data
 from vlssl.runtime import processes
-from vlssl.runtime.files import cache_folder
+from vlssl.storage.files import cache_folder
 
 # The moving averages get a memory of a tenth of the run, or they would never leave their starting values.
 SHORTENING = {"num_train_iter": 200, "epoch": 1, "ema_m": 0.97, "ema_p": 0.97}

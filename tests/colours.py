@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 from tiny import COLOURS
 
-from vlssl.workflows.label.results import Mark, Marking
+from vlssl.web.label.results import Mark, Marking
 
 
 def loose_photos(folder, each):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tiny import tiny_recipe
 
-from vlssl.models import storage
+from vlssl.inference import model_folder
 from vlssl.training import checkpoints, loop
 from vlssl.training.run import train
 
@@ -55,7 +55,7 @@ def run(photos, output, overrides, moment=None, number=signal.SIGKILL):
     elif moment == "checkpoint":
         strike_at_call(checkpoints, "save_file", 2, number, tear=True)
     elif moment == "model":
-        strike_at_call(storage, "save_file", 1, number, tear=True)
+        strike_at_call(model_folder, "save_file", 1, number, tear=True)
     train(tiny_recipe(photos, output, *overrides))
 
 

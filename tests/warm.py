@@ -10,9 +10,9 @@ for name in ("timm", "torch._dynamo", "torch.distributed.run", "scipy.optimize",
 for name in (
     "cli",
     "training.run",
-    "workflows.fit.workflow",
-    "workflows.report.page",
-    "workflows.report.history",
+    "commands.fit.command",
+    "reports.page",
+    "reports.history",
 ):
     import_module(f"vlssl.{name}")
 gc.freeze()  # or each child would search, and so copy, all of that

@@ -7,15 +7,15 @@ from vlssl.runtime import __version__ as __version__
 from vlssl.runtime.errors import VlsslError
 
 if TYPE_CHECKING:
-    from vlssl.models.classifier import Classifier, Prediction, load
-    from vlssl.workflows.evaluate import evaluate
-    from vlssl.workflows.export.workflow import export
-    from vlssl.workflows.fit.workflow import fit
-    from vlssl.workflows.from_python.functions import run_recipe, run_study
-    from vlssl.workflows.from_python.outcomes import RunResult, StudyResult
-    from vlssl.workflows.inspect import Inspection, inspect
-    from vlssl.workflows.report.workflow import report
-    from vlssl.workflows.suggest.workflow import suggest
+    from vlssl.commands.evaluate import evaluate
+    from vlssl.commands.export.command import export
+    from vlssl.commands.fit.command import fit
+    from vlssl.commands.inspect import Inspection, inspect
+    from vlssl.commands.report import report
+    from vlssl.commands.research.functions import run_recipe, run_study
+    from vlssl.commands.research.outcomes import RunResult, StudyResult
+    from vlssl.commands.suggest.command import suggest
+    from vlssl.inference.classifier import Classifier, Prediction, load
 
 __all__ = [
     "Classifier",
@@ -36,12 +36,13 @@ __all__ = [
 ]
 
 _HOMES = {
-    **dict.fromkeys(("Classifier", "Prediction", "load"), "vlssl.models.classifier"),
-    **dict.fromkeys(("Inspection", "inspect"), "vlssl.workflows.inspect"),
-    **dict.fromkeys(("run_recipe", "run_study"), "vlssl.workflows.from_python.functions"),
-    **dict.fromkeys(("RunResult", "StudyResult"), "vlssl.workflows.from_python.outcomes"),
-    "evaluate": "vlssl.workflows.evaluate",
-    **{name: f"vlssl.workflows.{name}.workflow" for name in ("export", "fit", "report", "suggest")},
+    **dict.fromkeys(("Classifier", "Prediction", "load"), "vlssl.inference.classifier"),
+    **dict.fromkeys(("Inspection", "inspect"), "vlssl.commands.inspect"),
+    **dict.fromkeys(("run_recipe", "run_study"), "vlssl.commands.research.functions"),
+    **dict.fromkeys(("RunResult", "StudyResult"), "vlssl.commands.research.outcomes"),
+    "evaluate": "vlssl.commands.evaluate",
+    "report": "vlssl.commands.report",
+    **{name: f"vlssl.commands.{name}.command" for name in ("export", "fit", "suggest")},
 }
 
 

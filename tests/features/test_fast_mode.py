@@ -10,7 +10,7 @@ from vlssl.features.embed import embed_all
 from vlssl.models import fast
 from vlssl.models.encoders import load_encoder
 from vlssl.models.products import quick_products
-from vlssl.training.probing import PROBE_ENCODERS, load_frozen
+from vlssl.probe.pipeline import PROBE_ENCODERS, load_frozen
 
 x86 = pytest.mark.skipif(
     torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="int8 needs an x86 processor"

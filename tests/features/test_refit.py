@@ -21,8 +21,8 @@ from vlssl import VlsslError
 from vlssl.models import origins
 from vlssl.models.encoders import from_transformers
 from vlssl.models.encoders.base import Encoder
-from vlssl.models.text_bank import embed_texts
-from vlssl.training.probing import load_frozen
+from vlssl.probe.pipeline import load_frozen
+from vlssl.text.bank import embed_texts
 
 HEAVY = ["transformers", "timm", "open_clip", "torchvision", "accelerate", "datasets", "sklearn"]
 HEAVY += ["scipy.stats", "torch._dynamo", "huggingface_hub", "matplotlib"]

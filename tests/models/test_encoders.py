@@ -14,8 +14,8 @@ import vlssl
 from vlssl.data.views import plain_view
 from vlssl.models.encoders import load_encoder
 from vlssl.models.heads import LinearHead
-from vlssl.models.text_bank import embed_texts, has_text_tower
 from vlssl.models.tuning import add_lora, depths, merge_lora, tune_last_blocks
+from vlssl.text.bank import embed_texts, has_text_tower
 
 
 def open_clip_folder(folder, vision):

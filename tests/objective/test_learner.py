@@ -10,8 +10,8 @@ from tiny import TIMM_VIT
 from torch.utils.data import default_collate
 
 from vlssl.data.batches import Batch
+from vlssl.inference.classifier import Classifier
 from vlssl.methods import METHODS, Setup
-from vlssl.models.classifier import Classifier
 from vlssl.models.encoders import load_encoder
 from vlssl.models.heads import LinearHead
 from vlssl.objective.guidance import Guidance

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from blobs import blobs, first
 
-from vlssl.probe.estimate import Estimate, wilson
-from vlssl.probe.held_out import folds
+from vlssl.evaluation.estimate import Estimate, wilson
+from vlssl.probe.cross_validation import folds
 from vlssl.probe.solver import solve
 
 

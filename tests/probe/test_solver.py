@@ -6,11 +6,11 @@ import pytest
 import torch
 from blobs import blobs, first, predict
 
+from vlssl.evaluation.estimate import Estimate, wilson
 from vlssl.models.probe_head import ProbeHead
-from vlssl.probe import clusters, held_out, solver, space
+from vlssl.probe import clusters, cross_validation, solver, space
 from vlssl.probe.baselines import labels_only, names_only
-from vlssl.probe.estimate import Estimate, wilson
-from vlssl.probe.metric import weigh_blocks
+from vlssl.probe.block_weights import weigh_blocks
 from vlssl.probe.solver import solve
 from vlssl.runtime.errors import VlsslError
 
@@ -175,9 +175,9 @@ def test_wilsons_interval():
 
 
 def test_folds_hold_out_each_label_once_and_keep_every_class(monkeypatch):
-    monkeypatch.setattr(held_out, "FOLD_LABELS", 10)
+    monkeypatch.setattr(cross_validation, "FOLD_LABELS", 10)
     labels = np.repeat([-1, 0, 1, 2, 3], [9, 40, 2, 1, 5])
-    folds = list(held_out.folds(labels, 0))
+    folds = list(cross_validation.folds(labels, 0))
     assert sorted(np.concatenate([held for _, held in folds])) == list(
         np.flatnonzero(np.isin(labels, [0, 1, 3]))
     )
@@ -210,7 +210,7 @@ def test_labels_that_beat_the_solver_on_held_out_images_become_the_model(monkeyp
         learnt = clusters.learn(*arguments)
         return replace(learnt, anchor=learnt.anchor * -1, pooled=learnt.pooled * -1)
 
-    for module in (solver, held_out):
+    for module in (solver, cross_validation):
         monkeypatch.setattr(module, "learn", misled)
     solution = solve(features, first(truth, 12), 3, [None, None])
     plain = predict(labels_only(features, first(truth, 12), 3), features)

@@ -3,7 +3,7 @@ import pytest
 import torch
 from sklearn.metrics import average_precision_score, f1_score
 
-from vlssl.models.tag_scores import average_precision, tag_scores
+from vlssl.evaluation.multi_label_scores import average_precision, tag_scores
 from vlssl.probe.multi_label import folds, labels_only, names_only, solve_tags
 from vlssl.probe.thresholds import CANDIDATES, place_thresholds
 from vlssl.runtime.errors import VlsslError

@@ -16,6 +16,7 @@ from vlssl.data.decoded import ImagesInMemory
 from vlssl.data.images import UnreadableImage
 from vlssl.models.network import Network
 from vlssl.readers.reading import read_data
+from vlssl.reports.ending import report_finished_run
 from vlssl.training import assembly, finish, loop
 from vlssl.training.checkpoints import latest_checkpoint
 from vlssl.training.hidden_labels import make_split
@@ -23,7 +24,6 @@ from vlssl.training.lost_images import guarded_pool
 from vlssl.training.manifest import MANIFEST
 from vlssl.training.metrics import read_metrics
 from vlssl.training.run import train
-from vlssl.workflows.report.ending import report_finished_run
 
 STEPS = 8
 

@@ -9,15 +9,15 @@ from safetensors.torch import load_file
 from vlssl.data.batches import Stream, generator
 from vlssl.data.collection import Data, ImageSet
 from vlssl.data.stores import Memory
-from vlssl.models.text_bank import embed_texts
 from vlssl.objective.teachers import synthetic_labels
-from vlssl.runtime.files import write_json
-from vlssl.runtime.run_folder import RECORD, read_record
+from vlssl.storage.files import write_json
+from vlssl.storage.run_folder import RECORD, read_record
+from vlssl.studies.plan import read_study
+from vlssl.text.bank import embed_texts
 from vlssl.training.frozen import TEACHER_TABLE, frozen_teacher, text_bank
 from vlssl.training.hidden_labels import Split
 from vlssl.training.recipe.layers import Layer
 from vlssl.training.recipe.settings import TeacherSettings, TextSettings
-from vlssl.workflows.studies.plan import read_study
 
 RELEASED_RUN = Path(__file__).parents[1] / "fixtures" / "format_1" / "run"
 CLASSES = ["red", "green", "blue", "photo", "red photo", "green photo", "blue photo", "red green"]

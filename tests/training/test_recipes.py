@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from vlssl import VlsslError
 from vlssl.methods import find_method
-from vlssl.runtime.files import shipped
+from vlssl.storage.files import shipped
 from vlssl.training.recipe import _known_keys, build_recipe, flat_settings, read_recipe, resolved, to_yaml
 from vlssl.training.recipe.layers import file_layers, find_file, override_layer, parse_yaml
 

@@ -14,7 +14,7 @@ from tiny import same_weights, tiny_recipe, weights_of, write_photos
 from vlssl import VlsslError, load
 from vlssl.cli import main
 from vlssl.objective.learner import Learner
-from vlssl.runtime import run_folder
+from vlssl.storage import run_folder
 from vlssl.training import checkpoints
 from vlssl.training.metrics import read_metrics
 from vlssl.training.recipe import read_recipe

@@ -9,12 +9,12 @@ import yaml
 import vlssl
 from vlssl import VlsslError
 from vlssl.cli import app
+from vlssl.studies.plan import read_study
 from vlssl.training.metrics import read_metrics
 from vlssl.training.recipe import flat_settings, read_recipe, resolved
 from vlssl.training.recipe.layers import file_layers
 from vlssl.training.recipe.usb import translate
 from vlssl.training.recipe.usb.algorithms import ALGORITHMS
-from vlssl.workflows.studies.plan import read_study
 
 LONG_RUN = {"algorithm": "fixmatch", "epoch": 100, "num_train_iter": 50_000, "num_labels": 60, "amp": True}
 LONG_TAIL = {"lb_imb_ratio": 20, "ulb_imb_ratio": -20, "ulb_num_labels": 700, "include_lb_to_ulb": False}

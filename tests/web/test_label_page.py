@@ -17,12 +17,12 @@ from playwright.sync_api import expect
 
 import vlssl
 from vlssl.cli import app as command
+from vlssl.project.project import Project
 from vlssl.web.access import Access
-from vlssl.web.labelling import labelling_app
-from vlssl.workflows.label import learning
-from vlssl.workflows.label.opening import open_session
-from vlssl.workflows.label.results import Mark, Marking
-from vlssl.workflows.project.project import Project
+from vlssl.web.label import learning
+from vlssl.web.label.app import labelling_app
+from vlssl.web.label.opening import open_session
+from vlssl.web.label.results import Mark, Marking
 
 CLASSES = "red,green,blue"
 KEYS = {"red": "1", "green": "2", "blue": "3"}

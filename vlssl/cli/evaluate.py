@@ -19,8 +19,8 @@ def evaluate(
     device: Device = DEVICE,
 ) -> None:
     """Measure a model's accuracy on labelled images."""
-    from vlssl.models.tag_scores import TagScores
-    from vlssl.workflows import evaluate as workflow
+    from vlssl.commands import evaluate as workflow
+    from vlssl.evaluation.multi_label_scores import TagScores
 
     result = workflow.evaluate(
         model,

@@ -22,10 +22,10 @@ def export(
     device: Device = DEVICE,
 ) -> None:
     """Export a model to ONNX, or its features and probabilities to NumPy."""
+    from vlssl.commands.export import command
     from vlssl.data.collection import counted
-    from vlssl.workflows.export import workflow
 
-    _, images, made = workflow.export(
+    _, images, made = command.export(
         model, onnx=onnx, output=output, arrays=arrays, data=data, encoding=encoding, device=device
     )
     if images is not None:

@@ -85,14 +85,14 @@ def fit(
     seed: Annotated[int, typer.Option(help="Decides every random choice.")] = SEED,
 ) -> None:
     """Fit a classifier to your images, with nothing to tune. `vlssl fit FOLDER` fits an earlier one again."""
-    from vlssl.workflows.fit import workflow
-    from vlssl.workflows.project.options import is_project
-    from vlssl.workflows.report.ending import report_finished_run
+    from vlssl.commands.fit import command
+    from vlssl.project.options import is_project
+    from vlssl.reports.ending import report_finished_run
 
     if output is None and not is_project(source):
         raise VlsslError(f"{source} is not the folder of an earlier fit, so name one for the result with -o.")
     # The options bear the names of `fit`'s arguments. One that is not given is remembered, or the default.
     origins = {name: context.get_parameter_source(name) for name in context.params}
     given = [name for name, origin in origins.items() if origin and origin.name != "DEFAULT"]
-    model = workflow.fit(**{name: context.params[name] for name in given})
+    model = command.fit(**{name: context.params[name] for name in given})
     report_finished_run(Path(output or source).expanduser(), device, model=model)

@@ -9,7 +9,7 @@ import typer
 from vlssl.cli.options import GROUP_COLUMN, GROUP_LEVEL, MULTI_LABEL, AcceptGuesses, Encoding
 
 if TYPE_CHECKING:
-    from vlssl.workflows.inspect import Inspection
+    from vlssl.commands.inspect import Inspection
 
 
 def inspect(
@@ -29,8 +29,8 @@ def inspect(
     as_json: Annotated[bool, typer.Option("--json", help="Print everything as JSON.")] = False,
 ) -> None:
     """Show what `fit` would read, with no model: classes, splits, duplicates and skipped files."""
+    from vlssl.commands import inspect as workflow
     from vlssl.runtime.console import say
-    from vlssl.workflows import inspect as workflow
 
     if sheet:
         workflow.check_sheet(sheet)

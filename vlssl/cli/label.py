@@ -64,9 +64,9 @@ def label(
     from threadpoolctl import threadpool_limits
 
     from vlssl.runtime.cores import cores
-    from vlssl.web.labelling import labelling_app
+    from vlssl.web.label.app import labelling_app
+    from vlssl.web.label.opening import open_session
     from vlssl.web.server import listen
-    from vlssl.workflows.label.opening import open_session
 
     own = ("source", "output", "host", "port", "allow_host", "browser", "device")
     options = {

@@ -28,8 +28,8 @@ def predict(
     device: Device = DEVICE,
 ) -> None:
     """Classify images, and write a table of labels and confidences."""
+    from vlssl.commands.predict import write_predictions
     from vlssl.data.collection import counted
-    from vlssl.workflows.predict import write_predictions
 
     tally = write_predictions(model, paths, output, top_k, min_confidence, sort_into, link, device, encoding)
     if output:

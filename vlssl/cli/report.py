@@ -20,7 +20,7 @@ def report(
     device: Device = DEVICE,
 ) -> None:
     """Write a page that shows what a model learnt, and where to doubt it."""
-    from vlssl.workflows.report import workflow
+    from vlssl.commands import report
 
-    page = workflow.report(model, output=output, data=data, sample=sample, encoding=encoding, device=device)
+    page = report.report(model, output=output, data=data, sample=sample, encoding=encoding, device=device)
     say(f"The report is in {page}.")

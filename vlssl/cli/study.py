@@ -24,8 +24,8 @@ def study(
     ] = "",
 ) -> None:
     """Compare variants of a recipe over axes and seeds. Finished runs are skipped."""
-    from vlssl.workflows.studies.result_tables import markdown
-    from vlssl.workflows.studies.workflow import conduct
+    from vlssl.commands.study import conduct
+    from vlssl.studies.result_tables import markdown
 
     if outcome := conduct(file, overrides or [], output, dry_run, index, parallel, devices):
         say(f"\n{markdown(outcome.results)}\nThe tables and plots are in {outcome.folder}.")

@@ -49,9 +49,9 @@ def suggest(
     seed: Annotated[int, typer.Option(min=0, help="Decides every random choice.")] = SEED,
 ) -> None:
     """Pick the images most worth labelling next. `vlssl fit --labels` reads the answers back."""
+    from vlssl.commands.suggest.command import next_round
+    from vlssl.commands.suggest.picking import FolderOptions
     from vlssl.data.collection import counted
-    from vlssl.workflows.suggest.picking import FolderOptions
-    from vlssl.workflows.suggest.workflow import next_round
 
     options = FolderOptions(classes, labels, encoder, fast, accept_guesses, encoding)
     if made := next_round(source, number, output, data, options, local_files, device, seed):

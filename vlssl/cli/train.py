@@ -17,6 +17,6 @@ def train(
     if dry_run:
         return
 
-    from vlssl.workflows.train import train_and_report
+    from vlssl.commands.train import train_and_report
 
     train_and_report(settings)

@@ -18,7 +18,7 @@ from torch.utils.data import get_worker_info
 
 from vlssl.data.collection import DIGEST, ImageSet
 from vlssl.data.pinning import pinned
-from vlssl.runtime.files import cache_folder
+from vlssl.storage.files import cache_folder
 
 FORMAT = 1
 MEMORY_BUDGET = 2**30  # bytes, for a process and its loader's workers together

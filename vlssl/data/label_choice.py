@@ -3,7 +3,7 @@
 import numpy as np
 
 from vlssl.data.collection import some
-from vlssl.data.harder import long_tail
+from vlssl.data.corruptions import long_tail
 from vlssl.runtime.errors import VlsslError
 
 

@@ -14,10 +14,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from vlssl.data.collection import DIGEST
-from vlssl.runtime.atomic import replacing
 from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError
-from vlssl.runtime.files import cache_folder
+from vlssl.storage.atomic import replacing
+from vlssl.storage.files import cache_folder
 
 FORMAT = 1
 SAVE_SECONDS = 5.0

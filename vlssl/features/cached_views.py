@@ -23,7 +23,7 @@ from vlssl.models.encoders.base import Edit, Encoder
 from vlssl.models.network import Network
 from vlssl.runtime.console import say, track
 from vlssl.runtime.errors import writing
-from vlssl.runtime.run_folder import locked
+from vlssl.storage.run_folder import locked
 
 CHUNK = 32
 

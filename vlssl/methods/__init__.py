@@ -40,7 +40,7 @@ from vlssl.methods.parts import (
     write_rows,
 )
 from vlssl.runtime.errors import VlsslError, did_you_mean
-from vlssl.runtime.lent import borrow, is_lent
+from vlssl.runtime.user_objects import borrow, is_lent
 
 __all__ = [
     "Alignment",

@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from vlssl.data.collection import ImageSet
 from vlssl.data.images import UnreadableImage
 from vlssl.data.views import decode_side, plain_view
+from vlssl.evaluation.scores import Scores, scores
 from vlssl.models.encoders import Encoder
 from vlssl.models.encoders.base import Edit
 from vlssl.models.predictions import NotFinite
 from vlssl.models.probe_head import ProbeHead
-from vlssl.models.scores import Scores, scores
 from vlssl.runtime import processes
 
 _ROWS = 2048  # of features, scored at once

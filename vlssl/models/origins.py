@@ -18,7 +18,7 @@ from vlssl.models.encoders import library_of
 from vlssl.models.encoders.licences import hub_repository
 from vlssl.runtime import __version__
 from vlssl.runtime.errors import VlsslError
-from vlssl.runtime.files import cache_folder, write_json
+from vlssl.storage.files import cache_folder, write_json
 
 FORMAT = 1
 HUB_SECONDS = 60  # for which the Hub's answer stands, so that one command asks once

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from vlssl.models.encoders import Encoder
 from vlssl.models.origins import recall, remember, stamp
-from vlssl.runtime.atomic import remove
+from vlssl.storage.atomic import remove
 
 
 class Saved(NamedTuple):

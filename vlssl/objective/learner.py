@@ -14,10 +14,10 @@ from vlssl.methods.on_top import overrides
 from vlssl.models.network import Network
 from vlssl.objective.debias import Debias
 from vlssl.objective.guidance import Guidance
-from vlssl.objective.misuse import STEP_HOOKS, Checks, require_setup
 from vlssl.objective.passes import Passes
 from vlssl.objective.teachers import Teacher
 from vlssl.objective.token_edits import TokenEdits
+from vlssl.objective.validation import STEP_HOOKS, Checks, require_setup
 from vlssl.runtime import processes
 
 

@@ -9,9 +9,9 @@ from scipy import linalg, sparse
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
-from vlssl.probe import shares
+from vlssl.probe import class_prior
 from vlssl.probe.anchor import fit_anchor
-from vlssl.probe.metric import weigh_blocks
+from vlssl.probe.block_weights import weigh_blocks
 from vlssl.probe.space import Linear, Space, neighbour_graph
 
 ROUNDS = 8
@@ -53,19 +53,19 @@ def learn(
     prior = anchor(points, scores)
     axes = linalg.eigh(points.T @ points, driver="evd")[1]
     run = partial(_expectation_maximisation, points @ axes, prior, neighbour_graph(points, rng), labels)
-    clusters, cut = run(partial(shares.towards, stated))
+    clusters, cut = run(partial(class_prior.towards, stated))
     if stated is None:
-        free, free_cut = run(shares.as_found)
-        uneven, tested = shares.unevenness(points, prior, labels, cut / free_cut)
+        free, free_cut = run(class_prior.as_found)
+        uneven, tested = class_prior.unevenness(points, prior, labels, cut / free_cut)
         clusters = clusters * (1 - uneven) + free * uneven
         cut = free_cut * min(1, free_cut / cut)  # what freedom gains is a further sign of clusters
     else:
-        uneven, tested = shares.stated_unevenness(stated), len(np.unique(labels[given])) == len(stated)
+        uneven, tested = class_prior.stated_unevenness(stated), len(np.unique(labels[given])) == len(stated)
     clusters = Linear(clusters.text, axes @ clusters.weight, clusters.bias)
     trust = 1 - tested * uneven * float(expit((cut - BLURRED) / BLUR_SCALE))
     pooled = anchor * (1 - trust) + (anchor * ANCHOR_WEIGHT + clusters) * (SHARPNESS * trust)
-    found = shares.estimate(pooled(points, scores)) if stated is None else stated
-    lean = shares.lean(found, uneven * (tested or stated is not None))
+    found = class_prior.estimate(pooled(points, scores)) if stated is None else stated
+    lean = class_prior.lean(found, uneven * (tested or stated is not None))
     if metric is not None:
         anchor, pooled = (Linear(own.text, metric @ own.weight, own.bias) for own in (anchor, pooled))
     return Learnt(anchor, pooled, found, lean, trust)

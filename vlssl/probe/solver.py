@@ -7,16 +7,16 @@ from typing import Literal
 import numpy as np
 import torch
 
+from vlssl.evaluation.estimate import CLEARLY, Estimate
 from vlssl.models.heads import fitted_temperature
 from vlssl.models.probe_head import ProbeHead
 from vlssl.probe.anchor import TEXT_SCALE
 from vlssl.probe.baselines import labels_only, names_only
 from vlssl.probe.clusters import Learnt, learn
-from vlssl.probe.doubts import Suspect, suspect_labels
-from vlssl.probe.estimate import CLEARLY, Estimate
+from vlssl.probe.cross_validation import FOLD_POOL, Fold, HeldOut, best_mix, folds, hold_out
 from vlssl.probe.groups import find_groups, numbered
-from vlssl.probe.held_out import FOLD_POOL, Fold, HeldOut, best_mix, folds, hold_out
-from vlssl.probe.outsiders import OTHER, fit_guard, sift
+from vlssl.probe.label_errors import Suspect, suspect_labels
+from vlssl.probe.out_of_distribution import OTHER, fit_guard, sift
 from vlssl.probe.space import Features, Linear, Names, Parts, Space, blocks
 from vlssl.runtime.errors import VlsslError
 

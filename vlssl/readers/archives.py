@@ -10,10 +10,10 @@ from pathlib import Path
 from filelock import FileLock
 
 from vlssl.readers.cells import encoding_note
-from vlssl.runtime.atomic import replacing
 from vlssl.runtime.console import say
 from vlssl.runtime.errors import VlsslError
-from vlssl.runtime.files import cache_folder
+from vlssl.storage.atomic import replacing
+from vlssl.storage.files import cache_folder
 
 SUFFIXES = (".zip", ".tgz", ".tar", ".tar.gz", ".tar.bz2", ".tar.xz")
 # Pictures hardly shrink, so real archives stay far below this.

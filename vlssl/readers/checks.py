@@ -14,7 +14,7 @@ from vlssl.data.collection import DIGEST, ImageSet, Skipped
 from vlssl.data.images import ImageInput, UnreadableImage, digest, open_image
 from vlssl.runtime.console import progress_bar
 from vlssl.runtime.cores import cores
-from vlssl.runtime.files import cache_folder
+from vlssl.storage.files import cache_folder
 
 _BATCH = 512
 _SMALLEST_DECODE = 16

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from vlssl.readers.cells import heading, parse_json, read_cells, read_text, tidy, too_deep, whole_text
 from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError
-from vlssl.runtime.files import shipped
+from vlssl.storage.files import shipped
 
 ClassSpec = str | os.PathLike | Sequence[str] | Mapping[str, str]
 

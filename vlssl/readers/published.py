@@ -17,7 +17,7 @@ from vlssl.readers.cells import read_text, tidy
 from vlssl.readers.folders import is_clutter
 from vlssl.readers.parts import Found, Part
 from vlssl.runtime.errors import VlsslError, download_failed
-from vlssl.runtime.files import cache_folder
+from vlssl.storage.files import cache_folder
 
 LAYOUT = "a published data set"
 _DIGITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]

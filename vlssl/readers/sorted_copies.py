@@ -10,8 +10,8 @@ from PIL import Image
 
 from vlssl.data.images import ImageInput, digest, has_image_suffix, open_image
 from vlssl.readers.folders import is_clutter
-from vlssl.runtime.atomic import replacing
 from vlssl.runtime.errors import VlsslError, writing
+from vlssl.storage.atomic import replacing
 
 UNSURE = "unlabelled"
 # What some file system refuses or reads as a path, and a percent sign that would read as an escape.

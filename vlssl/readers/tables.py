@@ -29,8 +29,8 @@ from vlssl.readers.parts import MULTI_LABEL, Found, Options, Part, label_text
 from vlssl.readers.split_columns import read_splits
 from vlssl.readers.splits import HELD_OUT, mention, role
 from vlssl.readers.tag_cells import read_tags
-from vlssl.runtime.atomic import replacing
 from vlssl.runtime.errors import VlsslError
+from vlssl.storage.atomic import replacing
 
 _ID_HEADINGS = ("imageid", "imgid", "idcode", "uuid", "id", "name")
 _NO_FILE_HAS = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")

@@ -16,14 +16,13 @@ from vlssl.data.decoded import ImagesInMemory
 from vlssl.data.viewers import PixelViewer, PlanViewer, Viewer
 from vlssl.data.views import Augment
 from vlssl.features.cached_views import CachedNetwork, ViewCache
+from vlssl.inference.classifier import Classifier
 from vlssl.methods import Setup
 from vlssl.methods.base import usual_momentum
-from vlssl.models.classifier import Classifier
 from vlssl.models.encoders import Encoder, load_encoder
 from vlssl.models.encoders.wide_resnet import initialise_head
 from vlssl.models.heads import Adapter, LinearHead, fitted_head, head_from_texts
 from vlssl.models.network import Network
-from vlssl.models.text_bank import embed_texts, has_text_tower
 from vlssl.models.tuning import add_lora, checkpoint_blocks, compile_blocks, freeze_unused, tune_last_blocks
 from vlssl.objective.debias import Debias
 from vlssl.objective.draws import seed_host
@@ -34,7 +33,8 @@ from vlssl.objective.token_edits import EditDraws, TokenEdits
 from vlssl.runtime import processes
 from vlssl.runtime.console import say
 from vlssl.runtime.errors import VlsslError
-from vlssl.runtime.lent import is_lent
+from vlssl.runtime.user_objects import is_lent
+from vlssl.text.bank import embed_texts, has_text_tower
 from vlssl.training import replay
 from vlssl.training.frozen import frozen_teacher, probe_probabilities, text_bank, texts_for
 from vlssl.training.hidden_labels import Split

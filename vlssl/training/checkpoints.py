@@ -10,10 +10,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from vlssl.runtime.atomic import replacing
 from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError
-from vlssl.runtime.files import check_format
+from vlssl.storage.atomic import replacing
+from vlssl.storage.files import check_format
 
 FORMAT = 1
 KEPT = 2

@@ -6,15 +6,15 @@ import numpy as np
 import torch
 
 from vlssl.data.collection import counted
-from vlssl.data.harder import thirds
+from vlssl.data.corruptions import thirds
+from vlssl.evaluation.summary import TrainSummary
 from vlssl.models.heads import fitted_temperature
 from vlssl.models.predictions import NotFinite
-from vlssl.models.summary import TrainSummary
 from vlssl.models.tuning import merge_lora
 from vlssl.runtime import processes
-from vlssl.runtime.atomic import remove
 from vlssl.runtime.console import say
-from vlssl.runtime.run_folder import FORMAT
+from vlssl.storage.atomic import remove
+from vlssl.storage.run_folder import FORMAT
 from vlssl.training.assembly import Assembly
 from vlssl.training.description import describe_training
 from vlssl.training.divergence import check_converged, diverged

@@ -14,20 +14,20 @@ from torch import Tensor
 
 from vlssl.data.batches import Stream, generator
 from vlssl.data.collection import UNLABELLED, Data
+from vlssl.inference.model_folder import load_model, model_folder
 from vlssl.models.network import Network
-from vlssl.models.storage import load_model, model_folder
-from vlssl.models.text_bank import class_texts, embed_texts
 from vlssl.objective.teachers import ModelTeacher, TableTeacher, Teacher, synthetic_labels, transition_labels
+from vlssl.probe.pipeline import fit_probe
 from vlssl.readers.class_lists import read_classes
 from vlssl.readers.names import names_can_guide
 from vlssl.readers.teacher_tables import read_pseudo_labels, read_transitions
 from vlssl.runtime import processes
-from vlssl.runtime.atomic import replacing
 from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import VlsslError
-from vlssl.runtime.run_folder import FORMAT, read_record
+from vlssl.storage.atomic import replacing
+from vlssl.storage.run_folder import FORMAT, read_record
+from vlssl.text.bank import class_texts, embed_texts
 from vlssl.training.hidden_labels import Split
-from vlssl.training.probing import fit_probe
 from vlssl.training.recipe.settings import ProbeSettings, TeacherSettings, TextSettings
 
 TEACHER_TABLE = "teacher.safetensors"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vlssl.data import harder
+from vlssl.data import corruptions
 from vlssl.data.batches import Stream, generator
 from vlssl.data.collection import UNLABELLED, Data, ImageSet, counted
 from vlssl.data.label_choice import choose_labels
@@ -16,7 +16,7 @@ from vlssl.readers.reading import read_data
 from vlssl.readers.tables import write_csv
 from vlssl.readers.usb_indices import read_indices
 from vlssl.runtime.errors import VlsslError
-from vlssl.runtime.lent import borrow
+from vlssl.runtime.user_objects import borrow
 from vlssl.training.recipe.settings import DataSettings
 
 # The settings under `data` that the reader takes.
@@ -124,12 +124,14 @@ def _split(settings: DataSettings, seed: int, data: Data, outside: Data | None, 
         hidden &= listed[1] | (truth < 0)
     elif ratio := settings.pool_ratio:
         hidden[
-            harder.surplus_of_classes(truth, hidden, data.classes, settings.pool_per_class, ratio, seed)
+            corruptions.surplus_of_classes(truth, hidden, data.classes, settings.pool_per_class, ratio, seed)
         ] = 0
     if (share := settings.outside_share) is not None:
-        hidden[harder.surplus_for_share(truth, hidden, share, seed, bool(settings.pool_per_class))] = 0
+        hidden[corruptions.surplus_for_share(truth, hidden, share, seed, bool(settings.pool_per_class))] = 0
     rows = np.flatnonzero(hidden | (visible >= 0))
-    given = harder.noisy(visible[rows], len(data.classes), settings.label_noise, settings.label_errors, seed)
+    given = corruptions.noisy(
+        visible[rows], len(data.classes), settings.label_noise, settings.label_errors, seed
+    )
     if settings.all_labels:
         given = np.where((given < 0) & (truth[rows] >= 0), truth[rows], given)
 
@@ -157,9 +159,9 @@ def _opened(settings: DataSettings, data: Data, outside: Data | None) -> Data:
             gone.append(number)
         if count - len(set(gone)) < 2:
             raise VlsslError(f"data.outside_classes must leave two of the {count} classes. Take fewer.")
-        data = harder.without_classes(data, gone)
+        data = corruptions.without_classes(data, gone)
     if outside:
-        data = harder.with_outsiders(data, outside.train)
+        data = corruptions.with_outsiders(data, outside.train)
     return data
 
 
@@ -182,7 +184,7 @@ def _chosen(
 def _changes(truth: np.ndarray, rows: np.ndarray, given: np.ndarray) -> list[str]:
     counts = {
         "The recipe leaves {} out of the pool.": len(truth) - len(rows),
-        "The pool holds {} from outside the classes.": (truth[rows] == harder.OUTSIDE).sum(),
+        "The pool holds {} from outside the classes.": (truth[rows] == corruptions.OUTSIDE).sum(),
         "The recipe gives {} a wrong label.": ((given >= 0) & (given != truth[rows])).sum(),
     }
     return [note.format(counted(int(count), "image")) for note, count in counts.items() if count]

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from vlssl.data.collection import UNLABELLED
-from vlssl.data.harder import OUTSIDE
-from vlssl.runtime.atomic import replacing
+from vlssl.data.corruptions import OUTSIDE
 from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError
-from vlssl.runtime.files import check_format
+from vlssl.storage.atomic import replacing
+from vlssl.storage.files import check_format
 from vlssl.training.hidden_labels import Split
 
 FORMAT = 1

@@ -23,7 +23,7 @@ from vlssl.runtime import processes
 from vlssl.runtime.allocator import keeping_freed_memory
 from vlssl.runtime.console import progress_bar, say
 from vlssl.runtime.errors import VlsslError
-from vlssl.runtime.run_folder import read_record
+from vlssl.storage.run_folder import read_record
 from vlssl.training.batch_norm import recompute_statistics
 from vlssl.training.checkpoints import Checkpoint, write_checkpoint
 from vlssl.training.divergence import diverged

@@ -16,8 +16,8 @@ from vlssl.readers import checks
 from vlssl.runtime import processes
 from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError
-from vlssl.runtime.files import write_json
-from vlssl.runtime.stored import Stored
+from vlssl.storage.files import write_json
+from vlssl.storage.stored import Stored
 
 FORMAT = 1
 LOST_IMAGES = "lost_images.json"

@@ -16,9 +16,9 @@ import pyarrow.parquet
 
 from vlssl.data.collection import DIGEST, Data, ImageSet, counted, some
 from vlssl.data.stores import Files
-from vlssl.runtime.atomic import replacing
 from vlssl.runtime.errors import VlsslError
-from vlssl.runtime.files import check_format
+from vlssl.storage.atomic import replacing
+from vlssl.storage.files import check_format
 from vlssl.training.lost_images import PART_NAMES, noted_losses
 
 FORMAT = 1

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vlssl.data.harder import OUTSIDE
+from vlssl.data.corruptions import OUTSIDE
 from vlssl.objective.learner import Output
 from vlssl.runtime import processes
 from vlssl.runtime.errors import VlsslError, writing

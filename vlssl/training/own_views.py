@@ -17,7 +17,7 @@ from vlssl.objective.draws import seed_host
 from vlssl.readers import arrays
 from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError
-from vlssl.runtime.lent import borrow, is_lent
+from vlssl.runtime.user_objects import borrow, is_lent
 from vlssl.training.recipe.settings import DataSettings
 
 _GENERATORS = threading.Lock()  # the global ones, which the cached mode's threads would share

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from vlssl.data.collection import Data
 from vlssl.readers.class_lists import read_classes
-from vlssl.runtime.atomic import remove, replacing
 from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError
-from vlssl.runtime.files import write_json
-from vlssl.runtime.run_folder import RECORD, SUMMARY, read_record, write_record
+from vlssl.storage.atomic import remove, replacing
+from vlssl.storage.files import write_json
+from vlssl.storage.run_folder import RECORD, SUMMARY, read_record, write_record
 from vlssl.training.hidden_labels import Split, make_split, read_outside, write_labels
 from vlssl.training.lost_images import LOST_IMAGES
 from vlssl.training.manifest import MANIFEST, Source, as_begun, write_manifest

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import torch
 
 from vlssl.data.collection import Data
-from vlssl.models.storage import model_folder
-from vlssl.models.summary import CONTROL_TITLES, TrainSummary
+from vlssl.evaluation.summary import CONTROL_TITLES, TrainSummary
+from vlssl.inference.model_folder import model_folder
 from vlssl.runtime import processes
 from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import VlsslError, explaining_memory
-from vlssl.runtime.files import write_json
-from vlssl.runtime.run_folder import FORMAT, SUMMARY, claim
+from vlssl.storage.files import write_json
+from vlssl.storage.run_folder import FORMAT, SUMMARY, claim
 from vlssl.training.assembly import assemble
 from vlssl.training.checkpoints import latest_checkpoint
 from vlssl.training.controls import CONTROLS, control_recipe, teacher_recipe

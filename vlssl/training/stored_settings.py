@@ -6,8 +6,8 @@ from typing import Any
 from vlssl.methods import METHODS, find_method
 from vlssl.runtime.console import say
 from vlssl.runtime.errors import VlsslError
-from vlssl.runtime.lent import PREFIX
-from vlssl.runtime.run_folder import RECORD, SUMMARY, read_record
+from vlssl.runtime.user_objects import PREFIX
+from vlssl.storage.run_folder import RECORD, SUMMARY, read_record
 from vlssl.training.hidden_labels import READER_KEYS
 from vlssl.training.recipe import Recipe, build_recipe, flat_settings, resolved
 from vlssl.training.recipe.layers import Layer

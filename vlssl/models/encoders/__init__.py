@@ -14,7 +14,7 @@ from vlssl.models.encoders.licences import stated_licence
 from vlssl.models.encoders.request import Request
 from vlssl.models.encoders.wide_resnet import shape_of
 from vlssl.runtime.errors import VlsslError
-from vlssl.runtime.lent import is_lent
+from vlssl.runtime.user_objects import is_lent
 
 __all__ = ["Encoder", "library_of", "load_encoder", "preprocess_of", "restore_encoder", "store_encoder"]
 

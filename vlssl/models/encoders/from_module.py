@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from vlssl.data.views import Preprocess
 from vlssl.models.encoders.base import WEIGHTS, Encoder
 from vlssl.models.encoders.request import Request, fill, read_weights
-from vlssl.runtime import lent
+from vlssl.runtime import user_objects
 from vlssl.runtime.errors import VlsslError
 
 LIBRARY = "python"
-TO_OPEN = f"{lent.PREFIX}to open"  # the name under which `vlssl.load` lends its `encoder`
+TO_OPEN = f"{user_objects.PREFIX}to open"  # the name under which `vlssl.load` lends its `encoder`
 
 
 def _has_convolution(module: nn.Module) -> bool:
@@ -69,7 +69,7 @@ class OwnEncoder(Encoder):
 
 def load(request: Request) -> Encoder:
     size, (mean, std) = request.image_size or 224, (tuple(request.options[key]) for key in ("mean", "std"))
-    given = lent.borrow(request.name, "encoder.name")
+    given = user_objects.borrow(request.name, "encoder.name")
     encoder = OwnEncoder(request.name, given, Preprocess(size, size, mean, std, "bilinear"))
     if request.weights_file:
         fill(encoder.net, read_weights(request.weights_file), request.weights_file)
@@ -77,11 +77,12 @@ def load(request: Request) -> Encoder:
 
 
 def restore(name: str, stored: dict[str, Any], preprocess: Preprocess, folder: Path) -> Encoder:
-    held, kind = lent.held(), name.rpartition("-")[0]
+    held, kind = user_objects.held(), name.rpartition("-")[0]
     choices = [TO_OPEN, name, *(other for other in held if other.rpartition("-")[0] == kind)]
     if not (found := next((choice for choice in choices if choice in held), None)):
+        network = kind.removeprefix(user_objects.PREFIX)
         raise VlsslError(
-            f"The model in {folder.parent} has its author's own network, {kind.removeprefix(lent.PREFIX)}, "
+            f"The model in {folder.parent} has its author's own network, {network}, "
             "whose code is not stored. Open it in Python, with vlssl.load(FOLDER, encoder=THE_MODULE)."
         )
     encoder = OwnEncoder(name, held[found], preprocess)

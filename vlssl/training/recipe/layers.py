@@ -11,7 +11,7 @@ import yaml
 
 from vlssl.readers.cells import read_text
 from vlssl.runtime.errors import VlsslError, did_you_mean
-from vlssl.runtime.files import shipped
+from vlssl.storage.files import shipped
 from vlssl.training.recipe.variables import expand_path, expand_setting
 
 OPTIONAL_SECTIONS = ("guidance", "token_edits", "teacher", "history")

@@ -10,7 +10,7 @@ from vlssl.data.viewers import independent
 from vlssl.models.encoders import library_of
 from vlssl.models.encoders.request import is_address
 from vlssl.models.encoders.wide_resnet import shape_of
-from vlssl.runtime.lent import is_lent
+from vlssl.runtime.user_objects import is_lent
 from vlssl.training.recipe.settings import MOST_IMAGES, DataSettings, EncoderSettings, Recipe
 
 

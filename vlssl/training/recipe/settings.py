@@ -17,12 +17,10 @@ from pydantic import (
 )
 
 from vlssl.methods import Method, code_digest, find_method
-from vlssl.runtime.lent import is_lent
+from vlssl.runtime.defaults import PROBE_ENCODERS, PROBE_PROMPT
+from vlssl.runtime.user_objects import is_lent
 
 FORMAT = 1
-PROBE_ENCODERS = ("google/siglip2-base-patch16-224", "facebook/dinov2-small")
-PROBE_PROMPT = "this is a photo of {}"
-PROBE_DETAILS = f"details:{PROBE_ENCODERS[1]}"  # joins them where the images look alike
 # Limits far above real use, so that a slip of the hand is refused before it exhausts the memory.
 MOST_IMAGES = 65_536  # labelled, or unlabelled, in a step
 _IMAGENET_STATISTICS = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}

@@ -13,7 +13,7 @@ from PIL import Image
 from starlette.datastructures import FormData, UploadFile
 from starlette.requests import ClientDisconnect
 
-from vlssl.models.classifier import Classifier
+from vlssl.inference.classifier import Classifier
 from vlssl.models.predictions import Predictions
 from vlssl.runtime import __version__
 from vlssl.runtime.defaults import MAX_MEGABYTES, MAX_MEGAPIXELS, MAX_WAITING

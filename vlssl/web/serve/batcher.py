@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import IO, NamedTuple
 
 from vlssl.data.images import pixel_count
-from vlssl.models.classifier import Classifier
+from vlssl.inference.classifier import Classifier
 from vlssl.models.predictions import Prediction
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from vlssl.data.collection import counted
 from vlssl.data.images import MAX_PIXELS
-from vlssl.models.classifier import load
+from vlssl.inference.classifier import load
 from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import VlsslError
 from vlssl.web.serve.app import Limits, service

@@ -1,0 +1,326 @@
+import csv
+import json
+import os
+import shutil
+import sys
+
+import forks
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from tiny import COLOURS, write_photos
+
+import vlssl
+from vlssl import VlsslError
+from vlssl.cli import app
+from vlssl.commands.fit import command, tune
+from vlssl.commands.fit.trial import Trial
+from vlssl.evaluation.summary import Choice
+from vlssl.probe.pipeline import fit_probe
+from vlssl.project import result_folder
+from vlssl.project.pool import choose_pool
+from vlssl.readers.reading import read_data
+from vlssl.training.recipe import read_recipe
+
+# Each process has a cache of its own, as on two machines, and reports how many images it embedded.
+LAUNCHED = """
+import os, sys
+from pathlib import Path
+from vlssl.cli import app
+from vlssl.features import embed
+if os.environ["RANK"] == "1":
+    os.environ["VLSSL_CACHE"] += "-elsewhere"
+encode, seen = embed._encode, []
+embed._encode = lambda encoder, network, views: (seen.extend(views), encode(encoder, network, views))[1]
+app(sys.argv[1:], standalone_mode=False)
+Path(f"embedded-{os.environ['RANK']}").write_text(str(len(seen)))
+"""
+
+
+def pool_of(folder):
+    with (folder / "pool.csv").open(encoding="utf-8") as file:
+        return {row.pop("path"): row for row in csv.DictReader(file)}
+
+
+def colour_of(path):
+    return list(COLOURS)[np.asarray(Image.open(path)).mean((0, 1)).argmax()]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def same_head(a, b):
+    return all(map(torch.equal, a.head.state_dict().values(), b.head.state_dict().values()))
+
+
+def test_the_command_writes_a_model_its_worth_and_every_pool_image(photos, siglip, vit, monkeypatch, capsys):
+    monkeypatch.chdir(photos.parent)
+    (photos / "train" / "unlabelled" / "empty.jpg").touch()
+    app(["fit", "photos", "-o", "out", "--encoder", siglip, "--encoder", vit], standalone_mode=False)
+    out, said = photos.parent / "out", capsys.readouterr().out
+    assert "9 labelled, 12 unlabelled, 6 test and 1 skipped" in said
+    assert all(words in said for words in ("balanced accuracy", "names only", "labels only"))
+
+    model, summary, rows = vlssl.load(out), json.loads((out / "summary.json").read_text()), pool_of(out)
+    assert model.info == summary
+    assert (summary["test"]["accuracy"], summary["labels_only"]["images"], summary["estimate"]) == (
+        1,
+        6,
+        None,
+    )
+    predictions = model.predict(photos / "train" / "unlabelled")
+    assert len(predictions) == len(rows) == 13
+    for prediction in predictions:
+        row = rows[prediction.path]
+        if prediction.error:
+            assert row == {
+                "label": "",
+                "confidence": "",
+                "error": "an empty file",
+                "guess": "",
+                "confirmed": "",
+                "outsider": "",
+                "outsider_score": "",
+            }
+        else:
+            assert row["label"] == prediction.label == colour_of(prediction.path)
+            assert float(row["confidence"]) == pytest.approx(prediction.confidence, abs=1e-3)
+
+    record = json.loads((out / "run.json").read_text())
+    monkeypatch.chdir("/")
+    assert read_data(**record["inputs"]).fingerprint() == read_data(photos).fingerprint()
+    assert record["settings"]["encoders"] == [siglip, vit]
+
+
+def test_a_second_fit_embeds_only_new_images_and_keeps_the_users_files(photos, vit, embedded, tmp_path):
+    out = tmp_path / "out"
+    vlssl.fit(photos, encoders=[vit], output=out)
+    chosen = next(iter(pool_of(out)))
+    (out / "mine.csv").write_text(f"path,label\n{chosen},{colour_of(chosen)}\n")
+    (out / "report.html").write_text("of the last model")
+    write_photos(photos, train=0, test=0, unlabelled=1, seed=1)
+    model = vlssl.fit(photos, encoders=[vit], output=out, labels=out / "mine.csv")
+    assert len(embedded) == 27 + 3
+    assert (model.info["labelled"], len(pool_of(out))) == (10, 14)
+    assert (out / "mine.csv").exists() and chosen not in pool_of(out)
+    assert b"of the last model" not in contents(out).values()
+
+
+def test_a_fit_that_fails_leaves_the_last_result(photos, vit, siglip, tmp_path, monkeypatch):
+    out = tmp_path / "out"
+    vlssl.fit(photos, encoders=[vit], output=out)
+    before = contents(out)
+
+    def full_disk(*arguments, **options):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(result_folder, "write_record", full_disk)
+    with pytest.raises(VlsslError, match="No space"):
+        vlssl.fit(photos, encoders=[siglip], output=out)
+    assert contents(out) == before
+
+
+def test_nothing_of_the_users_is_overwritten(photos, vit, tmp_path):
+    out = tmp_path / "out"
+    with pytest.raises(VlsslError, match="not a run's"):
+        vlssl.fit(photos, encoders=[vit], output=photos)
+    vlssl.fit(photos, encoders=[vit], output=out)
+    with pytest.raises(VlsslError, match="Copy it to another name"):
+        vlssl.fit(photos, encoders=[vit], output=out, labels=[out / "pool.csv"])
+    (out / "model" / "notes.txt").write_text("mine")
+    with pytest.raises(VlsslError, match=r"notes\.txt"):
+        vlssl.fit(photos, encoders=[vit], output=out)
+
+
+def test_the_guesses_in_the_pool_are_no_labels(photos, vit, tmp_path):
+    vlssl.fit(photos, encoders=[vit], output=tmp_path / "out")
+    pool = [tmp_path / "out" / "pool.csv"]
+    assert read_data(photos, labels=pool).fingerprint() == read_data(photos).fingerprint()
+    assert read_data(photos, labels=pool, accept_guesses=True).train.labels.min() == 0
+
+
+def test_test_images_and_their_labels_never_reach_the_model(photos, siglip, tmp_path):
+    alone = vlssl.fit(photos / "train", encoders=[siglip])
+    twin = shutil.copy(next((photos / "test" / "red").iterdir()), photos / "train" / "unlabelled")
+    shutil.rmtree(photos / "test" / "blue")
+    (photos / "test" / "red").rename(photos / "test" / "blue")
+    tested = vlssl.fit(photos, encoders=[siglip], output=tmp_path / "out")
+    assert same_head(alone, tested)
+    assert tested.info["test"]["recall"] == {"blue": 0, "green": 1}
+    assert pool_of(tmp_path / "out")[twin]["label"] == "red"
+
+
+def test_without_a_test_set_the_accuracy_is_estimated_or_said_to_be_unknown(photos, vit, tmp_path, capsys):
+    estimate = vlssl.fit(photos / "train", encoders=[vit]).info["estimate"]
+    assert (estimate["images"], estimate["accuracy"], estimate["names_only"]) == (9, 1, None)
+    assert estimate["interval"] == pytest.approx([9 / (9 + 1.3 * 1.96**2), 1], abs=1e-3)
+    assert "between 64% and 100%" in capsys.readouterr().out
+    few = vlssl.fit(write_photos(tmp_path / "few", train=1, test=0), encoders=[vit])
+    assert few.info["estimate"] is None and few.info["calibrated_on"] is None
+    said = capsys.readouterr().out
+    assert "too few" in said and "no unlabelled images" in said
+
+
+def test_max_pool_bounds_the_embedding_and_accounts_for_the_rest(photos, vit, embedded, tmp_path):
+    out = tmp_path / "out"
+    assert vlssl.fit(photos, encoders=[vit], max_pool=5, output=out).info["unlabelled"] == 5
+    assert len(embedded) == 9 + 6 + 5
+    assert sum("--max-pool" in row["error"] and not row["label"] for row in pool_of(out).values()) == 7
+    vlssl.fit(photos, encoders=[vit])
+    vlssl.fit(photos, encoders=[vit], max_pool=0, output=out)
+    assert [row["label"] for row in pool_of(out).values()] == [colour_of(path) for path in pool_of(out)]
+    assert len(pool_of(out)) == 12
+
+
+def test_the_sample_of_the_pool_follows_the_seed_and_survives_new_images(photos):
+    def sample(seed):
+        data = read_data(photos)
+        return set(data.train.digests[choose_pool(data, 6, seed)])
+
+    before = sample(0)
+    assert sample(1) != before
+    Image.new("RGB", (8, 8)).save(photos / "train" / "unlabelled" / "0.png")
+    assert len(sample(0) - before) <= 1
+
+
+def test_python_takes_images_from_memory_and_writes_nothing_unasked(photos, vit, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    labelled = {name: [Image.new("RGB", (9, 9), colour)] for name, colour in COLOURS.items()}
+    pool = sorted((photos / "train" / "unlabelled").iterdir())
+    model = vlssl.fit(labelled, unlabelled=pool, encoders=vit)
+    assert sorted(os.listdir()) == ["photos", "vlssl-cache"]
+    assert model.predict(Image.new("RGB", (9, 9), COLOURS["green"]))[0].label == "green"
+    vlssl.fit(labelled, unlabelled=pool, encoders=vit, output="out")
+    assert json.loads((tmp_path / "out" / "run.json").read_text())["inputs"] is None
+
+
+def test_names_are_used_where_they_mean_something(photos, siglip, vit):
+    pool = photos / "train" / "unlabelled"
+    probe = fit_probe(read_data(pool, classes=["red", "green"]), encoders=[vit, siglip])
+    assert probe.text[0] is None and probe.text[1].shape == (2, 32)
+    assert probe.probabilities.shape == (12, 2)
+    numbers = read_data(pool, classes=["1", "2"])
+    with pytest.raises(VlsslError, match="carry no meaning"):
+        fit_probe(numbers, encoders=[siglip])
+    assert fit_probe(numbers, encoders=[siglip], prompt="the digit {}").text[0] is not None
+    (photos / "train" / "pink").mkdir()
+    with pytest.raises(VlsslError, match=r"'pink'.*cannot read names"):
+        fit_probe(read_data(photos), encoders=[vit])
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"student": "x"}, "--student has no effect without --tune"),
+        ({"max_pool": -1}, "--max-pool cannot be -1"),
+        ({"seed": -1}, "--seed"),
+        ({"encoders": []}, "encoders is empty"),
+        ({"prompt": "a photo"}, "has no {}"),
+        ({"device": "abacus"}, "no device"),
+        ({"test": "/nowhere/at/all"}, "nothing at"),
+        ({"tune": True, "student_size": 30}, "Set --student-size to 32"),
+    ],
+)
+def test_bad_options_fail_before_any_embedding_and_leave_no_folder(photos, vit, embedded, options, words):
+    options = {"encoders": [vit], "student": vit if "tune" in options else None} | options
+    with pytest.raises(VlsslError, match=words):
+        vlssl.fit(photos, output=photos.parent / "out", **options)
+    assert not embedded and not (photos.parent / "out").exists()
+
+
+def test_tune_resumes_and_keeps_the_probe_beside_the_tuned_model(
+    photos, siglip, vit, embedded, capsys, monkeypatch
+):
+    monkeypatch.setattr(Trial, "judge", lambda *_: Choice(kept="tuned", images=0))  # see test_tune.py
+    out = photos.parent / "out"
+    options = {"encoders": [siglip], "prompt": "a {}", "tune": True, "student": vit, "student_size": 16}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(result_folder, "write_result", lambda *arguments: sys.exit())
+        for steps in (1, 2):  # the second is another run, and takes the place of the first
+            with pytest.raises(SystemExit):
+                vlssl.fit(photos, output=out, steps=steps, **options)
+    assert "already finished" not in capsys.readouterr().out
+    tuned = vlssl.fit(photos, output=out, steps=2, **options)
+    said = capsys.readouterr().out
+    assert "already finished" in said and "images a second" in said
+    assert len(embedded) == 27
+
+    assert [(own.name, own.preprocess.size) for own in vlssl.load(out).encoders] == [(vit, 16)]
+    assert vlssl.load(out / "probe").info == tuned.info["probe"]
+    assert tuned.info["test"]["images"] == 6 and tuned.info["steps"] == 2
+    rows = pool_of(out)
+    for prediction in vlssl.load(out).predict(photos / "train" / "unlabelled"):
+        assert float(rows[prediction.path]["confidence"]) == pytest.approx(prediction.confidence, abs=1e-3)
+    metrics = (out / "tuning" / "metrics.jsonl").read_text()
+    assert "loss_contrastive" in metrics and "loss_edited" in metrics
+
+    vlssl.fit(photos, output=out, encoders=[siglip])
+    assert not (out / "probe").exists() and not (out / "tuning").exists()
+
+
+def test_two_processes_share_the_embedding_and_give_the_same_result(
+    photos, vit, embedded, tmp_path, monkeypatch
+):
+    vlssl.fit(photos / "test", encoders=[vit])  # leaves 21 images to embed
+    monkeypatch.chdir(tmp_path)
+    launch = [
+        "--nproc-per-node=2",
+        "--rdzv-backend=c10d",
+        "--rdzv-endpoint=127.0.0.1:0",
+        "--local-addr=127.0.0.1",
+    ]
+    command = ["fit", photos, "-o", "two", "--encoder", vit, "--device", "cpu"]
+    done = forks.python(*forks.torchrun(launch, "-c", LAUNCHED, *command))
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("Found 3 classes") == 1
+    assert sorted(int((tmp_path / f"embedded-{rank}").read_text()) for rank in (0, 1)) == [10, 11]
+
+    vlssl.fit(photos, encoders=[vit], device="cpu", output=tmp_path / "one")
+    assert len(embedded) == 6
+    assert pool_of(tmp_path / "one") == pool_of(tmp_path / "two")
+    assert all(row["label"] == colour_of(path) for path, row in pool_of(tmp_path / "two").items())
+
+
+def test_the_recipe_for_a_gpu_builds_both_ways():
+    names = ["head.init=names", "teacher=null", "method.threshold=0.8", "method.debias=0.4"]
+    assert read_recipe("food101_404_vlm").teacher.kind == "probe"
+    assert not read_recipe("food101_404_vlm", names).needs_probe
+
+
+def test_a_refit_keeps_an_edited_pool_and_an_export_and_names_them(photos, vit, tmp_path, capsys):
+    out = tmp_path / "out"
+    for _ in range(2):
+        vlssl.fit(photos, encoders=[vit], output=out)
+    assert not list(out.glob("pool-*")) and not capsys.readouterr().err
+    shutil.copytree(out / "model", out / "probe")
+    for name in ("model", "probe"):
+        (out / name / "onnx").mkdir()
+        (out / name / "onnx/model.onnx").write_text(name)
+    for kept in ("pool-edited.csv", "pool-edited-2.csv"):
+        edited = (out / "pool.csv").read_text().replace(",red,", f",{kept},")
+        (out / "pool.csv").write_text(edited)
+        vlssl.fit(photos, encoders=[vit], output=out)
+        said = capsys.readouterr().err
+        assert (out / kept).read_text() == edited != (out / "pool.csv").read_text()
+        assert str(out / kept) in said and f"{out / 'model/onnx'} is kept, but it is stale" in said
+    assert [(out / name / "model.onnx").read_text() for name in ("model/onnx", "probe-onnx")] == [
+        "model",
+        "probe",
+    ]
+    assert "earlier model" in (out / "model/onnx/STALE.txt").read_text()
+
+
+@pytest.mark.parametrize("during", ["embedding", "tuning"])
+def test_images_that_vanish_during_a_fit_are_skipped_and_named(photos, vit, monkeypatch, capsys, during):
+    gone = [min((photos / "train" / name).iterdir()) for name in ("unlabelled", "red")]
+    module, name = (command, "load_frozen") if during == "embedding" else (tune, "train")
+    original = getattr(module, name)
+    monkeypatch.setattr(module, name, lambda *given: ([path.unlink() for path in gone], original(*given))[1])
+    options = {"tune": True, "student": vit, "student_size": 16, "steps": 1} if during == "tuning" else {}
+    vlssl.fit(photos, encoders=[vit], output=photos.parent / "out", **options)
+    rows, said = pool_of(photos.parent / "out"), capsys.readouterr().err
+    assert all("no such file" in rows.pop(str(path))["error"] and str(path) in said for path in gone)
+    assert len(rows) == 11 and all(row["label"] for row in rows.values())
+    assert during == "tuning" or all(row["label"] == colour_of(path) for path, row in rows.items())

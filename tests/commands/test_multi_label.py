@@ -1,0 +1,194 @@
+import csv
+import io
+import json
+import runpy
+import shutil
+from contextlib import redirect_stdout
+from itertools import compress, product
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+from PIL import Image
+from tiny import COLOURS
+
+import vlssl
+from vlssl.data.tags import spell
+from vlssl.probe.multi_label import folds
+from vlssl.storage.files import read_json
+
+CLASSES = sorted(COLOURS)
+
+
+def rows(path):
+    with open(path, newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def truth(path):
+    return tuple(compress(CLASSES, map(int, Path(path).stem[-3:])))
+
+
+@pytest.fixture(scope="module")
+def lights(tmp_path_factory):
+    """Every mixture of three coloured lights, named by its bits: 3 labelled, 2 not, and 1 to test."""
+    folder, rng, lines = tmp_path_factory.mktemp("lights"), np.random.default_rng(0), ["path,tags,split"]
+    for number, bits in product(range(6), product((0, 1), repeat=3)):
+        name = f"{number}-{''.join(map(str, bits))}.png"
+        pixels = rng.normal(60 + 130 * np.array(bits[::-1]), 10, (32, 32, 3))
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / name)
+        lines.append(
+            f"{name},{'' if number in (3, 4) else spell(truth(name))},{'test' if number == 5 else ''}"
+        )
+    (folder / "labels.csv").write_text("\n".join(lines))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def fitted(cli, lights, siglip, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tagged")
+    with pytest.MonkeyPatch.context() as patch, redirect_stdout(io.StringIO()) as said:
+        patch.setenv("VLSSL_CACHE", str(folder / "cache"))
+        cli("fit", lights / "labels.csv", "-o", folder / "run", "--multi-label", "--encoder", siglip)
+    return folder / "run", " ".join(said.getvalue().split())
+
+
+def test_fit_says_the_precision_and_labels_the_pool(fitted):
+    run, said = fitted
+    assert "On 8 test images" in said and "mean average precision 100.0%" in said and "labels only" in said
+    pool = rows(run / "pool.csv")
+    assert len(pool) == 16 and all(row["label"] == spell(truth(row["path"])) for row in pool)
+    assert {row["label"] for row in pool} >= {"none", "blue; green; red"}
+    page = (run / "report.html").read_text()
+    assert "Mean average precision" in page and "Threshold" in page and "Balanced" not in page
+    assert "| This model | 100.0% |" in (run / "model/README.md").read_text()
+
+
+def test_predict_python_and_the_pool_agree(cli, fitted, lights, tmp_path):
+    run, _ = fitted
+    (broken := tmp_path / "broken.png").write_text("no picture")
+    for _ in range(2):  # an untouched table is replaced
+        cli("predict", run, lights, broken, "-o", tmp_path / "p.csv", "--sort-into", tmp_path / "sorted")
+    *table, failed = rows(tmp_path / "p.csv")
+    assert failed["error"] and failed["probability_red"] == ""
+    by_path, model = {row["path"]: row for row in table}, vlssl.load(run)
+    for row in rows(run / "pool.csv"):
+        (own,) = model.predict(row["path"])
+        assert list(row) == list(failed) and own.labels == truth(row["path"])
+        assert own.label == by_path[row["path"]]["label"] and own.to_dict()["labels"] == list(own.labels)
+        for source in (row, by_path[row["path"]]):
+            scores = [float(source[f"probability_{name}"]) for name in CLASSES]
+            assert scores == pytest.approx(own.probabilities, abs=2e-4)
+        sure = [
+            p if name in own.labels else 1 - p for name, p in zip(CLASSES, own.probabilities, strict=True)
+        ]
+        assert own.confidence == pytest.approx(np.prod(sure))
+    sorted_again = vlssl.inspect(tmp_path / "sorted", multi_label=True).images
+    assert len(sorted_again) == 48 and all(image.labels == truth(image.path) for image in sorted_again)
+
+    (tmp_path / "p.csv").write_text((tmp_path / "p.csv").read_text().replace(",none,", ",red,", 1))
+    with pytest.raises(vlssl.VlsslError, match="nobody has edited"):
+        cli("predict", run, lights, "-o", tmp_path / "p.csv")
+
+
+def test_evaluate_gives_the_figures_of_the_fit(cli, fitted, lights, tmp_path, capsys):
+    run, _ = fitted
+    for _ in range(2):
+        cli("evaluate", run, lights / "labels.csv", "-o", tmp_path / "s.json")
+    assert "Mean average precision 100.0% on 8 images" in capsys.readouterr().out
+    stored = json.loads((run / "summary.json").read_text())["multi_label"]["test"]["model"]
+    assert json.loads((tmp_path / "s.json").read_text()) == {"format": 1, **stored}
+
+
+def test_corrections_in_the_pool_come_back_as_labels(fitted, lights, siglip, tmp_path):
+    first, second, *others = rows(fitted[0] / "pool.csv")
+    with open(tmp_path / "checked.csv", "w", newline="") as file:
+        writer = csv.DictWriter(file, first)
+        writer.writeheader()
+        writer.writerows([first | {"confirmed": "yes"}, second | {"label": "red; blue"}, *others])
+    found = vlssl.inspect(lights / "labels.csv", multi_label=True, labels=[tmp_path / "checked.csv"])
+    labels = {image.path: image.labels for image in found.images}
+    assert (labels[first["path"]], labels[second["path"]], found.unlabelled) == ((), ("blue", "red"), 14)
+
+    shutil.copytree(fitted[0], tmp_path / "run")
+    again = vlssl.fit(tmp_path / "run", labels=tmp_path / "checked.csv")
+    assert again.multi_label and again.info["labelled"] == 26
+
+
+def test_without_a_test_set_the_precision_is_cross_validated(lights, vit, capsys):
+    pairs = [(path, truth(path)) for path in sorted(lights.glob("[01]*.png"))]
+    estimate = vlssl.fit(pairs, multi_label=True, encoders=[vit]).info["multi_label"]["estimate"]
+    assert estimate["model"]["images"] == 16 and estimate["names_only"] is None
+    assert estimate["interval"][0] <= estimate["model"]["mean_average_precision"] <= estimate["interval"][1]
+    assert "by cross-validation" in capsys.readouterr().out
+
+
+def test_the_estimate_keeps_the_users_groups_together(lights, vit, tmp_path):
+    lines = [f"{path},{spell(truth(path))},{path.stem[-3:]}" for path in sorted(lights.glob("[01]*.png"))]
+    (tmp_path / "t.csv").write_text("\n".join(["path,tags,mixture", *lines]))
+    with mock.patch("vlssl.probe.multi_label.folds", wraps=folds) as spy:
+        vlssl.fit(tmp_path / "t.csv", multi_label=True, group_column="mixture", encoders=[vit])
+    parts = list(folds(*spy.call_args.args))
+    assert len(parts) == 5 and not any(set(kept % 8) & set(held % 8) for kept, held in parts)
+
+
+def test_the_service_gives_the_labels(fitted, lights):
+    from fastapi.testclient import TestClient
+
+    from vlssl.web.access import Access
+    from vlssl.web.serve.app import Limits, service
+
+    with TestClient(service(vlssl.load(fitted[0]), "run", Access(), Limits()), "http://127.0.0.1") as client:
+        files = [("files", ("a.png", (lights / "5-101.png").read_bytes())), ("files", ("b.png", b"text"))]
+        good, bad = client.post("/predict", files=files).json()
+    assert (good["labels"], bad["labels"]) == (["blue", "red"], None) and list(good) == list(bad)
+
+
+def test_test_labels_do_not_reach_the_model(fitted, lights, siglip):
+    tested = [(path, ["red"]) for path in sorted(lights.glob("5*.png"))]
+    other = vlssl.fit(lights / "labels.csv", test=tested, multi_label=True, encoders=[siglip])
+    model, image = vlssl.load(fitted[0]), tested[3][0]
+    assert other.thresholds == model.thresholds
+    assert other.predict(image)[0].probabilities == pytest.approx(
+        model.predict(image)[0].probabilities, abs=1e-4
+    )
+
+
+def test_exports(cli, fitted, lights, tmp_path, capsys, monkeypatch):
+    run, _ = fitted
+    cli("export", run, "--onnx", "-o", tmp_path / "onnx", "--arrays", tmp_path / "a.npz")
+    capsys.readouterr()
+    paths = [str(lights / name) for name in ("5-000.png", "5-101.png")]
+    monkeypatch.setattr("sys.argv", ["classify.py", *paths])
+    script = runpy.run_path(str(tmp_path / "onnx/classify.py"), run_name="__main__")
+    assert [line.split("\t")[1::2] for line in capsys.readouterr().out.splitlines()] == [[], ["blue", "red"]]
+    expected = [own.probabilities for own in vlssl.load(run).predict(paths)]
+    np.testing.assert_allclose(script["classifier"].probabilities(paths), expected, atol=1e-4)
+    arrays = np.load(tmp_path / "a.npz")
+    labels = {
+        Path(path).stem: row.tolist() for path, row in zip(arrays["paths"], arrays["labels"], strict=True)
+    }
+    assert [labels[name] for name in ("0-101", "0-000", "3-101")] == [[1, 0, 1], [0, 0, 0], [-1, -1, -1]]
+
+
+def test_a_reader_of_the_first_format_refuses_only_such_a_model(fitted, tmp_path):
+    with pytest.raises(vlssl.VlsslError, match="Upgrade vlssl"):
+        read_json(fitted[0] / "model/model.json", 1)
+    model = vlssl.load(fitted[0])
+    model.thresholds = None
+    model.save(tmp_path / "single")
+    assert "thresholds" not in read_json(tmp_path / "single/model.json", 1)
+    model.thresholds = [0.5]
+    model.save(tmp_path / "odd")
+    with pytest.raises(vlssl.VlsslError, match="thresholds do not fit"):
+        vlssl.load(tmp_path / "odd")
+
+
+def test_what_cannot_serve_several_labels_says_so(cli, fitted, lights):
+    with pytest.raises(vlssl.VlsslError, match="cannot go with --multi-label"):
+        vlssl.fit(lights, multi_label=True, tune=True)
+    with pytest.raises(vlssl.VlsslError, match="this model gives several"):
+        vlssl.suggest(fitted[0])
+    with pytest.raises(vlssl.VlsslError, match="Leave out --top-k"):
+        cli("predict", fitted[0], lights, "--top-k", 2)

@@ -1,0 +1,99 @@
+"""The choice between a tuned model and its probe. test_fit.py has the tuning itself."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from tiny import write_photos
+
+import vlssl
+from vlssl.commands.fit import tune
+from vlssl.commands.fit.trial import Trial, plan_trial
+from vlssl.data.collection import ImageSet
+from vlssl.data.stores import Files
+from vlssl.probe.pipeline import fit_probe
+from vlssl.readers.reading import read_data
+
+
+@pytest.fixture
+def many(tmp_path, monkeypatch):
+    """Eight labels a class. Images of one colour are so alike that they would be taken for one group."""
+    monkeypatch.setattr("vlssl.probe.solver.find_groups", lambda _, x, __: (np.arange(len(x)), False))
+    return write_photos(tmp_path / "photos", train=8, test=2, unlabelled=4)
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """The number of labels that each run of the trainer gets."""
+    counts, train = [], tune.train
+
+    def counting(recipe, data):
+        counts.append(int((data.train.labels >= 0).sum()))
+        return train(recipe, data)
+
+    monkeypatch.setattr(tune, "train", counting)
+    return counts
+
+
+@pytest.mark.parametrize(
+    ("wins", "losses", "group", "kept"),
+    [(0, 0, -1, "probe"), (3, 0, -1, "probe"), (4, 0, -1, "tuned"), (7, 2, -1, "probe"), (9, 0, 0, "probe")],
+)
+def test_the_tuned_model_needs_a_lead_of_two_standard_errors(wins, losses, group, kept):
+    """That is (wins - losses) / √(wins + losses), where a group counts once."""
+    images = ImageSet.of(Files(f"{n}.png" for n in range(20)), np.zeros(20, int))
+    theirs, ours = (np.arange(20) < wins).astype(int), (np.arange(20) >= 20 - losses).astype(int)
+    tuned = SimpleNamespace(score=lambda _: (None, torch.eye(2)[ours]))
+    choice = Trial(None, replace(images, groups=np.full(20, group)), theirs, True).judge(tuned, [])
+    assert (choice.kept, choice.images) == (kept, 20)
+    assert (choice.tuned_accuracy, choice.probe_accuracy) == pytest.approx((1 - losses / 20, 1 - wins / 20))
+
+
+def test_the_witnesses_leave_the_data_with_their_groups_unless_there_is_a_validation_set(many, vit):
+    data = read_data(many)
+    data = replace(data, train=replace(data.train, groups=np.arange(len(data.train)) % 12))
+    probe = fit_probe(data, encoders=[vit])
+    trial = plan_trial(data, probe, [probe.features[0][:0]], 0)
+    gone = data.train.subset(~np.isin(data.train.digests, trial.data.train.digests))
+    assert trial.withheld and set(trial.witnesses.digests) == set(gone.digests[gone.labels >= 0])
+    assert (gone.labels < 0).any() and not set(gone.groups) & set(trial.data.train.groups)
+
+    labelled = data.train.labels >= 0
+    data = replace(data, val=data.train.subset(labelled))
+    trial = plan_trial(data, probe, [probe.features[0][labelled]], 0)
+    assert not trial.withheld and trial.data is data and trial.witnesses is data.val
+
+
+def test_without_a_lead_the_probe_is_kept_unchanged(many, vit, runs, tmp_path, capsys):
+    out, options = tmp_path / "out", {"tune": True, "student": vit, "student_size": 16, "steps": 1}
+    vlssl.fit(many, output=out, encoders=[vit])
+    pool, head = ((out / name).read_bytes() for name in ("pool.csv", "model/head.safetensors"))
+    info = vlssl.fit(many, output=out, encoders=[vit], **options).info
+    assert runs == [18] and (info["choice"]["kept"], info["choice"]["images"]) == ("probe", 6)
+    assert "so the probe is kept" in capsys.readouterr().out
+    assert (out / "pool.csv").read_bytes() == pool
+    assert {(out / name / "head.safetensors").read_bytes() for name in ("model", "probe")} == {head}
+    assert all(file.stat().st_nlink == 1 for file in out.rglob("*.safetensors"))
+    assert vlssl.load(out / "tuning").encoders[0].preprocess.size == 16
+    assert "that taught it" not in vlssl.report(out).read_text(encoding="utf-8")
+
+    (out / "tuning/model/onnx").mkdir()
+    (out / "tuning/model/onnx/model.onnx").write_text("mine")
+    vlssl.fit(out, tune=False)
+    assert (out / "tuning-onnx/model.onnx").read_text() == "mine"
+
+
+def test_a_clear_winner_is_tuned_again_with_every_label(many, vit, runs, tmp_path, monkeypatch, capsys):
+    def against_a_poor_probe(*given):
+        trial = plan_trial(*given)
+        return replace(trial, answers=(trial.witnesses.labels + 1) % 3)
+
+    monkeypatch.setattr(tune, "plan_trial", against_a_poor_probe)
+    out = tmp_path / "out"
+    model = vlssl.fit(many, output=out, encoders=[vit], tune=True, student=vit, student_size=16, steps=1)
+    assert runs == [18, 24] and model.info["choice"]["kept"] == "tuned"
+    assert "the tuned model is kept" in " ".join(capsys.readouterr().out.split())
+    assert vlssl.load(out).encoders[0].preprocess.size == 16 and not (out / "tuning/model").exists()
+    assert '"labelled": 24' in (out / "tuning/summary.json").read_text()

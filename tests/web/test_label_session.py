@@ -1,0 +1,395 @@
+import json
+import os
+import shutil
+import sys
+import threading
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from colours import colour_of, ids_of, loose_photos, teach
+from PIL import Image
+from tiny import same_weights
+
+import vlssl
+from vlssl.commands.fit import command
+from vlssl.probe import pipeline
+from vlssl.probe.out_of_distribution import OTHER
+from vlssl.project import result_folder
+from vlssl.project.project import Project
+from vlssl.runtime.errors import VlsslError
+from vlssl.web.label import learning, review
+from vlssl.web.label.notes import Notes
+from vlssl.web.label.opening import open_session
+from vlssl.web.label.results import Accuracy, ClassCounts, Mark, Marking, Need, Unknown
+from vlssl.web.label.worker import Chore
+
+OPEN, SKIP, NONE = Mark("open"), Mark("skip"), Mark("none")
+CLASSES = ["red", "green", "blue"]
+
+
+@pytest.fixture
+def opened(tmp_path, vit):
+    """Opens sessions on 36 loose images, whose files' names tell their colours."""
+    sessions, photos = [], loose_photos(tmp_path / "loose", 12)
+
+    def open_one(source=photos, start=False, **options):
+        session = open_session(str(source), tmp_path / "run", "cpu", **{"encoders": [vit]} | options)
+        sessions.append(session)
+        if start:
+            session.start()
+            session.wait()
+        return session
+
+    yield open_one
+    for session in sessions:
+        session.close()
+
+
+def give(session, ids, mark, **more):
+    mark = Mark("class", mark) if isinstance(mark, str) else mark
+    session.answer([Marking(id, mark, **more) for id in ids])
+    session.wait()
+
+
+def test_from_no_classes_to_a_saved_model(opened, embedded):
+    session = opened(start=True)
+    assert len(embedded) == 36
+    assert {colour_of(card.file) for card in session.next()[:6]} == set(CLASSES)
+    assert session.add_classes(["red", " green ", "blue", "RED"]) == [*CLASSES, "red"]
+    give(session, ids_of(session, "red")[:1], "red")
+    assert "needs a label for 'green', 'blue'" in session.status().waiting
+    assert session.next()[0].guesses == []
+
+    teach(session, 3)
+    status = session.status()
+    assert [(own.labels, own.guesses, own.right) for own in status.classes] == [(3, 9, 3)] * 3
+    assert (status.waiting, status.embedding, status.refitting) == (None, None, False)
+    assert status.estimate.accuracy == 1
+    assert status.estimate.low == pytest.approx(
+        9 / (9 + 1.3 * 1.96**2), abs=1e-4
+    )  # Wilson's, with no mistake
+    assert len(cards := session.next()) == 27
+    assert all(card.guesses[0].name == colour_of(card.file) for card in cards)
+    pile = session.pile("guessed", "blue")
+    assert set(pile.ids) == set(ids_of(session, "blue")[3:])
+    assert pile.confidences == sorted(pile.confidences)
+
+    session.finish()
+    session.wait()
+    finish = session.status().finish
+    assert (finish.stage, finish.is_current, finish.has_report, finish.accuracy) == ("done", True, True, 1)
+    assert vlssl.load(session.project.folder).info["labelled"] == 9  # no guess became a label
+    assert len(embedded) == 36
+    teach(session, 4)
+    assert not session.status().finish.is_current
+    assert [point.labels for point in opened().status().history] == [9, 12]
+
+
+def test_what_the_model_waited_for_is_not_asked_for_once_it_is_there(opened):
+    session = opened(start=True)
+    assert session.status().waiting == "Name at least two classes."
+    session.close()  # as if the model were busy reading the names
+    session.add_classes(CLASSES)
+    assert session.status().waiting is None
+
+
+def test_names_alone_give_guesses_and_no_labels(opened, siglip):
+    status = opened(start=True, encoders=[siglip], classes="red,green,blue").status()
+    assert (status.labelled, sum(own.guesses for own in status.classes), status.estimate) == (0, 36, None)
+
+
+def test_it_guesses_before_the_embedding_ends_and_takes_labelled_images_first(opened, monkeypatch):
+    session, embed, seen = opened(classes="red,green,blue"), learning.Learner.embed, []
+    for colour in CLASSES:
+        give(session, ids_of(session, colour)[-1:], colour)  # the last that would otherwise be embedded
+
+    def watching(learner, *arguments):
+        session._model.guesser.wait()
+        seen.append(session.status())
+        return embed(learner, *arguments)
+
+    monkeypatch.setattr(learning.Learner, "embed", watching)
+    assert len(session.next()) == 33
+    session.start()
+    session.wait()
+    assert [own.embedding.done for own in seen] == [0, 24]
+    assert [sum(own.guesses for own in status.classes) for status in [*seen, session.status()]] == [0, 21, 33]
+
+
+def test_skipped_and_foreign_images_leave_the_queue_and_the_guesses(opened):
+    session = opened(start=True, classes="red,green,blue")
+    teach(session, 1)
+    skipped, foreign = ids_of(session, "red")[1:3]
+    give(session, [skipped], SKIP)
+    give(session, [foreign], NONE)
+    assert not {skipped, foreign} & {
+        *(card.id for card in session.next()),
+        *session.pile("guessed", "red").ids,
+    }
+    again = opened()
+    assert (again.pile("skip").ids, again.pile("none").ids) == ([skipped], [foreign])
+    assert [own.name for own in again.status().classes] == CLASSES
+
+
+def test_the_page_learns_as_fit_does_and_finish_saves_fits_model(opened, photos, monkeypatch, tmp_path):
+    asked, solve = [], learning.solve
+    monkeypatch.setattr(learning, "solve", lambda *a, **o: asked.append((a[1], o)) or solve(*a, **o))
+    session = opened(photos, start=True, other="Blue", shares="red=3,green=1")
+    give(session, [session.next()[0].id], NONE)
+    with pytest.raises(VlsslError, match="no class"):
+        session.add_classes(["blue"])
+    session.project.rename_class("red", "warm")
+    status = session.status()
+    session.wait()
+    assert ([own.name for own in status.classes], status.none) == (["green", "warm"], 4)
+    labels, options = asked[-1]
+    assert Counter(labels.tolist()) == {OTHER: 4, -1: 11, 0: 3, 1: 3}
+    assert options["shares"].tolist() == [0.25, 0.75]
+
+    session.finish()
+    session.wait()
+    assert session.status().finish.stage == "done"
+    assert vlssl.fit(session.project.folder, output=tmp_path / "again").classes == ["green", "warm"]
+    assert same_weights(session.project.folder, tmp_path / "again")
+
+
+def test_outsiders_come_first_in_the_grid_and_their_like_is_not_asked_about_again(opened, tmp_path):
+    for number in range(4):
+        Image.new("RGB", (32, 32), (250, 250 - number, 250)).save(tmp_path / f"loose/{number}xwhitex.png")
+    session = opened(start=True, classes="red,green,blue")
+    teach(session, 4)
+    example, *rest = ids_of(session, "white")
+    give(session, [example], NONE)
+    teach(session, 5)
+    piles = [session.pile("guessed", name) for name in CLASSES]
+    assert set(rest) <= {id for pile in piles for id in pile.ids[: pile.outsiders]}
+    assert sum(pile.outsiders for pile in piles) < 6
+    assert {card.id for card in session.next()[-3:] if card.outsider} == set(rest)
+
+
+def test_many_images_keep_their_space_until_the_classes_change(opened, monkeypatch):
+    built, space = [], learning.Space
+    monkeypatch.setattr(learning, "FOLD_POOL", 30)
+    monkeypatch.setattr(learning, "Space", lambda *own: built.append(own[1]) or space(*own))
+    session = opened(start=True, classes="red,green,blue")
+    teach(session, 2)
+    teach(session, 3)
+    assert all(card.guesses[0].name == colour_of(card.file) for card in session.next())
+    session.project.merge_classes("blue", "none of these")
+    assert session.status().none == 3
+    session.wait()
+    assert (built, session.status().fault) == ([3, 2], None)
+
+
+def test_the_estimate_on_the_page_is_that_of_the_saved_model(opened):
+    session = opened(start=True, classes="red,green,blue")
+    by_lot = [Marking(id, Mark("class", CLASSES[row % 3])) for row, id in enumerate(session.album.ids[:24])]
+    session.answer(by_lot)  # labels that mean nothing, so that any other folds give other mistakes
+    session.finish()
+    session.wait()
+    status = session.status()
+    assert status.estimate.accuracy == status.finish.accuracy < 1
+    assert f"{status.estimate.low:.0%} to {status.estimate.high:.0%}" in status.finish.measured
+
+
+@pytest.mark.parametrize(
+    ("alike", "option", "used"), [(36, None, 2), (24, None, 1), (36, False, 1), (0, True, 2)]
+)
+def test_details_join_when_fit_would_use_them(opened, vit, monkeypatch, embedded, alike, option, used):
+    """The images look alike for as long as no more than `alike` have been seen."""
+    monkeypatch.setattr(pipeline, "PROBE_ENCODERS", [vit])
+    monkeypatch.setattr(pipeline, "look_alike", lambda _, digests: len(digests) <= alike)
+    for module in (learning, command):
+        monkeypatch.setattr(module, "PROBE_DETAILS", f"details:{vit}")
+    session = opened(start=True, classes="red,green,blue", details=option)
+    teach(session, 3)
+    assert [own.guesses for own in session.status().classes] == [9] * 3
+    assert (len(session._model._lesson.embedded.features), embedded.count(vit)) == (used, 36)
+    embedded.clear()
+    assert len(vlssl.fit(session.project.folder).encoders) == used
+    assert not embedded
+
+
+def test_a_bad_option_is_refused_and_not_kept(opened):
+    session = opened(classes="red,green,blue", shares="red=50%")
+    before = session.project.options
+    for option in ({"other": "junk"}, {"shares": "mauve=1%"}, {"test": "/no/such/folder"}):
+        with pytest.raises(VlsslError, match=r"junk|mauve|no/such"):
+            opened(**option)
+        assert session.project.options == before
+
+
+def test_any_mark_can_follow_any_other_even_over_a_folders_label(opened, photos):
+    session = opened(photos)
+    labels, marks = session.snapshot().labels, [OPEN, SKIP, NONE, Mark("class", "red"), Mark("class", "blue")]
+    ids = [session.album.ids[labels.argmin()], session.album.ids[labels.argmax()]]
+    for mark in [own for first in marks for second in marks for own in (first, second)]:
+        give(session, ids, mark)
+        assert [session.card(id).mark for id in ids] == [mark, mark]
+    give(session, ids, OPEN)
+    assert list(Project(session.project.folder).state().answers) == ids[1:]
+
+
+def test_an_undo_or_a_repeat_never_overrides_a_later_answer(opened):
+    first, second = opened(classes="red,green,blue"), opened()
+    mine, shared = first.album.ids[:2]
+    red = [Marking(id, Mark("class", "red")) for id in (mine, shared)]
+    first.answer(red, "batch")
+    give(second, [shared], "blue")
+    first.answer(red, "batch")
+    second.project.rename_class("red", "crimson")
+    give(first, [mine, shared], OPEN, expected=Mark("class", "red"))
+    assert [second.card(id).mark for id in (mine, shared)] == [OPEN, Mark("class", "blue")]
+    give(first, [mine], "red")
+    assert second.card(mine).mark.name == "crimson"
+
+
+def test_a_batch_saves_what_it_can(opened):
+    session = opened(classes="red,green")
+    one, two = session.album.ids[:2]
+    with pytest.raises(Unknown, match="of 2 answers"):
+        session.answer([Marking("0" * 32, SKIP), Marking(one, Mark("class", "mauve")), Marking(two, SKIP)])
+    assert [session.card(id).mark for id in (one, two)] == [OPEN, SKIP]
+
+
+def test_a_wrong_label_is_disputed_until_somebody_has_checked_it(opened):
+    session = opened(start=True, classes="red,green,blue")
+    teach(session, 8)
+    give(session, [wrong := ids_of(session, "red")[0]], "blue")
+    doubts = session.doubts()
+    assert [(own.id, own.label, own.likelier) for own in doubts.suspects] == [(wrong, "blue", "red")]
+    assert [(own.first, own.second, own.mistakes) for own in doubts.pairs] == [("red", "blue", 1)]
+    assert session.pile("labelled", "blue").ids[0] == wrong
+    between = [session.card(id).guesses for id in session.pile("between", "red", "blue").ids]
+    assert {frozenset(guess.name for guess in own[:2]) for own in between} == {frozenset(["red", "blue"])}
+    give(session, [wrong], "blue", checked=True)
+    assert opened(start=True).doubts().suspects == []
+    give(session, [wrong], "blue")
+    assert session.status().doubts == 1
+
+
+def test_old_guesses_follow_a_rename_and_a_merge(opened):
+    session = opened(start=True, classes="red,green,blue")
+    teach(session, 3)
+    session.close()  # so that no new guesses come
+    session.project.rename_class("red", "warm")
+    session.project.merge_classes("green", "blue")
+    assert session.status().classes == [ClassCounts("warm", 3, 9, 3, 3), ClassCounts("blue", 6, 18, 6, 6)]
+    assert sum(guess.confidence for guess in session.next()[0].guesses) == pytest.approx(1, abs=1e-3)
+    with pytest.raises(VlsslError, match="has 3 labels"):
+        session.remove_class("warm")
+
+
+def test_labels_given_during_a_fit_and_by_it_all_stay(opened, monkeypatch, tmp_path):
+    session, write = opened(classes="red,green,blue"), result_folder.write_result
+    teach(session, 1)
+    ours, theirs = ids_of(session, "red")[1:3]
+    (tmp_path / "more.csv").write_text(
+        f"path,label\n{session.album.images.name(session.album.row(theirs))},red\n"
+    )
+
+    def meanwhile(*arguments, **options):
+        give(session, [ours], "red")
+        opened()  # a second server can start, too
+        write(*arguments, **options)
+
+    monkeypatch.setattr(result_folder, "write_result", meanwhile)
+    vlssl.fit(session.project.folder, labels=[tmp_path / "more.csv"])
+    assert set(session.pile("labelled", "red").ids) == set(ids_of(session, "red")[:3])
+
+
+def test_copies_count_once_and_test_images_are_never_offered(opened, photos):
+    pool = photos / "train/unlabelled"
+    for name, original in enumerate(
+        [min(pool.iterdir()), *(min(photos.glob(f"{s}/red/*")) for s in ("train", "test"))]
+    ):
+        shutil.copy(original, pool / f"copy{name}.png")
+    session = opened(photos)
+    assert (len(session.album), len(session.next()), session.status().labelled) == (21, 12, 9)
+    assert len(opened(photos, max_pool=5).album) <= 9 + 5
+
+
+def test_a_file_that_changes_is_left_out_and_not_shown(opened):
+    session = opened()
+    Path(session.album.images.name(0)).write_bytes(Path(session.album.images.name(1)).read_bytes())
+    session.start()
+    session.wait()
+    assert (session.status().fault, session.status().embedding, len(session.next())) == (None, None, 35)
+    with pytest.raises(VlsslError, match="changed while in use"):
+        session.album.picture(session.album.ids[0], "small")
+
+
+def test_a_missing_encoder_stops_the_model_but_not_the_labels(opened, vit, tmp_path):
+    (tmp_path / "encoder").mkdir()
+    session = opened(start=True, encoders=[str(tmp_path / "encoder")], classes="red,green,blue")
+    assert "encoder" in session.status().fault
+    teach(session, 1)
+    session.finish()
+    session.wait()
+    assert "encoder" in session.status().finish.fault
+    shutil.copytree(vit, tmp_path / "encoder", dirs_exist_ok=True)
+    session.start()
+    session.wait()
+    assert (session.status().fault, session.status().classes[0].guesses) == (None, 11)
+
+
+def test_bad_starts_name_the_cure_and_leave_nothing(cli, opened, tmp_path):
+    (tmp_path / "empty").mkdir()
+    for arguments, message in [
+        ([tmp_path / "loose"], "add -o FOLDER"),
+        ([tmp_path / "absent", "-o", tmp_path / "run"], "nothing at"),
+        ([tmp_path / "empty", "-o", tmp_path / "run"], "no images"),
+        ([tmp_path / "loose", "-o", tmp_path / "run", "--prompt", "a photo"], "has no {}"),
+    ]:
+        with pytest.raises(VlsslError, match=message):
+            cli("label", *arguments, "--port", 0)
+        assert not (tmp_path / "run").exists()
+    opened()
+    with pytest.raises(VlsslError, match="Leave out -o"):
+        cli("label", tmp_path / "run", "-o", tmp_path / "other", "--port", 0)
+    (tmp_path / "loose").rename(tmp_path / "moved")
+    with pytest.raises(VlsslError, match="If the images have moved"):
+        cli("label", tmp_path / "run", "--port", 0)
+    assert len(opened(tmp_path / "moved").album) == 36
+
+
+def test_needs_are_few_labels_and_then_poor_recall():
+    counts = {"fine": (10, 8), "weak": (10, 7), "weaker": (4, 1), "one": (1, 0), "bare": (0, 0)}
+    classes = [ClassCounts(name, labels, 0, labels, right) for name, (labels, right) in counts.items()]
+    few = [Need("bare", "no labels"), Need("one", "1 label"), Need("weaker", "1 of 4 right")]
+    assert review.needs(classes, Accuracy(25, 24, 0.9, 0, 1)) == [*few, Need("weak", "7 of 10 right")]
+    assert review.needs(classes, Accuracy(25, 24, 0.6, 0, 1)) == few
+
+
+def test_the_history_follows_an_undo_stays_short_and_opens_at_format_1(tmp_path):
+    point = {"labels": 8, "tested": 8, "accuracy": 0.5, "low": 0.2, "high": 0.8}
+    stored = {"format": 1, "history": [point | {"labels": n} for n in range(8, 208)], "checked": ["a" * 32]}
+    (tmp_path / "labelling.json").write_text(json.dumps(stored))
+    Notes(tmp_path).add(Accuracy(**point | {"labels": 300}))
+    assert [own.labels for own in Notes(tmp_path).history] == [*range(8, 208, 2), 300]
+    Notes(tmp_path).add(Accuracy(**point | {"labels": 10, "accuracy": 0.75}))
+    assert [(own.labels, own.accuracy) for own in Notes(tmp_path).history] == [(8, 0.5), (10, 0.75)]
+    assert Notes(tmp_path).checked == {"a" * 32}
+
+
+def test_a_chore_runs_once_more_for_all_that_came_meanwhile():
+    started, gate, runs = threading.Event(), threading.Event(), []
+    chore = Chore(lambda: (started.set(), gate.wait(), runs.append(1)))
+    chore.wake()
+    started.wait()
+    for _ in range(5):
+        chore.wake()
+    gate.set()
+    chore.wait()
+    assert len(runs) == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux gives a thread its own priority")
+def test_a_chore_keeps_its_own_priority_whoever_wakes_it():
+    seen, own = [], os.nice(0)
+    urgent = Chore(lambda: seen.append(os.nice(0)))
+    idle = Chore(lambda: (seen.append(os.nice(0)), urgent.wake()), nice=5)
+    idle.wake()
+    assert idle.wait() and urgent.wait()
+    assert [*seen, os.nice(0)] == [min(own + 5, 19), own, own]

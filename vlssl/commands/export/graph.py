@@ -1,0 +1,143 @@
+"""One ONNX graph from pixels to probabilities, checked against the model before it is kept."""
+
+import logging
+import shutil
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from vlssl.data.views import decode_side
+from vlssl.inference.classifier import Classifier
+from vlssl.inference.model_folder import STALE
+from vlssl.runtime.console import say
+from vlssl.runtime.errors import VlsslError
+from vlssl.storage.atomic import replacing
+from vlssl.storage.files import write_json
+from vlssl.storage.overwriting import Folder, guard
+
+FORMAT, MULTI_LABEL_FORMAT = 1, 2
+TOLERANCE = 1e-3
+GRAPH, DESCRIPTION, SCRIPT = "model.onnx", "classifier.json", "classify.py"
+
+
+class Exported(NamedTuple):
+    graph: Path
+    script: Path
+    difference: float  # the largest, between its probabilities and the model's
+
+
+class _Graph(nn.Module):
+    """Bytes as Pillow gives them, images × height × width × RGB, with one input for each framing."""
+
+    def __init__(self, model: Classifier) -> None:
+        super().__init__()
+        self.model = model
+        wanted = [(p.size, p.resize, p.interpolation) for p in (e.preprocess for e in model.encoders)]
+        self.framings = list(dict.fromkeys(wanted))
+        self.sources = [self.framings.index(framing) for framing in wanted]
+        self.names = ["pixels", *(f"pixels_{number}" for number in range(2, len(self.framings) + 1))]
+
+    def forward(self, pixels: list[Tensor]) -> Tensor:
+        planes = [batch.float().permute(0, 3, 1, 2) for batch in pixels]
+        return self.model.activate(self.model(*(planes[source] for source in self.sources)))
+
+    def examples(self, count: int) -> list[Tensor]:
+        """Coloured blocks, which give more varied predictions than noise does."""
+        blocks = torch.randint(256, (count, 3, 4, 4), generator=torch.Generator().manual_seed(count)).byte()
+        resized = (nn.functional.interpolate(blocks, size) for size, _, _ in self.framings)
+        return [batch.permute(0, 2, 3, 1).contiguous() for batch in resized]
+
+    def description(self) -> dict[str, Any]:
+        return {
+            "format": MULTI_LABEL_FORMAT if self.model.multi_label else FORMAT,
+            "classes": self.model.classes,
+            **({"thresholds": self.model.thresholds} if self.model.multi_label else {}),
+            "decode_side": max(decode_side(encoder.preprocess) for encoder in self.model.encoders),
+            "inputs": [
+                {"name": name, "size": size, "resize": resize and max(resize, size), "interpolation": kind}
+                for name, (size, resize, kind) in zip(self.names, self.framings, strict=True)
+            ],
+        }
+
+
+def check_onnx_folder(folder: Path) -> None:
+    if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
+        raise VlsslError("Exporting to ONNX needs an extra: pip install 'vlssl[onnx]'")
+    ours = Folder(DESCRIPTION, rf"model\.onnx(\.data)?|classifier\.json|classify\.py|__pycache__|{STALE}")
+    guard(folder, ours, "an export's", "Give -o a new folder.")
+
+
+@contextmanager
+def _hushed() -> Iterator[None]:
+    """The exporter remarks at length on its own internals."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _convert(graph: _Graph) -> Any:
+    batch = torch.export.Dim("batch")
+    try:
+        with _hushed():
+            return torch.onnx.export(
+                graph,
+                (graph.examples(2),),  # a batch of 1 would be taken for a constant
+                input_names=graph.names,
+                output_names=["probabilities"],
+                dynamic_shapes=([{0: batch} for _ in graph.names],),
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        why = str(error.__cause__ or error).strip().partition("\n")[0][:200]
+        raise VlsslError(f"PyTorch cannot export this model ({why}). Try another encoder.") from error
+
+
+@torch.no_grad()
+def _largest_difference(graph: _Graph, path: Path) -> float:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    differences = []
+    for pixels in map(graph.examples, (1, 3)):
+        (found,) = session.run(None, {name: x.numpy() for name, x in zip(graph.names, pixels, strict=True)})
+        differences.append(np.abs(found - graph(pixels).numpy()).max())
+    return float(np.max(differences))
+
+
+def export_onnx(model: Classifier, folder: Path) -> Exported:
+    """The graph is traced and checked on the CPU. The model then returns to its device."""
+    device = model.device
+    try:
+        return _write(_Graph(model.cpu()).eval(), folder)
+    finally:
+        model.to(device)
+
+
+def _write(graph: _Graph, folder: Path) -> Exported:
+    say("Converting the model. That can take a minute.")
+    program = _convert(graph)
+    with replacing(folder) as draft:
+        draft.mkdir()
+        program.save(draft / GRAPH)  # beyond 2 GB the weights go to model.onnx.data
+        del program
+        if not (difference := _largest_difference(graph, draft / GRAPH)) <= TOLERANCE:
+            raise VlsslError(
+                f"The ONNX graph's probabilities differ from the model's by {difference:.2g}, so it was not "
+                "kept. Upgrade torch, onnxscript and onnxruntime."
+            )
+        write_json(draft / DESCRIPTION, graph.description())
+        shutil.copyfile(Path(__file__).with_name(SCRIPT), draft / SCRIPT)
+    return Exported(folder / GRAPH, folder / SCRIPT, difference)

@@ -1,0 +1,250 @@
+"""`vlssl.inspect`: what `fit` would read, with no model."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import compress
+from pathlib import Path
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+from PIL import Image, PngImagePlugin
+
+from vlssl.data.collection import UNLABELLED, Data, ImageSet, counted
+from vlssl.data.contact_sheet import SIDE, contact_sheet
+from vlssl.data.tags import spell
+from vlssl.project.fitting import Fitting
+from vlssl.project.options import is_project
+from vlssl.project.project import reading_options
+from vlssl.readers.advice import shared
+from vlssl.readers.class_lists import ClassSpec
+from vlssl.readers.finding import Source
+from vlssl.readers.reading import read_data
+from vlssl.runtime.errors import VlsslError
+from vlssl.storage.atomic import replacing
+from vlssl.storage.overwriting import guard
+
+SHEET_ROWS, SHEET_COLUMNS = 60, 8
+_SHEET_MARK = "vlssl inspect"
+
+
+@dataclass(frozen=True)
+class FoundImage:
+    """`split` is `train`, `val` or `test`. `label` is a class's name, and `group` a group's, or None.
+
+    `labels` lists all of an image's classes, and is None if it is unlabelled. `label` then joins them.
+    """
+
+    path: str
+    split: str
+    label: str | None
+    _images: ImageSet = field(repr=False, compare=False)
+    _index: int = field(repr=False, compare=False)
+    group: str | None = None
+    labels: tuple[str, ...] | None = None
+
+    def open(self) -> Image.Image:
+        """The RGB picture that training would see."""
+        return self._images.open(self._index)
+
+
+class Duplicate(NamedTuple):
+    """A held-out image, and a copy of it in an earlier split."""
+
+    path: str
+    split: str
+    copy: str
+    copy_split: str
+
+
+def _splits(data: Data) -> dict[str, ImageSet]:
+    return {"train": data.train, "val": data.val, "test": data.test}
+
+
+class _Images(Sequence[FoundImage]):
+    """Makes each record on demand, since there may be millions."""
+
+    def __init__(self, data: Data) -> None:
+        self._classes, self._groups, self._splits = data.classes, data.group_names, _splits(data)
+
+    def __len__(self) -> int:
+        return sum(map(len, self._splits.values()))
+
+    @overload
+    def __getitem__(self, index: int) -> FoundImage: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[FoundImage]: ...
+    def __getitem__(self, index: int | slice) -> FoundImage | list[FoundImage]:
+        place = range(len(self))[index]
+        if isinstance(place, range):
+            return [self[position] for position in place]
+        for split, images in self._splits.items():
+            if place < len(images):
+                label, group = images.labels[place], images.groups[place]
+                own = tuple(compress(self._classes, images.subset([place]).present(len(self._classes))[0]))
+                name = None if label < 0 else own[0] if images.tags is None else spell(own)
+                return FoundImage(
+                    images.name(place),
+                    split,
+                    name,
+                    images,
+                    place,
+                    self._groups[group] if group >= 0 else None,
+                    None if label < 0 else own,
+                )
+            place -= len(images)
+        raise IndexError(index)
+
+
+@dataclass(frozen=True, repr=False)
+class Inspection:
+    """What was found, and what was left out."""
+
+    data: Data
+
+    def __repr__(self) -> str:
+        return self.data.summary()
+
+    @property
+    def layout(self) -> str:
+        return self.data.layout
+
+    @property
+    def classes(self) -> list[str]:
+        return self.data.classes
+
+    @property
+    def notes(self) -> list[str]:
+        return self.data.notes
+
+    @cached_property
+    def skipped(self) -> dict[str, str]:
+        """The reason for each path."""
+        return dict(self.data.skipped)
+
+    @property
+    def images(self) -> Sequence[FoundImage]:
+        return _Images(self.data)
+
+    @cached_property
+    def counts(self) -> dict[str, dict[str, int]]:
+        """The labelled images by split, and then by class."""
+        return {split: self.data.class_counts(images) for split, images in _splits(self.data).items()}
+
+    @cached_property
+    def groups(self) -> dict[str, dict[str, int]]:
+        """The images by split, and then by group."""
+        return {split: self.data.group_counts(images) for split, images in _splits(self.data).items()}
+
+    @property
+    def unlabelled(self) -> int:
+        return int(np.count_nonzero(self.data.train.labels == UNLABELLED))
+
+    @cached_property
+    def duplicates(self) -> list[Duplicate]:
+        """Files with the same bytes in two splits."""
+        sets = _splits(self.data)
+        return [
+            Duplicate(path, later, copy, earlier)
+            for earlier, later in (("train", "val"), ("train", "test"), ("val", "test"))
+            for path, copy in shared(sets[earlier], sets[later])
+        ]
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "format": 1,
+            "layout": self.layout,
+            "classes": self.classes,
+            "counts": self.counts,
+            "unlabelled": self.unlabelled,
+            **({"groups": self.groups} if self.data.group_names else {}),
+            "duplicates": [duplicate._asdict() for duplicate in self.duplicates],
+            "skipped": self.skipped,
+            "notes": self.notes,
+        }
+
+    def contact_sheet(self) -> Image.Image:
+        """Evenly spaced pictures of each class and split, decoded as for training."""
+        groups = list(self._groups())
+        rows = []
+        for caption, images, label in groups[:SHEET_ROWS]:
+            members = np.flatnonzero(
+                images.labels == label if label < 0 or images.tags is None else images.tags[:, label]
+            )
+            chosen = members[np.linspace(0, len(members) - 1, min(len(members), SHEET_COLUMNS)).astype(int)]
+            rows.append(
+                (f"{caption}: {counted(len(members), 'image')}", [images.open(i, SIDE) for i in chosen])
+            )
+        if len(groups) > SHEET_ROWS:
+            rows.append((f"and {counted(len(groups) - SHEET_ROWS, 'more row')}, not shown", []))
+        return contact_sheet(rows, SHEET_COLUMNS)
+
+    def _groups(self) -> Iterator[tuple[str, ImageSet, int]]:
+        if self.unlabelled:
+            yield "No label", self.data.train, UNLABELLED
+        for label, name in enumerate(self.classes):
+            for split, images in _splits(self.data).items():
+                if self.counts[split][name] or split == "train":
+                    yield f"{name} ({split})", images, label
+
+    def save_sheet(self, path: str | os.PathLike) -> None:
+        """Write the contact sheet as a PNG file. Only an earlier sheet is ever replaced."""
+        check_sheet(path)
+        mark = PngImagePlugin.PngInfo()
+        mark.add_text("Software", _SHEET_MARK)
+        with replacing(Path(path).expanduser()) as draft:
+            self.contact_sheet().save(draft, "PNG", pnginfo=mark)
+
+
+def check_sheet(path: str | os.PathLike) -> None:
+    if not os.fspath(path).lower().endswith(".png"):
+        raise VlsslError(f"The contact sheet is a PNG file, so {path} must end in .png.")
+    guard(Path(path).expanduser(), _is_sheet, "a contact sheet of vlssl's", "Give --sheet another name.")
+
+
+def _is_sheet(path: Path) -> bool:
+    with Image.open(path, formats=("PNG",)) as old:
+        return old.info.get("Software") == _SHEET_MARK
+
+
+def inspect(
+    source: Source,
+    *,
+    classes: ClassSpec | None = None,
+    unlabelled: Source | None = None,
+    val: Source | None = None,
+    test: Source | None = None,
+    labels: Sequence[Source] = (),
+    path_column: str | None = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    group_level: int | None = None,
+    multi_label: bool = False,
+    train_split: str | None = None,
+    test_split: str | None = None,
+    encoding: str | None = None,
+    accept_guesses: bool = False,
+) -> Inspection:
+    """Read the data as `fit` and `train` would, and refuse what they would refuse. See docs/data.md."""
+    inputs = {
+        "source": source,
+        "classes": classes,
+        "unlabelled": unlabelled,
+        "val": val,
+        "test": test,
+        "labels": labels,
+        "path_column": path_column,
+        "label_column": label_column,
+        "group_column": group_column,
+        "group_level": group_level,
+        "multi_label": multi_label,
+        "train_split": train_split,
+        "test_split": test_split,
+        "encoding": encoding,
+        "accept_guesses": accept_guesses,
+    }
+    if not is_project(source):
+        return Inspection(read_data(**inputs))
+    fitting = Fitting({key: own for key, own in inputs.items() if own is not None and own is not False})
+    return Inspection(fitting.read(reading_options(fitting.arguments)))

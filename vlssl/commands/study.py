@@ -1,0 +1,98 @@
+"""`vlssl study`: run a study and publish its results, or publish stored ones again."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from vlssl.runtime.console import say, warn
+from vlssl.runtime.errors import VlsslError, WriteError
+from vlssl.storage.atomic import settle_around, together
+from vlssl.studies.parallel import named_devices, run_together
+from vlssl.studies.plan import Study, read_study
+from vlssl.studies.plots import PLOTS, draw_results
+from vlssl.studies.result_tables import write_tables
+from vlssl.studies.results import (
+    FORMAT,
+    RESULTS,
+    Results,
+    check_folder,
+    collect_results,
+    write_results,
+)
+from vlssl.studies.run_figures import SIMILARITY, draw_runs
+from vlssl.studies.running import describe_plan, run_jobs
+from vlssl.training.recipe.layers import Layer
+
+
+class Outcome(NamedTuple):
+    results: Results
+    folder: Path
+    failures: int = 0
+
+
+def conduct(
+    file: str | Layer,
+    overrides: list[str] | Layer,
+    root: Path,
+    dry_run: bool,
+    index: int | None,
+    parallel: int = 1,
+    devices: str = "",
+) -> Outcome | None:
+    """None after a dry run."""
+    if isinstance(file, str) and file.endswith(".json"):
+        changes = overrides.values if isinstance(overrides, Layer) else overrides
+        if changes or dry_run or index is not None or parallel > 1 or devices:
+            raise VlsslError(f"{file} holds results, so nothing is run. Give only --output with it.")
+        settle_around(path := Path(os.path.realpath(file)))
+        results = Results.read(
+            path, FORMAT, "a study's results. Give the results.json that `vlssl study` wrote"
+        )
+        return _publish(results, root / (path.parent if path.stem == "results" else path).stem)
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        raise VlsslError("A study gives each run one process. Start it once for each GPU, or use --index.")
+    study = read_study(file, overrides, root)
+    say(describe_plan(study))
+    if index is not None and index >= len(study.jobs):
+        raise VlsslError(f"--index must be from 0 to {len(study.jobs) - 1}.")
+    if index is not None and (parallel > 1 or devices):
+        raise VlsslError(
+            "--index runs one job, so --parallel and --devices have no effect. Set train.device."
+        )
+    named = named_devices(devices)
+    check_folder(study.folder)
+    if dry_run:
+        return None
+    if parallel > 1 or named:
+        failures = run_together(study, named, parallel)
+    else:
+        failures = run_jobs(study, study.jobs if index is None else [study.jobs[index]])
+    return _publish(collect_results(study), study.folder, failures, study if index is None else None)
+
+
+def _publish(results: Results, folder: Path, failures: int = 0, study: Study | None = None) -> Outcome:
+    """With `study`, also the figures that need its runs. They may take long, so the tables do not wait."""
+    check_folder(folder)
+    with together(folder, PLOTS) as draft:
+        write_results(results, draft / RESULTS)
+        write_tables(results, draft)
+        with _optional("plots"):
+            draw_results(results, draft)
+    if study and study.file.figures:
+        earlier = [path.name for path in folder.glob(f"{SIMILARITY}*.png")]
+        with _optional("figures"), together(folder, earlier) as draft:
+            draw_runs(study, draft)
+    return Outcome(results, folder, failures)
+
+
+@contextmanager
+def _optional(pictures: str) -> Iterator[None]:
+    """A picture that fails, as when the images are gone, must not cost the tables."""
+    try:
+        yield
+    except WriteError:
+        raise
+    except Exception as error:
+        warn(f"The study's {pictures} could not be drawn. {error}")

@@ -1,0 +1,87 @@
+"""Label Studio tasks with our guesses as predictions, and the labelling interface that fits them."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+from xml.sax.saxutils import quoteattr
+
+from vlssl.commands.suggest.picking import Picks
+from vlssl.data.collection import ImageSet
+from vlssl.data.previews import jpeg_uri
+from vlssl.readers.label_studio import CHOICE
+from vlssl.runtime.errors import VlsslError
+from vlssl.storage.atomic import together
+from vlssl.storage.files import write_text
+
+PREVIEW_SIDE = 800
+_LONGEST_PREVIEW = 120_000  # characters. A CSV export repeats it, and Python reads cells of up to 131,072.
+_MARK = "<!-- Written by vlssl suggest. -->"
+_FILTER_FROM = 15  # classes, from which the interface has a search box
+
+
+def is_our_interface(path: Path) -> bool:
+    return _MARK in path.read_text(encoding="utf-8")
+
+
+def are_unanswered(path: Path) -> bool:
+    """An export has more keys than a task of ours."""
+    tasks = json.loads(path.read_bytes())
+    return isinstance(tasks, list) and all(
+        isinstance(task, dict) and set(task) == {"data", "predictions"} for task in tasks
+    )
+
+
+def _address(images: ImageSet, index: int, root: Path | None) -> str:
+    if root is None:
+        image, side = images.open(index, PREVIEW_SIDE), PREVIEW_SIDE
+        while len(address := jpeg_uri(image, side)) > _LONGEST_PREVIEW:
+            side = side * 3 // 4
+        return address
+    file, root = images.path(index), Path(os.path.abspath(root))
+    if file is None or not file.is_relative_to(root):
+        raise VlsslError(f"{images.name(index)} is not a file under {root}. Change or drop --local-files.")
+    return "/data/local-files/?d=" + quote(os.fsencode(file.relative_to(root).as_posix()))
+
+
+def _prediction(label: str, confidence: float) -> dict[str, Any]:
+    result = {"type": "choices", "from_name": CHOICE, "to_name": "image", "value": {"choices": [label]}}
+    return {"model_version": "vlssl", "score": round(confidence, 4), "result": [result]}
+
+
+def _choice(name: str) -> str:
+    """Label Studio reads `$5` in a value as a variable. It shows the value, and answers with the alias."""
+    alias = f" alias={quoteattr(name)}" if "$" in name else ""
+    return f"    <Choice value={quoteattr(name.replace('$', '＄'))}{alias}/>"
+
+
+def _interface(classes: list[str]) -> str:
+    search = [f'  <Filter name="search" toName="{CHOICE}" minlength="1"/>'] * (len(classes) >= _FILTER_FROM)
+    lines = [
+        "<View>",
+        f"  {_MARK}",
+        '  <Image name="image" value="$image" maxWidth="640px"/>',
+        *search,
+        f'  <Choices name="{CHOICE}" toName="image" choice="single" showInline="true">',
+        *map(_choice, classes or ["first class", "second class"]),
+        "  </Choices>",
+        "</View>",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def write_tasks(path: Path, picks: Picks, local_files: Path | None) -> Path:
+    """Write the tasks, and give the interface's file. Our own path travels with each task."""
+    tasks = [
+        {
+            "data": {"image": _address(picks.images, index, local_files), "path": picks.images.name(index)},
+            "predictions": [_prediction(*guess)] if guess else [],
+        }
+        for index, guess in enumerate(picks.guesses)
+    ]
+    interface = path.with_suffix(".xml")
+    with together(path.parent) as draft:
+        write_text(draft / path.name, json.dumps(tasks, indent=1, ensure_ascii=False))
+        write_text(draft / interface.name, _interface(picks.classes))
+    return interface

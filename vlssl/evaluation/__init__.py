@@ -1,0 +1,1 @@
+"""Metrics, cross-validated estimates and intervals, and the summary that holds them."""

@@ -1,0 +1,34 @@
+"""How many images a report may embed, and which. A probe's are in the cache; a trained model's are not."""
+
+import numpy as np
+import torch
+
+from vlssl.data.collection import ImageSet
+from vlssl.inference.classifier import Classifier
+
+CPU_OPERATIONS = 5e11  # five to ten seconds of a laptop
+FEWEST, MOST_ON_A_CPU, ON_AN_ACCELERATOR = 32, 1200, 8000
+
+
+def affordable(model: Classifier) -> int:
+    if model.device.type != "cpu":
+        return ON_AN_ACCELERATOR
+    from torch.utils.flop_counter import FlopCounterMode  # which imports Triton, and a probe needs neither
+
+    with torch.enable_grad(), FlopCounterMode(display=False) as counter:  # it cannot count oneDNN's products
+        model(*(encoder.blank() for encoder in model.encoders))
+    return int(np.clip(CPU_OPERATIONS / max(1, counter.get_total_flops()), FEWEST, MOST_ON_A_CPU))
+
+
+def draw(images: ImageSet, mask: np.ndarray, limit: int) -> ImageSet:
+    """At most `limit` of the images under `mask`. A larger limit only adds to them, so the cache helps."""
+    return images.subset(np.sort(np.random.default_rng(0).permutation(np.flatnonzero(mask))[:limit]))
+
+
+def training_sample(train: ImageSet, limit: int) -> ImageSet:
+    """Labelled images come first, but leave a quarter of `limit` to the pool."""
+    if limit >= len(train):
+        return train  # in the fit's own order, in which its suspects were noted
+    pool = train.labels < 0
+    labelled = draw(train, ~pool, limit - min(limit // 4, int(pool.sum())))
+    return ImageSet.join([labelled, draw(train, pool, limit - len(labelled))])

@@ -1,0 +1,1 @@
+"""Atomic writes, run folders and the versions of stored formats."""

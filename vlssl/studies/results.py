@@ -1,0 +1,190 @@
+"""A study's results file: small, and enough to rebuild its tables and plots."""
+
+import json
+import math
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from vlssl.data.collection import counted
+from vlssl.data.corruptions import THIRDS
+from vlssl.evaluation.summary import TrainSummary
+from vlssl.runtime.console import warn
+from vlssl.runtime.errors import VlsslError
+from vlssl.storage.files import read_json, write_text
+from vlssl.storage.overwriting import Folder, guard
+from vlssl.storage.stored import Stored
+from vlssl.studies.plan import Run, Study
+from vlssl.studies.running import failure_file, finished, summary_of, teacher_of
+from vlssl.training.description import describe_training
+from vlssl.training.metrics import read_metrics
+from vlssl.training.recipe import Recipe, resolved
+
+FORMAT = 1
+RESULTS = "results.json"
+Figure = Annotated[float, Field(strict=True, gt=-1e100, lt=1e100)]
+Seconds = Annotated[float, Field(ge=0, lt=1e100)]
+Clock = Literal["CPU", "wall"]
+
+
+class Row(Stored):
+    """One run. Its figures, such as `accuracy`, are stored beside these fields under their own names."""
+
+    __pydantic_extra__: dict[str, Figure] = Field(init=False)
+
+    variant: str
+    cell: dict[str, str]
+    seed: int
+    run: str = ""
+    status: Literal["done", "failed", "not run"]
+    scale: str = ""
+    trained_with: str = ""
+    read_hidden_labels: bool = False
+    all_labels: bool = False  # it was given them, as opposed to its teacher reading them
+    cost: Seconds | None = None  # the time in training steps, with a supervised teacher's
+    clock: Clock = "wall"
+    scored_on: Literal["test", "validation"] = "test"
+    curve: Sequence[tuple[Annotated[int, Field(ge=0, lt=2**63)], Figure]] = ()  # step and accuracy
+    curve_costs: Sequence[Seconds] = ()  # the cost up to each point of the curve
+
+    @model_validator(mode="after")
+    def _read_scale(self) -> Self:
+        """Files from before `scored_on` say it only in the scale."""
+        if "scored_on" not in self.model_fields_set and " validation images, " in self.scale:
+            self.scored_on = "validation"
+        return self
+
+    @property
+    def figures(self) -> dict[str, float]:
+        return self.model_extra or {}
+
+
+class Results(Stored):
+    format: int = FORMAT
+    title: str
+    baseline: str
+    controls: dict[str, str] = Field(default_factory=dict)  # the variant that is each control
+    axis_baseline: dict[str, str] = Field(default_factory=dict, max_length=1)
+    score: Literal["accuracy", "balanced_accuracy"] = "accuracy"
+    metrics: list[str]
+    runs: Annotated[list[Row], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _is_a_grid(self) -> Self:
+        paired = {tuple(run.cell.items()) for run in self.runs if run.variant == self.baseline}
+        if any(tuple(r.cell.items()) not in paired or [*r.cell] != [*self.runs[0].cell] for r in self.runs):
+            raise ValueError("every run needs the same axes, and a run of the baseline beside it")
+        return self
+
+
+def _own_cost(summary: TrainSummary) -> tuple[float, Clock]:
+    """A run that did not note its cost has only its wall time."""
+    if not summary.cost_at:
+        return summary.seconds, "wall"
+    return summary.cost_at[-1][1], "CPU" if summary.device == "cpu" else "wall"
+
+
+def _costs(recipe: Recipe, summary: TrainSummary, root: Path, steps: list[int]) -> dict[str, Any]:
+    """A row's fields on time. A shared teacher counts in full for each run that it teaches."""
+    cost, clock = _own_cost(summary)
+    head_start = 0.0
+    if teacher := teacher_of(recipe, root):
+        if not finished(teacher):  # its folder has been deleted since
+            return {}
+        teachers = summary_of(teacher)
+        head_start, teachers_clock = _own_cost(teachers)
+        if teachers_clock != clock:
+            return {"cost": round(teachers.seconds + summary.seconds, 2), "clock": "wall"}
+    fields: dict[str, Any] = {"cost": round(head_start + cost, 2), "clock": clock}
+    cost_at = dict(summary.cost_at)
+    if steps and cost_at.keys() >= set(steps):
+        fields["curve_costs"] = [round(head_start + cost_at[step], 2) for step in steps]
+    return fields
+
+
+def _curve(recipe: Recipe, metric: str) -> list[tuple[int, float]]:
+    """The table does not need it, so a missing or damaged file costs only this run's curve."""
+    try:
+        return [
+            (row["step"], round(row[metric], 4)) for row in read_metrics(Path(recipe.output)) if metric in row
+        ]
+    except VlsslError as error:
+        warn(f"The plots leave out one run's curve. {error}")
+        return []
+
+
+def _row(run: Run, study: Study) -> Row:
+    recipe = run.recipe
+    row = partial(Row, variant=run.variant, cell=run.cell, seed=recipe.seed, run=Path(recipe.output).name)
+    if not finished(recipe):
+        return row(status="failed" if failure_file(recipe).exists() else "not run")
+    try:
+        return row(status="done", **_outcome(recipe, study))
+    except VlsslError as error:
+        warn(f"The table counts {run.title} as failed. {error}")
+        return row(status="failed")
+
+
+def _outcome(recipe: Recipe, study: Study) -> dict[str, Any]:
+    """The fields and figures of a finished run's row."""
+    summary = summary_of(recipe)
+    scored, scored_on = summary.test or summary.val, "test" if summary.test else "validation"
+    names = ["selected", "selected_accuracy", "selected_outside", *study.file.metrics]
+    figures = {name: summary.final.get(name) for name in names if name not in Row.model_fields}
+    if scored:
+        figures |= {"accuracy": scored.accuracy, "balanced_accuracy": scored.balanced_accuracy}
+    figures |= summary.recall_by_third()
+    curve = _curve(recipe, "test_accuracy" if summary.test else "val_accuracy")
+    scale = (
+        f"{recipe.encoder.name} ({'cached' if recipe.encoder.cached_views else recipe.encoder.tune}), "
+        f"{summary.steps:,} steps, {summary.labelled + summary.unlabelled:,} training and "
+        f"{scored.images if scored else 0:,} {scored_on} images, "
+        f"{summary.device} in {summary.precision}"
+    )
+    known = {
+        name: float(f"{value:.5g}")
+        for name, value in figures.items()
+        if value is not None and math.isfinite(value)
+    }
+    return {
+        "scale": scale,
+        "trained_with": f"{describe_training(resolved(recipe))}; {counted(summary.labelled, 'label')}",
+        "read_hidden_labels": summary.read_hidden_labels,
+        "all_labels": recipe.data.all_labels,
+        "scored_on": scored_on,
+        "curve": curve,
+        **_costs(recipe, summary, study.root, [step for step, _ in curve]),
+        **known,
+    }
+
+
+def collect_results(study: Study) -> Results:
+    file = study.file
+    rows = [_row(run, study) for run in study.runs]
+    for name in file.metrics if all(row.status == "done" for row in rows) else ():
+        if not any(name in row.figures for row in rows):
+            warn(f"No run logged the metric {name!r}. docs/training.md lists the names.")
+    title, baseline = file.title or study.name, file.baseline or next(iter(file.variants))
+    present = [name for name in (*THIRDS, "selected_outside") if any(name in row.figures for row in rows)]
+    balanced = ["balanced_accuracy"] * ("head" in present or file.score == "balanced_accuracy")
+    metrics = list(dict.fromkeys([*file.metrics, *balanced, *present]))
+    pairing = file.model_dump(include={"axis_baseline", "score"}, exclude_defaults=True)
+    pairing |= {"controls": study.controls} if study.controls else {}
+    return Results(format=FORMAT, title=title, baseline=baseline, **pairing, metrics=metrics, runs=rows)
+
+
+def check_folder(folder: Path) -> None:
+    """Tables and plots replace only those of an earlier study."""
+    guard(folder, Folder(RESULTS, harmless=r"\..*"), "a study's", "Choose another --output.")
+    if (folder / RESULTS).exists():
+        read_json(folder / RESULTS, FORMAT)
+
+
+def write_results(results: Results, path: Path) -> None:
+    """A line a run, so that the file suits version control."""
+    head = results.as_json()
+    rows = ",\n".join(map(json.dumps, head.pop("runs")))
+    write_text(path, f'{json.dumps(head)[:-1]}, "runs": [\n{rows}\n]}}\n')

@@ -1,0 +1,95 @@
+"""The `figures` of a study file. They need the runs of its first seed, and their images."""
+
+import re
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from vlssl.inference.classifier import load
+from vlssl.reports.figures import confusion_figure, similarity_figure, token_maps
+from vlssl.reports.history import text_vectors
+from vlssl.studies.panels import add_heading, save
+from vlssl.studies.plan import Run, Study
+from vlssl.studies.running import data_of, finished, summary_of
+
+TOKEN_IMAGES = 6
+SIMILARITY = "similarity"
+RUNS_A_PICTURE = 8  # of similarities, each with two panels
+TITLE_LENGTH = 44  # letters in a line above a panel
+
+
+def _names(runs: Sequence[Run]) -> list[str]:
+    """A different part of a file's name for each run."""
+    names: dict[str, None] = {}
+    for run in runs:
+        name = re.sub(r"\W+", "-", " ".join([run.variant, *run.cell.values()])).strip("-")
+        while name in names:
+            name += "_"
+        names[name] = None
+    return list(names)
+
+
+def _draw_confusions(run: Run, path: Path) -> None:
+    summary = summary_of(run.recipe)
+    if scored := summary.test or summary.val:
+        figure = confusion_figure(scored, data_of(run.recipe).classes)
+        images = "Test" if summary.test else "Validation"
+        add_heading(figure, run.title, f"{images} images by true and predicted class")
+        save(figure, path)
+
+
+def _draw_tokens(run: Run, path: Path) -> None:
+    edits, folder, test = run.recipe.token_edits, Path(run.recipe.output), data_of(run.recipe).test
+    if edits and len(test) and (folder / "model").exists():
+        images = test.subset(np.linspace(0, len(test) - 1, TOKEN_IMAGES).round())
+        figure = token_maps(load(folder), images, share=edits.mask_share, stage=edits.stage)
+        shows = (
+            "How much each prediction depends on each token. Brighter is more, and masked ones are outlined."
+        )
+        add_heading(figure, run.title, shows)
+        save(figure, path)
+
+
+def _similarity_panels(runs: Sequence[Run]) -> list[tuple[list[str], dict[str, np.ndarray]]]:
+    """The classes and titled panels of each guided run of the first cell, and of others with a new bank."""
+    found, banks = [], set()
+    for run in runs:
+        vectors = list(text_vectors(Path(run.recipe.output))) if run.recipe.guidance else []
+        if not vectors:
+            continue
+        bank = hash(vectors[0].tobytes())
+        if run.cell == runs[0].cell or bank not in banks:
+            banks.add(bank)
+            name = textwrap.fill(", ".join([run.variant, *run.cell.values()]), TITLE_LENGTH)
+            titles = f"{name}\nas embedded", f"{name}\nafter the projector"
+            found.append((data_of(run.recipe).classes, dict(zip(titles, vectors, strict=False))))
+    return found
+
+
+def _draw_similarities(title: str, runs: Sequence[Run], into: Path) -> None:
+    by_classes: dict[tuple[str, ...], list[dict[str, np.ndarray]]] = {}
+    for classes, panels in _similarity_panels(runs):
+        by_classes.setdefault(tuple(classes), []).append(panels)
+    pictures = [
+        (names, own[start : start + RUNS_A_PICTURE])
+        for names, own in by_classes.items()
+        for start in range(0, len(own), RUNS_A_PICTURE)
+    ]
+    for number, (names, shown) in enumerate(pictures, 1):
+        figure = similarity_figure({key: rows for own in shown for key, rows in own.items()}, names)
+        add_heading(figure, title, "The cosine between the texts of each pair of classes")
+        save(figure, into / (f"{SIMILARITY}.png" if number == 1 else f"{SIMILARITY}-{number}.png"))
+
+
+def draw_runs(study: Study, into: Path) -> None:
+    wanted = study.file.figures
+    runs = [run for run in study.runs if run.recipe.seed == study.file.seeds[0] and finished(run.recipe)]
+    for run, name in zip(runs, _names(runs), strict=True):
+        if "confusion" in wanted:
+            _draw_confusions(run, into / f"confusion-{name}.png")
+        if "tokens" in wanted:
+            _draw_tokens(run, into / f"tokens-{name}.png")
+    if SIMILARITY in wanted:
+        _draw_similarities(study.file.title or study.name, runs, into)

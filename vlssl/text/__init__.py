@@ -1,0 +1,1 @@
+"""The text bank: one frozen embedding for each class."""
