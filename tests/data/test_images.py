@@ -1,16 +1,15 @@
 import io
 import struct
-import sys
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps, PngImagePlugin
 
-from vlssl.data import images
-from vlssl.data.images import UnreadableImage, digest, open_image
+from vlssl.data.images import UnreadableImage, decode, digest, open_image, pixel_count, suffix_for
 
 RED, WHITE, BLACK = (255, 0, 0), (255, 255, 255), (0, 0, 0)
 
@@ -35,7 +34,7 @@ def close(pixel, colour):
     return np.abs(np.subtract(pixel, colour)).max() < 30
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "JPEG2000", "PPM"])
 def test_content_decides_the_format(tmp_path, kind):
     (tmp_path / "a.jpg").write_bytes(encode(marked(), kind))
     image = open_image(tmp_path / "a.jpg")
@@ -57,6 +56,29 @@ def test_orientation_six_is_turned_upright_once(kind):
         assert close(image.getpixel((16, 3)), RED)
 
 
+@pytest.mark.parametrize("kind", ["PNG", "TIFF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_turned_as_pillow_turns_it(kind, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    content = encode(noise(5, 3), kind, exif=exif)
+    assert np.array_equal(open_image(content), ImageOps.exif_transpose(Image.open(io.BytesIO(content))))
+
+
+def test_large_png_metadata_is_dropped_but_an_orientation_in_text_is_kept():
+    text = PngImagePlugin.PngInfo()
+    text.add_text("Comment", "x" * 2**21, zip=True)
+    text.add_itxt("History", "x" * 2**21, zip=True)
+    text.add_itxt("XML:com.adobe.xmp", '<rdf:Description tiff:Orientation="6"/>')
+    assert open_image(encode(marked(), "PNG", pnginfo=text, icc_profile=bytes(2**21))).size == (20, 40)
+
+
+def test_decoding_keeps_transparency_for_the_conversion_to_decide():
+    shape = Image.new("RGBA", (4, 4), (255, 255, 255, 0))
+    assert np.array_equal(decode(encode(shape, "PNG")).pixels, shape)
+
+
+@pytest.mark.filterwarnings("ignore:.*orrupt EXIF")
 @pytest.mark.parametrize("exif", [b"Exif\0\0rubbish!", b"Exif\0\0II*\0\x08\0\0\0\xff\xff\x12\x01"])
 def test_damaged_exif_is_ignored(exif):
     assert open_image(encode(marked(), "JPEG", exif=exif)).size == (40, 20)
@@ -108,14 +130,16 @@ def test_flat_and_undefined_deep_grey():
     assert np.asarray(open_image(holed))[0, :, 0].tolist() == [0, 0, 255, 255]
 
 
-def test_heic_is_read_with_the_extra_and_names_it_without(monkeypatch):
-    pillow_heif = pytest.importorskip("pillow_heif")
+def test_heic_is_read_without_registering_it_with_pillow():
     pillow_heif.from_pillow(marked()).save(file := io.BytesIO())
     assert close(open_image(file.getvalue()).getpixel((3, 3)), RED)
-    monkeypatch.setitem(sys.modules, "pillow_heif", None)
-    monkeypatch.setattr(images, "_heic_works", images._heic_works.__wrapped__)
-    with pytest.raises(UnreadableImage, match=r"pip install 'vlssl\[heic\]'"):
-        open_image(file.getvalue())
+    assert suffix_for(file.getvalue()) == ".heif"
+    assert "HEIF" not in Image.OPEN
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP"])
+def test_bytes_get_the_suffix_of_their_format(kind):
+    assert suffix_for(encode(marked(), kind)) == f".{kind.lower()}"
 
 
 @pytest.mark.parametrize(
@@ -137,13 +161,43 @@ def test_bad_files_are_named_with_a_reason(tmp_path, content, reason, min_side):
     assert raised.value.reason.startswith(reason)
 
 
+def declaring(kind, side):
+    """A small file whose header says that it has `side` × `side` pixels."""
+    content = encode(marked(), kind)
+    if kind == "PNG":
+        header = b"IHDR" + struct.pack(">II", side, side) + content[24:29]
+        return content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:]
+    if kind == "JPEG":
+        return content.replace(struct.pack(">HH", 20, 40), struct.pack(">HH", side, side), 1)
+    if kind == "BMP":
+        return content.replace(struct.pack("<II", 40, 20), struct.pack("<II", side, side), 1)
+    for tag, length in ((256, 40), (257, 20)):  # a TIFF's width and height
+        content = content.replace(
+            struct.pack("<HHII", tag, 4, 1, length), struct.pack("<HHII", tag, 4, 1, side)
+        )
+    return content
+
+
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "TIFF", "BMP"])
 @pytest.mark.parametrize("side", [12_500, 60_000])
-def test_too_many_pixels_are_refused_from_the_header(side):
-    content = encode(marked(), "PNG")
-    header = b"IHDR" + struct.pack(">II", side, side) + content[24:29]
+@pytest.mark.parametrize("pillows_limit", [Image.MAX_IMAGE_PIXELS, None])
+def test_too_many_pixels_are_refused_from_the_header(kind, side, pillows_limit, monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", pillows_limit)
     with pytest.raises(UnreadableImage, match="more than 150 megapixels"):
-        open_image(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:])
+        open_image(declaring(kind, side))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "TIFF"])
+def test_pillow_does_not_warn_within_the_limit(kind):
+    assert pixel_count(declaring(kind, 12_000)) == 12_000**2
+
+
+def test_a_jpeg_of_200_megapixels_is_shrunk_as_it_is_decoded():
+    assert open_image(declaring("JPEG", 14_400), 900).size == (1800, 1800)
+    with pytest.raises(UnreadableImage, match="more than 150 megapixels"):
+        open_image(declaring("JPEG", 60_000), 900)
 
 
 def test_large_images_are_reduced_and_others_are_exact():

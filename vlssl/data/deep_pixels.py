@@ -1,81 +1,93 @@
-"""Pixels of more than 8 bits, from sensors and scanners, as 8-bit pictures."""
+"""Samples that do not fit in 8 unsigned bits, from sensors and scanners, and their scaling to 8 bits."""
 
-from typing import IO
+from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
-from vlssl.runtime.errors import VlsslError
+# Float maps often mark missing values without declaring the mark. These are the usual marks.
+_UNDECLARED_NO_DATA = -9999
+_LARGEST_MEASUREMENT = 1e30
 
-_DARK = 64  # the top bytes of 16-bit samples stay below this if the sensor has 14 bits or fewer
+# A 16-bit photo that stays below this level came from a sensor of 14 bits or fewer.
+_BRIGHT_PHOTO_LEVEL = 2**14
+_LARGEST_16_BIT_LEVEL = 2**16 - 1
 
 
-class Unsupported(VlsslError):
-    """A sound file that is not one picture, or needs an extra. The message is the reason and the cure."""
+@dataclass(frozen=True)
+class DeepPixels:
+    """An image's samples at their full depth, with all that its file says about how to show them.
+
+    Attributes:
+        samples: (height, width) for grey or (height, width, 3) for RGB, of any numeric type.
+        missing: Booleans of the same shape, true where a sample holds no data. Those are shown black.
+        alpha: The opacity, as (height, width) uint8, if the image has any transparency.
+        levels: The values that become 0 and 255, if the file fixes them, as a DICOM window does.
+        inverted: Whether the lowest value is white.
+        is_photo: Whether these are 16-bit samples of a kind that cameras and image editors write.
+    """
+
+    samples: np.ndarray
+    missing: np.ndarray
+    alpha: np.ndarray | None = None
+    levels: tuple[float, float] | None = None
+    inverted: bool = False
+    is_photo: bool = False
+
+    def value_range(self) -> tuple[float, float]:
+        """The lowest and the highest finite sample that holds data, or (0, 0) if there is none."""
+        values = self.samples[~self.missing & np.isfinite(self.samples)]
+        if values.size == 0:
+            return 0.0, 0.0
+        return float(values.min()), float(values.max())
 
 
-def stretch(values: np.ndarray, no_data: float | None = None) -> Image.Image:
-    """Deep samples seldom fill their range (12-bit sensors, heights), so the extremes set the scale."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        if values.dtype.kind == "f":  # maps often leave their marks for no data undeclared
-            marks = np.array([-9999, np.nan if no_data is None else no_data], values.dtype)
-            gaps = np.isin(values, marks) | (np.isfinite(values) & (np.abs(values) > 1e30))
+def find_missing(samples: np.ndarray, no_data: float | None = None) -> np.ndarray:
+    """Mark the samples that hold no data. `no_data` is the value that the file declares for them."""
+    if samples.dtype.kind != "f":
+        return np.zeros(samples.shape, bool) if no_data is None else samples == no_data
+    marks = [_UNDECLARED_NO_DATA] if no_data is None else [_UNDECLARED_NO_DATA, no_data]
+    with np.errstate(over="ignore", invalid="ignore"):  # a mark may be too large for the samples' type
+        is_marked = np.isin(samples, np.array(marks, samples.dtype))
+        is_huge = np.isfinite(samples) & (np.abs(samples) > _LARGEST_MEASUREMENT)
+    return is_marked | is_huge | np.isnan(samples)
+
+
+def to_8_bits(pixels: DeepPixels) -> Image.Image:
+    """Scale deep samples to an image of mode L, LA, RGB or RGBA.
+
+    The scale is `pixels.levels` if there are any. Otherwise a photo that uses its 16 bits keeps the top 8,
+    and any other image is stretched between its extremes, because deep samples seldom fill their type.
+    """
+    if pixels.levels is not None:
+        scaled = _scale(pixels, *pixels.levels)
+    else:
+        low, high = pixels.value_range()
+        if pixels.is_photo and high >= _BRIGHT_PHOTO_LEVEL:
+            scaled = (pixels.samples >> 8).astype(np.uint8)
+        elif low == high:  # a flat image has no range to stretch, so it keeps its brightness
+            scaled = _scale(pixels, 0.0, 1.0 if high <= 1 else _LARGEST_16_BIT_LEVEL)
         else:
-            gaps = values == (np.nan if no_data is None else no_data)
-        values = np.where(gaps, np.nan, values.astype(np.float64))
-    finite = values[np.isfinite(values)]
-    low, high = (finite.min(), finite.max()) if finite.size else (0.0, 0.0)
-    if low == high:
-        low, high = 0.0, 1.0 if high <= 1 else 65535.0
-    scaled = (np.clip(np.nan_to_num(values, nan=low), low, high) - low) * (255 / (high - low))
-    return Image.fromarray(scaled.round().astype(np.uint8))
+            scaled = _scale(pixels, low, high)
+    image = Image.fromarray(scaled)
+    if pixels.alpha is not None:
+        image.putalpha(Image.fromarray(pixels.alpha))
+    return image
 
 
-def deep_colour(image: Image.Image, file: IO[bytes], no_data: float | None = None) -> Image.Image:
-    """Pillow keeps the top byte of 16-bit colour. Where that is nearly black, whole samples are scaled."""
-    top = np.asarray(image)[..., :3]
-    if no_data is not None and 0 <= no_data < 2**16:
-        top = top[top != int(no_data) >> 8]
-    if top.max(initial=0) >= _DARK:
-        return image
-    try:
-        import imagecodecs
-    except ImportError:
-        raise Unsupported("dark 16-bit colour needs an extra: pip install 'vlssl[deep]'") from None
-    is_png = file.seek(0) == 0 and file.read(4) == b"\x89PNG"
-    file.seek(0)
-    samples = (imagecodecs.png_decode if is_png else imagecodecs.tiff_decode)(file.read())
-    if samples.shape[:2] != (image.height, image.width):  # one plane a band
-        samples = np.moveaxis(samples, 0, -1)
-    scaled = stretch(samples[..., :3] if samples.shape[2] > 2 else samples[..., 0], no_data)
-    if image.mode == "RGBA":
-        scaled.putalpha(image.getchannel("A"))
-    scaled.info = dict(image.info)
+def stretch(samples: np.ndarray) -> Image.Image:
+    """Scale an array of (height, width) or (height, width, 3) so that its extremes become 0 and 255."""
+    return to_8_bits(DeepPixels(samples, find_missing(samples)))
+
+
+def _scale(pixels: DeepPixels, low: float, high: float) -> np.ndarray:
+    """Map `low` to 0 and `high` to 255, linearly, and clip what lies beyond them."""
+    values = pixels.samples.astype(np.float64)
+    values[pixels.missing] = low
+    values -= low
+    values *= 255 / (high - low)
+    scaled = values.clip(0, 255, out=values).round(out=values).astype(np.uint8)
+    if pixels.inverted:
+        scaled = 255 - scaled
+        scaled[pixels.missing] = 0
     return scaled
-
-
-def read_dicom(file: IO[bytes], max_pixels: int) -> Image.Image:
-    """One frame, through the file's own window, with dense matter bright."""
-    try:
-        import pydicom
-    except ImportError:
-        raise Unsupported("DICOM needs an extra: pip install 'vlssl[dicom]'") from None
-    scan = pydicom.dcmread(file)
-    if "Rows" not in scan:
-        raise Unsupported("a DICOM file with no picture")
-    if int(scan.get("NumberOfFrames") or 1) > 1:
-        raise Unsupported("a DICOM file of several frames; save each as a file")
-    if scan.Rows * scan.Columns > max_pixels:
-        raise Image.DecompressionBombError
-    try:
-        values = scan.pixel_array
-    except (RuntimeError, NotImplementedError) as error:
-        raise Unsupported(
-            "DICOM in a compression that pydicom has no plug-in for; convert it to PNG"
-        ) from error
-    if scan.PhotometricInterpretation == "PALETTE COLOR":
-        values = pydicom.pixels.apply_color_lut(values, scan)
-    elif values.ndim == 2:
-        values = pydicom.pixels.apply_voi_lut(pydicom.pixels.apply_modality_lut(values, scan), scan)
-    image = Image.fromarray(values) if values.dtype == np.uint8 else stretch(values)
-    return ImageOps.invert(image) if scan.PhotometricInterpretation == "MONOCHROME1" else image

@@ -1,23 +1,35 @@
-"""One way to turn a file, bytes or a PIL image into upright RGB pixels."""
+"""The one way to read an image, from a file, from bytes or from a PIL image.
+
+`decode` gives the pixels as the file holds them, and `raw_image.to_rgb` converts those to what a model sees.
+`open_image` does both.
+"""
 
 import hashlib
 import io
 import os
-import warnings
-from contextlib import suppress
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import IO
 
-import numpy as np
-from PIL import ExifTags, Image, ImageOps, PngImagePlugin, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
+from pillow_heif import HeifImageFile
 
-from vlssl.data import tiff
-from vlssl.data.deep_pixels import Unsupported, deep_colour, read_dicom, stretch
+from vlssl.data import png, tiff
+from vlssl.data.raw_image import (
+    MAX_PIXELS,
+    SHRINK_RATIO,
+    TOO_LARGE_REASON,
+    LazyImage,
+    RawImage,
+    UnsupportedImage,
+    from_pillow,
+    to_rgb,
+)
 from vlssl.runtime.errors import VlsslError
 
 ImageInput = str | os.PathLike | bytes | Image.Image
 
-MAX_PIXELS = 150_000_000
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
     *(".avif", ".heic", ".heif", ".jp2", ".ppm", ".pgm", ".pbm", ".dcm", ".dicom"),
@@ -29,149 +41,173 @@ RAW_SUFFIXES = (
 RAW_REASON = tiff.RAW_REASON
 LFS_START = b"version https://git-lfs"
 LFS_REASON = "a Git LFS pointer; fetch the files with `git lfs pull`"
-# Not all of Pillow's formats: it hands EPS, for one, to an outside program.
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "JPEG2000", "PPM")
-_HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"mif1", b"msf1")
-_TOO_LARGE = f"more than {MAX_PIXELS // 10**6} megapixels; shrink it"
 
-# Pillow's own limits would warn of a photo that ours admits, and refuse a scanner's colour profile.
-Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
-PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 64 * 2**20)
-# Set once, because `catch_warnings` is not safe in threads.
-warnings.filterwarnings("ignore", message="(possibly )?corrupt EXIF", module=r"PIL\.")
+_DICOM_MARK = b"DICM"
+_DICOM_PREAMBLE_BYTES = 128  # free for any use, so it can look like a TIFF's header
+_START_BYTES = _DICOM_PREAMBLE_BYTES + len(_DICOM_MARK)  # enough to tell every format
+_JPEG_SIGNATURE = b"\xff\xd8\xff"
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"mif1", b"msf1")
+# Not all of Pillow's other formats: it hands EPS, for one, to an outside program.
+_OTHER_FORMATS = ("WEBP", "BMP", "GIF", "AVIF", "JPEG2000", "PPM")
+# A JPEG can be shrunk as it is decoded, so it may be this large, like a phone's photo of 200 megapixels.
+_MAX_PIXELS_BEFORE_SHRINKING = 2 * MAX_PIXELS
+_DIGEST_LENGTH = 32  # in hexadecimal digits. Projects store digests, so this never changes.
 
 
 class UnreadableImage(VlsslError):
-    """An image that cannot be decoded. `reason` says why, without the name."""
+    """An image that cannot be decoded. `reason` says why, without the image's name."""
 
     def __init__(self, name: str, reason: str = "") -> None:
-        # A loader's worker raises it again from its message alone.
+        # A DataLoader raises a worker's error again from its message alone, which then arrives as `name`.
         super().__init__(f"Could not read {name}: {reason}." if reason else name)
         self.reason = reason or name
 
 
 def has_image_suffix(name: str) -> bool:
+    """Whether a file's name says that it is an image in a format that vlssl reads."""
     return name.lower().endswith(SUFFIXES)
 
 
 def is_dicom(start: bytes) -> bool:
-    return start[128:132] == b"DICM"
+    """Whether a file that begins with these 132 or more bytes is a DICOM file."""
+    return start.startswith(_DICOM_MARK, _DICOM_PREAMBLE_BYTES)
 
 
 def open_image(source: ImageInput, min_side: int | None = None) -> Image.Image:
-    """Decode to upright RGB.
+    """Read an image as upright, 8-bit RGB.
 
-    An image whose short side is at least four times `min_side` comes back smaller, never below `min_side`.
-    Any other keeps its exact pixels, so that its features match the model's own processor.
+    Args:
+        source: A path, the bytes of a file, or a PIL image, which is left unchanged.
+        min_side: The shortest side that the caller needs. An image whose short side is at least four times
+            this comes back smaller, but never below `min_side`. Any other keeps its exact pixels, so that
+            its features match those from the model's own processor.
+
+    Raises:
+        UnreadableImage: If the image is missing, damaged, too large or not a single picture.
     """
-    try:
+    raw = decode(source, min_side)
+    with _explaining_failure(source):
+        return to_rgb(raw, min_side)
+
+
+def decode(source: ImageInput, min_side: int | None = None) -> RawImage:
+    """Read an image's pixels at their full depth, with their transparency. See `open_image`."""
+    with _explaining_failure(source):
         if isinstance(source, Image.Image):
-            return _pixels(source, min_side)
-        if not isinstance(source, bytes) and os.fspath(source).lower().endswith(RAW_SUFFIXES):
-            raise Unsupported(RAW_REASON)
-        with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
-            image = _identify(file)
-            if min_side and min(image.size) >= 4 * min_side:
-                image.draft(None, (min_side, min_side))
-            return _pixels(image, min_side)
-    except MemoryError:
-        raise
-    except Exception as error:  # decoders raise almost any type on damaged input
-        raise _unreadable(source, error) from error
+            return _decode_within_limit(from_pillow(source))
+        if isinstance(source, bytes):
+            return _decode_within_limit(_read_header(io.BytesIO(source), min_side))
+        if os.fspath(source).lower().endswith(RAW_SUFFIXES):
+            raise UnsupportedImage(RAW_REASON)
+        with open(source, "rb") as file:
+            return _decode_within_limit(_read_header(file, min_side))
 
 
 def pixel_count(content: bytes) -> int:
-    """From the header, for most formats. 0 for a file that `open_image` will refuse anyway."""
+    """The number of pixels that a file's header declares, or 0 if `open_image` will refuse the header."""
     with suppress(Exception):
-        image = _identify(io.BytesIO(content))
+        image = _read_header(io.BytesIO(content))
         return image.width * image.height
     return 0
 
 
+def suffix_for(content: bytes) -> str:
+    """A suffix, such as `.png`, under which to save the bytes of an image that `open_image` reads."""
+    known = _identify(content[:_START_BYTES])
+    return f".{known or str(Image.open(io.BytesIO(content), formats=_OTHER_FORMATS).format).lower()}"
+
+
 def digest(source: ImageInput) -> str:
-    """32 hex digits that identify the content: a file's bytes, or a PIL image's upright pixels."""
+    """32 hexadecimal digits that identify the content: a file's bytes, or a PIL image's upright pixels."""
     if isinstance(source, Image.Image):
         image = open_image(source)
         source = repr(image.size).encode() + image.tobytes()
     if isinstance(source, bytes):
-        return hashlib.sha256(source).hexdigest()[:32]
-    try:
-        with open(source, "rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
-    except OSError as error:
-        raise _unreadable(source, error) from error
+        return hashlib.sha256(source).hexdigest()[:_DIGEST_LENGTH]
+    with _explaining_failure(source), open(source, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:_DIGEST_LENGTH]
 
 
-def _unreadable(source: ImageInput, error: Exception) -> UnreadableImage:
-    name = "the image" if isinstance(source, bytes | Image.Image) else os.fspath(source)
-    if isinstance(error, UnreadableImage):
-        reason = error.reason
-    elif isinstance(error, Unsupported):
-        reason = str(error)
-    elif isinstance(error, Image.DecompressionBombError):
-        reason = _TOO_LARGE
-    elif isinstance(error, UnidentifiedImageError):
-        reason = "not an image in a known format"
-    elif isinstance(error, FileNotFoundError):
-        reason = "a dead link" if os.path.islink(name) else "no such file"
-    elif isinstance(error, OSError) and error.strerror:
-        reason = error.strerror.lower()
-    else:
-        reason = f"damaged ({error})"
-    return UnreadableImage(name, reason)
+def _identify(start: bytes) -> str | None:
+    """The format of a file with these first bytes, or None if it is left to Pillow to tell."""
+    if start.startswith(_JPEG_SIGNATURE):
+        return "jpeg"
+    if start.startswith(png.SIGNATURE):
+        return "png"
+    if is_dicom(start):
+        return "dicom"
+    if start.startswith(tiff.SIGNATURES):
+        return "tiff"
+    first_box = start[: int.from_bytes(start[:4])]  # AVIF shares the container, and lists its brand there
+    if first_box[4:8] == b"ftyp" and first_box[8:12] in _HEIF_BRANDS and b"avif" not in first_box:
+        return "heif"
+    return None
 
 
-@cache
-def _heic_works() -> bool:
-    try:
-        import pillow_heif
-    except ImportError:
-        return False
-    pillow_heif.register_heif_opener()
-    return True
+def _read_header(file: IO[bytes], min_side: int | None = None) -> LazyImage:
+    """Open a file with the decoder of its format. The content decides the format, never the suffix.
 
-
-def _identify(file: IO[bytes]) -> Image.Image:
-    """Read the header. The content decides the format, never the suffix."""
-    start = file.read(132)
+    The common formats are opened by their classes, because `Image.open` would apply Pillow's global limit
+    on pixels in place of ours, and knows HEIF only after a global registration.
+    """
+    start = file.read(_START_BYTES)
+    file.seek(0)
     if not start:
-        raise UnreadableImage("an empty file")
-    if start[4:8] == b"ftyp" and start[8:12] in _HEIC_BRANDS:
-        if not _heic_works():
-            raise UnreadableImage("HEIC needs an extra: pip install 'vlssl[heic]'")
-        return Image.open(file, formats=("HEIF", "AVIF"))
+        raise UnsupportedImage("an empty file")
     if start.startswith(LFS_START):
-        raise Unsupported(LFS_REASON)
-    if is_dicom(start) and not start.startswith(tiff.STARTS):
-        file.seek(0)
-        return read_dicom(file, MAX_PIXELS)
-    if start.startswith(tiff.STARTS):
-        return tiff.open_tiff(file, MAX_PIXELS)
-    image = Image.open(file, formats=_FORMATS)
-    is_deep = image.format == "PNG" and start[24] == 16 and image.mode in ("RGB", "RGBA")
-    return deep_colour(image, file) if is_deep and image.width * image.height <= MAX_PIXELS else image
+        raise UnsupportedImage(LFS_REASON)
+    image: Image.Image
+    match _identify(start):
+        case "png":
+            return png.open_png(file)
+        case "tiff":
+            return tiff.open_tiff(file)
+        case "dicom":
+            from vlssl.data.dicom import open_dicom  # pydicom is slow to import, and seldom needed
+
+            return open_dicom(file)
+        case "jpeg":
+            image = JpegImageFile(file)
+        case "heif":
+            image = HeifImageFile(file)
+        case _:
+            image = Image.open(file, formats=_OTHER_FORMATS)
+    if image.width * image.height > _MAX_PIXELS_BEFORE_SHRINKING:
+        raise UnsupportedImage(TOO_LARGE_REASON)
+    if min_side and min(image.size) >= SHRINK_RATIO * min_side:
+        image.draft(None, (min_side, min_side))
+    return from_pillow(image)
 
 
-def _pixels(image: Image.Image, min_side: int | None) -> Image.Image:
+def _decode_within_limit(image: LazyImage) -> RawImage:
     if image.width * image.height > MAX_PIXELS:
-        raise UnreadableImage(_TOO_LARGE)
-    if not image.width * image.height:
-        raise UnreadableImage("no pixels")
-    image.load()
-    image = _to_rgb(original := image)
-    if min_side and min(image.size) >= 4 * min_side:
-        image = image.reduce(min(image.size) // (2 * min_side))
-    image.info = {}  # only the orientation is passed on, so that no other tag can stop the turn
-    with suppress(Exception):  # absent or damaged EXIF says nothing about the pixels
-        image.getexif()[ExifTags.Base.Orientation] = original.getexif()[ExifTags.Base.Orientation]
-        ImageOps.exif_transpose(image, in_place=True)
-    return image
+        raise UnsupportedImage(TOO_LARGE_REASON)
+    if image.width * image.height == 0:
+        raise UnsupportedImage("no pixels")
+    return image.decode()
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    """Always a new image, so that the caller's own is left alone."""
-    if image.mode in ("I", "F") or image.mode.startswith("I;16"):
-        image = stretch(np.asarray(image), tiff.no_data(image))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+@contextmanager
+def _explaining_failure(source: ImageInput) -> Iterator[None]:
+    """Turn any failure to read `source` into an `UnreadableImage` that names it."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # decoders raise almost any type on damaged input
+        name = "the image" if isinstance(source, bytes | Image.Image) else os.fspath(source)
+        raise UnreadableImage(name, _reason(name, error)) from error
+
+
+def _reason(name: str, error: Exception) -> str:
+    if isinstance(error, UnsupportedImage):
+        return str(error)
+    if isinstance(error, Image.DecompressionBombError):
+        return TOO_LARGE_REASON
+    if isinstance(error, UnidentifiedImageError):
+        return "not an image in a known format"
+    if isinstance(error, FileNotFoundError):
+        return "a dead link" if os.path.islink(name) else "no such file"
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror.lower()
+    return f"damaged ({error})"

@@ -1,4 +1,4 @@
-"""Images that are read only while they are what their digests say."""
+"""Guards against files that change while they are in use, by checking each read against a digest."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +9,9 @@ from vlssl.data.collection import ImageSet
 from vlssl.data.images import ImageInput, UnreadableImage, digest
 
 
-class _Pinned:
+class _VerifyingStore:
+    """A store that returns a file's bytes, so that the bytes that were checked are the ones decoded."""
+
     def __init__(self, images: ImageSet) -> None:
         self._images = images
 
@@ -21,16 +23,17 @@ class _Pinned:
 
     def source(self, row: int) -> ImageInput:
         source = self._images.source(row)
-        try:
-            source = Path(source).read_bytes() if isinstance(source, str) else source
-        except OSError as error:
-            raise UnreadableImage(self.name(row), str(error.strerror).lower()) from error
+        if isinstance(source, str):
+            try:
+                source = Path(source).read_bytes()
+            except OSError as error:
+                raise UnreadableImage(self.name(row), str(error.strerror).lower()) from error
         if isinstance(source, bytes) and digest(source) != self._images.digest(row):
             raise UnreadableImage(self.name(row), "changed while in use")
         return source
 
 
 def pinned(images: ImageSet, digests: np.ndarray) -> ImageSet:
-    """`images`, each of which decodes from the very bytes that have its digest, or not at all."""
-    store = _Pinned(replace(images, digests=digests))
+    """The same images, except that reading one whose digest has changed raises `UnreadableImage`."""
+    store = _VerifyingStore(replace(images, digests=digests))
     return replace(ImageSet.of(store, images.labels), digests=digests)

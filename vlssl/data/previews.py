@@ -1,14 +1,17 @@
-"""A small copy of an image as text, for a page or a labelling task."""
+"""Thumbnails that are embedded in a report or in a labelling task."""
 
 import base64
 import io
 
 from PIL import Image
 
+_JPEG_QUALITY = 80
+
 
 def jpeg_uri(image: Image.Image, side: int) -> str:
     """A data URI of the image, shrunk to fit a square of `side` pixels."""
-    small, file = image.copy(), io.BytesIO()
-    small.thumbnail((side, side))
-    small.save(file, "JPEG", quality=80)
+    thumbnail = image.copy()
+    thumbnail.thumbnail((side, side))
+    file = io.BytesIO()
+    thumbnail.save(file, "JPEG", quality=_JPEG_QUALITY)
     return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
