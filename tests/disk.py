@@ -14,7 +14,7 @@ _listeners = []
 
 def _hook(event, arguments):
     if _listeners and event in _EVENTS and threading.current_thread() is threading.main_thread():
-        listener = _listeners.pop()  # deaf to its own operations
+        listener = _listeners.pop()  # so that its own operations do not call it again
         try:
             listener(event, arguments)
         finally:
@@ -64,7 +64,7 @@ def remains(work, folder, into):
     def before(event, arguments):
         if event == "open" and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
             return
-        state = [(path, (own := path.lstat()).st_ino, own.st_size) for path in sorted(folder.rglob("*"))]
+        state = [(path, path.lstat().st_ino, path.lstat().st_size) for path in sorted(folder.rglob("*"))]
         if state != last:
             last[:] = state
             copy()

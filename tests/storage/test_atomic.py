@@ -6,7 +6,6 @@ import pytest
 from disk import contents, full_after, listening, remains
 
 from vlssl import VlsslError
-from vlssl.storage import atomic
 from vlssl.storage.atomic import COMMIT, replacing, settle, settle_around, together
 from vlssl.storage.files import write_text
 
@@ -33,11 +32,9 @@ def home(tmp_path):
     return tmp_path / "home"
 
 
-@pytest.fixture(params=["entries", "folder", "folder without an exchange"])
-def write(request, monkeypatch):
-    if "without" in request.param:
-        monkeypatch.setattr(atomic, "_exchange", lambda first, second: False)
-    return as_entries if request.param == "entries" else as_folder
+@pytest.fixture(params=[as_entries, as_folder])
+def write(request):
+    return request.param
 
 
 def test_a_kill_at_any_operation_leaves_the_old_or_the_new(write, home, tmp_path):
@@ -59,13 +56,12 @@ def test_a_repair_that_is_killed_is_taken_up_again(home, tmp_path):
         assert contents(copy) == contents(home)
 
 
-def test_with_an_exchange_a_folder_needs_no_repair(home, tmp_path):
-    (tmp_path / "a").mkdir(), (tmp_path / "b").mkdir()
-    if not atomic._exchange(tmp_path / "a", tmp_path / "b"):
-        pytest.skip("this file system cannot exchange two folders")
+def test_a_read_only_folder_is_refused_before_the_commit(write, home, monkeypatch):
     old = contents(home)
-    copies, _ = remains(lambda: as_folder(home / "result", "new"), home, tmp_path / "kills")
-    assert all(contents(copy) in (old, contents(home)) for copy in copies)
+    monkeypatch.setattr(os, "access", lambda *_: False)  # a real mode would not stop root
+    with pytest.raises(VlsslError, match="Permission denied"):
+        write(home / "result", "new")
+    assert contents(home) == old and not list(home.rglob(".*"))
 
 
 def test_the_watcher_catches_a_careless_writer(home, tmp_path):
@@ -108,8 +104,8 @@ def test_writers_at_the_same_time_never_mix(home):
 
 
 def test_a_commit_in_a_strangers_folder_moves_nothing_outside_it(home, tmp_path):
-    (tmp_path / "theirs" / COMMIT / "own").mkdir(parents=True)
-    os.symlink(home / "result", tmp_path / "theirs" / COMMIT / "own/new")
+    (tmp_path / "theirs" / COMMIT / "transaction").mkdir(parents=True)
+    os.symlink(home / "result", tmp_path / "theirs" / COMMIT / "transaction/new")
     before = contents(home)
     with pytest.raises(VlsslError, match="not made by vlssl"):
         settle(tmp_path / "theirs")
