@@ -26,11 +26,12 @@ def _enter(environment, target, arguments):
 
 def process(target, args=(), env=None):
     """A `multiprocessing.Process` with one thread, in the present folder and environment plus `env`."""
-    context, own = multiprocessing.get_context("forkserver"), {"OMP_NUM_THREADS": "1"}
+    context = multiprocessing.get_context("forkserver")
+    one_thread = {"OMP_NUM_THREADS": "1"}
     context.set_forkserver_preload(["warm"])
-    with patch.dict(os.environ, own, PYTHONPATH=os.pathsep.join(map(os.path.abspath, sys.path))):
+    with patch.dict(os.environ, one_thread, PYTHONPATH=os.pathsep.join(map(os.path.abspath, sys.path))):
         forkserver.ensure_running()
-    return context.Process(target=_enter, args=(os.environ | own | (env or {}), target, args))
+    return context.Process(target=_enter, args=(os.environ | one_thread | (env or {}), target, args))
 
 
 def _interpret(first, *rest):
@@ -60,7 +61,7 @@ def pythons(*commands, env=None, timeout=600):
     """`subprocess.run([sys.executable, *command], capture_output=True, text=True)` for all at once."""
     with tempfile.TemporaryDirectory() as folder:
         logs = [[Path(folder, f"{i}.{name}") for name in ("out", "err")] for i in range(len(commands))]
-        children = [process(_python, own, env) for own in zip(logs, commands, strict=True)]
+        children = [process(_python, arguments, env) for arguments in zip(logs, commands, strict=True)]
         try:
             for child in children:
                 child.start()
@@ -71,8 +72,8 @@ def pythons(*commands, env=None, timeout=600):
                 os.killpg(child.pid, 9)
                 child.join()
         return [
-            subprocess.CompletedProcess(command, child.exitcode, *(log.read_text("utf-8") for log in own))
-            for command, child, own in zip(commands, children, logs, strict=True)
+            subprocess.CompletedProcess(command, child.exitcode, *(log.read_text("utf-8") for log in streams))
+            for command, child, streams in zip(commands, children, logs, strict=True)
         ]
 
 
@@ -81,9 +82,9 @@ def python(*command, **options):
 
 
 @contextmanager
-def serving(port, *arguments):
+def serving(port, *arguments, env=None):
     """The process of `vlssl *arguments --port PORT`, once it listens. It is killed at the end."""
-    server = process(_interpret, ["-m", "vlssl", *map(str, [*arguments, "--port", port])])
+    server = process(_interpret, ["-m", "vlssl", *map(str, [*arguments, "--port", port])], env)
     server.start()
     try:
         while True:

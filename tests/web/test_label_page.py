@@ -2,12 +2,16 @@
 
 import csv
 import os
+import queue
 import re
 import signal
 import socket
 import threading
+import webbrowser
 from contextlib import ExitStack
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 import forks
 import pytest
@@ -18,15 +22,18 @@ from playwright.sync_api import expect
 import vlssl
 from vlssl.cli import app as command
 from vlssl.project.project import Project
+from vlssl.storage.permissions import mode_of
 from vlssl.web.access import Access
 from vlssl.web.label import learning
 from vlssl.web.label.app import labelling_app
 from vlssl.web.label.opening import open_session
 from vlssl.web.label.results import Mark, Marking
+from vlssl.web.server import Endpoint
 
 CLASSES = "red,green,blue"
 KEYS = {"red": "1", "green": "2", "blue": "3"}
 MARKUP = "<img src=x onerror=alert(1)>"
+TOKEN = "t" * 16
 ON_SHOW = ".view .stage img"
 
 
@@ -40,7 +47,8 @@ def labelling(tmp_path, vit, serving):
             session = open_session(str(photos), tmp_path / "run", "cpu", **{"encoders": [vit]} | options)
             stack.callback(session.close)
             session.start()
-            return session, stack.enter_context(serving(labelling_app(session, Access())))
+            address = stack.enter_context(serving(labelling_app(session, Access(TOKEN))))
+            return session, f"{address}/?token={TOKEN}"
 
         yield start
 
@@ -62,7 +70,9 @@ def on_disk(folder, page=None):
     """Each answered file's label, or `skip`, once the page says that all is saved."""
     if page:
         expect(page.locator("#saved")).to_have_text("✓ Saved")
-    return {Path(own.path).name: own.label or own.action for own in Project(folder).state().answers.values()}
+    return {
+        Path(last.path).name: last.label or last.action for last in Project(folder).state().answers.values()
+    }
 
 
 def truth(files):
@@ -96,7 +106,7 @@ def test_from_unsorted_images_to_a_saved_model_by_keyboard(labelling, tab, tmp_p
     page.reload()
     tiles = page.get_by_role("option")
     expect(tiles).to_have_count(12 - list(truth(given).values()).count("red"))
-    shown = [id.removeprefix("tile-") for id in tiles.evaluate_all("all => all.map(own => own.id)")]
+    shown = [id.removeprefix("tile-") for id in tiles.evaluate_all("all => all.map(tile => tile.id)")]
     assert shown == session.pile("guessed", "red").ids
     assert on_disk(run, page) == truth(given)  # looking at guesses makes no label
     page.keyboard.press("Shift+ArrowRight")
@@ -153,7 +163,7 @@ def test_every_answer_works_while_the_images_are_embedded(labelling, tab, monkey
 
 def test_doubts_are_settled_and_classes_renamed_and_merged(labelling, tab, tmp_path):
     session, address = labelling(classes=CLASSES)
-    page = tab(f"{address}/#doubts")
+    page = tab(f"{address}#doubts")
     expect(page.get_by_role("heading", name="Nothing to check yet")).to_be_visible()
     teach(session, 4)
     teach(session, 8)
@@ -189,7 +199,7 @@ def test_many_long_names_are_searched_and_fit_a_tablet(labelling, tab, siglip, t
     search(page, "brulee cr")
     assert on_disk(tmp_path / "run", page) == {file: "Crème brûlée"}
     beyond = """() => [...document.querySelectorAll("body :is(a, button, input, h2, .card):not(.piles *)")]
-        .filter((own) => own.getBoundingClientRect().right > innerWidth).map((own) => own.outerHTML)"""
+        .filter((item) => item.getBoundingClientRect().right > innerWidth).map((item) => item.outerHTML)"""
     screens = {"n": "Next", "b": "By class", "d": "Doubts", "c": "Classes", "p": "Progress", "f": "Finish"}
     for key, screen in screens.items():
         page.keyboard.press(key)
@@ -203,12 +213,13 @@ def test_two_tabs_a_reload_a_fit_and_a_killed_server_lose_nothing(tab, vit, tmp_
         port = probe.getsockname()[1]
     with ExitStack() as stack:
 
-        def start(*arguments):
-            server = forks.serving(port, "label", *arguments, "--no-browser", "--device", "cpu")
-            return stack.enter_context(server)
+        def start(token, *arguments):
+            options = ["--no-browser", "--device", "cpu"]
+            server = forks.serving(port, "label", *arguments, *options, env={"VLSSL_TOKEN": token})
+            return stack.enter_context(server), f"http://127.0.0.1:{port}/?token={token}"
 
-        server = start(photos, "-o", run, "--classes", CLASSES, "--encoder", vit)
-        first, second = tab(f"http://127.0.0.1:{port}"), tab(f"http://127.0.0.1:{port}")
+        server, address = start("first" * 4, photos, "-o", run, "--classes", CLASSES, "--encoder", vit)
+        first, second = tab(address), tab(address)
         given = set()
         while len(set(truth(given).values())) < 3:
             given |= {answer(first), answer(second)}
@@ -232,13 +243,74 @@ def test_two_tabs_a_reload_a_fit_and_a_killed_server_lose_nothing(tab, vit, tmp_
         first.close()
         assert on_disk(run) == truth(given)
 
-        server = start(run)
-        third = tab(f"http://127.0.0.1:{port}")
+        server, address = start("second" * 4, run)
+        third = tab(address)
         expect(third.locator("#progress")).to_contain_text(f"{len(given | late)} of 36")
         assert on_disk(run, third) == truth(given | late)
         os.kill(server.pid, signal.SIGINT)
         server.join()
         assert server.exitcode == 0
+
+
+def test_the_command_has_a_token_and_hands_it_to_the_browser_in_a_private_file(
+    tab, serving, vit, tmp_path, monkeypatch, capsys
+):
+    launched, tokens = queue.Queue(), []
+
+    def run(endpoint, app):
+        tokens.append(endpoint.access.token)
+        assert endpoint.url in capsys.readouterr().out
+        program = TestClient(app, endpoint.address)
+        for path in ("/api/state", "/images/0/small", "/report.html", "/predictions.csv"):
+            assert program.get(path).status_code == 401
+        assert program.post("/api/classes/merge", json={"name": "red", "to": "blue"}).status_code == 401
+
+        argument = launched.get(timeout=60)  # which any user could read in the list of processes
+        file = Path(url2pathname(urlsplit(argument).path))
+        assert endpoint.access.token not in argument
+        assert (mode_of(file), mode_of(file.parent)) == (0o600, 0o700)
+        port = endpoint.listener.getsockname()[1]
+        endpoint.listener.close()
+        with serving(app, port):
+            page = tab(argument)
+            on_show(page)
+            assert page.url == f"{endpoint.address}/" and page.context.cookies() == []
+            page.close()
+
+    monkeypatch.delenv("VLSSL_TOKEN", raising=False)
+    monkeypatch.setattr(webbrowser, "open", launched.put)
+    monkeypatch.setattr(Endpoint, "run", run)
+    images = [
+        loose_photos(tmp_path / "loose", 2),
+        "-o",
+        tmp_path / "run",
+        "--classes",
+        CLASSES,
+        "--encoder",
+        vit,
+    ]
+    for arguments in (images, [tmp_path / "run"]):
+        command(["label", *map(str, arguments), "--port", "0", "--device", "cpu"], standalone_mode=False)
+    assert len(set(tokens)) == 2
+    assert not list((tmp_path / "run").rglob("open.html"))
+
+
+def test_an_open_tab_delivers_its_answers_to_a_server_with_a_new_token(labelling, serving, tab, tmp_path):
+    session, other_port = labelling(classes=CLASSES)
+    with serving(labelling_app(session, Access("first" * 4))) as address:
+        page = tab(f"{address}/?token={'first' * 4}")
+        on_show(page)
+    with serving(labelling_app(session, Access("second" * 4)), urlsplit(address).port):
+        given = answer(page)
+        expect(page.locator("#saved")).to_have_text("1 not saved yet")
+        expect(page.locator("#notices")).to_contain_text("Open the address that vlssl label printed")
+        tab(f"{address}/?token={'second' * 4}").close()
+        assert on_disk(tmp_path / "run", page) == truth([given])
+
+        tab(f"{address}/?token={'first' * 4}").close()  # neither an old address nor another port displaces it
+        tab(other_port).close()
+        later = answer(page)
+        assert on_disk(tmp_path / "run", page) == truth([given, later])
 
 
 def test_labels_go_on_when_the_model_or_an_image_fails(labelling, tab, tmp_path):

@@ -18,7 +18,7 @@ from vlssl.cli import app as command
 from vlssl.web.access import Access
 from vlssl.web.serve.app import Limits, service
 from vlssl.web.serve.batcher import Batcher
-from vlssl.web.server import Place
+from vlssl.web.server import Endpoint
 
 RED = "<b>red</b>"
 
@@ -60,25 +60,25 @@ def test_the_command_answers_with_the_fields_and_scores_of_predict(
     command(["predict", str(folder), *map(str, files), *options], standalone_mode=False)
     answers = []
 
-    def run(place, app):  # the command's own socket and server, until one client has been
-        server = place.server(app)
-        (thread := threading.Thread(target=server.run, args=([place.listener],))).start()
+    def run(endpoint, app):  # the command's own socket and server, until one client has been
+        server = endpoint.server(app)
+        (thread := threading.Thread(target=server.run, args=([endpoint.listener],))).start()
         try:
-            with httpx.Client(base_url=place.address, trust_env=False, timeout=60) as program:
+            with httpx.Client(base_url=endpoint.address, trust_env=False, timeout=60) as program:
                 sent = [("files", (str(file), file.read_bytes())) for file in files]
                 answers.extend(program.post("/predict?top_k=9&min_confidence=0.5", files=sent).json())
                 assert program.get("/health").json()["limits"]["waiting"] == 7
-            assert f"{place.address}/predict" in capsys.readouterr().out
+            assert f"{endpoint.address}/predict" in capsys.readouterr().out
         finally:
             server.should_exit = True
             thread.join()
 
-    monkeypatch.setattr(Place, "run", run)
+    monkeypatch.setattr(Endpoint, "run", run)
     command(["serve", str(folder), "--port", "0", "--max-waiting", "7"], standalone_mode=False)
     rows = list(csv.DictReader((tmp_path / "p.csv").read_text().splitlines()))
     assert len(rows) == 28 and answers[-1]["error"] == "an empty file"
     cells = {"None": "", "True": "yes", "False": "no"}
-    assert [{key: cells.get(str(v), str(v)) for key, v in own.items()} for own in answers] == rows
+    assert [{key: cells.get(str(v), str(v)) for key, v in answer.items()} for answer in answers] == rows
 
 
 def test_what_is_refused(model):
@@ -110,7 +110,9 @@ def test_openapi_describes_the_real_answer(model):
     answer = program.post("/predict?probabilities=1", files=upload("green")).json()[0]
     fields = schema["items"]["properties"]
     assert list(answer) == list(fields) and api["security"]
-    assert all(own["description"] for own in fields.values()) and fields["confidence"]["type"][0] == "number"
+    assert (
+        all(field["description"] for field in fields.values()) and fields["confidence"]["type"][0] == "number"
+    )
     assert answer["probabilities"]["green"] == pytest.approx(answer["confidence"], abs=1e-4)
 
 
@@ -175,6 +177,7 @@ def test_the_page_in_chromium(model, serving, tab, tmp_path):
     Image.new("RGB", (20, 20), "yellow").save(tmp_path / "odd.png")
     app = service(model, "colours", Access("t" * 16), Limits())
     with serving(app) as address:
+        expect(tab(address).locator("#fault")).to_contain_text("Open the address that it printed")
         page = tab(f"{address}/?token={'t' * 16}", width=768)
         page.on("filechooser", lambda _: None)  # early, or a busy browser opens the real one before it hears
         expect(page.get_by_role("heading", level=1)).to_have_text("colours")

@@ -45,14 +45,21 @@ def test_host_and_origin(headers, status):
     assert answer.status_code == status and "default-src 'self'" in answer.headers["content-security-policy"]
 
 
-def test_the_token_comes_in_a_header_or_once_in_the_address():
-    browser = client(Access(TOKEN), "http://192.0.2.1:8000")
-    for path in ("/", "/static/dom.js", "/openapi.json", "/?token=", "/?token=é"):
-        assert browser.get(path, headers={"authorization": "Bearer x"}).status_code == 401
-    assert browser.post("/echo", headers={"authorization": f"Bearer {TOKEN}"}).status_code == 200
-    assert browser.get(f"/?token={TOKEN}").url == "http://192.0.2.1:8000/"
+def test_the_token_comes_in_a_header_or_in_the_address():
+    program = client(Access(TOKEN), "http://192.0.2.1:8000")
+    for path in ("/openapi.json", "/openapi.json?token=", "/openapi.json?token=é", "/staticx", "/unknown"):
+        assert program.get(path, headers={"authorization": "Bearer x"}).status_code == 401
+    assert program.post("/echo", headers={"authorization": f"Bearer {TOKEN}"}).status_code == 200
+    assert program.get(f"/openapi.json?token={TOKEN}").status_code == 200
+    assert program.post(f"/echo?token={TOKEN}", headers={"origin": "http://192.0.2.1:9"}).status_code == 403
+
+
+def test_the_page_itself_needs_no_token_and_sets_no_cookie():
+    browser = client(Access(TOKEN))
     assert browser.get("/static/dom.js").headers["content-type"].startswith("text/javascript")
-    assert browser.post("/echo", headers={"origin": "http://192.0.2.1:9"}).status_code == 403
+    assert browser.get("/?token=of-an-earlier-start").url == "http://127.0.0.1:8000/"
+    assert browser.get(f"/?token={TOKEN}").status_code == 200
+    assert not browser.cookies and browser.post("/echo").status_code == 401
 
 
 def test_every_error_is_json():

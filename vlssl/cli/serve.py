@@ -1,3 +1,5 @@
+"""`vlssl serve`."""
+
 from typing import Annotated
 
 import typer
@@ -5,21 +7,29 @@ import typer
 from vlssl.cli.options import Device, Model
 from vlssl.runtime.defaults import DEVICE, MAX_MEGABYTES, MAX_MEGAPIXELS, MAX_WAITING
 
+PORT = 8000
+
 
 def serve(
     model: Model,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any that is free.")] = 8000,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The port to listen on. 0 takes any free one.")
+    ] = PORT,
     host: Annotated[
-        str, typer.Option(help="The address to listen on. Any other needs a token.")
+        str, typer.Option(help="The address to listen on. Any but loopback needs a token.")
     ] = "127.0.0.1",
     allow_host: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="Another name by which clients reach this server. Repeatable."),
     ] = None,
-    max_megabytes: Annotated[int, typer.Option(min=1, metavar="N", help="Of one request.")] = MAX_MEGABYTES,
-    max_megapixels: Annotated[int, typer.Option(min=1, metavar="N", help="Of one image.")] = MAX_MEGAPIXELS,
+    max_megabytes: Annotated[
+        int, typer.Option(min=1, metavar="N", help="The largest request.")
+    ] = MAX_MEGABYTES,
+    max_megapixels: Annotated[
+        int, typer.Option(min=1, metavar="N", help="The largest image.")
+    ] = MAX_MEGAPIXELS,
     max_waiting: Annotated[
-        int, typer.Option(min=1, metavar="N", help="Requests under way, beyond which the answer is 503.")
+        int, typer.Option(min=1, metavar="N", help="The most requests at once. Further ones get status 503.")
     ] = MAX_WAITING,
     device: Device = DEVICE,
 ) -> None:

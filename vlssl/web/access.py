@@ -1,4 +1,10 @@
-"""Who may talk to a server: the checks of Host, Origin, token and size, and the headers of every answer."""
+"""Who may talk to a server: the checks of Host, Origin, token and size, and the headers of every response.
+
+The token is never put in a cookie. A browser sends a host's cookies to all of its ports, so any other user's
+server on this machine could collect it. A page keeps the token in `localStorage`, which belongs to one port,
+and sends it with each request (see static/token.js). So the pages' static files, which hold none of the
+user's data, are served without it.
+"""
 
 import ipaddress
 import secrets
@@ -12,94 +18,129 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-_HEADERS = {
+BYTES_PER_MEGABYTE = 10**6
+
+# Every response has these, unless it sets one itself.
+_DEFAULT_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' blob: data:; object-src 'none'; "
     "base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-cache",  # an answer may set its own
+    "Cache-Control": "no-cache",
 }
+_PUBLIC_PAGES = ("/", "/docs")
+_PUBLIC_FOLDER = "/static/"
 
 
-def refusal(status: int, message: str, headers: dict[str, str] | None = None) -> JSONResponse:
-    """Every error has this form."""
-    return JSONResponse({"error": message.encode(errors="backslashreplace").decode()}, status, headers)
-
-
-def _name_in(address: str) -> str:
-    with suppress(ValueError):
-        return urlsplit(address).hostname or ""
-    return ""
+def error_response(status: int, message: str, headers: dict[str, str] | None = None) -> JSONResponse:
+    """The form of every error: `{"error": message}`."""
+    printable = message.encode(errors="backslashreplace").decode()  # a file's name need not be Unicode
+    return JSONResponse({"error": printable}, status, headers)
 
 
 @dataclass(frozen=True)
 class Access:
-    """The default is that of loopback: no token, and only this machine's own names for itself."""
+    """What a client must show.
+
+    Attributes:
+        token: The secret that requests must carry, or None if they need none.
+        names: The host names by which clients may call the server, besides `localhost`.
+    """
 
     token: str | None = None
-    names: tuple[str, ...] = ()  # further names by which clients may call the server
+    names: tuple[str, ...] = ()
 
-    def knows(self, name: str) -> bool:
-        """A page elsewhere can point a name of its own at this machine, but not an address."""
+    def accepts_host(self, host: str) -> bool:
+        """Guards against DNS rebinding: a web site can point its own name here, but not an IP address."""
+        if host == "localhost" or host in self.names:
+            return True
         with suppress(ValueError):
-            return ipaddress.ip_address(name).is_loopback or self.token is not None or name in self.names
-        return name in ("localhost", *self.names)
+            return ipaddress.ip_address(host).is_loopback or self.token is not None
+        return False
 
-    def admits(self, token: str) -> bool:
-        return secrets.compare_digest(token.encode(errors="replace"), (self.token or "").encode())
+    def accepts_token(self, offered: str) -> bool:
+        """Whether `offered` is the token, if there is one. The time taken reveals nothing of the token."""
+        if self.token is None:
+            return True
+        return secrets.compare_digest(offered.encode(errors="replace"), self.token.encode())
 
 
-class Gate:
-    """Middleware. It answers for the app where a request may not pass, before any of its body is read."""
+class AccessMiddleware:
+    """Refuses a request that fails a check, before any of its body is read, and limits the body's size."""
 
     def __init__(self, app: ASGIApp, access: Access, max_bytes: int) -> None:
-        self._app, self._access, self._max_bytes = app, access, max_bytes
-        self._too_large = f"The request is larger than {max_bytes / 10**6:g} MB. Send less at once."
+        self._app = app
+        self._access = access
+        self._max_bytes = max_bytes
+        self._too_large = (
+            f"The request is larger than {max_bytes / BYTES_PER_MEGABYTE:g} MB. Send less at once."
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
-            return await self._app(scope, receive, send)
-        received = 0
+            await self._app(scope, receive, send)
+            return
+        received_bytes = 0
 
-        async def counting() -> Message:
-            nonlocal received
+        async def receive_within_limit() -> Message:
+            nonlocal received_bytes
             message = await receive()
-            if (received := received + len(message.get("body", b""))) > self._max_bytes:
+            received_bytes += len(message.get("body", b""))
+            if received_bytes > self._max_bytes:
                 raise HTTPException(413, self._too_large)
             return message
 
-        async def with_headers(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                for name, value in _HEADERS.items():
+                for name, value in _DEFAULT_HEADERS.items():
                     MutableHeaders(scope=message).setdefault(name, value)
             await send(message)
 
-        await (self._answer(Request(scope)) or self._app)(scope, counting, with_headers)
+        request = Request(scope)
+        refusal = self._check_origin(request) or self._check_token(request) or self._check_size(request)
+        await (refusal or self._app)(scope, receive_within_limit, send_with_headers)
 
-    def _answer(self, request: Request) -> Response | None:
-        host, origin = request.headers.get("host", ""), request.headers.get("origin")
-        if not self._access.knows(name := _name_in(f"//{host}")):
-            return refusal(
-                403, f"This server does not go by the name {name!r}. If it should, see --allow-host."
+    def _check_origin(self, request: Request) -> Response | None:
+        host = request.headers.get("host", "")
+        host_name = _host_name(f"//{host}")
+        if not self._access.accepts_host(host_name):
+            return error_response(
+                403, f"This server does not go by the name {host_name!r}. If it should, see --allow-host."
             )
-        is_own = origin in (None, f"http://{host}", f"https://{host}")
-        if not is_own and _name_in(origin or "") not in self._access.names:  # as behind a proxy
-            return refusal(403, "This server answers only its own pages, and programs.")
-        if self._access.token is not None and (answer := self._check_token(request)):
-            return answer
-        length = request.headers.get("content-length", "")
-        return refusal(413, self._too_large) if length.isdecimal() and int(length) > self._max_bytes else None
+        origin = request.headers.get("origin")
+        if origin is None or origin in (f"http://{host}", f"https://{host}"):
+            return None
+        if _host_name(origin) in self._access.names:  # as behind a proxy
+            return None
+        return error_response(403, "This server does not answer requests from other web sites.")
 
     def _check_token(self, request: Request) -> Response | None:
-        cookie = f"vlssl-{(request.scope.get('server') or ('', 0))[1]}"  # cookies do not tell ports apart
-        if request.url.path == "/" and self._access.admits(token := request.query_params.get("token", "")):
-            response = RedirectResponse("./", 303)  # which takes the token out of the address bar
-            response.set_cookie(cookie, token, httponly=True, samesite="lax")
-            return response
-        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-        offered = (bearer if scheme.lower() == "bearer" else "", request.cookies.get(cookie, ""))
-        if any(map(self._access.admits, offered)):
+        path = request.scope["path"]
+        in_address = request.query_params.get("token")  # an image or a link cannot send a header
+        if path == "/" and in_address is not None and not self._access.accepts_token(in_address):
+            return RedirectResponse("./", 303)  # or an old address would displace the page's good token
+        if path in _PUBLIC_PAGES or path.startswith(_PUBLIC_FOLDER):
             return None
-        cure = "Open the address that it printed, or send the header `Authorization: Bearer TOKEN`."
-        return refusal(401, f"This server needs its token. {cure}", {"WWW-Authenticate": "Bearer"})
+        scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
+        in_header = credentials if scheme.lower() == "bearer" else ""
+        if self._access.accepts_token(in_header) or self._access.accepts_token(in_address or ""):
+            return None
+        return error_response(
+            401,
+            "This server needs its token. Open the address that it printed, "
+            "or send the header `Authorization: Bearer TOKEN`.",
+            {"WWW-Authenticate": "Bearer"},
+        )
+
+    def _check_size(self, request: Request) -> Response | None:
+        length = request.headers.get("content-length", "")
+        if length.isdecimal() and int(length) > self._max_bytes:
+            return error_response(413, self._too_large)
+        return None
+
+
+def _host_name(url: str) -> str:
+    with suppress(ValueError):
+        return urlsplit(url).hostname or ""
+    return ""

@@ -1,4 +1,4 @@
-"""The routes of the labelling page: a thin front on a session. Only the page relies on them."""
+"""The routes of the labelling page, each a thin wrapper of a session's method. They are no public API."""
 
 import json
 from typing import Annotated, Any
@@ -8,32 +8,36 @@ from fastapi.responses import FileResponse, Response
 
 from vlssl.project.result_folder import POOL
 from vlssl.reports.page import NAME
-from vlssl.web.access import Access, refusal
+from vlssl.web.access import Access, error_response
 from vlssl.web.label.results import Marking, PileKind, Unknown
 from vlssl.web.label.session import Session
 from vlssl.web.label.snapshot import Size
 from vlssl.web.server import make_app
 
-Text = Annotated[str, Body(embed=True)]
-_FOR_EVER = {"Cache-Control": "private, max-age=31536000, immutable"}  # an id stands for one content
-_REPORT = {"Content-Security-Policy": "default-src 'none'; img-src data:; style-src 'unsafe-inline'"}
+Text = Annotated[str, Body(embed=True)]  # a string field of the JSON body
+
+# An image's id is the digest of its content, so the browser may keep it for a year.
+_IMAGE_HEADERS = {"Cache-Control": "private, max-age=31536000, immutable"}
+# The report has inline styles and thumbnails, and no scripts.
+_REPORT_HEADERS = {"Content-Security-Policy": "default-src 'none'; img-src data:; style-src 'unsafe-inline'"}
 
 
 def _json(result: Any) -> Response:
-    """Many times quicker on a long pile than FastAPI's encoder, and in ASCII, which can hold any name."""
+    """Encode dataclasses. This is much faster than FastAPI's encoder, and ASCII escapes any file name."""
     return Response(json.dumps(result, default=vars), media_type="application/json")
 
 
-def _unknown(_: Request, error: Exception) -> Response:
-    return refusal(404, str(error))
+def _not_found(_: Request, error: Exception) -> Response:
+    return error_response(404, str(error))
 
 
 def _api(session: Session) -> APIRouter:
-    def same_project(project: str | None = None) -> None:
+    def require_same_project(project: str | None = None) -> None:
+        """A tab that was left open must not label another project that is now served on its port."""
         if project not in (None, session.key):
             raise HTTPException(409, "This address now serves another project. Reload the page to open that.")
 
-    api = APIRouter(prefix="/api", dependencies=[Depends(same_project)])
+    api = APIRouter(prefix="/api", dependencies=[Depends(require_same_project)])
 
     @api.get("/state")
     def state() -> Response:
@@ -81,20 +85,22 @@ def _api(session: Session) -> APIRouter:
 
 
 def labelling_app(session: Session, access: Access) -> FastAPI:
+    """The page, its API under /api, its images, and the files that Finish writes."""
     app = make_app("vlssl label", access, "label/index.html", openapi_url=None)
-    app.add_exception_handler(Unknown, _unknown)
+    app.add_exception_handler(Unknown, _not_found)
     app.include_router(_api(session))
 
-    def result(name: str, headers: dict[str, str] | None = None) -> Response:
-        if not (path := session.project.folder / name).is_file():
+    def saved_file(name: str, headers: dict[str, str] | None = None) -> Response:
+        path = session.project.folder / name
+        if not path.is_file():
             raise HTTPException(404, f"There is no {name} yet. Finish writes it.")
         return FileResponse(path, headers=headers)
 
     @app.get("/images/{id}/{size}")
     def picture(id: str, size: Size) -> Response:
-        content, kind = session.album.picture(id, size)
-        return Response(content, headers=_FOR_EVER, media_type=kind)
+        content, media_type = session.album.picture(id, size)
+        return Response(content, headers=_IMAGE_HEADERS, media_type=media_type)
 
-    app.get("/report.html")(lambda: result(NAME, _REPORT))
-    app.get("/predictions.csv")(lambda: result(POOL))
+    app.get("/report.html")(lambda: saved_file(NAME, _REPORT_HEADERS))
+    app.get("/predictions.csv")(lambda: saved_file(POOL))
     return app

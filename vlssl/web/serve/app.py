@@ -1,11 +1,11 @@
-"""The service's routes, and its limits."""
+"""The routes of `vlssl serve`, and its limits."""
 
 import asyncio
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import FastAPI, HTTPException, Query, Request
 from fastapi.responses import JSONResponse, RedirectResponse, Response
@@ -17,30 +17,38 @@ from vlssl.inference.classifier import Classifier
 from vlssl.models.predictions import Predictions
 from vlssl.runtime import __version__
 from vlssl.runtime.defaults import MAX_MEGABYTES, MAX_MEGAPIXELS, MAX_WAITING
-from vlssl.web.access import Access
+from vlssl.web.access import BYTES_PER_MEGABYTE, Access
 from vlssl.web.serve import schema
 from vlssl.web.serve.batcher import Batcher
 from vlssl.web.server import make_app
 
-_HOW = "Send images as multipart/form-data in the field `files`, as in: curl -F files=@photo.jpg"
+_USAGE = "Send images as multipart/form-data in the field `files`, as in: curl -F files=@photo.jpg"
+_MAX_TEXT_FIELDS = 16  # none is expected, but a few are parsed so that the error can name one
 
 
 @dataclass(frozen=True)
 class Limits:
+    """The most that the service accepts."""
+
     megabytes: float = MAX_MEGABYTES  # of a request
     files: int = 1000  # in a request
     megapixels: float = MAX_MEGAPIXELS  # of an image
     waiting: int = MAX_WAITING  # requests that are being received, waiting or classified
-    upload_seconds: float = 300  # so that a client that stalls gives up its place
+    upload_seconds: float = 300  # so that a client that stalls gives up its slot
 
 
 class _Service:
+    """The stages of a request to /predict."""
+
     def __init__(self, model: Classifier, limits: Limits) -> None:
-        self.model, self.limits, self.waiting = model, limits, 0
+        self.model = model
+        self.limits = limits
+        self.waiting = 0  # the requests that hold a slot
         self.batcher = Batcher(model, limits.megapixels)
 
     @contextmanager
-    def place(self) -> Iterator[None]:
+    def slot(self) -> Iterator[None]:
+        """Count a request as under way, or refuse it if the server is full."""
         if self.waiting >= self.limits.waiting:
             message = f"The server is busy with {self.waiting} requests, which is its limit. Try again."
             raise HTTPException(503, message, {"Retry-After": "1"})
@@ -51,42 +59,51 @@ class _Service:
             self.waiting -= 1
 
     async def receive(self, request: Request) -> FormData:
+        """Read the upload. Large files wait on disk."""
         try:
             async with asyncio.timeout(self.limits.upload_seconds):
-                return await request.form(max_files=self.limits.files, max_fields=16)
+                return await request.form(max_files=self.limits.files, max_fields=_MAX_TEXT_FIELDS)
         except TimeoutError:
             raise HTTPException(
                 408, f"The upload took over {self.limits.upload_seconds:g} seconds."
             ) from None
         except (ValueError, ClientDisconnect):
-            raise HTTPException(400, f"The body is not a whole multipart form. {_HOW}") from None
+            raise HTTPException(400, f"The body is not a whole multipart form. {_USAGE}") from None
 
     async def classify(self, request: Request, form: FormData) -> Predictions:
-        """A batch at a time, so that a large request takes turns with the small ones."""
-        fields = form.multi_items()
-        files = [(own.filename or "", own.file) for _, own in fields if isinstance(own, UploadFile)]
-        if odd := [name for name, own in fields if name != "files" or not isinstance(own, UploadFile)]:
-            raise HTTPException(422, f"The field {odd[0]!r} is not one of `files` with a file in it. {_HOW}")
+        """Submit one batch at a time, so that a large request takes turns with the small ones."""
+        files = []
+        for field, value in form.multi_items():
+            if field != "files" or not isinstance(value, UploadFile):
+                raise HTTPException(
+                    422, f"The field {field!r} is not one of `files` with a file in it. {_USAGE}"
+                )
+            files.append((value.filename or "", value.file))
         if not files:
-            raise HTTPException(422, f"The request has no files. {_HOW}")
-        results, size = Predictions(), self.model.batch_size
-        for start in range(0, len(files), size):
+            raise HTTPException(422, f"The request has no files. {_USAGE}")
+        results = Predictions()
+        batch_size = self.model.batch_size
+        for start in range(0, len(files), batch_size):
             if await request.is_disconnected():
                 break
-            futures = self.batcher.submit(files[start : start + size])
+            futures = self.batcher.submit(files[start : start + batch_size])
             results += await asyncio.gather(*map(asyncio.wrap_future, futures))
         return results
 
 
 def service(model: Classifier, name: str, access: Access, limits: Limits) -> FastAPI:
-    """It classifies one picture first, so that no client pays for the warming up."""
-    own = _Service(model, limits)
-    Image.new("RGB", (64, 64), "grey").save(blank := io.BytesIO(), "PNG")
-    example = own.batcher.submit([("photo.jpg", blank)])[0].result()
-    app = make_app("vlssl serve", access, "serve/index.html", max_bytes=int(limits.megabytes * 10**6))
+    """The app that serves `model` under the name `name`."""
+    state = _Service(model, limits)
+    # One prediction warms the model up for the first client, and gives the schema its fields.
+    blank = io.BytesIO()
+    Image.new("RGB", (64, 64), "grey").save(blank, "PNG")
+    example = state.batcher.submit([("photo.jpg", blank)])[0].result()
+
+    max_bytes = int(limits.megabytes * BYTES_PER_MEGABYTE)
+    app = make_app("vlssl serve", access, "serve/index.html", max_bytes=max_bytes)
     app.get("/docs", include_in_schema=False)(lambda: RedirectResponse("./#api"))
 
-    @app.post("/predict", operation_id="predict", **schema.of_predict(example, asdict(limits)))
+    @app.post("/predict", operation_id="predict", **schema.describe_predict(example, asdict(limits)))
     async def predict(
         request: Request,
         top_k: Annotated[int, Query(ge=1, description="List this many classes for each image.")] = 1,
@@ -96,10 +113,10 @@ def service(model: Classifier, name: str, access: Access, limits: Limits) -> Fas
         probabilities: Annotated[bool, Query(description="Add the probability of every class.")] = False,
     ) -> Response:
         """Classify images. The answer has one entry a file, in order, with the fields of `vlssl predict`."""
-        with own.place():
-            form = await own.receive(request)
+        with state.slot():
+            form = await state.receive(request)
             try:
-                results = await own.classify(request, form)
+                results = await state.classify(request, form)
             finally:
                 await form.close()
         text = results.to_json(top_k=top_k, min_confidence=min_confidence, probabilities=probabilities)
@@ -108,8 +125,14 @@ def service(model: Classifier, name: str, access: Access, limits: Limits) -> Fas
     @app.get("/health", operation_id="health")
     async def health() -> schema.Health:
         """The model, the limits and the load. It answers at once, however busy the model is."""
-        facts: dict[str, Any] = {"model": name, "classes": model.classes, "limits": asdict(limits)}
-        return schema.Health(status="ok", version=__version__, waiting=own.waiting, **facts)
+        return schema.Health(
+            status="ok",
+            version=__version__,
+            model=name,
+            classes=model.classes,
+            waiting=state.waiting,
+            limits=asdict(limits),
+        )
 
     schema.declare_token(app, access)
     return app

@@ -1,4 +1,4 @@
-"""One thread runs the model. The images that have come in the meantime make its next batch."""
+"""Dynamic batching: one thread runs the model, and the images that arrive meanwhile are its next batch."""
 
 import threading
 from collections import deque
@@ -10,6 +10,8 @@ from vlssl.data.images import pixel_count
 from vlssl.inference.classifier import Classifier
 from vlssl.models.predictions import Prediction
 
+PIXELS_PER_MEGAPIXEL = 10**6
+
 
 class _Job(NamedTuple):
     name: str
@@ -18,15 +20,17 @@ class _Job(NamedTuple):
 
 
 class Batcher:
-    """It never waits for a batch to fill, so a lone request is not delayed."""
+    """A queue in front of a model. It never waits for a batch to fill, so a lone request is not delayed."""
 
     def __init__(self, model: Classifier, max_megapixels: float) -> None:
-        self._model, self._max_megapixels = model, max_megapixels
+        self._model = model
+        self._max_megapixels = max_megapixels
         self._jobs: deque[_Job] = deque()
-        self._thread, self._lock = ThreadPoolExecutor(1, "vlssl-model"), threading.Lock()
+        self._thread = ThreadPoolExecutor(1, "vlssl-model")
+        self._lock = threading.Lock()
 
     def submit(self, files: Sequence[tuple[str, IO[bytes]]]) -> list[Future[Prediction]]:
-        """Up to a batch of named files. One whose result is cancelled in time is not classified."""
+        """Queue pairs of a name and a file. A file whose future is cancelled in time is not classified."""
         jobs = [_Job(name, file, Future()) for name, file in files]
         with self._lock:
             self._jobs.extend(jobs)
@@ -36,7 +40,8 @@ class Batcher:
     def _drain(self) -> None:
         while self._jobs:
             with self._lock:
-                batch = [self._jobs.popleft() for _ in range(min(len(self._jobs), self._model.batch_size))]
+                size = min(len(self._jobs), self._model.batch_size)
+                batch = [self._jobs.popleft() for _ in range(size)]
             self._run([job for job in batch if job.result.set_running_or_notify_cancel()])
 
     def _run(self, batch: list[_Job]) -> None:
@@ -51,13 +56,15 @@ class Batcher:
                     self._run([job])
 
     def _classify(self, batch: list[_Job]) -> list[Prediction]:
-        named, refused = [], {}
+        accepted = []
+        refused = {}
         for position, job in enumerate(batch):
             job.file.seek(0)
-            if pixel_count(content := job.file.read()) > self._max_megapixels * 10**6:
+            content = job.file.read()
+            if pixel_count(content) > self._max_megapixels * PIXELS_PER_MEGAPIXEL:
                 reason = f"more than {self._max_megapixels:g} megapixels; shrink it"
                 refused[position] = self._model.failed(job.name, reason)
             else:
-                named.append((job.name, content))
-        results = iter(list(self._model.stream_named(iter(named))))
+                accepted.append((job.name, content))
+        results = iter(list(self._model.stream_named(iter(accepted))))
         return [refused.get(position) or next(results) for position in range(len(batch))]

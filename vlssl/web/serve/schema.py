@@ -1,4 +1,4 @@
-"""What /openapi.json says. A prediction's fields are read off a real one, so the two cannot part."""
+"""The content of /openapi.json. A prediction's fields are taken from a real one, so they always match."""
 
 from typing import Any
 
@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field
 from vlssl.models.predictions import Prediction
 from vlssl.web.access import Access
 
-_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
-_MEANINGS = {
+_JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
+_FIELD_DESCRIPTIONS = {
     "path": "The name of the uploaded file.",
     "label": "The answer, or null below min_confidence.",
     "confidence": "The probability of guess.",
@@ -19,14 +19,14 @@ _MEANINGS = {
     "outsider": "Whether the image seems to be of no class. label is the likeliest class all the same.",
     "outsider_score": "How unlike every class it is, in standard deviations. Over 2.5 is an outsider.",
     "labels": "From a multi-label model: the classes in label, as a list.",
-    "probabilities": "Of every class, by its name. Only if asked for.",
+    "probabilities": "The probability of every class, by its name. Present only if asked for.",
 }
 
 
 class Health(BaseModel):
     status: str
-    version: str = Field(description="Of vlssl.")
-    model: str = Field(description="The name of its folder.")
+    version: str = Field(description="The version of vlssl.")
+    model: str = Field(description="The name of the model's folder.")
     classes: list[str]
     waiting: int = Field(description="Requests to /predict that are under way.")
     limits: dict[str, int | float]
@@ -36,41 +36,51 @@ class Error(BaseModel):
     error: str = Field(description="The cause and the cure.")
 
 
-def _content(kind: str, schema: dict[str, Any]) -> dict[str, Any]:
-    return {"content": {kind: {"schema": schema}}}
+def _content(media_type: str, schema: dict[str, Any]) -> dict[str, Any]:
+    return {"content": {media_type: {"schema": schema}}}
 
 
-def of_predict(example: Prediction, limits: dict[str, float]) -> dict[str, Any]:
-    """Arguments for the route, which parses its own form so that it can refuse one before receiving it."""
-    fields = {
-        name: {"type": [_TYPES.get(type(value), "string"), "null"], "description": _MEANINGS.get(name, "")}
-        for name, value in example.to_dict(probabilities=True).items()
-    }
-    one = {"title": "Prediction", "type": "object", "properties": fields, "required": [*example.to_dict()]}
-    files = {"type": "array", "items": {"type": "string", "format": "binary"}, "maxItems": limits["files"]}
-    files["description"] = f"Images of up to {limits['megapixels']:g} megapixels."
-    form = {"type": "object", "properties": {"files": files}, "required": ["files"]}
-    refusals = {
+def describe_predict(example: Prediction, limits: dict[str, float]) -> dict[str, Any]:
+    """The arguments of `app.post` that describe /predict.
+
+    FastAPI cannot infer them, because the route parses its form itself, to refuse one before receiving it.
+    """
+    errors = {
         400: f"The form is damaged, or has more than {limits['files']:,} files.",
         408: f"The upload took over {limits['upload_seconds']:g} seconds.",
         413: f"The request is larger than {limits['megabytes']:g} MB.",
         422: "There are no files, or an option is out of range.",
         503: f"{limits['waiting']:,} requests are under way already. Try again after Retry-After.",
     }
-    answer = {
-        "description": "One entry a file.",
-        **_content("application/json", {"type": "array", "items": one}),
+    predictions = {"type": "array", "items": _prediction_schema(example)}
+    responses = {200: {"description": "One entry a file.", **_content("application/json", predictions)}}
+    for status, description in errors.items():
+        responses[status] = {"description": description, "model": Error}
+    request_body = {"required": True, **_content("multipart/form-data", _form_schema(limits))}
+    return {"responses": responses, "openapi_extra": {"requestBody": request_body}}
+
+
+def _prediction_schema(example: Prediction) -> dict[str, Any]:
+    fields = {}
+    for name, value in example.to_dict(probabilities=True).items():
+        json_type = _JSON_TYPES.get(type(value), "string")
+        fields[name] = {"type": [json_type, "null"], "description": _FIELD_DESCRIPTIONS.get(name, "")}
+    return {"title": "Prediction", "type": "object", "properties": fields, "required": [*example.to_dict()]}
+
+
+def _form_schema(limits: dict[str, float]) -> dict[str, Any]:
+    files = {
+        "type": "array",
+        "items": {"type": "string", "format": "binary"},
+        "maxItems": limits["files"],
+        "description": f"Images of up to {limits['megapixels']:g} megapixels.",
     }
-    return {
-        "responses": {200: answer}
-        | {code: {"description": t, "model": Error} for code, t in refusals.items()},
-        "openapi_extra": {"requestBody": {"required": True, **_content("multipart/form-data", form)}},
-    }
+    return {"type": "object", "properties": {"files": files}, "required": ["files"]}
 
 
 def declare_token(app: FastAPI, access: Access) -> None:
-    """Once every route is there."""
+    """Say in the schema that requests need a bearer token, if they do. Call this after adding every route."""
     if access.token:
-        whole = app.openapi()  # which FastAPI keeps
-        whole["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-        whole["security"] = [{"token": []}]
+        document = app.openapi()  # FastAPI caches this, and serves it with the changes
+        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"token": []}]

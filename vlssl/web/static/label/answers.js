@@ -1,4 +1,7 @@
-// What the user says of images, and taking it back. A mark is {kind, name}: a class, none, skip or open.
+// The user's answers, and undo.
+//
+// A mark is { kind, name }. Its kind is "class", "none" (none of the classes), "skip" or "open" (no answer).
+// An action is all that one key press did: a list of { image, mark, was }, where `was` is the earlier mark.
 
 import { counted } from "../dom.js";
 import { get } from "./api.js";
@@ -6,18 +9,22 @@ import { toast } from "./frame.js";
 import { send } from "./outbox.js";
 import { refresh } from "./store.js";
 
-export const NONE = { kind: "none" }, SKIP = { kind: "skip" }, OPEN = { kind: "open" };
+export const NONE = { kind: "none" };
+export const SKIP = { kind: "skip" };
+export const OPEN = { kind: "open" };
 export const ofClass = (name) => ({ kind: "class", name });
-export const same = (a, b) => a.kind === b.kind && (a.kind !== "class" || a.name === b.name);
-export const inWords = (mark) => ({ class: mark.name, none: "None of these", skip: "Skipped", open: "No label" })[mark.kind];
+export const sameMark = (a, b) => a.kind === b.kind && (a.kind !== "class" || a.name === b.name);
+export const inWords = (mark) =>
+  ({ class: mark.name, none: "None of these", skip: "Skipped", open: "No label" })[mark.kind];
 
-export const acts = []; // each a list of {image, mark, was}, the latest last
-const latest = new Map(); // an image's id to this tab's last answer, and the time at which that was saved
+export const undoStack = []; // of actions, the latest last
+const latest = new Map(); // for each image's id, this tab's last answer and the batch that carried it
 const listeners = [];
 
-/** `listener` gets the act that was undone, if that is what happened. */
+/** Calls `listener` after each action, and after each undo with the action that was undone. */
 export const onAnswer = (listener) => listeners.push(listener);
 
+/** Sends answers to the server, and remembers when it has saved them. */
 export function deliver(answers, key) {
   const batch = { savedAt: Infinity };
   for (const answer of answers) latest.set(answer.id, { answer, batch });
@@ -27,33 +34,36 @@ export function deliver(answers, key) {
   });
 }
 
-/** A list from the server, and `since`, which gives an image's answer if the list may not know of it. */
+/** Fetches a list. `since(id)` gives this tab's answer for an image, if the list may be older than it. */
 export async function fetchList(path, query) {
   const askedAt = performance.now();
   const since = (id) => (latest.get(id)?.batch.savedAt >= askedAt ? latest.get(id).answer : undefined);
   return { list: await get(path, query), since };
 }
 
-function describe(act) {
-  const [{ mark }] = act, images = counted(act.length, "image");
-  if (!act.every((own) => same(own.mark, mark))) return `Labelled ${images}`;
+function describe(action) {
+  const { mark } = action[0];
+  const images = counted(action.length, "image");
+  if (!action.every((entry) => sameMark(entry.mark, mark))) return `Labelled ${images}`;
   if (mark.kind === "class") return `Labelled ${images} “${mark.name}”`;
-  return { none: `Marked ${images} as none of these`, skip: `Skipped ${images}`, open: `Cleared ${images}` }[mark.kind];
+  return { none: `Marked ${images} as none of these`, skip: `Skipped ${images}`, open: `Cleared ${images}` }[
+    mark.kind
+  ];
 }
 
-/** `checked` says that the user has weighed the model's doubt. */
-export function give(act, { checked = false, quietly = false } = {}) {
-  if (!act.length) return;
-  acts.push(act);
-  deliver(act.map(({ image, mark }) => ({ id: image.id, mark, checked })));
-  toast(describe(act), { undo, quietly });
+/** Carries out an action. `checked` says that the user has seen the model's doubt about these images. */
+export function give(action, { checked = false, quietly = false } = {}) {
+  if (!action.length) return;
+  undoStack.push(action);
+  deliver(action.map(({ image, mark }) => ({ id: image.id, mark, checked })));
+  toast(describe(action), { undo, quietly });
   for (const listener of listeners) listener();
 }
 
 export function undo() {
-  const act = acts.pop();
-  if (!act) return toast("Nothing to undo");
-  deliver(act.map(({ image, mark, was }) => ({ id: image.id, mark: was, expected: mark })));
-  toast(`Undone: ${describe(act).replace(/^./, (letter) => letter.toLowerCase())}`);
-  for (const listener of listeners) listener(act);
+  const action = undoStack.pop();
+  if (!action) return toast("Nothing to undo");
+  deliver(action.map(({ image, mark, was }) => ({ id: image.id, mark: was, expected: mark })));
+  toast(`Undone: ${describe(action).replace(/^./, (letter) => letter.toLowerCase())}`);
+  for (const listener of listeners) listener(action);
 }

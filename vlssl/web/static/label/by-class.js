@@ -1,58 +1,98 @@
 // By class: a pile of images in a grid, to confirm or correct many at once.
 
 import { bar, h, number, percent, set } from "../dom.js";
-import { NONE, OPEN, SKIP, fetchList, give, ofClass, same } from "./answers.js";
+import { NONE, OPEN, SKIP, fetchList, give, ofClass, sameMark } from "./answers.js";
 import { Grid } from "./grid.js";
 import { allSent } from "./outbox.js";
-import { DIGITS, address, button, className, digitKeys, empty, noGuesses, redraw, waitingFor } from "./parts.js";
+import {
+  DIGITS,
+  address,
+  button,
+  classBadge,
+  digitKeys,
+  empty,
+  noGuesses,
+  redraw,
+  waitingFor,
+} from "./parts.js";
 import { pickClass } from "./picker.js";
 import { classNames, state } from "./store.js";
 import { followViewer, toggleViewer } from "./viewer.js";
 
-// A pile is {kind, name, other}. `guessed` and `between` hold guesses, and the others hold answers.
-let pile = null, loaded = null, loading = null;
+// A pile is { kind, name, other }. The kinds "guessed" and "between" hold the model's guesses, and the others
+// hold the user's answers. These are the fields of each kind that must name a class.
+const CLASS_FIELDS = {
+  guessed: ["name"],
+  labelled: ["name"],
+  between: ["name", "other"],
+  none: [],
+  skip: [],
+};
+
+let pile = null;
+let loaded = null; // the pile's images, and the state at which they were fetched
+let loading = null; // identifies the latest request, while it is under way
+
 const holdsGuesses = () => ["guessed", "between"].includes(pile.kind);
 const pileMark = () => ({ labelled: ofClass(pile.name), none: NONE, skip: SKIP })[pile.kind] ?? OPEN;
-const open = (own) => (location.hash = address("class", own));
-const larger = () => toggleViewer(() => grid.current?.id);
+const hasDigitKeys = () => state.classes.length <= DIGITS.length;
+const enlarge = () => toggleViewer(() => grid.current?.id);
 
-const grid = new Grid({ caption, onSelect: drawActions, onOpen: larger });
-const list = h("nav.piles", { "aria-label": "Classes" }), heading = h("div.row.wrap.heading");
-const actions = h("div.row.wrap.actions"), nothing = h("div.nothing");
+function openPile(target) {
+  location.hash = address("class", target);
+}
+
+const grid = new Grid({ caption, onSelect: drawActions, onOpen: enlarge });
+const list = h("nav.piles", { "aria-label": "Classes" });
+const heading = h("div.row.wrap.heading");
+const actions = h("div.row.wrap.actions");
+const nothing = h("div.nothing");
 
 function caption({ guess, confidence, isOutsider }) {
-  if (isOutsider) return h("span.outsider.clip", { title: "This looks like none of the classes." }, "None of these?");
+  if (isOutsider) {
+    return h("span.outsider.clip", { title: "This looks like none of the classes." }, "None of these?");
+  }
   if (guess == null) return h("span.quiet", null, "No guess");
   const share = h("span.number.quiet", null, percent(confidence));
-  if (pile.kind === "labelled") return className(pile.name);
-  return pile.kind === "guessed" ? [bar(confidence), share] : [className(guess), share];
+  if (pile.kind === "labelled") return classBadge(pile.name);
+  return pile.kind === "guessed" ? [bar(confidence), share] : [classBadge(guess), share];
 }
 
 async function load() {
-  const turn = (loading = {}), { guessed, revision } = state;
+  const request = Symbol();
+  loading = request;
+  const { guessed, revision } = state;
   const result = await fetchList("pile", pile).catch(() => null);
-  if (turn !== loading) return;
+  if (request !== loading) return;
   loading = null;
   if (!result) return; // the next state tries again
   const { ids, guesses, confidences, classes, outsiders } = result.list;
-  const all = ids.map((id, place) => ({
-    id, guess: pile.kind === "labelled" ? pile.name : classes[guesses[place]], confidence: confidences[place], isOutsider: place < outsiders,
+  const all = ids.map((id, index) => ({
+    id,
+    guess: pile.kind === "labelled" ? pile.name : classes[guesses[index]],
+    confidence: confidences[index],
+    isOutsider: index < outsiders,
   }));
   loaded = { all, since: result.since, guessed, revision };
   grid.show(remaining(), true);
   update();
 }
 
-const remaining = () => loaded.all.filter(({ id }) => !loaded.since(id) || same(loaded.since(id).mark, pileMark()));
+/** The loaded images, without those that the user has since moved to another pile. */
+const remaining = () =>
+  loaded.all.filter(({ id }) => !loaded.since(id) || sameMark(loaded.since(id).mark, pileMark()));
 
-/** Answer for the selection, or else for the image under the cursor. `markOf` gives each one's mark. */
+/** Answers for the selection, or else for the image under the cursor. `markOf` gives each one's mark. */
 function answer(markOf) {
-  const images = grid.selected.size ? grid.chosen() : grid.items.slice(grid.cursor, grid.cursor + 1), was = pileMark();
-  const act = images.map((image) => ({ image, mark: markOf(image), was })).filter(({ mark }) => mark && !same(mark, was));
-  if (!act.length) return;
+  const images = grid.selected.size ? grid.chosen() : grid.items.slice(grid.cursor, grid.cursor + 1);
+  const was = pileMark();
+  const action = images
+    .map((image) => ({ image, mark: markOf(image), was }))
+    .filter(({ mark }) => mark && !sameMark(mark, was));
+  if (!action.length) return;
   grid.cursor = grid.items.indexOf(images[0]);
   grid.selected.clear();
-  give(act);
+  give(action);
   grid.moveTo(grid.cursor);
 }
 
@@ -63,55 +103,93 @@ const selectInView = () => grid.select(grid.inView());
 const selectNone = () => grid.select(grid.chosen(), false);
 const kindOfClass = () => (pile.kind === "labelled" ? "labelled" : "guessed");
 
-function step(by) {
+function stepToClass(by) {
   const names = classNames();
-  open({ kind: kindOfClass(), name: names.at((names.indexOf(pile.name) + by) % names.length) });
+  openPile({ kind: kindOfClass(), name: names.at((names.indexOf(pile.name) + by) % names.length) });
 }
 
 async function goToClass() {
   const name = await pickClass("Go to a class", { canAdd: false });
-  if (name != null) open({ kind: kindOfClass(), name });
+  if (name != null) openPile({ kind: kindOfClass(), name });
 }
 
 function drawList() {
-  const link = (own, content, count, isOpen) =>
-    h("a", { href: address("class", own), "aria-current": isOpen ? "true" : null }, content, h("span.number.small.quiet", null, number(count)));
-  const kind = kindOfClass(), count = (own) => (kind === "labelled" ? own.labels : own.guesses), few = state.classes.length <= DIGITS.length;
-  redraw(list, [pile, state.classes.map((own) => [own.name, count(own)]), state.none, state.skipped], () => [
-    !few && button("Go to a class", "G", goToClass),
-    state.classes.map((own, place) =>
-      link({ kind, name: own.name }, [few && h("kbd", { title: "Gives the selection this label" }, DIGITS[place]), className(own.name)], count(own), !pile.other && own.name === pile.name)),
-    h("hr"),
-    link({ kind: "none" }, h("span.grow.clip", null, "None of these"), state.none, pile.kind === "none"),
-    link({ kind: "skip" }, h("span.grow.clip", null, "Skipped"), state.skipped, pile.kind === "skip"),
-  ]);
+  const link = (target, content, count, isOpen) =>
+    h(
+      "a",
+      { href: address("class", target), "aria-current": isOpen ? "true" : null },
+      content,
+      h("span.number.small.quiet", null, number(count)),
+    );
+  const kind = kindOfClass();
+  const count = (counts) => (kind === "labelled" ? counts.labels : counts.guesses);
+  redraw(
+    list,
+    [pile, state.classes.map((counts) => [counts.name, count(counts)]), state.none, state.skipped],
+    () => [
+      !hasDigitKeys() && button("Go to a class", "G", goToClass),
+      state.classes.map((counts, index) =>
+        link(
+          { kind, name: counts.name },
+          [
+            hasDigitKeys() && h("kbd", { title: "Gives the selection this label" }, DIGITS[index]),
+            classBadge(counts.name),
+          ],
+          count(counts),
+          !pile.other && counts.name === pile.name,
+        ),
+      ),
+      h("hr"),
+      link({ kind: "none" }, h("span.grow.clip", null, "None of these"), state.none, pile.kind === "none"),
+      link({ kind: "skip" }, h("span.grow.clip", null, "Skipped"), state.skipped, pile.kind === "skip"),
+    ],
+  );
 }
 
 function drawHeading() {
-  const own = !pile.other && state.classes.find(({ name }) => name === pile.name);
-  const isStale = loaded && !loading && (holdsGuesses() ? loaded.guessed !== state.guessed : false);
-  const title = { none: "None of these", skip: "Skipped", between: `${pile.name} or ${pile.other}?` }[pile.kind] ?? pile.name;
-  const side = (kind, text, count) =>
-    h("a", { href: address("class", { kind, name: pile.name }), "aria-current": pile.kind === kind ? "true" : null }, text, h("span.number.quiet", null, number(count)));
-  redraw(heading, [pile, own?.guesses, own?.labels, isStale], () => [
+  const counts = !pile.other && state.classes.find(({ name }) => name === pile.name);
+  const isStale = loaded && !loading && holdsGuesses() && loaded.guessed !== state.guessed;
+  const title =
+    { none: "None of these", skip: "Skipped", between: `${pile.name} or ${pile.other}?` }[pile.kind] ??
+    pile.name;
+  const tab = (kind, text, count) =>
+    h(
+      "a",
+      {
+        href: address("class", { kind, name: pile.name }),
+        "aria-current": pile.kind === kind ? "true" : null,
+      },
+      text,
+      h("span.number.quiet", null, number(count)),
+    );
+  redraw(heading, [pile, counts?.guesses, counts?.labels, isStale], () => [
     h("h2.clip", { title }, title),
     holdsGuesses() && h("span.quiet.small", null, "least sure first"),
     h("span.grow"),
     isStale && button("New guesses", "R", load, ".fresh"),
-    own && h("span.switch", null, side("guessed", "Guessed", own.guesses), side("labelled", "Labelled", own.labels)),
+    counts &&
+      h(
+        "span.switch",
+        null,
+        tab("guessed", "Guessed", counts.guesses),
+        tab("labelled", "Labelled", counts.labels),
+      ),
   ]);
 }
 
 function drawActions() {
-  const count = grid.selected.size, when = (control) => set(control, { disabled: !count });
+  const count = grid.selected.size;
+  const needsSelection = (control) => set(control, { disabled: !count });
   actions.hidden = !grid.items.length;
   redraw(actions, [count, pile], () => [
-    count ? button(`${number(count)} selected ×`, "Esc", selectNone, ".plain") : button("Select all in view", "A", selectInView),
+    count
+      ? button(`${number(count)} selected ×`, "Esc", selectNone, ".plain")
+      : button("Select all in view", "A", selectInView),
     h("span.grow"),
-    !holdsGuesses() && when(button("Clear", "Del", () => answer(() => OPEN))),
-    pile.kind !== "none" && when(button("None of these", "X", () => answer(() => NONE))),
-    when(button(holdsGuesses() ? "Other class" : "Label as", "/", search)),
-    holdsGuesses() && when(button("Confirm", "Enter", confirm, ".primary")),
+    !holdsGuesses() && needsSelection(button("Clear", "Del", () => answer(() => OPEN))),
+    pile.kind !== "none" && needsSelection(button("None of these", "X", () => answer(() => NONE))),
+    needsSelection(button(holdsGuesses() ? "Other class" : "Label as", "/", search)),
+    holdsGuesses() && needsSelection(button("Confirm", "Enter", confirm, ".primary")),
   ]);
   followViewer();
 }
@@ -119,19 +197,25 @@ function drawActions() {
 function whenEmpty() {
   if (!loaded) return waitingFor("Loading the images.");
   if (holdsGuesses() && (!state.guessed || state.waiting)) return noGuesses();
-  return empty(...{
+  const messages = {
     guessed: ["No guesses left here", `The model takes no unlabelled image for “${pile.name}”.`],
-    between: ["Nothing lies between these two", "No unlabelled image has these as its two likeliest classes."],
+    between: [
+      "Nothing lies between these two",
+      "No unlabelled image has these as its two likeliest classes.",
+    ],
     labelled: ["No labels yet", "Confirm some of this class’s guesses, or label images under Next."],
     none: ["Nothing here", "Images that belong to no class are collected here."],
     skip: ["Nothing was skipped", "Images that you skip wait here for another look."],
-  }[pile.kind]);
+  };
+  const [title, text] = messages[pile.kind];
+  return empty(title, text);
 }
 
 function enter(query) {
   if (query.size || !pile) pile = Object.fromEntries(query);
-  const names = classNames(), needed = { guessed: ["name"], labelled: ["name"], between: ["name", "other"], none: [], skip: [] }[pile.kind];
-  if (!needed?.every((part) => names.includes(pile[part]))) pile = { kind: "guessed", name: names[0] };
+  const names = classNames();
+  const isValid = CLASS_FIELDS[pile.kind]?.every((field) => names.includes(pile[field]));
+  if (!isValid) pile = { kind: "guessed", name: names[0] };
   loaded = null;
   grid.show([], true);
   load();
@@ -140,12 +224,17 @@ function enter(query) {
 }
 
 function update(undone) {
-  if ([pile.name, pile.other].some((name) => name != null && !classNames().includes(name))) enter(new URLSearchParams());
+  const classIsGone = [pile.name, pile.other].some((name) => name != null && !classNames().includes(name));
+  if (classIsGone) enter(new URLSearchParams());
   if (loaded) grid.show(remaining());
   // What the user is looking over never changes by itself. An empty pile may.
-  const isBehind = !loaded || (!grid.items.length && (loaded.guessed !== state.guessed || loaded.revision !== state.revision));
+  const isBehind =
+    !loaded ||
+    (!grid.items.length && (loaded.guessed !== state.guessed || loaded.revision !== state.revision));
   if (isBehind && !loading) load();
-  if (undone?.some(({ image, was }) => same(was, pileMark()) && !grid.items.some(({ id }) => id === image.id))) allSent().then(load);
+  const isMissing = ({ image, was }) =>
+    sameMark(was, pileMark()) && !grid.items.some(({ id }) => id === image.id);
+  if (undone?.some(isMissing)) allSent().then(load);
   nothing.hidden = grid.items.length > 0;
   redraw(nothing, [pile, !loaded, state.guessed > 0, state.waiting, state.fault], whenEmpty);
   drawList();
@@ -154,17 +243,34 @@ function update(undone) {
 }
 
 export const byClass = {
-  element: h("section.by-class", { "aria-label": "By class" }, list, h("div.card.pile", null, heading, h("div.well", null, grid.element, nothing), actions)),
+  element: h(
+    "section.by-class",
+    { "aria-label": "By class" },
+    list,
+    h("div.card.pile", null, heading, h("div.well", null, grid.element, nothing), actions),
+  ),
   enter,
   update,
   focus: () => grid.element.focus({ preventScroll: true }),
   keys: {
     ...grid.keys(),
-    ...digitKeys((place) => state.classes.length <= DIGITS.length && label(classNames()[place])),
+    ...digitKeys((index) => hasDigitKeys() && label(classNames()[index])),
     Enter: () => holdsGuesses() && confirm(),
-    x: () => answer(() => NONE), s: () => answer(() => SKIP), Delete: () => answer(() => OPEN), Backspace: () => answer(() => OPEN),
-    t: () => grid.toggle(), a: selectInView, Escape: selectNone, "/": search, " ": larger,
-    j: () => step(1), k: () => step(pile.name == null ? 0 : -1), g: goToClass, r: load,
-    l: () => pile.name != null && open({ kind: pile.kind === "labelled" ? "guessed" : "labelled", name: pile.name }),
+    x: () => answer(() => NONE),
+    s: () => answer(() => SKIP),
+    Delete: () => answer(() => OPEN),
+    Backspace: () => answer(() => OPEN),
+    t: () => grid.toggle(),
+    a: selectInView,
+    Escape: selectNone,
+    "/": search,
+    " ": enlarge,
+    j: () => stepToClass(1),
+    k: () => stepToClass(pile.name == null ? 0 : -1),
+    g: goToClass,
+    r: load,
+    l: () =>
+      pile.name != null &&
+      openPile({ kind: pile.kind === "labelled" ? "guessed" : "labelled", name: pile.name }),
   },
 };

@@ -1,18 +1,19 @@
 // Adding, renaming, merging and removing classes.
 
 import { counted, h } from "../dom.js";
-import { acts } from "./answers.js";
+import { undoStack } from "./answers.js";
 import { post } from "./api.js";
 import { ask } from "./dialogs.js";
 import { toast } from "./frame.js";
-import { allSent, stuck } from "./outbox.js";
+import { allSent, sendError } from "./outbox.js";
+import { errorLine, showErrorIn } from "./parts.js";
 import { refresh, state } from "./store.js";
 
 async function change(path, body) {
-  if (stuck) throw stuck;
-  await allSent(); // earlier answers mean the classes as they were
+  if (sendError) throw sendError;
+  await allSent(); // earlier answers refer to the classes as they were
   const result = await post(path, body);
-  if (path !== "classes") acts.length = 0;
+  if (path !== "classes") undoStack.length = 0; // it may name a class that is gone
   await refresh();
   return result;
 }
@@ -21,24 +22,38 @@ async function change(path, body) {
 export const addClasses = (names) => change("classes", { names });
 export const removeClass = (name) => change("classes/remove", { name });
 
-/** A field for new names, between commas. */
+/** A field for new names, between commas. `onEmpty` is called if it is submitted with none. */
 export function classForm(placeholder, onEmpty) {
-  const input = h("input.grow", { placeholder, "aria-label": "New classes, between commas", autocomplete: "off", autocapitalize: "off" });
-  const fault = h("p.notice.bad", { role: "alert", hidden: true });
+  const input = h("input.grow", {
+    placeholder,
+    "aria-label": "New classes, between commas",
+    autocomplete: "off",
+    autocapitalize: "off",
+  });
+  const fault = errorLine();
+
+  /** Resolves to whether it succeeded. */
   async function submit() {
-    const typed = input.value, names = typed.split(/[,，\n]/).map((name) => name.trim()).filter(Boolean);
+    const typed = input.value;
+    const names = typed
+      .split(/[,，\n]/)
+      .map((name) => name.trim())
+      .filter(Boolean);
     input.value = "";
     try {
       if (names.length) await addClasses(names);
       fault.hidden = true;
     } catch (error) {
-      Object.assign(fault, { hidden: false, textContent: error.message });
+      showErrorIn(fault, error);
       input.value ||= typed;
     }
     return fault.hidden;
   }
   input.onpaste = (event) => {
-    const lines = event.clipboardData.getData("text").trim().split(/\s*[\r\n\t]+\s*/);
+    const lines = event.clipboardData
+      .getData("text")
+      .trim()
+      .split(/\s*[\r\n\t]+\s*/);
     if (lines.length < 2) return; // a column from a spreadsheet would otherwise become one long name
     event.preventDefault();
     input.setRangeText(lines.join(", "), input.selectionStart, input.selectionEnd, "end");
@@ -60,10 +75,18 @@ export function renameClass(name) {
 }
 
 export function mergeClass(name, suggested) {
-  const others = [...state.classes.filter((own) => own.name !== name), { name: "none of these" }];
-  const select = h("select", { "aria-label": "Merge into" }, others.map((own) => h("option", { selected: own.name === suggested }, own.name)));
-  const labels = counted(state.classes.find((own) => own.name === name).labels, "label");
-  const hint = h("p.quiet", null, `This class ends, and its ${labels} will belong to the other. Undo does not part them again.`);
+  const others = [...state.classes.filter((entry) => entry.name !== name), { name: "none of these" }];
+  const select = h(
+    "select",
+    { "aria-label": "Merge into" },
+    others.map((entry) => h("option", { selected: entry.name === suggested }, entry.name)),
+  );
+  const labels = counted(state.classes.find((entry) => entry.name === name).labels, "label");
+  const hint = h(
+    "p.quiet",
+    null,
+    `This class ends, and its ${labels} will belong to the other. Undo does not part them again.`,
+  );
   ask(`Merge “${name}” into`, [select, hint], "Merge", async () => {
     const to = others[select.selectedIndex].name;
     await change("classes/merge", { name, to });

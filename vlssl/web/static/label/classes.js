@@ -2,33 +2,79 @@
 
 import { bar, h, number, set } from "../dom.js";
 import { classForm, mergeClass, removeClass, renameClass } from "./class-changes.js";
-import { complain } from "./frame.js";
-import { address, button, className, redraw } from "./parts.js";
+import { showError } from "./frame.js";
+import { address, button, classBadge, redraw } from "./parts.js";
 import { state } from "./store.js";
 
-const form = classForm("Add a class, or several between commas"), body = h("tbody");
+const form = classForm("Add a class, or several between commas");
+const body = h("tbody");
 
-function row({ name, labels, guesses, right, held_out }) {
-  const count = (kind, value) => h("td.number", null, h("a", { href: address("class", { kind, name }) }, number(value)));
-  const action = (verb, act) => set(button(verb, null, act, ".plain"), { "aria-label": `${verb} ${name}` });
-  const remove = () => removeClass(name).catch((error) => complain(error.message));
-  return h("tr", null,
-    h("th", { scope: "row" }, className(name)), count("labelled", labels), count("guessed", guesses),
-    h("td.number", null, held_out ? h("span.row", null, bar(right / held_out), `${number(right)} of ${number(held_out)}`) : h("span.quiet", null, "–")),
-    h("td", null, action("Rename", () => renameClass(name)), labels ? action("Merge", () => mergeClass(name)) : action("Remove", remove)));
+function row({ name, labels, guesses, right, held_out: heldOut }) {
+  const count = (kind, value) =>
+    h("td.number", null, h("a", { href: address("class", { kind, name }) }, number(value)));
+  const action = (verb, onclick) =>
+    set(button(verb, null, onclick, ".plain"), { "aria-label": `${verb} ${name}` });
+  const remove = () => removeClass(name).catch((error) => showError(error.message));
+  return h(
+    "tr",
+    null,
+    h("th", { scope: "row" }, classBadge(name)),
+    count("labelled", labels),
+    count("guessed", guesses),
+    h(
+      "td.number",
+      null,
+      heldOut
+        ? h("span.row", null, bar(right / heldOut), `${number(right)} of ${number(heldOut)}`)
+        : h("span.quiet", null, "–"),
+    ),
+    h(
+      "td",
+      null,
+      action("Rename", () => renameClass(name)),
+      labels ? action("Merge", () => mergeClass(name)) : action("Remove", remove),
+    ),
+  );
 }
 
 const column = (text, title) => h("th", { scope: "col", title }, text);
 
 export const classes = {
-  element: h("section.classes.scrolls", { "aria-label": "Classes" },
-    h("div.stack", null, h("h2", null, "Classes"), form.element,
-      h("div.card", null, h("table", null,
-        h("thead", null, h("tr", null,
-          column("Name"), column("Labelled"), column("Guessed"),
-          column("Recognised", "How many of its labelled images the model gets right when their labels are hidden"),
-          column(h("span.unseen", null, "Changes")))),
-        body)))),
+  element: h(
+    "section.classes.scrolls",
+    { "aria-label": "Classes" },
+    h(
+      "div.stack",
+      null,
+      h("h2", null, "Classes"),
+      form.element,
+      h(
+        "div.card",
+        null,
+        h(
+          "table",
+          null,
+          h(
+            "thead",
+            null,
+            h(
+              "tr",
+              null,
+              column("Name"),
+              column("Labelled"),
+              column("Guessed"),
+              column(
+                "Recognised",
+                "How many of its labelled images the model gets right when their labels are hidden",
+              ),
+              column(h("span.unseen", null, "Changes")),
+            ),
+          ),
+          body,
+        ),
+      ),
+    ),
+  ),
   update: () => redraw(body, state.classes, () => state.classes.map(row)),
   keys: { "/": () => form.input.focus() },
 };

@@ -1,7 +1,7 @@
 // Modal dialogs: the frame that all share, and one that asks before a change.
 
 import { h } from "../dom.js";
-import { button } from "./parts.js";
+import { button, errorLine, showErrorIn } from "./parts.js";
 
 /** Opens a dialog around what `build(close)` returns. Resolves to what `close` is given, or to null. */
 export function openDialog(kind, label, build) {
@@ -13,29 +13,38 @@ export function openDialog(kind, label, build) {
       resolve(result);
     };
     dialog.onclose = () => close();
-    dialog.onmousedown = (event) => event.target === dialog && close(); // the backdrop, since the content covers the rest
+    // The content covers the dialog, so a click on the dialog itself is on its backdrop.
+    dialog.onmousedown = (event) => {
+      if (event.target === dialog) close();
+    };
     dialog.append(build(close));
     document.body.append(dialog);
     dialog.showModal();
   });
 }
 
-/** `act` runs when the user agrees. If it fails, the dialog stays open and says why. */
-export function ask(title, content, verb, act) {
+/** Asks for confirmation, and then runs `onAgree`. If that fails, the dialog stays open and says why. */
+export function ask(title, content, verb, onAgree) {
   return openDialog("ask", title, (close) => {
-    const fault = h("p.notice.bad", { role: "alert", hidden: true }), agree = h("button.primary", null, verb);
+    const fault = errorLine();
+    const agree = h("button.primary", null, verb);
     async function onsubmit(event) {
       event.preventDefault();
       agree.disabled = true;
       try {
-        await act();
+        await onAgree();
         close(true);
       } catch (error) {
-        Object.assign(fault, { hidden: false, textContent: error.message });
+        showErrorIn(fault, error);
         agree.disabled = false;
       }
     }
-    const buttons = h("div.row.end", null, button("Cancel", null, () => close()), agree);
+    const buttons = h(
+      "div.row.end",
+      null,
+      button("Cancel", null, () => close()),
+      agree,
+    );
     return h("form.stack", { onsubmit }, h("h2", null, title), content, fault, buttons);
   });
 }

@@ -1,70 +1,132 @@
 // Finish: fit the model on everything, and save it with its predictions and its report.
 
 import { counted, h, percent } from "../dom.js";
+import { currentToken, withToken } from "../token.js";
 import { post } from "./api.js";
-import { complain } from "./frame.js";
+import { showError } from "./frame.js";
 import { allSent } from "./outbox.js";
 import { button, redraw } from "./parts.js";
 import { refresh, state } from "./store.js";
 
 const card = h("div.card.stack");
-let asking = false;
-const isRunning = () => asking || ["embedding", "fitting", "reporting"].includes(state.finish.stage);
+let isRequested = false;
+const isRunning = () => isRequested || ["embedding", "fitting", "reporting"].includes(state.finish.stage);
 const isCurrent = () => state.finish.is_current;
 
 async function save() {
   if (isRunning() || isCurrent()) return;
-  asking = true;
+  isRequested = true;
   update();
   await allSent();
-  await post("finish").catch((error) => complain(error.message));
+  await post("finish").catch((error) => showError(error.message));
   await refresh();
-  asking = false;
+  isRequested = false;
   update();
 }
 
 const line = (term, ...text) => [h("dt", null, term), h("dd", null, text)];
 
-function before() {
-  const { stage, fault } = state.finish, bare = state.classes.filter((own) => !own.labels).length;
+function beforeSaving() {
+  const { stage, fault } = state.finish;
+  const emptyClasses = state.classes.filter(({ labels }) => !labels).length;
   return [
     h("h2", null, stage === "done" ? "Save the model again" : "Save the model"),
     stage === "done" && h("p.notice", null, "The labels have changed since it was saved."),
-    h("p.quiet", null, `It learns from your ${counted(state.labelled, "label")} in ${counted(state.classes.length, "class")}, and from the unlabelled images. You can go on labelling afterwards.`),
-    h("dl", null, line("Folder", h("code", null, state.folder)), line("Gets", "the model, its prediction for each unlabelled image as CSV, and a report")),
-    bare > 0 && h("p.notice.warn", null, `${counted(bare, "class")} ${bare === 1 ? "has" : "have"} no label yet.`),
+    h(
+      "p.quiet",
+      null,
+      `It learns from your ${counted(state.labelled, "label")} in ${counted(state.classes.length, "class")}, and from the unlabelled images. You can go on labelling afterwards.`,
+    ),
+    h(
+      "dl",
+      null,
+      line("Folder", h("code", null, state.folder)),
+      line("Gets", "the model, its prediction for each unlabelled image as CSV, and a report"),
+    ),
+    emptyClasses > 0 &&
+      h(
+        "p.notice.warn",
+        null,
+        `${counted(emptyClasses, "class")} ${emptyClasses === 1 ? "has" : "have"} no label yet.`,
+      ),
     fault && h("p.notice.bad", { role: "alert" }, `The model was not saved. ${fault}`),
-    h("div.row.end", null, h("a.button", { href: "#next" }, "Keep labelling"), button(fault ? "Try again" : "Save the model", "Enter", save, ".primary")),
+    h(
+      "div.row.end",
+      null,
+      h("a.button", { href: "#next" }, "Keep labelling"),
+      button(fault ? "Try again" : "Save the model", "Enter", save, ".primary"),
+    ),
   ];
 }
 
-function during() {
-  const steps = { embedding: "Embed the images", fitting: "Fit and save the model", reporting: "Write the report" };
+function whileSaving() {
+  const steps = {
+    embedding: "Embed the images",
+    fitting: "Fit and save the model",
+    reporting: "Write the report",
+  };
   const now = Math.max(0, Object.keys(steps).indexOf(state.finish.stage));
-  const step = (text, place) => h(`li.row${place > now ? ".quiet" : ""}`, null, place === now ? h("span.spinner") : h("span.tick", null, place < now ? "✓" : "·"), text);
-  return [h("h2", null, "Saving the model"), h("ol.steps", { role: "status" }, Object.values(steps).map(step)), h("p.quiet", null, "This goes on if you leave the page.")];
+  function step(text, index) {
+    if (index < now) return h("li.row", null, h("span.tick", null, "✓"), text);
+    if (index === now) return h("li.row", null, h("span.spinner"), text);
+    return h("li.row.quiet", null, h("span.tick", null, "·"), text);
+  }
+  return [
+    h("h2", null, "Saving the model"),
+    h("ol.steps", { role: "status" }, Object.values(steps).map(step)),
+    h("p.quiet", null, "This goes on if you leave the page."),
+  ];
 }
 
-function after() {
-  const { accuracy, measured, has_report } = state.finish;
+function afterSaving() {
+  const { accuracy, measured, has_report: hasReport } = state.finish;
   return [
     h("h2.row", null, h("span.tick", null, "✓"), "The model is saved"),
     accuracy == null
       ? h("p.quiet", null, "The labels are too few to estimate its accuracy.")
-      : h("div", null, h("p.row.estimate", null, h("span.figure.number", null, percent(accuracy)), h("span.quiet", null, "accuracy")), h("p.quiet.small", null, `${measured}.`)),
-    h("dl", null, line("Folder", h("code", null, state.folder)),
-      line("To use it", h("code", null, `${state.commands.predict} IMAGES`)), line("To serve it", h("code", null, state.commands.serve)),
-      line("To go on", h("code", null, state.commands.label))),
-    !has_report && h("p.notice.warn", null, "The report could not be written. The terminal says why."),
-    h("div.row.wrap.end", null,
-      h("a.button", { href: "/predictions.csv", download: `${state.name}-predictions.csv` }, "Download the predictions"),
-      has_report && h("a.button.primary", { href: "/report.html", target: "_blank" }, "Open the report")),
+      : h(
+          "div",
+          null,
+          h(
+            "p.row.estimate",
+            null,
+            h("span.figure.number", null, percent(accuracy)),
+            h("span.quiet", null, "accuracy"),
+          ),
+          h("p.quiet.small", null, `${measured}.`),
+        ),
+    h(
+      "dl",
+      null,
+      line("Folder", h("code", null, state.folder)),
+      line("To use it", h("code", null, `${state.commands.predict} IMAGES`)),
+      line("To serve it", h("code", null, state.commands.serve)),
+      line("To go on", h("code", null, state.commands.label)),
+    ),
+    !hasReport && h("p.notice.warn", null, "The report could not be written. The terminal says why."),
+    h(
+      "div.row.wrap.end",
+      null,
+      h(
+        "a.button",
+        { href: withToken("/predictions.csv"), download: `${state.name}-predictions.csv` },
+        "Download the predictions",
+      ),
+      hasReport &&
+        h("a.button.primary", { href: withToken("/report.html"), target: "_blank" }, "Open the report"),
+    ),
   ];
 }
 
 function update() {
-  const draw = isRunning() ? during : isCurrent() ? after : before;
-  redraw(card, [draw.name, state.finish, state.revision], draw);
+  let draw = beforeSaving;
+  if (isRunning()) draw = whileSaving;
+  else if (isCurrent()) draw = afterSaving;
+  redraw(card, [draw.name, state.finish, state.revision, currentToken()], draw);
 }
 
-export const finish = { element: h("section.finish.scrolls", { "aria-label": "Finish" }, card), update, keys: { Enter: save } };
+export const finish = {
+  element: h("section.finish.scrolls", { "aria-label": "Finish" }, card),
+  update,
+  keys: { Enter: save },
+};

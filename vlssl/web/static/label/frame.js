@@ -2,78 +2,125 @@
 
 import { bar, counted, fill, h, number, percent, set } from "../dom.js";
 import { post } from "./api.js";
-import { stuck, unsaved } from "./outbox.js";
+import { sendError, unsaved } from "./outbox.js";
 import { button, redraw } from "./parts.js";
-import { refresh, state, unreachable } from "./store.js";
+import { refresh, state, connectionError } from "./store.js";
 
-const part = (id) => document.getElementById(id);
-let refusal = null, toastTimer;
+const TOAST_MS = 5000;
+const MOST_MINUTES = 90; // a longer wait is given in hours
+
+const byId = (id) => document.getElementById(id);
+let errorMessage = null;
+let toastTimer;
 
 /** A message that goes by itself. With `quietly` it is only for screen readers. */
 export function toast(text, { undo, quietly } = {}) {
   const message = h("span.clip", null, text);
-  fill(part("toast"), quietly ? h("span.unseen", null, text) : h("div.row", null, message, undo && button("Undo", "Z", undo, ".plain")));
+  fill(
+    byId("toast"),
+    quietly
+      ? h("span.unseen", null, text)
+      : h("div.row", null, message, undo && button("Undo", "Z", undo, ".plain")),
+  );
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => fill(part("toast")), 5000);
+  toastTimer = setTimeout(() => fill(byId("toast")), TOAST_MS);
 }
 
 /** A message that stays until it is dismissed. */
-export function complain(text) {
-  refusal = text;
+export function showError(text) {
+  errorMessage = text;
   drawNotices();
 }
 
-export function drawSaved() {
+function savedStatus() {
   const count = unsaved();
-  const [kind, text] = !count ? ["good", "✓ Saved"] : stuck ? ["bad", `${number(count)} not saved yet`] : ["quiet", "Saving…"];
-  redraw(set(part("saved"), { class: `small ${kind}` }), text, () => text);
+  if (!count) return { kind: "good", text: "✓ Saved" };
+  if (sendError) return { kind: "bad", text: `${number(count)} not saved yet` };
+  return { kind: "quiet", text: "Saving…" };
+}
+
+export function drawSaved() {
+  const { kind, text } = savedStatus();
+  redraw(set(byId("saved"), { class: `small ${kind}` }), text, () => text);
   drawNotices();
 }
 
 function drawNotices() {
-  const cut = unreachable ?? stuck, fault = !unreachable && state?.fault;
-  const notice = (kind, text, action) => h(`div.notice.row.${kind}`, null, h("span.grow", null, text), action);
-  const retry = () => post("retry").then(refresh, (error) => complain(error.message));
-  redraw(part("notices"), [cut?.message, fault, refusal], () => [
-    cut && notice("warn", [
-      cut.message, " ",
-      !cut.status && ["Start it again with ", h("code", null, state?.commands.label ?? "vlssl label"), ". "],
-      "This browser keeps your answers until they can be saved.",
-    ]),
+  const outage = connectionError ?? sendError;
+  const fault = !connectionError && state?.fault;
+  const notice = (kind, text, action) =>
+    h(`div.notice.row.${kind}`, null, h("span.grow", null, text), action);
+  const retry = () => post("retry").then(refresh, (error) => showError(error.message));
+  redraw(byId("notices"), [outage?.message, fault, errorMessage], () => [
+    outage &&
+      notice("warn", [
+        outage.message,
+        " ",
+        !outage.status && [
+          "Start it again with ",
+          h("code", null, state?.commands.label ?? "vlssl label"),
+          ". ",
+        ],
+        "This browser keeps your answers until they can be saved.",
+      ]),
     fault && notice("bad", `${fault} Your labels are still being saved.`, button("Try again", null, retry)),
-    refusal && notice("bad", refusal, button("Dismiss", null, () => complain(null))),
+    errorMessage &&
+      notice(
+        "bad",
+        errorMessage,
+        button("Dismiss", null, () => showError(null)),
+      ),
   ]);
 }
 
 function timeLeft(seconds) {
   if (seconds == null) return "";
   if (seconds < 60) return ", under a minute left";
-  return `, about ${seconds < 5400 ? counted(Math.round(seconds / 60), "minute") : `${(seconds / 3600).toFixed(1)} hours`} left`;
+  const minutes = seconds / 60;
+  if (minutes < MOST_MINUTES) return `, about ${counted(Math.round(minutes), "minute")} left`;
+  return `, about ${(minutes / 60).toFixed(1)} hours left`;
 }
 
 function drawEmbedding() {
-  const own = state.fault || unreachable ? null : state.embedding;
-  part("embedding").hidden = !own;
-  redraw(part("embedding"), own, () => own && [
-    h("span.spinner"),
-    h("span.number", null, own.loading ? "Loading the encoders. The first time, they are downloaded." : `Embedded ${number(own.done)} of ${counted(state.images, "image")}${timeLeft(own.seconds_left)}`),
-    set(bar(own.done / state.images), { role: "progressbar", "aria-label": "Embedding", "aria-valuenow": Math.round((100 * own.done) / state.images) }),
-    h("span.quiet.clip", null, "You can go on meanwhile."),
-  ]);
+  const embedding = state.fault || connectionError ? null : state.embedding;
+  byId("embedding").hidden = !embedding;
+  redraw(
+    byId("embedding"),
+    embedding,
+    () =>
+      embedding && [
+        h("span.spinner"),
+        h(
+          "span.number",
+          null,
+          embedding.loading
+            ? "Loading the encoders. The first time, they are downloaded."
+            : `Embedded ${number(embedding.done)} of ${counted(state.images, "image")}${timeLeft(embedding.seconds_left)}`,
+        ),
+        set(bar(embedding.done / state.images), {
+          role: "progressbar",
+          "aria-label": "Embedding",
+          "aria-valuenow": Math.round((100 * embedding.done) / state.images),
+        }),
+        h("span.quiet.clip", null, "You can go on meanwhile."),
+      ],
+  );
 }
 
 function drawCount(id, text) {
-  fill(part(id), text || null).hidden = !text;
+  fill(byId(id), text || null).hidden = !text;
 }
 
 export function drawFrame(screen) {
   if (!state) return drawNotices();
   drawSaved();
   document.title = `${state.name} · vlssl`;
-  fill(part("name"), state.name);
+  fill(byId("name"), state.name);
   document.body.dataset.screen = screen;
-  part("tabs").hidden = part("finish").hidden = part("progress").hidden = screen === "start";
-  for (const link of part("tabs").children) set(link, { "aria-current": link.hash === `#${screen}` ? "page" : null });
+  for (const id of ["tabs", "finish", "progress"]) byId(id).hidden = screen === "start";
+  for (const link of byId("tabs").children) {
+    set(link, { "aria-current": link.hash === `#${screen}` ? "page" : null });
+  }
   drawCount("doubt-count", state.doubts && number(state.doubts));
   drawCount("accuracy", state.estimate && percent(state.estimate.accuracy));
   drawEmbedding();

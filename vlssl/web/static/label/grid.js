@@ -1,16 +1,21 @@
-// A grid of any number of images, of which only those in sight are in the page. It has a cursor and a selection.
+// A grid of any number of images, with a cursor and a selection. Only the tiles in sight are in the page.
 
-import { h, set } from "../dom.js";
+import { clamp, h, set } from "../dom.js";
 import { picture } from "./parts.js";
 
-const LEAST_SIDE = 128, GAP = 10, CAPTION = 26, SPARE_ROWS = 2;
-const REST = 80; // in a fast scroll, pictures wait until it has paused for this many milliseconds
+// In CSS pixels.
+const MIN_TILE_SIDE = 128;
+const GAP = 10;
+const CAPTION_HEIGHT = 26;
+
+const SPARE_ROWS = 2; // drawn above and below those in sight
+const SCROLL_PAUSE_MS = 80; // in a fast scroll, pictures load only once it has paused for this long
 
 export class Grid {
   items = [];
   selected = new Set(); // of ids
   cursor = 0;
-  #anchor = 0;
+  #anchor = 0; // where a selection with Shift begins
   #tiles = new Map(); // by id
   #lastTop = 0;
   #timer;
@@ -27,18 +32,21 @@ export class Grid {
     return this.items[this.cursor];
   }
 
-  /** `anew` starts at the top. Otherwise the scroll and the selection stay. */
-  show(items, anew) {
+  /** Shows `items`. With `reset` it starts at the top, and otherwise the scroll and the selection stay. */
+  show(items, reset) {
     this.items = items;
-    if (anew) {
+    if (reset) {
       this.#tiles.clear();
       this.sheet.replaceChildren();
       this.selected.clear();
-      this.element.scrollTop = this.#lastTop = this.cursor = this.#anchor = 0;
+      this.element.scrollTop = 0;
+      this.#lastTop = 0;
+      this.cursor = 0;
+      this.#anchor = 0;
     } else if (this.selected.size) {
       this.selected = new Set(this.chosen().map((item) => item.id));
     }
-    this.cursor = Math.max(0, Math.min(this.cursor, items.length - 1));
+    this.cursor = clamp(this.cursor, 0, items.length - 1);
     this.#layOut();
   }
 
@@ -46,8 +54,11 @@ export class Grid {
     return this.selected.size ? this.items.filter((item) => this.selected.has(item.id)) : [];
   }
 
-  select(items, on = true) {
-    for (const { id } of items) this.selected[on ? "add" : "delete"](id);
+  select(items, isSelected = true) {
+    for (const { id } of items) {
+      if (isSelected) this.selected.add(id);
+      else this.selected.delete(id);
+    }
     this.#draw();
     this.onSelect();
   }
@@ -60,7 +71,9 @@ export class Grid {
   /** The images of which at least half is in sight. */
   inView() {
     const { scrollTop, clientHeight } = this.element;
-    const [first, last] = [scrollTop, scrollTop + clientHeight].map((y) => Math.round(y / this.rowHeight) * this.columns);
+    const [first, last] = [scrollTop, scrollTop + clientHeight].map(
+      (y) => Math.round(y / this.rowHeight) * this.columns,
+    );
     return this.items.slice(first, last);
   }
 
@@ -68,37 +81,50 @@ export class Grid {
   keys() {
     const page = () => this.columns * Math.max(1, Math.floor(this.element.clientHeight / this.rowHeight));
     const steps = {
-      ArrowLeft: () => -1, ArrowRight: () => 1, ArrowUp: () => -this.columns, ArrowDown: () => this.columns,
-      PageUp: () => -page(), PageDown: page, Home: () => -Infinity, End: () => Infinity,
+      ArrowLeft: () => -1,
+      ArrowRight: () => 1,
+      ArrowUp: () => -this.columns,
+      ArrowDown: () => this.columns,
+      PageUp: () => -page(),
+      PageDown: page,
+      Home: () => -Infinity,
+      End: () => Infinity,
     };
     const mover = (step) => (event) => this.moveTo(this.cursor + step(), event.shiftKey);
     return Object.fromEntries(Object.entries(steps).map(([name, step]) => [name, mover(step)]));
   }
 
-  moveTo(place, selecting) {
-    this.cursor = Math.max(0, Math.min(place, this.items.length - 1));
-    const top = Math.floor(this.cursor / this.columns) * this.rowHeight, { scrollTop, clientHeight } = this.element;
+  moveTo(index, selecting) {
+    this.cursor = clamp(index, 0, this.items.length - 1);
+    const top = Math.floor(this.cursor / this.columns) * this.rowHeight;
+    const { scrollTop, clientHeight } = this.element;
     this.element.scrollTop = Math.min(top, Math.max(scrollTop, top + this.rowHeight + GAP - clientHeight));
     if (!selecting) this.#anchor = this.cursor;
-    const [from, to] = [this.#anchor, this.cursor].sort((a, b) => a - b);
+    const from = Math.min(this.#anchor, this.cursor);
+    const to = Math.max(this.#anchor, this.cursor);
     this.select(selecting ? this.items.slice(from, to + 1) : []);
   }
 
   #layOut() {
     const width = this.element.clientWidth - GAP;
-    this.columns = Math.max(1, Math.floor(width / (LEAST_SIDE + GAP)));
+    this.columns = Math.max(1, Math.floor(width / (MIN_TILE_SIDE + GAP)));
     this.side = Math.max(1, Math.floor(width / this.columns) - GAP);
-    this.rowHeight = this.side + CAPTION + GAP;
+    this.rowHeight = this.side + CAPTION_HEIGHT + GAP;
     this.sheet.style.height = `${Math.ceil(this.items.length / this.columns) * this.rowHeight + GAP}px`;
     this.sheet.style.setProperty("--side", `${this.side}px`);
     this.#draw();
   }
 
   #newTile(item) {
-    const tile = h("div.tile", { id: `tile-${item.id}`, role: "option" }, h("span.picture"), h("span.row.small", null, this.caption(item)));
+    const tile = h(
+      "div.tile",
+      { id: `tile-${item.id}`, role: "option" },
+      h("span.picture"),
+      h("span.row.small", null, this.caption(item)),
+    );
     tile.onclick = (event) => {
-      if (event.shiftKey) return this.moveTo(tile.place, true);
-      this.cursor = tile.place;
+      if (event.shiftKey) return this.moveTo(tile.index, true);
+      this.cursor = tile.index;
       this.toggle();
     };
     tile.ondblclick = this.onOpen;
@@ -108,9 +134,13 @@ export class Grid {
   }
 
   #draw() {
-    const { scrollTop, clientHeight } = this.element, { columns, rowHeight, items } = this;
+    const { scrollTop, clientHeight } = this.element;
+    const { columns, rowHeight, items } = this;
     const first = Math.max(0, Math.floor(scrollTop / rowHeight) - SPARE_ROWS) * columns;
-    const wanted = items.slice(first, (Math.ceil((scrollTop + clientHeight) / rowHeight) + SPARE_ROWS) * columns);
+    const wanted = items.slice(
+      first,
+      (Math.ceil((scrollTop + clientHeight) / rowHeight) + SPARE_ROWS) * columns,
+    );
     const ids = new Set(wanted.map((item) => item.id));
     for (const [id, tile] of this.#tiles) {
       if (ids.has(id)) continue;
@@ -119,23 +149,34 @@ export class Grid {
       this.#tiles.delete(id);
     }
     wanted.forEach((item, offset) => {
-      const tile = this.#tiles.get(item.id) ?? this.#newTile(item), place = first + offset;
-      const [x, y] = [(place % columns) * (this.side + GAP), Math.floor(place / columns) * rowHeight];
-      const selected = this.selected.has(item.id), look = [x, y, selected, place === this.cursor, items.length].join();
-      tile.place = place;
-      if (tile.look === look) return;
-      tile.look = look;
-      tile.classList.toggle("cursor", place === this.cursor);
-      set(tile, { "aria-selected": selected, "aria-posinset": place + 1, "aria-setsize": items.length, style: { left: `${x + GAP}px`, top: `${y + GAP}px` } });
+      const tile = this.#tiles.get(item.id) ?? this.#newTile(item);
+      const index = first + offset;
+      const x = (index % columns) * (this.side + GAP);
+      const y = Math.floor(index / columns) * rowHeight;
+      const selected = this.selected.has(item.id);
+      const appearance = [x, y, selected, index === this.cursor, items.length].join();
+      tile.index = index;
+      if (tile.appearance === appearance) return;
+      tile.appearance = appearance;
+      tile.classList.toggle("cursor", index === this.cursor);
+      set(tile, {
+        "aria-selected": selected,
+        "aria-posinset": index + 1,
+        "aria-setsize": items.length,
+        style: { left: `${x + GAP}px`, top: `${y + GAP}px` },
+      });
     });
     set(this.element, { "aria-activedescendant": this.#tiles.get(this.current?.id)?.id });
     clearTimeout(this.#timer);
     if (Math.abs(scrollTop - this.#lastTop) < rowHeight) this.#loadPictures();
-    else this.#timer = setTimeout(() => this.#loadPictures(), REST);
+    else this.#timer = setTimeout(() => this.#loadPictures(), SCROLL_PAUSE_MS);
     this.#lastTop = scrollTop;
   }
 
   #loadPictures() {
-    for (const [id, tile] of this.#tiles) if (!tile.firstChild.dataset.id) tile.firstChild.replaceWith(picture(id, "small"));
+    for (const [id, tile] of this.#tiles) {
+      const isPlaceholder = !tile.firstChild.dataset.id;
+      if (isPlaceholder) tile.firstChild.replaceWith(picture(id, "small"));
+    }
   }
 }

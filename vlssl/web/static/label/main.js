@@ -1,7 +1,7 @@
 // Starts the page, and shows the screen that the address names.
 //
-// A screen has an `element` and its `keys`. `enter(query)` runs when it is opened, and `update(undone)` whenever the
-// state or this tab's answers change.
+// A screen has an `element` and its `keys`. `enter(query)` runs when it is opened, and `update(undone)`
+// whenever the state or this tab's answers change. `undone` is the action that was just undone, if any.
 
 import { fill } from "../dom.js";
 import { deliver, onAnswer, undo } from "./answers.js";
@@ -9,7 +9,7 @@ import { byClass } from "./by-class.js";
 import { classes } from "./classes.js";
 import { doubts } from "./doubts.js";
 import { finish } from "./finish.js";
-import { complain, drawFrame, drawSaved } from "./frame.js";
+import { showError, drawFrame, drawSaved } from "./frame.js";
 import { listenToKeys, showShortcuts } from "./keys.js";
 import { next } from "./next.js";
 import { openOutbox } from "./outbox.js";
@@ -20,19 +20,22 @@ import { closeViewer, followViewer, zoom } from "./viewer.js";
 
 const SCREENS = { start, next, class: byClass, doubts, classes, progress, finish };
 const main = document.querySelector("main");
-let shown = null, shownAt = null;
+let shown = null; // the screen
+let shownAt = null; // the address's hash when that was opened
 
 function show(undone) {
   if (!state) return drawFrame();
   if (state.classes.length < 2 && location.hash !== "#start") history.replaceState(null, "", "#start");
   const [named, query] = location.hash.slice(1).split("?");
-  const name = Object.hasOwn(SCREENS, named) ? named : "next", screen = SCREENS[name];
+  const name = Object.hasOwn(SCREENS, named) ? named : "next";
+  const screen = SCREENS[name];
   drawFrame(name);
   drawProgress();
   if (shownAt !== location.hash) {
     closeViewer();
     if (screen !== shown) fill(main, screen.element);
-    [shown, shownAt] = [screen, location.hash];
+    shown = screen;
+    shownAt = location.hash;
     main.focus();
     screen.enter?.(new URLSearchParams(query));
   }
@@ -40,19 +43,27 @@ function show(undone) {
   followViewer();
 }
 
+/** Runs once, when the first state has arrived. */
 function begin() {
-  const left = openOutbox(state.project, (refusal) => {
+  const unsent = openOutbox(state.project, (refusal) => {
     drawSaved();
-    if (refusal) complain(`An answer was not saved. ${refusal.message}`);
+    if (refusal) showError(`An answer was not saved. ${refusal.message}`);
   });
-  for (const [answers, key] of left) deliver(answers, key);
+  for (const [answers, key] of unsent) deliver(answers, key);
   const go = (name) => () => {
     location.hash = name;
     show();
   };
   const everywhere = {
-    n: go("next"), b: go("class"), d: go("doubts"), c: go("classes"), p: go("progress"), f: go("finish"),
-    z: undo, "?": showShortcuts, "+": () => zoom(),
+    n: go("next"),
+    b: go("class"),
+    d: go("doubts"),
+    c: go("classes"),
+    p: go("progress"),
+    f: go("finish"),
+    z: undo,
+    "?": showShortcuts,
+    "+": () => zoom(),
   };
   listenToKeys(() => ({ ...everywhere, ...shown.keys }), followViewer);
   addEventListener("hashchange", () => show());

@@ -1,22 +1,31 @@
-// Answers on their way to the disk, in order. Each stays in the browser's storage until the server has saved it,
-// so a key press never waits, and neither a reload nor a killed server loses one.
+// Answers on their way to the disk, in order. Each stays in the browser's storage until the server has saved
+// it, so a key press never waits, and neither a reload nor a killed server loses one.
 
 import { post } from "./api.js";
 import { afterDrawing } from "./parts.js";
 
 const REFUSED = [404, 413, 422]; // sending these again would not help
-const waiting = [];
-let prefix, sending = false, report;
-export let stuck = null; // why the first in line is not saved yet
+const RETRY_MS = 1000;
+
+const waiting = []; // batches of answers, the oldest first
+let prefix; // of this project's keys in localStorage
+let report; // the callback of `openOutbox`
+let sending = false;
+export let sendError = null; // why the first in line is not saved yet
 
 export const unsaved = () => waiting.reduce((sum, entry) => sum + entry.answers.length, 0);
 
 /** `onChange` gets an Error if the server has refused a batch. Returns the batches that earlier pages left. */
 export function openOutbox(project, onChange) {
-  [prefix, report] = [`vlssl-1/${project}/`, onChange];
-  addEventListener("beforeunload", (event) => waiting.some((entry) => !entry.stored) && event.preventDefault());
+  prefix = `vlssl-1/${project}/`; // the number is the format
+  report = onChange;
+  addEventListener("beforeunload", (event) => {
+    if (waiting.some((entry) => !entry.stored)) event.preventDefault();
+  });
   try {
-    const keys = Object.keys(localStorage).filter((key) => key.startsWith(prefix)).sort();
+    const keys = Object.keys(localStorage)
+      .filter((key) => key.startsWith(prefix))
+      .sort();
     return keys.map((key) => [JSON.parse(localStorage[key]), key.slice(prefix.length)]);
   } catch {
     return []; // storage is switched off
@@ -24,6 +33,8 @@ export function openOutbox(project, onChange) {
 }
 
 let lastTime = 0;
+
+/** Keys sort by time, and let the server recognise a batch that is sent twice. */
 function newKey() {
   lastTime = Math.max(Date.now(), lastTime + 1);
   return `${lastTime}-${crypto.getRandomValues(new Uint32Array(1))}`;
@@ -37,7 +48,9 @@ export function send(answers, key = newKey()) {
   } catch {
     entry.stored = false; // storage is full or switched off, so the page asks before it closes
   }
-  entry.done = new Promise((resolve) => (entry.resolve = resolve));
+  entry.done = new Promise((resolve) => {
+    entry.resolve = resolve;
+  });
   waiting.push(entry);
   drain();
   return entry.done;
@@ -58,16 +71,16 @@ async function drain() {
       if (!sentByAnotherTab) await post("answers", { key, answers });
     } catch (error) {
       if (!REFUSED.includes(error.status)) {
-        stuck = error;
+        sendError = error;
         report();
-        await new Promise((again) => setTimeout(again, 1000));
+        await new Promise((again) => setTimeout(again, RETRY_MS));
         continue;
       }
       refusal = error;
     }
     if (stored) localStorage.removeItem(prefix + key);
     waiting.shift();
-    stuck = null;
+    sendError = null;
     resolve();
     report(refusal);
   }

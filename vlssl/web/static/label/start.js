@@ -3,15 +3,19 @@
 import { counted, fill, h } from "../dom.js";
 import { get } from "./api.js";
 import { classForm, removeClass } from "./class-changes.js";
-import { complain } from "./frame.js";
-import { button, className, picture, redraw } from "./parts.js";
+import { showError } from "./frame.js";
+import { button, classBadge, picture, redraw } from "./parts.js";
 import { state } from "./store.js";
 import { toggleViewer } from "./viewer.js";
 
-const PICTURES = 24;
+const PICTURES = 24; // in the gallery
+
 const form = classForm("Names, such as cat, dog, fox", begin);
-const chips = h("ul.chips", { "aria-label": "Classes" }), hint = h("span.quiet.small.grow"), caption = h("span.quiet.grow");
-const go = button("Start labelling", null, begin, ".primary"), others = button("Show others", "R", () => load());
+const chips = h("ul.chips", { "aria-label": "Classes" });
+const hint = h("span.quiet.small.grow");
+const caption = h("span.quiet.grow");
+const startButton = button("Start labelling", null, begin, ".primary");
+const others = button("Show others", "R", () => load());
 const gallery = h("div.gallery");
 const seen = new Set();
 let picked = null; // the state's `picked` when the pictures were chosen, or null before any
@@ -25,37 +29,76 @@ async function begin() {
 async function load() {
   picked = state.picked;
   const cards = await get("next").catch(() => null);
-  if (!cards) return void (picked = null);
+  if (!cards) {
+    picked = null; // so that the next state tries again
+    return;
+  }
   if (cards.filter((card) => !seen.has(card.id)).length < PICTURES / 2) seen.clear();
   const chosen = cards.filter((card) => !seen.has(card.id)).slice(0, PICTURES);
   for (const card of chosen) seen.add(card.id);
   others.hidden = cards.length <= PICTURES;
-  fill(gallery, chosen.map(({ id, file }) => h("button", { title: file, onclick: () => toggleViewer(() => id) }, picture(id, "small", file))));
+  fill(
+    gallery,
+    chosen.map(({ id, file }) =>
+      h("button", { title: file, onclick: () => toggleViewer(() => id) }, picture(id, "small", file)),
+    ),
+  );
 }
 
 function chip({ name, labels }) {
-  const remove = () => removeClass(name).then(() => form.input.focus(), (error) => complain(error.message));
-  return h("li", null, className(name), !labels && h("button.plain", { "aria-label": `Remove ${name}`, onclick: remove }, "×"));
+  const remove = () =>
+    removeClass(name).then(
+      () => form.input.focus(),
+      (error) => showError(error.message),
+    );
+  return h(
+    "li",
+    null,
+    classBadge(name),
+    !labels && h("button.plain", { "aria-label": `Remove ${name}`, onclick: remove }, "×"),
+  );
+}
+
+function hintText(classCount) {
+  if (classCount === 0) return "Name at least two.";
+  if (classCount === 1) return "Name at least one more.";
+  return "You can add, rename and merge classes later.";
 }
 
 function update() {
   if (picked === null || (!picked && state.picked)) load(); // random ones give way to the first that are chosen
   const count = state.classes.length;
-  redraw(chips, state.classes.map(({ name, labels }) => [name, labels]), () => state.classes.map(chip));
-  fill(hint, count > 1 ? "You can add, rename and merge classes later." : count ? "Name at least one more." : "Name at least two.");
+  redraw(
+    chips,
+    state.classes.map(({ name, labels }) => [name, labels]),
+    () => state.classes.map(chip),
+  );
+  fill(hint, hintText(count));
   fill(caption, `A look at your ${counted(state.images, "image")}`);
-  go.disabled = count < 2 && !form.input.value.trim();
+  startButton.disabled = count < 2 && !form.input.value.trim();
 }
 
 form.input.oninput = update;
 
 export const start = {
-  element: h("section.start.scrolls", null,
-    h("div.card.stack", null,
+  element: h(
+    "section.start.scrolls",
+    null,
+    h(
+      "div.card.stack",
+      null,
       h("h2", null, "What do you want to tell apart?"),
-      h("p.quiet", null, "Name the classes in plain words. The model reads the names, and can often guess from them before you label anything."),
-      form.element, chips, h("div.row", null, hint, go)),
-    h("div.stack", null, h("div.row", null, caption, others), gallery)),
+      h(
+        "p.quiet",
+        null,
+        "Name the classes in plain words. The model reads the names, and can often guess from them before you label anything.",
+      ),
+      form.element,
+      chips,
+      h("div.row", null, hint, startButton),
+    ),
+    h("div.stack", null, h("div.row", null, caption, others), gallery),
+  ),
   enter: () => form.input.focus(),
   update,
   keys: { r: () => load() },

@@ -1,16 +1,24 @@
-// Photos in, a card each out. They are sent a few at a time, so that one bad file fails only its own card.
+// The page of `vlssl serve`, which shows a card with the prediction for each photo that it is given.
+// Each photo is a request of its own, so that one bad file fails only its card.
 
 import { bar, counted, fill, h, percent } from "../dom.js";
+import { fetchWithToken } from "../token.js";
 import { describe } from "./reference.js";
 
-const GUESSES = 3, AT_ONCE = 4;
-const GONE = "The server does not answer. Is vlssl serve still running?";
-const part = (id) => document.getElementById(id);
-const queue = [];
-let limits = null, sending = 0;
+const GUESSES_SHOWN = 3;
+const MAX_PARALLEL_REQUESTS = 4;
+const NO_ANSWER = "The server does not answer. Is vlssl serve still running?";
+const BYTES_PER_MEGABYTE = 1e6;
 
-async function ask(address, options) {
-  const answer = await fetch(address, options).catch(() => { throw new Error(GONE); });
+const byId = (id) => document.getElementById(id);
+const queue = [];
+let limits = null;
+let sending = 0;
+
+async function request(address, options) {
+  const answer = await fetchWithToken(address, options).catch(() => {
+    throw new Error(NO_ANSWER);
+  });
   const body = await answer.json().catch(() => ({ error: `The server answered ${answer.status}.` }));
   if (!answer.ok) throw new Error(body.error);
   return body;
@@ -18,86 +26,135 @@ async function ask(address, options) {
 
 function verdict(result) {
   if (result.error) return h("p.notice.bad", null, `Could not read this file: ${result.error}.`);
-  const guesses = Object.entries(result.probabilities).sort((a, b) => b[1] - a[1]).slice(0, GUESSES);
+  const guesses = Object.entries(result.probabilities)
+    .sort((a, b) => b[1] - a[1])
+    .slice(0, GUESSES_SHOWN);
   return [
     h("h3", null, result.label ?? "No label"),
     result.outsider && h("p.notice.warn.small", null, "This looks like none of the classes."),
     guesses.map(([name, share]) =>
-      h("div.guess.small", null,
-        h("div.row", null, h("span.clip.grow", { title: name }, name), h("span.number.quiet", null, percent(share))),
-        bar(share))),
+      h(
+        "div.guess.small",
+        null,
+        h(
+          "div.row",
+          null,
+          h("span.clip.grow", { title: name }, name),
+          h("span.number.quiet", null, percent(share)),
+        ),
+        bar(share),
+      ),
+    ),
   ];
 }
 
-function card(file) {
-  const picture = h("div.picture.small"), body = h("div.stack"), address = URL.createObjectURL(file);
+function newJob(file) {
+  const picture = h("div.picture.small");
+  const body = h("div.stack");
+  const address = URL.createObjectURL(file);
   const name = h("p.clip.quiet.small", { title: file.name }, file.name);
-  const onload = () => URL.revokeObjectURL(address);
-  fill(picture, h("img", { src: address, alt: "", onload, onerror: () => (onload(), fill(picture, "No preview")) }));
-  return { file, element: h("article.card.result", null, picture, body), show: (...parts) => fill(body, name, ...parts) };
+  const release = () => URL.revokeObjectURL(address);
+  function onerror() {
+    release();
+    fill(picture, "No preview");
+  }
+  fill(picture, h("img", { src: address, alt: "", onload: release, onerror }));
+  return {
+    file,
+    element: h("article.card.result", null, picture, body),
+    show: (...parts) => fill(body, name, ...parts),
+  };
 }
 
 function enqueue(job) {
   job.show(h("p.row.quiet", null, h("span.spinner"), "Classifying"));
   queue.push(job);
-  work();
+  sendWaiting();
 }
 
 async function send(job) {
-  if (limits && job.file.size > limits.megabytes * 1e6) {
+  if (limits && job.file.size > limits.megabytes * BYTES_PER_MEGABYTE) {
     return job.show(h("p.notice.bad", null, `This file is larger than ${limits.megabytes} MB.`));
   }
   const body = new FormData();
   try {
-    const content = await job.file.arrayBuffer().catch(() => { throw new Error("This is a folder, or a file that is gone."); });
+    const content = await job.file.arrayBuffer().catch(() => {
+      throw new Error("This is a folder, or a file that is gone.");
+    });
     body.append("files", new Blob([content]), job.file.name || "photo");
-    job.show(verdict((await ask("predict?probabilities=true", { method: "POST", body }))[0]));
+    const [result] = await request("predict?probabilities=true", { method: "POST", body });
+    job.show(verdict(result));
   } catch (error) {
-    job.show(h("p.notice.bad", null, error.message), h("button", { onclick: () => enqueue(job) }, "Try again"));
+    job.show(
+      h("p.notice.bad", null, error.message),
+      h("button", { onclick: () => enqueue(job) }, "Try again"),
+    );
   }
 }
 
-function work() {
-  while (queue.length && sending < Math.min(AT_ONCE, limits?.waiting ?? 1)) {
+/** Starts as many requests as are allowed, and updates the count. */
+function sendWaiting() {
+  while (queue.length && sending < Math.min(MAX_PARALLEL_REQUESTS, limits?.waiting ?? 1)) {
     sending += 1;
-    send(queue.shift()).finally(() => { sending -= 1; work(); });
+    send(queue.shift()).finally(() => {
+      sending -= 1;
+      sendWaiting();
+    });
   }
-  const shown = part("results").children.length, left = queue.length + sending;
-  part("heading").hidden = !shown;
-  fill(part("status"), counted(shown, "file"), left > 0 && `, ${left} to go`);
+  const shown = byId("results").children.length;
+  const left = queue.length + sending;
+  byId("heading").hidden = !shown;
+  fill(byId("status"), counted(shown, "file"), left > 0 && `, ${left} to go`);
 }
 
-function take(files) {
-  const jobs = [...files].map(card);
-  part("results").prepend(...jobs.map((job) => job.element));
+function addFiles(files) {
+  const jobs = [...files].map(newJob);
+  byId("results").prepend(...jobs.map((job) => job.element));
   jobs.forEach(enqueue);
 }
 
-part("choose").onclick = () => part("files").click();
-part("files").onchange = ({ target }) => { take(target.files); target.value = ""; };
-part("clear").onclick = () => { queue.length = 0; fill(part("results")); work(); part("choose").focus(); };
-addEventListener("paste", (event) => take(event.clipboardData.files));
-addEventListener("dragover", (event) => { event.preventDefault(); document.body.classList.add("dragging"); });
+byId("choose").onclick = () => byId("files").click();
+byId("files").onchange = ({ target }) => {
+  addFiles(target.files);
+  target.value = "";
+};
+byId("clear").onclick = () => {
+  queue.length = 0;
+  fill(byId("results"));
+  sendWaiting();
+  byId("choose").focus();
+};
+addEventListener("paste", (event) => addFiles(event.clipboardData.files));
+addEventListener("dragover", (event) => {
+  event.preventDefault();
+  document.body.classList.add("dragging");
+});
 addEventListener("dragleave", () => document.body.classList.remove("dragging"));
 addEventListener("drop", (event) => {
   event.preventDefault();
   document.body.classList.remove("dragging");
-  take(event.dataTransfer.files);
+  addFiles(event.dataTransfer.files);
 });
 
-const openReference = () => { part("api").open = true; part("api").scrollIntoView(); };
+const openReference = () => {
+  byId("api").open = true;
+  byId("api").scrollIntoView();
+};
 document.querySelector("a[href='#api']").onclick = openReference;
 
 try {
-  const [health, api] = await Promise.all([ask("health"), ask("openapi.json")]);
+  const [health, api] = await Promise.all([request("health"), request("openapi.json")]);
   limits = health.limits;
   document.title = `${health.model} · vlssl`;
-  fill(part("model"), health.model);
-  fill(part("size"), counted(health.classes.length, "class"));
-  fill(part("limits"), `Up to ${limits.megabytes} MB and ${limits.megapixels} megapixels each`);
-  fill(part("classes"), health.classes.map((name) => h("span.clip.small", { title: name }, name)));
-  fill(part("routes"), describe(api));
+  fill(byId("model"), health.model);
+  fill(byId("size"), counted(health.classes.length, "class"));
+  fill(byId("limits"), `Up to ${limits.megabytes} MB and ${limits.megapixels} megapixels each`);
+  fill(
+    byId("classes"),
+    health.classes.map((name) => h("span.clip.small", { title: name }, name)),
+  );
+  fill(byId("routes"), describe(api));
   if (location.hash === "#api") openReference();
 } catch (error) {
-  fill(part("fault"), error.message).hidden = false;
+  fill(byId("fault"), error.message).hidden = false;
 }
