@@ -1,4 +1,30 @@
-"""Train an image classifier from a few labels, many unlabelled images and the names of the classes."""
+"""Train an image classifier from a few labels, many unlabelled images and the names of the classes.
+
+With a folder that has one subfolder of photos for each class:
+
+    import vlssl
+
+    model = vlssl.fit("photos")
+    model.save("birds")
+    for prediction in vlssl.load("birds").predict("new_photos"):
+        print(prediction.path, prediction.label, prediction.confidence)
+
+Fitting and using a classifier:
+    inspect      Show how a folder, table or archive is read, before any training.
+    fit          Fit a classifier on frozen encoders, from labelled and unlabelled images.
+    load         Load a saved model, as a `Classifier`.
+    evaluate     Measure a model on labelled images.
+    suggest      Choose the images that are most worth labelling next.
+    report       Write an HTML report on a model.
+    export       Write a model for use without vlssl, such as in ONNX.
+
+Research on semi-supervised methods:
+    run_recipe   Train one recipe.
+    run_study    Compare variants of a recipe over several seeds.
+
+A fault in the input or the set-up raises `VlsslError`, whose message names the cause and the cure.
+`help(vlssl.fit)` describes a function's arguments, and `vlssl --help` the command line.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -35,19 +61,30 @@ __all__ = [
     "suggest",
 ]
 
-_HOMES = {
-    **dict.fromkeys(("Classifier", "Prediction", "load"), "vlssl.inference.classifier"),
-    **dict.fromkeys(("Inspection", "inspect"), "vlssl.commands.inspect"),
-    **dict.fromkeys(("run_recipe", "run_study"), "vlssl.commands.research.functions"),
-    **dict.fromkeys(("RunResult", "StudyResult"), "vlssl.commands.research.outcomes"),
+# The module of each public name. They are imported on first use, so that `vlssl --help` needs no torch.
+_MODULES = {
+    "Classifier": "vlssl.inference.classifier",
+    "Inspection": "vlssl.commands.inspect",
+    "Prediction": "vlssl.inference.classifier",
+    "RunResult": "vlssl.commands.research.outcomes",
+    "StudyResult": "vlssl.commands.research.outcomes",
     "evaluate": "vlssl.commands.evaluate",
+    "export": "vlssl.commands.export.command",
+    "fit": "vlssl.commands.fit.command",
+    "inspect": "vlssl.commands.inspect",
+    "load": "vlssl.inference.classifier",
     "report": "vlssl.commands.report",
-    **{name: f"vlssl.commands.{name}.command" for name in ("export", "fit", "suggest")},
+    "run_recipe": "vlssl.commands.research.functions",
+    "run_study": "vlssl.commands.research.functions",
+    "suggest": "vlssl.commands.suggest.command",
 }
 
 
 def __getattr__(name: str) -> Any:
-    """These are imported on first use, so that `vlssl --help` does not wait for torch."""
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'vlssl' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(_MODULES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

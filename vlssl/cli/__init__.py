@@ -2,7 +2,9 @@
 
 import atexit
 import gc
+import logging
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -22,20 +24,13 @@ from vlssl.cli.train import train
 from vlssl.runtime import __version__
 from vlssl.runtime.errors import VlsslError, explaining_memory
 
+# In the order in which `vlssl --help` lists them.
+_COMMANDS = (inspect, label, fit, predict, evaluate, report, suggest, export, serve, train, study)
+_COLLECTIONS_PER_FULL_GC = 1000  # Python's default is 10
+
 app = typer.Typer(cls=Group, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(inspect)
-app.command()(label)
-app.command()(fit)
-app.command()(predict)
-app.command()(evaluate)
-app.command()(report)
-app.command()(suggest)
-app.command()(export)
-app.command()(serve)
-app.command()(train)
-app.command()(study)
-for _command in app.registered_commands:
-    _command.cls = Command
+for _command in _COMMANDS:
+    app.command(cls=Command)(_command)
 
 
 @app.callback(invoke_without_command=True)
@@ -46,13 +41,24 @@ def _options(version: Annotated[bool, typer.Option("--version", help="Show the v
         raise typer.Exit
 
 
-def main(arguments: list[str] | None = None) -> None:
+def _configure_process() -> None:
+    """Settings of the whole process. They are the command's to make, and never an imported library's."""
     # The libraries make a million lasting objects. Searching those for garbage takes seconds, also at exit.
-    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    gc.set_threshold(*gc.get_threshold()[:2], _COLLECTIONS_PER_FULL_GC)
     atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):  # a class name must not stop a run in an ASCII locale
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
+    # vlssl limits the size of images itself, ignores damaged metadata, and names each file that it skips.
+    warnings.filterwarnings("ignore", message="Image size .* exceeds limit", module=r"PIL\.")
+    warnings.filterwarnings("ignore", message="(possibly )?corrupt EXIF", module=r"PIL\.")
+    for decoder in ("tifffile", "imagecodecs"):
+        logging.getLogger(decoder).setLevel(logging.CRITICAL)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command, by default the one in `sys.argv`. A user's error ends it with a one-line message."""
+    _configure_process()
     try:
         with explaining_memory():
             app(arguments, prog_name="vlssl")

@@ -1,3 +1,3 @@
-"""What every command stands on: processes, the console and errors."""
+"""What every command needs: errors, console output, devices and processes."""
 
 __version__ = "0.2.0"

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 # The parameters of glibc's mallopt(3).
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-# The most that glibc's own adjustment raises them to, in bytes.
-_USUAL_TRIM_THRESHOLD, _USUAL_MMAP_THRESHOLD = 2**26, 2**25
-KEPT_BYTES = 2**30
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+# The highest values to which glibc raises them by itself, in bytes.
+_USUAL_TRIM_THRESHOLD = 2**26
+_USUAL_MMAP_THRESHOLD = 2**25
+KEPT_BYTES = 2**30  # the most freed memory that the process keeps
 
 
 @contextmanager
@@ -23,7 +25,8 @@ def keeping_freed_memory() -> Iterator[None]:
         yield
         return
     libc = ctypes.CDLL(None)
-    libc.mallopt(_M_MMAP_THRESHOLD, _USUAL_MMAP_THRESHOLD)  # setting either one ends the adjustment of both
+    # Setting either threshold stops glibc from adjusting both, so both are set.
+    libc.mallopt(_M_MMAP_THRESHOLD, _USUAL_MMAP_THRESHOLD)
     libc.mallopt(_M_TRIM_THRESHOLD, KEPT_BYTES)
     try:
         yield

@@ -1,4 +1,4 @@
-"""Messages and progress bars. Only the first process of a launch speaks."""
+"""Messages and progress bars. In a distributed run, only the process of rank 0 prints."""
 
 import errno
 import os
@@ -11,9 +11,12 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 T = TypeVar("T")
 
+_REMEMBERED_WARNINGS = 1024
+_BAR_WIDTH = 12  # in characters
 
-class _MayClose:
-    """A stream whose reader may go away, as a closed terminal does. That must not end the work."""
+
+class _TolerantStream:
+    """A stream that discards its output once its terminal or pipe is closed, so that the work goes on."""
 
     def __init__(self, stream: IO[str]) -> None:
         self._stream = stream
@@ -28,15 +31,16 @@ class _MayClose:
         except OSError as error:
             if error.errno not in (errno.EIO, errno.EPIPE):
                 raise
-            with open(os.devnull, "w") as nowhere:  # for what is still buffered, and for other writers
-                os.dup2(nowhere.fileno(), self._stream.fileno())
+            # Redirect the descriptor itself, for what is still buffered and for other writers.
+            with open(os.devnull, "w") as devnull:
+                os.dup2(devnull.fileno(), self._stream.fileno())
         return len(text)
 
 
 def _console(*, stderr: bool) -> Console:
     quiet = os.environ.get("RANK", "0") != "0"
     console = Console(stderr=stderr, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    console.file = cast(IO[str], _MayClose(console.file))
+    console.file = cast(IO[str], _TolerantStream(console.file))
     return console
 
 
@@ -46,11 +50,13 @@ def say(message: object) -> None:
 
 
 def warn(message: str) -> None:
+    """Print a warning to standard error."""
     _console(stderr=True).print(f"Warning: {message}", style="yellow")
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=_REMEMBERED_WARNINGS)
 def warn_once(message: str) -> None:
+    """Print a warning, unless this process has printed the same one before."""
     warn(message)
 
 
@@ -59,7 +65,7 @@ def progress_bar() -> Progress:
     console = _console(stderr=True)
     return Progress(
         TextColumn("{task.description}", markup=False),
-        BarColumn(bar_width=12),
+        BarColumn(bar_width=_BAR_WIDTH),
         MofNCompleteColumn(),
         TimeRemainingColumn(),
         TextColumn("{task.fields[status]}", markup=False),
@@ -69,7 +75,7 @@ def progress_bar() -> Progress:
 
 
 def track(items: Iterable[T], description: str) -> Iterator[T]:
-    """`items`, under a bar unless there are none."""
+    """Yield `items` while a progress bar counts them. An empty collection shows no bar."""
     if items:
         with progress_bar() as bar:
             yield from bar.track(items, task_id=bar.add_task(description, total=None, status=""))

@@ -1,4 +1,4 @@
-"""How many cores are ours. It needs no torch, so that reading data can ask too."""
+"""The number of CPU cores that a process may use. This imports no torch, so the readers can use it."""
 
 import os
 
@@ -6,8 +6,10 @@ from joblib import cpu_count
 
 
 def cores() -> int:
-    """The cores that this process may use: those of its job or container, shared within a launch."""
-    owned = cpu_count(only_physical_cores=True)  # which heeds the affinity and a container's quota
-    if (granted := os.environ.get("SLURM_CPUS_PER_TASK", "")).isdecimal():  # not every cluster enforces it
-        owned = min(owned, int(granted))
-    return max(1, owned // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    """The physical cores of this job or container, divided among the processes of a distributed run."""
+    available = cpu_count(only_physical_cores=True)  # which heeds the affinity and a container's quota
+    granted = os.environ.get("SLURM_CPUS_PER_TASK", "")  # not every cluster enforces this
+    if granted.isdecimal():
+        available = min(available, int(granted))
+    local_processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return max(1, available // local_processes)

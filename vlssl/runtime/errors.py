@@ -1,4 +1,4 @@
-"""The error that users are meant to read."""
+"""The errors that users are meant to read, and helpers for their messages."""
 
 import errno
 import re
@@ -9,6 +9,10 @@ from difflib import get_close_matches
 from numbers import Integral
 from pathlib import Path
 
+# PyTorch has no one type for this: the allocator, the CUDA driver and MPS share only the wording.
+_OUT_OF_MEMORY = r"(CUDA|CUDA error:|HIP|MPS backend) out of memory"
+_MAX_CAUSE_LENGTH = 200  # in characters, of a library's message that one of ours quotes
+
 
 class VlsslError(Exception):
     """A fault in the input or the set-up. Its message names the cause and the cure."""
@@ -16,7 +20,13 @@ class VlsslError(Exception):
 
 @dataclass(eq=False)
 class SettingError(VlsslError):
-    """A fault that one setting cures. A command that has its own name for `setting` can put that in."""
+    """A fault that one setting cures. A command can raise it again under its own name for the setting.
+
+    Attributes:
+        fault: A sentence that says what is wrong.
+        setting: The recipe's key or the option to change.
+        cure: A sentence with `{}` for the setting.
+    """
 
     fault: str
     setting: str
@@ -28,20 +38,24 @@ class SettingError(VlsslError):
 
 @dataclass(eq=False)
 class WriteError(VlsslError):
-    """The system would not write `path`. Further work on the same disk is pointless."""
+    """The system refused to write `path`. A study stops at this, since its other runs would fail too."""
 
     path: Path
     cause: OSError
 
     def __str__(self) -> str:
-        full = self.cause.errno in (errno.ENOSPC, errno.EDQUOT, None)
-        cure = "Free some space or choose" if full else "Choose"
-        place = "a shorter name" if self.cause.errno == errno.ENAMETOOLONG else "another place"
-        return f"Could not write {self.path}: {self.cause.strerror or self.cause}. {cure} {place}."
+        if self.cause.errno in (errno.ENOSPC, errno.EDQUOT, None):  # libraries report a full disk with none
+            cure = "Free some space or choose another place."
+        elif self.cause.errno == errno.ENAMETOOLONG:
+            cure = "Choose a shorter name."
+        else:
+            cure = "Choose another place."
+        return f"Could not write {self.path}: {self.cause.strerror or self.cause}. {cure}"
 
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """Turn an `OSError` within the block into a `WriteError` that names `path`."""
     try:
         yield
     except OSError as error:
@@ -50,11 +64,11 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def explaining_memory() -> Iterator[None]:
-    """Turns a GPU's lack of memory into a message. CUDA's allocator, its driver and MPS share only words."""
+    """Turn a GPU's out-of-memory error within the block into a `VlsslError` that names the cures."""
     try:
         yield
     except RuntimeError as error:
-        if not re.match(r"(CUDA|CUDA error:|HIP|MPS backend) out of memory", str(error)):
+        if not re.match(_OUT_OF_MEMORY, str(error)):
             raise
         raise VlsslError(
             "The GPU ran out of memory. Close other programs that use it, or choose a smaller encoder or the "
@@ -63,7 +77,7 @@ def explaining_memory() -> Iterator[None]:
 
 
 def check_whole(name: str, value: object, least: int) -> None:
-    """For an argument from Python, which no command line has checked."""
+    """Refuse the argument `name` of a Python function unless it is an integer of at least `least`."""
     if not isinstance(value, Integral) or int(value) < least:
         raise VlsslError(f"{name} cannot be {value!r}. Give a whole number from {least}.")
 
@@ -76,9 +90,9 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 
 
 def download_failed(what: str, error: BaseException, setting: str) -> VlsslError:
-    """The one short message for a model or data set that could not be fetched."""
+    """The error for a model or data set that could not be fetched, with the first line of its cause."""
     lines = str(error).strip().splitlines()
-    why = lines[0][:200].rstrip(". ") if lines else type(error).__name__
+    cause = lines[0][:_MAX_CAUSE_LENGTH].rstrip(". ") if lines else type(error).__name__
     return SettingError(
-        f"Could not load {what}: {why}.", setting, "Check the name, or point {} at a local copy."
+        f"Could not load {what}: {cause}.", setting, "Check the name, or point {} at a local copy."
     )

@@ -1,4 +1,8 @@
-"""The processes of a launch, and what they exchange. With one process, each exchange is the identity."""
+"""The choice of a device, and the collective operations of a distributed run.
+
+A run is distributed if `accelerate launch` or `torchrun` started several processes. With one process, each
+collective operation returns its input.
+"""
 
 import os
 import re
@@ -19,24 +23,27 @@ from vlssl.runtime.defaults import DEVICE
 from vlssl.runtime.errors import VlsslError
 
 T = TypeVar("T")
-_ALONE = threading.Event()  # for the whole process, since worker threads ask for their share too
+
+# Set within `alone`. It holds for the whole process, because worker threads also ask for their rows.
+_ALONE = threading.Event()
 
 
 def _launcher() -> tuple[str, dict[str, str]]:
     """The command and environment of the `accelerate launch` that started this process, if one did.
 
-    It hands its defaults on as if they were choices, so only these tell what the user asked for.
+    The launcher passes on its defaults as if the user had chosen them, so only these tell what was chosen.
     """
     with suppress(psutil.Error):
         if "ACCELERATE_MIXED_PRECISION" in os.environ:
             parent = psutil.Process(os.getppid())
-            if "accelerate" in (command := " ".join(parent.cmdline())):
+            command = " ".join(parent.cmdline())
+            if "accelerate" in command:
                 return command, parent.environ()
     return "", {}
 
 
 def share_cores(among: int) -> None:
-    """Keep to a share of the cores, as one of several independent processes."""
+    """Limit this process to its share of the cores, as one of `among` independent processes."""
     os.environ["LOCAL_WORLD_SIZE"] = str(among)
     torch.set_num_threads(cores())
 
@@ -44,16 +51,18 @@ def share_cores(among: int) -> None:
 def _launcher_chose_one_thread() -> bool:
     """`accelerate launch` sets OMP_NUM_THREADS to 1 unless it is told otherwise, even for one process."""
     command, environment = _launcher()
-    asked = "threads" in command or "OMP_NUM_THREADS" in environment
-    return bool(command) and not asked and os.environ.get("OMP_NUM_THREADS") == "1"
+    user_chose = "threads" in command or "OMP_NUM_THREADS" in environment
+    return bool(command) and not user_chose and os.environ.get("OMP_NUM_THREADS") == "1"
 
 
 def launched_precision() -> str | None:
-    """The launcher's mixed precision. Its default is "no", which counts only from its command line."""
+    """The mixed precision that the user gave to `accelerate launch`, or None if they gave none."""
     precision = os.environ.get("ACCELERATE_MIXED_PRECISION")
-    return (
-        precision if precision != "no" or re.search(r"--mixed[-_]precision[= ]no", _launcher()[0]) else None
-    )
+    if precision == "no":  # which is also the launcher's default
+        command, _ = _launcher()
+        if not re.search(r"--mixed[-_]precision[= ]no", command):
+            return None
+    return precision
 
 
 def _refuse_sharding() -> None:
@@ -65,14 +74,15 @@ def _refuse_sharding() -> None:
             )
 
 
-def _keep_to_own_cores() -> None:
-    """The libraries count the machine's cores, of which a job or a container may own few."""
-    if not {"OMP_NUM_THREADS", "MKL_NUM_THREADS"} & set(os.environ) and torch.get_num_threads() > cores():
+def _limit_threads() -> None:
+    """PyTorch and BLAS count the machine's cores, of which a job or a container may be granted few."""
+    user_chose = "OMP_NUM_THREADS" in os.environ or "MKL_NUM_THREADS" in os.environ
+    if not user_chose and torch.get_num_threads() > cores():
         threadpool_limits(cores())
         torch.set_num_threads(cores())
 
 
-def _kernel_fault(device: torch.device) -> str | None:
+def _why_unusable(device: torch.device) -> str | None:
     """Why PyTorch cannot compute on a device that it lists, such as a card too old for its build."""
     try:
         torch.ones(1, device=device).add(1).item()
@@ -82,9 +92,9 @@ def _kernel_fault(device: torch.device) -> str | None:
     return None
 
 
-def _working(device: torch.device, *, required: bool) -> torch.device:
-    """`device` if it computes. If not, the CPU takes the place of one that is not `required`."""
-    fault = _kernel_fault(device)
+def _usable_device(device: torch.device, *, required: bool) -> torch.device:
+    """Return `device` if it can compute. If not, refuse a `required` one, and use the CPU for any other."""
+    fault = _why_unusable(device)
     if not fault:
         return device
     cure = "Check that the GPU is free, and that this build of PyTorch supports it (see pytorch.org)"
@@ -94,35 +104,52 @@ def _working(device: torch.device, *, required: bool) -> torch.device:
     return torch.device("cpu")
 
 
-def start(device: str = DEVICE) -> torch.device:
-    """Join the launch, if there is one, and give this process's device."""
-    _refuse_sharding()
-    _keep_to_own_cores()
+def _requested_device(name: str, accelerator: torch.device | None) -> torch.device | None:
+    """The device that the user named, which must exist, or None for `auto`."""
+    if name == "auto":
+        return None
     try:
-        wanted = None if device == "auto" else torch.device(device)
+        device = torch.device(name)
     except RuntimeError as error:
-        raise VlsslError(f"There is no device {device!r}. Use auto, cpu, cuda, cuda:1 or mps.") from error
-    present = torch.accelerator.current_accelerator(check_available=True)
-    devices = [f"{present.type}:{i}" for i in range(torch.accelerator.device_count())] if present else []
-    if wanted and wanted.type != "cpu" and f"{wanted.type}:{wanted.index or 0}" not in devices:
-        raise VlsslError(f"This machine has no device {device!r}. Use auto or cpu.")
-    cpu = not present or device == "cpu" or os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true"
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        if _launcher_chose_one_thread():
-            torch.set_num_threads(cores())
-        chosen = wanted or (torch.device("cpu") if cpu or not present else present)
-        if chosen.type == "cuda" and chosen.index is not None:  # whose generator a step seeds
-            torch.cuda.set_device(chosen)
-        return _working(chosen, required=wanted is not None)
-    from accelerate import PartialState
+        raise VlsslError(f"There is no device {name!r}. Use auto, cpu, cuda, cuda:1 or mps.") from error
+    if device.type == "cpu":
+        return device
+    is_present = accelerator is not None and device.type == accelerator.type
+    if not is_present or (device.index or 0) >= torch.accelerator.device_count():
+        raise VlsslError(f"This machine has no device {name!r}. Use auto or cpu.")
+    return device
 
-    state = PartialState(cpu=cpu)
-    return torch.device("cpu") if cpu else _working(state.device, required=True)
+
+def start(device: str = DEVICE) -> torch.device:
+    """Set up this process's threads, join the distributed run if there is one, and return its device.
+
+    Args:
+        device: `auto`, which takes a GPU if one works, or a name such as `cpu`, `cuda:1` or `mps`.
+    """
+    _refuse_sharding()
+    _limit_threads()
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    requested = _requested_device(device, accelerator)
+    if device == "cpu" or os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true":
+        accelerator = None
+
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        from accelerate import PartialState
+
+        state = PartialState(cpu=accelerator is None)  # which joins the process group
+        return torch.device("cpu") if accelerator is None else _usable_device(state.device, required=True)
+
+    if _launcher_chose_one_thread():
+        torch.set_num_threads(cores())
+    chosen = requested or accelerator or torch.device("cpu")
+    if chosen.type == "cuda" and chosen.index is not None:
+        torch.cuda.set_device(chosen)  # a training step seeds the generator of the current device
+    return _usable_device(chosen, required=requested is not None)
 
 
 @contextmanager
 def alone() -> Iterator[None]:
-    """Let the main process work as if there were no launch, so that no exchange waits for the others."""
+    """Let the main process work as if it were the only one, so that no collective waits for the others."""
     _ALONE.set()
     try:
         yield
@@ -131,31 +158,39 @@ def alone() -> Iterator[None]:
 
 
 def count() -> int:
+    """The number of processes, or world size."""
     return dist.get_world_size() if dist.is_initialized() and not _ALONE.is_set() else 1
 
 
 def rank() -> int:
+    """This process's number, from 0."""
     return dist.get_rank() if dist.is_initialized() else 0
 
 
 def is_main() -> bool:
+    """Whether this is the process that writes files and prints."""
     return rank() == 0
 
 
 def wait() -> None:
+    """Wait until every process has got here."""
     if count() > 1:
         dist.barrier()
 
 
-def own_share(items: int) -> range:
-    """This process's run of `items`. The runs differ in length by at most one, and nothing is repeated."""
+def local_range(items: int) -> range:
+    """This process's part of `range(items)`. The parts do not overlap, and differ in length by at most 1."""
     return range(items * rank() // count(), items * (rank() + 1) // count())
 
 
-def own_rows(rows: Tensor) -> Tensor:
-    """This process's part of a tensor over the global batch."""
-    share = own_share(len(rows))
-    return rows[share.start : share.stop]
+def local_rows(rows: Tensor) -> Tensor:
+    """This process's rows of a tensor of shape (global batch, ...)."""
+    part = local_range(len(rows))
+    return rows[part.start : part.stop]
+
+
+own_share = local_range
+own_rows = local_rows
 
 
 def collect(value: T) -> list[T]:
@@ -168,14 +203,15 @@ def collect(value: T) -> list[T]:
 
 
 def on_main(work: Callable[..., object], *arguments: Any) -> None:
-    """The main process does `work` while the others wait. If it refuses, they all stop with its message."""
+    """Call `work` on the main process while the others wait. A `VlsslError` from it is raised on all."""
     refusal = None
     try:
         if is_main():
             work(*arguments)
     except VlsslError as error:
         refusal = error
-    if message := collect(refusal and str(refusal))[0]:
+    message = collect(None if refusal is None else str(refusal))[0]
+    if message:
         raise refusal or VlsslError(message)
 
 
@@ -188,11 +224,11 @@ class _Gather(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
-        return own_rows(gradient) * count()
+        return local_rows(gradient) * count()
 
 
 def gather(rows: Tensor) -> Tensor:
-    """The rows of the global batch, from equally many on each process.
+    """Concatenate every process's (local batch, ...) into (global batch, ...). The local sizes must be equal.
 
     Every process goes on to compute the same global loss. Its gradient reaches a process's own rows only,
     multiplied by the number of processes, so that DDP's mean over them is exactly the gradient of one
@@ -204,7 +240,7 @@ def gather(rows: Tensor) -> Tensor:
 class _Scatter(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, rows: Tensor) -> Tensor:
-        return own_rows(rows)
+        return local_rows(rows)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
@@ -212,5 +248,5 @@ class _Scatter(torch.autograd.Function):
 
 
 def scatter(rows: Tensor) -> Tensor:
-    """`own_rows`, as the inverse of `gather`: every process gets the gradient of all the rows."""
+    """The inverse of `gather`. Like `local_rows`, but every process gets the gradient of all the rows."""
     return rows if count() == 1 else _Scatter.apply(rows)
