@@ -161,6 +161,7 @@ def test_a_large_colour_profile():
         (tiff(np.zeros((3, 16, 16), "u2"), photometric="minisblack", volumetric=True), "several pages"),
         (tiff(RAMP.astype("c8")), "complex numbers"),
         (tiff(RAMP.astype("u2"), compression="png"), "LZW or Deflate"),
+        (tiff(RAMP > 9, bigtiff=True, byteorder=">"), "unusual combination"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

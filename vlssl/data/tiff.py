@@ -68,10 +68,11 @@ def open_tiff(file: IO[bytes]) -> LazyImage:
     bits = np.max(page.bitspersample)  # the bands can differ
     if bits >= 8 and page.photometric in _COLOUR_BANDS and page.compression in _BOUNDED_COMPRESSIONS:
         return LazyImage(page.imagewidth, page.imagelength, lambda: _decode(page))
-    if bits > 8 or page.sampleformat != SAMPLEFORMAT.UINT:
+    is_big_endian_bigtiff = tiff.is_bigtiff and tiff.byteorder == ">"  # which Pillow cannot open
+    if bits > 8 or page.sampleformat != SAMPLEFORMAT.UINT or is_big_endian_bigtiff:
         raise UnsupportedImage(
-            f"a TIFF of {bits} bits in an unusual colour model or compression; "
-            "save it as grey or RGB, with LZW or Deflate"
+            "a TIFF with an unusual combination of depth, colour model and compression; "
+            "save it as grey or RGB of 8 or 16 bits, with LZW or Deflate"
         )
     return from_pillow(Image.open(file, formats=("TIFF",)))
 
