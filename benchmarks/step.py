@@ -24,14 +24,14 @@ from vlssl.methods.freematch import FreeMatch
 from vlssl.models.encoders import load_encoder
 from vlssl.models.heads import LinearHead
 from vlssl.models.tuning import checkpoint_blocks, compile_blocks
-from vlssl.objective.guidance import Guidance
-from vlssl.objective.learner import Learner, Output
+from vlssl.objective.loss import Objective, StepOutput
+from vlssl.objective.terms.text_guidance import Guidance
 from vlssl.objective.token_edits import TokenEdits
 from vlssl.runtime import processes
 from vlssl.training.optimiser import build_optimiser
 from vlssl.training.precision import autocast_type, choose_precision
 from vlssl.training.recipe.settings import OptimizerSettings
-from vlssl.training.state import State
+from vlssl.training.state import TrainState
 from vlssl.training.step import eager_backward, take_step
 
 CLASSES = 101
@@ -46,7 +46,7 @@ class EveryNth(FreeMatch):
         return Targets(super().select(probs, index, step).labels, (index % self.nth == 0).to(probs.dtype))
 
 
-class OneBatch(Learner):
+class OneBatch(Objective):
     def forward(self, batch):
         features = self.model.features([torch.cat([batch.views[v] for v in ("labelled", "weak", "strong")])])
         labelled, weak, strong = self.model.head(features).chunk(3)
@@ -55,7 +55,7 @@ class OneBatch(Learner):
         rows = torch.cat(features.chunk(3)[::2])
         weights = torch.cat([torch.ones_like(targets.weights), targets.weights])
         terms = self.guidance(rows, torch.cat([batch.labels, targets.labels]), weights)
-        return Output(loss + sum((terms | self.method.extra_losses(strong, targets)).values()), {})
+        return StepOutput(loss + sum((terms | self.method.extra_losses(strong, targets)).values()), {})
 
 
 def measure(step, device):
@@ -102,19 +102,19 @@ def main():
     labels, index = torch.randint(CLASSES, (args.batch,)), torch.arange(args.batch)
     batch = Batch(0, 1, labels, index, views, draws).to(device)
 
-    def learner(kind, nth=1, edits=None):
+    def objective(kind, nth=1, edits=None):
         method = EveryNth(Setup(CLASSES, args.batch, 1000, args.batch))
         method.nth = nth
         return kind(model, method, guidance=guidance, edits=edits).to(device).train()
 
     learners = {
-        "USB's": learner(OneBatch),
-        "ours, all selected": learner(Learner),
-        "ours, half selected": learner(Learner, nth=2),
-        "ours, all selected, token edits": learner(Learner, edits=TokenEdits(encoder.width)),
+        "USB's": objective(OneBatch),
+        "ours, all selected": objective(Objective),
+        "ours, half selected": objective(Objective, nth=2),
+        "ours, all selected, token edits": objective(Objective, edits=TokenEdits(encoder.width)),
     }
     scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
-    state = State(
+    state = TrainState(
         learners["USB's"], model, build_optimiser(learners["USB's"], OptimizerSettings()), scaler, ""
     )
     taken = {name: [] for name in learners}

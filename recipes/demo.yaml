@@ -1,5 +1,7 @@
-# The demo: scikit-learn's digits with 4 labels a class, text guidance and token edits, beside the three controls.
+# The demo: scikit-learn's digits with 4 labels a class, text guidance and token edits.
 #     vlssl train demo
+# Cost: 75 steps on a CPU, and as many for each of the three controls.
+# It prints its accuracy beside theirs.
 format: 1
 data: {source: "sklearn:digits", labels_per_class: 4, flip: false}
 encoder: {name: facebook/dinov2-small, image_size: 56}

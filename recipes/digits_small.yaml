@@ -1,5 +1,6 @@
-# A small network from scratch on scikit-learn's digits: seconds a run, and every method works on it.
+# A small network from scratch on scikit-learn's digits. Every method works on it.
 #     vlssl train digits_small
+# Cost: seconds on a CPU.
 # It is for trying things out. At 8 px it cannot rank methods; mnist_40 can.
 format: 1
 data: {source: "sklearn:digits", labels_per_class: 4, flip: false}

@@ -1,6 +1,7 @@
 # SemiVisBooster on EuroSAT with 2 labels a class.
 #     accelerate launch -m vlssl.train recipes/eurosat_20.yaml
-# It needs a GPU for hours. We have not run it to its end.
+# Cost: hours on a GPU. We have not run it to its end.
+# Accuracy: not measured. USB publishes 93.5% for FreeMatch without text, under its own settings.
 base: base/vit_s2.yaml
 data: {source: timm/eurosat-rgb, train_split: train+validation, labels_per_class: 2, flip_vertical: true}
 guidance: {teds_weight: 0, temperature: 0.1}

@@ -1,5 +1,6 @@
-# FreeMatch with text guidance and token edits on EuroSAT with 4 labels a class, sized for a CPU.
+# FreeMatch with text guidance and token edits on EuroSAT with 4 labels a class.
 #     vlssl train eurosat_cpu data.source=FOLDER
+# Cost: 150 steps of DINOv2-small's last 4 blocks, sized for a CPU.
 format: 1
 data: {source: timm/eurosat-rgb, labels_per_class: 4}
 encoder: {name: facebook/dinov2-small, image_size: 98, tune: last_blocks, blocks: 4}

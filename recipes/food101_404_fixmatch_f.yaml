@@ -1,7 +1,8 @@
-# FixMatch_F: a frozen teacher, trained first on the 404 labels, supplies the pseudo-labels, and the
-# student goes on from its weights. teacher.student=pretrained starts the student afresh.
+# FixMatch_F: a frozen teacher, trained first on the 404 labels, supplies the pseudo-labels.
 #     accelerate launch -m vlssl.train recipes/food101_404_fixmatch_f.yaml
-# It needs a GPU for hours. We have not run it to its end.
+# Cost: hours on a GPU. We have not run it to its end.
+# Accuracy: not measured. The paper reports 27.3% for the teacher.
+# The student goes on from the teacher's weights. teacher.student=pretrained starts it afresh.
 # Add guidance.teds_weight=0 for the same run with the contrastive loss.
 base: food101_404.yaml
 method: {name: fixmatch, threshold: 0.95}

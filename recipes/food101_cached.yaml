@@ -1,5 +1,6 @@
-# The cached mode: DINOv2-small stays frozen and embeds each view once, and an adapter and the head learn.
+# The cached mode: DINOv2-small stays frozen, and an adapter and the head learn.
 #     vlssl train food101_cached data.source=FOLDER
+# Cost: embedding each image's cached views once, and then 1,500 steps without the encoder.
 # Several studies in recipes/studies/cpu build on it.
 format: 1
 data: {source: ethz/food101, labels_per_class: 4}

@@ -1,6 +1,7 @@
-# The headline recipe, cut to fit two cores: the real MAE ViT-B/16 fully tuned, FreeMatch, the contrastive loss and TEDS.
+# The headline recipe in small: the real MAE ViT-B/16 fully tuned, FreeMatch, the contrastive loss and TEDS.
 #     accelerate launch -m vlssl.train recipes/food101_small.yaml data.source=FOLDER
-# It is sized for about 20 classes, and is too short to beat the labels alone. food101_tiny does, in less time.
+# Cost: 320 steps, sized for about 20 classes on two cores.
+# Accuracy: it is too short to beat the labels alone. food101_tiny does, in less time.
 base: food101_404.yaml
 encoder: {image_size: 160}
 text: {model: sentence-transformers/all-MiniLM-L6-v2}

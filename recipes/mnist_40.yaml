@@ -1,6 +1,7 @@
-# FreeMatch from scratch on MNIST with 4 labels a class, in under a minute on two cores.
+# FreeMatch from scratch on MNIST with 4 labels a class. The study cpu/all_methods builds on it.
 #     vlssl train mnist_40 data.source=FOLDER
-# The study cpu/all_methods builds on it; docs/results.md has its figures.
+# Cost: under a minute on two cores.
+# Accuracy: 90.7 ± 1.8% over three seeds on 5,000 of the digits, where the labels alone give 66.2 ± 8.0%.
 format: 1
 data: {source: ylecun/mnist, labels_per_class: 4, flip: false}
 encoder: {name: wrn-10-1, weights: random, image_size: 28}

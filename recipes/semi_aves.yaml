@@ -1,6 +1,7 @@
 # SemiVisBooster on Semi-Aves with its 5,959 labels. Point data.source at the archive (docs/public-data.md).
 #     accelerate launch -m vlssl.train recipes/semi_aves.yaml
-# It needs a GPU for hours. We have not run it to its end.
+# Cost: hours on a GPU. We have not run it to its end.
+# Accuracy: not measured. USB publishes 67.2% for FreeMatch without text, under its own settings.
 base: base/semivisbooster.yaml
 data: {source: data/semi_aves, framing: photo}
 encoder: {name: timm/vit_small_patch16_224.augreg_in1k, image_size: 224, drop_path: 0.2}  # stands in for USB's file

@@ -1,5 +1,6 @@
-# TA-FixMatch on Stanford Cars with 10% of the labels. The paper reports 31.21%.
+# TA-FixMatch on Stanford Cars with 10% of the labels.
 #     accelerate launch -m vlssl.train recipes/ta_cars.yaml
-# It needs a GPU for hours. We have not run it to its end.
+# Cost: hours on a GPU. We have not run it to its end.
+# Accuracy: the paper reports 31.21%.
 base: base/ta_fixmatch_fine.yaml
 data: {source: tanganke/stanford_cars}

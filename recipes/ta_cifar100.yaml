@@ -1,5 +1,6 @@
-# TA-FixMatch on CIFAR-100 with 10% of the labels. The paper reports 76.91%.
+# TA-FixMatch on CIFAR-100 with 10% of the labels.
 #     accelerate launch -m vlssl.train recipes/ta_cifar100.yaml
-# It needs a GPU for hours. We have not run it to its end.
+# Cost: hours on a GPU. We have not run it to its end.
+# Accuracy: the paper reports 76.91%.
 base: base/ta_fixmatch.yaml
 data: {source: uoft-cs/cifar100}

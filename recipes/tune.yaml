@@ -1,5 +1,6 @@
-# The recipe behind `vlssl fit --tune`, sized for a CPU; docs/fit.md has its cost and accuracy.
-# By hand: vlssl train tune data.source=photos/
+# The recipe behind `vlssl fit --tune`. docs/fit.md has its time and accuracy.
+#     vlssl train tune data.source=photos/
+# Cost: fitting the probe, and then 100 steps, sized for a CPU.
 format: 1
 data: {source: photos}
 encoder: {name: facebook/dinov2-small, image_size: 112, tune: lora}

@@ -1,14 +1,13 @@
 """Runs under torchrun: trains a tiny recipe, and deletes the given files after its second step."""
 
 import sys
-from functools import partial
 from pathlib import Path
 
 from tiny import tiny_recipe
 
-from vlssl.data.decoded import ImagesInMemory
+from vlssl.data import pixel_cache
 from vlssl.runtime import processes
-from vlssl.training import assembly, loop
+from vlssl.training import loop
 from vlssl.training.run import train
 
 if __name__ == "__main__":
@@ -24,5 +23,5 @@ if __name__ == "__main__":
         return outputs
 
     loop.take_step = deleting
-    assembly.ImagesInMemory = partial(ImagesInMemory, budget=0)
+    pixel_cache.BUDGET = 0
     train(tiny_recipe(photos, output, "train.device=cpu", "train.steps=6", "train.batch_size=2"))

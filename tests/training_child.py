@@ -60,16 +60,16 @@ def run(photos, output, overrides, moment=None, number=signal.SIGKILL):
 
 
 if __name__ == "__main__":
-    from vlssl.objective.passes import Passes
+    from vlssl.objective.forward_passes import ForwardPasses
     from vlssl.runtime import processes
 
-    after_selection = Passes.after_selection
+    after_selection = ForwardPasses.after_selection
 
     def noting_idle_ranks(self, targets):
         if targets.weights.any() and not processes.own_rows(targets.weights).any():
             Path(f"{output}.idle-rank").touch()
         return after_selection(self, targets)
 
-    Passes.after_selection = noting_idle_ranks
+    ForwardPasses.after_selection = noting_idle_ranks
     for photos, output, overrides in json.loads(Path(sys.argv[1]).read_text()):
         train(tiny_recipe(photos, output, *overrides))

@@ -19,7 +19,7 @@ from torchvision import datasets, transforms
 import vlssl
 from vlssl import VlsslError
 from vlssl.cli import app
-from vlssl.commands.research.identity import identity
+from vlssl.commands.research.object_hash import object_hash
 from vlssl.methods import Method, Targets
 from vlssl.readers.reading import read_data
 
@@ -164,7 +164,7 @@ def test_identity_follows_what_an_object_does():
         exec(
             f"import torch\nfrom torchvision import transforms as T\n{source}", names := {"__name__": "mine"}
         )
-        return identity(names["it"])
+        return object_hash(names["it"])
 
     module = "class it(torch.nn.Module):\n  def forward(self, x): return super().forward(x) + {}".format
     sources = [

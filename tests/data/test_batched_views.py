@@ -16,7 +16,7 @@ from vlssl.data.collection import ImageSet
 from vlssl.data.decoded import DecodedImages
 from vlssl.data.operations import OPERATIONS
 from vlssl.data.stores import Files
-from vlssl.data.viewers import PixelViewer, PlanViewer, View, independent
+from vlssl.data.view_makers import DeviceViewMaker, PixelViewMaker, View, independent
 from vlssl.data.views import Augment, Preprocess
 from vlssl.readers.reading import read_data
 from vlssl.training.metrics import read_metrics
@@ -44,8 +44,8 @@ def files(folder, sizes, grain=6):
 
 
 def both(images, preprocess, augment, views=VIEWS):
-    viewer, labels = PixelViewer(images, preprocess, augment), np.zeros(len(images), np.int64)
-    pillow, planned = (Batches(v, labels, views, 0, 8, 48)[3] for v in (viewer, PlanViewer(viewer, GIB)))
+    viewer, labels = PixelViewMaker(images, preprocess, augment), np.zeros(len(images), np.int64)
+    pillow, planned = (Batches(v, labels, views, 0, 8, 48)[3] for v in (viewer, DeviceViewMaker(viewer, GIB)))
     assert not planned.views and torch.equal(pillow.index, planned.index)
     return pillow.views, pickle.loads(pickle.dumps(planned)).to(torch.device("cpu")).views
 

@@ -17,7 +17,7 @@ from vlssl import VlsslError, cli
 from vlssl.models.encoders import Encoder, load_encoder, restore_encoder, store_encoder
 from vlssl.runtime import processes
 from vlssl.runtime.errors import explaining_memory
-from vlssl.training import feed
+from vlssl.training import loader
 from vlssl.training.recipe import resolved, to_yaml
 from vlssl.training.run import train
 
@@ -120,7 +120,7 @@ def test_workers_that_nobody_asked_for_are_left_out_if_they_cannot_start(
     device, colour_photos, tmp_path, monkeypatch, capsys, unguarded, cure
 ):
     monkeypatch.setattr(multiprocessing, "get_start_method", lambda: "spawn")
-    monkeypatch.setattr(feed, "script_lacks_guard", lambda: unguarded)
+    monkeypatch.setattr(loader, "script_lacks_guard", lambda: unguarded)
     monkeypatch.setattr(processes, "cores", lambda: 4)
     data = {"source": str(colour_photos), "labels_per_class": 2, "strong": lambda image: image}
     recipe = {"data": data, "encoder": TIMM_VIT, "train": {"steps": 2, "batch_size": 4, "report": False}}

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from vlssl.methods import METHODS, Queue, Seen, Setup, find_method, write_rows
 from vlssl.methods.darp import refine, strongest
-from vlssl.objective.learner import Learner
+from vlssl.objective.loss import Objective
 
 TWO = Setup(2, 4, 10, 2, 2, 2, (0, 1))
 
@@ -80,7 +80,7 @@ def test_vats_direction_beats_a_random_one_in_any_precision(model, batch, precis
     pixels, method = batch.views["weak"], METHODS["vat"](Setup(3, 6, 10, 6), ramp=0, radius=2)
     noise = 2 * model.encoders[0].std * F.normalize(torch.randn(6, 768), dim=1).view_as(pixels)
     random = F.kl_div(model(pixels + noise).log_softmax(1), model(pixels).softmax(1), reduction="batchmean")
-    assert Learner(model, method)(batch).statistics["loss_unlabelled"] > 10 * random > 0
+    assert Objective(model, method)(batch).statistics["loss_unlabelled"] > 10 * random > 0
 
 
 def test_a_queue_keeps_the_last_rows_and_a_table_the_last_of_a_repeated_place():

@@ -13,8 +13,8 @@ from torch import nn
 
 from vlssl.methods import METHODS, Projection, Setup
 from vlssl.models.encoders import load_encoder
-from vlssl.objective.draws import seed_host
-from vlssl.objective.learner import Learner
+from vlssl.objective.loss import Objective
+from vlssl.objective.seeding import seed_host
 from vlssl.training.recipe import resolved
 from vlssl.training.recipe.method_defaults import EASE_IN_STEPS
 from vlssl.training.run import train
@@ -45,7 +45,7 @@ def loss_at(step, name, model, batch, **options):
     torch.manual_seed(0)
     seed_host(0)
     batch = replace(batch, step=step)
-    return Learner(model, METHODS[name](SETUP, **EASED[name], **options))(batch).loss
+    return Objective(model, METHODS[name](SETUP, **EASED[name], **options))(batch).loss
 
 
 @pytest.mark.parametrize("name", EASED)
@@ -97,10 +97,10 @@ def test_three_projection_heads_give_the_embeddings_of_usbs_epass():
 @pytest.mark.parametrize("name", ["comatch", "simmatch"])
 def test_every_projection_head_learns(model, batch, name):
     method = METHODS[name](SETUP, projection_heads=3)
-    learner = Learner(model, method)
-    learner(batch)  # fills the bank
+    objective = Objective(model, method)
+    objective(batch)  # fills the bank
     batch = replace(batch, step=5)
-    learner(batch).loss.backward()
+    objective(batch).loss.backward()
     assert [bool(parameter.grad.any()) for parameter in method.project.parameters()] == [True] * 12
 
 
@@ -135,7 +135,7 @@ def test_a_run_from_before_these_defaults_resumes_with_its_own(
     shutil.rmtree(stopped / "model")
     max((stopped / "checkpoints").iterdir()).unlink()
     record = json.loads((stopped / "run.json").read_text())
-    del record["recipe"]["data"]["all_labels"]
+    del record["recipe"]["data"]["all_labels"], record["settings_revision"]
     for key in absent:
         del record["recipe"]["method"][key]
     (stopped / "run.json").write_text(json.dumps(record))

@@ -15,16 +15,16 @@ from tiny import TIMM_VIT, same_weights, tiny_recipe, weights_of
 
 from vlssl import load
 from vlssl.data.batches import Batches
-from vlssl.data.viewers import PixelViewer, View, independent
+from vlssl.data.view_makers import PixelViewMaker, View, independent
 from vlssl.data.views import Augment
 from vlssl.features.cached_views import FeatureViewer
 from vlssl.methods import METHODS, Method, Setup, Use, code_digest, find_method
-from vlssl.methods.on_top import recipe_keys
+from vlssl.methods.stacking import recipe_keys
 from vlssl.models.encoders import load_encoder
 from vlssl.models.heads import LinearHead
 from vlssl.models.network import Network
-from vlssl.objective.guidance import Guidance
-from vlssl.objective.learner import Learner
+from vlssl.objective.loss import Objective
+from vlssl.objective.terms.text_guidance import Guidance
 from vlssl.readers.reading import read_data
 from vlssl.training.metrics import read_metrics
 from vlssl.training.run import train
@@ -47,21 +47,21 @@ def test_reading_runs_nothing_and_loses_no_gradient(model, batch):
 
     passes = []
     model.encoders[0].register_forward_hook(lambda _, __, out: passes.append(len(out)))
-    Learner(model, Curious(SETUP))(batch)
+    Objective(model, Curious(SETUP))(batch)
     assert passes == [6, 12]
 
 
 def test_an_averaged_teacher_labels_with_the_mean_of_the_students(model, batch):
-    learner, expected = Learner(model, own_methods.Averaged(SETUP)), copy.deepcopy(model)
+    objective, expected = Objective(model, own_methods.Averaged(SETUP)), copy.deepcopy(model)
     with torch.no_grad():
         model.head.bias[2] += 4
         expected.head.bias[2] += 1
-    learner.after_update()
+    objective.after_update()
     given = []
-    learner.method.select = lambda probs, *rest: given.append(probs) or Method.select(None, probs, *rest)
-    learner(batch)
+    objective.method.select = lambda probs, *rest: given.append(probs) or Method.select(None, probs, *rest)
+    objective(batch)
     torch.testing.assert_close(given[0], expected(batch.views["weak"]).softmax(1))
-    assert learner.method.updates == 1
+    assert objective.method.updates == 1
 
 
 def test_a_methods_draws_leave_the_networks_alone(batch):
@@ -69,14 +69,14 @@ def test_a_methods_draws_leave_the_networks_alone(batch):
     for method in (Method, own_methods.Lottery):
         torch.manual_seed(0)
         model = Network([load_encoder(**TIMM_VIT, drop_path=0.5)], LinearHead(16, 3), "abc").train()
-        losses.append(Learner(model, method(SETUP))(batch).statistics["loss_labelled"])
+        losses.append(Objective(model, method(SETUP))(batch).statistics["loss_labelled"])
     assert losses[0] == losses[1] != F.cross_entropy(model.eval()(batch.views["labelled"]), batch.labels)
 
 
 def test_views_of_one_kind_are_independent(colour_photos):
     images = read_data(colour_photos).train
     views = {"labelled": View(labelled=True)} | {name: View(strong=name > "c") for name in "abcdef"}
-    pixels = PixelViewer(images, load_encoder(**TIMM_VIT).preprocess, Augment(framing="photo"))
+    pixels = PixelViewMaker(images, load_encoder(**TIMM_VIT).preprocess, Augment(framing="photo"))
     cached = FeatureViewer(np.random.default_rng(0).random((len(images), 6, 5)))
     for viewer in (pixels, cached):
         made = Batches(viewer, images.labels, independent(views), 0, 4, 4)[0].views
@@ -132,7 +132,7 @@ def test_a_teachers_view_has_no_gradient_even_where_its_pass_has_one(model, batc
             return {"leak": torch.tensor(float(step.seen["weak"].features.requires_grad))}
 
     guidance = Guidance(torch.randn(3, 5), model.encoders[0].width, weak_rows=True)
-    assert Learner(model, Curious(SETUP), guidance=guidance)(batch).statistics["loss_leak"] == 0
+    assert Objective(model, Curious(SETUP), guidance=guidance)(batch).statistics["loss_leak"] == 0
 
 
 def test_an_early_view_keeps_its_gradient_when_nothing_is_selected(model, batch):
@@ -144,7 +144,7 @@ def test_an_early_view_keeps_its_gradient_when_nothing_is_selected(model, batch)
             return {"labelled": step.seen["weak"].logits.square().mean()}
 
     first = next(model.parameters())
-    ours = Learner(model, Entropy(SETUP, threshold=1))(batch).loss
+    ours = Objective(model, Entropy(SETUP, threshold=1))(batch).loss
     expected = model(batch.views["weak"]).square().mean()
     torch.testing.assert_close(*(torch.autograd.grad(loss, first) for loss in (ours, expected)))
 
@@ -169,7 +169,7 @@ def test_guidance_pulls_on_the_labelled_and_the_pseudo_labelled_images(model, ba
         method.binary.weight.data = (
             100 * torch.tensor([-1] * 3 + [1] * 3)[:, None] * method.project[2].bias.data
         )
-    plain, guided = (Learner(model, copy.deepcopy(method), guidance=own)(batch) for own in (None, guidance))
+    plain, guided = (Objective(model, copy.deepcopy(method), guidance=own)(batch) for own in (None, guidance))
     pixels, labels, weights = batch.views["labelled"], batch.labels, torch.ones(6)
     if view:
         assert guided.targets.weights.any()
@@ -187,7 +187,7 @@ def test_a_text_loss_of_ones_own_takes_the_usual_ones_place_and_weight(model, ba
     features = model.features([batch.views["labelled"]])
     distance = 1 - F.cosine_similarity(method.back(features), guidance.bank[batch.labels]).mean()
     expected = guidance(features, batch.labels, torch.ones(6))["contrastive"] + 2 * 3 * distance
-    logged = Learner(model, method, guidance=guidance)(batch).statistics
+    logged = Objective(model, method, guidance=guidance)(batch).statistics
     torch.testing.assert_close(logged["loss_contrastive"], expected)
 
 
@@ -195,7 +195,7 @@ def test_a_text_loss_of_ones_own_takes_the_usual_ones_place_and_weight(model, ba
 @pytest.mark.parametrize("name", ["mean_teacher", "vat", "mixmatch", "remixmatch", "defixmatch", "comatch"])
 def test_batch_norm_learns_from_one_pass_a_step(model, batch, name):
     setup = dataclasses.replace(SETUP, width=model.encoders[0].width)
-    Learner(model, METHODS[name](setup))(batch).loss.backward()
+    Objective(model, METHODS[name](setup))(batch).loss.backward()
     assert {int(count) for key, count in model.named_buffers() if "num_batches" in key} == {1}
 
 

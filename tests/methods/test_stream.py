@@ -15,7 +15,7 @@ from vlssl.methods import Setup, find_method
 from vlssl.models.encoders import Encoder
 from vlssl.models.heads import LinearHead
 from vlssl.models.network import Network
-from vlssl.objective.learner import Learner
+from vlssl.objective.loss import Objective
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "streams.json"
 STEPS, BATCH, POOL, WIDTH, RATE = 12, 6, 18, 8, 0.1
@@ -44,17 +44,17 @@ CASES = {
 
 
 def build(name, kind=None):
-    """The learner in float64. NumPy's RandomState gives the same numbers in every version."""
+    """The objective in float64. NumPy's RandomState gives the same numbers in every version."""
     rng, net = np.random.RandomState(0), nn.Sequential(nn.Flatten(), nn.Linear(12, WIDTH), nn.Tanh())
     encoder = Encoder("small", net, Preprocess(2, None, (0.5, 0.4, 0.6), (0.2, 0.25, 0.3), "bilinear"))
     model, options = Network([encoder], LinearHead(WIDTH, 3), "abc"), CASES[name]
     method = (kind or find_method(name, options))(SETUP, **options)
     for parameter in [*model.double().parameters(), *method.double().parameters()]:
         parameter.data = torch.tensor(rng.normal(0, 0.4, parameter.shape))
-    return Learner(model, method).train()
+    return Objective(model, method).train()
 
 
-def batches(learner):
+def batches(objective):
     """Each view is its class's picture with noise. No image repeats within a batch."""
     rng = np.random.RandomState(1)
     pictures = rng.uniform(50, 200, (3, 3, 2, 2))
@@ -62,7 +62,7 @@ def batches(learner):
     pool = np.concatenate([rng.permutation(POOL) for _ in range(STEPS)]).reshape(-1, BATCH)
     for step in range(STEPS):
         labels, views = np.array(LABELS)[own[step]], {}
-        for name, view in learner.views.items():
+        for name, view in objective.views.items():
             shown = pictures[labels if view.labelled else pool[step] % 3]
             views[name] = torch.tensor(rng.normal(shown, 50 if view.strong else 30))
         labels, index, places = map(torch.tensor, (labels, pool[step], own[step]))
@@ -71,16 +71,16 @@ def batches(learner):
 
 def outcome(name, kind=None):
     """Each step's loss, and the weights and state after the last."""
-    learner, losses = build(name, kind), []
-    optimiser = torch.optim.SGD([p for p in learner.parameters() if p.requires_grad], RATE)
-    for batch in batches(learner):
-        loss = learner(batch).loss
+    objective, losses = build(name, kind), []
+    optimiser = torch.optim.SGD([p for p in objective.parameters() if p.requires_grad], RATE)
+    for batch in batches(objective):
+        loss = objective(batch).loss
         loss.backward()
         optimiser.step()
         optimiser.zero_grad()
-        learner.after_update()
+        objective.after_update()
         losses.append(loss.detach())
-    return learner.state_dict() | {"losses": torch.stack(losses)}
+    return objective.state_dict() | {"losses": torch.stack(losses)}
 
 
 def assert_follows_the_reference(name, kind=None):

@@ -10,9 +10,9 @@ from tiny import tiny_recipe
 from torch import nn
 
 from vlssl import VlsslError
-from vlssl.methods import Method, OnTop, Setup, Targets, Use, View
-from vlssl.methods.on_top import stacked
-from vlssl.objective.learner import Learner
+from vlssl.methods import METHODS, Method, OnTop, Setup, Targets, Use, View, find_method
+from vlssl.methods.stacking import stacked
+from vlssl.objective.loss import Objective
 from vlssl.objective.teachers import TableTeacher
 
 SETUP = Setup(3, 6, 10, 6, 16)
@@ -31,10 +31,10 @@ class Half(Method):
 
 
 def take_a_step(model, batch, members, base=Half, **parts):
-    learner = Learner(model, type("Mine", (base,), members)(SETUP), **parts)
-    output = learner(batch)
-    output.loss.backward(inputs=[p for p in learner.parameters() if p.requires_grad])
-    learner.after_update()
+    objective = Objective(model, type("Mine", (base,), members)(SETUP), **parts)
+    output = objective(batch)
+    output.loss.backward(inputs=[p for p in objective.parameters() if p.requires_grad])
+    objective.after_update()
     return output
 
 
@@ -156,17 +156,29 @@ def test_a_weighted_term_over_skipped_images_and_a_constant_zero_pass(model, bat
     assert not capsys.readouterr().err
 
 
-def test_a_method_of_the_first_release_is_warned_once_and_trains_on(model, batch, capsys):
-    class Old(Half):
-        __init__ = with_idle_layer
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        (
+            {"extra_losses": lambda _, logits, targets: {"logged": logits.detach().square().mean()}},
+            "no gradient",
+        ),
+        ({"extra_losses": lambda self, *_: setattr(self, "calls", 1) or {}}, "changes calls"),
+        ({"__init__": with_idle_layer}, "leaves idle.weight"),
+        ({"extra_loss": lambda *_: {}}, "Did you mean"),
+    ],
+)
+def test_a_mistake_is_an_error_in_a_method_with_only_the_simplest_hooks_too(model, batch, members, message):
+    with pytest.raises(VlsslError, match=message):
+        take_a_step(model, batch, members)
 
-        def extra_losses(self, logits, targets):
-            self.calls += 1
-            return {"logged": logits.detach().square().mean()}
 
-    learner = Learner(model, Old(SETUP))
-    for _ in range(2):
-        assert learner(batch).statistics["loss_logged"] > 0
-        learner.after_update()
-    said = capsys.readouterr().err
-    assert [said.count(text) for text in ("no gradient", "changes calls", "idle.weight")] == [1, 1, 1]
+@pytest.mark.parametrize("name", METHODS)
+def test_a_shipped_method_runs_unwrapped_and_would_pass_the_checks(model, batch, name):
+    setup, shipped = Setup(3, 6, 10, 6, 16, 6, (0, 1, 2, 0, 1, 2)), find_method(name)
+    plain = Objective(model, shipped(setup))
+    checked = Objective(model, type("Mine", (shipped,), {})(setup))
+    assert plain.hooks is plain.method and checked.hooks is not checked.method
+    assert plain.state_dict().keys() == checked.state_dict().keys()
+    assert checked(batch).loss.isfinite()
+    checked.after_update()

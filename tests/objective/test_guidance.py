@@ -5,14 +5,18 @@ import torch
 import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from vlssl.objective.guidance import (
+from vlssl.objective.terms.text_guidance import (
     LOSSES,
     Guidance,
     class_aware_loss,
-    mean_cosine,
     symmetric_loss,
-    teds_loss,
 )
+
+
+def mean_cosine(texts):
+    """The mean absolute cosine between different classes."""
+    cosines = F.cosine_similarity(texts[:, None], texts[None], dim=2).abs()
+    return cosines[~torch.eye(len(texts), dtype=torch.bool)].mean()
 
 
 def descend(parameters, loss):
@@ -49,7 +53,10 @@ def test_teds_alone_lowers_the_mean_cosine_and_leaves_the_bank():
 
 
 def test_mean_cosine_is_absolute_and_off_the_diagonal():
-    assert mean_cosine(torch.tensor([[1.0, 0], [-2, 0], [0, 3]])) == pytest.approx(1 / 3)
+    guidance = Guidance(torch.tensor([[1.0, 0], [-2, 0], [0, 3]]), 2)
+    guidance.projector = torch.nn.Identity()
+    guidance(torch.ones(1, 2), torch.tensor([0]), torch.ones(1))
+    assert guidance.statistics()["text_cosine"] == pytest.approx(1 / 3)
 
 
 def test_soft_weights_scale_rows_and_counts():
@@ -105,5 +112,6 @@ def test_only_teds_compares_every_pair_of_classes_and_once(classes, teds_weight,
 def test_with_ordinary_classes_the_terms_and_the_logged_cosine_are_exact(teds_weight):
     guidance = Guidance(torch.randn(101, 12), 8, teds_weight=teds_weight)
     terms = guidance(torch.randn(4, 8), torch.arange(4), torch.ones(4))
-    assert terms["teds"] == teds_weight * teds_loss(guidance.texts())
-    assert guidance.statistics()["text_cosine"] == mean_cosine(guidance.texts())
+    cosine = mean_cosine(guidance.texts())
+    torch.testing.assert_close(terms["teds"], teds_weight * (cosine * 100 / 101 - 1e-5))
+    torch.testing.assert_close(guidance.statistics()["text_cosine"], cosine)

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from vlssl.methods import METHODS, Setup
-from vlssl.objective.guidance import Guidance, teds_loss
+from vlssl.objective.terms.text_guidance import Guidance
 from vlssl.training.optimiser import schedule
 
 REFERENCE = json.loads((Path(__file__).parents[1] / "fixtures" / "losses.json").read_text())
@@ -39,7 +39,9 @@ def test_contrastive_loss_and_gradients(case):
 @pytest.mark.parametrize("case", REFERENCE["teds"])
 def test_teds_and_gradient(case):
     bank = tensor(case["projected_bank"]).requires_grad_()
-    loss = teds_loss(bank)
+    guidance = Guidance(bank, bank.shape[1], teds_weight=1)
+    guidance.projector = torch.nn.Identity()
+    loss = guidance(torch.ones_like(bank[:1]), torch.tensor([0]), tensor([1]))["teds"]
     loss.backward()
     close(loss, case["loss"])
     close(bank.grad, case["grad_bank"])

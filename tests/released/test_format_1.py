@@ -10,10 +10,12 @@ from tiny import tiny_recipe, weights_of
 
 import vlssl
 from vlssl.cli import app
+from vlssl.storage.run_folder import read_record
 from vlssl.training.checkpoints import latest_checkpoint, write_checkpoint
 from vlssl.training.metrics import read_metrics
 from vlssl.training.recipe import read_recipe
 from vlssl.training.run import train
+from vlssl.training.stored_settings import recipe_to_resume
 
 STORED = Path(__file__).parents[1] / "fixtures" / "format_1"
 SCORES = json.loads((STORED / "confidences.json").read_text()) | json.loads(
@@ -67,6 +69,14 @@ def test_a_checkpoint_resumes_to_the_same_model(name, capsys):
     kept = {"taught": "decay_final_norm=false", "soc": "clusters=even", "wide": "norm_momentum=0.1"}
     kept["run"] = "ema_warmup=false"
     assert kept[name] in said if name in kept else "earlier vlssl" not in said
+    assert "channels_last" not in said
+
+
+@pytest.mark.parametrize("channels_last", [True, False])
+def test_a_free_setting_is_the_users_to_choose(channels_last):
+    recipe = read_recipe("wide/recipe.yaml", [f"train.channels_last={channels_last}"])
+    resumed = recipe_to_resume(Path("wide"), recipe)
+    assert (resumed.train.channels_last, resumed.encoder.norm_momentum) == (channels_last, 0.1)
 
 
 @pytest.mark.parametrize("name", ["run", "taught"])
@@ -121,3 +131,16 @@ def test_a_study_is_redrawn_and_goes_on_with_a_further_seed(capsys):
     runs = json.loads(Path("studies/study/results.json").read_text())["runs"]
     assert [{key: run[key] for key in old} for run, old in zip(runs, stored, strict=False)] == stored
     assert [run["status"] for run in runs] == ["done"] * 6
+    optimizers = [read_record(Path("studies/runs", run["run"]))["recipe"]["optimizer"] for run in runs]
+    assert [optimizer["decay_final_norm"] for optimizer in optimizers] == [False] * 6
+    app(["study", "study.yaml", "-o", "studies"], standalone_mode=False)
+    assert "Training timm" not in capsys.readouterr().out
+
+
+def test_a_new_study_does_not_take_runs_from_before_a_setting_for_todays(capsys):
+    shutil.copy("study.yaml", "another.yaml")
+    app(["study", "another.yaml", "-o", "studies", "--dry-run"], standalone_mode=False)
+    assert "Left: 4 runs" in capsys.readouterr().out
+    arguments = ["study", "another.yaml", "optimizer.decay_final_norm=false", "-o", "studies", "--dry-run"]
+    app(arguments, standalone_mode=False)
+    assert "Left: 0 runs" in capsys.readouterr().out

@@ -20,7 +20,7 @@ from tiny import TIMM_VIT, same_weights
 
 from vlssl import VlsslError
 from vlssl.cli import app
-from vlssl.data.viewers import PixelViewer
+from vlssl.data.view_makers import PixelViewMaker
 from vlssl.methods import find_method
 from vlssl.studies import parallel, run_figures, running
 from vlssl.studies.plan import StudyFile, read_study
@@ -54,7 +54,7 @@ def study(colour_photos, text_model, tmp_path, monkeypatch):
     trained, train = [], running.train
 
     def noting(recipe, *shared):
-        if not running.finished(recipe):
+        if not running.is_finished(recipe):
             trained.append(recipe)
         return train(recipe, *shared)
 
@@ -176,11 +176,13 @@ def test_curves_without_a_test_set_and_each_text_models_bank(
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
-@pytest.mark.parametrize("name", ["SIGUSR1", "SIGHUP", "SIGKILL"])
-def test_workers_save_and_stop_with_their_parent(study, tmp_path, name):
+@pytest.mark.parametrize(
+    ("name", "start"), [("SIGUSR1", "fork"), ("SIGHUP", "fork"), ("SIGKILL", "fork"), ("SIGKILL", "spawn")]
+)
+def test_workers_save_and_stop_with_their_parent(study, tmp_path, name, start):
     endless = {"train.steps": 10**6, "train.save_every": 10**6, "guidance": None}
     study("--dry-run", variants={"a": {"data.labels_per_class": 1}}, settings=endless, axes={}, figures=[])
-    parent = forks.process(exec, (IN_PARALLEL, {}))
+    parent = forks.process(exec, (IN_PARALLEL, {"start": start}))
     parent.start()
     try:
         wait_until(
@@ -197,14 +199,14 @@ def test_workers_save_and_stop_with_their_parent(study, tmp_path, name):
             os.killpg(parent.pid, signal.SIGKILL)
 
 
-# The workers are forked, which spares their imports.
+# A study spawns its workers. Forking them instead spares their imports.
 IN_PARALLEL = """
 import multiprocessing, os
 from types import SimpleNamespace
 from vlssl.cli import app
 from vlssl.studies import parallel
 os.setpgrp()
-parallel.multiprocessing = SimpleNamespace(get_context=lambda _: multiprocessing.get_context("fork"))
+parallel.multiprocessing = SimpleNamespace(get_context=lambda _: multiprocessing.get_context(start))
 app(["study", "s.yaml", "-o", "out", "--parallel", "2"])
 """
 
@@ -277,8 +279,8 @@ def test_differences_along_an_axis_and_in_balanced_accuracy_by_hand(tmp_path):
 
 
 def test_variants_share_their_views_and_learn_as_they_would_alone(study, tmp_path, monkeypatch):
-    rendered, call = [], PixelViewer.__call__
-    monkeypatch.setattr(PixelViewer, "__call__", lambda *own: rendered.extend(own[2]) or call(*own))
+    rendered, call = [], PixelViewMaker.__call__
+    monkeypatch.setattr(PixelViewMaker, "__call__", lambda *own: rendered.extend(own[2]) or call(*own))
     variants = {name: {"method.name": name} for name in ("supervised", "pi_model", "fixmatch", "freematch")}
     tail = {"data.labels_per_class": 4, "data.label_imbalance": 4, "guidance": None, "train.steps": 2}
     axes = {"data.flip": ["true", "false"]}
@@ -328,11 +330,10 @@ def test_runs_of_an_edited_method_are_stale(study, tmp_path, released):
 
     (tmp_path / "mine.py").write_text(METHOD.format(1))
     folder = tmp_path / run()[0].output
-    if released:  # with no hash of the code, in the name or the record
-        file = folder.rename(str(folder).rpartition("-")[0]) / "run.json"
-        file.write_text(
-            json.dumps({k: v for k, v in json.loads(file.read_text()).items() if k != "method_code"})
-        )
+    if released:  # with no hash of the code, in the record
+        record = json.loads((folder / "run.json").read_text())
+        del record["fingerprint"]
+        (folder / "run.json").write_text(json.dumps(record))
     assert run() == []
     (tmp_path / "mine.py").write_text(METHOD.format(2))
     assert [find_method(recipe.method.name).edition for recipe in run()] == [2]

@@ -5,7 +5,7 @@ import torch
 from tiny import tiny_recipe, weights_of
 
 import vlssl
-from vlssl.training.assembly import assemble
+from vlssl.training.build import build_trainer
 from vlssl.training.checkpoints import latest_checkpoint
 from vlssl.training.metrics import read_metrics
 from vlssl.training.run import train
@@ -31,7 +31,7 @@ def recipe(colour_photos, tmp_path):
 def test_the_saved_statistics_are_those_of_the_saved_weights(recipe, tmp_path, settings, views):
     own = recipe("run", "train.norm_batches=3", *settings)
     result = train(own)
-    batches = assemble(own, result.split, tmp_path, torch.device("cpu"), False, lambda: None).batches
+    batches = build_trainer(own, result.split, tmp_path, torch.device("cpu"), False, lambda: None).batches
     encoder = vlssl.load(result.folder, "cpu").encoders[0]
     maps = []
     for step in range(3):

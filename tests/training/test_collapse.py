@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from vlssl.training.watch import CollapseWatch
+from vlssl.training.monitors import CollapseMonitor
 
 CLASSES, BATCH = list("abcdefghij"), 48
 # The share of the two commonest classes in each five steps of the healthy run `mnist_40 seed=1`.
@@ -16,7 +16,7 @@ SPREAD, COLLAPSED = [0.3], [0.95]
 def warnings_of(capsys):
     def warnings_of(shares, steps=500, first_step=1):
         """Each step gives its share of the labels to the classes c and h."""
-        watch, rng = CollapseWatch(CLASSES, steps), np.random.default_rng(0)
+        watch, rng = CollapseMonitor(CLASSES, steps), np.random.default_rng(0)
         for step, share in enumerate(shares, first_step):
             common = round(share * BATCH)
             rest = rng.choice([0, 1, 3, 4, 5, 6, 8, 9], BATCH - common)
@@ -51,7 +51,7 @@ def test_a_resumed_run_is_past_its_start(warnings_of):
 
 
 def test_a_methods_marks_for_no_class_are_passed_over(capsys):
-    watch = CollapseWatch(CLASSES, 500)
+    watch = CollapseMonitor(CLASSES, 500)
     for step in range(1, 500):
         watch.see(step, np.array([*range(10), *[-100, 10, 255] * 40]))
     assert not capsys.readouterr().err

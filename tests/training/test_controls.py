@@ -7,25 +7,25 @@ import torch.nn.functional as F
 from tiny import same_weights, tiny_recipe
 
 from vlssl import VlsslError
-from vlssl.training.assembly import assemble
+from vlssl.data.pixel_cache import PixelCache
+from vlssl.training.build import build_trainer
 from vlssl.training.controls import control_recipe
 from vlssl.training.hidden_labels import make_split, read_run_data
-from vlssl.training.kept_views import KeptViews
 from vlssl.training.run import train
 
 
-def assembled(recipe, folder):
+def assembled(recipe, folder, cache=None):
     split = make_split(recipe.data, recipe.seed, read_run_data(recipe.data))
-    return split, assemble(recipe, split, folder, torch.device("cpu"), False, lambda: None)
+    return split, build_trainer(recipe, split, folder, torch.device("cpu"), False, lambda: None, cache)
 
 
 def test_the_strong_control_adds_the_strong_views_cross_entropy(colour_photos, tmp_path):
     _, parts = assembled(tiny_recipe(colour_photos, tmp_path, "method.name=supervised_strong"), tmp_path)
-    batch, learner = parts.batches[0], parts.state.learner
+    batch, objective = parts.batches[0], parts.state.objective
     assert len(batch.index) == 0 and not torch.equal(batch.views["labelled"], batch.views["strong"])
-    terms = [F.cross_entropy(learner.model(view), batch.labels) for view in batch.views.values()]
+    terms = [F.cross_entropy(objective.model(view), batch.labels) for view in batch.views.values()]
     assert len(terms) == 2
-    torch.testing.assert_close(learner(batch).loss, sum(terms))
+    torch.testing.assert_close(objective(batch).loss, sum(terms))
 
 
 def test_a_comparison_trains_the_three_controls(colour_photos, tmp_path):
@@ -66,11 +66,11 @@ def test_the_pool_may_leave_the_labelled_images_out(colour_photos, tmp_path, inc
 
 
 def test_a_studys_kept_views_do_not_bring_the_labelled_images_back(colour_photos, tmp_path):
-    views = KeptViews()
+    cache = PixelCache(keeps_views=True)
     for included in (True, False):
         recipe = tiny_recipe(colour_photos, tmp_path, f"data.labelled_in_pool={included}")
-        split, parts = assembled(recipe, tmp_path)
-        served = views.serve(parts.batches, split.data)
+        _, parts = assembled(recipe, tmp_path)
+        served = assembled(recipe, tmp_path, cache)[1].batches
         for step in range(6):
             assert torch.equal(served[step].index, parts.batches[step].index)
 

@@ -14,11 +14,11 @@ from vlssl import VlsslError, report
 from vlssl.data.collection import Data, ImageSet, Skipped
 from vlssl.data.corruptions import OUTSIDE, long_tail, thirds
 from vlssl.data.stores import Memory
-from vlssl.data.viewers import View
+from vlssl.data.view_makers import View
 from vlssl.readers.reading import read_data
 from vlssl.readers.usb_indices import read_indices
 from vlssl.reports.survey import open_run, run_data
-from vlssl.training import assembly
+from vlssl.training import build
 from vlssl.training.hidden_labels import make_split
 from vlssl.training.metrics import read_metrics
 from vlssl.training.recipe import read_recipe
@@ -211,7 +211,9 @@ def test_every_split_shares_one_cache_of_views(colour_photos, tmp_path):
         cached = ["encoder.tune=frozen", "encoder.cached_views=1"]
         recipe = tiny_recipe(colour_photos, tmp_path, *cached, *overrides)
         made = make_split(recipe.data, 0, read_data(colour_photos))
-        viewer = assembly.assemble(recipe, made, tmp_path, torch.device("cpu"), False, None).batches.viewer
+        viewer = build.build_trainer(
+            recipe, made, tmp_path, torch.device("cpu"), False, None
+        ).batches.view_maker
         pool, rng = made.data.train, np.random.default_rng(0)
         return {pool.name(i): viewer(i, [View(strong=True)], rng)[0].tolist() for i in range(len(pool))}
 
@@ -220,7 +222,7 @@ def test_every_split_shares_one_cache_of_views(colour_photos, tmp_path):
 
 
 def test_a_student_that_goes_on_from_its_teacher_loads_its_encoder_once(colour_photos, tmp_path, monkeypatch):
-    loads, load = [], assembly.load_encoder
-    monkeypatch.setattr(assembly, "load_encoder", lambda *a, **k: loads.append(a) or load(*a, **k))
+    loads, load = [], build.load_encoder
+    monkeypatch.setattr(build, "load_encoder", lambda *a, **k: loads.append(a) or load(*a, **k))
     train(tiny_recipe(colour_photos, tmp_path / "run", "teacher.student=teacher", "train.steps=1"))
     assert len(loads) == 2  # the other is for the teacher's own run

@@ -8,11 +8,11 @@ from safetensors.torch import load_file, save_file
 from tiny import tiny_recipe
 
 from vlssl import VlsslError, evaluate, load
-from vlssl.objective.learner import Learner
+from vlssl.objective.loss import Objective
 from vlssl.training.divergence import check_converged
 from vlssl.training.metrics import read_metrics
 from vlssl.training.run import train
-from vlssl.training.state import State
+from vlssl.training.state import TrainState
 
 LABELS = torch.arange(40) % 10
 UNTRAINED, FITTED = torch.zeros(40, 10), 9 * torch.eye(10)[LABELS]
@@ -30,21 +30,23 @@ def test_a_huge_learning_rate_fails_the_run(colour_photos, tmp_path, overrides):
 
 
 def test_finite_weights_whose_outputs_are_nan_are_not_saved(colour_photos, tmp_path, monkeypatch):
-    monkeypatch.setattr(State, "adopt_result", lambda self: [p.data.fill_(1e38) for p in self.parameters])
+    monkeypatch.setattr(
+        TrainState, "adopt_result", lambda self: [p.data.fill_(1e38) for p in self.parameters]
+    )
     with pytest.raises(VlsslError, match=r"The run diverged.*outputs are NaN at step 4"):
         train(tiny_recipe(colour_photos, tmp_path / "run"))
     assert not (tmp_path / "run/model").exists()
 
 
 def test_a_passing_spike_fails_no_run(colour_photos, tmp_path, monkeypatch):
-    forward = Learner.forward
+    forward = Objective.forward
 
     def spiking(self, batch):
         scale = 1e7 if batch.step == 1 else 1
         with self.model.head.register_forward_hook(lambda head, features, logits: scale * logits):
             return forward(self, batch)
 
-    monkeypatch.setattr(Learner, "forward", spiking)
+    monkeypatch.setattr(Objective, "forward", spiking)
     folder = train(tiny_recipe(colour_photos, tmp_path / "run")).folder
     assert max(row["loss_labelled"] for row in read_metrics(folder)) > 1e4
 

@@ -13,7 +13,7 @@ from torchvision import transforms
 from vlssl import VlsslError, load
 from vlssl.data.views import Augment, Preprocess, plain_view
 from vlssl.methods import METHODS, Setup
-from vlssl.training.assembly import build_encoder
+from vlssl.training.build import build_encoder
 from vlssl.training.recipe import read_recipe
 from vlssl.training.run import train
 

@@ -4,6 +4,7 @@ import pytest
 from tiny import tiny_recipe
 
 from vlssl.readers.reading import read_data
+from vlssl.storage.run_folder import update_record
 from vlssl.training import hidden_labels
 from vlssl.training.hidden_labels import make_split
 from vlssl.training.run import train
@@ -32,4 +33,5 @@ def test_a_run_that_drew_among_copies_resumes_with_its_labels(colour_photos, tmp
         patch.setattr(hidden_labels, "choose_labels", lambda *a, digests, **k: choose(*a, **k))
         had = chosen(train(recipe).split)
     (tmp_path / "run/summary.json").unlink()
+    update_record(tmp_path / "run", settings_revision=1)
     assert chosen(train(recipe).split) == had != chosen(make_split(recipe.data, 0, read_data(photos)))

@@ -12,7 +12,7 @@ from vlssl.data.collection import Data, ImageSet
 from vlssl.data.stores import Memory
 from vlssl.readers.tables import write_csv
 from vlssl.training.hidden_labels import Split
-from vlssl.training.label_history import HISTORY, Recorder, read_history
+from vlssl.training.label_history import HISTORY, HistoryRecorder, read_history
 from vlssl.training.metrics import read_metrics
 from vlssl.training.run import train
 
@@ -27,7 +27,9 @@ def recorder(folder, truth, steps, limit, start=0):
     """The first image is labelled."""
     pool = ImageSet.of(Memory([b"%d" % n for n in range(len(truth))], "pool"), [0] + [-1] * (len(truth) - 1))
     data = Data(["a", "b"], {}, pool, pool.subset([]), pool.subset([]))
-    return Recorder(folder, Split(data, np.array(truth), pool, np.arange(len(pool))), steps, limit, start)
+    return HistoryRecorder(
+        folder, Split(data, np.array(truth), pool, np.arange(len(pool))), steps, limit, start
+    )
 
 
 def test_a_row_is_an_images_first_turn_in_a_period(tmp_path):

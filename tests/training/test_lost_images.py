@@ -12,12 +12,12 @@ from PIL import Image
 from tiny import same_weights, tiny_recipe, write_photos
 
 from vlssl import VlsslError, load
-from vlssl.data.decoded import ImagesInMemory
+from vlssl.data import pixel_cache
 from vlssl.data.images import UnreadableImage
 from vlssl.models.network import Network
 from vlssl.readers.reading import read_data
 from vlssl.reports.ending import report_finished_run
-from vlssl.training import assembly, finish, loop
+from vlssl.training import finish, loop
 from vlssl.training.checkpoints import latest_checkpoint
 from vlssl.training.hidden_labels import make_split
 from vlssl.training.lost_images import guarded_pool
@@ -126,7 +126,7 @@ def test_the_model_is_saved_before_it_is_scored(run, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("accident", [delete, damage, overwrite])
 def test_a_stopped_run_resumes_without_a_pool_image(run, split, photos, tmp_path, monkeypatch, accident):
-    monkeypatch.setattr(assembly, "ImagesInMemory", partial(ImagesInMemory, budget=0))
+    monkeypatch.setattr(pixel_cache, "BUDGET", 0)
     victim = files_of(split, -1)[0]
     content = victim.read_bytes()
     unbroken = run("data.max_test=5", after_step_3=[partial(accident, victim)], name="unbroken")
@@ -196,7 +196,7 @@ def test_a_damaged_manifest_can_be_deleted(run, tmp_path):
     ],
 )
 def test_losing_a_class_stops_the_run_unharmed(run, split, tmp_path, monkeypatch, accident, budget, settings):
-    monkeypatch.setattr(assembly, "ImagesInMemory", partial(ImagesInMemory, budget=budget))
+    monkeypatch.setattr(pixel_cache, "BUDGET", budget)
     contents = {file: file.read_bytes() for file in files_of(split, split.data.classes.index("red"))}
     with pytest.raises(VlsslError, match="'red' has lost 2 of its 2 labelled images") as stopped:
         run(*settings, after_step_3=[partial(accident, file) for file in contents])
@@ -231,7 +231,7 @@ def test_losing_most_of_the_test_set_stops_the_run(run, photos, tmp_path):
 def test_a_pool_lost_just_before_batch_norm_is_refitted_leaves_a_checkpoint(
     run, split, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(assembly, "ImagesInMemory", partial(ImagesInMemory, budget=0))
+    monkeypatch.setattr(pixel_cache, "BUDGET", 0)
     wide = ["encoder.name=wrn-10-1", "encoder.image_size=8"]
     settings = [*wide, "train.eval_every=3", "data.labelled_in_pool=false"]
     contents = {file: file.read_bytes() for file in files_of(split, -1)}

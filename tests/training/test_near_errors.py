@@ -11,6 +11,7 @@ from vlssl.data.collection import Data, ImageSet
 from vlssl.data.stores import Memory
 from vlssl.objective.teachers import synthetic_labels
 from vlssl.storage.files import write_json
+from vlssl.storage.migrations.settings import current_revision
 from vlssl.storage.run_folder import RECORD, read_record
 from vlssl.studies.plan import read_study
 from vlssl.text.bank import embed_texts
@@ -30,7 +31,9 @@ def begin(folder, text, released=False, teacher=TEACHER):
     record = read_record(RELEASED_RUN)
     record["recipe"]["text"] = text.model_dump()
     record["recipe"]["teacher"] = teacher.model_dump()
-    record["recipe"]["data"] |= {} if released else {"all_labels": False}
+    if not released:
+        record["recipe"]["data"]["all_labels"] = False
+        record["settings_revision"] = current_revision()
     folder.mkdir()
     write_json(folder / RECORD, record)
 

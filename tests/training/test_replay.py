@@ -13,9 +13,9 @@ from vlssl import VlsslError
 from vlssl.methods import METHODS
 from vlssl.models.encoders import load_encoder
 from vlssl.models.tuning import compile_blocks
-from vlssl.objective.learner import Learner
+from vlssl.objective.loss import Objective
 from vlssl.runtime import processes
-from vlssl.training import assembly, replay
+from vlssl.training import build, replay
 from vlssl.training.hidden_labels import make_split, read_run_data
 from vlssl.training.metrics import read_metrics
 from vlssl.training.precision import choose_precision
@@ -76,14 +76,14 @@ def traced(monkeypatch):
     monkeypatch.setattr(
         replay, "obstacle", lambda method, _, more: obstacle(method, torch.device("cuda"), more)
     )
-    monkeypatch.setattr(assembly, "compile_blocks", lambda *_, **__: None)
+    monkeypatch.setattr(build, "compile_blocks", lambda *_, **__: None)
     return traces
 
 
 def assembled(photos, folder, *overrides):
     recipe = tiny_recipe(photos, folder, *overrides)
     split = make_split(recipe.data, 0, read_run_data(recipe.data))
-    return assembly.assemble(recipe, split, folder, CPU, False, lambda: None)
+    return build.build_trainer(recipe, split, folder, CPU, False, lambda: None)
 
 
 @pytest.fixture(scope="module")
@@ -108,12 +108,12 @@ def test_the_step_reads_nothing_and_is_the_same_for_every_batch(
     )  # transformers' ViT, as MAE is
     overrides += guided * [f"guidance.weak_rows={not taught}", f"text.model={text_model}"]
     parts = assembled(colour_photos, tmp_path, *overrides, *edited * ["token_edits.log_gradients=true"])
-    learner, outlines = parts.state.learner.train().to("meta"), []
+    objective, outlines = parts.state.objective.train().to("meta"), []
     for step in (1, 2):
         batch = parts.batches[step].to(torch.device("meta"))
         with Trace() as trace:
-            learner(batch).loss.backward()
-        learner.zero_grad()
+            objective(batch).loss.backward()
+        objective.zero_grad()
         made = [x for *_, result in trace.calls for x in tree_leaves(result) if isinstance(x, torch.Tensor)]
         assert {x.device.type for x in made if x.numel()} == {"meta"}
         outlines.append(trace.outline())
@@ -123,9 +123,9 @@ def test_the_step_reads_nothing_and_is_the_same_for_every_batch(
 def test_that_check_fails_for_the_step_that_skips(colour_photos, tmp_path):
     parts = assembled(colour_photos, tmp_path)
     with pytest.MonkeyPatch.context() as patch, pytest.raises(RuntimeError, match="meta tensors"):
-        patch.setattr("vlssl.objective.passes.SharedDraws.__init__", lambda *_: None)
-        patch.setattr("vlssl.objective.passes.SharedDraws._swap", lambda *_: None)
-        parts.state.learner.to("meta")(parts.batches[1].to(torch.device("meta")))
+        patch.setattr("vlssl.objective.forward_passes.SharedGenerators.__init__", lambda *_: None)
+        patch.setattr("vlssl.objective.forward_passes.SharedGenerators._swap", lambda *_: None)
+        parts.state.objective.to("meta")(parts.batches[1].to(torch.device("meta")))
 
 
 @pytest.mark.parametrize(
@@ -170,11 +170,11 @@ def test_a_replayed_run_resumes_bit_for_bit(traced, colour_photos, tmp_path):
 
 
 def test_a_replayed_run_stops_on_nan(traced, colour_photos, tmp_path, monkeypatch):
-    def poison(learner, batch):
+    def poison(objective, batch):
         if batch.step == 2:
-            learner.model.head.bias.data.fill_(torch.nan)
+            objective.model.head.bias.data.fill_(torch.nan)
 
-    monkeypatch.setattr(Learner, "before_step", poison)
+    monkeypatch.setattr(Objective, "before_step", poison)
     with pytest.raises(VlsslError, match="nan at step 3"):
         train(tiny_recipe(colour_photos, tmp_path / "run", "train.replay=true"))
     assert traced
@@ -239,5 +239,5 @@ def test_nothing_on_the_device_is_float64_or_needs_cuda(colour_photos, text_mode
             for call in ("current_stream", "synchronize", "manual_seed", "get_rng_state", "current_device"):
                 patch.setattr(torch.cuda, call, None)
             batch = iter([parts.batches[0].to(CPU)])
-            take_step(state, eager_backward(state, state.learner.train(), 1), batch, 1, 1.0)
+            take_step(state, eager_backward(state, state.objective.train(), 1), batch, 1, 1.0)
         assert torch.float64 not in {getattr(x, "dtype", None) for x in tree_leaves(trace.calls)}, name

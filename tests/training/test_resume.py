@@ -92,3 +92,8 @@ def test_sighup_stays_ignored_under_nohup(start, tmp_path):
 def test_a_hang_up_with_nowhere_to_write_still_saves(start, tmp_path, output):
     assert start("run", ["train.save_every=100"], output, signal.SIGHUP) == 128 + signal.SIGHUP
     assert latest_checkpoint(tmp_path / "run" / "checkpoints").values["step"] == 3
+
+
+def test_a_signal_in_the_last_step_is_not_lost(start, tmp_path):
+    assert start("run", ["train.steps=3"], "step", signal.SIGTERM) == 128 + signal.SIGTERM
+    assert latest_checkpoint(tmp_path / "run" / "checkpoints").values["step"] == 3

@@ -13,7 +13,8 @@ from tiny import same_weights, tiny_recipe, weights_of, write_photos
 
 from vlssl import VlsslError, load
 from vlssl.cli import main
-from vlssl.objective.learner import Learner
+from vlssl.models.network import Network
+from vlssl.objective.loss import Objective
 from vlssl.storage import run_folder
 from vlssl.training import checkpoints
 from vlssl.training.metrics import read_metrics
@@ -189,14 +190,14 @@ def test_a_full_disk_loses_no_checkpoint(run, tmp_path, monkeypatch):
 
 
 def test_a_nan_loss_stops_the_run_and_spares_the_checkpoint(run, tmp_path, monkeypatch):
-    forward = Learner.forward
+    forward = Objective.forward
 
     def poisoned(self, batch):
         if batch.step == 2:
             self.model.head.bias.data.fill_(torch.nan)
         return forward(self, batch)
 
-    monkeypatch.setattr(Learner, "forward", poisoned)
+    monkeypatch.setattr(Objective, "forward", poisoned)
     with pytest.raises(VlsslError, match="nan at step 3"):
         run("a", "train.save_every=1")
     assert checkpoints.latest_checkpoint(tmp_path / "a" / "checkpoints").values["step"] == 2
@@ -240,9 +241,9 @@ def test_layer_decay_and_weight_decay_reach_the_right_parameters():
     from vlssl.training.recipe.settings import OptimizerSettings
 
     model = Classifier([load_encoder(**TIMM_VIT)], LinearHead(16, 2), "ab")
-    learner = Learner(model, METHODS["supervised"](Setup(2, 2, 2, 2)))
+    objective = Objective(model, METHODS["supervised"](Setup(2, 2, 2, 2)))
     groups = build_optimiser(
-        learner, OptimizerSettings(lr=8, head_lr=9, layer_decay=0.5, weight_decay=3)
+        objective, OptimizerSettings(lr=8, head_lr=9, layer_decay=0.5, weight_decay=3)
     ).param_groups
     got = {p: (group["lr"], group["weight_decay"]) for group in groups for p in group["params"]}
     net = model.encoders[0].net
@@ -270,7 +271,7 @@ def test_changed_descriptions_are_refused(run, text_model, tmp_path):
     (tmp_path / "texts.txt").write_text("red: a photo\ngreen: a photo\nblue: a photo")
     run("a", *common)
     (tmp_path / "texts.txt").write_text("red: this\ngreen: a photo\nblue: a photo")
-    with pytest.raises(VlsslError, match="has changed: descriptions"):
+    with pytest.raises(VlsslError, match=r"text\.descriptions .* has changed"):
         run("a", *common)
 
 
@@ -281,3 +282,22 @@ def test_a_class_without_labels_is_refused_before_training(run, colour_photos, t
         run("a", "data.labels_per_class=null", photos=photos)
     with pytest.raises(VlsslError, match=r"train\.compare=false"):
         run("a", "data.labels_per_class=null", "head.init=probe", "train.compare=true", photos=photos)
+
+
+@pytest.mark.parametrize("select", ["last", "best"])
+def test_the_last_weights_are_scored_on_the_test_set_once(run, tmp_path, monkeypatch, select):
+    val = write_photos(tmp_path / "other", test=2, seed=1) / "test"
+    sizes, score = [], Network.score
+
+    def counting(model, images, *arguments):
+        sizes.append(len(images))
+        return score(model, images, *arguments)
+
+    monkeypatch.setattr(Network, "score", counting)
+    finished = run("a", "train.eval_every=4", f"data.val={val}", f"train.select={select}")
+    test, last_row = finished.summary.test, list(read_metrics(finished.folder))[-1]
+    assert sizes.count(test.images) == 1
+    assert (last_row["test_accuracy"], last_row["val_accuracy"]) == (
+        test.accuracy,
+        finished.summary.val.accuracy,
+    )

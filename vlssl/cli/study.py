@@ -1,3 +1,5 @@
+"""The command line of `vlssl study`."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -23,13 +25,13 @@ def study(
         str, typer.Option(help="Spread the runs over these, as in cuda:0,cuda:1, or all.")
     ] = "",
 ) -> None:
-    """Compare variants of a recipe over axes and seeds. Finished runs are skipped."""
-    from vlssl.commands.study import conduct
+    """Compare variants of a recipe over axes and seeds. Runs with unchanged inputs are reused."""
+    from vlssl.commands.study import run_and_publish
     from vlssl.studies.result_tables import markdown
 
-    if outcome := conduct(file, overrides or [], output, dry_run, index, parallel, devices):
-        say(f"\n{markdown(outcome.results)}\nThe tables and plots are in {outcome.folder}.")
-        if outcome.failures:
-            raise VlsslError(
-                f"{outcome.failures} of the runs failed. Run the same command to try those again."
-            )
+    published = run_and_publish(file, overrides or [], output, dry_run, index, parallel, devices)
+    if not published:
+        return
+    say(f"\n{markdown(published.results)}\nThe tables and plots are in {published.folder}.")
+    if published.failures:
+        raise VlsslError(f"{published.failures} of the runs failed. Run the same command to try those again.")

@@ -1,3 +1,5 @@
+"""The command line of `vlssl train`."""
+
 from typing import Annotated
 
 import typer

@@ -10,12 +10,11 @@ from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import VlsslError, WriteError
 from vlssl.storage.atomic import settle_around, together
 from vlssl.studies.parallel import named_devices, run_together
-from vlssl.studies.plan import Study, read_study
+from vlssl.studies.plan import RESULTS, Study, read_study
 from vlssl.studies.plots import PLOTS, draw_results
 from vlssl.studies.result_tables import write_tables
 from vlssl.studies.results import (
     FORMAT,
-    RESULTS,
     Results,
     check_folder,
     collect_results,
@@ -26,13 +25,13 @@ from vlssl.studies.running import describe_plan, run_jobs
 from vlssl.training.recipe.layers import Layer
 
 
-class Outcome(NamedTuple):
+class PublishedStudy(NamedTuple):
     results: Results
     folder: Path
     failures: int = 0
 
 
-def conduct(
+def run_and_publish(
     file: str | Layer,
     overrides: list[str] | Layer,
     root: Path,
@@ -40,13 +39,24 @@ def conduct(
     index: int | None,
     parallel: int = 1,
     devices: str = "",
-) -> Outcome | None:
-    """None after a dry run."""
+) -> PublishedStudy | None:
+    """Train a study's missing runs, and write its tables and plots. After a dry run it returns None.
+
+    Args:
+        file: A study file, a shipped study's name, a file's keys from Python, or a results.json to redraw.
+        overrides: Settings for every run.
+        root: The folder for the runs and the results.
+        dry_run: Whether only to print the plan.
+        index: The one job to run, for a job array.
+        parallel: How many runs to train at once on each device.
+        devices: The devices to spread the runs over, with commas between them.
+    """
     if isinstance(file, str) and file.endswith(".json"):
         changes = overrides.values if isinstance(overrides, Layer) else overrides
         if changes or dry_run or index is not None or parallel > 1 or devices:
             raise VlsslError(f"{file} holds results, so nothing is run. Give only --output with it.")
-        settle_around(path := Path(os.path.realpath(file)))
+        path = Path(os.path.realpath(file))
+        settle_around(path)
         results = Results.read(
             path, FORMAT, "a study's results. Give the results.json that `vlssl study` wrote"
         )
@@ -72,7 +82,7 @@ def conduct(
     return _publish(collect_results(study), study.folder, failures, study if index is None else None)
 
 
-def _publish(results: Results, folder: Path, failures: int = 0, study: Study | None = None) -> Outcome:
+def _publish(results: Results, folder: Path, failures: int = 0, study: Study | None = None) -> PublishedStudy:
     """With `study`, also the figures that need its runs. They may take long, so the tables do not wait."""
     check_folder(folder)
     with together(folder, PLOTS) as draft:
@@ -84,7 +94,7 @@ def _publish(results: Results, folder: Path, failures: int = 0, study: Study | N
         earlier = [path.name for path in folder.glob(f"{SIMILARITY}*.png")]
         with _optional("figures"), together(folder, earlier) as draft:
             draw_runs(study, draft)
-    return Outcome(results, folder, failures)
+    return PublishedStudy(results, folder, failures)
 
 
 @contextmanager

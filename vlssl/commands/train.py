@@ -9,12 +9,13 @@ from vlssl.storage.atomic import together
 from vlssl.storage.files import read_json, write_json
 from vlssl.training.controls import CONTROLS
 from vlssl.training.recipe import Recipe
-from vlssl.training.run import Result, announce, train
+from vlssl.training.run import FinishedRun, announce, train
 
 
-def _add_controls_to_model(result: Result) -> None:
+def _add_controls_to_model(run: FinishedRun) -> None:
     """The model is saved before its controls are trained, so its `info` and its card gain them afterwards."""
-    folder, summary = result.folder / "model", result.summary.as_json()
+    folder = run.folder / "model"
+    summary = run.summary.as_json()
     manifest = read_json(folder / MANIFEST, FORMAT)
     info = manifest["info"] | {control: summary[control] for control in CONTROLS if control in summary}
     if info == manifest["info"]:
@@ -27,11 +28,12 @@ def _add_controls_to_model(result: Result) -> None:
         (draft / "README.md").write_text(card(model), encoding="utf-8", errors="replace")
 
 
-def train_and_report(recipe: Recipe) -> Result:
-    result = train(recipe)
+def train_and_report(recipe: Recipe) -> FinishedRun:
+    """Train or resume `recipe`, write its report, and print its scores."""
+    run = train(recipe)
     if recipe.train.compare:
-        processes.on_main(_add_controls_to_model, result)
+        processes.on_main(_add_controls_to_model, run)
     if recipe.train.report:
-        report_finished_run(result.folder, recipe.train.device, data=result.split.data)
-    announce(result)
-    return result
+        report_finished_run(run.folder, recipe.train.device, data=run.split.data)
+    announce(run)
+    return run

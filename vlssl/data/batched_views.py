@@ -24,10 +24,10 @@ def padded(images: Sequence[Decoded]) -> Tensor:
 def _samples(image: Decoded, plan: Plan, preprocess: Preprocess) -> np.ndarray:
     """Down and across: the stored length, the filter's width, and where each of the view's pixels lies."""
     left, top, right, bottom = plan.box or centre_box(image.size, preprocess)
-    size, axes = preprocess.size, []
-    for axis, (start, end, flipped) in enumerate(
-        [(top, bottom, plan.upside_down), (left, right, plan.mirrored)]
-    ):
+    size = preprocess.size
+    axes = []
+    extents = [(top, bottom, plan.upside_down), (left, right, plan.mirrored)]
+    for axis, (start, end, flipped) in enumerate(extents):
         length = image.pixels.shape[axis]
         shrunk = length / image.size[1 - axis]
         pitch = (end - start) * shrunk / size
@@ -41,9 +41,9 @@ def _resampling(samples: Tensor, length: int, bicubic: bool) -> Tensor:
     sources = torch.arange(length, device=samples.device) + 0.5
     x = ((sources - samples[:, 2:, None]) / samples[:, 1, None, None]).abs()
     if bicubic:
-        weights = torch.where(
-            x < 1, (1.5 * x - 2.5) * x * x + 1, (((2.5 - 0.5 * x) * x - 4) * x + 2) * (x < 2)
-        )
+        inner = (1.5 * x - 2.5) * x * x + 1  # Keys's cubic kernel with a = −0.5
+        outer = (((2.5 - 0.5 * x) * x - 4) * x + 2) * (x < 2)
+        weights = torch.where(x < 1, inner, outer)
     else:
         weights = (1 - x).relu()
     weights = weights * (sources < samples[:, 0, None, None])
@@ -67,13 +67,20 @@ class Planned:
         cls, pixels: Tensor, images: Sequence[Decoded], plans: Sequence[Plan], preprocess: Preprocess
     ) -> "Planned":
         samples = np.stack([_samples(*pair, preprocess) for pair in zip(images, plans, strict=True)])
-        drawn = np.array([plan.operations for plan in plans]).reshape(len(plans), len(plans[0].operations), 2)
-        chosen, strengths = drawn[..., 0].T.astype(int), drawn[..., 1].T.astype(np.float32)
-        order = chosen.argsort(axis=1)
-        arrays = (samples, order, np.take_along_axis(strengths, order, 1), [plan.hole for plan in plans])
-        counts = [np.bincount(row, minlength=len(OPERATIONS)).tolist() for row in chosen]
-        samples_, order_, strengths_, holes = map(torch.tensor, arrays)
-        return cls(pixels, samples_, order_, strengths_, holes, counts, preprocess.interpolation == "bicubic")
+        rounds = len(plans[0].operations)
+        drawn = np.array([plan.operations for plan in plans]).reshape(len(plans), rounds, 2)
+        operations = drawn[..., 0].T.astype(int)
+        strengths = drawn[..., 1].T.astype(np.float32)
+        order = operations.argsort(axis=1)
+        return cls(
+            pixels=pixels,
+            samples=torch.tensor(samples),
+            order=torch.tensor(order),
+            strengths=torch.tensor(np.take_along_axis(strengths, order, 1)),
+            holes=torch.tensor([plan.hole for plan in plans]),
+            counts=[np.bincount(row, minlength=len(OPERATIONS)).tolist() for row in operations],
+            bicubic=preprocess.interpolation == "bicubic",
+        )
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Planned":
         changed = {name: change(value) for name, value in vars(self).items() if isinstance(value, Tensor)}
@@ -81,9 +88,8 @@ class Planned:
 
     def render(self) -> Tensor:
         """Images × 3 × size × size, in uint8. Cropping, resizing, shifting and flipping are two products."""
-        down, across = (
-            _resampling(self.samples[:, i], self.pixels.shape[1 + i], self.bicubic) for i in (0, 1)
-        )
+        down = _resampling(self.samples[:, 0], self.pixels.shape[1], self.bicubic)
+        across = _resampling(self.samples[:, 1], self.pixels.shape[2], self.bicubic)
         views = self.pixels.permute(0, 3, 1, 2).float()
         views = torch.einsum("icyx,iwx->icyw", views, across).add_(0.5).floor_().clamp_(0, 255)
         views = torch.einsum("icyw,ihy->ichw", views, down).add_(0.5).clamp_(0, 255).byte().contiguous()
@@ -91,9 +97,12 @@ class Planned:
             groups = zip(
                 OPERATIONS.values(), views[order].split(counts), strengths.split(counts), strict=True
             )
-            views[order] = torch.cat(
-                [op.batched(own, s.view(-1, 1, 1, 1)) for op, own, s in groups if len(own)]
-            )
+            changed = [
+                operation.batched(images, strength.view(-1, 1, 1, 1))
+                for operation, images, strength in groups
+                if len(images)
+            ]
+            views[order] = torch.cat(changed)
         if self.counts:
             offsets = torch.arange(views.shape[3], device=views.device) - self.holes[:, :2, None]
             columns, rows = ((offsets >= 0) & (offsets < self.holes[:, 2, None, None])).unbind(1)

@@ -9,17 +9,20 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import default_collate
+from torch.utils.data import default_collate, get_worker_info
 
 from vlssl.data.batched_views import Planned
 from vlssl.data.images import UnreadableImage
-from vlssl.data.viewers import View, Viewer, stacked
+from vlssl.data.pixel_cache import PixelCache
+from vlssl.data.view_makers import View, ViewMaker, collate_views
 from vlssl.runtime.console import warn_once
 from vlssl.runtime.errors import VlsslError
 
-DICTIONARY_EVERY = 100
-DICTIONARY_IMAGES = 16
+DICTIONARY_EVERY = 100  # steps between rebuilds of the token edits' dictionary
+DICTIONARY_IMAGES = 16  # pool images that it is built from
 _TRIES = 20  # unreadable images in a row that mean the data has gone, and not one file
+
+_Loaded = tuple[list[int], dict[str, Tensor | Planned]]  # some images' indices in the pool, and their views
 
 
 class Stream(IntEnum):
@@ -38,8 +41,9 @@ class Stream(IntEnum):
     METHOD = 10
 
 
-def generator(seed: int, stream: Stream, *place: int) -> np.random.Generator:
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream, *place)))
+def generator(seed: int, stream: Stream, *position: int) -> np.random.Generator:
+    """The generator for one `position` of a stream, such as a step. It is independent of all the others."""
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream, *position)))
 
 
 @lru_cache(maxsize=8)
@@ -75,11 +79,17 @@ class Batch:
         return [self.labels, self.index, self.labelled_index, *self.views.values(), *self.draws.values()]
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
-        once = cache(change)  # planned views of the same images share their pixels
-        views, draws = ({name: once(t) for name, t in named.items()} for named in (self.views, self.draws))
-        planned = {name: view.map(once) for name, view in self.planned.items()}
-        labels, index, places = map(once, (self.labels, self.index, self.labelled_index))
-        return Batch(self.seed, self.step, labels, index, views, draws, self.part, planned, places)
+        """This batch with `change` applied to every tensor."""
+        change_once = cache(change)  # planned views of the same images share their pixels
+        return replace(
+            self,
+            labels=change_once(self.labels),
+            index=change_once(self.index),
+            labelled_index=change_once(self.labelled_index),
+            views={name: change_once(pixels) for name, pixels in self.views.items()},
+            draws={name: change_once(numbers) for name, numbers in self.draws.items()},
+            planned={name: view.map(change_once) for name, view in self.planned.items()},
+        )
 
     def to(self, device: torch.device) -> "Batch":
         """On `device`, with every view rendered."""
@@ -96,7 +106,7 @@ class Batch:
 class Batches:
     """The batches of one process. Item i is part i % accumulate of step i // accumulate."""
 
-    viewer: Viewer
+    view_maker: ViewMaker
     labels: np.ndarray  # over the pool, -1 where a label is hidden or was never given
     views: Mapping[str, View]
     seed: int
@@ -105,9 +115,10 @@ class Batches:
     accumulate: int = 1
     rank: int = 0
     processes: int = 1
-    dictionary: bool = False
+    dictionary: bool = False  # whether some batches also hold images for the token edits' dictionary
     draws: Callable[[np.random.Generator], dict[str, np.ndarray]] | None = None  # for one unlabelled image
     labelled_in_pool: bool = True
+    cache: PixelCache | None = None  # keeps the rendered views for other runs of the same seed
     labelled: np.ndarray = field(init=False)
     pool: np.ndarray = field(init=False)
 
@@ -115,49 +126,86 @@ class Batches:
         object.__setattr__(self, "labelled", np.flatnonzero(self.labels >= 0))
         object.__setattr__(self, "pool", np.flatnonzero((self.labels < 0) | self.labelled_in_pool))
 
-    def _places(self, size: int, part: int) -> range:
-        own = size // (self.accumulate * self.processes)
-        first = (part * self.processes + self.rank) * own
-        return range(first, first + own)
+    def __getitem__(self, item: int) -> Batch:
+        step, part = divmod(item, self.accumulate)
+        labelled_views = {name: view for name, view in self.views.items() if view.labelled}
+        unlabelled_views = {name: view for name, view in self.views.items() if not view.labelled}
 
-    def _one(self, stream: Stream, position: int, views: Sequence[View]) -> tuple[int, Sequence[Any]]:
-        """A file that has gone bad since the run checked it gives its turn to the next image."""
+        labelled_rows = self._local_rows(self.batch_size, part)
+        positions = _shifted(labelled_rows, step * self.batch_size)
+        labelled_images, views = self._load(Stream.LABELLED, positions, labelled_views)
+
+        unlabelled_rows = self._local_rows(self.unlabelled_batch_size, part)
+        positions = _shifted(unlabelled_rows, step * self.unlabelled_batch_size)
+        pool_images, pool_views = self._load(Stream.POOL, positions, unlabelled_views)
+        views |= pool_views
+
+        if self.dictionary and step % DICTIONARY_EVERY == 0 and part == 0:
+            positions = _shifted(range(DICTIONARY_IMAGES), step // DICTIONARY_EVERY * DICTIONARY_IMAGES)
+            _, dictionary_views = self._load(Stream.DICTIONARY, positions, {"dictionary": View()})
+            views |= dictionary_views
+
+        draws = {}
+        if self.draws:
+            generators = [generator(self.seed, Stream.EDITS, step, row) for row in unlabelled_rows]
+            draws = default_collate([self.draws(rng) for rng in generators])
+        return Batch(
+            seed=self.seed,
+            step=step,
+            labels=torch.from_numpy(self.labels[labelled_images]),
+            index=torch.tensor(pool_images, dtype=torch.long),
+            views={name: view for name, view in views.items() if isinstance(view, Tensor)},
+            draws=draws,
+            part=part,
+            planned={name: view for name, view in views.items() if isinstance(view, Planned)},
+            labelled_index=torch.from_numpy(self.labelled.searchsorted(labelled_images)),
+        )
+
+    def _local_rows(self, size: int, part: int) -> range:
+        """The rows of a step's `size` images that this process takes in this accumulated part."""
+        count = size // (self.accumulate * self.processes)
+        return _shifted(range(count), (part * self.processes + self.rank) * count)
+
+    def _load(self, stream: Stream, positions: range, views: Mapping[str, View]) -> _Loaded:
+        """Like `_render`, but with the views that the cache holds taken from there."""
+        if not self.cache:
+            return self._render(stream, positions, views)
+        keys = {name: (stream, positions, v.strong, v.draw, v.preprocess) for name, v in views.items()}
+        entries = {name: self.cache.get(key) for name, key in keys.items()}
+        missing = {name: view for name, view in views.items() if entries[name] is None}
+        images, rendered = self._render(stream, positions, missing)
+        for name, pixels in rendered.items():
+            assert isinstance(pixels, Tensor)
+            entries[name] = (images, pixels)
+            if not get_worker_info():  # a worker's copy of the cache ends with its run
+                self.cache.put(keys[name], entries[name], pixels.nbytes)
+        shown = {tuple(images) for images, _ in entries.values()}
+        if len(shown) != 1:  # there are no views, or a file has gone bad since some of them were cached
+            return self._render(stream, positions, views)
+        return list(shown.pop()), {name: pixels.clone() for name, (_, pixels) in entries.items()}
+
+    def _render(self, stream: Stream, positions: range, views: Mapping[str, View]) -> _Loaded:
+        if not views:
+            return [], {}
+        drawn = [self._render_image(stream, position, list(views.values())) for position in positions]
+        images, views_by_image = zip(*drawn, strict=True)
+        return list(images), dict(zip(views, collate_views(views_by_image), strict=True))
+
+    def _render_image(
+        self, stream: Stream, position: int, views: Sequence[View]
+    ) -> tuple[int, Sequence[Any]]:
+        """The image at a stream's `position`, and its views. An unreadable image gives way to the next."""
         images = self.labelled if stream == Stream.LABELLED else self.pool
-        for later in range(_TRIES):
-            image = int(images[draw(self.seed, stream, len(images), position + later)])
+        for skipped in range(_TRIES):
+            image = int(images[draw(self.seed, stream, len(images), position + skipped)])
             try:
-                return image, self.viewer(image, views, generator(self.seed, stream, position))
+                return image, self.view_maker(image, views, generator(self.seed, stream, position))
             except UnreadableImage as error:
                 warn_once(f"{error} It is passed over.")
         raise VlsslError(
             f"{_TRIES} images in a row cannot be read. Restore the data, and run again to resume."
         )
 
-    def _stack(
-        self, stream: Stream, first: int, places: range, views: Mapping[str, View]
-    ) -> tuple[list[int], dict[str, Tensor | Planned]]:
-        drawn = [self._one(stream, first + place, list(views.values())) for place in places] if views else []
-        stacks = dict(zip(views, stacked([made for _, made in drawn]), strict=True))
-        return [image for image, _ in drawn], stacks
 
-    def __getitem__(self, item: int) -> Batch:
-        step, part = divmod(item, self.accumulate)
-        own, rest = ({n: v for n, v in self.views.items() if v.labelled == given} for given in (True, False))
-        places = self._places(self.batch_size, part)
-        labelled, views = self._stack(Stream.LABELLED, step * self.batch_size, places, own)
-        places = self._places(self.unlabelled_batch_size, part)
-        index, unlabelled = self._stack(Stream.POOL, step * self.unlabelled_batch_size, places, rest)
-        if self.dictionary and step % DICTIONARY_EVERY == 0 and part == 0:
-            first = step // DICTIONARY_EVERY * DICTIONARY_IMAGES
-            views |= self._stack(Stream.DICTIONARY, first, range(DICTIONARY_IMAGES), {"dictionary": View()})[
-                1
-            ]
-        draws = (
-            [self.draws(generator(self.seed, Stream.EDITS, step, p)) for p in places] if self.draws else [{}]
-        )
-        labels, pool = torch.from_numpy(self.labels[labelled]), torch.tensor(index, dtype=torch.long)
-        views |= unlabelled
-        ready = {name: view for name, view in views.items() if isinstance(view, Tensor)}
-        planned = {name: view for name, view in views.items() if isinstance(view, Planned)}
-        among = torch.from_numpy(self.labelled.searchsorted(labelled))
-        return Batch(self.seed, step, labels, pool, ready, default_collate(draws), part, planned, among)
+def _shifted(rows: range, offset: int) -> range:
+    return range(rows.start + offset, rows.stop + offset)

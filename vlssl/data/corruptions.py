@@ -1,4 +1,4 @@
-"""Long tails, images from outside the classes, and wrong labels: the seeded draws of a harder task."""
+"""Task corruptions, each drawn from a seed: long tails, images from outside the classes, and label noise."""
 
 from bisect import bisect_left
 from dataclasses import replace
@@ -10,7 +10,8 @@ from vlssl.runtime.errors import VlsslError
 
 OUTSIDE = -2  # the true label of an image that belongs to no class
 THIRDS = ("head", "middle", "tail")
-_POOL, _OUTSIDERS, _NOISE = 1, 2, 3  # their draws are apart from each other, and from the choice of labels
+# Random streams, independent of each other and of the choice of labels.
+_POOL, _OUTSIDERS, _NOISE = 1, 2, 3
 
 
 def long_tail(most: int, classes: int, ratio: float) -> np.ndarray:
@@ -21,24 +22,27 @@ def long_tail(most: int, classes: int, ratio: float) -> np.ndarray:
 
 
 def without_classes(data: Data, gone: list[int]) -> Data:
-    """Their training images stay, as OUTSIDE. Their validation and test images go."""
+    """`data` without the classes `gone`. Their training images stay, as OUTSIDE, and their others go."""
     stays = ~np.isin(np.arange(len(data.classes)), gone)
     table = np.append(np.where(stays, stays.cumsum() - 1, OUTSIDE), UNLABELLED)
-    train, val, test = (own.with_labels(table[own.labels]) for own in (data.train, data.val, data.test))
-    val, test = (own.subset(own.labels >= 0) for own in (val, test))
+    train, val, test = (
+        images.with_labels(table[images.labels]) for images in (data.train, data.val, data.test)
+    )
+    val, test = (images.subset(images.labels >= 0) for images in (val, test))
     classes = [name for name, kept in zip(data.classes, stays, strict=True) if kept]
     described = {name: text for name, text in data.descriptions.items() if name in classes}
     return replace(data, classes=classes, descriptions=described, train=train, val=val, test=test)
 
 
 def with_outsiders(data: Data, outsiders: ImageSet) -> Data:
-    """Pictures that the data already holds are not from outside."""
-    held = np.concatenate([own.digests for own in (data.train, data.val, data.test)])
+    """`data` with `outsiders` in its pool, as OUTSIDE, except those pictures that it already holds."""
+    held = np.concatenate([images.digests for images in (data.train, data.val, data.test)])
     new = outsiders.subset(~np.isin(outsiders.digests, held))
     return replace(data, train=ImageSet.join([data.train, new.with_labels(np.full(len(new), OUTSIDE))]))
 
 
 def _beyond(members: np.ndarray, count: int, *seed: int) -> np.ndarray:
+    """What is left of `members` once `count` have been chosen at random."""
     return np.random.default_rng(seed).permutation(members)[count:]
 
 
@@ -52,7 +56,7 @@ def surplus_of_classes(
             "and hide its labels with data.labels_per_class."
         )
     members = [np.flatnonzero(hidden & (truth == label)) for label in range(len(classes))]
-    have = np.array([len(own) for own in members])
+    have = np.array([len(indices) for indices in members])
     sizes = range(1, have.max() + 1)
     fits = bisect_left(sizes, True, key=lambda size: bool((long_tail(size, len(have), ratio) > have).any()))
     counts = long_tail(most or max(1, fits), len(have), ratio)
@@ -63,14 +67,16 @@ def surplus_of_classes(
             f"The pool needs {counts[short]:,} unlabelled images of {classes[short]!r}, "
             f"and there are {have[short]:,}. {cure}."
         )
-    return np.concatenate([_beyond(own, counts[c], seed, c, _POOL) for c, own in enumerate(members)])
+    surplus = [_beyond(indices, counts[label], seed, label, _POOL) for label, indices in enumerate(members)]
+    return np.concatenate(surplus)
 
 
 def surplus_for_share(
     truth: np.ndarray, hidden: np.ndarray, share: float, seed: int, keep_inside: bool
 ) -> np.ndarray:
     """The fewest `hidden` images to drop, so that `share` of the rest are from outside."""
-    inside, outside = (np.flatnonzero(hidden & own) for own in (truth != OUTSIDE, truth == OUTSIDE))
+    inside = np.flatnonzero(hidden & (truth != OUTSIDE))
+    outside = np.flatnonzero(hidden & (truth == OUTSIDE))
     wanted = len(outside) if share == 1 else round(len(inside) * share / (1 - share))
     if share < 1 and wanted <= len(outside):
         return _beyond(outside, wanted, seed, 0, _OUTSIDERS)
@@ -85,7 +91,8 @@ def surplus_for_share(
 
 def noisy(labels: np.ndarray, classes: int, share: float, errors: str, seed: int) -> np.ndarray:
     """`labels` with `share` of the given ones changed: to "any" other class, or to the "next" in order."""
-    rng, given = np.random.default_rng([seed, 0, _NOISE]), np.flatnonzero(labels >= 0)
+    rng = np.random.default_rng([seed, 0, _NOISE])
+    given = np.flatnonzero(labels >= 0)
     wrong = rng.permutation(given)[: round(share * len(given))]
     shifts = rng.integers(1, classes, len(given))[: len(wrong)] if errors == "any" else 1
     changed = labels.copy()
@@ -98,5 +105,6 @@ def thirds(labels: np.ndarray, classes: list[str]) -> dict[str, list[str]]:
     counts = np.bincount(labels, minlength=len(classes))
     if counts.min() == counts.max():
         return {}
-    order, third = [classes[c] for c in np.argsort(-counts, kind="stable")], max(1, len(classes) // 3)
+    order = [classes[c] for c in np.argsort(-counts, kind="stable")]
+    third = max(1, len(classes) // 3)
     return dict(zip(THIRDS, (order[:third], order[third:-third], order[-third:]), strict=True))

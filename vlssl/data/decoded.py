@@ -1,8 +1,7 @@
-"""A pool's decoded pixels, so that an image is not decoded again in each epoch.
+"""The decoded images behind `train.device_views`, on disk so that all loader workers and runs share them.
 
-Pillow's views are cut from `ImagesInMemory`. The device's come from `DecodedImages`, which all workers and
-runs share: one file in the cache with a slot for each image, filled as images are first used. A slot carries
-a checksum, so it needs no lock: one that is empty, half written or damaged only costs another decoding.
+A pool has one file in the cache, with a slot for each image that is filled when the image is first used. A
+slot carries a checksum, so it needs no lock: one that is empty, half written or damaged is decoded again.
 """
 
 import hashlib
@@ -14,39 +13,13 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import Image
-from torch.utils.data import get_worker_info
 
 from vlssl.data.collection import DIGEST, ImageSet
 from vlssl.data.pinning import pinned
 from vlssl.storage.files import cache_folder
 
 FORMAT = 1
-MEMORY_BUDGET = 2**30  # bytes, for a process and its loader's workers together
-_BYTES_A_PIXEL = 4  # Pillow pads RGB
 _HEADER = struct.Struct("<5I")  # a checksum of the rest, the stored height and width, and the image's size
-
-
-class ImagesInMemory:
-    """Keeps the images that are opened first, until they fill `budget` bytes. Callers must not alter them.
-
-    An epoch visits every image once in a new order, so evicting one for another would gain nothing.
-    """
-
-    def __init__(self, images: ImageSet, budget: int = MEMORY_BUDGET) -> None:
-        self.images, self.budget = images, budget
-        self._kept: dict[tuple[int, int], Image.Image] = {}
-        self._size = 0
-
-    def open(self, index: int, min_side: int) -> Image.Image:
-        if (index, min_side) in self._kept:
-            return self._kept[index, min_side]
-        image = self.images.open(index, min_side)
-        size = _BYTES_A_PIXEL * image.width * image.height
-        sharers = worker.num_workers if (worker := get_worker_info()) else 1
-        if self._size + size <= self.budget // sharers:
-            self._kept[index, min_side] = image
-            self._size += size
-        return image
 
 
 class Decoded(NamedTuple):
@@ -60,7 +33,8 @@ class DecodedImages:
     def __init__(self, images: ImageSet, min_side: int, budget: int) -> None:
         digests = [images.digest(index) for index in range(len(images))]
         # A file that has changed since the run began must not be stored as what it was.
-        self.images, self.min_side = pinned(images, np.array(digests, DIGEST)), min_side
+        self.images = pinned(images, np.array(digests, DIGEST))
+        self.min_side = min_side
         self.longest = 3 * min_side // 2  # leaves a strong view's small crops some detail
         self._slot = _HEADER.size + 3 * self.longest**2
         self.kept = min(len(images), budget // self._slot)
@@ -75,19 +49,22 @@ class DecodedImages:
         os.truncate(self.path, self.kept * self._slot)
         others = [path for path in self.path.parent.iterdir() if path != self.path]
         for path in sorted(others, key=os.path.getmtime, reverse=True):
-            if (spare := spare - path.stat().st_size) < 0:
+            spare -= path.stat().st_size
+            if spare < 0:
                 path.unlink()
 
     def __getitem__(self, index: int) -> Decoded:
         if index < self.kept:
             with suppress(OSError, struct.error), self.path.open("rb") as file:
-                if found := self._read(file, index):
-                    return found
+                stored = self._read(file, index)
+                if stored:
+                    return stored
         image = self.images.open(index, self.min_side)
         fitting = (min(image.width, self.longest), min(image.height, self.longest))
         decoded = Decoded(np.asarray(image.resize(fitting, Image.Resampling.LANCZOS)), image.size)
         if index < self.kept:
-            fields, content = (*decoded.pixels.shape[:2], *decoded.size), decoded.pixels.tobytes()
+            fields = (*decoded.pixels.shape[:2], *decoded.size)
+            content = decoded.pixels.tobytes()
             with suppress(OSError), self.path.open("r+b") as slots:
                 slots.seek(index * self._slot)
                 slots.write(_HEADER.pack(_checksum(fields, content), *fields) + content)
@@ -96,10 +73,12 @@ class DecodedImages:
     def _read(self, file: BinaryIO, index: int) -> Decoded | None:
         file.seek(index * self._slot)
         checksum, *fields = _HEADER.unpack(file.read(_HEADER.size))
-        content = file.read(min(3 * fields[0] * fields[1], self._slot))
+        height, width, original_width, original_height = fields
+        content = file.read(min(3 * height * width, self._slot))
         if not content or checksum != _checksum(tuple(fields), content):
             return None
-        return Decoded(np.frombuffer(content, np.uint8).reshape(*fields[:2], 3), (fields[2], fields[3]))
+        pixels = np.frombuffer(content, np.uint8).reshape(height, width, 3)
+        return Decoded(pixels, (original_width, original_height))
 
 
 def _checksum(fields: tuple[int, ...], content: bytes) -> int:

@@ -20,8 +20,15 @@ def choose_labels(
     """Sorted indices of the images that keep their label: all labelled ones unless a budget is given.
 
     Each class has its own shuffle, so a larger budget with the same seed holds the smaller one.
-    With `digests` it is a shuffle of distinct pictures, so that copies do not change the choice.
-    With an `imbalance`, the first class keeps `per_class` and the last that many times fewer.
+
+    Args:
+        labels: (images,), each image's class, or a negative number for none.
+        classes: The names of the classes, for messages.
+        per_class: How many labels each class keeps.
+        share: Instead of that, the share of its labels that each class keeps, and at least one.
+        seed: Of the shuffles.
+        digests: (images,). With these, distinct pictures are shuffled, so copies do not change the choice.
+        imbalance: The first class keeps `per_class`, and the last this many times fewer.
     """
     if per_class is not None and share is not None:
         raise VlsslError("Both a number of labels a class and a share of labels were given. Keep one.")
@@ -36,9 +43,10 @@ def choose_labels(
     counts = [per_class or 0] * len(classes)
     if per_class and imbalance != 1:
         counts = long_tail(min(per_class, 2**53), len(classes), imbalance).tolist()
-    short = [
-        f"{name!r} has {len(m)}" for name, m, n in zip(classes, members, counts, strict=True) if len(m) < n
-    ]
+    short = []
+    for name, indices, count in zip(classes, members, counts, strict=True):
+        if len(indices) < count:
+            short.append(f"{name!r} has {len(indices)}")
     if short:
         raise VlsslError(
             f"{per_class} labels a class were asked for, but {some(short)}. "

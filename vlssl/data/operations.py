@@ -24,7 +24,8 @@ class Operation(NamedTuple):
 
 
 def _autocontrast(images: Tensor, _: Tensor) -> Tensor:
-    low, high = images.amin((2, 3), keepdim=True), images.amax((2, 3), keepdim=True)
+    low = images.amin((2, 3), keepdim=True)
+    high = images.amax((2, 3), keepdim=True)
     return torch.where(high > low, ((images - low).int() * 255 // (high - low).clamp_min(1)).byte(), images)
 
 
@@ -37,6 +38,7 @@ def _equalize(images: Tensor, _: Tensor) -> Tensor:
 
 
 def _grey(images: Tensor) -> Tensor:
+    """Pillow's luma, in its 16-bit fixed-point arithmetic."""
     red, green, blue = images.int().split(1, dim=1)
     return ((19595 * red + 38470 * green + 7471 * blue + 2**15) // 2**16).float()
 
@@ -88,8 +90,11 @@ def _warp(source: Callable[[Tensor, Tensor, Tensor, int], tuple[Tensor, Tensor]]
 
 
 def _turned(x: Tensor, y: Tensor, degrees: Tensor, side: int) -> tuple[Tensor, Tensor]:
-    cos, sin, middle = degrees.deg2rad().cos(), degrees.deg2rad().sin(), side / 2
-    x, y = x - middle, y - middle
+    cos = degrees.deg2rad().cos()
+    sin = degrees.deg2rad().sin()
+    middle = side / 2
+    x = x - middle
+    y = y - middle
     return cos * x - sin * y + middle, sin * x + cos * y + middle
 
 

@@ -14,9 +14,16 @@ from PIL import Image, ImageOps
 
 from vlssl.data.operations import OPERATIONS
 
-CROP_RATIO = 0.875
+CROP_RATIO = 0.875  # the share of the side that the weak view keeps
 THUMBNAIL_SIDE = 96  # images this small are shifted, not cropped, as USB does for CIFAR
-_OPERATIONS_A_VIEW = 3
+_OPERATIONS_A_VIEW = 3  # of RandAugment
+_FLIP_PROBABILITY = 0.5
+_LARGEST_CUTOUT = 0.5  # as a share of the side
+# The strong view's crop, as torchvision's RandomResizedCrop draws it.
+_SMALLEST_CROP_AREA = 0.08
+_WIDEST_CROP_ASPECT = 4 / 3
+_CROP_ATTEMPTS = 10
+_SLIVER_ASPECT = 16  # a longer image is cropped before it is resized, or it would not fit in memory
 CUTOUT_GREY = (125, 123, 114)
 _FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 
@@ -79,7 +86,8 @@ def plan_view(
     image: Size, preprocess: Preprocess, rng: np.random.Generator, augment: Augment, strong: bool
 ) -> Plan:
     """Weak: a crop of 7/8 of the side, and a flip. Strong: a resized crop, a flip, RandAugment and Cutout."""
-    size, shift = preprocess.size, (0, 0)
+    size = preprocess.size
+    shift = (0, 0)
     box: Box | None
     if augment.framing == "whole" or (augment.framing == "encoder" and min(image) <= THUMBNAIL_SIDE):
         margin = int(size * (1 - CROP_RATIO))
@@ -88,21 +96,27 @@ def plan_view(
     elif strong:
         box = _resized_crop(image, rng)
     else:  # USB squashes a photo for this view, though not to score it
-        side, squashed = int(size / CROP_RATIO), augment.framing == "photo" or preprocess.resize is None
-        resized = (side, side) if squashed else _short_side_to(image, side)
-        box = _window(image, size, resized, *(int(rng.integers(length - size + 1)) for length in resized))
-    plan = Plan(box, shift, rng.random() < 0.5 and augment.flip, augment.flip_vertical and rng.random() < 0.5)
+        side = int(size / CROP_RATIO)
+        is_squashed = augment.framing == "photo" or preprocess.resize is None
+        resized = (side, side) if is_squashed else _short_side_to(image, side)
+        left, top = (int(rng.integers(length - size + 1)) for length in resized)
+        box = _window(image, size, resized, left, top)
+    # The first number is drawn even without flips, and the second only with them. Stored runs rely on that.
+    mirrored = rng.random() < _FLIP_PROBABILITY and augment.flip
+    upside_down = augment.flip_vertical and rng.random() < _FLIP_PROBABILITY
+    plan = Plan(box, shift, mirrored, upside_down)
     if not strong:
         return plan
     table = list(OPERATIONS.values())
     chosen = rng.integers(len(table), size=_OPERATIONS_A_VIEW).tolist()
     operations = tuple((place, rng.uniform(table[place].low, table[place].high)) for place in chosen)
-    side = round(rng.uniform(0, 0.5) * size)
+    side = round(rng.uniform(0, _LARGEST_CUTOUT) * size)
     left, top = (max(0, int(rng.uniform(0, size) - side / 2)) for _ in range(2))
     return plan._replace(operations=operations, hole=(left, top, side))
 
 
 def render(image: Image.Image, preprocess: Preprocess, plan: Plan) -> torch.Tensor:
+    """Follow `plan` with Pillow, to a uint8 tensor (3, size, size)."""
     view = _cut(image, preprocess, plan.box) if plan.box else _centre(image, preprocess)
     if any(plan.shift):
         rows, columns = (reflected(preprocess.size, shift) for shift in plan.shift)
@@ -131,7 +145,8 @@ def centre_box(image: Size, preprocess: Preprocess) -> Box:
     """What the plain view shows."""
     if preprocess.resize is None:
         return 0, 0, *image
-    size, resized = preprocess.size, _short_side_to(image, max(preprocess.resize, preprocess.size))
+    size = preprocess.size
+    resized = _short_side_to(image, max(preprocess.resize, preprocess.size))
     return _window(image, size, resized, *((length - size) // 2 for length in resized))
 
 
@@ -146,7 +161,8 @@ def _cut(image: Image.Image, preprocess: Preprocess, box: Box) -> Image.Image:
 
 def _window(image: Size, size: int, resized: Size, left: int, top: int) -> Box:
     """Where a square of the resized image lies in the original."""
-    (width, height), (across, down) = image, resized
+    (width, height) = image
+    (across, down) = resized
     return (
         left * width / across,
         top * height / down,
@@ -164,21 +180,24 @@ def _centre(image: Image.Image, preprocess: Preprocess) -> Image.Image:
     if image.size == (size, size) and (preprocess.resize or 0) <= size:
         return image.copy()
     width, height = _short_side_to(image.size, max(preprocess.resize or 0, size))
-    if preprocess.resize is None or max(width, height) > 16 * size:  # a sliver would not fit in memory
+    if preprocess.resize is None or max(width, height) > _SLIVER_ASPECT * size:
         return _cut(image, preprocess, centre_box(image.size, preprocess))
     # In two steps, because one pass rounds differently from the models' own processors.
-    left, top = (width - size) // 2, (height - size) // 2
+    left = (width - size) // 2
+    top = (height - size) // 2
     resized = image.resize((width, height), _FILTERS[preprocess.interpolation])
     return resized.crop((left, top, left + size, top + size))
 
 
 def _resized_crop(image: Size, rng: np.random.Generator) -> Box | None:
-    """8% to 100% of the area, at an aspect between 3:4 and 4:3."""
-    for _ in range(10):
-        area = image[0] * image[1] * rng.uniform(0.08, 1)
-        aspect = (4 / 3) ** rng.uniform(-1, 1)
-        width, height = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
+    """A random box within the image, or None if no attempt fits."""
+    for _ in range(_CROP_ATTEMPTS):
+        area = image[0] * image[1] * rng.uniform(_SMALLEST_CROP_AREA, 1)
+        aspect = _WIDEST_CROP_ASPECT ** rng.uniform(-1, 1)
+        width = round(math.sqrt(area * aspect))
+        height = round(math.sqrt(area / aspect))
         if width <= image[0] and height <= image[1]:
-            left, top = int(rng.integers(image[0] - width + 1)), int(rng.integers(image[1] - height + 1))
+            left = int(rng.integers(image[0] - width + 1))
+            top = int(rng.integers(image[1] - height + 1))
             return left, top, left + width, top + height
     return None

@@ -13,7 +13,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from vlssl.data.viewers import Use, View
+from vlssl.data.view_makers import Use, View
 from vlssl.methods.base import (
     Count,
     Method,
@@ -27,8 +27,7 @@ from vlssl.methods.base import (
     TextRows,
     Weight,
 )
-from vlssl.methods.on_top import OnTop, stacked
-from vlssl.methods.parts import (
+from vlssl.methods.components import (
     Alignment,
     MovingMean,
     Projection,
@@ -39,6 +38,7 @@ from vlssl.methods.parts import (
     sharpen,
     write_rows,
 )
+from vlssl.methods.stacking import OnTop, stacked
 from vlssl.runtime.errors import VlsslError, did_you_mean
 from vlssl.runtime.user_objects import borrow, is_lent
 
@@ -101,7 +101,13 @@ METHODS: dict[str, type[Method]] = {
 
 
 def find_method(name: str, options: Mapping[str, Any] | None = None, key: str = "name") -> type[Method]:
-    """The class of `method.name`. For one that sits on top, it is over the `base` among `options`."""
+    """The class that a recipe's `method.name` stands for.
+
+    Args:
+        name: A shipped method's name, `module:Class` or `file.py:Class`.
+        options: The method's other keys. An `OnTop` method is stacked on the `base` among them.
+        key: The key under `method` that gave `name`, for messages.
+    """
     kind = _named(name, key)
     if issubclass(kind, OnTop):
         return stacked(kind, find_method(_base(kind, options), key="base"))  # type: ignore[arg-type]
@@ -109,14 +115,16 @@ def find_method(name: str, options: Mapping[str, Any] | None = None, key: str = 
 
 
 def code_digest(name: str, options: Mapping[str, Any] | None = None) -> str | None:
-    """A hash of the files that define a user's method and its own base classes. None for a shipped one."""
+    """A hash of the files that define a user's method, its superclasses and its base. None if all ship."""
     kind = _named(name, "name")
-    below = code_digest(_base(kind, options)) if issubclass(kind, OnTop) else None
-    if name in METHODS or is_lent(name):  # whose name holds that hash
-        return below
-    modules = [own.__module__ for own in kind.__mro__ if issubclass(own, Method)]
-    files = [getattr(sys.modules.get(own), "__file__", "") for own in modules if not own.startswith("vlssl.")]
-    contents = [*map(_content, [name.rpartition(":")[0], *files]), (below or "").encode()]
+    base_digest = code_digest(_base(kind, options)) if issubclass(kind, OnTop) else None
+    if name in METHODS or is_lent(name):  # the name of a Python object holds its hash already
+        return base_digest
+    files = [name.rpartition(":")[0]]
+    for cls in kind.__mro__:
+        if issubclass(cls, Method) and not cls.__module__.startswith("vlssl."):
+            files.append(getattr(sys.modules.get(cls.__module__), "__file__", ""))
+    contents = [*map(_content, files), (base_digest or "").encode()]
     return hashlib.sha256(b"".join(contents)).hexdigest()[:10]
 
 
@@ -127,10 +135,13 @@ def _base(kind: type[OnTop], options: Mapping[str, Any] | None) -> str:
 def _named(name: str, key: str) -> type[Method]:
     if is_lent(name):
         return _checked(borrow(name, f"method.{key}"), name, key)
-    return METHODS[name] if name in METHODS else _imported(name, _content(name.rpartition(":")[0]), key)
+    if name in METHODS:
+        return METHODS[name]
+    return _imported(name, _content(name.rpartition(":")[0]), key)
 
 
 def _content(file: str | None) -> bytes:
+    """The bytes of a Python file, or none if `file` is not one."""
     with suppress(OSError, ValueError):
         return Path(file).read_bytes() if file and file.endswith(".py") else b""
     return b""
@@ -138,7 +149,7 @@ def _content(file: str | None) -> bytes:
 
 @cache
 def _imported(name: str, content: bytes, key: str) -> type[Method]:
-    """`content` makes an edited file run again."""
+    """Import `module:Class` or `file.py:Class`. `content` keys the cache, so an edited file runs again."""
     module, colon, attribute = name.rpartition(":")
     if not colon:
         raise VlsslError(f"method.{key} {name!r} is no method. {did_you_mean(name, METHODS)}")
@@ -146,7 +157,8 @@ def _imported(name: str, content: bytes, key: str) -> type[Method]:
         if module.endswith(".py"):
             found = runpy.run_path(module)[attribute]
         else:
-            sys.path.append(str(Path.cwd()))
+            if str(Path.cwd()) not in sys.path:  # as under `python -m`; the `vlssl` command lacks it
+                sys.path.append(str(Path.cwd()))
             found = getattr(import_module(module), attribute)
     except (ImportError, AttributeError, KeyError, OSError, TypeError, ValueError) as error:
         raise VlsslError(

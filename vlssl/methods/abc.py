@@ -8,6 +8,13 @@ from vlssl.methods import Method, OnTop, Probability, Setup, Step, Targets, Use,
 
 
 class ABC(OnTop):
+    """The auxiliary balanced classifier. An image of class c counts with probability min(n) / n_c.
+
+    Args:
+        abc_threshold: The confidence from which the second head trusts its pseudo-label.
+        abc_weight: Multiplies both of its losses.
+    """
+
     views = {
         "labelled": View(Use.ALL, labelled=True),
         "weak": View(Use.TEACHER),
@@ -19,11 +26,13 @@ class ABC(OnTop):
         self, setup: Setup, base: Method, *, abc_threshold: Probability = 0.95, abc_weight: Weight = 1.0
     ) -> None:
         super().__init__(setup, base)
-        self.threshold, self.weight = abc_threshold, abc_weight
+        self.threshold = abc_threshold
+        self.weight = abc_weight
         self.head = setup.new_head()
         self.register_buffer("counts", setup.class_counts())
 
     def _thinned(self, features: Tensor, labels: Tensor, chances: Tensor, weights: Tensor | int) -> Tensor:
+        """The second head's loss, in which an image of class c is kept with probability chances[c]."""
         kept = weights * torch.bernoulli(chances[labels])
         return self.weight * (kept * F.cross_entropy(self.head(features), labels, reduction="none")).mean()
 

@@ -20,10 +20,18 @@ from vlssl.methods import (
 
 
 class AdaMatch(Method):
+    """w = [max p̃ ≥ τ · the labelled images' mean confidence], where p̃ is aligned to their mean prediction.
+
+    Args:
+        threshold: τ.
+        momentum: Of the two moving means, or None to suit the run's length.
+        ease_in: The steps over which the unlabelled loss rises from 0.
+    """
+
     views = {"labelled": View(Use.EARLY, labelled=True), **Method.views}
     reads_weak_view = False
-    wanted: Tensor
-    bar: Tensor
+    wanted: Tensor  # the moving mean of the labelled images' probabilities
+    bar: Tensor  # this step's confidence threshold
 
     def __init__(
         self,
@@ -34,7 +42,8 @@ class AdaMatch(Method):
         ease_in: Count | None = None,
     ) -> None:
         super().__init__(setup)
-        self.threshold, self.rate = threshold, 1 - setup.momentum(momentum)
+        self.threshold = threshold
+        self.rate = 1 - setup.momentum(momentum)
         self.ease_in = (ease_in or 0) / setup.steps  # as a share of the run, which may be above 1
         self.usual = MovingMean(setup.classes, setup.momentum(momentum))
         self.register_buffer("wanted", torch.full((setup.classes,), 1 / setup.classes))

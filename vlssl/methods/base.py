@@ -11,7 +11,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from vlssl.data.batches import Batch
-from vlssl.data.viewers import Use, View
+from vlssl.data.view_makers import Use, View
 from vlssl.models.heads import LinearHead
 
 Probability = Annotated[float, Field(ge=0, le=1)]
@@ -21,10 +21,14 @@ Weight = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=1, le=65_536)]
 LABELLED = View(Use.ALL, labelled=True)  # the view "labelled", unless a method declares it
 
+PAPERS_MOMENTUM = 0.999
+LEAST_MOMENTUM = 0.5
+MEMORIES_PER_RUN = 10  # a moving average in a short run remembers a tenth of it
+
 
 def usual_momentum(steps: int) -> float:
     """The papers' 0.999, or a memory of a tenth of the run if that is shorter."""
-    return min(0.999, max(0.5, 1 - 10 / steps))
+    return min(PAPERS_MOMENTUM, max(LEAST_MOMENTUM, 1 - MEMORIES_PER_RUN / steps))
 
 
 @dataclass(frozen=True)
@@ -41,9 +45,10 @@ class Setup:
     text_width: int = 0  # of the text bank, if there is one
     cached: bool = False  # whether cached features stand in for pixels
     head: LinearHead | None = None
-    never_drawn: int = 0  # how many places of the pool no batch holds, with data.labelled_in_pool off
+    never_drawn: int = 0  # how many pool images no batch holds, with data.labelled_in_pool off
 
     def momentum(self, given: float | None) -> float:
+        """`given`, or for None the momentum that suits the run's length."""
         return usual_momentum(self.steps) if given is None else given
 
     def ramp(self, step: int, share: float = 0.4) -> float:
@@ -62,24 +67,24 @@ class Setup:
 class Targets(NamedTuple):
     """For each unlabelled image: its pseudo-label, its weight and, for a soft target, its distribution."""
 
-    labels: Tensor
-    weights: Tensor
-    soft: Tensor | None = None
+    labels: Tensor  # (images,)
+    weights: Tensor  # (images,)
+    soft: Tensor | None = None  # (images, classes)
 
 
 class Seen(NamedTuple):
-    """What a network made of a view of the global batch. The rows of images that were skipped are zeros."""
+    """The network's output for one view of the global batch. The rows of skipped images are zeros."""
 
-    features: Tensor
-    logits: Tensor
+    features: Tensor  # (images, width)
+    logits: Tensor  # (images, classes)
 
 
 class TextRows(NamedTuple):
     """What a text loss compares: the labelled and the pseudo-labelled images, and each class's text."""
 
-    features: Tensor
-    labels: Tensor
-    weights: Tensor
+    features: Tensor  # (rows, width)
+    labels: Tensor  # (rows,)
+    weights: Tensor  # (rows,)
     texts: Tensor  # the bank after the trained projector, classes × width
     bank: Tensor  # as the text model gave it
     similarity: Tensor  # rows × classes: the cosines over guidance.temperature
@@ -90,8 +95,8 @@ class Step(Protocol):
     """What a method may look at. Reading runs nothing: only `run` and `activation_maps` use the encoder."""
 
     batch: Batch  # this process's part
-    number: int
-    labels: Tensor
+    number: int  # of the step, from 0
+    labels: Tensor  # the labelled images' classes
     index: Tensor  # the unlabelled images' places in the pool
     notes: dict[str, Any]  # for what one hook leaves to a later one in the same step
 
@@ -107,13 +112,29 @@ class Step(Protocol):
     def pixel_scale(self) -> Tensor:
         """What the encoder divides each channel by."""
 
-    def pixels(self, view: str) -> Tensor: ...
+    def pixels(self, view: str) -> Tensor:
+        """(images, 3, height, width) from 0 to 255, or (images, width) if features are cached."""
 
-    def run(self, pixels: Tensor, wanted: Tensor | None = None, *, teacher: bool = False) -> Seen: ...
+    def run(self, pixels: Tensor, wanted: Tensor | None = None, *, teacher: bool = False) -> Seen:
+        """A forward pass over pixels that the method made, with a gradient that reaches back to them.
 
-    def classify(self, features: Tensor) -> Tensor: ...
+        BatchNorm's statistics stay as they are. If the labelled view has no pass with gradient, they follow
+        the first such pass here instead.
 
-    def activation_maps(self, view: str, classes: Tensor) -> Tensor: ...
+        Args:
+            pixels: Of the global batch, shaped as `pixels` gives them.
+            wanted: A mask of the images that need a pass. The others may be skipped.
+            teacher: Whether to run without gradient, and through the averaged teacher if there is one.
+        """
+
+    def classify(self, features: Tensor) -> Tensor:
+        """The logits (images, classes) of the model's head for `features` (images, width)."""
+
+    def activation_maps(self, view: str, classes: Tensor) -> Tensor:
+        """Where each image shows its class in `classes`, as maps (images, height, width) that sum to 1.
+
+        A map is gradient times activation at the last tokens. For a CNN that is the class activation map.
+        """
 
 
 def histogram(labels: Tensor, weights: Tensor, classes: int) -> Tensor:
@@ -150,11 +171,20 @@ class Method(nn.Module):
         return any(not view.labelled for view in cls.views.values())
 
     def select(self, probs: Tensor, index: Tensor, step: int) -> Targets:
-        """Targets from the weak probabilities, at places `index` of the pool. By default, all count."""
+        """Choose the pseudo-labels and their weights. By default each image gets its likeliest class and 1.
+
+        Args:
+            probs: (images, classes), from the weak view, without gradient.
+            index: (images,), their indices in the pool.
+            step: The step's number, from 0.
+        """
         return Targets(probs.argmax(1), torch.ones_like(probs[:, 0]))
 
     def loss(self, logits: Tensor, targets: Targets, step: int) -> Tensor:
-        """L_u, a mean over all images. The logits of one with weight 0 may be zeros that no pass made."""
+        """L_u = mean(w · CE(z, ŷ)), over all images, as in FixMatch.
+
+        `logits` (images, classes) are the student view's. Those of an image with weight 0 may be zeros.
+        """
         target = targets.labels if targets.soft is None else targets.soft
         return (targets.weights * F.cross_entropy(logits, target, reduction="none")).mean()
 

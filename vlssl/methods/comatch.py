@@ -23,6 +23,21 @@ from vlssl.methods import (
 
 
 class CoMatch(Method):
+    """Memory-smoothed pseudo-labels, and graph-based contrastive learning between two strong views.
+
+    Args:
+        threshold: The confidence from which a pseudo-label counts.
+        graph_threshold: The similarity of two pseudo-labels from which their images are linked.
+        graph_weight: Multiplies the contrastive loss.
+        temperature: Divides the similarities of embeddings.
+        smoothing: The neighbours' share of a pseudo-label, 1 − α in the paper.
+        projection: The width of the embeddings.
+        projection_heads: How many heads are averaged, as in EPASS.
+        queue_batches: The length of the memory bank, in batches.
+        align_batches: How many batches distribution alignment averages over.
+        warmup: The share of the run before smoothing begins.
+    """
+
     views = {
         "weak": View(Use.TEACHER),
         "strong": View(Use.ALL, strong=True),
@@ -45,16 +60,21 @@ class CoMatch(Method):
         warmup: Probability = 0.0,
     ) -> None:
         super().__init__(setup)
-        self.threshold, self.graph_threshold, self.graph_weight = threshold, graph_threshold, graph_weight
-        self.temperature, self.smoothing = temperature, smoothing
+        self.threshold = threshold
+        self.graph_threshold = graph_threshold
+        self.graph_weight = graph_weight
+        self.temperature = temperature
+        self.smoothing = smoothing
         self.start = max(warmup * setup.steps, queue_batches + 1)  # smoothing needs a full queue
         self.project = Projection(setup.width, projection, heads=projection_heads)
         self.align = Alignment(setup.classes, align_batches)
         length = queue_batches * (setup.batch_size + setup.labelled_batch_size)
-        self.embeddings, self.probs = Queue(length, projection), Queue(length, setup.classes)
+        self.embeddings = Queue(length, projection)
+        self.probs = Queue(length, setup.classes)
 
     def choose_targets(self, probs: Tensor, step: Step) -> Targets:
-        probs, weak = self.align(probs), self.project(step.seen["weak"].features)
+        probs = self.align(probs)
+        weak = self.project(step.seen["weak"].features)
         step.notes["comatch"] = probs, weak
         if step.number >= self.start:
             nearness = (weak @ self.embeddings.rows.T / self.temperature).softmax(1)

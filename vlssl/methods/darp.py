@@ -19,6 +19,9 @@ from vlssl.methods import (
     write_rows,
 )
 
+NEWTON_STEPS = 50  # at most, in a round of dual ascent
+NEWTON_TOLERANCE = 1e-4  # of the logarithm of a column's sum
+
 
 def strongest(probs: Tensor, sizes: Tensor, keep: float) -> Tensor:
     """Each class keeps its `keep` × size likeliest images, scaled to sum to its size. Rows then sum to 1."""
@@ -30,22 +33,34 @@ def strongest(probs: Tensor, sizes: Tensor, keep: float) -> Tensor:
 def refine(probs: Tensor, sizes: Tensor, rounds: int) -> Tensor:
     """The least Σ KL(row ‖ old row) / entropy(old row) with columns that sum to `sizes`, by dual ascent."""
     entropy = -(probs * (probs + 1e-6).log()).sum(1, keepdim=True)
-    logs, prices = probs.log(), torch.ones_like(sizes)
+    logs = probs.log()
+    prices = torch.ones_like(sizes)
     for _ in range(rounds):
         scaled = logs - (logs - entropy * prices).logsumexp(1, keepdim=True)
-        for _ in range(50):  # Newton's method on the log of each column's sum, which is convex in its price
+        # Newton's method on the log of each column's sum, which is convex in its dual variable, the price.
+        for _ in range(NEWTON_STEPS):
             columns = scaled - entropy * prices
             excess = columns.logsumexp(0) - sizes.log()
             prices = prices + excess / (entropy * columns.softmax(0)).sum(0)
-            if excess.abs().max() < 1e-4:
+            if excess.abs().max() < NEWTON_TOLERANCE:
                 break
     return (logs - entropy * prices).softmax(1)
 
 
 class DARP(OnTop):
-    counts: Tensor
-    latest: Tensor
-    refined: Tensor
+    """Distribution aligning refinery of pseudo-labels, applied before the base method selects.
+
+    Args:
+        darp_shares: The class prior of the pool: that of the "labels", "uniform", or a number for each class.
+        darp_warmup: The share of the run before refining begins.
+        darp_keep: Each class keeps this multiple of its size in candidate images.
+        darp_every: The steps between two refinements.
+        darp_rounds: The rounds of dual ascent in each.
+    """
+
+    counts: Tensor  # (classes,), proportional to the class prior
+    latest: Tensor  # (pool images, classes), each image's last probabilities
+    refined: Tensor  # the same after refining
 
     def __init__(
         self,
@@ -65,8 +80,10 @@ class DARP(OnTop):
             raise VlsslError(f"method.darp_shares must have {setup.classes} numbers, one for each class.")
         if not base.uses_pool():
             raise VlsslError("DARP refines pseudo-labels, and its base has none. Set method.base=fixmatch.")
-        self.start, self.keep = round(darp_warmup * setup.steps), darp_keep
-        self.every, self.rounds = darp_every, darp_rounds
+        self.start = round(darp_warmup * setup.steps)
+        self.keep = darp_keep
+        self.every = darp_every
+        self.rounds = darp_rounds
         self.register_buffer("counts", counts)
         for name in ("latest", "refined"):  # an image's row is zeros until it has one
             self.register_buffer(name, torch.zeros(setup.pool_size, setup.classes))
@@ -75,9 +92,10 @@ class DARP(OnTop):
         write_rows(self.latest, step.index, probs)
         if step.number >= self.start:
             if (step.number - self.start) % self.every == 0:
-                met = self.latest.any(1)  # the others would be dealt out to the classes, with confidence
-                sizes = met.sum() * self.counts.to(probs) / self.counts.sum()
-                self.refined[met] = refine(strongest(self.latest[met], sizes, self.keep), sizes, self.rounds)
+                seen = self.latest.any(1)  # the others would be dealt out to the classes, with confidence
+                sizes = seen.sum() * self.counts.to(probs) / self.counts.sum()
+                candidates = strongest(self.latest[seen], sizes, self.keep)
+                self.refined[seen] = refine(candidates, sizes, self.rounds)
             refined = self.refined[step.index]
             probs = torch.where(refined.any(1, keepdim=True), refined, probs)
         return super().choose_targets(probs, step)

@@ -7,6 +7,13 @@ from vlssl.methods import Count, Method, Probability, Setup, Step, Targets, Use,
 
 
 class DeFixMatch(Method):
+    """L = the labelled loss on both views + λ_u · (L_u on the pool − L_u on the labelled images).
+
+    Args:
+        threshold: FixMatch's τ.
+        ease_in: The steps over which the terms on strong views rise from 0.
+    """
+
     views = {"labelled_strong": View(Use.ALL, strong=True, labelled=True), **Method.views}
     default_weight = 0.5
     reads_weak_view = False
@@ -26,9 +33,9 @@ class DeFixMatch(Method):
         weak, strong = step.seen["labelled"].logits, step.seen["labelled_strong"].logits
         guessed = confident(weak.detach().softmax(1), self.threshold)
         strong_share = self.setup.ramp(step.number, self.ease_in) / 2
+        weak_loss = F.cross_entropy(weak, step.labels)
+        strong_loss = F.cross_entropy(strong, step.labels)
         return {
-            "labelled": F.cross_entropy(weak, step.labels).lerp(
-                F.cross_entropy(strong, step.labels), strong_share
-            ),
+            "labelled": weak_loss.lerp(strong_loss, strong_share),
             "unlabelled_correction": -self.loss(strong, guessed, step.number),
         }

@@ -6,6 +6,8 @@ from vlssl.methods.base import Method, Probability, Setup, Targets
 
 
 class FixMatch(Method):
+    """w = [max p ≥ τ], where τ is `threshold`."""
+
     replayable = True
 
     def __init__(self, setup: Setup, *, threshold: Probability = 0.95) -> None:

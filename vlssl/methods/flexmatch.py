@@ -7,6 +7,11 @@ from vlssl.methods.base import Method, Probability, Setup, Targets
 
 
 class FlexMatch(Method):
+    """w = [max p ≥ τ · β / (2 − β)], where β is the learning progress of the pseudo-label's class.
+
+    τ is `threshold`. The state is each pool image's last class with confidence τ, and the count of each class.
+    """
+
     replayable = True
     last_class: Tensor
     counts: Tensor
@@ -20,6 +25,7 @@ class FlexMatch(Method):
         self.register_buffer("counts", torch.tensor([0] * setup.classes + [unused]))
 
     def progress(self) -> Tensor:
+        """β, of shape (classes,): each class's count over the largest, "never confident" included."""
         return self.counts[:-1] / self.counts.max()
 
     def select(self, probs: Tensor, index: Tensor, step: int) -> Targets:

@@ -17,11 +17,16 @@ def _ratio_shares(probs: Tensor, counts: Tensor) -> Tensor:
 
 
 class AdaptiveThresholds(Method):
-    """FreeMatch's selection, which PEPL shares."""
+    """FreeMatch's selection, which PEPL shares: w = [max p ≥ τ_t · p̃_ŷ / max p̃].
 
-    threshold: Tensor
-    class_probs: Tensor
-    label_shares: Tensor
+    Args:
+        momentum: Of the moving averages, or None to suit the run's length.
+        initial_threshold: Where τ_t and p̃ start, or None for the paper's 1 / classes.
+    """
+
+    threshold: Tensor  # τ_t, the moving average of the confidence
+    class_probs: Tensor  # p̃, that of the probabilities
+    label_shares: Tensor  # h̃, that of the pseudo-labels' histogram
 
     def __init__(
         self, setup: Setup, *, momentum: Momentum | None = None, initial_threshold: Probability | None = None
@@ -48,6 +53,12 @@ class AdaptiveThresholds(Method):
 
 
 class FreeMatch(AdaptiveThresholds):
+    """Self-adaptive thresholds, with the fairness term L_fair = Σ_c a_c · log b_c.
+
+    a = normalise(p̃ / h̃) comes from the moving averages, and b likewise from the selected strong views.
+    `fairness_weight` is λ_f. `AdaptiveThresholds` describes the other arguments.
+    """
+
     replayable = True
 
     def __init__(
@@ -68,6 +79,7 @@ class FreeMatch(AdaptiveThresholds):
         probs = targets.weights @ logits.softmax(1)
         counts = histogram(logits.argmax(1), targets.weights, self.setup.classes)
         any_selected = targets.weights.amax()
+        # With nothing selected the sums are 0, so 1 is added to keep the gradient finite.
         batch = _ratio_shares(probs + (1 - any_selected), counts + (1 - any_selected))
         fairness = _ratio_shares(self.class_probs, self.label_shares) @ (batch + 1e-12).log()
         return {"fairness": self.fairness_weight * any_selected * fairness}

@@ -7,6 +7,13 @@ from vlssl.methods import Method, Momentum, Probability, Setup, Targets, Use, Vi
 
 
 class MeanTeacher(Method):
+    """L_u = the mean squared difference between the student's and the averaged teacher's probabilities.
+
+    Args:
+        momentum: The decay of the teacher's weights, or None to suit the run's length.
+        ramp: The share of the run over which L_u rises from 0.
+    """
+
     views = {"weak": View(Use.TEACHER), "second_weak": View()}
     student_view = "second_weak"
     default_weight = 50.0
@@ -14,7 +21,8 @@ class MeanTeacher(Method):
 
     def __init__(self, setup: Setup, *, momentum: Momentum | None = None, ramp: Probability = 0.4) -> None:
         super().__init__(setup)
-        self.teacher_decay, self.ramp = setup.momentum(momentum), ramp
+        self.teacher_decay = setup.momentum(momentum)
+        self.ramp = ramp
 
     def select(self, probs: Tensor, index: Tensor, step: int) -> Targets:
         return confident(probs, 0, soft=probs)

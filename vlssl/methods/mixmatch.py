@@ -21,6 +21,15 @@ from vlssl.methods import (
 
 
 class MixMatch(Method):
+    """Cross-entropy on the mixed labelled images, and squared error on the mixed unlabelled ones.
+
+    Args:
+        temperature: Sharpens the guessed labels.
+        alpha: Of MixUp's Beta(α, α).
+        ramp: The share of the run over which L_u rises from 0.
+        ease_in: The steps over which the mixing and L_u rise from 0.
+    """
+
     views = {
         "labelled": View(Use.PIXELS, labelled=True),
         "weak": View(Use.TEACHER),
@@ -39,7 +48,9 @@ class MixMatch(Method):
         ease_in: Count | None = None,
     ) -> None:
         super().__init__(setup)
-        self.temperature, self.alpha, self.ramp = temperature, alpha, ramp
+        self.temperature = temperature
+        self.alpha = alpha
+        self.ramp = ramp
         self.ease_in = (ease_in or 0) / setup.steps  # as a share of the run, which may be above 1
 
     def choose_targets(self, probs: Tensor, step: Step) -> Targets:
@@ -48,11 +59,13 @@ class MixMatch(Method):
 
     def further_losses(self, step: Step, targets: Targets) -> dict[str, Tensor]:
         assert targets.soft is not None
-        given, count = F.one_hot(step.labels, self.setup.classes).to(targets.soft), len(step.labels)
+        given = F.one_hot(step.labels, self.setup.classes).to(targets.soft)
+        count = len(step.labels)
         pixels = torch.cat([step.pixels(name) for name in self.views])
         ease = self.setup.ramp(step.number, self.ease_in)
         mixed, wanted = mixup(pixels, torch.cat([given, targets.soft, targets.soft]), self.alpha, ease)
-        logits, ramp = step.run(mixed).logits, ease * self.setup.ramp(step.number, self.ramp)
+        logits = step.run(mixed).logits
+        ramp = ease * self.setup.ramp(step.number, self.ramp)
         return {
             "labelled": F.cross_entropy(logits[:count], wanted[:count]),
             "unlabelled": ramp * F.mse_loss(logits[count:].softmax(1), wanted[count:]),

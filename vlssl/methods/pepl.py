@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vlssl.data.viewers import Use, View
+from vlssl.data.view_makers import Use, View
 from vlssl.methods.base import Step, Targets
 from vlssl.methods.freematch import AdaptiveThresholds
 
@@ -30,6 +30,8 @@ def mix(a: Tensor, b: Tensor, maps: Tensor, target: Box, source: Box) -> tuple[T
 
 
 class PEPL(AdaptiveThresholds):
+    """FreeMatch's selection, then CutMix. Each image's label is weighted by its visible activation."""
+
     views = {"weak": View(Use.TEACHER)}
     student_view = None
     needs_pixels = True

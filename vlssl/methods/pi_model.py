@@ -4,11 +4,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vlssl.data.viewers import Use, View
+from vlssl.data.view_makers import Use, View
 from vlssl.methods.base import Method, Targets
 
 
 class PiModel(Method):
+    """L_u = ramp · the mean squared difference between the two views' probabilities."""
+
     views = {"weak": View(Use.TEACHER), "second_weak": View()}
     student_view = "second_weak"
     default_weight = 10.0

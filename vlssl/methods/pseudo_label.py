@@ -2,12 +2,14 @@
 
 from torch import Tensor
 
-from vlssl.data.viewers import Use, View
+from vlssl.data.view_makers import Use, View
 from vlssl.methods.base import Targets
 from vlssl.methods.fixmatch import FixMatch
 
 
 class PseudoLabel(FixMatch):
+    """L_u = ramp · mean([max p ≥ τ] · CE(z, ŷ)), with p and z from the same pass."""
+
     views = {"weak": View(Use.EARLY)}
     student_view = "weak"
 

@@ -24,8 +24,23 @@ from vlssl.methods import (
     sharpen,
 )
 
+ROTATION_WEIGHT = 0.5  # the default
+QUARTER_TURNS = 4
+
 
 class ReMixMatch(Method):
+    """Distribution alignment and augmentation anchoring: the weak view's guess trains two strong views.
+
+    Args:
+        temperature: Sharpens the guessed labels.
+        alpha: Of MixUp's Beta(α, α).
+        unmixed_weight: Multiplies the loss on the first strong view before mixing.
+        rotation_weight: Multiplies the loss for predicting rotations. None is 0.5, or 0 for cached features.
+        momentum: Of the alignment's moving mean, or None to suit the run's length.
+        ramp: The share of the run over which the unlabelled losses rise from 0.
+        ease_in: The steps over which the mixing and those losses rise from 0.
+    """
+
     views = {
         "labelled": View(Use.PIXELS, labelled=True),
         "strong": View(Use.ALL, strong=True),
@@ -51,11 +66,15 @@ class ReMixMatch(Method):
         super().__init__(setup)
         if rotation_weight and setup.cached:
             raise VlsslError("Cached features cannot be rotated. Set method.rotation_weight=0.")
-        self.temperature, self.alpha, self.ramp = temperature, alpha, ramp
+        self.temperature = temperature
+        self.alpha = alpha
+        self.ramp = ramp
         self.ease_in = (ease_in or 0) / setup.steps  # as a share of the run, which may be above 1
         self.unmixed_weight = unmixed_weight
-        self.rotation_weight = 0.5 * (not setup.cached) if rotation_weight is None else rotation_weight
-        self.rotation = nn.Linear(setup.width, 4) if self.rotation_weight else None
+        if rotation_weight is None:
+            rotation_weight = 0.0 if setup.cached else ROTATION_WEIGHT
+        self.rotation_weight = rotation_weight
+        self.rotation = nn.Linear(setup.width, QUARTER_TURNS) if self.rotation_weight else None
         self.usual = MovingMean(setup.classes, setup.momentum(momentum))
         self.register_buffer("counts", setup.class_counts())
 
@@ -66,11 +85,13 @@ class ReMixMatch(Method):
 
     def further_losses(self, step: Step, targets: Targets) -> dict[str, Tensor]:
         assert targets.soft is not None
-        given, count = F.one_hot(step.labels, self.setup.classes).to(targets.soft), len(step.labels)
+        given = F.one_hot(step.labels, self.setup.classes).to(targets.soft)
+        count = len(step.labels)
         pixels = torch.cat([step.pixels(name) for name in self.views])
         ease = self.setup.ramp(step.number, self.ease_in)
         mixed, wanted = mixup(pixels, torch.cat([given, *[targets.soft] * 3]), self.alpha, ease)
-        logits, ramp = step.run(mixed).logits, ease * self.setup.ramp(step.number, self.ramp)
+        logits = step.run(mixed).logits
+        ramp = ease * self.setup.ramp(step.number, self.ramp)
         losses = {
             "labelled": F.cross_entropy(logits[:count], wanted[:count]),
             "unlabelled": ramp * F.cross_entropy(logits[count:], wanted[count:]),
@@ -78,7 +99,7 @@ class ReMixMatch(Method):
         }
         if self.rotation:
             strong = step.pixels("strong")
-            turns = torch.randint(4, [len(strong)])
+            turns = torch.randint(QUARTER_TURNS, [len(strong)])
             turned = [image.rot90(k, (1, 2)) for image, k in zip(strong, turns.tolist(), strict=True)]
             guessed = self.rotation(step.run(torch.stack(turned)).features)
             rotation = F.cross_entropy(guessed, turns.to(strong.device))

@@ -26,6 +26,20 @@ from vlssl.methods import (
 
 
 class SimMatch(Method):
+    """Semantic and instance similarity, each adjusted by the other, over a bank of the labelled images.
+
+    Args:
+        threshold: The confidence from which a pseudo-label counts.
+        instance_weight: Multiplies the loss on the similarities to the bank.
+        temperature: Divides those similarities.
+        smoothing: The bank's share of a pseudo-label, 1 − α in the paper.
+        projection: The width of the embeddings.
+        projection_heads: How many heads are averaged, as in EPASS.
+        bank_momentum: Of each labelled image's embedding in the bank.
+        align_batches: How many batches distribution alignment averages over.
+        warmup: The share of the run before the bank is used.
+    """
+
     views = {"weak": View(Use.TEACHER), "strong": View(Use.ALL, strong=True)}
     bank: Tensor
     labels: Tensor
@@ -45,8 +59,11 @@ class SimMatch(Method):
         warmup: Probability = 0.005,
     ) -> None:
         super().__init__(setup)
-        self.threshold, self.instance_weight, self.temperature = threshold, instance_weight, temperature
-        self.smoothing, self.bank_momentum = smoothing, bank_momentum
+        self.threshold = threshold
+        self.instance_weight = instance_weight
+        self.temperature = temperature
+        self.smoothing = smoothing
+        self.bank_momentum = bank_momentum
         # The bank is of no use until every labelled image has been through.
         self.start = max(warmup * setup.steps, math.ceil(len(setup.labels) / setup.labelled_batch_size))
         self.project = Projection(setup.width, projection, heads=projection_heads)
@@ -58,7 +75,8 @@ class SimMatch(Method):
         return self.project(features) @ self.bank.clone().T / self.temperature
 
     def choose_targets(self, probs: Tensor, step: Step) -> Targets:
-        probs, near = self.align(probs), self._nearness(step.seen["weak"].features).softmax(1)
+        probs = self.align(probs)
+        near = self._nearness(step.seen["weak"].features).softmax(1)
         step.notes["simmatch"] = F.normalize(near * probs[:, self.labels], p=1, dim=1, eps=1e-30)
         if step.number >= self.start:
             probs = probs.lerp(near @ F.one_hot(self.labels, self.setup.classes).to(near), self.smoothing)
@@ -66,6 +84,7 @@ class SimMatch(Method):
 
     def further_losses(self, step: Step, targets: Targets) -> dict[str, Tensor]:
         instance = F.cross_entropy(self._nearness(step.seen["strong"].features), step.notes["simmatch"])
-        places, new = step.labelled_index, self.project(step.seen["labelled"].features)
+        places = step.labelled_index
+        new = self.project(step.seen["labelled"].features)
         write_rows(self.bank, places, F.normalize(new.lerp(self.bank[places], self.bank_momentum), dim=1))
         return {"instance": self.instance_weight * (step.number >= self.start) * instance}

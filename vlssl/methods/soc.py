@@ -9,22 +9,31 @@ from torch import Tensor
 
 from vlssl.methods.base import Method, Setup, Targets
 
+MOST_ROUNDS = 2001  # of k-medoids in `carried_clusters`
+
 
 def carried_clusters(moves: Tensor, medoids: Tensor) -> tuple[Tensor, Tensor]:
     """Each class's cluster and the next medoids, as the authors' code finds them from the last ones.
 
-    A class with no tie joins the first cluster, and each of the last medoids stays in its own.
+    A class with no moves joins the first cluster, and each of the last medoids stays in its cluster.
+
+    Args:
+        moves: (classes, classes), how often a pseudo-label went from the row's class to the column's.
+        medoids: (k,), the classes that were last the clusters' centres.
     """
-    similarity, numbers, latest = moves + moves.T, torch.arange(len(medoids)), medoids
+    similarity = moves + moves.T
+    numbers = torch.arange(len(medoids))
+    latest = medoids
 
     def around(centres: Tensor, pinned: Tensor) -> Tensor:
         return similarity[:, centres].argmax(1).index_copy(0, pinned, numbers)
 
-    for _ in range(2001):
+    for _ in range(MOST_ROUNDS):
         members = around(latest, latest)[:, None] == numbers
         outflow = torch.where(members, moves @ members.to(moves.dtype), -1)
         outflow[latest, numbers] += 0.5  # the counts are whole, so this only settles a tie
-        before, latest = latest, outflow.argmax(0)
+        before = latest
+        latest = outflow.argmax(0)
         if torch.equal(latest, before):
             break
     return around(latest, medoids), latest
@@ -42,7 +51,8 @@ def even_clusters(similarity: Tensor, k: int, rounds: int = 10) -> Tensor:
         nearest[chosen] = torch.inf
         chosen.append(int(torch.where(nearest == nearest.min(), ties, -1).argmax()))
         nearest = torch.maximum(nearest, similarity[chosen[-1]])
-    medoids, numbers = torch.tensor(chosen), torch.arange(k)
+    medoids = torch.tensor(chosen)
+    numbers = torch.arange(k)
     spread = F.one_hot(torch.arange(classes) % k, k) * 1e-3  # classes with no tie do not all join one cluster
     for _ in range(rounds):
         clusters = (similarity[:, medoids] + spread).argmax(1)
@@ -56,6 +66,16 @@ def even_clusters(similarity: Tensor, k: int, rounds: int = 10) -> Tensor:
 
 
 class SoC(Method):
+    """Classes are clustered by how often pseudo-labels move between them. A target is p within ŷ's cluster.
+
+    An image uses k = round(confidence · round(classes / α)) + 2 clusters. There is no threshold.
+
+    Args:
+        alpha: α.
+        window: How many batches the moves are counted over.
+        clusters: "carried" for `carried_clusters`, or "even" for `even_clusters`.
+    """
+
     last_class: Tensor
     moves: Tensor
     batches: Tensor
@@ -97,14 +117,16 @@ class SoC(Method):
 
     def select(self, probs: Tensor, index: Tensor, step: int) -> Targets:
         confidence, labels = probs.max(1)
-        batch, before = int(self.batches), self.last_class[index]
+        batch = int(self.batches)
+        before = self.last_class[index]
         self.moves[batch % len(self.moves)] = torch.where(
             before >= 0, before * self.setup.classes + labels, 0
         )
         places = torch.arange(len(index), device=index.device)
         self.last_class[index] = labels[torch.where(index[:, None] == index, places, -1).amax(1)]
-        for row in range(len(self.partitions)) if batch == 0 and self.medoids is not None else ():
-            self._refresh(row)
+        if batch == 0 and self.medoids is not None:
+            for row in range(len(self.partitions)):
+                self._refresh(row)
         self._refresh(batch % len(self.partitions))
         self.batches += 1
         clusters = self.partitions[(confidence.nan_to_num() * self.finest).round().long()]

@@ -11,10 +11,17 @@ from vlssl.methods.base import Method, Momentum, Setup, Targets
 
 
 class SoftMatch(Method):
+    """w = exp(−min(c − μ, 0)² · n² / 2σ²), where c is the confidence after aligning to even classes.
+
+    Args:
+        momentum: Of μ, σ² and the mean probabilities, or None to suit the run's length.
+        n_sigma: n.
+    """
+
     replayable = True
-    class_probs: Tensor
-    mean: Tensor
-    variance: Tensor
+    class_probs: Tensor  # the moving mean of the probabilities
+    mean: Tensor  # μ
+    variance: Tensor  # σ²
 
     def __init__(
         self, setup: Setup, *, momentum: Momentum | None = None, n_sigma: Annotated[float, Field(gt=0)] = 2.0
@@ -37,7 +44,8 @@ class SoftMatch(Method):
         if len(confidence) > 1:
             self.variance.lerp_(confidence.var(), self.rate)
         shortfall = (confidence - self.mean).clamp_max(0) * self.n_sigma
-        return Targets(probs.argmax(1), (-shortfall.square() / (2 * self.variance).clamp_min(1e-30)).exp())
+        weights = (-shortfall.square() / (2 * self.variance).clamp_min(1e-30)).exp()
+        return Targets(probs.argmax(1), weights)
 
     def statistics(self) -> dict[str, Tensor]:
         return {"threshold": self.mean}

@@ -8,8 +8,18 @@ from torch import Tensor
 
 from vlssl.methods import Method, Positive, Probability, Setup, Step, Targets, confident, sharpen
 
+ANNEALING_RATE = 5  # the paper's, in its exponential and logarithmic schedules
+
 
 class UDA(Method):
+    """FixMatch with soft targets.
+
+    Args:
+        threshold: The confidence from which a target counts.
+        temperature: Sharpens the targets.
+        annealing: The schedule of training signal annealing.
+    """
+
     reads_weak_view = False
 
     def __init__(
@@ -21,7 +31,9 @@ class UDA(Method):
         annealing: Literal["none", "linear", "exp", "log"] = "none",
     ) -> None:
         super().__init__(setup)
-        self.threshold, self.temperature, self.annealing = threshold, temperature, annealing
+        self.threshold = threshold
+        self.temperature = temperature
+        self.annealing = annealing
 
     def select(self, probs: Tensor, index: Tensor, step: int) -> Targets:
         return confident(probs, self.threshold, sharpen(probs, self.temperature))
@@ -30,8 +42,13 @@ class UDA(Method):
         """Annealing leaves out a labelled image whose own class is already above a rising ceiling."""
         if self.annealing == "none":
             return {}
-        done, chance = step.number / self.setup.steps, 1 / self.setup.classes
-        rise = {"linear": done, "exp": math.exp(5 * (done - 1)), "log": 1 - math.exp(-5 * done)}
+        done = step.number / self.setup.steps
+        chance = 1 / self.setup.classes
+        rise = {
+            "linear": done,
+            "exp": math.exp(ANNEALING_RATE * (done - 1)),
+            "log": 1 - math.exp(-ANNEALING_RATE * done),
+        }
         losses = F.cross_entropy(step.seen["labelled"].logits, step.labels, reduction="none")
         kept = (-losses).exp() <= chance + (1 - chance) * rise[self.annealing]
         return {"labelled": (kept * losses).sum() / kept.sum().clamp_min(1)}

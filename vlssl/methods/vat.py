@@ -26,6 +26,16 @@ def _unit(rows: Tensor) -> Tensor:
 
 
 class VAT(Method):
+    """L_u = KL(p(x) ‖ p(x + r)) for the adversarial r, with entropy minimisation.
+
+    Args:
+        radius: ε, the length of r in standardised pixels.
+        probe_radius: ξ, the length of the random step at which the direction of r is estimated.
+        entropy_weight: Multiplies the entropy of p(x).
+        ramp: The share of the run over which L_u rises from 0.
+        ease_in: The steps over which both terms rise from 0.
+    """
+
     views = {"weak": View(Use.EARLY)}
     student_view = None
     gives_pseudo_labels = False
@@ -41,8 +51,10 @@ class VAT(Method):
         ease_in: Count | None = None,
     ) -> None:
         super().__init__(setup)
-        self.radius, self.probe_radius = radius, probe_radius
-        self.entropy_weight, self.ramp = entropy_weight, ramp
+        self.radius = radius
+        self.probe_radius = probe_radius
+        self.entropy_weight = entropy_weight
+        self.ramp = ramp
         self.ease_in = (ease_in or 0) / setup.steps  # as a share of the run, which may be above 1
 
     def select(self, probs: Tensor, index: Tensor, step: int) -> Targets:
@@ -50,7 +62,8 @@ class VAT(Method):
 
     def further_losses(self, step: Step, targets: Targets) -> dict[str, Tensor]:
         assert targets.soft is not None
-        inputs, own = step.pixels("weak"), step.seen["weak"].logits.log_softmax(1)
+        inputs = step.pixels("weak")
+        log_probs = step.seen["weak"].logits.log_softmax(1)
         scale = inputs.norm(dim=1, keepdim=True) / CIFAR_LENGTH if self.setup.cached else step.pixel_scale
         # One step of the power method. ∂KL/∂logits is q − p, here scaled up so that float16 keeps it.
         probe = (self.probe_radius * _unit(torch.randn_like(inputs))).requires_grad_()
@@ -62,5 +75,5 @@ class VAT(Method):
         ease = self.setup.ramp(step.number, self.ease_in)
         return {
             "unlabelled": ease * self.setup.ramp(step.number, self.ramp) * divergence,
-            "entropy": -ease * self.entropy_weight * (own.exp() * own).sum(1).mean(),
+            "entropy": -ease * self.entropy_weight * (log_probs.exp() * log_probs).sum(1).mean(),
         }

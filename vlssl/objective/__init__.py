@@ -1,1 +1,1 @@
-"""The loss of a step: a base method, and any guidance, token edits and teacher."""
+"""The training loss. `loss.py` writes it as a sum, and `terms/` holds the terms."""

@@ -7,25 +7,26 @@ import torch
 from torch import Tensor, nn
 
 from vlssl.data.batches import Batch
-from vlssl.data.viewers import Use, View
+from vlssl.data.view_makers import Use, View
 from vlssl.models.network import Network
 
-NEIGHBOURS = 3
+NEIGHBOURS = 3  # how many classes a synthetic teacher's "near" or "fixed" errors go to
 
 
 class Teacher(nn.Module):
-    """Called on a batch, it gives probabilities for this process's unlabelled images."""
+    """Called on a batch, it gives probabilities (images, classes) for this process's unlabelled images."""
 
     def views(self) -> dict[str, View]:
         """The renderings of the weak view that it needs in the batch."""
         return {}
 
     def train(self, mode: bool = True) -> Self:
+        """A teacher stays in evaluation mode."""
         return super().train(False)
 
 
 class ModelTeacher(Teacher):
-    """A saved classifier, with its classes in the order of `classes`."""
+    """A saved classifier, as in FixMatch_F. Its outputs are put into the order of the student's `classes`."""
 
     order: Tensor
 
@@ -36,15 +37,18 @@ class ModelTeacher(Teacher):
         self.register_buffer("order", torch.tensor([model.classes.index(name) for name in classes]))
 
     def views(self) -> dict[str, View]:
-        encoders = enumerate(self.model.encoders)
-        return {f"teacher_{i}": View(Use.PIXELS, preprocess=encoder.preprocess) for i, encoder in encoders}
+        return {
+            f"teacher_{number}": View(Use.PIXELS, preprocess=encoder.preprocess)
+            for number, encoder in enumerate(self.model.encoders)
+        }
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.model(*(batch.views[name] for name in self.views()))[:, self.order].softmax(1)
+        pixels = [batch.views[name] for name in self.views()]
+        return self.model(*pixels)[:, self.order].softmax(1)
 
 
 class TableTeacher(Teacher):
-    """One fixed row of probabilities for each pool image."""
+    """Looks the probabilities up in `table`, of shape (pool images, classes)."""
 
     table: Tensor
 
@@ -64,10 +68,16 @@ def synthetic_labels(
     bank: Tensor | None,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """`truth` with all but a share `accuracy` made wrong. For studies only: it reads the hidden labels.
+    """Pseudo-labels of a chosen accuracy. This reads the hidden labels, so it is for studies only.
 
-    A wrong label is one of the true class's three nearest in the text bank ("near"), one of three fixed at
-    random ("fixed"), or any other ("any"). Which images are wrong does not depend on the kind.
+    Args:
+        truth: (images,), the true classes.
+        classes: The number of classes.
+        accuracy: The share of the labels that stay right. Which ones does not depend on `errors`.
+        errors: Where a wrong label goes: to one of the true class's nearest classes in `bank` ("near"), to
+            one of as many classes that are fixed at random ("fixed"), or to "any" other class.
+        bank: (classes, width), the text embeddings. Only "near" needs them.
+        rng: The source of all the choices.
     """
     wrong = rng.permutation(len(truth))[: round((1 - accuracy) * len(truth))]
     closeness = rng.random((classes, classes))
@@ -76,17 +86,22 @@ def synthetic_labels(
         unit = nn.functional.normalize(bank, dim=1)
         closeness = (unit @ unit.T).numpy()
     np.fill_diagonal(closeness, -np.inf)
-    options = classes - 1 if errors == "any" else min(NEIGHBOURS, classes - 1)
+    closest_first = np.argsort(-closeness, axis=1)
+    candidates = classes - 1 if errors == "any" else min(NEIGHBOURS, classes - 1)
+    ranks = rng.integers(candidates, size=len(wrong))
     labels = truth.copy()
-    labels[wrong] = np.argsort(-closeness, axis=1)[truth[wrong], rng.integers(options, size=len(wrong))]
+    labels[wrong] = closest_first[truth[wrong], ranks]
     return labels
 
 
 def transition_labels(truth: np.ndarray, matrix: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A share matrix[i, j] of class i gets the label j, to within one image. It reads the hidden labels."""
+    """Pseudo-labels in which a share matrix[i, j] of class i gets the label j, to within one image.
+
+    `truth` holds the true classes (images,). This reads the hidden labels, so it is for studies only.
+    """
     labels = truth.copy()
-    for true, shares in enumerate(matrix):
-        members = rng.permutation(np.flatnonzero(truth == true))
-        evenly = (np.arange(len(members)) + rng.random()) / max(1, len(members))
-        labels[members] = np.searchsorted(shares.cumsum()[:-1], evenly, side="right")
+    for true_class, shares in enumerate(matrix):
+        members = rng.permutation(np.flatnonzero(truth == true_class))
+        quantiles = (np.arange(len(members)) + rng.random()) / max(1, len(members))
+        labels[members] = np.searchsorted(shares.cumsum()[:-1], quantiles, side="right")
     return labels

@@ -15,7 +15,8 @@ from pydantic import Field, model_validator
 from vlssl.runtime import __version__
 from vlssl.runtime.errors import VlsslError, writing
 from vlssl.storage.atomic import PARTIAL, remove, settle_around
-from vlssl.storage.files import write_json
+from vlssl.storage.files import read_json, write_json
+from vlssl.storage.migrations.runs import migrate_run_record
 from vlssl.storage.overwriting import Folder, guard
 from vlssl.storage.stored import Stored
 
@@ -38,6 +39,7 @@ _LIBRARIES = (
 
 @cache
 def versions() -> dict[str, str]:
+    """The versions of vlssl, Python and the libraries that a result depends on."""
     found = {"vlssl": __version__, "python": platform.python_version()}
     for library in _LIBRARIES:
         with suppress(PackageNotFoundError):
@@ -73,15 +75,20 @@ class _Record(Stored, strict=True):
     tune: dict[str, Any] | None = None
     recipe: dict[str, Any] = Field(default_factory=dict)
     data: dict[str, str] = Field(default_factory=dict)
+    fingerprint: dict[str, str] = Field(default_factory=dict)
+    settings_revision: int = 0
     id: str = ""
     found: str = ""
     started_in: str = ""
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        for keys in ({"inputs", "settings"}, {"recipe", "data", "id", "found", "started_in"}):
-            if (absent := keys - self.model_fields_set) and absent != keys:
-                raise ValueError(f"{min(absent)} is missing")
+        fit_keys = {"inputs", "settings"}
+        train_keys = {"recipe", "data", "id", "found", "started_in"}
+        for keys in (fit_keys, train_keys):
+            missing = keys - self.model_fields_set
+            if missing and missing != keys:
+                raise ValueError(f"{min(missing)} is missing")
         sections = (self.recipe.get(name) for name in ("data", "encoder", "method", "train"))
         if "recipe" in self.model_fields_set and not all(isinstance(section, dict) for section in sections):
             raise ValueError("the recipe lacks a section")
@@ -89,13 +96,21 @@ class _Record(Stored, strict=True):
 
 
 def read_record(folder: Path) -> dict[str, Any]:
-    """Empty if the folder holds no run."""
+    """The content of run.json in today's format. It is empty if the folder holds no run."""
     settle_around(folder)
-    return _Record.read(folder / RECORD, FORMAT).as_json() if os.path.isfile(folder / RECORD) else {}
+    if not os.path.isfile(folder / RECORD):
+        return {}
+    record = _Record.read(folder / RECORD, FORMAT).as_json()
+    return migrate_run_record(record) if "recipe" in record else record
 
 
 def write_record(folder: Path, kind: str, **entries: Any) -> None:
     write_json(folder / RECORD, {"format": FORMAT, "kind": kind, "versions": versions(), **entries})
+
+
+def update_record(folder: Path, **entries: Any) -> None:
+    """Set these entries of run.json, and leave the rest as it was written."""
+    write_json(folder / RECORD, read_json(folder / RECORD, FORMAT) | entries)
 
 
 @contextmanager
@@ -111,7 +126,8 @@ def locked(file: Path, seconds: float = -1) -> Iterator[bool]:
 
 def _take(folder: Path, kind: str, way_out: str, stack: ExitStack) -> None:
     guard(folder, Folder(RECORD, harmless=r"\.lock"), "a run's", way_out)
-    if (record := read_record(folder)) and record.get("kind") != kind:
+    record = read_record(folder)
+    if record and record.get("kind") != kind:
         raise VlsslError(f"{folder} holds the result of `vlssl {record.get('kind')}`. {way_out}")
     if not stack.enter_context(locked(folder / _LOCK, _LOCK_SECONDS)):
         raise VlsslError(f"Another run is writing to {folder}. Wait for it to end. {way_out}")
@@ -124,7 +140,10 @@ def _take(folder: Path, kind: str, way_out: str, stack: ExitStack) -> None:
 
 @contextmanager
 def claim(folder: Path, kind: str, way_out: str) -> Iterator[None]:
-    """Hold `folder` for a run of this kind. It must be new, empty or such a run's, and not in use."""
+    """Hold `folder` for a run of this kind. It must be new, empty or such a run's, and not in use.
+
+    `way_out` is the sentence that ends a refusal, and tells the user how to choose another folder.
+    """
     from vlssl.runtime import processes  # and so torch, which `inspect` reads a record without
 
     with ExitStack() as stack:

@@ -15,6 +15,7 @@ class Stored(BaseModel, extra="allow"):
 
     @classmethod
     def read(cls, path: Path, newest: int, what: str = "what vlssl wrote. Restore it from a copy") -> Self:
+        """Read a file of format `newest` or older. A file of another shape is said not to be `what`."""
         try:
             return cls.model_validate(read_json(path, newest))
         except ValidationError as error:

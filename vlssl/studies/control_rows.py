@@ -55,7 +55,8 @@ def given_controls(cells: Sequence[Cell]) -> dict[Control, str]:
 
 def missing_controls(cells: Sequence[Cell]) -> dict[Control, str]:
     """The controls to add, each with a name that no variant has."""
-    given, missing = given_controls(cells), {}
+    given = given_controls(cells)
+    missing = {}
     for control in CONTROLS:
         name = NAMES[control]
         while name in cells[0]:

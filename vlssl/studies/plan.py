@@ -1,34 +1,36 @@
-"""From a study file to its runs. Nothing here downloads or trains."""
+"""From a study file to its runs. Nothing here trains, and data is read only to check stored runs."""
 
-import hashlib
 import itertools
-import json
 import math
-import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
 
+from vlssl.runtime.console import say
 from vlssl.runtime.defaults import STUDIES
 from vlssl.runtime.errors import VlsslError, did_you_mean
 from vlssl.studies import control_rows
+from vlssl.studies.run_store import RunStore
 from vlssl.training.controls import Control
 from vlssl.training.recipe import Recipe, build_recipe, flat_settings, resolved
 from vlssl.training.recipe.layers import Layer, file_layers, find_file, merge, override_layer, with_bases
 from vlssl.training.recipe.settings import Count, Section, Seed
-from vlssl.training.record import same_code
-from vlssl.training.stored_settings import INCIDENTAL, RESCORING_KEYS
+from vlssl.training.stored_settings import as_overrides
 
 FORMAT = 1
-MOST_RUNS = 10_000
-Changes = dict[str, Any] | None
+RESULTS = "results.json"
+MOST_RUNS = 10_000  # more are taken for a mistake
+LONGEST_NAME = 60  # characters of a title that name the study's folder
+Changes = dict[str, Any] | None  # the settings of a variant, or of a point of an axis
 
 
 class StudyFile(Section):
+    """The keys of a study. docs/studies.md says what each means."""
+
     format: Annotated[int, Field(ge=1, le=FORMAT)] = FORMAT
     title: str = ""
     recipe: str
@@ -46,7 +48,9 @@ class StudyFile(Section):
 
 
 @dataclass(frozen=True)
-class Run:
+class PlannedRun:
+    """One variant at one point of the axes, with one seed."""
+
     variant: str
     cell: dict[str, str]  # each axis's value
     recipe: Recipe
@@ -62,7 +66,8 @@ class Study:
     name: str
     file: StudyFile
     root: Path
-    runs: list[Run]
+    store: RunStore
+    runs: list[PlannedRun]
     controls: dict[Control, str]  # the variant that is each control, whether given or added
 
     @property
@@ -70,28 +75,12 @@ class Study:
         return self.root / self.name
 
     @property
-    def jobs(self) -> list[Run]:
+    def jobs(self) -> list[PlannedRun]:
         """The first run of each distinct recipe."""
-        first: dict[str, Run] = {}
+        first: dict[str, PlannedRun] = {}
         for run in self.runs:
             first.setdefault(run.recipe.output, run)
         return list(first.values())
-
-
-def placed(recipe: Recipe, root: Path) -> Recipe:
-    """`recipe` with an output folder named by its settings, so that equal runs are trained once."""
-    settings = {key: value for key, value in flat_settings(resolved(recipe)).items() if key not in INCIDENTAL}
-    # Settings at their defaults are left out, so that a key from a later release renames no run.
-    given = flat_settings(recipe.model_dump(mode="json", exclude_defaults=True))
-    named = {name: value for name, value in settings.items() if name in given or name in RESCORING_KEYS}
-    key = json.dumps(named, sort_keys=True)
-    method = recipe.method.name.rpartition(":")[2]
-    name = f"{method}-seed{recipe.seed}-{hashlib.sha256(key.encode()).hexdigest()[:10]}"
-    # A user's method adds a hash of its code. Release 0.1 did not, and its runs serve until the code changes.
-    plain = root / "runs" / name
-    if (code := recipe.method.code) and not (os.path.isdir(plain) and same_code(plain, recipe)):
-        name += f"-{code}"
-    return recipe.model_copy(update={"output": str(root / "runs" / name)})
 
 
 def _read_file(layers: list[Layer]) -> StudyFile:
@@ -102,14 +91,12 @@ def _read_file(layers: list[Layer]) -> StudyFile:
     try:
         file = StudyFile.model_validate(values)
     except ValidationError as error:
-        fault = min(error.errors(), key=lambda fault: fault["type"] == "missing")
+        fault = min(error.errors(), key=lambda fault: fault["type"] == "missing")  # a typo is likelier
         key = str(fault["loc"][0]) if fault["loc"] else "a key"
-        unknown = f"is no key of a study. {did_you_mean(key, StudyFile.model_fields)}"
-        problem = (
-            unknown
-            if fault["type"] == "extra_forbidden"
-            else f"is wrong: {fault['msg']}. See docs/studies.md."
-        )
+        if fault["type"] == "extra_forbidden":
+            problem = f"is no key of a study. {did_you_mean(key, StudyFile.model_fields)}"
+        else:
+            problem = f"is wrong: {fault['msg']}. See docs/studies.md."
         raise VlsslError(f"In {path}, {key} {problem}") from error
     if file.baseline is not None and file.baseline not in file.variants:
         raise VlsslError(
@@ -118,8 +105,9 @@ def _read_file(layers: list[Layer]) -> StudyFile:
     for axis, value in file.axis_baseline.items():
         if axis not in file.axes:
             raise VlsslError(f"In {path}, axis_baseline names no axis. {did_you_mean(axis, file.axes)}")
-        if value not in (values := dict(_points(axis, file.axes[axis]))):
-            raise VlsslError(f"In {path}, axis_baseline is no value of {axis}. {did_you_mean(value, values)}")
+        points = dict(_points(axis, file.axes[axis]))
+        if value not in points:
+            raise VlsslError(f"In {path}, axis_baseline is no value of {axis}. {did_you_mean(value, points)}")
     if len(set(file.seeds)) < len(file.seeds) or not all(file.axes.values()):
         raise VlsslError(f"In {path}, a seed is given twice or an axis has no values. Correct the list.")
     if math.prod(map(len, [file.seeds, file.variants, *file.axes.values()])) > MOST_RUNS:
@@ -130,86 +118,125 @@ def _read_file(layers: list[Layer]) -> StudyFile:
 
 
 def _points(axis: str, values: list[str | None] | dict[str, Changes]) -> list[tuple[str, dict[str, Any]]]:
+    """The name and the settings of each point of an axis. An axis given as a list is itself a setting."""
     if isinstance(values, list):
         return [(value or "null", {axis: value}) for value in values]
     return [(name, changes or {}) for name, changes in values.items()]
 
 
 def read_study(given: str | Layer, overrides: Sequence[str] | Layer = (), root: Path = STUDIES) -> Study:
-    """A file by its name, or the same keys from Python, in which case the title names the study."""
+    """Plan a study.
+
+    Args:
+        given: A file, a shipped study's name, or a file's keys from Python, whose title then names the study.
+        overrides: Settings for every run.
+        root: The folder for the runs and the study's results.
+    """
     if isinstance(given, Layer):
-        path, file = Path(given.origin), _read_file(with_bases(given, folder="studies"))
-        name = re.sub(r"\W+", "-", file.title.lower())[:60].strip("-") or "study"
+        path = Path(given.origin)
+        file = _read_file(with_bases(given, folder="studies"))
+        name = re.sub(r"\W+", "-", file.title.lower())[:LONGEST_NAME].strip("-") or "study"
     else:
         path = find_file(given, folder="studies")
-        name, file = path.stem, _read_file(file_layers(path, folder="studies"))
-    overrides = overrides if isinstance(overrides, Layer) else override_layer(list(overrides))
-    common = [Layer(str(path), file.settings), overrides]
+        file = _read_file(file_layers(path, folder="studies"))
+        name = path.stem
+    if not isinstance(overrides, Layer):
+        overrides = override_layer(list(overrides))
+
+    runs = _with_paired_teachers(_grid_of_runs(path, file, overrides))
+    store = RunStore(root)
+    earlier = store.earlier_settings(root / name / RESULTS, [run.recipe for run in runs])
+    if earlier:
+        say(f"The study began under an earlier vlssl, and keeps its settings: {as_overrides(earlier)}.")
+        runs = [replace(run, recipe=_with_defaults(run.recipe, earlier)) for run in runs]
+    control_runs, controls = _controls(file, runs)
+    # The controls come last, so that they change no job's --index.
+    placed = [replace(run, recipe=store.place(run.recipe)) for run in runs + control_runs]
+    return Study(name, file, root, store, placed, controls)
+
+
+def _grid_of_runs(path: Path, file: StudyFile, overrides: Layer) -> list[PlannedRun]:
+    """Seeds × cells × variants, as yet without their folders."""
     runs = []
-    unused: dict[tuple[str, str], bool] = {}  # by the origin and key of each shared setting
+    has_effect: dict[tuple[str, str], bool] = {}  # by the origin and key of each setting that runs share
     cells = list(itertools.product(*itertools.starmap(_points, file.axes.items())))
-    for seed, points, (variant, own) in itertools.product(file.seeds, cells, file.variants.items()):
-        axes = [Layer(f"{path} (at {value})", dict(changes)) for value, changes in points]
-        bases = [file.recipe, *(layer.values.pop("recipe") for layer in axes if "recipe" in layer.values)]
-        if not isinstance(bases[-1], str):
+    for seed, points, (variant, changes) in itertools.product(file.seeds, cells, file.variants.items()):
+        axis_layers = [Layer(f"{path} (at {point})", dict(settings)) for point, settings in points]
+        base: Any = file.recipe
+        for layer in axis_layers:
+            base = layer.values.pop("recipe", base)
+        if not isinstance(base, str):
             raise VlsslError(f"In {path}, an axis's `recipe` must be one file or the name of a shipped one.")
-        below = file_layers(find_file(bases[-1], path.parent))
-        layers = [*below, *common, *axes, Layer(f"{path} (variant {variant})", {**(own or {}), "seed": seed})]
-        shared = range(len(below), len(layers) - 1)
+        base_layers = file_layers(find_file(base, path.parent))
+        variant_layer = Layer(f"{path} (variant {variant})", {**(changes or {}), "seed": seed})
+        layers = [*base_layers, Layer(str(path), file.settings), overrides, *axis_layers, variant_layer]
+        shared = range(len(base_layers), len(layers) - 1)
         recipe = build_recipe(layers, shared=shared)
-        merged, effective = merge(layers), flat_settings(resolved(recipe))
-        for number in shared:
-            for key, value in flat_settings(layers[number].values).items():
-                if key in ("seed", "output"):
-                    raise VlsslError(f"A study sets each run's {key}. Use `seeds` in the file, and --output.")
-                # The command line may replace the file's settings outright.
-                won = (
-                    key in effective
-                    and merged.get(key)
-                    and merged[key].layer in (number, max(number, shared[1]))
-                )
-                place = layers[number].origin, key
-                unused[place] = unused.get(place, True) and bool(value) and not won
-        cell = {axis: value for axis, (value, _) in zip(file.axes, points, strict=True)}
-        runs.append(Run(variant, cell, placed(recipe, root)))
-    for origin, key in [place for place, idle in unused.items() if idle]:
-        raise VlsslError(
-            f"In {origin}, {key} has no effect on any run: it is misspelt, idle, or set again by the study's "
-            "axes or variants. Remove it, or edit a copy of the study."
-        )
-    return _with_controls(Study(name, file, root, _with_one_nearness(runs, root), {}))
+        for setting, takes_effect in _effects(layers, shared, recipe):
+            has_effect[setting] = has_effect.get(setting, False) or takes_effect
+        cell = {axis: point for axis, (point, _) in zip(file.axes, points, strict=True)}
+        runs.append(PlannedRun(variant, cell, recipe))
+
+    for (origin, key), takes_effect in has_effect.items():
+        if not takes_effect:
+            raise VlsslError(
+                f"In {origin}, {key} has no effect on any run: it is misspelt, idle, or set again by the "
+                "study's axes or variants. Remove it, or edit a copy of the study."
+            )
+    return runs
 
 
-def _with_one_nearness(runs: list[Run], root: Path) -> list[Run]:
+def _effects(layers: list[Layer], shared: range, recipe: Recipe) -> Iterator[tuple[tuple[str, str], bool]]:
+    """The origin and key of each setting of the `shared` layers, and whether it takes effect in `recipe`."""
+    merged = merge(layers)
+    effective = flat_settings(resolved(recipe))
+    command_line = shared[1]  # which may replace the file's settings outright
+    for number in shared:
+        for key, value in flat_settings(layers[number].values).items():
+            if key in ("seed", "output"):
+                raise VlsslError(f"A study sets each run's {key}. Use `seeds` in the file, and --output.")
+            is_last_word = key in merged and merged[key].layer in (number, max(number, command_line))
+            turns_something_off = not value
+            yield (layers[number].origin, key), turns_something_off or (key in effective and is_last_word)
+
+
+def _with_defaults(recipe: Recipe, defaults: dict[str, Any]) -> Recipe:
+    """`recipe` with these values, by dotted key, for the settings that take effect and were not given."""
+    effective = flat_settings(resolved(recipe))
+    for key, value in defaults.items():
+        section_name, _, name = key.partition(".")
+        section = getattr(recipe, section_name)
+        if key in effective and name not in section.model_fields_set:
+            recipe = recipe.model_copy(update={section_name: section.model_copy(update={name: value})})
+    return recipe
+
+
+def _with_paired_teachers(runs: list[PlannedRun]) -> list[PlannedRun]:
     """Teachers with `near` errors all use the first one's text model, so that their students stay paired."""
-    paired, first = [], None
+    paired = []
+    text_model = None
     for run in runs:
         recipe, teacher = run.recipe, run.recipe.teacher
         if teacher and teacher.errors == "near" and not teacher.text_model:
-            first = first or recipe.text.model
-            if recipe.text.model != first:
-                teacher = teacher.model_copy(update={"text_model": first})
-                recipe = placed(recipe.model_copy(update={"teacher": teacher}), root)
+            text_model = text_model or recipe.text.model
+            if recipe.text.model != text_model:
+                teacher = teacher.model_copy(update={"text_model": text_model})
+                recipe = recipe.model_copy(update={"teacher": teacher})
         paired.append(replace(run, recipe=recipe))
     return paired
 
 
-def _with_controls(study: Study) -> Study:
-    """The added runs come last, so that they change no job's --index."""
-    width = len(study.file.variants)
-    blocks = [study.runs[start : start + width] for start in range(0, len(study.runs), width)]
+def _controls(file: StudyFile, runs: list[PlannedRun]) -> tuple[list[PlannedRun], dict[Control, str]]:
+    """The runs of the controls that the variants lack, and the variant that is each control."""
+    width = len(file.variants)
+    blocks = [runs[start : start + width] for start in range(0, len(runs), width)]
     cells = [{run.variant: run.recipe for run in block} for block in blocks]
-    wanted = study.file.controls
-    if wanted is None:
-        wanted = control_rows.compares_with_labels_alone(cells)
+    wanted = control_rows.compares_with_labels_alone(cells) if file.controls is None else file.controls
     missing = control_rows.missing_controls(cells) if wanted else {}
-    added = [
-        Run(variant, block[0].cell, placed(recipe, study.root))
-        for block, cell in zip(blocks, cells, strict=True)
-        for variant, recipe in control_rows.control_recipes(cell, missing)
-    ]
-    names = {run.variant for run in added}
-    controls = control_rows.given_controls(cells) | {
-        key: name for key, name in missing.items() if name in names
-    }
-    return replace(study, runs=study.runs + added, controls=controls)
+    added = []
+    for block, cell in zip(blocks, cells, strict=True):
+        for variant, recipe in control_rows.control_recipes(cell, missing):
+            added.append(PlannedRun(variant, block[0].cell, recipe))
+    added_variants = {run.variant for run in added}
+    added_controls = {control: variant for control, variant in missing.items() if variant in added_variants}
+    return added, control_rows.given_controls(cells) | added_controls

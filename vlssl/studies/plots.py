@@ -24,7 +24,7 @@ from vlssl.studies.panels import (
     variant_styles,
 )
 from vlssl.studies.result_tables import Group, clock_of, groups
-from vlssl.studies.results import Results, Row
+from vlssl.studies.results import ResultRow, Results
 
 PLOTS = ACCURACY, CURVES, TIME = "accuracy.png", "curves.png", "time.png"
 MOST_VARIANTS = 36  # in one picture
@@ -32,6 +32,7 @@ SIDE_BY_SIDE = 4  # the most variants at each name along an axis; more get a row
 LINES = 8  # the same along a numeric axis
 PANEL_HEIGHT, TALL_PANEL_HEIGHT, ROW_HEIGHT = 3.2, 5.0, 0.26  # inches
 MARKERS_A_CURVE = 8
+DODGE_WIDTH = 0.5  # the share of the gap between two names that their variants are spread over
 Curve = tuple[Sequence[float], Sequence[float]]  # x, and the accuracy in per cent
 
 
@@ -76,16 +77,17 @@ def _along(axes: Axes, found: list[Group], axis: str, score: str, styles: dict[s
     values = _distinct(group.cell[axis] for group in found)
     numbers = numbers_of(values)
     for number, (variant, style) in enumerate(styles.items()):
-        own = [group for group in found if group.variant == variant]
+        points = [group for group in found if group.variant == variant]
         if numbers:
-            own.sort(key=lambda group: numbers[group.cell[axis]])
-            places = [numbers[group.cell[axis]] for group in own]
+            points.sort(key=lambda group: numbers[group.cell[axis]])
+            x = [numbers[group.cell[axis]] for group in points]
         else:  # only numbers are joined by lines
-            shift = 0.5 * ((number + 0.5) / len(styles) - 0.5)
-            places = [values.index(group.cell[axis]) + shift for group in own]
+            shift = DODGE_WIDTH * ((number + 0.5) / len(styles) - 0.5)
+            x = [values.index(group.cell[axis]) + shift for group in points]
             style = style | {"linestyle": "none"}
-        means = [mean(group.figures[score]) for group in own]
-        axes.errorbar(places, means, [group.spread(score) or 0 for group in own], elinewidth=0.8, **style)
+        means = [mean(group.figures[score]) for group in points]
+        spreads = [group.spread(score) or 0 for group in points]
+        axes.errorbar(x, means, spreads, elinewidth=0.8, **style)
     remark = ""
     if numbers:
         remark = set_numeric_axis(axes, numbers)
@@ -112,14 +114,16 @@ def _averaged(found: list[Group], axis: str, score: str) -> list[Group]:
     for group in found:
         means.setdefault((group.variant, group.cell[axis]), []).append(mean(group.figures[score]))
     return [
-        Group(variant, {axis: value}, [], {score: [mean(own)]}) for (variant, value), own in means.items()
+        Group(variant, {axis: value}, [], {score: [mean(scores)]})
+        for (variant, value), scores in means.items()
     ]
 
 
 def accuracy_figure(results: Results) -> Figure:
     """Along the last axis for a few variants, or else a row a variant. Many cells get a panel an axis."""
     found, styles, remark = _shown(results)
-    score, names = results.score, list(found[0].cell)
+    score = results.score
+    names = list(found[0].cell)
     words = score.replace("_", " ")
     shows = f"Final {_scored_on(found)} {words}: mean ± standard deviation over seeds."
     numeric = names and numbers_of(_distinct(group.cell[names[-1]] for group in found))
@@ -147,14 +151,14 @@ def accuracy_figure(results: Results) -> Figure:
     return figure
 
 
-def _mean_curve(runs: list[Row], x_values: Callable[[Row], Sequence[float]]) -> Curve:
+def _mean_curve(runs: list[ResultRow], x_values: Callable[[ResultRow], Sequence[float]]) -> Curve:
     """Over the seeds, at the steps where all of them were evaluated."""
-    points = [
-        {step: (x, 100 * accuracy) for (step, accuracy), x in zip(run.curve, x_values(run), strict=True)}
-        for run in runs
-    ]
-    steps = sorted(set.intersection(*map(set, points))) if points else []
-    means = [np.mean([own[step] for own in points], axis=0) for step in steps]
+    curves = []
+    for run in runs:
+        pairs = zip(run.curve, x_values(run), strict=True)
+        curves.append({step: (x, 100 * accuracy) for (step, accuracy), x in pairs})
+    steps = sorted(set.intersection(*map(set, curves))) if curves else []
+    means = [np.mean([curve[step] for curve in curves], axis=0) for step in steps]
     return [x for x, _ in means], [accuracy for _, accuracy in means]
 
 
@@ -164,7 +168,8 @@ def _by_step(group: Group) -> Curve:
 
 def _by_time(group: Group) -> Curve:
     """Runs that were not evaluated on the way give one point, at their end."""
-    if timed := [run for run in group.runs if run.curve and len(run.curve_costs) == len(run.curve)]:
+    timed = [run for run in group.runs if run.curve and len(run.curve_costs) == len(run.curve)]
+    if timed:
         return _mean_curve(timed, lambda run: run.curve_costs)
     ends = [(run.cost, run.figures.get("accuracy")) for run in group.runs]
     known = [(cost, 100 * share) for cost, share in ends if cost is not None and share is not None]
@@ -217,5 +222,6 @@ def draw_results(results: Results, folder: Path) -> None:
     if not any(results.score in run.figures for run in results.runs):
         return
     for name, draw in ((ACCURACY, accuracy_figure), (CURVES, curves_figure), (TIME, time_figure)):
-        if figure := draw(results):
+        figure = draw(results)
+        if figure:
             save(figure, folder / name)

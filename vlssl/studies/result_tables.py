@@ -11,10 +11,11 @@ from vlssl.data.corruptions import THIRDS
 from vlssl.readers.tables import write_csv
 from vlssl.runtime.markdown import plain, table
 from vlssl.storage.files import write_text
-from vlssl.studies.results import Results, Row
+from vlssl.studies.results import ResultRow, Results
 
 DIFFERENCES = ("difference", "strong_difference", "axis_difference")
 COST, TRAINED_WITH = "cost", "trained with"
+_UPPER_QUANTILE = 0.975  # of a two-sided 95% interval
 _SCORES = ("accuracy", "balanced_accuracy", *THIRDS, *DIFFERENCES)
 _PERCENT = (*_SCORES, "selected", "selected_accuracy", "selected_outside", "pseudo_label_accuracy")
 _TITLES = {
@@ -34,7 +35,7 @@ class Group:
 
     variant: str
     cell: dict[str, str]
-    runs: list[Row]
+    runs: list[ResultRow]
     figures: dict[str, list[float]]
 
     @property
@@ -52,8 +53,9 @@ class Group:
         values = self.figures[name]
         if len(values) < 2:
             return None
-        reach = float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / len(values) ** 0.5
-        return mean(values) - reach, mean(values) + reach
+        standard_error = stdev(values) / len(values) ** 0.5
+        half_width = float(stdtrit(len(values) - 1, _UPPER_QUANTILE)) * standard_error
+        return mean(values) - half_width, mean(values) + half_width
 
 
 def _strong_control(results: Results) -> str | None:
@@ -62,7 +64,7 @@ def _strong_control(results: Results) -> str | None:
     return None if variant == results.baseline else variant
 
 
-def clock_of(runs: Iterable[Row]) -> str:
+def clock_of(runs: Iterable[ResultRow]) -> str:
     """What the costs of `runs` are measured in."""
     return " or ".join(sorted({run.clock for run in runs if run.cost is not None})) + " seconds"
 
@@ -76,10 +78,13 @@ def figure_names(results: Results) -> list[str]:
     return list(dict.fromkeys(shown))
 
 
-def _paired(runs: list[Row], others: list[Row], score: str) -> list[float]:
-    """Runs with the same seed have the same labels and batches."""
-    base = {run.seed: run.figures[score] for run in others if score in run.figures and others is not runs}
-    return [r.figures[score] - base[r.seed] for r in runs if score in r.figures and r.seed in base]
+def _paired(runs: list[ResultRow], others: list[ResultRow], score: str) -> list[float]:
+    """Each run's `score` less that of the one in `others` with its seed, and so its labels and batches."""
+    if others is runs:
+        return []
+    baseline = {run.seed: run.figures[score] for run in others if score in run.figures}
+    scored = [run for run in runs if score in run.figures and run.seed in baseline]
+    return [run.figures[score] - baseline[run.seed] for run in scored]
 
 
 def groups(results: Results, percent: bool = True) -> list[Group]:
@@ -88,43 +93,51 @@ def groups(results: Results, percent: bool = True) -> list[Group]:
     `difference` is from the baseline variant, `strong_difference` from the strong-augmentation control, and
     `axis_difference` from the variant itself at `axis_baseline`.
     """
-    by_key: dict[tuple[tuple[str, ...], str], list[Row]] = {}
+    by_key: dict[tuple[tuple[str, ...], str], list[ResultRow]] = {}
     for run in results.runs:
         by_key.setdefault((tuple(run.cell.values()), run.variant), []).append(run)
-    found, names = [], figure_names(results)
+    found = []
+    names = figure_names(results)
     cell_order = {cell: place for place, cell in enumerate(dict.fromkeys(cell for cell, _ in by_key))}
     for (cell, variant), runs in sorted(by_key.items(), key=lambda item: cell_order[item[0][0]]):
-        figures = {name: [r.figures[name] for r in runs if name in r.figures] for name in names}
+        figures = {name: [run.figures[name] for run in runs if name in run.figures] for name in names}
         figures["difference"] = _paired(runs, by_key[cell, results.baseline], results.score)
-        if strong := _strong_control(results):
+        strong = _strong_control(results)
+        if strong:
             figures["strong_difference"] = _paired(runs, by_key.get((cell, strong), []), results.score)
         if COST in names:
             figures[COST] = [run.cost for run in runs if run.cost is not None]
         if results.axis_baseline:
             others = by_key.get((tuple((runs[0].cell | results.axis_baseline).values()), variant), [])
             figures["axis_difference"] = _paired(runs, others, results.score)
-        scaled = {n: [v * (100 if percent and n in _PERCENT else 1) for v in vs] for n, vs in figures.items()}
-        found.append(Group(variant, runs[0].cell, runs, scaled))
+        for name in figures:
+            if percent and name in _PERCENT:
+                figures[name] = [100 * value for value in figures[name]]
+        found.append(Group(variant, runs[0].cell, runs, figures))
     return found
 
 
 def _text(group: Group, name: str) -> str:
-    average, spread = group.mean(name), group.spread(name)
+    average = group.mean(name)
+    spread = group.spread(name)
     if average is None:
         return ""
     if name == COST:
-        return f"{average:,.{0 if average >= 100 else 1}f}"
+        return f"{average:,.0f}" if average >= 100 else f"{average:.1f}"
     if name not in _SCORES:
         return f"{average:.0f}" if name in _PERCENT else f"{average:.3g}"
-    text = f"{average:{'+' if name in DIFFERENCES else ''}.1f}" + (
-        "" if spread is None else f" ± {spread:.1f}"
-    )
-    interval = group.interval(name) if name in DIFFERENCES else None
-    return text + (" ({:+.1f} to {:+.1f})".format(*interval) if interval else "")
+    text = f"{average:+.1f}" if name in DIFFERENCES else f"{average:.1f}"
+    if spread is not None:
+        text += f" ± {spread:.1f}"
+    interval = group.interval(name)
+    if interval and name in DIFFERENCES:
+        text += " ({:+.1f} to {:+.1f})".format(*interval)
+    return text
 
 
 def _grid(results: Results) -> list[list[str]]:
-    found, names = groups(results), figure_names(results)
+    found = groups(results)
+    names = figure_names(results)
     titles = _TITLES | {"difference": f"less {results.baseline}", COST: clock_of(results.runs)}
     titles["strong_difference"] = f"less {_strong_control(results)}"
     titles["axis_difference"] = " ".join(["less", *results.axis_baseline, *results.axis_baseline.values()])
@@ -190,7 +203,8 @@ def latex(results: Results) -> str:
 def write_tables(results: Results, folder: Path) -> None:
     write_text(folder / "table.md", markdown(results))
     write_text(folder / "table.tex", latex(results))
-    found, names = groups(results), figure_names(results)
+    found = groups(results)
+    names = figure_names(results)
     header = [*found[0].cell, "variant", "seeds", *(name + part for name in names for part in ("", "_std"))]
     paired = [name for name in DIFFERENCES if name in names]
     header += [f"{name}_{end}" for name in paired for end in ("low", "high")]

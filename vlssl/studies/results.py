@@ -15,22 +15,22 @@ from vlssl.evaluation.summary import TrainSummary
 from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.files import read_json, write_text
+from vlssl.storage.migrations.runs import migrate_result_row
 from vlssl.storage.overwriting import Folder, guard
 from vlssl.storage.stored import Stored
-from vlssl.studies.plan import Run, Study
-from vlssl.studies.running import failure_file, finished, summary_of, teacher_of
+from vlssl.studies.plan import RESULTS, PlannedRun, Study
+from vlssl.studies.run_store import RunStore, failure_file, is_finished, summary_of
 from vlssl.training.description import describe_training
 from vlssl.training.metrics import read_metrics
 from vlssl.training.recipe import Recipe, resolved
 
 FORMAT = 1
-RESULTS = "results.json"
 Figure = Annotated[float, Field(strict=True, gt=-1e100, lt=1e100)]
 Seconds = Annotated[float, Field(ge=0, lt=1e100)]
 Clock = Literal["CPU", "wall"]
 
 
-class Row(Stored):
+class ResultRow(Stored):
     """One run. Its figures, such as `accuracy`, are stored beside these fields under their own names."""
 
     __pydantic_extra__: dict[str, Figure] = Field(init=False)
@@ -50,12 +50,10 @@ class Row(Stored):
     curve: Sequence[tuple[Annotated[int, Field(ge=0, lt=2**63)], Figure]] = ()  # step and accuracy
     curve_costs: Sequence[Seconds] = ()  # the cost up to each point of the curve
 
-    @model_validator(mode="after")
-    def _read_scale(self) -> Self:
-        """Files from before `scored_on` say it only in the scale."""
-        if "scored_on" not in self.model_fields_set and " validation images, " in self.scale:
-            self.scored_on = "validation"
-        return self
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, stored: Any) -> Any:
+        return migrate_result_row(stored) if isinstance(stored, dict) else stored
 
     @property
     def figures(self) -> dict[str, float]:
@@ -63,6 +61,8 @@ class Row(Stored):
 
 
 class Results(Stored):
+    """The content of results.json."""
+
     format: int = FORMAT
     title: str
     baseline: str
@@ -70,34 +70,37 @@ class Results(Stored):
     axis_baseline: dict[str, str] = Field(default_factory=dict, max_length=1)
     score: Literal["accuracy", "balanced_accuracy"] = "accuracy"
     metrics: list[str]
-    runs: Annotated[list[Row], Field(min_length=1)]
+    runs: Annotated[list[ResultRow], Field(min_length=1)]
 
     @model_validator(mode="after")
     def _is_a_grid(self) -> Self:
-        paired = {tuple(run.cell.items()) for run in self.runs if run.variant == self.baseline}
-        if any(tuple(r.cell.items()) not in paired or [*r.cell] != [*self.runs[0].cell] for r in self.runs):
-            raise ValueError("every run needs the same axes, and a run of the baseline beside it")
+        axes = list(self.runs[0].cell)
+        baseline_cells = {tuple(run.cell.items()) for run in self.runs if run.variant == self.baseline}
+        for run in self.runs:
+            if list(run.cell) != axes or tuple(run.cell.items()) not in baseline_cells:
+                raise ValueError("every run needs the same axes, and a run of the baseline beside it")
         return self
 
 
-def _own_cost(summary: TrainSummary) -> tuple[float, Clock]:
+def _cost_and_clock(summary: TrainSummary) -> tuple[float, Clock]:
     """A run that did not note its cost has only its wall time."""
     if not summary.cost_at:
         return summary.seconds, "wall"
     return summary.cost_at[-1][1], "CPU" if summary.device == "cpu" else "wall"
 
 
-def _costs(recipe: Recipe, summary: TrainSummary, root: Path, steps: list[int]) -> dict[str, Any]:
+def _costs(recipe: Recipe, summary: TrainSummary, store: RunStore, steps: list[int]) -> dict[str, Any]:
     """A row's fields on time. A shared teacher counts in full for each run that it teaches."""
-    cost, clock = _own_cost(summary)
+    cost, clock = _cost_and_clock(summary)
     head_start = 0.0
-    if teacher := teacher_of(recipe, root):
-        if not finished(teacher):  # its folder has been deleted since
+    teacher = store.teacher_of(recipe)
+    if teacher:
+        if not is_finished(teacher):  # its folder has been deleted since
             return {}
-        teachers = summary_of(teacher)
-        head_start, teachers_clock = _own_cost(teachers)
-        if teachers_clock != clock:
-            return {"cost": round(teachers.seconds + summary.seconds, 2), "clock": "wall"}
+        teacher_summary = summary_of(teacher)
+        head_start, teacher_clock = _cost_and_clock(teacher_summary)
+        if teacher_clock != clock:
+            return {"cost": round(teacher_summary.seconds + summary.seconds, 2), "clock": "wall"}
     fields: dict[str, Any] = {"cost": round(head_start + cost, 2), "clock": clock}
     cost_at = dict(summary.cost_at)
     if steps and cost_at.keys() >= set(steps):
@@ -108,20 +111,24 @@ def _costs(recipe: Recipe, summary: TrainSummary, root: Path, steps: list[int]) 
 def _curve(recipe: Recipe, metric: str) -> list[tuple[int, float]]:
     """The table does not need it, so a missing or damaged file costs only this run's curve."""
     try:
-        return [
-            (row["step"], round(row[metric], 4)) for row in read_metrics(Path(recipe.output)) if metric in row
-        ]
+        rows = read_metrics(Path(recipe.output))
+        return [(row["step"], round(row[metric], 4)) for row in rows if metric in row]
     except VlsslError as error:
         warn(f"The plots leave out one run's curve. {error}")
         return []
 
 
-def _row(run: Run, study: Study) -> Row:
+def _row(run: PlannedRun, study: Study) -> ResultRow:
     recipe = run.recipe
-    row = partial(Row, variant=run.variant, cell=run.cell, seed=recipe.seed, run=Path(recipe.output).name)
-    if not finished(recipe):
+    row = partial(
+        ResultRow, variant=run.variant, cell=run.cell, seed=recipe.seed, run=Path(recipe.output).name
+    )
+    if not is_finished(recipe):
         return row(status="failed" if failure_file(recipe).exists() else "not run")
     try:
+        if not study.store.is_current(recipe):
+            warn(f"The table leaves out {run.title}, whose inputs changed during the study. Run it again.")
+            return row(status="not run")
         return row(status="done", **_outcome(recipe, study))
     except VlsslError as error:
         warn(f"The table counts {run.title} as failed. {error}")
@@ -131,9 +138,10 @@ def _row(run: Run, study: Study) -> Row:
 def _outcome(recipe: Recipe, study: Study) -> dict[str, Any]:
     """The fields and figures of a finished run's row."""
     summary = summary_of(recipe)
-    scored, scored_on = summary.test or summary.val, "test" if summary.test else "validation"
+    scored = summary.test or summary.val
+    scored_on = "test" if summary.test else "validation"
     names = ["selected", "selected_accuracy", "selected_outside", *study.file.metrics]
-    figures = {name: summary.final.get(name) for name in names if name not in Row.model_fields}
+    figures = {name: summary.final.get(name) for name in names if name not in ResultRow.model_fields}
     if scored:
         figures |= {"accuracy": scored.accuracy, "balanced_accuracy": scored.balanced_accuracy}
     figures |= summary.recall_by_third()
@@ -156,21 +164,27 @@ def _outcome(recipe: Recipe, study: Study) -> dict[str, Any]:
         "all_labels": recipe.data.all_labels,
         "scored_on": scored_on,
         "curve": curve,
-        **_costs(recipe, summary, study.root, [step for step, _ in curve]),
+        **_costs(recipe, summary, study.store, [step for step, _ in curve]),
         **known,
     }
 
 
 def collect_results(study: Study) -> Results:
+    """A row for each of the study's runs, whether or not it has finished."""
     file = study.file
     rows = [_row(run, study) for run in study.runs]
-    for name in file.metrics if all(row.status == "done" for row in rows) else ():
-        if not any(name in row.figures for row in rows):
-            warn(f"No run logged the metric {name!r}. docs/training.md lists the names.")
-    title, baseline = file.title or study.name, file.baseline or next(iter(file.variants))
-    present = [name for name in (*THIRDS, "selected_outside") if any(name in row.figures for row in rows)]
-    balanced = ["balanced_accuracy"] * ("head" in present or file.score == "balanced_accuracy")
-    metrics = list(dict.fromkeys([*file.metrics, *balanced, *present]))
+    logged = {name for row in rows for name in row.figures}
+    if all(row.status == "done" for row in rows):
+        for name in file.metrics:
+            if name not in logged:
+                warn(f"No run logged the metric {name!r}. docs/training.md lists the names.")
+    title = file.title or study.name
+    baseline = file.baseline or next(iter(file.variants))
+    metrics = list(file.metrics)
+    if "head" in logged or file.score == "balanced_accuracy":
+        metrics.append("balanced_accuracy")
+    metrics += [name for name in (*THIRDS, "selected_outside") if name in logged]
+    metrics = list(dict.fromkeys(metrics))
     pairing = file.model_dump(include={"axis_baseline", "score"}, exclude_defaults=True)
     pairing |= {"controls": study.controls} if study.controls else {}
     return Results(format=FORMAT, title=title, baseline=baseline, **pairing, metrics=metrics, runs=rows)

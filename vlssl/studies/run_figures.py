@@ -11,16 +11,17 @@ from vlssl.inference.classifier import load
 from vlssl.reports.figures import confusion_figure, similarity_figure, token_maps
 from vlssl.reports.history import text_vectors
 from vlssl.studies.panels import add_heading, save
-from vlssl.studies.plan import Run, Study
-from vlssl.studies.running import data_of, finished, summary_of
+from vlssl.studies.plan import PlannedRun, Study
+from vlssl.studies.run_store import RunStore, is_finished, summary_of
 
-TOKEN_IMAGES = 6
+TOKEN_IMAGES = 6  # test images in a picture of token importance
 SIMILARITY = "similarity"
 RUNS_A_PICTURE = 8  # of similarities, each with two panels
 TITLE_LENGTH = 44  # letters in a line above a panel
+Panels = dict[str, np.ndarray]  # each panel's title, and its text vectors (classes, width)
 
 
-def _names(runs: Sequence[Run]) -> list[str]:
+def _names(runs: Sequence[PlannedRun]) -> list[str]:
     """A different part of a file's name for each run."""
     names: dict[str, None] = {}
     for run in runs:
@@ -31,17 +32,20 @@ def _names(runs: Sequence[Run]) -> list[str]:
     return list(names)
 
 
-def _draw_confusions(run: Run, path: Path) -> None:
+def _draw_confusions(run: PlannedRun, store: RunStore, path: Path) -> None:
     summary = summary_of(run.recipe)
-    if scored := summary.test or summary.val:
-        figure = confusion_figure(scored, data_of(run.recipe).classes)
+    scores = summary.test or summary.val
+    if scores:
+        figure = confusion_figure(scores, store.data_of(run.recipe).classes)
         images = "Test" if summary.test else "Validation"
         add_heading(figure, run.title, f"{images} images by true and predicted class")
         save(figure, path)
 
 
-def _draw_tokens(run: Run, path: Path) -> None:
-    edits, folder, test = run.recipe.token_edits, Path(run.recipe.output), data_of(run.recipe).test
+def _draw_tokens(run: PlannedRun, store: RunStore, path: Path) -> None:
+    edits = run.recipe.token_edits
+    folder = Path(run.recipe.output)
+    test = store.data_of(run.recipe).test
     if edits and len(test) and (folder / "model").exists():
         images = test.subset(np.linspace(0, len(test) - 1, TOKEN_IMAGES).round())
         figure = token_maps(load(folder), images, share=edits.mask_share, stage=edits.stage)
@@ -52,9 +56,10 @@ def _draw_tokens(run: Run, path: Path) -> None:
         save(figure, path)
 
 
-def _similarity_panels(runs: Sequence[Run]) -> list[tuple[list[str], dict[str, np.ndarray]]]:
+def _similarity_panels(runs: Sequence[PlannedRun], store: RunStore) -> list[tuple[list[str], Panels]]:
     """The classes and titled panels of each guided run of the first cell, and of others with a new bank."""
-    found, banks = [], set()
+    found = []
+    banks = set()
     for run in runs:
         vectors = list(text_vectors(Path(run.recipe.output))) if run.recipe.guidance else []
         if not vectors:
@@ -64,32 +69,36 @@ def _similarity_panels(runs: Sequence[Run]) -> list[tuple[list[str], dict[str, n
             banks.add(bank)
             name = textwrap.fill(", ".join([run.variant, *run.cell.values()]), TITLE_LENGTH)
             titles = f"{name}\nas embedded", f"{name}\nafter the projector"
-            found.append((data_of(run.recipe).classes, dict(zip(titles, vectors, strict=False))))
+            found.append((store.data_of(run.recipe).classes, dict(zip(titles, vectors, strict=False))))
     return found
 
 
-def _draw_similarities(title: str, runs: Sequence[Run], into: Path) -> None:
-    by_classes: dict[tuple[str, ...], list[dict[str, np.ndarray]]] = {}
-    for classes, panels in _similarity_panels(runs):
-        by_classes.setdefault(tuple(classes), []).append(panels)
-    pictures = [
-        (names, own[start : start + RUNS_A_PICTURE])
-        for names, own in by_classes.items()
-        for start in range(0, len(own), RUNS_A_PICTURE)
-    ]
+def _draw_similarities(title: str, runs: Sequence[PlannedRun], store: RunStore, into: Path) -> None:
+    runs_by_classes: dict[tuple[str, ...], list[Panels]] = {}
+    for classes, panels in _similarity_panels(runs, store):
+        runs_by_classes.setdefault(tuple(classes), []).append(panels)
+    pictures = []
+    for names, panels_by_run in runs_by_classes.items():
+        for start in range(0, len(panels_by_run), RUNS_A_PICTURE):
+            shown: Panels = {}
+            for panels in panels_by_run[start : start + RUNS_A_PICTURE]:
+                shown |= panels
+            pictures.append((names, shown))
     for number, (names, shown) in enumerate(pictures, 1):
-        figure = similarity_figure({key: rows for own in shown for key, rows in own.items()}, names)
+        figure = similarity_figure(shown, names)
         add_heading(figure, title, "The cosine between the texts of each pair of classes")
         save(figure, into / (f"{SIMILARITY}.png" if number == 1 else f"{SIMILARITY}-{number}.png"))
 
 
 def draw_runs(study: Study, into: Path) -> None:
-    wanted = study.file.figures
-    runs = [run for run in study.runs if run.recipe.seed == study.file.seeds[0] and finished(run.recipe)]
+    """Draw the study's `figures` into the folder `into`."""
+    wanted, store = study.file.figures, study.store
+    first_seed = [run for run in study.runs if run.recipe.seed == study.file.seeds[0]]
+    runs = [run for run in first_seed if is_finished(run.recipe) and store.is_current(run.recipe)]
     for run, name in zip(runs, _names(runs), strict=True):
         if "confusion" in wanted:
-            _draw_confusions(run, into / f"confusion-{name}.png")
+            _draw_confusions(run, store, into / f"confusion-{name}.png")
         if "tokens" in wanted:
-            _draw_tokens(run, into / f"tokens-{name}.png")
+            _draw_tokens(run, store, into / f"tokens-{name}.png")
     if SIMILARITY in wanted:
-        _draw_similarities(study.file.title or study.name, runs, into)
+        _draw_similarities(study.file.title or study.name, runs, store, into)

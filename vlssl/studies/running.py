@@ -2,114 +2,78 @@
 
 import errno
 import gc
-import os
 import traceback
-from functools import lru_cache
 from pathlib import Path
 
-from vlssl.data.collection import Data
-from vlssl.evaluation.summary import TrainSummary
+from vlssl.data.pixel_cache import PixelCache
 from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import VlsslError, WriteError
 from vlssl.storage.atomic import remove
 from vlssl.storage.files import write_text
-from vlssl.storage.run_folder import FORMAT, SUMMARY, locked
-from vlssl.studies.plan import Run, Study, placed
-from vlssl.training.controls import teacher_recipe
-from vlssl.training.hidden_labels import READER_KEYS, read_run_data
-from vlssl.training.kept_views import KeptViews
+from vlssl.storage.run_folder import locked
+from vlssl.studies.plan import PlannedRun, Study
+from vlssl.studies.run_store import failure_file, is_finished, summary_of
 from vlssl.training.recipe import Recipe
-from vlssl.training.recipe.settings import DataSettings, TeacherSettings
-from vlssl.training.record import note_code
+from vlssl.training.record import complete_fingerprint
 from vlssl.training.run import train
 
-
-def finished(recipe: Recipe) -> bool:
-    return os.path.exists(Path(recipe.output) / SUMMARY)
-
-
-def summary_of(recipe: Recipe) -> TrainSummary:
-    return TrainSummary.read(Path(recipe.output) / SUMMARY, FORMAT)
-
-
-def teacher_of(recipe: Recipe, root: Path) -> Recipe | None:
-    """The run on the labels alone that this one needs first."""
-    if recipe.teacher and recipe.teacher.kind == "supervised":
-        return placed(teacher_recipe(recipe, root), root)
-    return None
+TRAINING_PASSES = 3  # what training on an image costs, in forward passes: a backward pass counts as two
+SECONDS_PER_HOUR = 3600
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 
 
 def _image_passes(recipe: Recipe) -> float:
-    """At most this many forward passes of one image, counting a backward pass as two."""
-    unlabelled = (4 + (4 if recipe.token_edits else 0)) if recipe.method.kind.uses_pool() else 0
-    return recipe.train.steps * (
-        3 * recipe.train.batch_size + unlabelled * recipe.train.unlabelled_batch_size
-    )
+    """The cost of a run at most, in forward passes of one image."""
+    settings = recipe.train
+    passes = TRAINING_PASSES * settings.batch_size
+    if recipe.method.kind.uses_pool():
+        per_image = 1 + TRAINING_PASSES  # the weak view, and the strong one
+        if recipe.token_edits:
+            per_image *= 2
+        passes += per_image * settings.unlabelled_batch_size
+    return settings.steps * passes
 
 
 def describe_plan(study: Study) -> str:
-    jobs = [job.recipe for job in study.jobs]
-    teachers = {t.output: t for recipe in jobs if (t := teacher_of(recipe, study.root))}
-    everything = list((teachers | {recipe.output: recipe for recipe in jobs}).values())
-    done, left = ([recipe for recipe in everything if finished(recipe) == state] for state in (True, False))
+    """The study's jobs, and what those that are left will cost."""
+    jobs = study.jobs
+    teachers = filter(None, (study.store.teacher_of(job.recipe) for job in jobs))
+    teachers_by_folder = {teacher.output: teacher for teacher in teachers}
+    recipes = (teachers_by_folder | {job.recipe.output: job.recipe for job in jobs}).values()
+    done = [recipe for recipe in recipes if is_finished(recipe)]
+    left = [recipe for recipe in recipes if not is_finished(recipe)]
+
     lines = [study.file.title or study.name]
-    lines += [
-        f"{i:4}  {'done ' if finished(job.recipe) else 'to do'}  {job.title}"
-        for i, job in enumerate(study.jobs)
-    ]
-    passes = sum(map(_image_passes, left))
+    for index, job in enumerate(jobs):
+        status = "done " if is_finished(job.recipe) else "to do"
+        lines.append(f"{index:4}  {status}  {job.title}")
+    steps_left = sum(recipe.train.steps for recipe in left)
+    passes_left = sum(map(_image_passes, left))
     lines.append(
-        f"{len(jobs)} jobs (--index 0 to {len(jobs) - 1}) and {len(teachers)} shared teachers. "
-        f"Left: {len(left)} runs, {sum(recipe.train.steps for recipe in left):,} steps, "
-        f"up to {passes:,.0f} passes of an image."
+        f"{len(jobs)} jobs (--index 0 to {len(jobs) - 1}) and {len(teachers_by_folder)} shared teachers. "
+        f"Left: {len(left)} runs, {steps_left:,} steps, up to {passes_left:,.0f} passes of an image."
     )
     if done and left:
-        seconds = sum(summary_of(recipe).seconds for recipe in done)
-        hours = seconds / sum(map(_image_passes, done)) * passes / 3600
+        seconds_per_pass = sum(summary_of(recipe).seconds for recipe in done) / sum(map(_image_passes, done))
+        hours = seconds_per_pass * passes_left / SECONDS_PER_HOUR
         lines.append(f"At the pace of the finished runs, that is about {hours:,.2f} hours.")
     return "\n".join(lines)
 
 
-@lru_cache(maxsize=1)
-def _read(arguments: str) -> Data:
-    return read_run_data(DataSettings.model_validate_json(arguments))
-
-
-def data_of(recipe: Recipe) -> Data:
-    return _read(recipe.data.model_dump_json(include=READER_KEYS))
-
-
-def _train(study: Study, recipe: Recipe, views: KeptViews) -> None:
-    if teacher := teacher_of(recipe, study.root):
-        with locked(Path(f"{teacher.output}.lock")):
-            train(teacher, data_of(teacher), views)
-        assert recipe.teacher
-        trained = TeacherSettings(kind="model", path=teacher.output, student=recipe.teacher.student)
-        recipe = recipe.model_copy(update={"teacher": trained})
-    folder = train(recipe, data_of(recipe), views).folder
-    if recipe.seed not in study.file.seeds[: study.file.keep_models]:
-        could_teach = recipe.method.name == "supervised" and not recipe.guidance
-        for name in ("checkpoints", "teacher", *([] if could_teach else ["model"])):
-            remove(folder / name)
-
-
-def failure_file(recipe: Recipe) -> Path:
-    return Path(f"{recipe.output}.error.txt")
-
-
-def run_jobs(study: Study, jobs: list[Run], views: KeptViews | None = None) -> int:
+def run_jobs(study: Study, jobs: list[PlannedRun], cache: PixelCache | None = None) -> int:
     """Train those of `jobs` that are neither finished nor under way elsewhere, and count the failures.
 
     A disk that takes no more would fail every run, so that ends the study.
     """
-    failures, views = 0, views or KeptViews()
+    cache = cache or PixelCache(keeps_views=True)
+    failures = 0
     for job in jobs:
         try:
-            _run_job(study, job, views)
+            _run_job(study, job, cache)
         except WriteError:
             raise
         except Exception as error:  # one failed run must not cost the others
-            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
+            if isinstance(error, OSError) and error.errno in _DISK_ERRORS:
                 raise WriteError(Path(job.recipe.output), error) from error
             failures += 1
             detail = str(error) if isinstance(error, VlsslError) else traceback.format_exc()
@@ -118,14 +82,30 @@ def run_jobs(study: Study, jobs: list[Run], views: KeptViews | None = None) -> i
     return failures
 
 
-def _run_job(study: Study, job: Run, views: KeptViews) -> None:
-    with locked(Path(f"{job.recipe.output}.lock"), 0) as ours:
-        if not ours:
+def _run_job(study: Study, job: PlannedRun, cache: PixelCache) -> None:
+    recipe = job.recipe
+    with locked(Path(f"{recipe.output}.lock"), 0) as has_lock:
+        if not has_lock:
             say(f"{job.title} is under way in another process.")
-            return
-        note_code(Path(job.recipe.output), job.recipe)
-        if not finished(job.recipe):
+        elif not is_finished(recipe):
             say(f"\n{job.title}")
-            _train(study, job.recipe, views)
-            failure_file(job.recipe).unlink(missing_ok=True)
+            _train(study, recipe, cache)
+            failure_file(recipe).unlink(missing_ok=True)
             gc.collect()
+        elif study.store.is_current(recipe):
+            complete_fingerprint(Path(recipe.output), study.store.fingerprint(recipe))
+
+
+def _train(study: Study, recipe: Recipe, cache: PixelCache) -> None:
+    store = study.store
+    teacher = store.teacher_of(recipe)
+    if teacher:
+        with locked(Path(f"{teacher.output}.lock")):
+            train(teacher, store.data_of(teacher), cache)
+    folder = train(store.with_shared_teacher(recipe), store.data_of(recipe), cache).folder
+    if recipe.seed not in study.file.seeds[: study.file.keep_models]:
+        remove(folder / "checkpoints")
+        remove(folder / "teacher")
+        could_teach = recipe.method.name == "supervised" and not recipe.guidance
+        if not could_teach:
+            remove(folder / "model")

@@ -4,12 +4,38 @@ The running statistics of training average over earlier weights, so they lag beh
 describe a weight average at all. In a short semi-supervised run that can cost tens of points.
 """
 
+import math
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 
 import torch
 
-from vlssl.data.batches import Batch
+from vlssl.data.batches import Batch, Batches
 from vlssl.models.encoders import Encoder
+from vlssl.runtime import processes
+from vlssl.runtime.errors import VlsslError
+from vlssl.training.loader import load_batches
+from vlssl.training.lost_images import raise_on_all_processes
+from vlssl.training.recipe.settings import TrainSettings
+from vlssl.training.state import TrainState
+
+
+def fit_batch_norm(state: TrainState, batches: Batches, settings: TrainSettings) -> None:
+    """Fit BatchNorm's statistics to the model's present weights, from the run's first batches."""
+    model = state.objective.model
+    encoder = model.encoders[0]
+    if settings.norm_batches and encoder.tuned_batch_norms():
+        steps = range(math.ceil(settings.norm_batches / settings.accumulate))
+        failure = None
+        try:
+            with closing(load_batches(batches, steps, settings.workers, state.predictor.device)) as loader:
+                recompute_statistics(encoder, loader, state.objective.batch_norm_views())
+        except VlsslError as error:
+            failure = str(error)
+        raise_on_all_processes(failure)
+    if processes.count() > 1:  # each process has its own statistics, and checkpoints hold the first one's
+        for buffer in model.buffers():
+            torch.distributed.broadcast(buffer, 0)
 
 
 @torch.no_grad()

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,18 +11,43 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from vlssl.runtime import processes
 from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import replacing
 from vlssl.storage.files import check_format
+from vlssl.training.divergence import diverged
+from vlssl.training.state import TrainState
 
 FORMAT = 1
-KEPT = 2
+KEPT = 2  # the newest checkpoints, so that one is left if the last is damaged
 
 
 class Checkpoint(NamedTuple):
     tensors: dict[str, Tensor]
     values: dict[str, Any]
+
+
+class Checkpointer:
+    """Saves `state` into `folder`. `before_saving` puts on disk whatever must be there with a checkpoint."""
+
+    def __init__(self, folder: Path, state: TrainState, before_saving: Callable[[], None]) -> None:
+        self._folder = folder
+        self._state = state
+        self._before_saving = before_saving
+        self._saved_step = state.step
+
+    def save(self) -> None:
+        """Save the present step, unless it has been saved. Every process of a launch must call this."""
+        state = self._state
+        if state.step == self._saved_step:
+            return
+        self._before_saving()
+        tensors = state.tensors()
+        if not all(tensor.isfinite().all() for tensor in tensors.values()):
+            raise diverged(state.step, "A weight became NaN or infinite")
+        processes.on_main(write_checkpoint, self._folder, Checkpoint(tensors, state.values()))
+        self._saved_step = state.step
 
 
 def _checksum(tensors: dict[str, Tensor], values: str) -> str:
@@ -37,7 +63,7 @@ def _files(folder: Path) -> list[Path]:
 
 
 def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
-    """Older checkpoints go only after this one is on disk."""
+    """Write a checkpoint, and only then delete the older ones."""
     tensors = {name: tensor.cpu().contiguous() for name, tensor in checkpoint.tensors.items()}
     values = json.dumps({"format": FORMAT, **checkpoint.values})
     path = folder / f"step-{checkpoint.values['step']:09d}.safetensors"
@@ -62,7 +88,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 
 def latest_checkpoint(folder: Path) -> Checkpoint | None:
-    """The newest that is sound. None only if the run never saved one."""
+    """The newest checkpoint that is undamaged, or None if the run never saved one."""
     files = _files(folder)
     for path in reversed(files):
         try:

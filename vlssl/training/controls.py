@@ -9,6 +9,7 @@ from vlssl.training.recipe.layers import Layer
 # Each is a field of the run's summary, and the name of the control's folder within the run's.
 Control = Literal["labels_only", "labels_strong", "all_labels"]
 CONTROLS: tuple[Control, ...] = ("labels_only", "labels_strong", "all_labels")
+LONGEST_WARMUP_SHARE = 0.999  # train.warmup counts steps from 1 on
 
 
 def control_recipe(recipe: Recipe, control: Control, output: Path) -> Recipe:
@@ -33,13 +34,15 @@ def teacher_recipe(recipe: Recipe, output: Path) -> Recipe:
     changes: dict[str, Any] = {"train.select": "last"}  # validation labels must not steer the student
     if recipe.teacher and recipe.teacher.steps:
         changes["train.steps"] = recipe.teacher.steps
-        changes["train.warmup"] = min(0.999, recipe.train.warmup_steps / recipe.train.steps)
+        changes["train.warmup"] = min(LONGEST_WARMUP_SHARE, recipe.train.warmup_steps / recipe.train.steps)
     return _supervised(recipe, output, changes)
 
 
 def _supervised(recipe: Recipe, output: Path, changes: dict[str, Any]) -> Recipe:
-    plain: dict[str, Any] = {"output": str(output), "method.name": "supervised", "train.trackers": []}
-    plain |= dict.fromkeys(("guidance", "token_edits", "teacher", "history"))
+    """`recipe` without anything that learns from the pool, and then with `changes`."""
+    settings: dict[str, Any] = {"output": str(output), "method.name": "supervised", "train.trackers": []}
+    settings |= dict.fromkeys(("guidance", "token_edits", "teacher", "history"))
     if recipe.head.init == "probe":  # the probe has seen the pool
-        plain["head.init"] = "fitted"
-    return build_recipe([Layer("the recipe", resolved(recipe)), Layer("the supervised run", plain | changes)])
+        settings["head.init"] = "fitted"
+    layers = [Layer("the recipe", resolved(recipe)), Layer("the supervised run", settings | changes)]
+    return build_recipe(layers)

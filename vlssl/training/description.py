@@ -20,21 +20,24 @@ def describe_training(settings: dict[str, Any]) -> str:
 
 
 def _parts(settings: dict[str, Any]) -> Iterator[str]:
-    method, data = settings["method"], settings["data"]
+    method = settings["method"]
+    data = settings["data"]
     yield method["name"]
     if method.get("debias"):
         yield "debiasing"
-    if head := _HEADS.get(settings.get("head", {}).get("init")):
-        yield head
-    if guidance := settings.get("guidance"):
-        yield "text guidance with TEDS" if guidance.get("teds_weight") else "text guidance without TEDS"
+    head_init = settings.get("head", {}).get("init")
+    if head_init in _HEADS:
+        yield _HEADS[head_init]
+    if settings.get("guidance"):
+        has_teds = settings["guidance"].get("teds_weight")
+        yield "text guidance with TEDS" if has_teds else "text guidance without TEDS"
     if settings.get("text", {}).get("shuffle"):
         yield "shuffled names"
     if settings.get("token_edits"):
         yield "token edits"
-    if teacher := settings.get("teacher"):
-        yield _TEACHERS[teacher["kind"]]
-    if noise := data.get("label_noise"):
-        yield f"{100 * noise:g}% of the given labels wrong"
+    if settings.get("teacher"):
+        yield _TEACHERS[settings["teacher"]["kind"]]
+    if data.get("label_noise"):
+        yield f"{100 * data['label_noise']:g}% of the given labels wrong"
     if data.get("all_labels"):
         yield "hidden labels revealed"

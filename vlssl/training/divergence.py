@@ -9,7 +9,8 @@ from torch import Tensor
 from vlssl.runtime.errors import VlsslError
 
 # Both are multiples of the loss that the run began with.
-EXPLODED, BEYOND_USE = 20, 1000
+EXPLODED = 20  # a run whose loss got this high has diverged if it ends near chance
+BEYOND_USE = 1000  # a model with this loss has diverged, whatever its accuracy
 SPIKE_STEPS = 2  # a loss that exploded in no more steps than this only spiked
 
 
@@ -33,7 +34,7 @@ def check_converged(step: int, losses: Sequence[float], logits: Tensor, labels: 
     accuracy = float((logits.argmax(1) == labels).float().mean())
     chance = int(labels.bincount().max()) / len(labels)  # of always answering the commonest class
 
-    exploded_steps = sum(own > EXPLODED * first_loss for own in losses)
+    exploded_steps = sum(step_loss > EXPLODED * first_loss for step_loss in losses)
     exploded = exploded_steps > SPIKE_STEPS or loss > EXPLODED * first_loss
     near_chance = accuracy < min(2 * chance, (1 + chance) / 2)
     if loss > BEYOND_USE * first_loss or (exploded and near_chance):

@@ -15,35 +15,41 @@ from vlssl.runtime import processes
 from vlssl.runtime.console import say
 from vlssl.storage.atomic import remove
 from vlssl.storage.run_folder import FORMAT
-from vlssl.training.assembly import Assembly
+from vlssl.training.batch_norm import fit_batch_norm
+from vlssl.training.build import Trainer
 from vlssl.training.description import describe_training
 from vlssl.training.divergence import check_converged, diverged
 from vlssl.training.hidden_labels import Split
-from vlssl.training.loop import fit_batch_norm
 from vlssl.training.lost_images import LOST_IMAGES, PART_NAMES, ImageAudit
-from vlssl.training.metrics import final_means, read_metrics
+from vlssl.training.metrics import MetricsLogger, final_means, read_metrics
 from vlssl.training.recipe import Recipe, resolved
 
-CALIBRATION_IMAGES = 512
+CALIBRATION_IMAGES = 512  # pool images, when the probe's probabilities set the temperature
 CHECKED_IMAGES = 64  # labelled ones, on which the model must show that it has not diverged
 
 
-def finish(recipe: Recipe, parts: Assembly, split: Split, folder: Path, audit: ImageAudit) -> TrainSummary:
-    """Save the model, and score it as `vlssl evaluate` would: merged, and in float32."""
+def finish(
+    recipe: Recipe, trainer: Trainer, split: Split, metrics: MetricsLogger, audit: ImageAudit
+) -> TrainSummary:
+    """Save the model, and score it as `vlssl evaluate` would: with any LoRA merged, and in float32."""
+    folder = Path(recipe.output)
     audit.check()
-    model = parts.model
+    model = trainer.model
     with torch.compiler.set_stance("force_eager"):
-        _adopt_result(recipe, parts)
-        summary = _summary(recipe, parts, split, folder)
+        _adopt_result(recipe, trainer)
+        summary = _summary(recipe, trainer, split, folder)
         try:
-            audit.despite_losses(lambda: _check_model(parts, folder, summary.model_step, audit))
+            audit.retry_without_lost_images(lambda: _check_model(trainer, folder, summary.model_step, audit))
             model.info = summary.as_json()
             processes.on_main(model.save, folder / "model")  # first, so that no fault in scoring can cost it
-            audit.despite_losses(lambda: _score(parts, summary, audit))
+            audit.retry_without_lost_images(lambda: _score(trainer, summary, audit))
         except NotFinite as error:
             processes.on_main(remove, folder / "model")
             raise diverged(summary.model_step, "Its outputs are NaN") from error
-    if lost := audit.lost_counts():
+    if recipe.train.eval_every and summary.model_step == summary.steps:
+        processes.on_main(_log_last_accuracies, metrics, summary)
+    lost = audit.lost_counts()
+    if lost:
         summary.lost_images = lost
         counts = ", ".join(counted(count, f"{PART_NAMES[part]} image") for part, count in lost.items())
         say(f"Lost during the run, and left out: {counts}. {folder / LOST_IMAGES} names them.")
@@ -53,20 +59,29 @@ def finish(recipe: Recipe, parts: Assembly, split: Split, folder: Path, audit: I
     return summary
 
 
-def _adopt_result(recipe: Recipe, parts: Assembly) -> None:
-    state, encoder = parts.state, parts.model.encoders[0]
+def _log_last_accuracies(metrics: MetricsLogger, summary: TrainSummary) -> None:
+    """The final scores end the curve of `train.eval_every`, which leaves the last step to them."""
+    scores_by_name = {"val_accuracy": summary.val, "test_accuracy": summary.test}
+    accuracies = {name: scores.accuracy for name, scores in scores_by_name.items() if scores}
+    metrics.add_to_step(summary.model_step, accuracies)
+
+
+def _adopt_result(recipe: Recipe, trainer: Trainer) -> None:
+    """Turn the training model into the one to save."""
+    state = trainer.state
+    encoder = trainer.model.encoders[0]
     state.adopt_result()
-    if not state.best:  # which has the statistics that it was chosen with
-        fit_batch_norm(state, parts.batches, recipe.train)
-    state.learner.float()
+    if not state.best:  # the best step keeps the statistics that it was chosen with
+        fit_batch_norm(state, trainer.batches, recipe.train)
+    state.objective.float()
     encoder.autocast = None
     encoder.channels_last = False
     merge_lora(encoder)
 
 
-def _summary(recipe: Recipe, parts: Assembly, split: Split, folder: Path) -> TrainSummary:
-    """All but the scores."""
-    state, device, data = parts.state, parts.model.device, split.data
+def _summary(recipe: Recipe, trainer: Trainer, split: Split, folder: Path) -> TrainSummary:
+    """The run's summary, as yet without its scores."""
+    state, device, data = trainer.state, trainer.model.device, split.data
     summary = TrainSummary(
         format=FORMAT,
         kind="train",
@@ -80,7 +95,7 @@ def _summary(recipe: Recipe, parts: Assembly, split: Split, folder: Path) -> Tra
         model_step=state.best_step or state.step,
         seconds=round(state.seconds, 1),
         device=torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
-        precision=parts.precision,
+        precision=trainer.precision,
         cost_at=state.cost_at or [(state.step, round(state.cost, 2))],
         read_hidden_labels=recipe.reads_hidden_labels,
         calibrated_on=None,
@@ -88,36 +103,41 @@ def _summary(recipe: Recipe, parts: Assembly, split: Split, folder: Path) -> Tra
         test=None,
         final=final_means(folder, state.step),
     )
-    if parted := thirds(split.truth[split.labelled], data.classes):
-        summary.thirds = parted
+    classes_by_third = thirds(split.truth[split.labelled], data.classes)
+    if classes_by_third:
+        summary.thirds = classes_by_third
     return summary
 
 
-def _check_model(parts: Assembly, folder: Path, step: int, audit: ImageAudit) -> None:
+def _check_model(trainer: Trainer, folder: Path, step: int, audit: ImageAudit) -> None:
     pool = audit.readable("train")
     images = pool.subset(np.flatnonzero(pool.labels >= 0)[:CHECKED_IMAGES])  # by digest, so at random
     rows = (row for row in read_metrics(folder) if row["step"] <= step)
     losses = [row["loss_labelled" if "loss_labelled" in row else "loss"] for row in rows]
-    check_converged(step, losses, parts.state.predictor.score(images)[1], torch.from_numpy(images.labels))
+    _, logits = trainer.state.predictor.score(images)
+    check_converged(step, losses, logits, torch.from_numpy(images.labels))
 
 
-def _score(parts: Assembly, summary: TrainSummary, audit: ImageAudit) -> None:
-    summary.calibrated_on = _calibrate(parts, audit)
-    summary.val = parts.state.predictor.measure(audit.readable("val"))
-    summary.test = parts.state.predictor.measure(audit.readable("test"))
+def _score(trainer: Trainer, summary: TrainSummary, audit: ImageAudit) -> None:
+    summary.calibrated_on = _calibrate(trainer, audit)
+    summary.val = trainer.state.predictor.measure(audit.readable("val"))
+    summary.test = trainer.state.predictor.measure(audit.readable("test"))
 
 
-def _calibrate(parts: Assembly, audit: ImageAudit) -> str | None:
+def _calibrate(trainer: Trainer, audit: ImageAudit) -> str | None:
     """Set the temperature from the validation labels, or else from the probe's calibrated probabilities."""
-    if len(val := audit.readable("val")):
-        source, images, targets = "validation set", val, torch.from_numpy(val.labels)
-    elif parts.probe is not None:
+    images = audit.readable("val")
+    if len(images):
+        source = "validation set"
+        targets = torch.from_numpy(images.labels)
+    elif trainer.probe is not None:
+        source = "probe"
         pool = audit.readable("train")
         images = pool.subset(range(min(len(pool), CALIBRATION_IMAGES)))
-        source, targets = "probe", parts.probe[audit.present("train").nonzero()[0][: len(images)]]
+        targets = trainer.probe[np.flatnonzero(audit.present("train"))[: len(images)]]
     else:
         return None
-    model = parts.state.predictor
-    model.temperature = 1.0  # which an attempt that lost an image may have changed
-    model.temperature = parts.model.temperature = fitted_temperature(model.score(images)[1], targets)
+    model = trainer.state.predictor
+    model.temperature = 1.0  # an earlier attempt, which lost an image, may have changed it
+    model.temperature = trainer.model.temperature = fitted_temperature(model.score(images)[1], targets)
     return source

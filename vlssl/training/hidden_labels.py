@@ -37,6 +37,7 @@ class Split:
 
     @property
     def labelled(self) -> np.ndarray:
+        """The indices of the pool images that keep their label."""
         return np.flatnonzero(self.data.train.labels >= 0)
 
     @property
@@ -65,7 +66,7 @@ def _digests(images: ImageSet) -> np.ndarray:
     return np.array([images.digest(index) for index in range(len(images))], dtype="S")
 
 
-def _listed(path: Path, images: ImageSet) -> np.ndarray:
+def _read_chosen_labels(path: Path, images: ImageSet) -> np.ndarray:
     """The images that an earlier run's labels.csv lists, found by their content."""
     wanted = {row.get("digest") or "" for row in csv.DictReader(read_text(path).splitlines())}
     digests = _digests(images)
@@ -78,98 +79,95 @@ def _listed(path: Path, images: ImageSet) -> np.ndarray:
 
 
 def make_split(
-    settings: DataSettings,
-    seed: int,
-    data: Data,
-    begun: dict[str, str] | None = None,
-    outside: Data | None = None,
+    settings: DataSettings, seed: int, data: Data, outside: Data | None = None, *, among_copies: bool = False
 ) -> Split:
-    """`begun` is the fingerprint of a run under way. If release 0.1 began it, it drew among copies too.
+    """Choose the labels to keep, hide the others, and apply the recipe's task corruptions.
 
-    `outside` replaces reading `data.outside`.
+    Args:
+        settings: The recipe's `data` section.
+        seed: The run's seed, which `data.split_seed` replaces.
+        data: What was read.
+        outside: The images of `data.outside`, if they have been read already.
+        among_copies: Whether each copy of a picture has its own chance to keep its label.
     """
-    outside = outside or read_outside(settings)
-    split = _split(settings, seed, data, outside, among_copies=False)
-    if begun and begun.get("train labels") != split.data.fingerprint()["train labels"]:
-        earlier = _split(settings, seed, data, outside, among_copies=True)
-        if begun.get("train labels") == earlier.data.fingerprint()["train labels"]:
-            return earlier
-    return split
-
-
-def _split(settings: DataSettings, seed: int, data: Data, outside: Data | None, among_copies: bool) -> Split:
     seed = seed if settings.split_seed is None else settings.split_seed
-    indexed = [
-        read_indices(Path(file.replace("{seed}", str(seed))), data)
-        for file in (settings.labelled_indices, settings.unlabelled_indices)
-        if file
-    ]
-    data = _opened(settings, data, outside)
+    labelled_list = _read_index_file(settings.labelled_indices, seed, data)
+    unlabelled_list = _read_index_file(settings.unlabelled_indices, seed, data)
+    data = _with_outside_images(settings, data, outside or read_outside(settings))
+
     # In order of content, because the order of paths would tell the hidden classes.
     order = np.argsort(_digests(data.train), kind="stable")
-    whole, listed = data.train.subset(order), [np.isin(order, np.flatnonzero(mask)) for mask in indexed]
+    whole = data.train.subset(order)
     truth = whole.labels
-    chosen = (
-        listed[0] & (truth >= 0) if listed else _chosen(settings, seed, whole, data.classes, among_copies)
-    )
-    visible = np.full(len(whole), UNLABELLED)
-    visible[chosen] = truth[chosen]
-    if (visible < 0).all():
+    is_labelled = np.zeros(len(whole), bool)
+    if labelled_list is not None:
+        is_labelled = np.isin(order, labelled_list) & (truth >= 0)
+    else:
+        is_labelled[_choose_labelled(settings, seed, whole, data.classes, among_copies)] = True
+    if not is_labelled.any():
         raise VlsslError(
             "The trainer needs labels, and the data has none. `vlssl fit` works from names alone."
         )
 
-    hidden = visible < 0
-    if len(listed) == 2:
-        hidden &= listed[1] | (truth < 0)
-    elif ratio := settings.pool_ratio:
-        hidden[
-            corruptions.surplus_of_classes(truth, hidden, data.classes, settings.pool_per_class, ratio, seed)
-        ] = 0
-    if (share := settings.outside_share) is not None:
-        hidden[corruptions.surplus_for_share(truth, hidden, share, seed, bool(settings.pool_per_class))] = 0
-    rows = np.flatnonzero(hidden | (visible >= 0))
-    given = corruptions.noisy(
-        visible[rows], len(data.classes), settings.label_noise, settings.label_errors, seed
-    )
+    is_listed = None if unlabelled_list is None else np.isin(order, unlabelled_list)
+    is_unlabelled = _choose_unlabelled(settings, seed, truth, ~is_labelled, data.classes, is_listed)
+    rows = np.flatnonzero(is_labelled | is_unlabelled)
+    labels = np.where(is_labelled, truth, UNLABELLED)[rows]
+    labels = corruptions.noisy(labels, len(data.classes), settings.label_noise, settings.label_errors, seed)
     if settings.all_labels:
-        given = np.where((given < 0) & (truth[rows] >= 0), truth[rows], given)
-
-    if not settings.labelled_in_pool and (given >= 0).all():
+        labels = np.where((labels < 0) & (truth[rows] >= 0), truth[rows], labels)
+    if not settings.labelled_in_pool and (labels >= 0).all():
         raise VlsslError("data.labelled_in_pool=false leaves the pool empty. See data.labels_per_class.")
 
     test = data.test
     if settings.max_test and settings.max_test < len(test):  # the same images for every seed
         test = test.subset(np.sort(generator(0, Stream.ORDER).permutation(len(test))[: settings.max_test]))
-    pool, notes = whole.subset(rows).with_labels(given), [*data.notes, *_changes(truth, rows, given)]
-    data = replace(data, train=pool, test=test, notes=notes)
+    notes = [*data.notes, *_corruption_notes(truth, rows, labels)]
+    data = replace(data, train=whole.subset(rows).with_labels(labels), test=test, notes=notes)
     return Split(data, truth[rows], whole.with_labels(np.full(len(whole), UNLABELLED)), rows)
 
 
-def _opened(settings: DataSettings, data: Data, outside: Data | None) -> Data:
-    """With the images from outside the classes."""
-    if wanted := settings.outside_classes:
-        known, count = ClassList(data.classes), len(data.classes)
-        gone = list(range(count))[-wanted:] if isinstance(wanted, int) else []
-        for name in wanted if isinstance(wanted, list) else ():
-            if (number := known.index(name)) is None:
-                raise VlsslError(
-                    f"data.outside_classes names no class of the data: {known.describe([name])}."
-                )
-            gone.append(number)
-        if count - len(set(gone)) < 2:
-            raise VlsslError(f"data.outside_classes must leave two of the {count} classes. Take fewer.")
-        data = corruptions.without_classes(data, gone)
+def _read_index_file(file: str | None, seed: int, data: Data) -> np.ndarray | None:
+    """The training images that one of USB's index files lists."""
+    if not file:
+        return None
+    return np.flatnonzero(read_indices(Path(file.replace("{seed}", str(seed))), data))
+
+
+def _with_outside_images(settings: DataSettings, data: Data, outside: Data | None) -> Data:
+    """`data` as an open-set task, with `data.outside_classes` taken out and the `outside` images added."""
+    if settings.outside_classes:
+        data = corruptions.without_classes(data, _outside_classes(settings.outside_classes, data.classes))
     if outside:
         data = corruptions.with_outsiders(data, outside.train)
     return data
 
 
-def _chosen(
+def _outside_classes(wanted: int | list[str], classes: list[str]) -> list[int]:
+    """The indices of the last `wanted` classes, or of those with these names."""
+    numbers = []
+    if isinstance(wanted, int):
+        numbers = list(range(len(classes)))[-wanted:]
+    else:
+        known = ClassList(classes)
+        for name in wanted:
+            number = known.index(name)
+            if number is None:
+                raise VlsslError(
+                    f"data.outside_classes names no class of the data: {known.describe([name])}."
+                )
+            numbers.append(number)
+    if len(classes) - len(set(numbers)) < 2:
+        raise VlsslError(f"data.outside_classes must leave two of the {len(classes)} classes. Take fewer.")
+    return numbers
+
+
+def _choose_labelled(
     settings: DataSettings, seed: int, images: ImageSet, classes: list[str], among_copies: bool
 ) -> np.ndarray:
+    """The indices of the images that keep their label."""
     if settings.chosen_labels:
-        return _listed(Path(settings.chosen_labels), images)
+        return _read_chosen_labels(Path(settings.chosen_labels), images)
     return choose_labels(
         images.labels,
         classes,
@@ -181,16 +179,38 @@ def _chosen(
     )
 
 
-def _changes(truth: np.ndarray, rows: np.ndarray, given: np.ndarray) -> list[str]:
+def _choose_unlabelled(
+    settings: DataSettings,
+    seed: int,
+    truth: np.ndarray,
+    is_hidden: np.ndarray,
+    classes: list[str],
+    is_listed: np.ndarray | None,
+) -> np.ndarray:
+    """A mask of the hidden images that stay in the pool. `is_listed` marks `data.unlabelled_indices`."""
+    stays = is_hidden.copy()
+    if is_listed is not None:
+        stays &= is_listed | (truth < 0)
+    elif settings.pool_ratio:
+        most, ratio = settings.pool_per_class, settings.pool_ratio
+        stays[corruptions.surplus_of_classes(truth, stays, classes, most, ratio, seed)] = False
+    if settings.outside_share is not None:
+        keep_inside = bool(settings.pool_per_class)
+        stays[corruptions.surplus_for_share(truth, stays, settings.outside_share, seed, keep_inside)] = False
+    return stays
+
+
+def _corruption_notes(truth: np.ndarray, rows: np.ndarray, labels: np.ndarray) -> list[str]:
     counts = {
         "The recipe leaves {} out of the pool.": len(truth) - len(rows),
         "The pool holds {} from outside the classes.": (truth[rows] == corruptions.OUTSIDE).sum(),
-        "The recipe gives {} a wrong label.": ((given >= 0) & (given != truth[rows])).sum(),
+        "The recipe gives {} a wrong label.": ((labels >= 0) & (labels != truth[rows])).sum(),
     }
     return [note.format(counted(int(count), "image")) for note, count in counts.items() if count]
 
 
 def write_labels(path: Path, split: Split) -> None:
+    """Write the run's labels.csv, which `data.chosen_labels` reads."""
     images, classes = split.data.train, split.data.classes
     rows = sorted((images.name(i), classes[images.labels[i]], images.digest(i)) for i in split.labelled)
     write_csv(path, ["path", "label", "digest"], rows)

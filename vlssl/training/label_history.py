@@ -1,4 +1,4 @@
-"""history.parquet: what each unlabelled image was taken for, through the run."""
+"""history.parquet: the pseudo-labels that each unlabelled image was given during the run."""
 
 import json
 from dataclasses import dataclass
@@ -16,8 +16,8 @@ from vlssl.training.hidden_labels import Split
 
 FORMAT = 1
 HISTORY = "history.parquet"
-FEWEST_PERIODS, MOST_PERIODS = 20, 50
-# An image's turn in a batch. Step 0 is none.
+FEWEST_PERIODS, MOST_PERIODS = 20, 50  # that a run is divided into
+# A turn is one appearance of an image in a batch. Step 0 marks a period in which the image had none.
 TURN = np.dtype([("step", "i4"), ("label", "i4"), ("confidence", "f4"), ("weight", "f4")])
 
 
@@ -27,7 +27,7 @@ class History:
 
     classes: list[str]
     steps: int
-    unlabelled: int  # of which these images may be a sample
+    unlabelled: int  # how many there are in the pool; the followed images may be a sample of them
     digests: np.ndarray
     truth: np.ndarray
     turns: np.ndarray  # periods × images
@@ -37,23 +37,29 @@ def _text(names: list[str]) -> list[str]:
     return [name.encode(errors="replace").decode() for name in names]  # a file's name need not be UTF-8
 
 
-class Recorder:
-    """Holds at most `rows` turns. A later turn never replaces one, so a cut at any step is exact."""
+class HistoryRecorder:
+    """Records each followed image's first turn in each period, and at most `rows` turns in all.
+
+    A later turn never replaces an earlier one, so a run that resumes from step `start` gets the same history.
+    """
 
     def __init__(self, folder: Path, split: Split, steps: int, rows: int, start: int) -> None:
-        self.path, self.split, self.steps = folder / HISTORY, split, steps
+        self.path = folder / HISTORY
+        self.split = split
+        self.steps = steps
         self.pool = split.data.train
         unlabelled = np.flatnonzero((self.pool.labels < 0) | (split.label_share == 1))
         periods = min(steps, MOST_PERIODS, max(FEWEST_PERIODS, rows // len(unlabelled)))
         # The pool is in order of its images' hashes, so the first are a random sample.
-        self.unlabelled, self.followed = len(unlabelled), unlabelled[: rows // periods]
+        self.followed = unlabelled[: rows // periods]
+        self.unlabelled = len(unlabelled)
         self.column = np.full(len(self.pool), -1)
         self.column[self.followed] = np.arange(len(self.followed))
         self.turns = np.zeros((periods, len(self.followed)), TURN)
         if start:
-            self._go_on(start)
+            self._resume(start)
 
-    def _go_on(self, step: int) -> None:
+    def _resume(self, step: int) -> None:
         try:
             earlier = read_history(self.path).turns
             self.turns[:, : earlier.shape[1]] = earlier
@@ -67,8 +73,8 @@ class Recorder:
         columns, first = np.unique(self.column[index], return_index=True)
         new = (columns >= 0) & (period["step"][columns] == 0)
         period["step"][columns[new]] = step
-        for name, own in zip(("label", "confidence", "weight"), values, strict=True):
-            period[name][columns[new]] = own[first[new]]
+        for name, per_image in zip(("label", "confidence", "weight"), values, strict=True):
+            period[name][columns[new]] = per_image[first[new]]
 
     def write(self) -> None:
         import pyarrow as pa
@@ -78,7 +84,8 @@ class Recorder:
             return pa.DictionaryArray.from_arrays(numbers.astype("i4"), _text(names), mask=numbers < 0)
 
         periods, images = np.nonzero(self.turns["step"])
-        turns, truth = self.turns[periods, images], self.split.truth[self.followed][images]
+        turns = self.turns[periods, images]
+        truth = self.split.truth[self.followed][images]
         classes = self.split.data.classes
         columns = {
             "step": turns["step"].copy(),
@@ -111,12 +118,15 @@ def read_history(path: Path) -> History:
         table = pyarrow.parquet.read_table(path, page_checksum_verification=True)
         about = json.loads(table.schema.metadata[b"vlssl"])
         check_format(about["format"], FORMAT, path)
-        classes, images = about["classes"], table["image"].to_numpy()
+        classes = about["classes"]
+        images = table["image"].to_numpy()
         count = int(images.max(initial=-1)) + 1
-        turns, places = np.zeros((about["periods"], count), TURN), (table["period"].to_numpy(), images)
+        turns = np.zeros((about["periods"], count), TURN)
+        places = (table["period"].to_numpy(), images)
         for name in ("step", "label", "confidence", "weight"):
             turns[name][places] = numbers(name) if name == "label" else table[name].to_numpy()
-        digests, truth = np.full(count, "", object), np.full(count, UNLABELLED)
+        digests = np.full(count, "", object)
+        truth = np.full(count, UNLABELLED)
         digests[images] = table["digest"].cast(pa.string()).to_numpy()
         outside = table["truth"].is_null().to_numpy() & table["correct"].is_valid().to_numpy()
         truth[images] = np.where(outside, OUTSIDE, numbers("truth"))

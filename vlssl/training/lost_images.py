@@ -33,6 +33,12 @@ class DataLost(VlsslError):
     """The run cannot go on with the data as it now is. Every process of a launch raises it together."""
 
 
+def raise_on_all_processes(failure: str | None) -> None:
+    """Raise `DataLost` if any process has a `failure`, which says why it could not load its batches."""
+    for message in filter(None, processes.collect(failure)):
+        raise DataLost(message)
+
+
 class LostImage(Stored):
     part: str  # train, val or test
     path: str
@@ -52,6 +58,7 @@ def noted_losses(folder: Path) -> list[LostImage]:
 
 
 def _too_many(lost: int, total: int) -> bool:
+    """A run cannot go on without more than half of a class's labels, or of a part of its data."""
     return 2 * lost > total
 
 
@@ -70,7 +77,8 @@ class _GuardedPool:
     """A store of the pinned pool. It stops the run before the loader has passed over most of a class."""
 
     def __init__(self, data: Data) -> None:
-        self._images, self._classes = pinned(data.train, data.train.digests), data.classes
+        self._images = pinned(data.train, data.train.digests)
+        self._classes = data.classes
         self._spared: set[int] = set()
 
     def __len__(self) -> int:
@@ -97,7 +105,8 @@ class _GuardedPool:
 
     def _check_class(self, label: int) -> None:
         labels = self._images.labels
-        members, labelled = (np.flatnonzero(mask).tolist() for mask in (labels == label, labels >= 0))
+        members = np.flatnonzero(labels == label).tolist()
+        labelled = np.flatnonzero(labels >= 0).tolist()
         lost = [self.name(row) for row in members if not self._is_readable(row)]
         # If no class has an image left, the data as a whole has gone, and the loader says that.
         if _too_many(len(lost), len(members)) and any(map(self._is_readable, labelled)):
@@ -111,8 +120,9 @@ def guarded_pool(data: Data) -> ImageSet:
 
 def _faults(images: ImageSet) -> list[str | None]:
     """For each image, why it is no longer what its digest says, or None."""
-    sound, skipped = checks.check(images)
-    reasons, digests = dict(skipped), iter(sound.digests)
+    readable, skipped = checks.check(images)
+    reasons = dict(skipped)
+    digests = iter(readable.digests)
     faults = [reasons.get(images.name(row)) for row in range(len(images))]
     for row, fault in enumerate(faults):
         if not fault and next(digests).decode() != images.digest(row):
@@ -120,7 +130,7 @@ def _faults(images: ImageSet) -> list[str | None]:
     return faults
 
 
-def still_sound(images: ImageSet) -> np.ndarray:
+def readable_mask(images: ImageSet) -> np.ndarray:
     """A mask of the images that are as they were when checked. Every process of a launch must ask."""
     faults = processes.collect(_faults(images) if processes.is_main() else [])[0]
     return np.array([fault is None for fault in faults], bool)
@@ -141,7 +151,8 @@ class ImageAudit:
     """
 
     def __init__(self, data: Data, folder: Path) -> None:
-        self.data, self.folder = data, folder
+        self.data = data
+        self.folder = folder
         self._stamps: dict[str, dict[int, Stamp | None]] = {"train": {}, "val": {}, "test": {}}
         self._lost: dict[str, dict[int, LostImage]] = {part: {} for part in self._stamps}
         self._told: set[str] = set()
@@ -149,14 +160,17 @@ class ImageAudit:
 
     def _look(self, whole_pool: bool) -> None:
         """Find what is lost now, among the labelled and held-out images and perhaps the whole pool."""
-        for part in self._stamps if processes.is_main() else ():
-            images: ImageSet = getattr(self.data, part)
-            self._look_at(part, images, np.flatnonzero((images.labels >= 0) | whole_pool).tolist())
+        if processes.is_main():
+            for part in self._stamps:
+                images: ImageSet = getattr(self.data, part)
+                self._look_at(part, images, np.flatnonzero((images.labels >= 0) | whole_pool).tolist())
         self._lost = processes.collect(self._lost)[0]
 
     def _look_at(self, part: str, images: ImageSet, rows: list[int]) -> None:
-        seen, lost = self._stamps[part], self._lost[part]
-        paths = {row: name for row in rows if os.path.isabs(name := images.name(row))}  # others are no files
+        seen = self._stamps[part]
+        lost = self._lost[part]
+        names = {row: images.name(row) for row in rows}
+        paths = {row: name for row, name in names.items() if os.path.isabs(name)}  # the others are not files
         stamps = {row: _stamp(path) for row, path in paths.items()}
         changed = [row for row, stamp in stamps.items() if row not in seen or seen[row] != stamp]
         if not changed:
@@ -168,13 +182,13 @@ class ImageAudit:
                 lost[row] = LostImage(part=part, path=paths[row], digest=images.digest(row), reason=fault)
 
     def present(self, part: str) -> np.ndarray:
-        """A mask of the part's images that were sound at the last look."""
+        """A mask of the part's images that were intact at the last look."""
         mask = np.ones(len(getattr(self.data, part)), bool)
         mask[list(self._lost[part])] = False
         return mask
 
     def readable(self, part: str) -> ImageSet:
-        """Those images, pinned to their content."""
+        """The part's intact images. Opening one fails if its content has changed since."""
         images: ImageSet = getattr(self.data, part).subset(self.present(part))
         return pinned(images, images.digests)
 
@@ -186,7 +200,9 @@ class ImageAudit:
         self._look(whole_pool)
         self._check_classes()
         for part, by_row in self._lost.items():
-            lost, total, kind = list(by_row.values()), len(getattr(self.data, part)), PART_NAMES[part]
+            lost = list(by_row.values())
+            total = len(getattr(self.data, part))
+            kind = PART_NAMES[part]
             overwritten = [image.path for image in lost if image.reason == OVERWRITTEN]
             if overwritten and part != "train":
                 raise DataLost(
@@ -197,13 +213,14 @@ class ImageAudit:
                 raise DataLost(
                     f"{len(lost):,} of {total:,} {kind} images are lost: {_listed(lost)}. {RESTORE}"
                 )
-            if news := [image for image in lost if image.path not in self._told]:
+            news = [image for image in lost if image.path not in self._told]
+            if news:
                 self._told |= {image.path for image in news}
                 warn(f"The run goes on without {len(lost):,} of {total:,} {kind} images: {_listed(news)}.")
         if self.lost_counts():
             processes.on_main(self._note)
 
-    def despite_losses(self, scoring: Callable[[], T]) -> T:
+    def retry_without_lost_images(self, scoring: Callable[[], T]) -> T:
         """Run `scoring`, which reads `readable` images, and run it again if one is lost meanwhile."""
         while True:
             known = self.lost_counts()
@@ -215,13 +232,19 @@ class ImageAudit:
                     raise
 
     def _check_classes(self) -> None:
-        labels, lost = self.data.train.labels, self._lost["train"]
+        labels = self.data.train.labels
+        lost = self._lost["train"]
         for label in sorted({labels[row] for row in lost if labels[row] >= 0}):
             files = [f"{image.path} ({image.reason})" for row, image in lost.items() if labels[row] == label]
-            if _too_many(len(files), total := int((labels == label).sum())):
+            total = int((labels == label).sum())
+            if _too_many(len(files), total):
                 raise _class_lost(self.data.classes[label], total, files)
 
     def _note(self) -> None:
-        now = [image for lost in self._lost.values() for image in lost.values()]
-        images = {(image.part, image.path): image for image in [*noted_losses(self.folder), *now]}
-        write_json(self.folder / LOST_IMAGES, _LostImages(format=FORMAT, images=[*images.values()]).as_json())
+        """Add the lost images to lost_images.json, so that a resumed run knows them for accidents."""
+        images = noted_losses(self.folder)
+        for lost in self._lost.values():
+            images += lost.values()
+        distinct = {(image.part, image.path): image for image in images}
+        content = _LostImages(format=FORMAT, images=list(distinct.values()))
+        write_json(self.folder / LOST_IMAGES, content.as_json())

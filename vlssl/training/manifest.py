@@ -43,7 +43,7 @@ class Source(NamedTuple):
 
     def parts(self) -> dict[str, ImageSet]:
         parts = {"train": self.data.train, "val": self.data.val, "test": self.data.test}
-        if self.outside:  # whose own labels are never used
+        if self.outside:  # their labels are never used
             parts["outside"] = self.outside.train.with_labels(np.full(len(self.outside.train), -1))
         return parts
 
@@ -105,14 +105,19 @@ class _Matched(NamedTuple):
         unmatched: dict[tuple[str, str | None], deque[int]] = defaultdict(deque)
         for row, entry in enumerate(now):
             unmatched[entry.digest, entry.label].append(row)
-        rows = [same.popleft() if (same := unmatched.get((old.digest, old.label))) else None for old in then]
+        rows: list[int | None] = []
+        for entry in then:
+            candidates = unmatched.get((entry.digest, entry.label))
+            rows.append(candidates.popleft() if candidates else None)
         gone = [entry for entry, row in zip(then, rows, strict=True) if row is None]
         return cls(rows, gone, [now[row] for same in unmatched.values() for row in same])
 
     def describe(self, kind: str) -> list[str]:
         """A sentence for each kind of change, with its files."""
-        gone_digests, new_digests = ({entry.digest for entry in own} for own in (self.gone, self.new))
-        gone_names, new_names = ({_tail(entry.path) for entry in own} for own in (self.gone, self.new))
+        gone_digests = {entry.digest for entry in self.gone}
+        new_digests = {entry.digest for entry in self.new}
+        gone_names = {_tail(entry.path) for entry in self.gone}
+        new_names = {_tail(entry.path) for entry in self.new}
         files = defaultdict(list)
         for entry in self.gone:
             if entry.digest not in new_digests and _tail(entry.path) not in new_names:
@@ -122,7 +127,8 @@ class _Matched(NamedTuple):
                 files["Relabelled"].append(entry.path)
             else:
                 files["Overwritten" if _tail(entry.path) in gone_names else "Added"].append(entry.path)
-        return [f"{how}, {counted(len(own), f'{kind} image')}: {some(own)}." for how, own in files.items()]
+        noun = f"{kind} image"
+        return [f"{change}, {counted(len(paths), noun)}: {some(paths)}." for change, paths in files.items()]
 
 
 def _with_gaps_filled(images: ImageSet, matched: _Matched, classes: list[str]) -> ImageSet:
@@ -136,7 +142,7 @@ def _with_gaps_filled(images: ImageSet, matched: _Matched, classes: list[str]) -
     )
 
 
-def as_begun(folder: Path, source: Source) -> tuple[Source, list[str]]:
+def restore_lost_images(folder: Path, source: Source) -> tuple[Source, list[str]]:
     """`source` as the run in `folder` began with it, or else unchanged, with sentences on what differs.
 
     A file that has become unreadable is an accident, and so is one that the run itself found lost.
@@ -145,17 +151,21 @@ def as_begun(folder: Path, source: Source) -> tuple[Source, list[str]]:
     if not (folder / MANIFEST).exists():
         unreadable = source.unreadable()
         return source, [f"Skipped now: {some(unreadable)}."] if unreadable else []
-    then, classes = _read_manifest(folder / MANIFEST), source.data.classes
-    accidents = {_tail(path) for path in [*source.unreadable(), *(own.path for own in noted_losses(folder))]}
-    parts, changes = source.parts(), []
-    matches = {part: _Matched.of(then[part], _entries(images, classes)) for part, images in parts.items()}
+    recorded = _read_manifest(folder / MANIFEST)
+    classes = source.data.classes
+    noted = [image.path for image in noted_losses(folder)]
+    accidents = {_tail(path) for path in [*source.unreadable(), *noted]}
+    parts = source.parts()
+    matches = {part: _Matched.of(recorded[part], _entries(images, classes)) for part, images in parts.items()}
+
+    changes = []
     for part, matched in matches.items():
         excused = {_tail(entry.path) for entry in matched.gone if entry.label in (None, *classes)} & accidents
-        gone, new = ([e for e in own if _tail(e.path) not in excused] for own in (matched.gone, matched.new))
+        gone = [entry for entry in matched.gone if _tail(entry.path) not in excused]
+        new = [entry for entry in matched.new if _tail(entry.path) not in excused]
         changes += matched._replace(gone=gone, new=new).describe(PART_NAMES[part])
     is_same = all(matched.rows == list(range(len(parts[part]))) for part, matched in matches.items())
     if changes or is_same:
         return source, changes
-    return source.with_parts(
-        {part: _with_gaps_filled(parts[part], matches[part], classes) for part in parts}
-    ), []
+    restored = {part: _with_gaps_filled(parts[part], matches[part], classes) for part in parts}
+    return source.with_parts(restored), []

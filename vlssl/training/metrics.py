@@ -1,32 +1,35 @@
-"""metrics.jsonl, the trackers and the warnings. Hidden labels are seen here only to count."""
+"""metrics.jsonl, which has one row a step. The hidden labels are read here only to score pseudo-labels."""
 
 import json
 import math
 import os
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from vlssl.data.corruptions import OUTSIDE
-from vlssl.objective.learner import Output
+from vlssl.objective.loss import StepOutput
 from vlssl.runtime import processes
 from vlssl.runtime.errors import VlsslError, writing
+from vlssl.storage.atomic import replacing
 from vlssl.training.divergence import diverged
 from vlssl.training.hidden_labels import Split
-from vlssl.training.label_history import Recorder
-from vlssl.training.watch import CollapseWatch, StarvationWatch
+from vlssl.training.label_history import HistoryRecorder
+from vlssl.training.monitors import CollapseMonitor, StarvationMonitor
 
 METRICS = "metrics.jsonl"
-Row = dict[str, Any]
+FINAL_PART_BEGINS = 0.9  # the share of the run after which `final_means` averages
+_NOT_AVERAGED = ("step", "lr", "val_accuracy", "test_accuracy")
+MetricsRow = dict[str, Any]
 
 
-def _row(line: bytes, path: Path) -> Row:
+def _parse_row(line: bytes, path: Path) -> MetricsRow:
     with suppress(ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
         row = json.loads(line)
         numbers = [row["step"], *(value for value in row.values() if value is not None)]
@@ -35,37 +38,61 @@ def _row(line: bytes, path: Path) -> Row:
     raise VlsslError(f"{path} has a damaged line, {line[:40]!r}. Delete that line.")
 
 
-def read_metrics(folder: Path) -> Iterator[Row]:
+def _encode_row(row: MetricsRow) -> bytes:
+    return json.dumps(row).encode() + b"\n"
+
+
+def read_metrics(folder: Path) -> Iterator[MetricsRow]:
+    """The rows of the run in `folder`."""
     path = folder / METRICS
     try:
         with path.open("rb") as file:
-            yield from (_row(line, path) for line in file)
+            yield from (_parse_row(line, path) for line in file)
     except OSError as error:
         raise VlsslError(f"Could not read {path}: {error.strerror}. Restore it from a copy.") from error
 
 
-def final_means(folder: Path, steps: int) -> Row:
+def final_means(folder: Path, steps: int) -> dict[str, float]:
     """The mean of each metric over the last tenth of the run."""
-    columns: dict[str, list[float]] = {}
+    columns = defaultdict(list)
     for row in read_metrics(folder):
-        for name, value in row.items() if row["step"] > 0.9 * steps else ():
-            if value is not None and name not in ("step", "lr", "val_accuracy", "test_accuracy"):
-                columns.setdefault(name, []).append(value)
+        if row["step"] <= FINAL_PART_BEGINS * steps:
+            continue
+        for name, value in row.items():
+            if value is not None and name not in _NOT_AVERAGED:
+                columns[name].append(value)
     return {name: float(np.mean(values)) for name, values in columns.items()}
 
 
-class _Pending(NamedTuple):
+def _six_digits(value: float) -> float:
+    return float(f"{value:.6g}")
+
+
+def _share(part: float, whole: float) -> float | None:
+    return round(float(part / whole), 6) if whole else None
+
+
+class _PendingStep(NamedTuple):
     """A step's numbers on their way from the device."""
 
-    row: Row
+    row: MetricsRow
     names: list[str]
     values: Tensor
-    choices: list[Tensor]  # index, pseudo-label, weight and confidence
-    arrived: Any
+    pseudo_labels: list[Tensor]  # pool indices, labels, weights and confidences; empty without a pool
+    copied: Any  # the CUDA event that follows the copies, or None on other devices
 
 
-class Metrics:
-    """One row a step. Rows are written as their numbers arrive, so logging never waits for the device."""
+class MetricsLogger:
+    """Writes each row once its numbers have arrived, so that logging never waits for the device.
+
+    Args:
+        folder: The run's folder.
+        split: Its data.
+        steps: The length of the run.
+        start: The step that the run goes on from. Later rows are dropped.
+        track: Sends a step's numbers to the trackers, as `Accelerator.log` does.
+        history: Receives the pseudo-labels too.
+    """
 
     def __init__(
         self,
@@ -73,93 +100,116 @@ class Metrics:
         split: Split,
         steps: int,
         start: int,
-        track: Callable[[Row], None],
-        recorder: Recorder | None = None,
+        track: Callable[..., None],
+        history: HistoryRecorder | None = None,
     ) -> None:
         self.path = folder / METRICS
-        self.truth = split.truth
-        self.hidden = split.hidden
-        self.outside = split.truth == OUTSIDE
-        self.is_open = bool(self.outside.any())
-        self.starvation = StarvationWatch(steps)
-        self.collapse = CollapseWatch(split.data.classes, steps)
-        self.track, self.recorder = track, recorder
-        self.latest: Row = {}
-        self._pending: deque[_Pending] = deque()
+        self.latest: MetricsRow = {}
+        self._truth = split.truth
+        self._hidden = split.hidden
+        self._is_outside = split.truth == OUTSIDE
+        self._is_open_set = bool(self._is_outside.any())
+        self._starvation = StarvationMonitor(steps)
+        self._collapse = CollapseMonitor(split.data.classes, steps)
+        self._track = track
+        self._history = history
+        self._pending: deque[_PendingStep] = deque()
         if processes.is_main():
-            self._cut_after(start)
+            self._truncate_after(start)
+
+    def add(self, row: MetricsRow, outputs: list[StepOutput]) -> None:
+        """Queue a step: `row` with its number and learning rate, and the outputs of its accumulated parts."""
+        names = list(outputs[0].statistics)
+        by_part = [torch.stack([output.statistics[name].float() for name in names]) for output in outputs]
+        values = torch.stack(by_part).mean(0)
+        pseudo_labels: list[Any] = [
+            (output.pool_index, output.targets.labels, output.targets.weights, output.confidence)
+            for output in outputs
+            if output.targets
+        ]
+        columns = [torch.cat(column) for column in zip(*pseudo_labels, strict=True)]
+
+        is_cuda = values.is_cuda
+        values = values.to("cpu", non_blocking=is_cuda)
+        columns = [column.to("cpu", non_blocking=is_cuda) for column in columns]
+        copied = torch.cuda.current_stream().record_event() if is_cuda else None
+        row = row | {"lr": _six_digits(row["lr"])}
+        self._pending.append(_PendingStep(row, names, values, columns, copied))
+        self._write_pending(wait=False)
+
+    def flush(self) -> None:
+        """Put every queued row on disk."""
+        self._write_pending(wait=True)
+        if processes.is_main():
+            with self._open("ab") as file:
+                os.fsync(file.fileno())
+        if self._history:
+            self._history.write()
+
+    def add_to_step(self, step: int, entries: MetricsRow) -> None:
+        """Add `entries` to a row that has been flushed. Only the main process may call this."""
+        with replacing(self.path) as draft, draft.open("wb") as file:
+            for row in read_metrics(self.path.parent):
+                file.write(_encode_row(row | entries if row["step"] == step else row))
+        self._track(entries, step=step)
 
     @contextmanager
-    def _open(self, mode: str) -> Iterator[Any]:
+    def _open(self, mode: str) -> Iterator[IO[bytes]]:
         with writing(self.path), self.path.open(mode) as file:
             yield file
 
-    def _cut_after(self, step: int) -> None:
+    def _truncate_after(self, step: int) -> None:
         """Drop the rows that the run will now repeat, and any half-written one."""
         with self._open("ab+") as file:
             file.seek(0)
             length = 0
             for line in file:
-                if not line.endswith(b"}\n") or _row(line, self.path)["step"] > step:
+                if not line.endswith(b"}\n") or _parse_row(line, self.path)["step"] > step:
                     break
                 length += len(line)
             file.truncate(length)
 
-    def add(self, row: Row, outputs: list[Output]) -> None:
-        """Queue a step, from the outputs of its accumulated parts."""
-        names = list(outputs[0].statistics)
-        values = torch.stack([torch.stack([o.statistics[n].float() for n in names]) for o in outputs]).mean(0)
-        parts = [
-            (o.pool_index, o.targets.labels, o.targets.weights, cast(Tensor, o.confidence))
-            for o in outputs
-            if o.targets
-        ]
-        cuda = values.is_cuda
-        choices = [torch.cat(column).to("cpu", non_blocking=cuda) for column in zip(*parts, strict=True)]
-        values = values.to("cpu", non_blocking=cuda)
-        self._pending.append(
-            _Pending(row, names, values, choices, cuda and torch.cuda.current_stream().record_event())
-        )
-        self._write(wait=False)
-
-    def flush(self) -> None:
-        """Put every queued row on disk."""
-        self._write(wait=True)
-        if processes.is_main():
-            with self._open("ab") as file:
-                os.fsync(file.fileno())
-        if self.recorder:
-            self.recorder.write()
-
-    def _write(self, wait: bool) -> None:
-        while self._pending and (wait or not self._pending[0].arrived or self._pending[0].arrived.query()):
-            self.latest = row = self._finish(self._pending.popleft())
+    def _write_pending(self, wait: bool) -> None:
+        while self._pending:
+            copied = self._pending[0].copied
+            if copied and not wait and not copied.query():
+                return
+            row = self._complete(self._pending.popleft())
+            self.latest = row
             if processes.is_main():
                 with self._open("ab") as file:
-                    file.write(json.dumps(row).encode() + b"\n")
-                self.track(row)
+                    file.write(_encode_row(row))
+                known = {name: value for name, value in row.items() if value is not None and name != "step"}
+                self._track(known, step=row["step"])
 
-    def _finish(self, pending: _Pending) -> Row:
-        if pending.arrived:
-            pending.arrived.synchronize()
-        row: Row = pending.row | {
-            n: float(f"{v:.6g}") for n, v in zip(pending.names, pending.values.tolist(), strict=True)
-        }
+    def _complete(self, pending: _PendingStep) -> MetricsRow:
+        if pending.copied:
+            pending.copied.synchronize()
+        row: MetricsRow = pending.row | dict(
+            zip(pending.names, map(_six_digits, pending.values.tolist()), strict=True)
+        )
+        step = row["step"]
         if not math.isfinite(row["loss"]):
-            raise diverged(row["step"], f"The loss became {row['loss']}")
-        if pending.choices:
-            index, labels, weights, confidence = (tensor.numpy() for tensor in pending.choices)
-            if self.recorder:
-                self.recorder.add(row["step"], index, labels, confidence, weights)
-            known, right = self.hidden[index], labels == self.truth[index]
-            used = (weights * known).sum()
-            row["selected"] = round(float(weights.mean()), 6)
-            row["selected_accuracy"] = round(float((weights * known) @ right / used), 6) if used else None
-            row["pseudo_label_accuracy"] = round(float(right[known].mean()), 6) if known.any() else None
-            if self.is_open:
-                row["selected_outside"] = (
-                    round(float(weights @ self.outside[index] / used), 6) if used else None
-                )
-            self.starvation.see(row["step"], bool((weights > 0).any()))
-            self.collapse.see(row["step"], labels)
+            raise diverged(step, f"The loss became {row['loss']}")
+        if pending.pseudo_labels:
+            index, labels, weights, confidence = (tensor.numpy() for tensor in pending.pseudo_labels)
+            if self._history:
+                self._history.add(step, index, labels, confidence, weights)
+            row |= self._pseudo_label_scores(index, labels, weights)
+            self._starvation.see(step, bool((weights > 0).any()))
+            self._collapse.see(step, labels)
         return row
+
+    def _pseudo_label_scores(self, index: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> MetricsRow:
+        """The accuracies cover only the images whose hidden label is known."""
+        is_known = self._hidden[index]
+        is_right = labels == self._truth[index]
+        known_weights = weights * is_known
+        scores = {
+            "selected": round(float(weights.mean()), 6),
+            "selected_accuracy": _share(known_weights @ is_right, known_weights.sum()),
+            "pseudo_label_accuracy": _share(is_right[is_known].sum(), is_known.sum()),
+        }
+        if self._is_open_set:
+            scores["selected_outside"] = _share(weights @ self._is_outside[index], known_weights.sum())
+        return scores

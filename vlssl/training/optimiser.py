@@ -6,8 +6,9 @@ from collections import defaultdict
 import torch
 from torch import nn
 
+from vlssl.models.encoders import Encoder
 from vlssl.models.tuning import depths
-from vlssl.objective.learner import Learner
+from vlssl.objective.loss import Objective
 from vlssl.training.recipe.settings import OptimizerSettings
 
 _NO_DECAY = ("pos_embed", "position_embedding", "positional_embedding", "_token", "class_embedding")
@@ -22,26 +23,36 @@ def schedule(step: int, steps: int, warmup: int, shape: str = "cosine") -> float
     return math.cos(7 * math.pi * (step - warmup) / (16 * max(1, steps - warmup)))
 
 
-def build_optimiser(learner: Learner, settings: OptimizerSettings) -> torch.optim.Optimizer:
-    encoder = learner.model.encoders[0]
-    places, top = depths(encoder), len(encoder.blocks()) + 1
-    if settings.decay_final_norm and encoder.is_vit:  # the first norm after the blocks goes with the last one
-        norms = [module for module in encoder.modules() if isinstance(module, nn.LayerNorm | nn.RMSNorm)]
-        for norm in [norm for norm in norms if any(places[p] == top for p in norm.parameters())][:1]:
-            places |= dict.fromkeys(norm.parameters(), top - 1)
+def _layer_depths(encoder: Encoder, decay_final_norm: bool) -> dict[nn.Parameter, int]:
+    """For each of the encoder's parameters, how many layers lie between it and the head."""
+    layers = depths(encoder)
+    top = len(encoder.blocks()) + 1
+    if decay_final_norm and encoder.is_vit:  # the first norm after the blocks goes with the last block
+        for module in encoder.modules():
+            is_norm = isinstance(module, nn.LayerNorm | nn.RMSNorm)
+            if is_norm and any(layers[parameter] == top for parameter in module.parameters()):
+                layers |= dict.fromkeys(module.parameters(), top - 1)
+                break
+    return {parameter: top - layer for parameter, layer in layers.items()}
+
+
+def build_optimiser(objective: Objective, settings: OptimizerSettings) -> torch.optim.Optimizer:
+    """SGD or AdamW, with layer-wise decay of the rate. Biases, norms and embeddings get no weight decay."""
+    layer_depths = _layer_depths(objective.model.encoders[0], settings.decay_final_norm)
     groups: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
-    for name, parameter in learner.named_parameters():
-        if parameter.requires_grad:
-            if parameter in places:
-                rate = settings.lr * settings.layer_decay ** (top - places[parameter])
-            else:  # the head, the adapter and the projector
-                rate = settings.head_lr or settings.lr
-            decays = parameter.ndim > 1 and not any(word in name for word in _NO_DECAY)
-            groups[rate, settings.weight_decay if decays else 0.0].append(parameter)
+    for name, parameter in objective.named_parameters():
+        if not parameter.requires_grad:
+            continue
+        if parameter in layer_depths:
+            rate = settings.lr * settings.layer_decay ** layer_depths[parameter]
+        else:  # the head, the adapter, the projector and the method's layers
+            rate = settings.head_lr or settings.lr
+        decays = parameter.ndim > 1 and not any(word in name for word in _NO_DECAY)
+        groups[rate, settings.weight_decay if decays else 0.0].append(parameter)
     listed = [
         {"params": parameters, "lr": rate, "initial_lr": rate, "weight_decay": decay}
         for (rate, decay), parameters in groups.items()
     ]
     if settings.name == "sgd":
         return torch.optim.SGD(listed, momentum=settings.momentum, nesterov=settings.momentum > 0)
-    return torch.optim.AdamW(listed, fused=learner.model.device.type in ("cuda", "cpu"))
+    return torch.optim.AdamW(listed, fused=objective.model.device.type in ("cuda", "cpu"))

@@ -15,7 +15,8 @@ def choose_precision(setting: str, device: torch.device) -> str:
         raise VlsslError("Apple's MPS has no float64. Set train.precision=fp32, or train.device=cpu.")
     if setting != "auto":
         return setting
-    if (launched := processes.launched_precision()) in ("no", *_AUTOCAST):
+    launched = processes.launched_precision()
+    if launched in ("no", *_AUTOCAST):
         return "fp32" if launched == "no" else str(launched)
     if launched:
         warn(f"vlssl has no {launched}, so it chooses a precision itself. See train.precision.")

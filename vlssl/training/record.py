@@ -1,25 +1,22 @@
-"""What a run folder remembers of how it began, so that it resumes only as the same run."""
+"""What a run's folder records of how it began, so that it is resumed or reused only with the same inputs."""
 
-import hashlib
-import json
 import uuid
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from vlssl.data.collection import Data
-from vlssl.readers.class_lists import read_classes
-from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError
-from vlssl.storage.atomic import remove, replacing
-from vlssl.storage.files import write_json
-from vlssl.storage.run_folder import RECORD, SUMMARY, read_record, write_record
+from vlssl.storage.atomic import remove
+from vlssl.storage.files import write_text
+from vlssl.storage.fingerprint import Fingerprint, changed_parts
+from vlssl.storage.migrations.settings import current_revision
+from vlssl.storage.run_folder import SUMMARY, read_record, update_record, write_record
+from vlssl.training.fingerprint import SOURCE_SETTINGS, run_fingerprint
 from vlssl.training.hidden_labels import Split, make_split, read_outside, write_labels
 from vlssl.training.lost_images import LOST_IMAGES
-from vlssl.training.manifest import MANIFEST, Source, as_begun, write_manifest
-from vlssl.training.recipe import Recipe, resolved, to_yaml
-from vlssl.training.stored_settings import WAY_OUT, has_work
-
-_GO_ON_WITHOUT = "To go on without a missing image, put an empty file in its place. "
+from vlssl.training.manifest import MANIFEST, Source, restore_lost_images, write_manifest
+from vlssl.training.recipe import Recipe, flat_settings, resolved, to_yaml
+from vlssl.training.stored_settings import START_A_NEW_RUN, has_work
 
 
 class RunData(NamedTuple):
@@ -28,27 +25,16 @@ class RunData(NamedTuple):
     changes: list[str]  # sentences on the files that differ from those that the run began with
 
 
-def same_code(folder: Path, recipe: Recipe) -> bool:
-    """Whether the run began with the user's method as it is now. A record that does not say is trusted."""
-    return read_record(folder).get("method_code") in (None, recipe.method.code)
-
-
-def note_code(folder: Path, recipe: Recipe) -> None:
-    """Complete a record that does not say, so that the next edit is noticed."""
-    code = recipe.method.code
-    if code and (record := read_record(folder)) and "method_code" not in record:
-        write_json(folder / RECORD, record | {"method_code": code})
-
-
-def split_as_begun(folder: Path, recipe: Recipe, data: Data) -> RunData:
+def split_for_run(folder: Path, recipe: Recipe, data: Data) -> RunData:
     """Split `data`. If the run has begun, images that it has since lost by accident keep their places."""
-    source, changes = Source(data, read_outside(recipe.data)), list[str]()
+    source = Source(data, read_outside(recipe.data))
+    changes: list[str] = []
+    among_copies = False
     if has_work(folder):
-        source, changes = as_begun(folder, source)
+        source, changes = restore_lost_images(folder, source)
+        among_copies = read_record(folder)["labels_drawn_among_copies"]
     try:
-        split = make_split(
-            recipe.data, recipe.seed, source.data, read_record(folder).get("data"), source.outside
-        )
+        split = make_split(recipe.data, recipe.seed, source.data, source.outside, among_copies=among_copies)
     except VlsslError as error:
         if changes:
             raise VlsslError(" ".join([str(error), f"Since the run in {folder} began:", *changes])) from error
@@ -56,41 +42,65 @@ def split_as_begun(folder: Path, recipe: Recipe, data: Data) -> RunData:
     return RunData(source, split, changes)
 
 
-def _fingerprint(recipe: Recipe, split: Split) -> dict[str, str]:
-    parts = split.data.fingerprint()
-    if recipe.text.descriptions:
-        described = json.dumps(read_classes(recipe.text.descriptions)[1], sort_keys=True)
-        parts["descriptions"] = hashlib.sha256(described.encode()).hexdigest()[:12]
-    return parts
-
-
 def record_run(folder: Path, recipe: Recipe, run_data: RunData) -> None:
-    """Write how the run begins or, if it has begun, check that the data is the same."""
-    source, split, changes = run_data
-    now, record = _fingerprint(recipe, split), read_record(folder)
-    if has_work(folder):
-        if changed := [part for part, value in record["data"].items() if now.get(part, value) != value]:
-            counts = f'It began with "{record["found"]}" Now: "{split.data.summary().splitlines()[0]}"'
-            cure = f"Restore the data. {_GO_ON_WITHOUT}{WAY_OUT}" if (folder / MANIFEST).exists() else WAY_OUT
-            what = f"The data of the run in {folder} has changed: {', '.join(changed)}."
-            raise VlsslError(" ".join([what, counts, *changes, cure]))
-        if not same_code(folder, recipe):
-            warn(f"The code of {recipe.method.name} has changed since the run in {folder} began. {WAY_OUT}")
-        if not (folder / SUMMARY).exists() and (changes or not (folder / MANIFEST).exists()):
-            write_manifest(folder, source)  # it had none, or files have changed that the split leaves out
+    """Record how the run begins or, if it has begun, refuse inputs that have changed since."""
+    fingerprint = run_fingerprint(recipe, run_data.split)
+    if not has_work(folder):
+        _write_new_record(folder, recipe, run_data, fingerprint)
         return
+    record = read_record(folder)
+    changed = changed_parts(record["fingerprint"], fingerprint)
+    if changed:
+        raise _changed_inputs_error(folder, record, run_data, changed)
+    complete_fingerprint(folder, fingerprint)
+    # Files that the split leaves out may have changed, and a run need not have had a manifest.
+    if not (folder / SUMMARY).exists() and (run_data.changes or not (folder / MANIFEST).exists()):
+        write_manifest(folder, run_data.source)
+
+
+def complete_fingerprint(folder: Path, fingerprint: Fingerprint) -> None:
+    """Add the parts that a run's record lacks, so that their next change is noticed."""
+    recorded = read_record(folder)["fingerprint"]
+    if fingerprint.keys() - recorded.keys():
+        update_record(folder, fingerprint=fingerprint | recorded)
+
+
+def _write_new_record(folder: Path, recipe: Recipe, run_data: RunData, fingerprint: Fingerprint) -> None:
+    split = run_data.split
     remove(folder / LOST_IMAGES)
-    write_manifest(folder, source)
+    write_manifest(folder, run_data.source)
     write_labels(folder / "labels.csv", split)
-    with replacing(folder / "recipe.yaml") as draft:
-        draft.write_text(to_yaml(recipe), encoding="utf-8")
+    write_text(folder / "recipe.yaml", to_yaml(recipe))
     write_record(
         folder,
         "train",
         id=uuid.uuid4().hex[:12],
         started_in=str(Path.cwd()),
+        settings_revision=current_revision(),
         recipe=resolved(recipe),
-        method_code=recipe.method.code,
-        data=now,
-        found=split.data.summary().splitlines()[0],
+        fingerprint=fingerprint,
+        data=split.data.fingerprint(),
+        found=split.data.totals(),
     )
+
+
+def _changed_inputs_error(
+    folder: Path, record: dict[str, Any], run_data: RunData, changed: list[str]
+) -> VlsslError:
+    sentences = []
+    changed_data = [part for part in changed if part not in SOURCE_SETTINGS]
+    if changed_data:
+        sentences.append(f"The data of the run in {folder} has changed: {', '.join(changed_data)}.")
+        sentences.append(f'It began with "{record["found"]}" Now: "{run_data.split.data.totals()}"')
+        sentences += run_data.changes
+        sentences.append("Restore the data.")
+        if (folder / MANIFEST).exists():
+            sentences.append("To go on without a missing image, put an empty file in its place.")
+    settings = flat_settings(record["recipe"])
+    for part, key in SOURCE_SETTINGS.items():
+        if part in changed:
+            sentences.append(
+                f"The content of {key} ({settings.get(key)}) has changed since the run in {folder} began. "
+                f"To go on with that run, restore its {part}."
+            )
+    return VlsslError(" ".join([*sentences, START_A_NEW_RUN]))

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from vlssl.data.batches import Batch
 from vlssl.methods import Method, Targets
-from vlssl.objective.draws import seed_network
-from vlssl.objective.learner import Output
+from vlssl.objective.loss import StepOutput
+from vlssl.objective.seeding import seed_network
 from vlssl.runtime import processes
-from vlssl.training.state import State
+from vlssl.training.state import TrainState
 from vlssl.training.step import eager_backward
 
 WARM_UPS = 3  # passes that compile, and let the libraries choose their kernels, before the recording
@@ -34,7 +34,8 @@ def obstacle(method: type[Method], device: torch.device, recomputes: bool = Fals
 
 def record(work: Callable[[], None], device: torch.device) -> Callable[[], None]:
     """A call that launches the kernels of `work` again, on the same memory. `work` runs a few times first."""
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)
+    graph = torch.cuda.CUDAGraph()
+    stream = torch.cuda.Stream(device)
     with torch.cuda.device(device):
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
@@ -47,19 +48,21 @@ def record(work: Callable[[], None], device: torch.device) -> Callable[[], None]
 
 
 class Replay:
-    """A `Backward` for a learner that skips nothing. A graph reads and writes fixed memory, so each batch is
-    copied in and each result is copied out.
+    """A `Backward` for an objective that skips no image.
+
+    A graph reads and writes fixed memory, so each batch is copied in and each result is copied out.
     """
 
-    def __init__(self, state: State, parts: int) -> None:
-        self._state, self._parts = state, parts
+    def __init__(self, state: TrainState, parts: int) -> None:
+        self._state = state
+        self._parts = parts
         self._launch: Callable[[], None] | None = None
         self._batch: Batch
-        self._output: Output
+        self._output: StepOutput
         self._gradients: list[Tensor | None]
 
-    def __call__(self, batch: Batch) -> Output:
-        batch = replace(batch, views={name: batch.views[name] for name in self._state.learner.views})
+    def __call__(self, batch: Batch) -> StepOutput:
+        batch = replace(batch, views={name: batch.views[name] for name in self._state.objective.views})
         if self._launch is None:
             self._launch = self._record(batch)
             seed_network(batch)
@@ -72,7 +75,7 @@ class Replay:
             elif gradient is not None:
                 parameter.grad = gradient if self._parts == 1 else gradient.clone()
         loss, statistics, index, targets, confidence = self._output
-        return Output(
+        return StepOutput(
             loss.clone(),
             {name: value.clone() for name, value in statistics.items()},
             batch.index if index is not None else None,
@@ -82,9 +85,10 @@ class Replay:
 
     def _record(self, batch: Batch) -> Callable[[], None]:
         """Recording trains nothing: thresholds and BatchNorm's statistics are put back afterwards."""
-        state, backward = self._state, eager_backward(self._state, self._state.learner, self._parts)
+        state = self._state
+        backward = eager_backward(state, state.objective, self._parts)
         self._batch = batch.map(Tensor.clone)
-        held = [(buffer, buffer.clone()) for buffer in state.learner.buffers()]
+        backup = [(buffer, buffer.clone()) for buffer in state.objective.buffers()]
 
         def work() -> None:
             self._output = backward(self._batch)
@@ -92,6 +96,6 @@ class Replay:
             state.optimiser.zero_grad()
 
         launch = record(work, batch.labels.device)
-        for buffer, value in held:
+        for buffer, value in backup:
             buffer.copy_(value)
         return launch

@@ -7,21 +7,22 @@ from typing import Any
 import torch
 
 from vlssl.data.batches import Batch
-from vlssl.objective.draws import seed_network
-from vlssl.objective.learner import Output
+from vlssl.objective.loss import StepOutput
+from vlssl.objective.seeding import seed_network
 from vlssl.runtime import processes
-from vlssl.training.state import State
+from vlssl.training.state import TrainState
 
 # Adds a batch's part of the step's gradient to the parameters'.
-Backward = Callable[[Batch], Output]
+Backward = Callable[[Batch], StepOutput]
 
 
-def eager_backward(state: State, model: Any, parts: int) -> Backward:
-    """`model` is the learner, or the learner as Accelerate wrapped it."""
+def eager_backward(state: TrainState, model: Any, parts: int) -> Backward:
+    """`model` is the objective, or the objective as Accelerate wrapped it."""
 
-    def backward(batch: Batch) -> Output:
-        with model.no_sync() if batch.part < parts - 1 and processes.count() > 1 else nullcontext():
-            output: Output = model(batch)
+    def backward(batch: Batch) -> StepOutput:
+        defers_exchange = batch.part < parts - 1 and processes.count() > 1
+        with model.no_sync() if defers_exchange else nullcontext():
+            output: StepOutput = model(batch)
             # Naming the inputs stops the pass at the last parameter, short of any tokens that were scored.
             state.scaler.scale(output.loss / parts).backward(inputs=state.parameters)
         return output._replace(loss=output.loss.detach())
@@ -30,13 +31,14 @@ def eager_backward(state: State, model: Any, parts: int) -> Backward:
 
 
 def take_step(
-    state: State, backward: Backward, batches: Iterator[Batch], parts: int, clip: float | None
-) -> list[Output]:
+    state: TrainState, backward: Backward, batches: Iterator[Batch], parts: int, clip: float | None
+) -> list[StepOutput]:
+    """Accumulate the gradients of the next `parts` batches, clip their norm to `clip`, and update."""
     outputs = []
     for _ in range(parts):
         batch = next(batches)
         seed_network(batch)
-        state.learner.before_step(batch)
+        state.objective.before_step(batch)
         outputs.append(backward(batch))
     if clip:
         state.scaler.unscale_(state.optimiser)

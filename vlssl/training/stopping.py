@@ -2,9 +2,9 @@
 
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -12,44 +12,47 @@ import torch.distributed as dist
 from vlssl.runtime import processes
 
 # Schedulers send SIGUSR1 ahead of a time limit, and a closed terminal sends SIGHUP. Windows has neither.
-SIGNALS = [own for own in signal.Signals if own.name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGHUP")]
+SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGHUP")]
 
 
 def _is_under_nohup(number: signal.Signals) -> bool:
     return number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN
 
 
-class Stop(NamedTuple):
-    """Why to stop, if any process has a reason."""
+class StopRequests:
+    """The reasons to stop that any process of a launch has."""
 
-    signal: int  # or 0
-    failed: bool
+    def __init__(self) -> None:
+        self.signal = 0  # one that any process had received by the last exchange, or 0
+        self._received = 0
+        # A group of its own on the CPU, so that an exchange never waits for the GPU.
+        self._group: Any = dist.new_group(backend="gloo") if processes.count() > 1 else None
+
+    def receive(self, number: int, frame: Any) -> None:
+        self._received = number
+
+    def exchange(self, failed: bool) -> bool:
+        """Update `signal`, and return whether any process has `failed`. All must call this together."""
+        reasons = torch.tensor([self._received, failed])
+        if self._group:
+            dist.all_reduce(reasons, dist.ReduceOp.MAX, self._group)
+        self.signal = int(reasons[0])
+        return bool(reasons[1])
 
 
 @contextmanager
-def deferred_signals() -> Iterator[Callable[[bool], Stop]]:
-    """Yield a question, for all processes to ask together. Each says whether it has failed."""
-    received = torch.zeros((), dtype=torch.int32)
-    # A group of its own on the CPU, so that asking never waits for the GPU.
-    group: Any = dist.new_group(backend="gloo") if processes.count() > 1 else None
-
-    def ask(failed: bool) -> Stop:
-        answer = torch.tensor([int(received), failed])
-        if group:
-            dist.all_reduce(answer, dist.ReduceOp.MAX, group)
-        return Stop(int(answer[0]), bool(answer[1]))
-
-    def note(number: int, frame: Any) -> None:
-        received.fill_(number)
-
-    allowed = threading.current_thread() is threading.main_thread()
-    before = {
-        number: signal.signal(number, note) for number in SIGNALS if allowed and not _is_under_nohup(number)
-    }
+def deferred_signals() -> Iterator[StopRequests]:
+    """Within this, a signal to stop is only noted, for the caller to act on between two steps."""
+    requests = StopRequests()
+    previous_handlers = {}
+    if threading.current_thread() is threading.main_thread():  # no other thread may set a handler
+        for number in SIGNALS:
+            if not _is_under_nohup(number):
+                previous_handlers[number] = signal.signal(number, requests.receive)
     try:
-        yield ask
+        yield requests
     finally:
-        for number, handler in before.items():
+        for number, handler in previous_handlers.items():
             signal.signal(number, handler)
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from vlssl.commands.research.objects import Objects
-from vlssl.commands.research.outcomes import RunResult, StudyResult, StudyRow, StudyRun
-from vlssl.commands.study import conduct
+from vlssl.commands.research.results import RunResult, StudyResult, StudyRow, StudyRun
+from vlssl.commands.study import run_and_publish
 from vlssl.commands.train import train_and_report
 from vlssl.runtime.defaults import STUDIES
 from vlssl.runtime.errors import VlsslError, explaining_memory
@@ -17,7 +17,7 @@ from vlssl.runtime.spawning import end_if_trial
 from vlssl.runtime.user_objects import lending
 from vlssl.storage.files import Place, as_path
 from vlssl.studies.result_tables import groups
-from vlssl.studies.results import Row
+from vlssl.studies.results import ResultRow
 from vlssl.training.recipe import build_recipe
 from vlssl.training.recipe.layers import Layer, file_layers, find_file, with_bases
 
@@ -44,12 +44,29 @@ def _overrides(objects: Objects, settings: Settings | None) -> Layer:
 def run_recipe(
     recipe: Place | Settings, settings: Settings | None = None, *, output: Place | None = None
 ) -> RunResult:
-    """Train by a recipe: a file, a shipped one's name or a dict. Called again, it resumes."""
+    """Train by a recipe, as `vlssl train` does. Called again, it resumes the run or returns its result.
+
+    Args:
+        recipe: A recipe file, a shipped recipe's name such as "demo", or a dict with a file's keys.
+        settings: Overrides by dotted key, as in {"train.steps": 100}. A value may be a Python object: a
+            data set for `data.source`, a module or its factory for `encoder.name`, a `Method` subclass for
+            `method.name`, or a function of a PIL image for `data.weak` and `data.strong`.
+        output: The run's folder. By default it is runs/NAME-seedSEED.
+
+    Returns:
+        The finished run, with its scores. Its `load()` gives the model.
+
+    Raises:
+        VlsslError: If the settings are wrong, or the folder holds a run with other settings or inputs.
+    """
     objects = Objects(by_content=False)
     if isinstance(recipe, Mapping):
-        name, layers = "run", with_bases(Layer("the recipe", objects.settings(recipe)))
+        name = "run"
+        layers = with_bases(Layer("the recipe", objects.settings(recipe)))
     else:
-        name, layers = (path := find_file(os.path.expanduser(recipe))).stem, file_layers(path)
+        path = find_file(os.path.expanduser(recipe))
+        name = path.stem
+        layers = file_layers(path)
     layers += [
         _overrides(objects, settings),
         Layer("output", {"output": os.fspath(output)} if output else {}),
@@ -66,24 +83,42 @@ def run_study(
     parallel: int = 1,
     devices: str = "",
 ) -> StudyResult:
-    """Run a study, or read a results.json. A run that fails stops no other, and is marked in `runs`."""
-    objects, root = Objects(by_content=True), as_path(output)
-    given = (
-        Layer("the study", objects.study(study)) if isinstance(study, Mapping) else os.path.expanduser(study)
-    )
+    """Compare variants of a recipe over axes and seeds, as `vlssl study` does.
+
+    A stored run is reused if its settings and inputs are unchanged. A run that fails stops no other.
+
+    Args:
+        study: A study file, a shipped study's name, a dict with a file's keys, or a results.json to read.
+        settings: Overrides for every run, as for `run_recipe`.
+        output: The folder for the runs, tables and plots.
+        parallel: How many runs to train at once on each device.
+        devices: The devices to spread the runs over, as in "cuda:0,cuda:1" or "all".
+
+    Returns:
+        The table's `rows`, and the `runs`, each with its status.
+    """
+    objects = Objects(by_content=True)
+    root = as_path(output)
+    given: str | Layer
+    if isinstance(study, Mapping):
+        given = Layer("the study", objects.study(study))
+    else:
+        given = os.path.expanduser(study)
     overrides = _overrides(objects, settings)
     with _running(objects):
-        outcome = conduct(given, overrides, root, False, None, parallel, devices)
-    assert outcome
+        published = run_and_publish(given, overrides, root, False, None, parallel, devices)
+    assert published
 
-    def one(row: Row) -> StudyRun:
+    def study_run(row: ResultRow) -> StudyRun:
         folder = root / "runs" / row.run
         failure = Path(f"{folder}.error.txt")
-        result = RunResult.read(folder, objects.lent) if row.status == "done" and folder.is_dir() else None
-        error = (
-            failure.read_text("utf-8", "replace") if row.status == "failed" and failure.is_file() else None
-        )
+        result = error = None
+        if row.status == "done" and folder.is_dir():
+            result = RunResult.read(folder, objects.lent)
+        if row.status == "failed" and failure.is_file():
+            error = failure.read_text("utf-8", "replace")
         return StudyRun(row.variant, row.cell, row.seed, row.status, result, error)
 
-    rows = [StudyRow.of(group) for group in groups(outcome.results, percent=False)]
-    return StudyResult(outcome.folder, rows, [one(row) for row in outcome.results.runs], outcome.results)
+    rows = [StudyRow.of(group) for group in groups(published.results, percent=False)]
+    runs = [study_run(row) for row in published.results.runs]
+    return StudyResult(published.folder, rows, runs, published.results)

@@ -1,4 +1,4 @@
-"""Settings as Python gives them, turned into plain values. Each object is lent under a name."""
+"""Turns settings from Python into plain values. A user's object is replaced by a name that stands for it."""
 
 import os
 import re
@@ -8,45 +8,54 @@ from typing import Any
 
 import numpy as np
 
-from vlssl.commands.research.identity import identity
+from vlssl.commands.research.object_hash import object_hash
 from vlssl.readers import torch_sets
 from vlssl.readers.checks import check
 from vlssl.readers.parts import Options
 from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.user_objects import PREFIX
 
+LONGEST_TITLE = 60  # characters of an object's class or function name that go into its name
+# The settings that may be objects: those that take images, and those that take code.
 _SOURCES = {f"data.{key}" for key in ("source", "unlabelled", "val", "test", "outside")}
 _CODE = {"encoder.name", "data.weak", "data.strong", "method.name", "method.base"}
 
 
 @dataclass
 class Objects:
-    """A single run compares its data anyway. A study names its runs `by_content`, data included."""
+    """Collects the user's objects by name.
+
+    Code is named by its hash. Data is too if `by_content` is set, as a study needs to name its runs. A single
+    run has no such need, since it compares its data's fingerprint.
+    """
 
     by_content: bool
     lent: dict[str, Any] = field(default_factory=dict)
 
     def settings(self, value: Any, key: str = "") -> Any:
+        """`value`, which is the setting or section `key`, as plain values."""
         if isinstance(value, os.PathLike):
             return os.fspath(value)
         if key in _SOURCES | _CODE and not isinstance(value, str | None):
             return self._name(list(value) if isinstance(value, Iterator) else value, key)
         if isinstance(value, Mapping):
-            return {str(k): self.settings(own, f"{key}.{k}".lstrip(".")) for k, own in value.items()}
+            return {
+                str(name): self.settings(item, f"{key}.{name}".lstrip(".")) for name, item in value.items()
+            }
         if isinstance(value, np.ndarray | np.generic):
             return value.tolist()
-        return [self.settings(own) for own in value] if isinstance(value, list | tuple | range) else value
+        return [self.settings(item) for item in value] if isinstance(value, list | tuple | range) else value
 
     def study(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """Variants and named points hold settings, and an axis may be a list of one setting's values."""
 
         def points(axis: str, given: Any) -> Any:
             if isinstance(given, Mapping):
-                return {str(name): self.settings(own) for name, own in given.items()}
+                return {str(name): self.settings(item) for name, item in given.items()}
             if not isinstance(given, list | tuple | range | np.ndarray):
                 return given
-            found = [self.settings(own, axis) for own in given]
-            return [str(own).lower() if isinstance(own, bool) else own for own in found]
+            found = [self.settings(item, axis) for item in given]
+            return [str(item).lower() if isinstance(item, bool) else item for item in found]
 
         def part(key: str, value: Any) -> Any:
             if key == "axes" and isinstance(value, Mapping):
@@ -56,8 +65,9 @@ class Objects:
         return {key: part(key, value) for key, value in values.items()}
 
     def _name(self, thing: Any, key: str) -> str:
-        if known := next((name for name, own in self.lent.items() if own is thing), None):
-            return known
+        for name, known in self.lent.items():
+            if known is thing:
+                return name
         if key in _CODE and not callable(thing):
             raise VlsslError(
                 f"{key} cannot be of type {type(thing).__name__}. docs/python.md says what it takes."
@@ -66,9 +76,10 @@ class Objects:
             mark = str(len(self.lent))
         elif key in _SOURCES and torch_sets.is_dataset(thing):
             part = torch_sets.read_dataset(thing, Options(required=False), "train").splits["train"]
-            mark = identity([part.names, part.images.labels, check(part.images)[0].digests])
+            mark = object_hash([part.names, part.images.labels, check(part.images)[0].digests])
         else:
-            mark = identity(thing)
+            mark = object_hash(thing)
         title = re.sub(r"\W", "", str(getattr(thing, "__name__", type(thing).__name__)))
-        self.lent[name := f"{PREFIX}{title[:60]}-{mark}"] = thing
+        name = f"{PREFIX}{title[:LONGEST_TITLE]}-{mark}"
+        self.lent[name] = thing
         return name

@@ -4,13 +4,14 @@ import re
 import reprlib
 from collections.abc import Iterable
 from functools import cache
+from itertools import permutations
 from pathlib import Path
 from typing import Any, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError, create_model
 
-from vlssl.methods.on_top import positional_arguments, recipe_keys
+from vlssl.methods.stacking import positional_arguments, recipe_keys
 from vlssl.runtime.console import say, warn, warn_once
 from vlssl.runtime.errors import VlsslError, did_you_mean
 from vlssl.training.recipe.layers import Layer, Setting, file_layers, find_file, merge, nested, override_layer
@@ -59,50 +60,81 @@ def _merged(layers: list[Layer], name: str, shared: range) -> Recipe:
     if "output" not in settings:
         seed = settings["seed"].value if "seed" in settings else 0
         settings["output"] = Setting(f"runs/{name}-seed{seed}", 0, layers[0].origin)
-    version = str(settings["format"].value) if "format" in settings else ""
-    if re.fullmatch("[0-9]{1,9}", version) and int(version) > FORMAT:
-        raise VlsslError(f"{settings['format'].origin} has format {version}, above {FORMAT}. Upgrade vlssl.")
-
-    def superseded(key: str, causes: Iterable[str]) -> bool:
-        return any(cause in settings and settings[cause].layer > settings[key].layer for cause in causes)
-
-    for rival in (
-        ("data.label_share", "data.labels_per_class"),
-        ("data.labels_per_class", "data.label_share"),
-    ):
-        if rival[0] in settings and superseded(rival[0], rival[1:]) and settings[rival[1]].value is not None:
-            del settings[rival[0]]
+    _check_format(settings)
+    _drop_replaced_label_budget(settings)
     recipe = _validate(Recipe, nested(settings), settings)
-    options = _options_model(recipe.method.name, recipe.method.kind)
-    for key in [f"method.{option}" for option in recipe.method.options if option not in options.model_fields]:
-        if superseded(key, ["method.name", "method.base"]) or settings[key].layer in shared:
-            del settings[key]
-    for key, reason, causes in idle_settings(recipe):
-        if key in settings:
-            section, inner = key.split(".")
-            excused = superseded(key, causes) or settings[key].layer in shared
-            if getattr(getattr(recipe, section), inner) and not excused:
-                raise VlsslError(
-                    f"In {settings[key].origin}, {key} has no effect: {reason}. Change that, or remove it."
-                )
-            del settings[key]
+    _drop_idle_settings(recipe, settings, shared)
+
     tree = nested(settings)
-    method = tree["method"] = method_defaults(recipe) | tree.get("method", {})
-    given = {key: value for key, value in method.items() if key not in MethodSettings.model_fields}
-    for key in given.keys() & positional_arguments(recipe.method.kind) - options.model_fields.keys():
-        raise VlsslError(
-            f"{_place(f'method.{key}', settings)}method.{key} is no setting, because {key} is not "
-            f"keyword-only in {recipe.method.kind.__name__}.__init__. Put `*,` before the method's own keys."
-        )
-    method.update(_validate(options, given, settings, "method").model_dump())
+    tree["method"] = _method_section(recipe, tree.get("method", {}), settings)
     recipe = _validate(Recipe, tree, settings)
     for key, problem in conflicts(recipe):
         raise VlsslError(f"{_place(key, settings)}{key} {problem}.")
     return recipe
 
 
+def _check_format(settings: dict[str, Setting]) -> None:
+    """Before any other check, since a later format would fail those with a less useful message."""
+    version = str(settings["format"].value) if "format" in settings else ""
+    if re.fullmatch("[0-9]{1,9}", version) and int(version) > FORMAT:
+        raise VlsslError(f"{settings['format'].origin} has format {version}, above {FORMAT}. Upgrade vlssl.")
+
+
+def _is_superseded(key: str, causes: Iterable[str], settings: dict[str, Setting]) -> bool:
+    """Whether a later layer than that of `key` sets any of the keys `causes`."""
+    return any(cause in settings and settings[cause].layer > settings[key].layer for cause in causes)
+
+
+def _drop_replaced_label_budget(settings: dict[str, Setting]) -> None:
+    """A later layer's number of labels replaces an earlier one's share of labels, and the reverse."""
+    for key, rival in permutations(("data.label_share", "data.labels_per_class")):
+        if key in settings and _is_superseded(key, [rival], settings) and settings[rival].value is not None:
+            del settings[key]
+
+
+def _drop_idle_settings(recipe: Recipe, settings: dict[str, Setting], shared: range) -> None:
+    """Remove the settings without effect, or refuse one that nothing excuses."""
+
+    def is_excused(key: str, causes: Iterable[str]) -> bool:
+        return _is_superseded(key, causes, settings) or settings[key].layer in shared
+
+    known_options = _options_model(recipe.method).model_fields
+    for option in recipe.method.options:
+        if option not in known_options and is_excused(f"method.{option}", ["method.name", "method.base"]):
+            del settings[f"method.{option}"]
+    for key, reason, causes in idle_settings(recipe):
+        if key not in settings:
+            continue
+        section, inner = key.split(".")
+        if getattr(getattr(recipe, section), inner) and not is_excused(key, causes):
+            raise VlsslError(
+                f"In {settings[key].origin}, {key} has no effect: {reason}. Change that, or remove it."
+            )
+        del settings[key]
+
+
+def _method_section(recipe: Recipe, given: dict[str, Any], settings: dict[str, Setting]) -> dict[str, Any]:
+    """The `given` section, checked against the method's arguments and completed with their defaults."""
+    kind = recipe.method.kind
+    options_model = _options_model(recipe.method)
+    section = method_defaults(recipe) | given
+    options = {key: value for key, value in section.items() if key not in MethodSettings.model_fields}
+    for key in options.keys() & (positional_arguments(kind) - options_model.model_fields.keys()):
+        raise VlsslError(
+            f"{_place(f'method.{key}', settings)}method.{key} is no setting, because {key} is not "
+            f"keyword-only in {kind.__name__}.__init__. Put `*,` before the method's own keys."
+        )
+    return section | _validate(options_model, options, settings, "method").model_dump()
+
+
+def _options_model(method: MethodSettings) -> Any:
+    """A pydantic model of the keys that the method's class takes."""
+    kind: Any = method.kind
+    return _model_of_keys(method.name, kind)
+
+
 @cache
-def _options_model(name: str, kind: Any) -> Any:
+def _model_of_keys(name: str, kind: Any) -> Any:
     return create_model(name, __base__=Section, **recipe_keys(kind))
 
 
@@ -119,13 +151,14 @@ def _known_keys() -> list[str]:
 
 
 def _validate(model: type[BaseModel], values: Any, settings: dict[str, Setting], section: str = "") -> Any:
+    """`values` as a `model`, or an error that names the key and where it was set."""
     try:
         return model.model_validate(values)
     except ValidationError as error:
-        fault = min(
-            error.errors(), key=lambda fault: fault["type"] == "missing"
-        )  # a typo is the likelier cause
-    key = ".".join(map(str, [*([section] if section else []), *fault["loc"]][:2]))
+        # A missing key is reported last, because a typo is its likelier cause.
+        fault = min(error.errors(), key=lambda fault: fault["type"] == "missing")
+    location = (section, *fault["loc"]) if section else fault["loc"]
+    key = ".".join(map(str, location[:2]))
     place = _place(key, settings)
     if fault["type"] == "extra_forbidden":
         known = _known_keys() + [f"{section}.{name}" for name in model.model_fields if section]

@@ -26,6 +26,8 @@ _SWITCHES: dict[str, Any] = {"true": {}, "on": {}, "yes": {}} | dict.fromkeys(("
 
 @dataclass(frozen=True)
 class Layer:
+    """The settings from one place, such as a file or the command line. A later layer overrides them."""
+
     origin: str
     values: dict[str, Any]
 
@@ -46,7 +48,9 @@ class _Plain:
     """YAML with every scalar left as text, for its key's type to convert: `1e-4` and `no` need that."""
 
     def __init__(self, origin: str) -> None:
-        self.origin, self.values, self.characters = origin, 0, 0
+        self.origin = origin
+        self.values = 0
+        self.characters = 0
 
     def fault(self, node: yaml.Node, problem: str) -> VlsslError:
         return VlsslError(f"{self.origin}, line {node.start_mark.line + 1}: {problem}")
@@ -144,7 +148,7 @@ def read_mapping(path: Path) -> dict[str, Any]:
 
 def find_file(name: str, beside: Path = Path(), folder: str = "") -> Path:
     """A file by its path, or else one of the shipped ones by its name."""
-    if not any(os.path.isfile(beside / own) for own in (name, f"{name}.yaml")):
+    if not any(os.path.isfile(beside / file) for file in (name, f"{name}.yaml")):
         name = os.path.expanduser(expand_path(name, f"The path {name}"))
     home = shipped("recipes") / folder
     short = name.removeprefix("recipes/").removeprefix(f"{folder}/")
@@ -167,7 +171,8 @@ def file_layers(path: Path, children: tuple[Path, ...] = (), folder: str = "") -
 
 def with_bases(layer: Layer, files: tuple[Path, ...] = (), folder: str = "") -> list[Layer]:
     """`files` led to `layer`, which is the last one's. One from Python has none."""
-    path, base = layer.origin, layer.values.pop("base", None)
+    path = layer.origin
+    base = layer.values.pop("base", None)
     if base is None:
         return [layer]
     if not isinstance(base, str):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import NamedTuple
 
-from vlssl.data.viewers import independent
+from vlssl.data.view_makers import independent
 from vlssl.models.encoders import library_of
 from vlssl.models.encoders.request import is_address
 from vlssl.models.encoders.wide_resnet import shape_of
@@ -32,6 +32,7 @@ _ONLY_WITH = {
     "teacher.errors": ("teacher.kind", "synthetic"),
     "teacher.text_model": ("teacher.errors", "near"),
 }
+# Each stage of the token edits, by the key that turns it on, with a key that only it reads.
 _STAGES = {
     "mask_share": "mask_strength",
     "perturb_size": "perturb_direction",
@@ -42,17 +43,21 @@ _LARGEST_OPTION = {"depth": 256, "layers": 256, "mlp_ratio": 64, "num_classes": 
 _WIDEST, _DEEPEST_WRN, _WIDEST_WRN = 16_384, 1000, 32
 # At the start of a word, since RepViT, MobileViT and TinyViT are no ViTs. Others are judged once loaded.
 _VIT = re.compile("(?<![a-z])(?<!tiny_)(vit(?!amin)|dinov2|siglip)")
+# The keys that decide whether anything reads the class texts.
 _TEXT_USERS = "guidance teacher teacher.kind teacher.errors head.init history history.names method.name"
 
 
 def _idle(keys: str, reason: str, causes: str) -> list[Idle]:
+    """`keys` and `causes` are lists of dotted keys, with spaces between them."""
     return [Idle(key, reason, tuple(causes.split())) for key in keys.split()]
 
 
 def _idle_in_data(data: DataSettings) -> Iterator[Idle]:
-    fixed = (
-        "data.chosen_labels" if data.chosen_labels else "data.labelled_indices" * bool(data.labelled_indices)
-    )
+    fixed = ""  # the key that fixes which images are labelled, if one does
+    if data.chosen_labels:
+        fixed = "data.chosen_labels"
+    elif data.labelled_indices:
+        fixed = "data.labelled_indices"
     budget = "data.labels_per_class data.label_share"
     if fixed:
         yield from _idle(budget, f"{fixed} fixes the labels", fixed)
@@ -95,14 +100,16 @@ def idle_settings(recipe: Recipe) -> Iterator[Idle]:
     encoder, method = recipe.encoder, recipe.method.kind
     for key, (cause, *values) in _ONLY_WITH.items():
         section, inner = cause.split(".")
-        if (own := getattr(recipe, section)) and getattr(own, inner) not in values:
+        settings = getattr(recipe, section)
+        if settings and getattr(settings, inner) not in values:
             yield from _idle(key, f"{cause} is not {' or '.join(values)}", cause)
     if encoder.tune == "frozen":
         keys = "encoder.drop_path optimizer.layer_decay optimizer.head_lr train.gradient_checkpointing"
         yield from _idle(keys, "the encoder is frozen, and optimizer.lr is the head's rate", "encoder.tune")
     if encoder.tune == "frozen" or recipe.optimizer.layer_decay == 1:
         yield from _idle("optimizer.decay_final_norm", "no rate decays", "optimizer.layer_decay encoder.tune")
-    if (library := library_of(encoder.name)) != "timm":
+    library = library_of(encoder.name)
+    if library != "timm":
         yield from _idle("encoder.options", "only timm's encoders take options", "encoder.name")
     if library == "python" and encoder.weights in ("pretrained", "random"):
         yield from _idle("encoder.weights", "your module has the weights that you gave it", "encoder.name")
@@ -152,7 +159,8 @@ def _oversized(encoder: EncoderSettings) -> Iterator[tuple[str, str]]:
         numbers = [] if isinstance(value, str) else value if isinstance(value, list) else [value]
         if not all(0 <= number <= most for number in numbers):
             yield "encoder.options", f"must keep {option} from 0 to {most:,}"
-    if (shape := shape_of(encoder.name)) and (shape.depth > _DEEPEST_WRN or shape.width > _WIDEST_WRN):
+    shape = shape_of(encoder.name)
+    if shape and (shape.depth > _DEEPEST_WRN or shape.width > _WIDEST_WRN):
         yield "encoder.name", f"must be no deeper or wider than wrn-{_DEEPEST_WRN}-{_WIDEST_WRN}"
 
 

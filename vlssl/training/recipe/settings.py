@@ -1,4 +1,7 @@
-"""Every key of a recipe, with its type, range and default. docs/recipes.md says what each means."""
+"""Every key of a recipe, with its type, range and default. docs/recipes.md says what each means.
+
+A changed default needs a line in `storage/migrations/settings.py`, so that stored runs keep the old one.
+"""
 
 import os
 import re
@@ -119,7 +122,7 @@ class EncoderSettings(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _normalise_own_module(cls, given: Any) -> Any:
+    def _normalise_user_module(cls, given: Any) -> Any:
         """A library's encoder brings its own statistics. A user's module has ImageNet's, unless given."""
         if not isinstance(given, dict) or not is_lent(given.get("name")):
             return given

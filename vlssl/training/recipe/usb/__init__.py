@@ -67,8 +67,8 @@ def translate(layers: list[Layer]) -> Translation:
                 raise VlsslError(f"In {layer.origin}, {key} is no key of USB's or of a recipe. {hint}")
             given[key] = Setting(layer.values[key], number, layer.origin)
 
-    own_settings = merge(ours)
-    config = Config(given, own_settings.keys())
+    recipe_settings = merge(ours)
+    config = Config(given, recipe_settings.keys())
     dataset = dataset_of(config)  # first, since it tells text and audio from images
     equivalent = {
         "seed": config["seed"],
@@ -78,7 +78,7 @@ def translate(layers: list[Layer]) -> Translation:
         "optimizer": optimizer_section(config),
         "train": train_section(config),
     }
-    first = _with_own_settings(Layer(layers[0].origin, equivalent), ours[0])
+    first = _with_recipe_keys(Layer(layers[0].origin, equivalent), ours[0])
 
     unread = [key for key in given if key not in config.read]
     for key in unread:
@@ -92,7 +92,7 @@ def translate(layers: list[Layer]) -> Translation:
     )
 
 
-def _with_own_settings(equivalent: Layer, own: Layer) -> Layer:
+def _with_recipe_keys(equivalent: Layer, recipe_keys: Layer) -> Layer:
     """A config may hold keys of a recipe too, such as `guidance`. They win."""
-    settings = merge([equivalent, own])
+    settings = merge([equivalent, recipe_keys])
     return Layer(equivalent.origin, {key: setting.value for key, setting in settings.items()})

@@ -212,10 +212,10 @@ ALGORITHMS = {
     "dash": Algorithm(
         "dash",
         {
-            "T": Fixed(dash.SHARPENING, f"Targets are sharpened at {dash.SHARPENING}."),
+            "T": Fixed(dash.TEMPERATURE, f"Targets are sharpened at {dash.TEMPERATURE}."),
             "gamma": Fixed(dash.SHRINKING, f"The bound falls by {dash.SHRINKING}."),
             "C": Fixed(dash.MARGIN, f"The first bound is {dash.MARGIN} times the loss."),
-            "rho_min": Fixed(dash.FLOOR, f"The bound stops at {dash.FLOOR}."),
+            "rho_min": Fixed(dash.LOWEST_BOUND, f"The bound stops at {dash.LOWEST_BOUND}."),
         },
         _dash,
     ),
@@ -255,7 +255,7 @@ LONG_TAIL_ALGORITHMS = {
     ),
 }
 # Every key that belongs to some algorithm: those in the tables, and those that a calculation reads.
-ALGORITHM_KEYS = {key for own in (*ALGORITHMS.values(), *LONG_TAIL_ALGORITHMS.values()) for key in own.keys}
+ALGORITHM_KEYS = set[str]().union(*(entry.keys for entry in (ALGORITHMS | LONG_TAIL_ALGORITHMS).values()))
 ALGORITHM_KEYS |= {"num_wu_iter", "smoothing_alpha", "use_epass", "queue_batch", "K", "darp_warmup_epochs"}
 
 

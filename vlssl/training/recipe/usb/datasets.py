@@ -111,7 +111,8 @@ def _source(config: Config, dataset: Dataset) -> dict[str, Any]:
 
 def _a_class(config: Config, count_key: str, ratio_key: str) -> int:
     """USB's count is of the largest class under a long tail, and otherwise of all classes together."""
-    count, classes = config[count_key], config["num_classes"]
+    count = config[count_key]
+    classes = config["num_classes"]
     if config[ratio_key] != 1:
         return count
     if count % classes:

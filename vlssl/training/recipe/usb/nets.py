@@ -55,7 +55,8 @@ def _network(config: Config) -> dict[str, Any]:
         raise config.fault("net_from_name", "asks for a model of torchvision's. Pass encoder.name=timm:NAME.")
     if name in VITS:
         return _vit(config, VITS[name])
-    if (shape := shape_of(name)) and shape.usb:
+    shape = shape_of(name)
+    if shape and shape.usb:
         return {"name": name, "weights": _weights(config), "norm_momentum": WRN_NORM_MOMENTUM}
     if name == "resnet50":  # USB's never loads pretrained weights
         config.cannot_honour(

@@ -10,13 +10,16 @@ WINDOW_LABELS = 200  # the fewest that such a share is taken over
 LASTING_STEPS = 25  # a shorter stretch is a fluctuation
 # An untrained network gives every image one class. It has half of the run to leave that, within these steps.
 SHORTEST_START, LONGEST_START = 200, 5000
+# A run may select no image for a fifth of its length, within these steps, before it is warned of.
+LEAST_PATIENCE, MOST_PATIENCE = 10, 2000
+NAMED_CLASSES = 10  # the most that a warning lists
 
 
-class StarvationWatch:
+class StarvationMonitor:
     """Warns once of a long stretch with no selected image."""
 
     def __init__(self, steps: int) -> None:
-        self.patience = min(2000, max(10, steps // 5))
+        self.patience = min(MOST_PATIENCE, max(LEAST_PATIENCE, steps // 5))
         self.idle_steps = 0
         self.warned = False
 
@@ -30,7 +33,7 @@ class StarvationWatch:
             )
 
 
-class CollapseWatch:
+class CollapseMonitor:
     """Warns once for each lasting collapse."""
 
     def __init__(self, classes: list[str], steps: int) -> None:
@@ -56,12 +59,13 @@ class CollapseWatch:
         self.collapsed_since = (self.collapsed_since or step) if share >= COLLAPSED_SHARE else None
         self.spread_since = (self.spread_since or step) if share <= SPREAD_SHARE else None
         if self.spread_since and step - self.spread_since >= LASTING_STEPS:
-            self.has_spread, self.warned = True, False
+            self.has_spread = True
+            self.warned = False
 
         lasts = self.collapsed_since and step - self.collapsed_since >= LASTING_STEPS
         if lasts and (self.has_spread or step >= self.start_ends) and not self.warned:
             self.warned = True
-            names = ", ".join(self.classes[number] for number in commonest[:10] if shares[number])
+            names = ", ".join(self.classes[number] for number in commonest[:NAMED_CLASSES] if shares[number])
             warn(
                 f"Pseudo-labels have collapsed from step {self.collapsed_since} to {step}: {share:.0%} of "
                 f"them go to {names}. Unless the pool is that uneven, lower optimizer.lr or set "

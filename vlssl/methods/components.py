@@ -1,4 +1,4 @@
-"""Small pieces that several methods are made of."""
+"""Building blocks that several methods share. `probs` always has the shape (images, classes)."""
 
 import numpy as np
 import torch
@@ -6,6 +6,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vlssl.methods.base import Targets
+
+ALIGNMENT_EPSILON = 1e-6  # USB's
 
 
 def confident(probs: Tensor, threshold: float | Tensor, soft: Tensor | None = None) -> Targets:
@@ -15,28 +17,36 @@ def confident(probs: Tensor, threshold: float | Tensor, soft: Tensor | None = No
 
 
 def sharpen(probs: Tensor, temperature: float) -> Tensor:
+    """`probs` to the power 1 / `temperature`, normalised, as in MixMatch (Berthelot et al., 2019)."""
     return (probs.log() / temperature).softmax(1)
 
 
 def align(probs: Tensor, usual: Tensor, wanted: Tensor | None = None) -> Tensor:
-    """Distribution alignment: from the `usual` mean of the probabilities to the `wanted`, or an even one."""
-    return F.normalize(probs * (1 if wanted is None else wanted + 1e-6) / (usual + 1e-6), p=1, dim=1)
+    """Distribution alignment, as in ReMixMatch (Berthelot et al., 2020): normalise(p · wanted / usual).
+
+    `usual` (classes,) is the model's mean prediction, and `wanted` the class prior, or None for even classes.
+    """
+    prior = 1 if wanted is None else wanted + ALIGNMENT_EPSILON
+    return F.normalize(probs * prior / (usual + ALIGNMENT_EPSILON), p=1, dim=1)
 
 
 def mixup(inputs: Tensor, targets: Tensor, alpha: float, strength: float = 1.0) -> tuple[Tensor, Tensor]:
-    """Each row with a random other. It keeps the larger share, which is drawn once from Beta(α, α).
+    """MixUp (Zhang et al., 2018): blend each row of `inputs` and `targets` with the same random other row.
 
-    `strength` scales the other's share, so at 0 nothing is mixed.
+    A row keeps the larger share, as in MixMatch. That share is drawn once for all rows, from Beta(α, α).
+    `strength` scales the other row's share, so at 0 nothing is mixed.
     """
-    share, order = float(np.random.beta(alpha, alpha)), torch.randperm(len(inputs)).to(inputs.device)
+    share = float(np.random.beta(alpha, alpha))
+    order = torch.randperm(len(inputs)).to(inputs.device)
     share = 1 - strength * min(share, 1 - share)
     return inputs[order].lerp(inputs, share), targets[order].lerp(targets, share)
 
 
 def write_rows(table: Tensor, index: Tensor, rows: Tensor) -> None:
-    """`table[index] = rows`, without gradient. Of a place that repeats, the last row counts on any device."""
-    places = torch.arange(len(index), device=index.device)
-    table[index] = rows.detach()[torch.where(index[:, None] == index, places, -1).amax(1)]
+    """`table[index] = rows`, without gradient. If an index repeats, its last row counts on every device."""
+    positions = torch.arange(len(index), device=index.device)
+    last_position = torch.where(index[:, None] == index, positions, -1).amax(1)
+    table[index] = rows.detach()[last_position]
 
 
 class Projection(nn.Sequential):
@@ -99,5 +109,6 @@ class MovingMean(nn.Module):
         self.register_buffer("value", torch.zeros(classes))
 
     def forward(self, probs: Tensor) -> Tensor:
-        batch = probs.detach().mean(0)
-        return self.value.copy_(torch.where(self.value.any(), self.value.lerp(batch, self.rate), batch))
+        batch_mean = probs.detach().mean(0)
+        has_begun = self.value.any()
+        return self.value.copy_(torch.where(has_begun, self.value.lerp(batch_mean, self.rate), batch_mean))

@@ -2,9 +2,9 @@ import numpy as np
 import torch
 
 from vlssl.data.collection import ImageSet
-from vlssl.data.decoded import ImagesInMemory
+from vlssl.data.pixel_cache import PixelCache
 from vlssl.data.stores import Files
-from vlssl.data.viewers import PixelViewer, View
+from vlssl.data.view_makers import PixelViewMaker, View
 from vlssl.data.views import Augment, Preprocess
 
 
@@ -14,8 +14,8 @@ def images_of(folder):
 
 def test_views_from_memory_are_those_from_the_files(colour_photos):
     images, preprocess = images_of(colour_photos), Preprocess(32, 32, (0.5,) * 3, (0.5,) * 3, "bilinear")
-    from_files = PixelViewer(images, preprocess, Augment())
-    from_memory = PixelViewer(images, preprocess, Augment(), memory=ImagesInMemory(images))
+    from_files = PixelViewMaker(images, preprocess, Augment())
+    from_memory = PixelViewMaker(images, preprocess, Augment(), cache=PixelCache())
     for seed in range(200):  # some have neither a shift nor a flip, and Cutout must not reach the kept image
         views = [View(strong=True), View()]
         made = [viewer(0, views, np.random.default_rng(seed)) for viewer in (from_files, from_memory)]
@@ -23,6 +23,10 @@ def test_views_from_memory_are_those_from_the_files(colour_photos):
 
 
 def test_images_are_kept_until_the_budget_is_full(colour_photos):
-    memory = ImagesInMemory(images_of(colour_photos), budget=2 * 32 * 32 * 4)
-    first = [memory.open(index, 32) for index in range(4)]
-    assert [memory.open(index, 32) is first[index] for index in range(4)] == [True, True, False, False]
+    preprocess = Preprocess(32, 32, (0.5,) * 3, (0.5,) * 3, "bilinear")
+    cache = PixelCache(budget=2 * 32 * 32 * 4)
+    maker = PixelViewMaker(images_of(colour_photos), preprocess, Augment(), cache=cache)
+    first = [maker.decode(index) for index in range(4)]
+    assert [maker.decode(index) is first[index] for index in range(4)] == [True, True, False, False]
+    cache.use_for("another pool")
+    assert maker.decode(0) is not first[0]

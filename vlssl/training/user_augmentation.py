@@ -1,4 +1,4 @@
-"""A user's own weak and strong augmentation, made a function of the seed and the step like ours."""
+"""A user's weak and strong transforms, seeded so that they depend only on the run's seed and the step."""
 
 import threading
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from torch import Tensor
 from vlssl.data.collection import ImageSet
 from vlssl.data.images import open_image
 from vlssl.data.views import Augment, Preprocess, plain_view
-from vlssl.objective.draws import seed_host
+from vlssl.objective.seeding import seed_host
 from vlssl.readers import arrays
 from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError
@@ -21,12 +21,12 @@ from vlssl.runtime.user_objects import borrow, is_lent
 from vlssl.training.recipe.settings import DataSettings
 
 _GENERATORS = threading.Lock()  # the global ones, which the cached mode's threads would share
-_TRIALS = 4
+_TRIALS = 4  # seeds with which a transform must repeat itself
 
 
 @dataclass(frozen=True)
-class OwnView:
-    key: str
+class UserTransform:
+    key: str  # the setting that gave it
     name: str  # with a hash of the code, so it can name a cache
     call: Callable[[Image.Image], Any] = field(repr=False, compare=False)
 
@@ -46,26 +46,34 @@ class OwnView:
 
 
 @dataclass(frozen=True)
-class OwnAugment(Augment):
-    weak: OwnView | None = None
-    strong: OwnView | None = None
+class UserAugment(Augment):
+    weak: UserTransform | None = None
+    strong: UserTransform | None = None
 
     def view(
         self, image: Image.Image, preprocess: Preprocess, rng: np.random.Generator, strong: bool
     ) -> Tensor:
-        if own := self.strong if strong else self.weak:
-            return plain_view(own(image, int(rng.integers(2**63))), Augment("whole").plain(preprocess))
-        return super().view(image, preprocess, rng, strong)
+        transform = self.strong if strong else self.weak
+        if not transform:
+            return super().view(image, preprocess, rng, strong)
+        transformed = transform(image, int(rng.integers(2**63)))
+        return plain_view(transformed, Augment("whole").plain(preprocess))
 
 
-def augment_of(settings: DataSettings, pool: ImageSet) -> Augment:
-    """The recipe's views. The user's own are tried out first."""
-    own = {}
-    for kind, name in (("weak", settings.weak), ("strong", settings.strong)):
-        if is_lent(name):
-            view = own[kind] = OwnView(key := f"data.{kind}", str(name), borrow(name, key))
-            image = pool.open(0)
-            if any(view(image, seed) != view(image, seed) for seed in range(_TRIALS)):
-                warn(f"{key} draws from a generator of its own, so this run cannot be repeated exactly.")
-    framing = settings.framing, settings.flip, settings.flip_vertical
-    return OwnAugment(*framing, **own) if own else Augment(*framing)  # type: ignore[arg-type]
+def build_augment(settings: DataSettings, pool: ImageSet) -> Augment:
+    """The recipe's augmentation. A user's transforms are first tried on an image of `pool`."""
+    weak = _user_transform("data.weak", settings.weak, pool)
+    strong = _user_transform("data.strong", settings.strong, pool)
+    if weak or strong:
+        return UserAugment(settings.framing, settings.flip, settings.flip_vertical, weak, strong)
+    return Augment(settings.framing, settings.flip, settings.flip_vertical)
+
+
+def _user_transform(key: str, name: str | None, pool: ImageSet) -> UserTransform | None:
+    if not is_lent(name):
+        return None
+    transform = UserTransform(key, str(name), borrow(name, key))
+    image = pool.open(0)
+    if any(transform(image, seed) != transform(image, seed) for seed in range(_TRIALS)):
+        warn(f"{key} draws from a generator of its own, so this run cannot be repeated exactly.")
+    return transform

@@ -16,7 +16,7 @@ from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.spawning import ADD_GUARD, script_lacks_guard
 from vlssl.training.stopping import ignore_signals
 
-MOST_WORKERS = 12
+MOST_WORKERS = 12  # unless train.workers asks for more
 
 
 class _Guarded(Dataset):
@@ -50,20 +50,22 @@ def _worker_obstacle(batches: Batches) -> str | None:
 
 def _count_workers(batches: Batches, wanted: int | None, device: torch.device) -> int:
     """`wanted` is train.workers. On a CPU, workers would only take cores from the model."""
-    decodes = device.type != "cpu" and not isinstance(batches.viewer, FeatureViewer)
-    usual = min(MOST_WORKERS, processes.cores() - 1) if decodes else 0
-    workers = usual if wanted is None else wanted
-    if workers and (obstacle := _worker_obstacle(batches)):
-        if wanted:
-            raise VlsslError(f"{obstacle}, or set train.workers=0.")
-        warn(f"Images are loaded without workers, which is slower. {obstacle}.")
-        return 0
-    return workers
+    decodes_images = device.type != "cpu" and not isinstance(batches.view_maker, FeatureViewer)
+    default = min(MOST_WORKERS, processes.cores() - 1) if decodes_images else 0
+    workers = default if wanted is None else wanted
+    obstacle = _worker_obstacle(batches) if workers else None
+    if not obstacle:
+        return workers
+    if wanted:
+        raise VlsslError(f"{obstacle}, or set train.workers=0.")
+    warn(f"Images are loaded without workers, which is slower. {obstacle}.")
+    return 0
 
 
-def feed(
+def load_batches(
     batches: Batches, steps: range, workers: int | None, device: torch.device
 ) -> Generator[Batch, None, None]:
+    """The batches of `steps` on `device`, with each accumulated part in turn. Close it to end its workers."""
     workers = _count_workers(batches, workers, device)
     loader = DataLoader(
         _Guarded(batches),

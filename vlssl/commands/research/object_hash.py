@@ -1,4 +1,7 @@
-"""A hash of what an object does and holds, which is the same in the next process."""
+"""A hash of a Python object's code and content, which is the same in the next process.
+
+Stored runs are named by these hashes, so what goes into them must not change.
+"""
 
 import hashlib
 import sys
@@ -15,25 +18,29 @@ from torch import Tensor, nn
 
 from vlssl.readers.formats.frames import is_frame
 
-_DEEPEST = 100
+_DEEPEST = 100  # levels of nesting that are followed
 _PLAIN = (type(None), bool, int, float, str, range, np.generic)
 _CONTAINERS = (Mapping, list, tuple, set, frozenset, np.ndarray, Tensor)
 _BOOKKEEPING = set(vars(nn.Module())) - {"_parameters", "_buffers", "_modules"}  # hooks, and the mode
 
 
 def _is_installed(thing: Any) -> bool:
-    """Such code counts by its name, so that upgrading a library renames no run."""
+    """Whether a class or function is a library's. Such code counts by its name alone, so
+    that upgrading a library renames no run.
+    """
     name = str(thing.__module__).partition(".")[0]
     file = getattr(sys.modules.get(name), "__file__", None) or ""
     return name in (*sys.stdlib_module_names, "vlssl") or file.startswith(sysconfig.get_path("purelib"))
 
 
 def _names(code: CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names(own) for own in code.co_consts if isinstance(own, CodeType)))
+    """The globals and attributes that `code` and its nested functions refer to."""
+    nested = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    return set(code.co_names).union(*map(_names, nested))
 
 
 def _parts(thing: Any) -> list[Any]:
-    """What makes `thing` what it is, beside its type."""
+    """The values that the hash of `thing` is made from, beside its type."""
     if isinstance(thing, Tensor):
         if nn.parameter.is_lazy(thing):
             return []
@@ -48,20 +55,22 @@ def _parts(thing: Any) -> list[Any]:
     if isinstance(thing, Mapping):
         return [part for pair in thing.items() for part in pair]
     if isinstance(thing, list | tuple | set | frozenset):
-        return list(thing) if isinstance(thing, list | tuple) else sorted(map(identity, thing))
+        return list(thing) if isinstance(thing, list | tuple) else sorted(map(object_hash, thing))
     if isinstance(thing, CodeType):
         return [thing.co_code, thing.co_consts, thing.co_names]
     if isinstance(thing, type | FunctionType) and _is_installed(thing):
         return [thing.__qualname__]
     if isinstance(thing, type):
         members = {
-            name: own for name, own in vars(thing).items() if callable(own) or not name.startswith("__")
+            name: item for name, item in vars(thing).items() if callable(item) or not name.startswith("__")
         }
         return [thing.__qualname__, thing.__bases__, members]
     if isinstance(thing, FunctionType):
         read = {name: thing.__globals__.get(name) for name in sorted(_names(thing.__code__))}
         used = {
-            name: own for name, own in read.items() if callable(own) or isinstance(own, _PLAIN + _CONTAINERS)
+            name: item
+            for name, item in read.items()
+            if callable(item) or isinstance(item, _PLAIN + _CONTAINERS)
         }
         closed = [cell.cell_contents for cell in thing.__closure__ or ()]
         return [thing.__code__, thing.__defaults__, thing.__kwdefaults__, closed, used]
@@ -74,32 +83,34 @@ def _parts(thing: Any) -> list[Any]:
     if isinstance(thing, ModuleType):
         return [thing.__name__]
     if getattr(thing, "__dict__", None):
-        return [{name: own for name, own in vars(thing).items() if name not in _BOOKKEEPING}]
+        return [{name: item for name, item in vars(thing).items() if name not in _BOOKKEEPING}]
     return [repr(thing).partition(" at 0x")[0]]
 
 
-def identity(thing: Any) -> str:
-    """It covers the caller's own code, the globals which that reads, attributes and weights."""
+def object_hash(thing: Any) -> str:
+    """The hash covers the caller's code, the globals which that reads, attributes and weights."""
     digest = hashlib.sha256()
-    met: dict[int, tuple[int, Any]] = {}  # each is kept alive, so that no id comes twice
-    within: list[int] = []
+    visited: dict[int, tuple[int, Any]] = {}  # by id: its number, and the object, so that no id is reused
+    ancestors: list[int] = []
 
-    def take(own: Any) -> None:
-        if isinstance(own, bytes):
-            digest.update(own)
-        elif isinstance(own, _PLAIN):
-            digest.update(ascii(own).encode())
-        elif id(own) not in within and len(within) < _DEEPEST and id(own) not in met:
-            if not isinstance(own, (*_CONTAINERS, CodeType)):  # whether equal constants are shared may vary
-                met[id(own)] = len(met), own
-            within.append(id(own))
-            digest.update(type(own).__name__.encode())
-            for part in [*_parts(own), *[type(own)] * (not _is_installed(type(own)))]:
-                take(part)
-            within.pop()
-        elif id(own) in met:
-            digest.update(b"%d" % met[id(own)][0])
+    def add(value: Any) -> None:
+        if isinstance(value, bytes):
+            digest.update(value)
+        elif isinstance(value, _PLAIN):
+            digest.update(ascii(value).encode())
+        elif id(value) in visited:
+            digest.update(b"%d" % visited[id(value)][0])
+        elif id(value) not in ancestors and len(ancestors) < _DEEPEST:
+            if not isinstance(value, (*_CONTAINERS, CodeType)):  # whether equal constants are shared may vary
+                visited[id(value)] = len(visited), value
+            ancestors.append(id(value))
+            digest.update(type(value).__name__.encode())
+            for part in _parts(value):
+                add(part)
+            if not _is_installed(type(value)):
+                add(type(value))
+            ancestors.pop()
         digest.update(b";")
 
-    take(thing)
+    add(thing)
     return digest.hexdigest()[:10]

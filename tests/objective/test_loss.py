@@ -1,4 +1,4 @@
-"""The learner against the plain formula: all views in one batch, with gradients through all of them."""
+"""The objective against the plain formula: all views in one batch, with gradients through all of them."""
 
 import copy
 
@@ -14,8 +14,8 @@ from vlssl.inference.classifier import Classifier
 from vlssl.methods import METHODS, Setup
 from vlssl.models.encoders import load_encoder
 from vlssl.models.heads import LinearHead
-from vlssl.objective.guidance import Guidance
-from vlssl.objective.learner import Learner
+from vlssl.objective.loss import Objective
+from vlssl.objective.terms.text_guidance import Guidance
 from vlssl.objective.token_edits import EditDraws, TokenEdits
 
 SETUP = Setup(3, 6, 10, 6)
@@ -43,8 +43,8 @@ def half_selected(model, batch):
     return METHODS["fixmatch"](SETUP, threshold=joint[6:12].softmax(1).amax(1).quantile(0.5).item())
 
 
-def gradients(learner, loss):
-    return torch.autograd.grad(loss, list(learner.parameters()))
+def gradients(objective, loss):
+    return torch.autograd.grad(loss, list(objective.parameters()))
 
 
 @pytest.mark.parametrize("bucket", [1, 4, None])
@@ -53,28 +53,28 @@ def gradients(learner, loss):
 def test_skipping_passes_changes_no_gradient(encoder, weak_rows, bucket):
     model, batch = parts(encoder)
     guidance = Guidance(torch.randn(3, 5), model.encoders[0].width, weak_rows=weak_rows).double()
-    learner = Learner(model, half_selected(model, batch), guidance=guidance, bucket=bucket)
+    objective = Objective(model, half_selected(model, batch), guidance=guidance, bucket=bucket)
 
     features = model.features([torch.cat([batch.views[name] for name in ("labelled", "weak", "strong")])])
     labelled, weak, strong = model.head(features).chunk(3)
     confidence, labels = weak.detach().softmax(1).max(1)
-    chosen = confidence >= learner.method.threshold
+    chosen = confidence >= objective.method.threshold
     assert chosen.sum() == 3
     keep = torch.cat([torch.ones(6, dtype=torch.bool), chosen & weak_rows, chosen])
     row_labels = torch.cat([batch.labels, labels, labels])[keep]
     expected = F.cross_entropy(labelled, batch.labels) + F.cross_entropy(strong[chosen], labels[chosen]) / 2
     expected += sum(guidance(features[keep], row_labels, torch.ones(len(row_labels)).double()).values())
 
-    loss = learner(batch).loss
+    loss = objective(batch).loss
     torch.testing.assert_close(loss, expected)
-    torch.testing.assert_close(gradients(learner, loss), gradients(learner, expected))
+    torch.testing.assert_close(gradients(objective, loss), gradients(objective, expected))
 
 
 def test_weak_views_get_no_backward_pass_and_rejected_views_no_pass():
     model, batch = parts()
-    learner, seen = Learner(model, half_selected(model, batch)), []
+    objective, seen = Objective(model, half_selected(model, batch)), []
     model.encoders[0].register_forward_hook(lambda _, __, out: seen.append((len(out), out.requires_grad)))
-    learner(batch)
+    objective(batch)
     assert seen == [(6, False), (9, True)]
 
 
@@ -82,7 +82,7 @@ def test_weak_rows_get_no_backward_pass_when_nothing_is_selected():
     model, batch = parts()
     guidance, passes = Guidance(torch.randn(3, 5), 16, weak_rows=True).double(), []
     model.encoders[0].register_forward_hook(lambda _, __, out: passes.append(out))
-    loss = Learner(model, METHODS["fixmatch"](SETUP, threshold=1), guidance=guidance)(batch).loss
+    loss = Objective(model, METHODS["fixmatch"](SETUP, threshold=1), guidance=guidance)(batch).loss
     weak, labelled = torch.autograd.grad(loss, passes, allow_unused=True)
     assert weak is None and labelled.any()
 
@@ -91,8 +91,8 @@ def test_weak_rows_get_no_backward_pass_when_nothing_is_selected():
 def test_the_two_paths_are_mixed_by_lambda(encoder):
     model, batch = parts(encoder)
     method, width = half_selected(model, batch), model.encoders[0].tokens(batch.views["weak"]).shape[3]
-    plain = Learner(model, method)(batch).statistics["loss_unlabelled"]
-    logged = Learner(model, method, edits=TokenEdits(width, log_gradients=True).double())(batch).statistics
+    plain = Objective(model, method)(batch).statistics["loss_unlabelled"]
+    logged = Objective(model, method, edits=TokenEdits(width, log_gradients=True).double())(batch).statistics
     torch.testing.assert_close(logged["loss_plain"], plain)
     torch.testing.assert_close(logged["loss_unlabelled"], 0.65 * logged["loss_edited"] + 0.35 * plain)
     assert abs(logged["loss_edited"] - plain) > 1e-5
@@ -101,7 +101,7 @@ def test_the_two_paths_are_mixed_by_lambda(encoder):
     )
     for off in ({"weight": 0}, {"mask_share": 0, "perturb_size": 0, "shuffle_window": 0, "inject_share": 0}):
         assert (
-            Learner(model, method, edits=TokenEdits(width, **off))(batch).statistics["loss_unlabelled"]
+            Objective(model, method, edits=TokenEdits(width, **off))(batch).statistics["loss_unlabelled"]
             == plain
         )
 
@@ -112,7 +112,7 @@ def test_edits_too_small_to_matter_give_the_base_methods_gradients(encoder):
     model.train(model.encoders[0].is_vit)  # the edited pass has batch statistics of its own
     method = METHODS["fixmatch"](SETUP, threshold=0)
     edits = TokenEdits(1, mask_share=0, perturb_size=1e-12, shuffle_window=0, inject_share=0)
-    plain, edited = Learner(model, method), Learner(model, method, edits=edits)
+    plain, edited = Objective(model, method), Objective(model, method, edits=edits)
     torch.testing.assert_close(gradients(edited, edited(batch).loss), gradients(plain, plain(batch).loss))
 
 
@@ -127,10 +127,10 @@ def test_extra_passes_leave_batch_norm_alone(method, edits, like):
     (first, batch), (second, _) = parts(CNN), parts(CNN)
     dictionary = {"dictionary": batch.views["weak"]}
     batch.views.update(dictionary)
-    learner = Learner(first, METHODS[method](SETUP), edits=TokenEdits(32) if edits else None).double()
-    learner.before_step(batch)
-    learner(batch)
-    Learner(second, METHODS[like](SETUP)).double()(batch)
+    objective = Objective(first, METHODS[method](SETUP), edits=TokenEdits(32) if edits else None).double()
+    objective.before_step(batch)
+    objective(batch)
+    Objective(second, METHODS[like](SETUP)).double()(batch)
     torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
 
 
@@ -138,14 +138,14 @@ def test_with_nothing_selected_the_term_is_zero_and_gradients_are_finite():
     model, batch = parts()
     guidance = Guidance(torch.randn(3, 5), 16)
     method = METHODS["freematch"](Setup(3, 6, 10**6, 6), initial_threshold=1)
-    learner = Learner(model, method, guidance=guidance, edits=TokenEdits(16)).double()
-    output = learner(batch)
+    objective = Objective(model, method, guidance=guidance, edits=TokenEdits(16)).double()
+    output = objective(batch)
     assert output.statistics["loss_unlabelled"] == output.targets.weights.sum() == 0
-    assert all(gradient.isfinite().all() for gradient in gradients(learner, output.loss))
+    assert all(gradient.isfinite().all() for gradient in gradients(objective, output.loss))
 
 
 def test_activation_maps_of_a_cnn_are_its_class_activation_maps():
-    from vlssl.objective.passes import Passes
+    from vlssl.objective.forward_passes import ForwardPasses
 
     model, batch = parts({"name": "timm:resnet10t", "weights": "random", "image_size": 64})
     batch.views["weak"] = pixels = torch.rand(2, 3, 64, 64).double() * 255
@@ -153,5 +153,5 @@ def test_activation_maps_of_a_cnn_are_its_class_activation_maps():
     cells = encoder.net.forward_features((pixels - encoder.mean) / encoder.std)
     cam = torch.einsum("ic,ichw->ihw", model.head.weight[classes], cells).relu() / 4 + 1e-12
     cam = F.interpolate(cam[:, None], (64, 64), mode="bilinear")[:, 0]
-    maps = Passes(model, batch, {}).activation_maps("weak", classes)
+    maps = ForwardPasses(model, batch, {}).activation_maps("weak", classes)
     torch.testing.assert_close(maps, cam / cam.sum((1, 2), keepdim=True))

@@ -1,0 +1,133 @@
+"""What `run_recipe` and `run_study` give. Shares run from 0 to 1."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from vlssl.evaluation.scores import Scores
+from vlssl.evaluation.summary import TrainSummary
+from vlssl.inference.classifier import Classifier, load
+from vlssl.runtime.defaults import DEVICE
+from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.user_objects import lending
+from vlssl.storage.run_folder import FORMAT, SUMMARY, read_record
+from vlssl.studies.result_tables import Group, markdown
+from vlssl.studies.results import Results
+from vlssl.training.label_history import HISTORY
+from vlssl.training.metrics import read_metrics
+from vlssl.training.recipe import flat_settings
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """A finished run."""
+
+    folder: Path
+    test: Scores | None
+    val: Scores | None
+    labels_only: Scores | None  # this and the next two are the controls of train.compare, on the test set
+    labels_strong: Scores | None
+    all_labels: Scores | None
+    thirds: dict[str, float]  # the mean recall of the head, middle and tail classes
+    final: dict[str, float]  # each metric's mean over the last tenth of the run
+    seconds: float
+    settings: dict[str, Any] = field(repr=False)  # all that took effect, by dotted key
+    _lent: dict[str, Any] = field(repr=False, compare=False)
+
+    @staticmethod
+    def read(folder: Path, lent: dict[str, Any]) -> "RunResult":
+        summary = TrainSummary.read(folder / SUMMARY, FORMAT)
+        recorded = flat_settings(read_record(folder)["recipe"])
+        settings = {key: value for key, value in recorded.items() if value != {}}
+        return RunResult(
+            folder=folder.absolute(),
+            test=summary.test,
+            val=summary.val,
+            labels_only=summary.labels_only,
+            labels_strong=summary.labels_strong,
+            all_labels=summary.all_labels,
+            thirds=summary.recall_by_third(),
+            final=summary.final,
+            seconds=summary.seconds,
+            settings=settings,
+            _lent=lent,
+        )
+
+    def load(self, device: str = DEVICE) -> Classifier:
+        """The trained model."""
+        with lending(self._lent):
+            return load(self.folder, device)
+
+    def metrics(self) -> list[dict[str, Any]]:
+        """A row a step."""
+        return list(read_metrics(self.folder))
+
+    def history(self) -> Any:
+        """The pseudo-labels, as a pandas DataFrame."""
+        import pyarrow.parquet
+
+        if not (self.folder / HISTORY).is_file():
+            raise VlsslError(f"The run in {self.folder} kept no history. Train one with history=on.")
+        return pyarrow.parquet.read_table(self.folder / HISTORY).to_pandas()
+
+
+@dataclass(frozen=True)
+class SeedStatistics:
+    """A figure over seeds. One seed gives no `std` and no `interval`, which is Student's at 95%."""
+
+    values: list[float]
+    mean: float
+    std: float | None
+    interval: tuple[float, float] | None
+
+
+@dataclass(frozen=True)
+class StudyRun:
+    variant: str
+    cell: dict[str, str]
+    seed: int
+    status: Literal["done", "failed", "not run"]
+    result: RunResult | None = field(repr=False)
+    error: str | None
+
+
+@dataclass(frozen=True)
+class StudyRow:
+    """A variant at one point of the axes. `figures` has the columns of table.csv that have a value."""
+
+    variant: str
+    cell: dict[str, str]
+    figures: dict[str, SeedStatistics]
+
+    @staticmethod
+    def of(group: Group) -> "StudyRow":
+        figures = {}
+        for name, values in group.figures.items():
+            mean = group.mean(name)
+            if mean is not None:
+                figures[name] = SeedStatistics(values, mean, group.spread(name), group.interval(name))
+        return StudyRow(group.variant, group.cell, figures)
+
+
+@dataclass(frozen=True)
+class StudyResult:
+    """Printed, it is the study's table."""
+
+    folder: Path
+    rows: list[StudyRow] = field(repr=False)
+    runs: list[StudyRun] = field(repr=False)
+    _results: Results = field(repr=False)
+
+    def row(self, variant: str, cell: dict[str, Any] | None = None) -> StudyRow:
+        """The one row of this variant that has these values of the axes."""
+        wanted = {axis: str(value) for axis, value in (cell or {}).items()}
+        found = [row for row in self.rows if row.variant == variant and wanted.items() <= row.cell.items()]
+        if len(found) != 1:
+            first = self.rows[0]
+            raise VlsslError(
+                f"{len(found)} rows match {variant!r} at {wanted}. One is {first.variant!r}, {first.cell}."
+            )
+        return found[0]
+
+    def __str__(self) -> str:
+        return markdown(self._results)

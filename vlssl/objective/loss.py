@@ -1,0 +1,209 @@
+"""The training loss: L = L_s + λ_u · L_u + the method's further terms + λ_c · L_c + λ_t · L_TEDS.
+
+SemiVisBooster is this sum with text guidance, TA-FixMatch with token edits, and FixMatch_F with a frozen
+teacher.
+"""
+
+from typing import NamedTuple, cast
+
+import torch
+from torch import Tensor, nn
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+
+from vlssl.data.batches import Batch
+from vlssl.data.view_makers import WITH_GRADIENT, Use, View, independent
+from vlssl.methods.base import LABELLED, Method, Targets
+from vlssl.methods.stacking import overrides
+from vlssl.models.network import Network
+from vlssl.objective.debias import Debias
+from vlssl.objective.forward_passes import ForwardPasses
+from vlssl.objective.teachers import Teacher
+from vlssl.objective.terms.classification import labelled_loss, method_losses, unlabelled_loss
+from vlssl.objective.terms.text_guidance import Guidance, contrastive_inputs
+from vlssl.objective.token_edits import TokenEdits
+from vlssl.objective.validation import CheckedMethod, MethodHooks, is_shipped
+from vlssl.runtime import processes
+
+# The hooks that are given the whole step, and so may read the weak view's output.
+STEP_HOOKS = ("choose_targets", "further_losses", "text_loss")
+
+
+class StepOutput(NamedTuple):
+    """The loss of a batch and what is logged about it. It covers the global batch, on every process."""
+
+    loss: Tensor
+    statistics: dict[str, Tensor]
+    pool_index: Tensor | None = None  # the unlabelled images' indices in the pool
+    targets: Targets | None = None
+    confidence: Tensor | None = None  # the probability that the weak view gave each pseudo-label
+
+
+class Objective(nn.Module):
+    """The model with everything else that its loss depends on. Called on a batch, it gives the loss.
+
+    Checkpoints key on the names of the submodules, so renaming one needs a migration.
+
+    Args:
+        model: The student.
+        method: Turns the weak view's probabilities into targets.
+        weight: λ_u, or None for the method's default.
+        debias: DebiasPL's correction of the pseudo-labels.
+        guidance: SemiVisBooster's text losses.
+        edits: TA-FixMatch's token edits.
+        teacher: A frozen source of the weak view's probabilities, in place of the student.
+        bucket: How rejected images are skipped. See `ForwardPasses`.
+    """
+
+    def __init__(
+        self,
+        model: Network,
+        method: Method,
+        *,
+        weight: float | None = None,
+        debias: Debias | None = None,
+        guidance: Guidance | None = None,
+        edits: TokenEdits | None = None,
+        teacher: Teacher | None = None,
+        bucket: int | None = 1,
+    ) -> None:
+        super().__init__()
+        self._checked_method = None
+        if not is_shipped(method):
+            self._checked_method = CheckedMethod(method, model, guidance)
+        self.model = model
+        self.method = method
+        self.debias = debias
+        self.guidance = guidance
+        self.edits = edits if edits and edits.active else None
+        self.teacher = teacher
+        self.average = None  # a moving average of the student, as in Mean Teacher
+        if method.teacher_decay is not None and not teacher:
+            self.average = _moving_average(model, method.teacher_decay)
+        self.weight = method.default_weight if weight is None else weight
+        self.bucket = bucket
+
+        self.views = independent({"labelled": LABELLED, **method.views})  # what each batch must hold
+        self._contrasted_views = self._choose_contrasted_views()
+        if teacher:
+            if not self._needs_weak_view_beside_teacher():
+                del self.views["weak"]
+            self.views |= teacher.views()
+        # One pass of the weak view can serve the targets and the text loss, if it is the student's.
+        self._weak_with_gradient = (
+            "weak" in self._contrasted_views and self.views["weak"].use is Use.TEACHER and not self.average
+        )
+
+    @property
+    def hooks(self) -> MethodHooks:
+        """The method, within a checking wrapper if it comes from outside the package."""
+        return self._checked_method or self.method
+
+    def forward(self, batch: Batch) -> StepOutput:
+        step = self._forward_passes(batch)
+        step.before_selection()
+        targets, confidence = self._pseudo_label(step)
+        step.after_selection(targets)
+
+        labelled = labelled_loss(step)  # L_s
+        unlabelled = unlabelled_loss(step, targets, self.hooks, self.weight, self.debias)  # λ_u · L_u
+        further = method_losses(step, targets, self.hooks, self.weight)  # one of these may replace L_s
+        text = self._text_losses(step, targets)  # λ_c · L_c and λ_t · L_TEDS
+
+        terms = labelled | unlabelled | further | text
+        loss = torch.stack(list(terms.values())).sum()
+
+        statistics = self._statistics(loss, terms, step)
+        return StepOutput(
+            loss, statistics, step.index, targets if self.method.uses_pool() else None, confidence
+        )
+
+    def _forward_passes(self, batch: Batch) -> ForwardPasses:
+        return ForwardPasses(
+            self.model,
+            batch,
+            self.views,
+            self.edits,
+            self.bucket,
+            teacher=cast(Network, self.average.module) if self.average else None,
+            weak_with_gradient=self._weak_with_gradient,
+        )
+
+    @torch.no_grad()
+    def _pseudo_label(self, step: ForwardPasses) -> tuple[Targets, Tensor | None]:
+        """The method's targets, and the probability that the weak view gave each pseudo-label."""
+        if not self.method.uses_pool():
+            return Targets(labels=step.index, weights=step.index.float()), None  # both are empty
+        if self.teacher:
+            probs = processes.gather(self.teacher(step.batch))
+        else:
+            probs = step.outputs["weak"].logits.softmax(1)
+        targets = self.hooks.choose_targets(self.debias(probs) if self.debias else probs, step)
+        classes = targets.labels.clamp_min(0)  # a method may give -100, which cross-entropy ignores
+        return targets, probs.gather(1, classes[:, None])[:, 0]
+
+    def _text_losses(self, step: ForwardPasses, targets: Targets) -> dict[str, Tensor]:
+        if not self.guidance:
+            return {}
+        features, labels, weights = contrastive_inputs(step, targets, self._contrasted_views)
+        return self.guidance(features, labels, weights, lambda rows: self.hooks.text_loss(rows, step))
+
+    def _statistics(self, loss: Tensor, terms: dict[str, Tensor], step: ForwardPasses) -> dict[str, Tensor]:
+        logged = {"loss": loss}
+        logged |= {f"loss_{name}": term for name, term in terms.items()}
+        logged |= step.logged
+        if self.guidance:
+            logged |= self.guidance.statistics()
+        logged |= self.hooks.statistics()
+        return {name: value.detach().clone() for name, value in logged.items()}
+
+    @torch.no_grad()
+    def before_step(self, batch: Batch) -> None:
+        """Rebuild the token edits' dictionary if `batch` holds images for it.
+
+        This is kept out of `forward`, which must do the same work in every step to be replayed as a graph.
+        """
+        if not self.edits or "dictionary" not in batch.views:
+            return
+        encoder = self.model.encoders[0]
+        with encoder.statistics_untouched(), torch.compiler.set_stance("force_eager"):
+            tokens = encoder.tokens(batch.views["dictionary"])
+        self.edits.rebuild_dictionary(tokens, batch.shared_generator())
+        # All processes take the first one's dictionary, because a CNN's drop path differs between them.
+        self.edits.dictionary.copy_(processes.gather(self.edits.dictionary[None])[0])
+
+    @torch.no_grad()
+    def after_update(self) -> None:
+        """Call this after each step of the optimiser."""
+        if self.average:
+            self.average.update_parameters(self.model)
+        self.hooks.after_update()
+
+    def batch_norm_views(self) -> list[str]:
+        """The views that BatchNorm takes its statistics from: those that share the labelled images' pass."""
+        views = {name: view for name, view in self.views.items() if view.preprocess is None}
+        if views["labelled"].use not in WITH_GRADIENT:  # the method mixes all of its views into one pass
+            return list(views)
+        if views.get("strong", View(Use.PIXELS)).use not in WITH_GRADIENT:
+            return ["labelled"]
+        shared_uses = WITH_GRADIENT if self.average else (*WITH_GRADIENT, Use.TEACHER)
+        return [name for name, view in views.items() if view.use in shared_uses]
+
+    def _choose_contrasted_views(self) -> list[str]:
+        """The unlabelled views that the text loss contrasts."""
+        if not (self.guidance and self.method.gives_pseudo_labels and self.method.uses_pool()):
+            return []
+        student_view = self.method.student_view or ("strong" if "strong" in self.views else "weak")
+        if self.guidance.weak_rows and student_view != "weak":
+            return [student_view, "weak"]
+        return [student_view]
+
+    def _needs_weak_view_beside_teacher(self) -> bool:
+        """A frozen teacher supplies the probabilities, so the student's weak pass can often be saved."""
+        method_reads_it = self.method.reads_weak_view and overrides(self.method, *STEP_HOOKS)
+        return method_reads_it or "weak" in (*self._contrasted_views, self.method.student_view)
+
+
+def _moving_average(model: Network, decay: float) -> AveragedModel:
+    average = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(decay))
+    average.update_parameters(model)  # the first update only copies
+    return average.requires_grad_(False)

@@ -1,0 +1,360 @@
+"""Builds what a recipe describes: the model, the objective, the optimiser and the batches, at step 0."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple, cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vlssl.data.batches import Batches
+from vlssl.data.collection import Data
+from vlssl.data.pixel_cache import PixelCache
+from vlssl.data.view_makers import DeviceViewMaker, PixelViewMaker, ViewMaker
+from vlssl.data.views import Augment
+from vlssl.features.cached_views import CachedNetwork, ViewCache
+from vlssl.inference.classifier import Classifier
+from vlssl.methods import Setup
+from vlssl.methods.base import usual_momentum
+from vlssl.models.encoders import Encoder, load_encoder
+from vlssl.models.encoders.wide_resnet import initialise_head
+from vlssl.models.heads import Adapter, LinearHead, fitted_head, head_from_texts
+from vlssl.models.network import Network
+from vlssl.models.tuning import add_lora, checkpoint_blocks, compile_blocks, freeze_unused, tune_last_blocks
+from vlssl.objective.debias import Debias
+from vlssl.objective.loss import Objective
+from vlssl.objective.seeding import seed_host
+from vlssl.objective.teachers import ModelTeacher, Teacher
+from vlssl.objective.terms.text_guidance import Guidance
+from vlssl.objective.token_edits import EditDraws, TokenEdits
+from vlssl.runtime import processes
+from vlssl.runtime.console import say
+from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.user_objects import is_lent
+from vlssl.text.bank import embed_texts, has_text_tower
+from vlssl.training import replay
+from vlssl.training.frozen import frozen_teacher, probe_probabilities, text_bank, texts_for
+from vlssl.training.hidden_labels import Split
+from vlssl.training.lost_images import guarded_pool, readable_mask
+from vlssl.training.optimiser import build_optimiser
+from vlssl.training.precision import autocast_type, choose_precision
+from vlssl.training.recipe import Recipe
+from vlssl.training.state import TrainState, shapes_of
+from vlssl.training.user_augmentation import build_augment
+
+COMPILE_BUCKET = 8  # a compiled step rounds the selected images up to a multiple of this, to see few shapes
+HEAD_IMAGES = 20_000  # the most pool images that a head is fitted to, when it starts from the probe
+
+
+class Trainer(NamedTuple):
+    """Everything that the loop works with."""
+
+    model: Classifier  # the one to save; with cached features the state holds a stand-in
+    state: TrainState
+    batches: Batches
+    precision: str
+    probe: Tensor | None  # the probe's probabilities, (pool images, classes)
+
+
+def build_trainer(
+    recipe: Recipe,
+    split: Split,
+    folder: Path,
+    device: torch.device,
+    resuming: bool,
+    train_teacher: Callable[[], object],
+    cache: PixelCache | None = None,
+) -> Trainer:
+    """Build a run at step 0. The order of the random draws here is part of what a seed gives.
+
+    Args:
+        recipe: The settings.
+        split: The data.
+        folder: The run's folder, which keeps the text bank and the teacher.
+        device: Where to train.
+        resuming: Whether a checkpoint will replace the weights, so that the head need not be fitted.
+        train_teacher: Trains a supervised teacher into `folder`. It is called once the encoder has loaded.
+        cache: A cache of pixels to share with other runs.
+    """
+    settings, seed, data = recipe.train, recipe.seed, split.data
+    augment = build_augment(recipe.data, data.train)
+    precision = choose_precision(settings.precision, device)
+    bank = text_bank(recipe.text, seed, data, folder) if recipe.needs_bank else None
+
+    # The encoder is prepared before the teacher is trained, so that a fault in its settings shows at once.
+    # A student that continues from its teacher is then prepared again, from the teacher's weights.
+    encoder = _load_encoder(recipe)
+    continues_teacher = recipe.teacher is not None and recipe.teacher.student == "teacher"
+    unprepared_encoder = deepcopy(encoder) if continues_teacher else None
+    rng_after_loading = torch.get_rng_state()
+    encoder, origin = build_encoder(recipe, encoder)
+
+    probe = None
+    if recipe.needs_probe:
+        probe = probe_probabilities(recipe.probe, seed, settings.device, data, folder)
+    teacher = None
+    if recipe.teacher:
+        if recipe.teacher.kind == "supervised":
+            say("Training the teacher on the labels alone.")
+            train_teacher()
+        teacher = frozen_teacher(recipe.teacher, seed, split, folder, bank, probe, recipe.data.encoding)
+    model_teacher = teacher if isinstance(teacher, ModelTeacher) else None
+    teacher_encoders = list(model_teacher.model.encoders) if model_teacher else []
+    if continues_teacher and model_teacher:
+        _copy_weights(teacher_encoders[0] if len(teacher_encoders) == 1 else None, unprepared_encoder)
+        torch.set_rng_state(rng_after_loading)
+        encoder, origin = build_encoder(recipe, unprepared_encoder)
+
+    network = _build_network(recipe, encoder, data.classes).to(device)
+    head, adapter = network.head, network.adapter
+
+    view_maker: ViewMaker
+    feature_cache = None
+    if recipe.encoder.cached_views:
+        feature_cache = ViewCache(encoder, recipe.encoder.cached_views, augment)
+        # It covers all of the training images, so that one cache serves every split of them.
+        view_maker = replace(feature_cache.viewer(split.whole, autocast_type(precision)), rows=split.rows)
+        network = CachedNetwork(network, feature_cache)
+        if model_teacher:
+            _use_feature_cache(model_teacher, feature_cache)
+    else:
+        cache = cache or PixelCache()
+        view_maker = _pixel_view_maker(recipe, data, encoder, teacher_encoders, augment, cache)
+        for running_encoder in (encoder, *teacher_encoders):
+            _choose_arithmetic(running_encoder, recipe, precision)
+
+    with torch.random.fork_rng([]):  # loading a text tower may draw, and a resumed run does not load it
+        if continues_teacher and model_teacher:
+            _copy_weights(model_teacher.model.adapter, adapter)
+            _copy_weights(model_teacher.model.head, head)
+            head.load_state_dict(
+                {name: rows[model_teacher.order] for name, rows in head.state_dict().items()}
+            )
+        elif recipe.head.init != "random" and not resuming:
+            head.load_state_dict(_initial_head(recipe, network, data, probe).state_dict())
+
+    objective, edit_draws = _build_objective(recipe, network, data.train.labels.tolist(), bank, teacher)
+    objective.to(device, torch.float64 if precision == "fp64" else torch.float32)
+    is_replayed = objective.bucket is None
+    if settings.compile or (is_replayed and encoder.is_vit and not feature_cache):
+        compile_blocks(encoder, fixed_shapes=is_replayed)
+
+    model = Classifier([encoder], objective.method.predicting_head() or head, data.classes, adapter=adapter)
+    predictor = network
+    if model.head is not head:
+        predictor = CachedNetwork(model, feature_cache) if feature_cache else model
+    state = TrainState(
+        objective,
+        predictor,
+        build_optimiser(objective, recipe.optimizer),
+        torch.amp.GradScaler(device.type, enabled=precision == "fp16"),
+        origin,
+        settings.ema,
+        settings.ema_warmup,
+    )
+    keeps_views = cache and cache.keeps_views and isinstance(view_maker, PixelViewMaker)
+    batches = Batches(
+        view_maker,
+        data.train.labels,
+        objective.views,
+        seed,
+        settings.batch_size,
+        settings.unlabelled_batch_size,
+        settings.accumulate,
+        processes.rank(),
+        processes.count(),
+        dictionary=bool(objective.edits and objective.edits.inject_share),
+        draws=edit_draws,
+        labelled_in_pool=recipe.data.labelled_in_pool,
+        cache=cache if keeps_views else None,
+    )
+    return Trainer(model, state, batches, precision, probe)
+
+
+def _load_encoder(recipe: Recipe) -> Encoder:
+    settings = recipe.encoder
+    torch.manual_seed(recipe.seed)
+    encoder = load_encoder(
+        settings.name,
+        weights=settings.weights,
+        image_size=settings.image_size,
+        drop_path=settings.drop_path,
+        options=settings.model_dump(include={"mean", "std"}) if is_lent(settings.name) else settings.options,
+        mean=settings.mean,
+        std=settings.std,
+    )
+    encoder.preprocess = Augment(recipe.data.framing).plain(encoder.preprocess)
+    return encoder
+
+
+def build_encoder(recipe: Recipe, loaded: Encoder | None = None) -> tuple[Encoder, str]:
+    """The encoder, ready to be tuned, and a hash of the weights that it starts from.
+
+    `loaded` is the recipe's encoder, if it has been loaded already. It is changed in place.
+    """
+    settings = recipe.encoder
+    encoder = loaded or _load_encoder(recipe)
+    if encoder.library == "wide_resnet":
+        for module in encoder.modules():
+            if isinstance(module, nn.BatchNorm2d):
+                module.momentum = settings.norm_momentum or 1 - usual_momentum(recipe.train.steps)
+    # A checkpoint of a fully tuned encoder holds all of it, so its origin no longer matters.
+    origin = "" if settings.tune == "full" else encoder.identity()
+
+    frozen_by_user = (
+        [p for p in encoder.parameters() if not p.requires_grad] if is_lent(settings.name) else []
+    )
+    encoder.requires_grad_(settings.tune == "full")
+    if settings.tune == "lora":
+        add_lora(encoder, settings.lora_rank)
+    elif settings.tune == "last_blocks":
+        tune_last_blocks(encoder, settings.blocks)
+    for parameter in frozen_by_user:
+        parameter.requires_grad_(False)
+    freeze_unused(encoder.eval())
+
+    if recipe.optimizer.layer_decay < 1 and not encoder.blocks():
+        raise VlsslError(f"{settings.name} has no blocks or stages, so set optimizer.layer_decay=1.")
+    if recipe.head.init == "names" and not has_text_tower(settings.name):
+        raise VlsslError(
+            f"head.init=names needs an image-text encoder, and {settings.name} is none. Use fitted."
+        )
+    if recipe.token_edits:
+        if encoder.is_vit and recipe.token_edits.stage != encoder.token_stage:
+            raise VlsslError("token_edits.stage has no effect: a ViT's tokens are its patches. Remove it.")
+        encoder.token_stage = recipe.token_edits.stage
+        encoder.token_source()  # refuses an encoder that has no tokens at that stage
+    if recipe.train.gradient_checkpointing:
+        checkpoint_blocks(encoder)
+    return encoder, origin
+
+
+def _build_network(recipe: Recipe, encoder: Encoder, classes: list[str]) -> Network:
+    """The encoder with a random head and any adapter."""
+    torch.manual_seed(recipe.seed)
+    head = LinearHead(encoder.width, len(classes), cosine=recipe.head.init == "names")
+    initialise_head(head, encoder.name)
+    adapter = Adapter(encoder.width, recipe.head.adapter) if recipe.head.adapter else None
+    return Network([encoder], head, classes, adapter=adapter)
+
+
+def _copy_weights(teacher: nn.Module | None, student: nn.Module | None) -> None:
+    """Copy one part of the teacher into the student, for teacher.student=teacher. None is an absent part."""
+    teacher_weights = teacher.state_dict() if teacher else {}
+    student_weights = student.state_dict() if student else {}
+    if shapes_of(teacher_weights) != shapes_of(student_weights):
+        raise VlsslError(
+            "teacher.student=teacher needs a teacher with the recipe's own encoder, adapter and head. "
+            "Set teacher.student=pretrained."
+        )
+    if student:
+        student.load_state_dict(teacher_weights)
+
+
+def _initial_head(recipe: Recipe, model: Network, data: Data, probe: Tensor | None) -> LinearHead:
+    """The head of `head.init`: the classes' texts, or a fit to the labels and any probe's probabilities."""
+    if recipe.head.init == "names":
+        return head_from_texts(embed_texts(recipe.encoder.name, texts_for(recipe.text, recipe.seed, data)))
+    labels = torch.from_numpy(data.train.labels)
+    is_used = labels >= 0
+    targets = F.one_hot(labels.clamp_min(0), len(data.classes)).float()
+    if recipe.head.init == "probe":
+        assert probe is not None
+        targets = torch.where(is_used[:, None], targets, probe)
+        is_used[:HEAD_IMAGES] = True
+    rows = is_used.numpy().nonzero()[0]
+    rows = rows[readable_mask(data.train.subset(rows))]
+    if not len(rows):
+        raise VlsslError("No labelled image can be read any more. Restore the data, and run again.")
+    features, _ = model.score(guarded_pool(data).subset(rows))
+    return fitted_head(features, targets[rows])
+
+
+def _use_feature_cache(teacher: ModelTeacher, feature_cache: ViewCache) -> None:
+    if [encoder.feature_key() for encoder in teacher.model.encoders] != [feature_cache.key]:
+        raise VlsslError(
+            "With encoder.cached_views, teacher.path must be a model on the same frozen encoder."
+        )
+    teacher.model = CachedNetwork(teacher.model, feature_cache)
+
+
+def _pixel_view_maker(
+    recipe: Recipe,
+    data: Data,
+    encoder: Encoder,
+    teacher_encoders: list[Encoder],
+    augment: Augment,
+    cache: PixelCache,
+) -> ViewMaker:
+    teacher_preprocessing = [teacher_encoder.preprocess for teacher_encoder in teacher_encoders]
+    maker = PixelViewMaker(guarded_pool(data), encoder.preprocess, augment, teacher_preprocessing, cache)
+    if recipe.train.device_views:
+        return DeviceViewMaker(maker, disk_budget=round(recipe.train.decoded_gib * 2**30))
+    drawn_from = (data.fingerprint(), recipe.data.labelled_in_pool, recipe.seed)
+    cache.use_for((drawn_from, encoder.preprocess, augment, maker.side))
+    return maker
+
+
+def _choose_arithmetic(encoder: Encoder, recipe: Recipe, precision: str) -> None:
+    settings = recipe.train
+    encoder.autocast = autocast_type(precision)
+    # A user's module may `view` its feature maps, which fails in another layout.
+    encoder.channels_last = settings.channels_last and not encoder.is_vit and not is_lent(encoder.name)
+    encoder.plain_attention = encoder.is_vit and not (settings.compile or settings.gradient_checkpointing)
+
+
+def _choose_bucket(recipe: Recipe, device: torch.device) -> int | None:
+    """How rejected images are skipped, as `ForwardPasses` describes. A replayed step can skip none."""
+    settings = recipe.train
+    if settings.replay:
+        obstacle = replay.obstacle(recipe.method.kind, device, settings.gradient_checkpointing)
+        if not obstacle:
+            return None
+        say(f"train.replay is passed over, and the step runs eagerly: {obstacle}.")
+    return COMPILE_BUCKET if settings.compile else 1
+
+
+def _build_objective(
+    recipe: Recipe, network: Network, labels: list[int], bank: Tensor | None, teacher: Teacher | None
+) -> tuple[Objective, EditDraws | None]:
+    """The objective, and what its token edits need drawn with each image. `labels` covers the pool."""
+    settings = recipe.train
+    encoder = network.encoders[0]
+    guidance = edits = edit_draws = None
+    if recipe.guidance:
+        assert bank is not None
+        guidance = Guidance(bank, encoder.width, **recipe.guidance.model_dump())
+    if recipe.token_edits:
+        with torch.no_grad():
+            _, rows, columns, width = encoder.tokens(encoder.blank()).shape
+        edits = TokenEdits(width, **recipe.token_edits.model_dump(exclude={"stage"}))
+        edit_draws = edits.draws(rows * columns)
+    given_labels = tuple(label for label in labels if label >= 0)
+    setup = Setup(
+        classes=len(network.classes),
+        pool_size=len(labels),
+        steps=settings.steps,
+        batch_size=settings.unlabelled_batch_size // settings.accumulate,
+        width=encoder.width,
+        labelled_batch_size=settings.batch_size // settings.accumulate,
+        labels=given_labels,
+        text_width=0 if bank is None else bank.shape[1],
+        cached=isinstance(network, CachedNetwork),
+        head=cast(LinearHead, network.head),
+        never_drawn=0 if recipe.data.labelled_in_pool else len(given_labels),
+    )
+    seed_host(recipe.seed)
+    objective = Objective(
+        network,
+        recipe.method.kind(setup, **recipe.method.options),
+        weight=recipe.method.weight,
+        debias=Debias(setup, recipe.method.debias) if recipe.method.debias else None,
+        guidance=guidance,
+        edits=edits,
+        teacher=teacher,
+        bucket=_choose_bucket(recipe, network.device),
+    )
+    return objective, edit_draws
