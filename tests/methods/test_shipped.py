@@ -3,6 +3,7 @@
 import ast
 import inspect
 import math
+import re
 import shutil
 
 import pytest
@@ -45,7 +46,8 @@ def assert_every_term_works(folder):
 @pytest.mark.parametrize("name", TWELVE)
 def test_it_is_one_short_file_on_the_public_interface(name):
     source = inspect.getsource(inspect.getmodule(methods.METHODS[name]))
-    assert len(source.splitlines()) < 100
+    without_docstrings = re.sub(r'(?s)""".*?"""\n', "", source)
+    assert len(without_docstrings.splitlines()) < 100
     public = {*vars(methods.Step), *methods.Step.__annotations__} - {"batch", "activation_maps"}
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):

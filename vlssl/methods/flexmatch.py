@@ -9,7 +9,7 @@ from vlssl.methods.base import Method, Probability, Setup, Targets
 class FlexMatch(Method):
     """w = [max p ≥ τ · β / (2 − β)], where β is the learning progress of the pseudo-label's class.
 
-    τ is `threshold`. The state is each pool image's last class with confidence τ, and the count of each class.
+    τ is `threshold`. The state is each pool image's last class with confidence τ, and each class's count.
     """
 
     replayable = True

@@ -18,7 +18,7 @@ from vlssl.storage.files import read_json
 from vlssl.storage.fingerprint import Fingerprint, changed_parts
 from vlssl.storage.migrations.settings import (
     ALWAYS_IN_RUN_NAMES,
-    unknown_to_earlier_runs,
+    absent_from_earlier_names,
     with_first_defaults,
 )
 from vlssl.storage.run_folder import FORMAT, SUMMARY, read_record
@@ -165,7 +165,7 @@ class RunStore:
 
     def _find_folder(self, name: str, recipe: Recipe) -> Path:
         stored = list(self._stored[name])
-        earlier_name = run_name(recipe, without=unknown_to_earlier_runs(flat_settings(resolved(recipe))))
+        earlier_name = run_name(recipe, without=absent_from_earlier_names(flat_settings(resolved(recipe))))
         if earlier_name != name:
             stored += self._stored[earlier_name]
         occupied = [folder for folder in stored if has_work(folder)]

@@ -42,11 +42,12 @@ class NewShippedValue(Change):
     """A value in the shipped recipe files has changed."""
 
 
+# Release 0.1 wrote revision 1, and release 0.2 revision 2.
 CHANGES: list[Change] = [
     NewSetting(2, "data.framing", before="encoder"),
     NewSetting(2, "data.flip_vertical", before=False),
-    NewSetting(2, "encoder.mean", before=None),
-    NewSetting(2, "encoder.std", before=None),
+    NewSetting(3, "encoder.mean", before=None),
+    NewSetting(3, "encoder.std", before=None),
     NewSetting(2, "optimizer.decay_final_norm", before=False),
     NewSetting(2, "teacher.student", before="pretrained"),
     NewSetting(3, "data.labelled_in_pool", before=True, after=True),
@@ -78,6 +79,8 @@ CHANGES: list[Change] = [
 
 # The names of a study's stored runs hash these keys even at their defaults.
 ALWAYS_IN_RUN_NAMES = ("train.ema_warmup", "train.norm_batches", "teacher.text_model")
+# Under revision 2 these were declared defaults, and so were left out of those names.
+_USER_MODULE_DEFAULTS = {"encoder.mean": [0.485, 0.456, 0.406], "encoder.std": [0.229, 0.224, 0.225]}
 
 
 def current_revision() -> int:
@@ -121,10 +124,11 @@ def superseded_values(
     return superseded
 
 
-def unknown_to_earlier_runs(settings: Mapping[str, Any]) -> set[str]:
-    """The keys whose value in `settings` is how runs behaved before the key existed."""
-    new_settings = [change for change in CHANGES if isinstance(change, NewSetting) and not change.method]
-    return {change.key for change in new_settings if settings.get(change.key, ANY_VALUE) == change.before}
+def absent_from_earlier_names(settings: Mapping[str, Any]) -> set[str]:
+    """The keys that an earlier release left out of the name of a study's run with these `settings`."""
+    implied = [(change.key, change.before) for change in CHANGES if isinstance(change, NewSetting)]
+    implied += _USER_MODULE_DEFAULTS.items()
+    return {key for key, value in implied if settings.get(key, ANY_VALUE) == value and "method." not in key}
 
 
 def with_first_defaults(not_default: set[str], settings: Mapping[str, Any]) -> set[str]:
