@@ -134,6 +134,16 @@ def test_a_change_of_the_hidden_labels_alone_is_noticed():
         run("data.chosen_labels=first/labels.csv")
 
 
+def test_a_module_that_the_method_imports_is_part_of_its_code(monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    Path("stale_constants.py").write_text("EDITION = 1\n")
+    Path("mine.py").write_text("from stale_constants import EDITION\n" + METHOD.format("EDITION"))
+    run("method.name=mine.py:Mine")
+    Path("stale_constants.py").write_text("EDITION = 2\n")
+    with pytest.raises(VlsslError, match="restore its imported modules"):
+        run("method.name=mine.py:Mine")
+
+
 def test_a_run_whose_inputs_change_during_the_study_is_not_published(monkeypatch):
     monkeypatch.setattr(running, "train", lambda *arguments: (train(*arguments), edit_method())[0])
     assert study({"method.name": "mine.py:Mine"}).status == "not run"

@@ -4,12 +4,14 @@ import os
 from pathlib import Path
 
 from vlssl.inference.model_folder import model_folder
+from vlssl.methods.source_files import imported_files
 from vlssl.readers.class_lists import read_classes
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.fingerprint import Fingerprint, hash_bytes, hash_files, hash_json, hash_weights
 from vlssl.training.hidden_labels import Split
 from vlssl.training.recipe import Recipe, resolved
-from vlssl.training.recipe.settings import TeacherSettings
+from vlssl.training.recipe.method_defaults import base_method
+from vlssl.training.recipe.settings import MethodSettings, TeacherSettings
 
 # Each part that is not the data's, with the setting that names its source.
 SOURCE_SETTINGS = {
@@ -19,6 +21,7 @@ SOURCE_SETTINGS = {
     "encoder weights": "encoder.weights",
     "teacher": "teacher.path",
     "method code": "method.name",
+    "imported modules": "method.name",
 }
 
 
@@ -42,6 +45,7 @@ def sources_fingerprint(recipe: Recipe) -> Fingerprint:
         "encoder weights": None if weights in ("pretrained", "random") else _hash_local(weights),
         "teacher": _hash_teacher(recipe.teacher),
         "method code": recipe.method.code,
+        "imported modules": _hash_imports(recipe.method),
     }
     return {name: value for name, value in parts.items() if value}
 
@@ -55,6 +59,13 @@ def _hash_local(name: str) -> str | None:
     if os.path.isdir(name):
         return hash_weights(Path(name))
     return hash_files([Path(name)]) if os.path.isfile(name) else None
+
+
+def _hash_imports(method: MethodSettings) -> str | None:
+    if not method.code:  # which also loads the method
+        return None
+    files = imported_files(method.name) + imported_files(base_method(method))
+    return hash_files(files)
 
 
 def _hash_teacher(teacher: TeacherSettings | None) -> str | None:
