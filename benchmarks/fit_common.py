@@ -57,9 +57,10 @@ def accuracies(summary):
 
 def fill_cache(encoder, files, features):
     """Put `features` where `fit` will find them, as if `encoder` had made them from `files`."""
+    from vlssl.features.embed import cache_of
+
     from vlssl.data.collection import DIGEST
     from vlssl.data.images import digest
-    from vlssl.features.embed import cache_of
 
     cache = cache_of(encoder)
     digests = np.array([digest(file) for file in files], DIGEST)
@@ -70,8 +71,9 @@ def fill_cache(encoder, files, features):
 
 def fill_with_clusters(files, classes, rng, more_encoders=()):
     """Cache noisy clusters as the default encoders' features. The files take the classes in turn."""
-    from vlssl.probe.pipeline import PROBE_ENCODERS, PROBE_PROMPT, load_frozen
     from vlssl.probe.space import unit
+
+    from vlssl.probe.pipeline import PROBE_ENCODERS, PROBE_PROMPT, load_frozen
     from vlssl.text.bank import class_texts, embed_texts
 
     names = unit(embed_texts(PROBE_ENCODERS[0], class_texts(classes, PROBE_PROMPT)).numpy())

@@ -16,13 +16,13 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from fit_common import record, reference
+from vlssl.probe.solver import probabilities, solve
 
 from vlssl.data.collection import ImageSet
 from vlssl.data.stores import Files
 from vlssl.features import embed as embedding
 from vlssl.inference.classifier import Classifier
 from vlssl.probe.pipeline import PROBE_ENCODERS, load_frozen
-from vlssl.probe.solver import probabilities, solve
 
 SETS = ("birds", "cars", "shop", "eurosat")
 

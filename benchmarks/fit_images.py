@@ -16,11 +16,12 @@ from fit_common import accuracies, lay_out, record, reference, vlssl
 
 
 def first(root, work, name):
+    from vlssl.features.embed import embed_all
+    from vlssl.probe.space import unit
+
     from vlssl.data.collection import ImageSet
     from vlssl.data.stores import Files
-    from vlssl.features.embed import embed_all
     from vlssl.probe.pipeline import PROBE_ENCODERS, load_frozen
-    from vlssl.probe.space import unit
 
     files = lay_out(root, name, work / name)
     cost = vlssl("fit", work / name, "-o", work / f"{name}-model")

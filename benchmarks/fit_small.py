@@ -9,14 +9,14 @@ from dataclasses import replace
 
 import numpy as np
 import probe_sets
+from vlssl.features.embed import embed
+from vlssl.probe.distillation import teach
+from vlssl.probe.solver import probabilities
 
 from vlssl.commands.fit.small import small_encoder
 from vlssl.data.collection import ImageSet
 from vlssl.data.stores import Files
-from vlssl.features.embed import embed
 from vlssl.models.encoders.details import parts_of
-from vlssl.probe.distillation import teach
-from vlssl.probe.solver import probabilities
 
 
 def accuracy(args, name):

@@ -14,13 +14,13 @@ from fit_common import record
 from mosaics import CLASSES, write_mosaics
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
+from vlssl.features.embed import embed_all
+from vlssl.probe.multi_label import labels_only, names_only, solve_tags
+from vlssl.probe.space import unit
 
 from vlssl.evaluation.multi_label_scores import average_precision, interval, tag_scores
-from vlssl.features.embed import embed_all
 from vlssl.inference.classifier import Classifier
-from vlssl.probe.multi_label import labels_only, names_only, solve_tags
 from vlssl.probe.pipeline import embed_names, load_frozen
-from vlssl.probe.space import unit
 from vlssl.readers.reading import read_data
 from vlssl.runtime.defaults import PROBE_ENCODERS, PROBE_PROMPT
 from vlssl.runtime.markdown import table

@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from sklearn.linear_model import LogisticRegression
 from sklearn.semi_supervised import LabelSpreading
-
 from vlssl.probe.space import in_blocks, unit
 
 LOGIT_SCALE = 100.0

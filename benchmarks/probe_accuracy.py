@@ -2,7 +2,6 @@
 
 import numpy as np
 from probe_sets import EVERYDAY, SPECIALIST, each_split, main
-
 from vlssl.probe.baselines import labels_only, names_only
 
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 from probe_sets import EVERYDAY, main, tasks
-
 from vlssl.probe.selection import suggest
 from vlssl.probe.solver import guess
 

@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 from probe_sets import EVERYDAY, SPECIALIST, load, main, tasks
 from sklearn.metrics import roc_auc_score
-
-from vlssl.models.probe_head import OUTSIDER
 from vlssl.probe.out_of_distribution import OTHER
 from vlssl.probe.solver import apply
 from vlssl.probe.space import unit
+
+from vlssl.models.probe_head import OUTSIDER
 
 SHARE = 0.3
 EXAMPLES = 4  # labelled "none of these"

@@ -12,14 +12,14 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from vlssl.features.embed import embed_all
+from vlssl.probe.feature_similarity import look_alike
+from vlssl.probe.solver import Solution, probabilities, solve
 
 from vlssl.data.collection import ImageSet
 from vlssl.data.stores import Files
-from vlssl.features.embed import embed_all
 from vlssl.models.encoders.details import parts_of
-from vlssl.probe.feature_similarity import look_alike
 from vlssl.probe.pipeline import load_frozen
-from vlssl.probe.solver import Solution, probabilities, solve
 from vlssl.runtime.defaults import PROBE_DETAILS, PROBE_ENCODERS, PROBE_PROMPT
 from vlssl.text.bank import class_texts, embed_texts
 

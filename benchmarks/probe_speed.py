@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 from probe_sets import RESULTS, tasks
-
 from vlssl.probe.selection import suggest
 from vlssl.probe.solver import guess, solve
 

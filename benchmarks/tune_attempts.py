@@ -17,6 +17,7 @@ import probe_sets
 import torch
 import torch.nn.functional as F
 from fit_common import record
+from vlssl.probe.solver import probabilities, solve
 
 from vlssl.commands.fit.small import small_encoder
 from vlssl.data.images import open_image
@@ -24,7 +25,6 @@ from vlssl.data.views import Augment, decode_side, plain_view
 from vlssl.models.encoders.compact import pooled
 from vlssl.models.encoders.details import parts_of
 from vlssl.models.heads import fitted_head
-from vlssl.probe.solver import probabilities, solve
 
 BLOCKS, SHOTS, DRAWS, BATCH, RATE = 2, 4, 3, 32, 1e-4
 EPOCHS = {"self-supervised": 3, "pseudo-labels": 5}

@@ -147,15 +147,15 @@ def photos(tmp_path):
 @pytest.fixture
 def embedded(monkeypatch):
     """The name of the encoder, once for each image that has gone through one."""
-    from vlssl.features import embed
+    from vlssl.features import extractor
 
-    names, encode = [], embed._encode
+    names, encode = [], extractor._encode
 
-    def counting(encoder, network, views):
-        names.extend(encoder.name for view in views if view is not None)
-        return encode(encoder, network, views)
+    def counting(spec, views):
+        names.extend([spec.encoder.name] * len(views))
+        return encode(spec, views)
 
-    monkeypatch.setattr(embed, "_encode", counting)
+    monkeypatch.setattr(extractor, "_encode", counting)
     return names
 
 

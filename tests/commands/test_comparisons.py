@@ -7,8 +7,8 @@ import pytest
 from tiny import tiny_recipe
 
 import vlssl
+from vlssl.evaluation.differences import difference
 from vlssl.evaluation.scores import scores
-from vlssl.reports.differences import difference
 from vlssl.training.description import describe_training
 from vlssl.training.recipe import resolved
 

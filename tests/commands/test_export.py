@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import vlssl
 from vlssl import VlsslError
 from vlssl.commands.export import graph
+from vlssl.models.frozen import with_weights
 
 WITHOUT_TORCH = """
 import json, sys
@@ -43,6 +45,7 @@ def pictures(tmp_path):
 def test_onnx_runtime_alone_agrees(cli, kind, request, pictures, tmp_path):
     pytest.importorskip("onnxscript", reason="needs the onnx extra")
     model = vlssl.load(request.getfixturevalue(kind), "cpu")
+    model.encoders = torch.nn.ModuleList(map(with_weights, model.encoders))
     last = model.encoders[-1]
     last.preprocess = replace(last.preprocess, resize=last.preprocess.size + 5, interpolation="bicubic")
     model.temperature = 2.0
@@ -62,9 +65,15 @@ def test_onnx_runtime_alone_agrees(cli, kind, request, pictures, tmp_path):
     np.testing.assert_allclose(names["probabilities"], expected[0], atol=1e-4)
 
     graph.check_onnx_folder(folder)  # an earlier export may be replaced
+    content = (folder / "model.onnx").read_bytes()
+    assert not any(str(Path(module.__file__).parents[1]).encode() in content for module in (vlssl, torch))
+
+    (folder / "mine.txt").write_text("mine")
     model.save(tmp_path / "model")
-    assert (folder / "model.onnx").exists() and (folder / "STALE.txt").exists()
-    graph.check_onnx_folder(folder)
+    assert (folder / "model.onnx").read_bytes() == content
+    model.temperature = 3.0
+    model.save(tmp_path / "model")
+    assert not folder.exists() and (tmp_path / "model-onnx-stale/mine.txt").read_text() == "mine"
 
 
 def test_arrays_load_without_pickle_and_match_predict(cli, fitted, tmp_path):

@@ -15,9 +15,10 @@ import vlssl
 from vlssl import VlsslError
 from vlssl.cli import app
 from vlssl.commands.fit import command, tune
-from vlssl.commands.fit.trial import Trial
+from vlssl.commands.fit.model_selection import SelectionSplit
 from vlssl.evaluation.summary import Choice
-from vlssl.probe.pipeline import fit_probe
+from vlssl.inference.exports import model_fingerprint
+from vlssl.probe.pipeline import ProbeOptions, fit_probe
 from vlssl.project import result_folder
 from vlssl.project.pool import choose_pool
 from vlssl.readers.reading import read_data
@@ -28,11 +29,11 @@ LAUNCHED = """
 import os, sys
 from pathlib import Path
 from vlssl.cli import app
-from vlssl.features import embed
+from vlssl.features import extractor
 if os.environ["RANK"] == "1":
     os.environ["VLSSL_CACHE"] += "-elsewhere"
-encode, seen = embed._encode, []
-embed._encode = lambda encoder, network, views: (seen.extend(views), encode(encoder, network, views))[1]
+encode, seen = extractor._encode, []
+extractor._encode = lambda spec, views: (seen.extend(views), encode(spec, views))[1]
 app(sys.argv[1:], standalone_mode=False)
 Path(f"embedded-{os.environ['RANK']}").write_text(str(len(seen)))
 """
@@ -198,16 +199,16 @@ def test_python_takes_images_from_memory_and_writes_nothing_unasked(photos, vit,
 
 def test_names_are_used_where_they_mean_something(photos, siglip, vit):
     pool = photos / "train" / "unlabelled"
-    probe = fit_probe(read_data(pool, classes=["red", "green"]), encoders=[vit, siglip])
-    assert probe.text[0] is None and probe.text[1].shape == (2, 32)
-    assert probe.probabilities.shape == (12, 2)
+    probe = fit_probe(read_data(pool, classes=["red", "green"]), ProbeOptions([vit, siglip]))
+    assert probe.problem.text[0] is None and probe.problem.text[1].shape == (2, 32)
+    assert probe.solution.probabilities.shape == (12, 2)
     numbers = read_data(pool, classes=["1", "2"])
     with pytest.raises(VlsslError, match="carry no meaning"):
-        fit_probe(numbers, encoders=[siglip])
-    assert fit_probe(numbers, encoders=[siglip], prompt="the digit {}").text[0] is not None
+        fit_probe(numbers, ProbeOptions([siglip]))
+    assert fit_probe(numbers, ProbeOptions([siglip], "the digit {}")).problem.text[0] is not None
     (photos / "train" / "pink").mkdir()
     with pytest.raises(VlsslError, match=r"'pink'.*cannot read names"):
-        fit_probe(read_data(photos), encoders=[vit])
+        fit_probe(read_data(photos), ProbeOptions([vit]))
 
 
 @pytest.mark.parametrize(
@@ -233,7 +234,9 @@ def test_bad_options_fail_before_any_embedding_and_leave_no_folder(photos, vit, 
 def test_tune_resumes_and_keeps_the_probe_beside_the_tuned_model(
     photos, siglip, vit, embedded, capsys, monkeypatch
 ):
-    monkeypatch.setattr(Trial, "judge", lambda *_: Choice(kept="tuned", images=0))  # see test_tune.py
+    monkeypatch.setattr(
+        SelectionSplit, "choose", lambda *_: Choice(kept="tuned", images=0)
+    )  # see test_tune.py
     out = photos.parent / "out"
     options = {"encoders": [siglip], "prompt": "a {}", "tune": True, "student": vit, "student_size": 16}
     with pytest.MonkeyPatch.context() as patch:
@@ -245,9 +248,9 @@ def test_tune_resumes_and_keeps_the_probe_beside_the_tuned_model(
     tuned = vlssl.fit(photos, output=out, steps=2, **options)
     said = capsys.readouterr().out
     assert "already finished" in said and "images a second" in said
-    assert len(embedded) == 27
+    assert embedded.count(siglip) == 27
 
-    assert [(own.name, own.preprocess.size) for own in vlssl.load(out).encoders] == [(vit, 16)]
+    assert [(each.name, each.preprocess.size) for each in vlssl.load(out).encoders] == [(vit, 16)]
     assert vlssl.load(out / "probe").info == tuned.info["probe"]
     assert tuned.info["test"]["images"] == 6 and tuned.info["steps"] == 2
     rows = pool_of(out)
@@ -289,33 +292,59 @@ def test_the_recipe_for_a_gpu_builds_both_ways():
     assert not read_recipe("food101_404_vlm", names).needs_probe
 
 
-def test_a_refit_keeps_an_edited_pool_and_an_export_and_names_them(photos, vit, tmp_path, capsys):
+def test_a_refit_keeps_an_edited_pool_and_names_it(photos, vit, tmp_path, capsys):
     out = tmp_path / "out"
     for _ in range(2):
         vlssl.fit(photos, encoders=[vit], output=out)
     assert not list(out.glob("pool-*")) and not capsys.readouterr().err
-    shutil.copytree(out / "model", out / "probe")
-    for name in ("model", "probe"):
-        (out / name / "onnx").mkdir()
-        (out / name / "onnx/model.onnx").write_text(name)
     for kept in ("pool-edited.csv", "pool-edited-2.csv"):
         edited = (out / "pool.csv").read_text().replace(",red,", f",{kept},")
         (out / "pool.csv").write_text(edited)
         vlssl.fit(photos, encoders=[vit], output=out)
         said = capsys.readouterr().err
         assert (out / kept).read_text() == edited != (out / "pool.csv").read_text()
-        assert str(out / kept) in said and f"{out / 'model/onnx'} is kept, but it is stale" in said
-    assert [(out / name / "model.onnx").read_text() for name in ("model/onnx", "probe-onnx")] == [
-        "model",
-        "probe",
-    ]
-    assert "earlier model" in (out / "model/onnx/STALE.txt").read_text()
+        assert str(out / kept) in said
+
+
+@pytest.mark.parametrize(
+    "edit", [(",no,no,", ",no,yes,"), (",red,,", ",red,blurred,"), (",red,,", ",blue,,"), None]
+)
+def test_any_edit_to_the_pool_is_kept(fitted, tmp_path, common_cache, edit):
+    """To `outsider`, `error` or `guess`, or a deleted row."""
+    out = shutil.copytree(fitted, tmp_path / "out")
+    written = (out / "pool.csv").read_bytes().decode()
+    edited = written.replace(*edit, 1) if edit else "".join(written.splitlines(True)[:-1])
+    assert edited != written
+    (out / "pool.csv").write_bytes(edited.encode())
+    vlssl.fit(out)
+    assert (out / "pool-edited.csv").read_bytes() == edited.encode()
+
+
+def test_an_export_stays_inside_only_the_model_that_it_came_from(photos, vit, tmp_path, capsys):
+    out = tmp_path / "out"
+    description = json.dumps(
+        {"model_fingerprint": model_fingerprint(vlssl.fit(photos, encoders=[vit], output=out))}
+    )
+    shutil.copytree(out / "model", out / "probe")
+    for name in ("model", "probe"):
+        (out / name / "onnx").mkdir()
+        (out / name / "onnx/classifier.json").write_text(description)
+        (out / name / "onnx/mine.txt").write_text(name)
+    vlssl.fit(out)  # which gives the same model, and no probe beside it
+    assert (out / "model/onnx/mine.txt").exists() and (
+        out / "probe-onnx-stale/mine.txt"
+    ).read_text() == "probe"
+
+    shutil.move(min((photos / "train/red").iterdir()), photos / "train/blue")
+    vlssl.fit(out)
+    assert not (out / "model/onnx").exists() and (out / "model-onnx-stale/mine.txt").read_text() == "model"
+    assert str(out / "model-onnx-stale") in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("during", ["embedding", "tuning"])
 def test_images_that_vanish_during_a_fit_are_skipped_and_named(photos, vit, monkeypatch, capsys, during):
     gone = [min((photos / "train" / name).iterdir()) for name in ("unlabelled", "red")]
-    module, name = (command, "load_frozen") if during == "embedding" else (tune, "train")
+    module, name = (command, "embed") if during == "embedding" else (tune, "train")
     original = getattr(module, name)
     monkeypatch.setattr(module, name, lambda *given: ([path.unlink() for path in gone], original(*given))[1])
     options = {"tune": True, "student": vit, "student_size": 16, "steps": 1} if during == "tuning" else {}

@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,9 +13,8 @@ from tiny import write_photos
 
 import vlssl
 from vlssl import VlsslError
-from vlssl.commands.fit import command
+from vlssl.features import encoder_choice
 from vlssl.models.encoders import load_encoder
-from vlssl.probe import pipeline
 
 
 def stripes(folder, count, seed):
@@ -50,6 +50,11 @@ def test_outsiders_are_flagged_and_keep_their_columns(cli, photos, encoders, tmp
         flagged = {row["path"] for row in rows if row["outsider"] == "yes"}
         outside = {row["path"] for row in rows if "stripes" in row["path"]}
         assert flagged >= outside and len(flagged - outside) <= count // 10
+    cli("predict", run, photos / "test", "--sort-into", tmp_path / "sorted")
+    sorted_into = {path.name: path.parent.name for path in (tmp_path / "sorted").glob("*/*")}
+    assert sorted_into == {
+        Path(row["path"]).name: "none of these" if row["outsider"] == "yes" else row["label"] for row in rows
+    }
     scores = vlssl.evaluate(run, photos, device="cpu")
     assert (scores.images, scores.accuracy) == (9, 1)
 
@@ -87,16 +92,16 @@ def test_details_come_from_the_whole_and_its_middle_upright_and_turned(encoders)
 
 
 def test_details_join_when_the_images_look_alike(cli, photos, encoders, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(pipeline, "PROBE_ENCODERS", names := encoders[1::2])
-    monkeypatch.setattr(command, "PROBE_DETAILS", f"details:{names[1]}")
-    monkeypatch.setattr("vlssl.probe.feature_similarity.ALIKE", 0)
+    monkeypatch.setattr(encoder_choice, "PROBE_ENCODERS", names := encoders[1::2])
+    monkeypatch.setattr(encoder_choice, "PROBE_DETAILS", f"details:{names[1]}")
+    monkeypatch.setattr("vlssl.features.encoder_choice.ALIKE_DISTANCE", 0)
     assert len(vlssl.fit(photos, encoders=names).encoders) == 2
-    monkeypatch.setattr("vlssl.probe.feature_similarity.ALIKE", 2)
+    monkeypatch.setattr("vlssl.features.encoder_choice.ALIKE_DISTANCE", 2)
     assert len(vlssl.fit(photos, encoders=names, details=False).encoders) == 2
     assert "look alike" not in capsys.readouterr().out
     fitted = vlssl.fit(photos, encoders=names, output=tmp_path / "run")
     assert "look alike" in capsys.readouterr().out and fitted.info["test"]["accuracy"] == 1
-    assert json.loads((tmp_path / "run/model/model.json").read_text())["format"] == 2
+    assert json.loads((tmp_path / "run/model/model.json").read_text())["format"] == 3
 
     pool = rows_of(tmp_path / "run/pool.csv")
     loaded = vlssl.load(tmp_path / "run", "cpu").predict([row["path"] for row in pool])

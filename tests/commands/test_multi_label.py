@@ -15,8 +15,8 @@ from tiny import COLOURS
 
 import vlssl
 from vlssl.data.tags import spell
-from vlssl.probe.multi_label import folds
-from vlssl.storage.files import read_json
+from vlssl.evaluation.folds import group_folds
+from vlssl.models.task import MultiLabel
 
 CLASSES = sorted(COLOURS)
 
@@ -74,16 +74,19 @@ def test_predict_python_and_the_pool_agree(cli, fitted, lights, tmp_path):
     assert failed["error"] and failed["probability_red"] == ""
     by_path, model = {row["path"]: row for row in table}, vlssl.load(run)
     for row in rows(run / "pool.csv"):
-        (own,) = model.predict(row["path"])
-        assert list(row) == list(failed) and own.labels == truth(row["path"])
-        assert own.label == by_path[row["path"]]["label"] and own.to_dict()["labels"] == list(own.labels)
+        (result,) = model.predict(row["path"])
+        assert list(row) == list(failed) and result.labels == truth(row["path"])
+        assert result.label == by_path[row["path"]]["label"] and result.to_dict()["labels"] == list(
+            result.labels
+        )
         for source in (row, by_path[row["path"]]):
             scores = [float(source[f"probability_{name}"]) for name in CLASSES]
-            assert scores == pytest.approx(own.probabilities, abs=2e-4)
+            assert scores == pytest.approx(result.probabilities, abs=2e-4)
         sure = [
-            p if name in own.labels else 1 - p for name, p in zip(CLASSES, own.probabilities, strict=True)
+            p if name in result.labels else 1 - p
+            for name, p in zip(CLASSES, result.probabilities, strict=True)
         ]
-        assert own.confidence == pytest.approx(np.prod(sure))
+        assert result.confidence == pytest.approx(np.prod(sure))
     sorted_again = vlssl.inspect(tmp_path / "sorted", multi_label=True).images
     assert len(sorted_again) == 48 and all(image.labels == truth(image.path) for image in sorted_again)
 
@@ -127,9 +130,9 @@ def test_without_a_test_set_the_precision_is_cross_validated(lights, vit, capsys
 def test_the_estimate_keeps_the_users_groups_together(lights, vit, tmp_path):
     lines = [f"{path},{spell(truth(path))},{path.stem[-3:]}" for path in sorted(lights.glob("[01]*.png"))]
     (tmp_path / "t.csv").write_text("\n".join(["path,tags,mixture", *lines]))
-    with mock.patch("vlssl.probe.multi_label.folds", wraps=folds) as spy:
+    with mock.patch("vlssl.probe.solvers.multi_label.group_folds", wraps=group_folds) as spy:
         vlssl.fit(tmp_path / "t.csv", multi_label=True, group_column="mixture", encoders=[vit])
-    parts = list(folds(*spy.call_args.args))
+    parts = list(group_folds(*spy.call_args.args))
     assert len(parts) == 5 and not any(set(kept % 8) & set(held % 8) for kept, held in parts)
 
 
@@ -163,7 +166,7 @@ def test_exports(cli, fitted, lights, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("sys.argv", ["classify.py", *paths])
     script = runpy.run_path(str(tmp_path / "onnx/classify.py"), run_name="__main__")
     assert [line.split("\t")[1::2] for line in capsys.readouterr().out.splitlines()] == [[], ["blue", "red"]]
-    expected = [own.probabilities for own in vlssl.load(run).predict(paths)]
+    expected = [result.probabilities for result in vlssl.load(run).predict(paths)]
     np.testing.assert_allclose(script["classifier"].probabilities(paths), expected, atol=1e-4)
     arrays = np.load(tmp_path / "a.npz")
     labels = {
@@ -172,14 +175,11 @@ def test_exports(cli, fitted, lights, tmp_path, capsys, monkeypatch):
     assert [labels[name] for name in ("0-101", "0-000", "3-101")] == [[1, 0, 1], [0, 0, 0], [-1, -1, -1]]
 
 
-def test_a_reader_of_the_first_format_refuses_only_such_a_model(fitted, tmp_path):
-    with pytest.raises(vlssl.VlsslError, match="Upgrade vlssl"):
-        read_json(fitted[0] / "model/model.json", 1)
-    model = vlssl.load(fitted[0])
-    model.thresholds = None
-    model.save(tmp_path / "single")
-    assert "thresholds" not in read_json(tmp_path / "single/model.json", 1)
-    model.thresholds = [0.5]
+def test_the_task_is_stored_and_must_fit_the_classes(fitted, tmp_path):
+    model, manifest = vlssl.load(fitted[0]), json.loads((fitted[0] / "model/model.json").read_text())
+    assert manifest["task"] == {"kind": "multi-label", "thresholds": model.thresholds}
+    assert model.info["task"] == "multi-label"
+    model.task = MultiLabel((0.5,))
     model.save(tmp_path / "odd")
     with pytest.raises(vlssl.VlsslError, match="thresholds do not fit"):
         vlssl.load(tmp_path / "odd")

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import socket
+from contextlib import nullcontext
 
 import forks
 import numpy as np
@@ -15,7 +16,8 @@ from tiny import tiny_recipe
 
 import vlssl
 from vlssl import Prediction, VlsslError
-from vlssl.commands.predict import classify, header, row
+from vlssl.commands.predict import classify
+from vlssl.inference.table import Schema, csv_cells
 from vlssl.readers.folders import is_clutter
 from vlssl.readers.sorted_copies import class_name, folder_name
 from vlssl.training.recipe import to_yaml
@@ -30,8 +32,14 @@ def contents(folder):
 
 
 def test_a_row_by_hand():
-    result = Prediction("a.jpg", "b", 0.5, np.array([0.2, 0.5, 0.3]))
-    assert header(2) == [
+    def row(prediction, top_k, min_confidence):
+        return csv_cells(
+            prediction.to_dict(top_k=top_k, min_confidence=min_confidence), schema.columns(top_k)
+        )
+
+    schema = Schema(tuple("abc"))
+    result = Prediction("a.jpg", "b", 0.5, np.array([0.2, 0.5, 0.3]), schema=schema)
+    assert schema.columns(2) == [
         "path",
         "label",
         "confidence",
@@ -41,9 +49,18 @@ def test_a_row_by_hand():
         "error",
         "confirmed",
     ]
-    assert row(result, "abc", 2, 0.5) == ["a.jpg", "b", 0.5, "b", "c", 0.3, "", "no"]
-    assert row(result, "abc", 1, 0.6) == ["a.jpg", "", 0.5, "b", "", ""]
-    assert row(Prediction("x", None, None, error="why"), "abc", 2, 0) == ["x", "", "", "", "", "", "why", ""]
+    assert row(result, 2, 0.5) == ["a.jpg", "b", 0.5, "b", "c", 0.3, "", "no"]
+    assert row(result, 1, 0.6) == ["a.jpg", "", 0.5, "b", "", ""]
+    assert row(Prediction("x", None, None, error="why", schema=schema), 2, 0) == [
+        "x",
+        "",
+        "",
+        "",
+        "",
+        "",
+        "why",
+        "",
+    ]
 
 
 def test_every_file_has_a_row_and_stdout_is_the_same_table(cli, fitted, flawed_photos, tmp_path, capsys):
@@ -56,6 +73,9 @@ def test_every_file_has_a_row_and_stdout_is_the_same_table(cli, fitted, flawed_p
     assert [r["error"] for r in printed if not r["label"]] == ["not an image in a known format"]
     learnt = {r["path"]: r["label"] for r in rows_of(fitted / "pool.csv")}
     assert {r["path"]: r["label"] for r in printed} == learnt
+    assert list(rows_of(fitted / "pool.csv")[0]) == [
+        column for column in printed[0] if not column[-1].isdigit()
+    ]
     assert sum(float(printed[0][f"confidence{k}"]) for k in ("", "_2", "_3")) == pytest.approx(1, abs=2e-4)
 
 
@@ -65,28 +85,39 @@ def test_an_endless_folder_streams(fitted, flawed_photos):
 
 
 @pytest.mark.parametrize(
-    ("text", "replaced"),
+    ("edit", "is_refused"),
     [
-        ("path,label,confidence,guess,error\na,red,0.9,red,\nb,,0.4,red,\nc,,,,damaged\n", True),
-        ("", True),
-        ("path,label,confidence,guess,error,confirmed\na,red,0.9,red,,no\nb,,0.4,red,,\n", True),
-        ("path,label,confidence,guess,error,confirmed\na,red,0.9,red,,yes\n", False),  # confirmed
-        ("path,label,confidence,guess,error\na,blue,0.9,red,\n", False),  # corrected
-        ("path,label,confidence,guess,error\na,red,0.3,red,\nb,,0.4,red,\n", False),  # filled in
-        ("path,label,guess,confidence\na,red,red,0.9\n", False),  # suggestions
-        ("path,label\na,red\n", False),
-        ("my notes", False),
+        (lambda text: text.replace(",red,", ",blue,", 1), True),  # label
+        (lambda text: text.replace(",red,,", ",blue,,", 1), True),  # guess
+        (lambda text: text.replace(",,no,", ",,yes,", 1), True),  # confirmed
+        (lambda text: text.replace(",,no,", ",,,", 1), True),  # a label that was filled in
+        (lambda text: "path,label,guess,confidence\na,red,red,0.9\n", True),
+        (lambda text: "my notes", True),
+        (lambda text: text.replace(",red,,", ",red,blurred,", 1), False),  # error
+        (lambda text: text.replace(",no,no,", ",no,yes,", 1), False),  # outsider
+        (lambda text: "".join(text.splitlines(True)[:-1]), False),
     ],
 )
-def test_only_an_unedited_table_of_ours_is_replaced(cli, fitted, flawed_photos, tmp_path, text, replaced):
-    (output := tmp_path / "p.csv").write_text(text)
-    if replaced:
+def test_any_edit_to_the_table_is_kept(cli, fitted, flawed_photos, tmp_path, common_cache, edit, is_refused):
+    output = tmp_path / "p.csv"
+    output.touch()
+    for images, count in (("test/red", 3), ("test", 9)):
+        cli("predict", fitted, flawed_photos / images, "-o", output)
+        assert len(rows_of(output)) == count and list(tmp_path.glob("*.csv")) == [output]
+    edited = edit(output.read_bytes().decode()).encode()
+    output.write_bytes(edited)
+    with pytest.raises(VlsslError, match="another file name") if is_refused else nullcontext():
         cli("predict", fitted, flawed_photos / "test", "-o", output)
-        assert len(rows_of(output)) == 9
-    else:
-        with pytest.raises(VlsslError, match="another file name"):
-            cli("predict", fitted, flawed_photos / "test", "-o", output)
-        assert output.read_text() == text
+    assert (output if is_refused else tmp_path / "p-edited.csv").read_bytes() == edited
+
+
+def test_it_fails_where_no_file_is_readable_and_keeps_the_last_table(cli, fitted, flawed_photos, tmp_path):
+    cli("predict", fitted, flawed_photos / "test", "-o", tmp_path / "p.csv")
+    (tmp_path / "broken.png").write_text("no picture")
+    for output in ([], ["-o", tmp_path / "p.csv"]):
+        with pytest.raises(VlsslError, match=r"could read none.*broken\.png: not an image"):
+            cli("predict", fitted, tmp_path / "broken.png", *output)
+    assert len(rows_of(tmp_path / "p.csv")) == 9
 
 
 def test_no_images_is_an_error_before_the_model_is_read(cli, tmp_path):

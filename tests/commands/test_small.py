@@ -45,18 +45,18 @@ def test_a_compact_encoder_gives_the_librarys_own_feature(kind, vit, tmp_path):
 
 def test_the_small_model_is_saved_in_halves_beside_its_probe_and_labels_the_pool(run, vit):
     model, weights = vlssl.load(run), load_file(run / "model/encoder_0/model.safetensors")
-    assert [(own.name, own.preprocess.size) for own in model.encoders] == [(vit, 16)]
-    assert {own.dtype for own in weights.values()} == {torch.float16}
-    assert json.loads((run / "model/model.json").read_text())["format"] == 2
+    assert [(each.name, each.preprocess.size) for each in model.encoders] == [(vit, 16)]
+    assert {each.dtype for each in weights.values()} == {torch.float16}
+    assert json.loads((run / "model/model.json").read_text())["format"] == 3
     assert vlssl.load(run / "probe").info == model.info["probe"]
     assert "The probe that taught it" in (run / "report.html").read_text(encoding="utf-8")
     with (run / "pool.csv").open(encoding="utf-8") as file:
         rows = {row["path"]: row for row in csv.DictReader(file)}
     predictions = model.predict(run.parent / "photos/train/unlabelled")
     assert len(predictions) == len(rows) == 18
-    for own in predictions:
-        assert own.label == rows[own.path]["label"]
-        assert own.confidence == pytest.approx(float(rows[own.path]["confidence"]), abs=1e-3)
+    for each in predictions:
+        assert each.label == rows[each.path]["label"]
+        assert each.confidence == pytest.approx(float(rows[each.path]["confidence"]), abs=1e-3)
     assert vlssl.evaluate(run, run.parent / "photos/test").accuracy == model.info["test"]["accuracy"] == 1
 
 
@@ -77,14 +77,14 @@ def test_without_a_test_set_the_cost_comes_from_images_that_nothing_learnt_from(
 ):
     photos, taught = write_photos(tmp_path / "photos", train=4, test=0, unlabelled=20), []
 
-    def teach(features, parts, chances, labels, inside):
+    def distil(features, parts, chances, labels, inside):
         taught.append((int((labels[inside] >= 0).sum()), int(inside.sum())))
         return original(features, parts, chances, labels, inside)
 
-    original = small.teach
-    monkeypatch.setattr(small, "teach", teach)
+    original = small.distil
+    monkeypatch.setattr(small, "distil", distil)
     monkeypatch.setattr(
-        "vlssl.probe.solver.find_groups", lambda _, points, __: (np.arange(len(points)), False)
+        "vlssl.probe.solvers.single_label.find_groups", lambda _, points, __: (np.arange(len(points)), False)
     )
     info = vlssl.fit(photos, encoders=[vit], small=True, student=vit, student_size=16).info
     whole, *folds, unseen = taught

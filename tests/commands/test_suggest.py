@@ -207,3 +207,20 @@ def test_a_class_with_no_images_gets_its_folder(cli, photos, encoders, tmp_path,
     given = [tmp_path / "fit"] if source == "fit" else [photos, *encoders[2 * ("tower" in source) :]]
     cli("suggest", *given, "-n", 2, "-o", tmp_path / "drag")
     assert {path.name for path in (tmp_path / "drag").iterdir()} >= {"pink", "red", "green", "blue"}
+
+
+@pytest.mark.parametrize(
+    "edit", [lambda rows: rows[1:], lambda rows: [row | {"guess": "owl"} for row in rows]]
+)
+def test_any_edit_to_a_round_is_kept(cli, fitted, tmp_path, monkeypatch, edit):
+    monkeypatch.chdir(tmp_path)
+    table = tmp_path / "suggestions.csv"
+    for _ in range(2):
+        cli("suggest", fitted, "-n", 3)
+    assert list(tmp_path.glob("*.csv")) == [table]
+    write_rows(table, edit(rows_of(table)))
+    edited = table.read_bytes()
+    with pytest.raises(VlsslError, match="may hold your labels"):
+        cli("suggest", fitted, "-o", table)
+    cli("suggest", fitted, "-n", 3)
+    assert table.read_bytes() == edited and (tmp_path / "suggestions-2.csv").exists()

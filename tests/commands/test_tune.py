@@ -10,17 +10,19 @@ from tiny import write_photos
 
 import vlssl
 from vlssl.commands.fit import tune
-from vlssl.commands.fit.trial import Trial, plan_trial
+from vlssl.commands.fit.model_selection import SelectionSplit, selection_split
 from vlssl.data.collection import ImageSet
 from vlssl.data.stores import Files
-from vlssl.probe.pipeline import fit_probe
+from vlssl.probe.pipeline import ProbeOptions, fit_probe
 from vlssl.readers.reading import read_data
 
 
 @pytest.fixture
 def many(tmp_path, monkeypatch):
     """Eight labels a class. Images of one colour are so alike that they would be taken for one group."""
-    monkeypatch.setattr("vlssl.probe.solver.find_groups", lambda _, x, __: (np.arange(len(x)), False))
+    monkeypatch.setattr(
+        "vlssl.probe.solvers.single_label.find_groups", lambda _, x, __: (np.arange(len(x)), False)
+    )
     return write_photos(tmp_path / "photos", train=8, test=2, unlabelled=4)
 
 
@@ -46,24 +48,25 @@ def test_the_tuned_model_needs_a_lead_of_two_standard_errors(wins, losses, group
     images = ImageSet.of(Files(f"{n}.png" for n in range(20)), np.zeros(20, int))
     theirs, ours = (np.arange(20) < wins).astype(int), (np.arange(20) >= 20 - losses).astype(int)
     tuned = SimpleNamespace(score=lambda _: (None, torch.eye(2)[ours]))
-    choice = Trial(None, replace(images, groups=np.full(20, group)), theirs, True).judge(tuned, [])
+    choice = SelectionSplit(None, replace(images, groups=np.full(20, group)), theirs, True).choose(tuned, [])
     assert (choice.kept, choice.images) == (kept, 20)
     assert (choice.tuned_accuracy, choice.probe_accuracy) == pytest.approx((1 - losses / 20, 1 - wins / 20))
 
 
-def test_the_witnesses_leave_the_data_with_their_groups_unless_there_is_a_validation_set(many, vit):
+def test_the_held_out_labels_leave_the_data_with_their_groups_unless_there_is_a_validation_set(many, vit):
     data = read_data(many)
     data = replace(data, train=replace(data.train, groups=np.arange(len(data.train)) % 12))
-    probe = fit_probe(data, encoders=[vit])
-    trial = plan_trial(data, probe, [probe.features[0][:0]], 0)
-    gone = data.train.subset(~np.isin(data.train.digests, trial.data.train.digests))
-    assert trial.withheld and set(trial.witnesses.digests) == set(gone.digests[gone.labels >= 0])
-    assert (gone.labels < 0).any() and not set(gone.groups) & set(trial.data.train.groups)
+    probe = fit_probe(data, ProbeOptions([vit]))
+    split = selection_split(probe, probe.problem.features.subset(slice(0)))
+    gone = data.train.subset(~np.isin(data.train.digests, split.data.train.digests))
+    assert split.takes_training_labels and set(split.held_out.digests) == set(gone.digests[gone.labels >= 0])
+    assert (gone.labels < 0).any() and not set(gone.groups) & set(split.data.train.groups)
 
     labelled = data.train.labels >= 0
     data = replace(data, val=data.train.subset(labelled))
-    trial = plan_trial(data, probe, [probe.features[0][labelled]], 0)
-    assert not trial.withheld and trial.data is data and trial.witnesses is data.val
+    probe = replace(probe, problem=replace(probe.problem, data=data))
+    split = selection_split(probe, probe.problem.features.subset(labelled))
+    assert not split.takes_training_labels and split.data is data and split.held_out is data.val
 
 
 def test_without_a_lead_the_probe_is_kept_unchanged(many, vit, runs, tmp_path, capsys):
@@ -82,15 +85,15 @@ def test_without_a_lead_the_probe_is_kept_unchanged(many, vit, runs, tmp_path, c
     (out / "tuning/model/onnx").mkdir()
     (out / "tuning/model/onnx/model.onnx").write_text("mine")
     vlssl.fit(out, tune=False)
-    assert (out / "tuning-onnx/model.onnx").read_text() == "mine"
+    assert (out / "tuning-onnx-stale/model.onnx").read_text() == "mine"
 
 
 def test_a_clear_winner_is_tuned_again_with_every_label(many, vit, runs, tmp_path, monkeypatch, capsys):
     def against_a_poor_probe(*given):
-        trial = plan_trial(*given)
-        return replace(trial, answers=(trial.witnesses.labels + 1) % 3)
+        split = selection_split(*given)
+        return replace(split, probe_predictions=(split.held_out.labels + 1) % 3)
 
-    monkeypatch.setattr(tune, "plan_trial", against_a_poor_probe)
+    monkeypatch.setattr(tune, "selection_split", against_a_poor_probe)
     out = tmp_path / "out"
     model = vlssl.fit(many, output=out, encoders=[vit], tune=True, student=vit, student_size=16, steps=1)
     assert runs == [18, 24] and model.info["choice"]["kept"] == "tuned"

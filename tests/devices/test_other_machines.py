@@ -81,7 +81,7 @@ def test_a_refit_that_embeds_a_new_image_keeps_no_old_weights_mapped(photos, vit
     write_photos(photos, train=0, test=0, unlabelled=1, seed=1)
     embedded.clear()
     model = vlssl.fit(tmp_path / "run", device="cpu")
-    assert len(embedded) == 3 and isinstance(model.encoders[0], Encoder)
+    assert len(embedded) == 3 and isinstance(model.encoders[0].load(), Encoder)
     assert not mapped_under(tmp_path / "run")
 
 

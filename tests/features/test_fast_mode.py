@@ -6,11 +6,11 @@ import torch.nn.functional as F
 import vlssl
 from vlssl.data.collection import ImageSet
 from vlssl.data.stores import Files
-from vlssl.features.embed import embed_all
+from vlssl.features.encoder_choice import EncoderChoice
 from vlssl.models import fast
+from vlssl.models.cpu_kernels import onednn_linear_layers
 from vlssl.models.encoders import load_encoder
-from vlssl.models.products import quick_products
-from vlssl.probe.pipeline import PROBE_ENCODERS, load_frozen
+from vlssl.runtime.defaults import PROBE_ENCODERS
 
 x86 = pytest.mark.skipif(
     torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="int8 needs an x86 processor"
@@ -30,7 +30,7 @@ def test_int8_keeps_small_channels_beside_a_huge_one(vit):
     tokens[..., 7], layer.weight[:, 7] = 30, 0
     tokens[0] *= 1000
     tokens[1, 0] = 0
-    with fast.Int8Products(encoder):
+    with fast.Int8Linear(encoder):
         ours, alone = layer(tokens), layer(tokens[2])
     assert all(0 < error(ours[i], layer(tokens[i])) < 0.1 for i in range(3))
     assert torch.equal(alone, ours[2])
@@ -46,7 +46,7 @@ def test_fast_features_have_their_own_cache_and_the_saved_model_is_float32(
     vlssl.fit(photos, encoders=[siglip], device="cpu", fast=True)
     assert len(embedded) == 2 * 27
     loaded = vlssl.load(tmp_path / "out", "cpu")
-    assert loaded.encoders[0].identity() == exact.encoders[0].identity()
+    assert loaded.encoders[0].feature_key() == exact.encoders[0].feature_key()
     before, after = ([p.probabilities for p in model.predict(photos / "test")] for model in (quick, loaded))
     np.testing.assert_array_equal(before, after)
     assert quick.info["test"]["accuracy"] == 1
@@ -56,10 +56,10 @@ def test_fast_features_have_their_own_cache_and_the_saved_model_is_float32(
 def test_real_encoders_in_int8_stay_close_to_the_reference(shared):
     stored = np.load(shared / "features" / "birds.npz")
     images = ImageSet.of(Files(shared / "data" / "birds" / path for path in stored["paths"][[0, 500]]))
-    encoders = load_frozen(PROBE_ENCODERS, "cpu", fast=True)
-    assert [encoder.preprocess.size for encoder in encoders] == [224, 140]
+    extractor = EncoderChoice(PROBE_ENCODERS, fast=True, device="cpu").extractor()
+    assert [encoder.preprocess.size for encoder in extractor.encoders] == [224, 140]
     for key, ours, least in zip(
-        ("siglip2", "dinov2"), embed_all(encoders, images), (0.995, 0.85), strict=True
+        ("siglip2", "dinov2"), extractor.extract(images).complete().arrays, (0.995, 0.85), strict=True
     ):
         cosines = F.cosine_similarity(torch.from_numpy(ours), torch.from_numpy(stored[key][[0, 500]]).float())
         assert cosines.min() > least
@@ -72,16 +72,19 @@ def test_real_encoders_in_int8_stay_close_to_the_reference(shared):
 def test_onednn_products_are_float32s_and_leave_training_alone(monkeypatch):
     layer, tokens = torch.nn.Linear(256, 256), torch.randn(2, 64, 256).transpose(0, 1)
     exact, results, to_dense = layer(tokens).detach(), [], torch.Tensor.to_dense
-    monkeypatch.setattr(torch.Tensor, "to_dense", lambda own: results.append(own.is_mkldnn) or to_dense(own))
+    monkeypatch.setattr(
+        torch.Tensor, "to_dense", lambda tensor: results.append(tensor.is_mkldnn) or to_dense(tensor)
+    )
     for intel in (True, False):
-        monkeypatch.setattr("vlssl.models.products._INTEL", intel)
-        with torch.no_grad(), quick_products(tokens, training=False):
+        name = "Intel Xeon" if intel else "AMD EPYC"
+        monkeypatch.setattr("vlssl.models.cpu_kernels.cpu_capabilities", lambda name=name: {"cpu_name": name})
+        with torch.no_grad(), onednn_linear_layers(tokens, training=False):
             ours = layer(tokens)
         assert results == ([] if intel else [True])
     assert ours.dtype == torch.float32 and error(ours, exact) < 1e-6
 
     for gradient, training in ((True, False), (False, True), (True, True)):
-        with torch.set_grad_enabled(gradient), quick_products(tokens, training=training):
+        with torch.set_grad_enabled(gradient), onednn_linear_layers(tokens, training=training):
             ours = layer(tokens)
         assert results == [True]
         assert ours.requires_grad == gradient and error(ours.detach(), exact) < 1e-6

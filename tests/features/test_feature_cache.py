@@ -15,11 +15,13 @@ from vlssl.data.collection import DIGEST, ImageSet
 from vlssl.data.stores import Files
 from vlssl.data.viewers import PixelViewer, View
 from vlssl.data.views import Augment, plain_view
-from vlssl.features import embed as embedding
+from vlssl.features import progress
 from vlssl.features.cache import FeatureCache
 from vlssl.features.cached_views import ViewCache
-from vlssl.features.embed import cache_of, cached, duration, embed, embed_all
+from vlssl.features.extractor import CacheUse, FeatureExtractor
 from vlssl.models.encoders import load_encoder, restore_encoder, store_encoder
+from vlssl.models.heads import LinearHead
+from vlssl.models.network import Network
 from vlssl.readers.checks import check
 
 # Writes a hundred files of its own while it reads those of the other process, and dies without cleaning up.
@@ -41,6 +43,18 @@ os._exit(0)
 
 def images_in(folder):
     return ImageSet.of(Files(sorted(folder.rglob("*.png"))))
+
+
+def embed_all(encoders, images):
+    return FeatureExtractor.of(encoders).extract(images).complete().arrays
+
+
+def embed(encoder, images):
+    return embed_all([encoder], images)[0]
+
+
+def cached(encoders, images):
+    return FeatureExtractor.of(encoders).is_cached(images)
 
 
 def directly(encoder, images):
@@ -95,7 +109,7 @@ def test_an_interrupted_run_keeps_its_work(photos, vit, monkeypatch):
         if len(batches) == 3:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(embedding._Wait, "advance", press_ctrl_c)
+    monkeypatch.setattr(progress.WaitEstimate, "advance", press_ctrl_c)
     with pytest.raises(KeyboardInterrupt):
         embed(encoder, images)
     assert np.flatnonzero(cached([encoder], images)).tolist() == list(range(sum(batches)))
@@ -108,7 +122,7 @@ def test_an_interrupted_run_keeps_its_work(photos, vit, monkeypatch):
 def test_a_damaged_file_is_embedded_again(photos, vit, embedded, damage):
     encoder, images = load_encoder(vit), images_in(photos)
     right = embed(encoder, images)
-    for file in cache_of(encoder).folder.iterdir():
+    for file in FeatureCache(encoder.feature_key(), encoder.width).folder.iterdir():
         file.write_bytes(damage(file.read_bytes()))
     assert np.array_equal(embed(encoder, images), right)
     assert np.array_equal(embed(encoder, images), right)
@@ -150,14 +164,14 @@ def test_two_processes_share_the_cache():
 
 def test_a_long_wait_is_estimated_once_with_ways_to_shorten_it(monkeypatch, capsys):
     clock = iter(range(0, 100, 2))
-    monkeypatch.setattr(embedding, "time", type("Clock", (), {"monotonic": lambda: next(clock)}))
-    wait = embedding._Wait(1208, 5, on_cpu=True, fast=False)
+    monkeypatch.setattr(progress, "time", type("Clock", (), {"monotonic": lambda: next(clock)}))
+    wait = progress.WaitEstimate(1208, 5, on_cpu=True, fast=False)
     for _ in range(5):
         wait.advance(4)
     said = capsys.readouterr().out
     assert said.count("At 2.0 images a second, that takes about 10 minutes.") == 1
     assert "the other 5 are in the cache" in said and "--fast, --max-pool" in said
-    assert [duration(s) for s in (0.2, 45, 9000)] == ["1 second", "45 seconds", "2.5 hours"]
+    assert [progress.duration(s) for s in (0.2, 45, 9000)] == ["1 second", "45 seconds", "2.5 hours"]
 
 
 @torch.no_grad()
@@ -212,3 +226,36 @@ def test_a_saved_encoder_finds_its_features_again(vit, siglip, text_model, tmp_p
         encoder, folder = load_encoder(**request, drop_path=0.1), tmp_path / str(number)
         entry = json.loads(json.dumps(store_encoder(encoder, folder)))
         assert restore_encoder(entry, folder).feature_key() == encoder.feature_key()
+
+
+def test_a_lost_image_is_a_failure_and_its_copy_is_still_embedded(photos, vit):
+    first = min(photos.rglob("*.png"))
+    copy = shutil.copy(first, photos / "copy.png")
+    encoder, images = load_encoder(vit), check(ImageSet.of(Files([first, copy])))[0]
+    first.unlink()
+    extraction = FeatureExtractor.of([encoder]).extract(images)
+    assert extraction.readable.tolist() == [False, True] and extraction.lost[0].path == str(first)
+    np.testing.assert_allclose(
+        extraction.features.arrays[0][1:], directly(encoder, images.subset([1])), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize(("use", "count"), [(CacheUse.READ, 20), (CacheUse.NONE, 27)])
+def test_the_cache_is_written_only_when_asked(photos, vit, embedded, use, count):
+    extractor, images = FeatureExtractor.of([load_encoder(vit)]), images_in(photos)
+    extractor.extract(images.subset(range(7)))
+    embedded.clear()
+    extractor.extract(images, cache=use)
+    assert len(embedded) == count and extractor.is_cached(images).sum() == 7
+
+
+def test_a_large_photo_has_the_features_that_the_whole_network_sees(vit, tmp_path):
+    """The photo is reduced while it is decoded, to suit the most demanding encoder."""
+    noise = np.random.default_rng(0).integers(256, size=(1100, 1100, 3), dtype=np.uint8)
+    Image.fromarray(noise).save(tmp_path / "large.png")
+    encoders, images = [load_encoder(vit), load_encoder(vit, image_size=256)], images_in(tmp_path)
+    alone = embed(encoders[0], images)
+    together = embed_all(encoders, images)
+    network = Network(encoders, LinearHead(2 * encoders[0].width, 2), "ab")
+    np.testing.assert_allclose(np.hstack(together), network.score(images)[0], atol=1e-5)
+    assert not np.array_equal(alone, together[0])

@@ -14,14 +14,16 @@ import numpy as np
 import pytest
 import torch
 from disk import contents
+from PIL import Image
 from safetensors.torch import load_file, save_file
+from tiny import write_photos
 
 import vlssl
 from vlssl import VlsslError
-from vlssl.models import origins
+from vlssl.features.encoder_choice import load_frozen
+from vlssl.models import revisions
 from vlssl.models.encoders import from_transformers
 from vlssl.models.encoders.base import Encoder
-from vlssl.probe.pipeline import load_frozen
 from vlssl.text.bank import embed_texts
 
 HEAVY = ["transformers", "timm", "open_clip", "torchvision", "accelerate", "datasets", "sklearn"]
@@ -45,8 +47,10 @@ def touched(monkeypatch):
         (Encoder, "identity"),
         (from_transformers.TransformersEncoder, "store"),
     ]:
-        own = getattr(kind, name)
-        monkeypatch.setattr(kind, name, lambda *given, own=own, name=name: calls.append(name) or own(*given))
+        real = getattr(kind, name)
+        monkeypatch.setattr(
+            kind, name, lambda *given, real=real, name=name: calls.append(name) or real(*given)
+        )
     return calls
 
 
@@ -66,7 +70,7 @@ def negate(folder):
 
 
 def answers(model, photos):
-    return np.array([own.probabilities for own in model.predict(photos / "test")])
+    return np.array([result.probabilities for result in model.predict(photos / "test")])
 
 
 def test_a_refit_its_report_and_suggestions_import_no_encoders_library(photos, siglip, vit, tmp_path):
@@ -99,13 +103,15 @@ def test_refits_write_the_same_model_without_its_encoder_and_share_no_file(photo
     vlssl.fit(photos, encoders=[siglip], output=first)
     assert touched == ["__init__", "identity", "store"]
     written = contents(first / "model")
-    for folder in (first, first, second, first):
-        vlssl.fit(photos, encoders=[siglip], output=folder)
-        assert contents(folder / "model") == written
+    for _ in range(2):
+        vlssl.fit(photos, encoders=[siglip], output=first)
+        assert contents(first / "model") == written
+    assert len(touched) == 3
+    vlssl.fit(photos, encoders=[siglip], output=second)  # from the encoder's source, and not from `first`
+    assert contents(second / "model") == written and touched[3:] == ["__init__", "store"]
     shutil.copytree(first, link, ignore=shutil.ignore_patterns("model"))
     (link / "model").symlink_to(first / "model")
     vlssl.fit(photos, encoders=[siglip], output=link)
-    assert len(touched) == 3
     assert [(folder / WEIGHTS).stat().st_nlink for folder in (first, second, link)] == [1, 1, 1]
 
 
@@ -132,19 +138,55 @@ def test_saved_weights_that_were_touched_are_written_anew(photos, vit, tmp_path,
 
 def test_the_model_of_a_refit_builds_its_encoders_at_their_first_use(photos, siglip, touched, tmp_path):
     first = vlssl.fit(photos, encoders=[siglip])
-    models = [vlssl.fit(photos, encoders=[siglip]) for _ in range(6)]
+    models = [vlssl.fit(photos, encoders=[siglip]) for _ in range(3)]
+    answers(models[0], photos)  # from the cache
     assert touched.count("__init__") == 1
-    right = answers(first, photos)
+    new = Image.new("RGB", (9, 9), "red")
+    right = first.predict(new)[0].probabilities
     models[0].save(tmp_path / "saved")
-    models[1].load_state_dict(first.state_dict())
-    for model in (vlssl.load(tmp_path / "saved"), models[1], copy.deepcopy(models[2])):
-        np.testing.assert_array_equal(answers(model, photos), right)
-    assert models[3].state_dict().keys() == first.state_dict().keys()
-    kinds = [(own.dtype, own.requires_grad) for own in models[4].double().parameters()]
-    assert kinds == [(torch.float64, False)] * len(list(first.parameters()))
+    for model in (vlssl.load(tmp_path / "saved"), copy.deepcopy(models[1])):
+        np.testing.assert_array_equal(model.predict(new)[0].probabilities, right)
     with torch.inference_mode():
-        np.testing.assert_array_equal(answers(models[5], photos), right)
-    assert not models[5].encoders[0].training and not models[5].encoders[0].mean.is_inference()
+        np.testing.assert_array_equal(models[2].predict(new)[0].probabilities, right)
+    encoder = models[2].encoders[0].load()
+    assert not encoder.training and not encoder.mean.is_inference()
+
+
+def test_nothing_that_is_done_to_a_model_reaches_its_frozen_weights(photos, siglip):
+    model = vlssl.fit(photos, encoders=[siglip]).double().train().requires_grad_()
+    encoder = model.encoders[0].load()
+    assert {(weight.dtype, weight.requires_grad) for weight in encoder.parameters()} == {
+        (torch.float32, False)
+    }
+    assert not encoder.training and encoder.feature_key() == model.encoders[0].spec.key
+
+
+def test_predict_reads_what_fit_cached_and_keeps_only_the_features_of_files(
+    cli, photos, vit, embedded, tmp_path
+):
+    out, new = tmp_path / "out", write_photos(tmp_path / "new", train=1, test=0, seed=1)
+    vlssl.fit(photos, encoders=[vit], output=out)
+    model, cache = vlssl.load(out), contents(tmp_path / "vlssl-cache/features-2")
+    embedded.clear()
+    cli("predict", out, photos)
+    assert len(model.predict(photos)) == 27 and not embedded
+    model.predict([new, Image.new("RGB", (9, 9)), min(new.rglob("*.png")).read_bytes()])
+    assert len(embedded) == 5 and contents(tmp_path / "vlssl-cache/features-2") == cache
+    for _ in range(2):
+        cli("predict", out, new)
+    assert len(embedded) == 5 + 3
+
+
+def test_a_stored_model_whose_weights_changed_gets_no_features_of_the_old_ones(photos, vit, tmp_path):
+    out = tmp_path / "out"
+    before = answers(vlssl.fit(photos, encoders=[vit], output=out), photos)
+    negate((out / WEIGHTS).parent)
+    model = vlssl.load(out)
+    uncached = model.predict([path.read_bytes() for path in sorted((photos / "test").rglob("*.png"))])
+    np.testing.assert_allclose(
+        answers(model, photos), [result.probabilities for result in uncached], atol=1e-5
+    )
+    assert not np.allclose(answers(model, photos), before, atol=1e-3)
 
 
 def test_a_changed_folder_has_its_own_features_and_spoils_no_earlier_model(
@@ -154,13 +196,14 @@ def test_a_changed_folder_has_its_own_features_and_spoils_no_earlier_model(
     first = vlssl.fit(photos, encoders=[folder], output=tmp_path / "out")
     early, late = (vlssl.fit(photos, encoders=[folder]) for _ in range(2))
     right = answers(first, photos)
+    early.encoders[0].load()
     negate(folder)
     np.testing.assert_array_equal(answers(early, photos), right)
     changed = vlssl.fit(photos, encoders=[folder], output=tmp_path / "out")
     assert len(embedded) == 2 * 27 and not torch.equal(changed.head.direct, first.head.direct)
     np.testing.assert_array_equal(answers(vlssl.load(tmp_path / "out"), photos), answers(changed, photos))
     with pytest.raises(VlsslError, match="changed while in use"):
-        late.predict(photos / "test")
+        late.predict(Image.new("RGB", (9, 9)))
 
 
 def test_a_new_revision_on_the_hub_has_its_own_features_and_texts(siglip, touched, tmp_path, monkeypatch):
@@ -176,14 +219,14 @@ def test_a_new_revision_on_the_hub_has_its_own_features_and_texts(siglip, touche
         return SimpleNamespace(commit_hash=hub["main"])
 
     def command():
-        origins._latest.cache_clear()
+        revisions._latest_commit.cache_clear()
         touched.clear(), asked.clear()
-        return load_frozen([name])[0].feature_key(), embed_texts(name, ["red"]).tolist()
+        return load_frozen(name).feature_key(), embed_texts(name, ["red"]).tolist()
 
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", metadata)
-    monkeypatch.setattr(origins, "HUB_SECONDS", 10**12)
+    monkeypatch.setattr(revisions, "HUB_ANSWER_SECONDS", 10**12)
     download(hub["main"]).joinpath("README.md").touch()
     old = command()
     assert command() == old and not touched and len(asked) == 1
@@ -200,7 +243,7 @@ def test_a_new_revision_on_the_hub_has_its_own_features_and_texts(siglip, touche
     "damage", [lambda text: text[:-9], lambda text: "[]", lambda text: text.replace("32", "16")]
 )
 def test_damaged_facts_are_learnt_again(vit, tmp_path, damage):
-    facts = load_frozen([vit])[0].facts()
-    (file,) = (tmp_path / "vlssl-cache/facts-1").iterdir()
+    facts = load_frozen(vit).spec
+    (file,) = (tmp_path / "vlssl-cache/facts-2").iterdir()
     file.write_text(damage(file.read_text()))
-    assert load_frozen([vit])[0].facts() == facts
+    assert load_frozen(vit).spec == facts

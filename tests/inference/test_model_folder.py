@@ -64,7 +64,7 @@ def test_remote_code_and_pickles_in_a_model_folder_are_not_run(tmp_path):
             "no key 'checkpoint_path'",
         ),
         (lambda m: m["head"].update(kind="os.system"), "damaged"),
-        (lambda m: m.update(format=3), "Upgrade vlssl"),
+        (lambda m: m.update(format=4), "Upgrade vlssl"),
     ],
 )
 def test_a_manifest_cannot_name_code_or_files(tmp_path, change, message):

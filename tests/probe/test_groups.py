@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from blobs import blobs, first
 
-from vlssl.evaluation.estimate import Estimate, wilson
-from vlssl.probe.cross_validation import folds
-from vlssl.probe.solver import solve
+from vlssl.evaluation.cross_validation import HeldOutPredictions
+from vlssl.evaluation.folds import stratified_folds
+from vlssl.evaluation.intervals import wilson
+from vlssl.probe.solvers.single_label import solve
 
 
 def bursts(count=24, each=6, noise=0.05):
@@ -18,7 +19,7 @@ def test_bursts_with_random_classes_are_estimated_at_chance(given):
     features, burst, labels = bursts()
     solution = solve(features, labels, 2, [None, None], groups=burst if given else None)
     assert len(set(zip(solution.groups, burst, strict=True))) == len(set(solution.groups)) == 24
-    low, high = solution.estimate.interval
+    low, high = solution.held_out.interval
     assert low < 0.5 < high < 0.9
 
 
@@ -37,7 +38,7 @@ def test_a_common_kind_within_a_class_is_no_burst():
 
 def test_the_same_bursts_taken_for_single_images_look_perfect():
     features, burst, labels = bursts()
-    assert solve(features, labels, 2, [None, None], groups=np.arange(len(burst))).estimate.accuracy > 0.95
+    assert solve(features, labels, 2, [None, None], groups=np.arange(len(burst))).held_out.accuracy > 0.95
 
 
 def test_mere_classmates_are_no_group():
@@ -49,7 +50,7 @@ def test_mere_classmates_are_no_group():
 def test_no_fold_parts_a_group_or_loses_a_class(seed):
     rng = np.random.default_rng(seed)
     labels, groups = rng.integers(-2, 4, 90), rng.integers(0, 14, 90)
-    dealt = list(folds(labels, seed, groups))
+    dealt = list(stratified_folds(labels, seed, groups))
     assert len(dealt) > 1
     for kept, held in dealt:
         assert not set(groups[kept]) & set(groups[held])
@@ -58,11 +59,11 @@ def test_no_fold_parts_a_group_or_loses_a_class(seed):
 
 def test_a_group_whose_images_err_together_counts_as_one():
     groups = np.repeat(np.arange(10), 6)
-    estimate = Estimate(np.arange(60), np.zeros(60, int), groups >= 8, None, np.zeros(60), groups)
+    estimate = HeldOutPredictions(np.arange(60), np.zeros(60, int), groups >= 8, None, np.zeros(60), groups)
     assert estimate.interval == pytest.approx((wilson(0.8, 10 / 1.3)[0], wilson(0.93, 10 / 1.3)[1]))
 
 
 def test_a_rivals_lead_is_mcnemars():
     labels = np.zeros(20, int)
-    estimate = Estimate(np.arange(20), labels, np.arange(20) < 7, None, labels)
+    estimate = HeldOutPredictions(np.arange(20), labels, np.arange(20) < 7, None, labels)
     assert estimate.lead(np.arange(20) >= 18) == pytest.approx((7 - 2) / 9**0.5)

@@ -4,17 +4,18 @@ import torch
 from blobs import blobs, first
 from sklearn.metrics import roc_auc_score
 
-from vlssl.models.probe_head import OUTSIDER, Guard
-from vlssl.probe.out_of_distribution import OTHER
-from vlssl.probe.solver import apply, solve
+from vlssl.models.heads import apply_to_features
+from vlssl.models.probe_head import OUTSIDER_THRESHOLD, OutlierDetector
+from vlssl.probe.solvers.arrays import NO_CLASS
+from vlssl.probe.solvers.single_label import solve
 
 
 def scores_of(solution, features):
-    return apply(solution.head.outsider_scores, features)
+    return apply_to_features(solution.head.outsider_scores, features)
 
 
 def test_the_guard_matches_a_hand_calculation():
-    guard = Guard(2, 2, 2, 1)
+    guard = OutlierDetector(2, 2, 2, 1)
     guard.direct.copy_(torch.eye(2))
     guard.projected.copy_(torch.eye(2))
     guard.examples.copy_(torch.tensor([[-1.0], [0.0]]))
@@ -39,18 +40,20 @@ def test_each_image_of_a_cluster_of_no_class_scores_high_on_its_own(counts, name
 def test_outsiders_are_left_out_and_flagged_and_insiders_are_not():
     features, truth, _ = blobs([50] * 4 + [45, 45])
     solution = solve(features, first(truth, [4, 4, 4, 4, 0, 0]), 4, [None, None])
-    outside, flagged = truth > 3, scores_of(solution, features) > OUTSIDER
-    assert solution.inside[outside].mean() < 0.05 and solution.inside[~outside].mean() > 0.95
+    outside, flagged = truth > 3, scores_of(solution, features) > OUTSIDER_THRESHOLD
+    assert (
+        solution.in_distribution[outside].mean() < 0.05 and solution.in_distribution[~outside].mean() > 0.95
+    )
     assert flagged[outside].mean() > 0.95 and flagged[~outside].mean() < 0.05
 
 
 def test_examples_of_other_catch_what_one_label_a_class_cannot():
     features, truth, text = blobs([40] * 4)
     labels = first(truth, [1, 1, 0, 2])
-    told = solve(features, np.where(labels == 3, OTHER, labels), 3, [text[0][:3], None])
+    told = solve(features, np.where(labels == 3, NO_CLASS, labels), 3, [text[0][:3], None])
     untold = solve(features, np.where(labels == 3, -1, labels), 3, [text[0][:3], None])
-    assert untold.inside.all() and (told.inside == (truth < 3)).all()
-    assert (scores_of(told, features)[truth == 3] > OUTSIDER).all()
+    assert untold.in_distribution.all() and (told.in_distribution == (truth < 3)).all()
+    assert (scores_of(told, features)[truth == 3] > OUTSIDER_THRESHOLD).all()
     assert (told.probabilities.argmax(1) == truth)[truth < 3].mean() > 0.95
 
 

@@ -6,12 +6,14 @@ import pytest
 import torch
 from blobs import blobs, first, predict
 
-from vlssl.evaluation.estimate import Estimate, wilson
+from vlssl.evaluation.cross_validation import HeldOutPredictions
+from vlssl.evaluation.folds import stratified_folds
+from vlssl.evaluation.intervals import wilson
 from vlssl.models.probe_head import ProbeHead
-from vlssl.probe import clusters, cross_validation, solver, space
-from vlssl.probe.baselines import labels_only, names_only
-from vlssl.probe.block_weights import weigh_blocks
-from vlssl.probe.solver import solve
+from vlssl.probe.solvers import arrays, blending, gaussians, neighbours, semi_supervised, single_label, space
+from vlssl.probe.solvers.baselines import labels_only, names_only
+from vlssl.probe.solvers.block_weights import block_metric
+from vlssl.probe.solvers.single_label import solve
 from vlssl.runtime.errors import VlsslError
 
 
@@ -43,12 +45,12 @@ def test_a_rebuilt_head_gives_the_solutions_probabilities_one_image_at_a_time():
 
 def test_an_images_logits_do_not_depend_on_its_own_belief(monkeypatch):
     """The closed form against centres rebuilt without the image, pair by pair."""
-    monkeypatch.setattr(clusters, "SHRINKAGE", 1.0)
+    monkeypatch.setattr(gaussians, "SHRINKAGE", 1.0)
     rng = np.random.default_rng(0)
     classes = np.arange(12) % 3
-    points = space.unit(rng.normal(size=(12, 5)) + 3 * np.eye(5)[classes])
+    points = arrays.unit(rng.normal(size=(12, 5)) + 3 * np.eye(5)[classes])
     beliefs = (0.1 + 0.7 * np.eye(3)[classes]).astype(np.float32)
-    _, logits = clusters.fit_gaussians(points, points**2, beliefs)
+    _, logits = gaussians.fit_gaussians(points, points**2, beliefs)
     centres = beliefs.T @ points / 4
     variance = (beliefs * ((points[:, None] - centres) ** 2).sum(2)).sum() / 12 / 5
     products = (points @ points.T - np.eye(12)) / variance
@@ -58,7 +60,7 @@ def test_an_images_logits_do_not_depend_on_its_own_belief(monkeypatch):
         q = beliefs[:, c] * (np.arange(12) != i)
         size = q.sum() + imaginary
         expected = products[i] @ q / size - q @ products @ q / size**2 / 2
-        scale = clusters.MARGIN / signal * 4 / (4 + clusters.THIN)
+        scale = gaussians.MARGIN / signal * 4 / (4 + gaussians.HALF_WEIGHT_CLASS_SIZE)
         assert logits[i, c] == pytest.approx(scale * expected, abs=1e-3)
 
 
@@ -67,8 +69,8 @@ def test_the_precision_is_the_inverse_of_the_shrunk_covariance(classes):
     rng = np.random.default_rng(0)
     total, between = rng.uniform(1, 2, 5).astype(np.float32), rng.uniform(-0.2, 0.2, (5, classes))
     within = np.diag(total) - between @ between.T
-    shrunk = within + clusters.SHRINKAGE * (np.trace(within) / 5 * np.eye(5) - within)
-    diagonal, factor = clusters._precision(total, between.astype(np.float32))
+    shrunk = within + gaussians.SHRINKAGE * (np.trace(within) / 5 * np.eye(5) - within)
+    diagonal, factor = gaussians._shrunk_precision(total, between.astype(np.float32))
     np.testing.assert_allclose(np.diag(diagonal) + factor @ factor.T, np.linalg.inv(shrunk), atol=1e-6)
 
 
@@ -82,8 +84,13 @@ def test_the_pool_improves_on_the_labels_whether_even_or_not(sizes):
 
 def test_an_even_pool_is_trusted_however_blurred_its_classes_are():
     features, truth, text = blobs([20] * 20, noise=3)
-    own, rng = space.Space(features, 20, text), np.random.default_rng(0)
-    assert clusters.learn(own, np.arange(400), first(truth, 4), None, rng).trust > 0.9
+    whitened, rng = space.Space(features, 20, text), np.random.default_rng(0)
+    assert (
+        semi_supervised.fit_semi_supervised(
+            whitened, np.arange(400), first(truth, 4), None, rng
+        ).cluster_trust
+        > 0.9
+    )
 
 
 def test_names_alone_are_enough_and_wrong_names_are_overruled():
@@ -104,7 +111,7 @@ def test_a_class_with_no_label_needs_a_name():
 @pytest.mark.parametrize(("counts", "baseline"), [([8, 8, 8, 8], "labels"), ([8, 8, 0, 0], None)])
 def test_the_labels_alone_never_take_over_from_names_that_have_no_label(monkeypatch, counts, baseline):
     leads = iter([9.0, 0.0])  # of the labels alone, and of the names alone
-    monkeypatch.setattr(Estimate, "lead", lambda *_: next(leads))
+    monkeypatch.setattr(HeldOutPredictions, "lead", lambda *_: next(leads))
     features, truth, text = blobs([40] * 4, noise=2.5)
     solution = solve(features, first(truth, counts), 4, text)
     assert solution.baseline == baseline
@@ -159,25 +166,25 @@ def test_baselines():
 
 def test_cross_validation_cannot_learn_random_labels():
     features, truth, text = blobs([60] * 4)
-    estimate = solve(features, first(np.random.default_rng(1).permutation(truth), 25), 4, text).estimate
+    estimate = solve(features, first(np.random.default_rng(1).permutation(truth), 25), 4, text).held_out
     assert len(set(estimate.indices)) == 100
     assert estimate.accuracy < 0.4 and np.mean(estimate.labels_only == estimate.labels) < 0.4
-    estimate = solve(features, first(truth, 4), 4, text).estimate
+    estimate = solve(features, first(truth, 4), 4, text).held_out
     assert (estimate.labels == truth[estimate.indices]).all() and estimate.accuracy > 0.9
-    assert solve(features, first(truth, 1), 4, text).estimate is None
+    assert solve(features, first(truth, 1), 4, text).held_out is None
 
 
 def test_wilsons_interval():
     assert wilson(0.8, 10) == pytest.approx((0.4902, 0.9433), abs=1e-4)
-    estimate = Estimate(np.arange(65), np.zeros(65), np.arange(65) >= 52, None, np.zeros(65))
+    estimate = HeldOutPredictions(np.arange(65), np.zeros(65), np.arange(65) >= 52, None, np.zeros(65))
     # 65 labels count as 65 / 1.3, and the top has 41 of those 50 right.
     assert estimate.interval == pytest.approx((wilson(0.8, 50)[0], wilson(0.82, 50)[1]))
 
 
 def test_folds_hold_out_each_label_once_and_keep_every_class(monkeypatch):
-    monkeypatch.setattr(cross_validation, "FOLD_LABELS", 10)
+    monkeypatch.setattr("vlssl.evaluation.folds.MAX_FOLD_LABELS", 10)
     labels = np.repeat([-1, 0, 1, 2, 3], [9, 40, 2, 1, 5])
-    folds = list(cross_validation.folds(labels, 0))
+    folds = list(stratified_folds(labels, 0))
     assert sorted(np.concatenate([held for _, held in folds])) == list(
         np.flatnonzero(np.isin(labels, [0, 1, 3]))
     )
@@ -186,10 +193,10 @@ def test_folds_hold_out_each_label_once_and_keep_every_class(monkeypatch):
 
 
 def test_a_sharded_graph_links_true_neighbours(monkeypatch):
-    monkeypatch.setattr(space, "SHARD", 70)
-    monkeypatch.setattr(space, "BLOCK", 16)
+    monkeypatch.setattr(neighbours, "SHARD_SIZE", 70)
+    monkeypatch.setattr(arrays, "CHUNK_ROWS", 16)
     features, truth, _ = blobs([100, 100], noise=0.3)
-    graph = space.neighbour_graph(space.unit(features[0]), np.random.default_rng(0))
+    graph = neighbours.neighbour_graph(arrays.unit(features[0]), np.random.default_rng(0))
     np.testing.assert_allclose(graph @ truth, truth, atol=1e-6)
     assert not graph.diagonal().any()
 
@@ -207,22 +214,22 @@ def test_labels_that_beat_the_solver_on_held_out_images_become_the_model(monkeyp
     assert solve(features, first(truth, 12), 3, [None, None]).baseline is None
 
     def misled(*arguments):
-        learnt = clusters.learn(*arguments)
-        return replace(learnt, anchor=learnt.anchor * -1, pooled=learnt.pooled * -1)
+        learnt = semi_supervised.fit_semi_supervised(*arguments)
+        return replace(learnt, anchor=learnt.anchor * -1, with_pool=learnt.with_pool * -1)
 
-    for module in (solver, cross_validation):
-        monkeypatch.setattr(module, "learn", misled)
+    for module in (single_label, blending):
+        monkeypatch.setattr(module, "fit_semi_supervised", misled)
     solution = solve(features, first(truth, 12), 3, [None, None])
     plain = predict(labels_only(features, first(truth, 12), 3), features)
     assert solution.baseline == "labels" and (predict(solution.head, features) == plain).all()
-    assert solution.estimate.accuracy > 0.9
+    assert solution.held_out.accuracy > 0.9
 
 
 def test_the_labels_give_a_block_of_noise_little_weight():
     features, truth, _ = blobs([8] * 5, widths=(32,))
     points = np.hstack(
-        [space.unit(features[0] - 1), space.unit(np.random.default_rng(0).normal(size=(40, 32)))]
+        [arrays.unit(features[0] - 1), arrays.unit(np.random.default_rng(0).normal(size=(40, 32)))]
     )
-    grams = np.stack([np.diag(np.repeat(own, 32)) for own in ([1.0, 0.0], [0.0, 1.0])])
-    weights = np.diag(weigh_blocks(points / 2**0.5, truth, grams)) ** 2
+    grams = np.stack([np.diag(np.repeat(mask, 32)) for mask in ([1.0, 0.0], [0.0, 1.0])])
+    weights = np.diag(block_metric(points / 2**0.5, truth, grams)) ** 2
     assert weights[0] > 3 * weights[-1] and weights.mean() == pytest.approx(1, abs=1e-3)

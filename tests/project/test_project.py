@@ -253,7 +253,7 @@ def test_the_long_command_states_its_own_labels_anew_and_keeps_those_added(
 
 def test_labelling_during_a_fit_and_a_fit_that_fails(photos, vit, tmp_path, monkeypatch):
     project, (first, second) = Project.create(tmp_path / "run", photos, encoders=[vit]), pool(photos)[:2]
-    file, load = table(tmp_path / "1.csv", red=first, blue=second), command.load_frozen
+    file, load = table(tmp_path / "1.csv", red=first, blue=second), command.embed
     with pytest.raises(VlsslError):
         vlssl.fit(project.folder, labels=file, encoders=[tmp_path])
     assert not project.stamp() and project.options["encoders"] == [vit]
@@ -263,7 +263,7 @@ def test_labelling_during_a_fit_and_a_fit_that_fails(photos, vit, tmp_path, monk
         project.rename_class("blue", "navy")
         return load(*arguments, **options)
 
-    monkeypatch.setattr(command, "load_frozen", meanwhile)
+    monkeypatch.setattr(command, "embed", meanwhile)
     vlssl.fit(project.folder, labels=file)
     assert [labels_of(project.folder)[path] for path in (first, second)] == ["green", "navy"]
 

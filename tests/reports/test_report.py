@@ -23,15 +23,20 @@ from vlssl.data.stores import Memory
 from vlssl.evaluation.scores import scores
 from vlssl.evaluation.summary import Summary
 from vlssl.models.heads import LinearHead
-from vlssl.probe.label_errors import Suspect
-from vlssl.probe.pipeline import embed_names
-from vlssl.project.suspects import noted
+from vlssl.probe.pipeline import ProbeOptions, embed_class_names
+from vlssl.probe.solvers.label_errors import LabelError
+from vlssl.project.label_errors import label_errors_entry
 from vlssl.readers.reading import read_data
 from vlssl.reports import findings, page
 from vlssl.reports.figures import confusion_figure, cosines, curve_figure, token_importance
 from vlssl.reports.matrix import confusions, matrix_svg
-from vlssl.reports.survey import Run, name_embeddings, open_run, run_data
-from vlssl.runtime.defaults import PROBE_PROMPT
+from vlssl.reports.saved_model import (
+    SavedModel,
+    as_saved_model,
+    model_data,
+    name_embeddings,
+    open_saved_model,
+)
 
 
 def section(path, name):
@@ -49,10 +54,12 @@ def cells(text):
 
 
 def test_a_sample_of_everything_keeps_the_order_in_which_suspects_were_noted(fitted):
-    data = run_data(open_run(fitted))
+    data = model_data(open_saved_model(fitted))
     data = replace(data, train=data.train.subset(np.argsort(data.train.labels)))  # the pool comes first
-    suspects, whole = [Suspect(3, 1, 0.9)], page.training_sample(data.train, len(data.train))
-    assert page.recalled(noted(suspects, data), replace(data, train=whole)) == suspects
+    suspects, whole = [LabelError(3, 1, 0.9)], page.training_sample(data.train, len(data.train))
+    assert (
+        page.stored_label_errors(label_errors_entry(suspects, data), replace(data, train=whole)) == suspects
+    )
 
 
 def test_a_fit_ends_with_its_report(fitted):
@@ -70,9 +77,9 @@ def test_a_fit_ends_with_its_report(fitted):
 
 
 def test_a_probe_keeps_the_embeddings_of_its_names(fitted, flawed_photos, encoders):
-    expected = embed_names(read_data(flawed_photos), encoders[1::2], PROBE_PROMPT)
+    expected = embed_class_names(read_data(flawed_photos), ProbeOptions(encoders[1::2]))
     model = vlssl.fit(flawed_photos / "train/unlabelled", classes="blue,green,red", encoders=encoders[1::2])
-    found = name_embeddings(model)
+    found = name_embeddings(as_saved_model(model))
     assert found[1] is None
     assert np.diag(cosines(np.vstack([found[0], expected[0]])), 3) == pytest.approx(1, abs=1e-4)
 
@@ -102,7 +109,7 @@ def test_changed_data_and_a_method_that_names_code(cli, trained, tmp_path):
     record = json.loads((copy / "run/run.json").read_text())
     record["recipe"]["method"]["name"] = "no_such_module:Method"
     (copy / "run/run.json").write_text(json.dumps(record | {"started_in": str(copy)}))
-    train = run_data(open_run(copy / "run/model")).train
+    train = model_data(open_saved_model(copy / "run/model")).train
     given = {line.split(",")[2] for line in (trained / "labels.csv").read_text().splitlines()[1:]}
     assert len(train) == 84 and {train.digest(i) for i in np.flatnonzero(train.labels >= 0)} == given
     cli("report", copy / "run", "--sample", 16)
@@ -146,7 +153,11 @@ def test_the_pages_matrix_has_each_count_in_its_cell_and_names_as_text():
     names = ["<b>&", "a\0\udcff", "c"]
     result = scores(np.array([0, 1, 1, 1, 0]), np.array([0, 0, 0, 1, 2]), names)
     svg = ElementTree.fromstring(matrix_svg(confusions(result, names)).encode())
-    texts = [(own.text, *re.findall(r"[\d.]+", own.get("transform"))[:2]) for own in svg if own.text]
+    texts = [
+        (element.text, *re.findall(r"[\d.]+", element.get("transform"))[:2])
+        for element in svg
+        if element.text
+    ]
     rows, columns = {y: name for name, _, y in texts[2:8:2]}, {x: name for name, x, _ in texts[3:8:2]}
     assert [(rows[y], columns[x], count) for count, x, y in texts[8:]] == [
         ("<b>&", "<b>&", "1"),
@@ -182,7 +193,7 @@ def large(trained, tmp_path_factory):
     folder, rng = shutil.copytree(trained, tmp_path_factory.mktemp("large") / "run"), np.random.default_rng(0)
     save_file({"rows": rng.standard_normal((500, 24), np.float32)}, folder / "text_bank.safetensors")
     classes = [f"{n} <script>document.title='run'</script> $\\x$ 猫 {'long' * 12}" for n in range(500)]
-    small = open_run(folder, "cpu")
+    small = open_saved_model(folder, "cpu")
     model = vlssl.Classifier(small.model.encoders, LinearHead(small.model.encoders[0].width, 500), classes)
     noise = [Image.fromarray(rng.integers(256, size=(192, 192, 3), dtype=np.uint8)) for _ in range(40)]
     images = ImageSet.of(Memory(noise, "noise")).subset(np.arange(1100) % 40)
@@ -192,9 +203,9 @@ def large(trained, tmp_path_factory):
     summary = Summary(test=scores(rng.integers(500, size=500), test.labels, classes))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VLSSL_CACHE", str(folder / "cache"))
-        patch.setattr(page, "recalled", lambda *_: [Suspect(n, 0, 1.0) for n in range(1000)])
+        patch.setattr(page, "stored_label_errors", lambda *_: [LabelError(n, 0, 1.0) for n in range(1000)])
         data = Data(classes, {}, train, test.subset([]), test, skipped)
-        page.write_report(Run(model, folder, small.record, summary), data=data, sample=1100)
+        page.write_report(SavedModel(model, folder, small.record, summary), data=data, sample=1100)
     return folder / "report.html"
 
 
@@ -253,3 +264,11 @@ def test_in_chromium_at_desktop_and_phone_width(fitted, trained, large, tmp_path
     ]
     dom = subprocess.run(command, capture_output=True, text=True, timeout=300, check=True).stdout
     assert json.loads(re.search(r'id="found">(.*?)</pre>', dom)[1]) == [{"pictures": True, "faults": []}] * 6
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs file modes")
+def test_thumbnails_of_private_photos_are_private(fitted, photos, tmp_path):
+    photos.chmod(0o700)
+    vlssl.report(fitted, data=photos, output=tmp_path / "report.html")
+    vlssl.suggest(fitted, data=photos, number=2, output=tmp_path / "tasks.json")
+    assert [(tmp_path / name).stat().st_mode & 0o077 for name in ("report.html", "tasks.json")] == [0, 0]

@@ -130,13 +130,13 @@ def test_from_unsorted_images_to_a_saved_model_by_keyboard(labelling, tab, tmp_p
 
 
 def test_every_answer_works_while_the_images_are_embedded(labelling, tab, monkeypatch, tmp_path):
-    gate, embed = threading.Event(), learning.Learner.embed
+    gate, embed = threading.Event(), learning.LiveProbe.embed
 
     def held(learner, images, rows, advance):
         assert len(rows) != 12 or gate.wait(60)  # the second lot
         return embed(learner, images, rows, advance)
 
-    monkeypatch.setattr(learning.Learner, "embed", held)
+    monkeypatch.setattr(learning.LiveProbe, "embed", held)
     page = tab(labelling(classes=CLASSES)[1])
     expect(page.locator("#embedding")).to_contain_text("Embedded 24 of 36 images")
     skipped, foreign, mistaken = answer(page, "s"), answer(page, "x"), answer(page, "1")

@@ -12,9 +12,9 @@ from PIL import Image
 from tiny import same_weights
 
 import vlssl
-from vlssl.commands.fit import command
-from vlssl.probe import pipeline
-from vlssl.probe.out_of_distribution import OTHER
+from vlssl.features import encoder_choice
+from vlssl.probe.solvers import single_label
+from vlssl.probe.solvers.arrays import NO_CLASS
 from vlssl.project import result_folder
 from vlssl.project.project import Project
 from vlssl.runtime.errors import VlsslError
@@ -22,7 +22,7 @@ from vlssl.web.label import learning, review
 from vlssl.web.label.notes import Notes
 from vlssl.web.label.opening import open_session
 from vlssl.web.label.results import Accuracy, ClassCounts, Mark, Marking, Need, Unknown
-from vlssl.web.label.worker import Chore
+from vlssl.web.label.worker import Worker
 
 OPEN, SKIP, NONE = Mark("open"), Mark("skip"), Mark("none")
 CLASSES = ["red", "green", "blue"]
@@ -100,7 +100,7 @@ def test_names_alone_give_guesses_and_no_labels(opened, siglip):
 
 
 def test_it_guesses_before_the_embedding_ends_and_takes_labelled_images_first(opened, monkeypatch):
-    session, embed, seen = opened(classes="red,green,blue"), learning.Learner.embed, []
+    session, embed, seen = opened(classes="red,green,blue"), learning.LiveProbe.embed, []
     for colour in CLASSES:
         give(session, ids_of(session, colour)[-1:], colour)  # the last that would otherwise be embedded
 
@@ -109,7 +109,7 @@ def test_it_guesses_before_the_embedding_ends_and_takes_labelled_images_first(op
         seen.append(session.status())
         return embed(learner, *arguments)
 
-    monkeypatch.setattr(learning.Learner, "embed", watching)
+    monkeypatch.setattr(learning.LiveProbe, "embed", watching)
     assert len(session.next()) == 33
     session.start()
     session.wait()
@@ -133,8 +133,8 @@ def test_skipped_and_foreign_images_leave_the_queue_and_the_guesses(opened):
 
 
 def test_the_page_learns_as_fit_does_and_finish_saves_fits_model(opened, photos, monkeypatch, tmp_path):
-    asked, solve = [], learning.solve
-    monkeypatch.setattr(learning, "solve", lambda *a, **o: asked.append((a[1], o)) or solve(*a, **o))
+    asked, solve = [], single_label.solve
+    monkeypatch.setattr(single_label, "solve", lambda *a, **o: asked.append((a[1], o)) or solve(*a, **o))
     session = opened(photos, start=True, other="Blue", shares="red=3,green=1")
     give(session, [session.next()[0].id], NONE)
     with pytest.raises(VlsslError, match="no class"):
@@ -144,8 +144,8 @@ def test_the_page_learns_as_fit_does_and_finish_saves_fits_model(opened, photos,
     session.wait()
     assert ([own.name for own in status.classes], status.none) == (["green", "warm"], 4)
     labels, options = asked[-1]
-    assert Counter(labels.tolist()) == {OTHER: 4, -1: 11, 0: 3, 1: 3}
-    assert options["shares"].tolist() == [0.25, 0.75]
+    assert Counter(labels.tolist()) == {NO_CLASS: 4, -1: 11, 0: 3, 1: 3}
+    assert options["class_prior"].tolist() == [0.25, 0.75]
 
     session.finish()
     session.wait()
@@ -170,7 +170,7 @@ def test_outsiders_come_first_in_the_grid_and_their_like_is_not_asked_about_agai
 
 def test_many_images_keep_their_space_until_the_classes_change(opened, monkeypatch):
     built, space = [], learning.Space
-    monkeypatch.setattr(learning, "FOLD_POOL", 30)
+    monkeypatch.setattr(learning, "MAX_FOLD_POOL", 30)
     monkeypatch.setattr(learning, "Space", lambda *own: built.append(own[1]) or space(*own))
     session = opened(start=True, classes="red,green,blue")
     teach(session, 2)
@@ -198,14 +198,14 @@ def test_the_estimate_on_the_page_is_that_of_the_saved_model(opened):
 )
 def test_details_join_when_fit_would_use_them(opened, vit, monkeypatch, embedded, alike, option, used):
     """The images look alike for as long as no more than `alike` have been seen."""
-    monkeypatch.setattr(pipeline, "PROBE_ENCODERS", [vit])
-    monkeypatch.setattr(pipeline, "look_alike", lambda _, digests: len(digests) <= alike)
-    for module in (learning, command):
-        monkeypatch.setattr(module, "PROBE_DETAILS", f"details:{vit}")
+    monkeypatch.setattr(encoder_choice, "PROBE_ENCODERS", [vit])
+    monkeypatch.setattr("vlssl.data.views.THUMBNAIL_SIDE", 255)  # so both decode alike, as the real ones do
+    monkeypatch.setattr(encoder_choice, "look_alike", lambda _, digests: len(digests) <= alike)
+    monkeypatch.setattr(encoder_choice, "PROBE_DETAILS", f"details:{vit}")
     session = opened(start=True, classes="red,green,blue", details=option)
     teach(session, 3)
     assert [own.guesses for own in session.status().classes] == [9] * 3
-    assert (len(session._model._lesson.embedded.features), embedded.count(vit)) == (used, 36)
+    assert (len(session._model._problem.embedded.features.arrays), embedded.count(vit)) == (used, 36)
     embedded.clear()
     assert len(vlssl.fit(session.project.folder).encoders) == used
     assert not embedded
@@ -375,21 +375,21 @@ def test_the_history_follows_an_undo_stays_short_and_opens_at_format_1(tmp_path)
 
 def test_a_chore_runs_once_more_for_all_that_came_meanwhile():
     started, gate, runs = threading.Event(), threading.Event(), []
-    chore = Chore(lambda: (started.set(), gate.wait(), runs.append(1)))
-    chore.wake()
+    worker = Worker(lambda: (started.set(), gate.wait(), runs.append(1)))
+    worker.wake()
     started.wait()
     for _ in range(5):
-        chore.wake()
+        worker.wake()
     gate.set()
-    chore.wait()
+    worker.wait()
     assert len(runs) == 2
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux gives a thread its own priority")
 def test_a_chore_keeps_its_own_priority_whoever_wakes_it():
     seen, own = [], os.nice(0)
-    urgent = Chore(lambda: seen.append(os.nice(0)))
-    idle = Chore(lambda: (seen.append(os.nice(0)), urgent.wake()), nice=5)
+    urgent = Worker(lambda: seen.append(os.nice(0)))
+    idle = Worker(lambda: (seen.append(os.nice(0)), urgent.wake()), nice=5)
     idle.wake()
     assert idle.wait() and urgent.wait()
     assert [*seen, os.nice(0)] == [min(own + 5, 19), own, own]

@@ -20,7 +20,6 @@ def evaluate(
 ) -> None:
     """Measure a model's accuracy on labelled images."""
     from vlssl.commands import evaluate as workflow
-    from vlssl.evaluation.multi_label_scores import TagScores
 
     result = workflow.evaluate(
         model,
@@ -33,7 +32,7 @@ def evaluate(
         encoding=encoding,
     )
     say(str(result).capitalize() + ".")
-    by_class = result.average_precision if isinstance(result, TagScores) else result.recall
+    by_class = result.by_class()
     say("Weakest classes: " + ", ".join(f"{name} {by_class[name]:.0%}" for name in result.weakest()))
-    if isinstance(result, TagScores):
-        say(result.decisions())
+    if remark := result.remark():
+        say(remark)

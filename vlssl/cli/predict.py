@@ -21,7 +21,10 @@ def predict(
     ] = 0.0,
     sort_into: Annotated[
         Path | None,
-        typer.Option(metavar="FOLDER", help="Also copy each image into this folder, under its class."),
+        typer.Option(
+            metavar="FOLDER",
+            help="Also copy each image into this folder, under its class or under 'none of these'.",
+        ),
     ] = None,
     link: Annotated[bool, typer.Option("--link", help="Sort symbolic links instead of copies.")] = False,
     encoding: Encoding = None,
@@ -31,11 +34,13 @@ def predict(
     from vlssl.commands.predict import write_predictions
     from vlssl.data.collection import counted
 
-    tally = write_predictions(model, paths, output, top_k, min_confidence, sort_into, link, device, encoding)
+    counts = write_predictions(model, paths, output, top_k, min_confidence, sort_into, link, device, encoding)
     if output:
-        unsure = f", and left {tally.unsure:,} below {min_confidence:g} empty" if min_confidence else ""
-        say(f"Labelled {counted(tally.labelled, 'image')} in {output}{unsure}.")
-        if tally.outsiders:
-            say(f"The outsider column flags {counted(tally.outsiders, 'image')} as like none of the classes.")
-    if tally.unreadable:
-        warn(f"Could not read {counted(tally.unreadable, 'file')}. The error column says why.")
+        unsure = f", and left {counts.unsure:,} below {min_confidence:g} empty" if min_confidence else ""
+        say(f"Labelled {counted(counts.labelled, 'image')} in {output}{unsure}.")
+        if counts.outsiders:
+            say(
+                f"The outsider column flags {counted(counts.outsiders, 'image')} as like none of the classes."
+            )
+    if counts.unreadable:
+        warn(f"Could not read {counted(counts.unreadable, 'file')}. The error column says why.")

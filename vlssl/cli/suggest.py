@@ -49,13 +49,13 @@ def suggest(
     seed: Annotated[int, typer.Option(min=0, help="Decides every random choice.")] = SEED,
 ) -> None:
     """Pick the images most worth labelling next. `vlssl fit --labels` reads the answers back."""
+    from vlssl.commands.suggest.candidates import FolderOptions
     from vlssl.commands.suggest.command import next_round
-    from vlssl.commands.suggest.picking import FolderOptions
     from vlssl.data.collection import counted
 
     options = FolderOptions(classes, labels, encoder, fast, accept_guesses, encoding)
     if made := next_round(source, number, output, data, options, local_files, device, seed):
-        say(f"Wrote {counted(len(made.picks.images), 'image')} to {made.output}. {made.task}")
+        say(f"Wrote {counted(len(made.picks.images), 'image')} to {made.output}. {made.instructions}")
         if made.command:
             say(f"Then run: {made.command}")
         else:

@@ -3,12 +3,12 @@
 import json
 from pathlib import Path
 
-import numpy as np
-
 from vlssl.data.collection import NONE_OF_THESE, ImageSet, counted
-from vlssl.evaluation.multi_label_scores import TagScores, tag_scores
+from vlssl.evaluation.multi_label_scores import MultiLabelScores, multi_label_scores
 from vlssl.evaluation.scores import Scores, scores
-from vlssl.inference.classifier import Classifier, load
+from vlssl.features.extractor import CacheUse, FeatureExtractor
+from vlssl.features.progress import no_progress
+from vlssl.inference.classifier import Classifier, open_classifier
 from vlssl.models.probe_head import ProbeHead
 from vlssl.readers.finding import Source
 from vlssl.readers.reading import read_labelled
@@ -25,7 +25,7 @@ def _is_scores(path: Path) -> bool:
     if not path.stat().st_size:
         return True
     with path.open("rb") as file:
-        ours = [{"format", *kind.model_fields} for kind in (Scores, TagScores)]
+        ours = [{"format", *kind.model_fields} for kind in (Scores, MultiLabelScores)]
         ours.append(ours[0] - {"correct"})  # as releases before that field wrote them
         return file.read(1) == b"{" and set(json.loads(path.read_bytes())) in ours
 
@@ -37,13 +37,18 @@ def _names_of_none(model: Classifier) -> list[str]:
     return list(dict.fromkeys([model.info.get("other") or NONE_OF_THESE, NONE_OF_THESE]))
 
 
-def _measure(model: Classifier, images: ImageSet) -> Scores | TagScores:
-    if model.thresholds is None:
-        return scores(model.score(images)[1].argmax(1).numpy(), images.labels, model.classes)
-    if not (present := images.present(len(model.classes))).any():
+def _measure(model: Classifier, images: ImageSet) -> Scores | MultiLabelScores:
+    present = images.present(len(model.classes)) if model.multi_label else None
+    if present is not None and not present.any():
         raise VlsslError("None of the images has a class, so there is no precision. Add some that have one.")
-    found = model.activate(model.score(images)[1]).numpy()
-    return tag_scores(found, found >= np.array(model.thresholds), present, model.classes)
+    cache = CacheUse.READ if model.is_frozen else CacheUse.NONE
+    features = (
+        FeatureExtractor.of(model.encoders).extract(images, progress=no_progress, cache=cache).complete()
+    )
+    probabilities = model.score_features(images, features).probabilities
+    if present is None:
+        return scores(probabilities.argmax(1), images.labels, model.classes)
+    return multi_label_scores(probabilities, model.task.choose(probabilities), present, model.classes)
 
 
 @explaining_memory()
@@ -57,12 +62,24 @@ def evaluate(
     split: str | None = None,
     encoding: str | None = None,
     device: str = DEVICE,
-) -> Scores | TagScores:
-    """Measure a model on labelled images. `output` names a JSON file for the figures."""
-    if file := as_path(output) if output else None:
+) -> Scores | MultiLabelScores:
+    """Measure a model on labelled images, and give the figures for its task.
+
+    Args:
+        model: A `Classifier`, or the folder of a model, a fit or a run.
+        data: Class folders, a table, a data set, or images with labels.
+        output: A JSON file for the figures.
+        path_column: A table's column of images.
+        label_column: A table's column of labels.
+        split: The data set's split, if not its test split.
+        encoding: That of a table.
+        device: "auto", "cpu", "cuda", "cuda:1" or "mps".
+    """
+    file = as_path(output) if output else None
+    if file:
         guard(file, _is_scores, "the scores of `vlssl evaluate`", "Give -o another file name.")
     if not isinstance(model, Classifier):
-        model = load(as_path(model), device)
+        model = open_classifier(as_path(model), device)
     images, skipped = read_labelled(
         data,
         [*model.classes, *_names_of_none(model)],
@@ -74,7 +91,8 @@ def evaluate(
     )
     for entry in skipped:
         warn(f"Skipped {entry.path}: {entry.reason}")
-    if (outside := images.labels >= len(model.classes)).all():
+    outside = images.labels >= len(model.classes)
+    if outside.all():
         raise VlsslError("All these images are labelled as none of the classes. Add some of the classes.")
     if outside.any():
         warn(f"The scores leave out {counted(int(outside.sum()), 'image')} of none of the classes.")

@@ -1,1 +1,1 @@
-"""Metrics, cross-validated estimates and intervals, and the summary that holds them."""
+"""Metrics, folds, intervals and calibration, and the summary that holds a model's figures."""

@@ -1,4 +1,4 @@
-"""How good a set of predictions is."""
+"""Metrics for one class an image, and what the metrics of every task have in common."""
 
 import base64
 from collections import Counter
@@ -12,7 +12,28 @@ from vlssl.storage.stored import Stored
 _BASE64 = "^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"
 
 
-class Scores(Stored):
+class Metrics(Stored):
+    """What tables, cards and reports ask of a classifier's figures, whatever its task."""
+
+    def headline(self) -> dict[str, float]:
+        """The main figures by their titles, the most important first."""
+        raise NotImplementedError
+
+    def by_class(self) -> dict[str, float]:
+        """The main figure of each class that is present."""
+        raise NotImplementedError
+
+    def remark(self) -> str | None:
+        """A sentence with the figures that the headline leaves out."""
+        return None
+
+    def weakest(self, count: int = 5) -> list[str]:
+        """The classes with the lowest figures."""
+        figures = self.by_class()
+        return sorted(figures, key=figures.__getitem__)[:count]
+
+
+class Scores(Metrics):
     images: int
     accuracy: float
     balanced_accuracy: float
@@ -27,8 +48,11 @@ class Scores(Stored):
         bits = np.unpackbits(np.frombuffer(base64.b64decode(self.correct or ""), np.uint8))
         return bits[: self.images].astype(bool) if len(bits) >= self.images else None
 
-    def weakest(self, count: int = 5) -> list[str]:
-        return sorted(self.recall, key=self.recall.__getitem__)[:count]
+    def headline(self) -> dict[str, float]:
+        return {"Accuracy": self.accuracy, "Balanced accuracy": self.balanced_accuracy}
+
+    def by_class(self) -> dict[str, float]:
+        return self.recall
 
     def __str__(self) -> str:
         return (

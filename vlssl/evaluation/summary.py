@@ -3,13 +3,20 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from pydantic import ValidationError
+from pydantic import ValidationError, model_validator
 
 from vlssl.data.collection import counted
+from vlssl.evaluation.multi_label_scores import MultiLabelScores, RankingScores
 from vlssl.evaluation.scores import Scores
 from vlssl.storage.stored import Stored
 
-MODEL, TEACHER, NAMES, LABELS = "This model", "The probe that taught it", "Class names alone", "Labels alone"
+# The titles of the classifiers in a comparison.
+MODEL = "This model"
+TEACHER = "The probe that taught it"
+NAMES = "Class names alone"
+LABELS = "Labels alone"
+# The keys of the images on which a model is measured, the most trustworthy first, and the word for each.
+_MEASURED_ON = {"test": "test", "val": "validation", "estimate": "labelled"}
 CONTROL_TITLES = {
     "labels_only": LABELS,
     "labels_strong": "Labels alone, strong augmentation",
@@ -23,9 +30,20 @@ _CONTROLS_TRAINED_WITH = {
 
 
 class CrossValidated(Scores):
+    """The scores of held-out predictions, with a 95% interval for the accuracy, and the baselines' scores."""
+
     interval: tuple[float, float]
     names_only: Scores | None
     labels_only: Scores | None
+
+
+class MultiLabelResults(Stored):
+    """A multi-label model and its baselines on the same images."""
+
+    model: MultiLabelScores
+    names_only: RankingScores | None = None
+    labels_only: RankingScores | None = None
+    interval: tuple[float, float] | None = None  # of a cross-validated mean average precision
 
 
 class Choice(Stored):
@@ -39,18 +57,34 @@ class Choice(Stored):
 
 
 class Comparison(NamedTuple):
-    """Scores on the same images, by classifier. `key` is test, val or estimate."""
+    """Each classifier's `Metrics` on the same images, by its title. `key` is test, val or estimate."""
 
     key: str
     title: str
-    results: dict[str, Scores]
+    results: dict[str, Any]
+
+    @classmethod
+    def of(cls, key: str, results: dict[str, Any], interval: tuple[float, float] | None) -> "Comparison":
+        """Classifiers without a result are left out. At least one must have one."""
+        results = {name: result for name, result in results.items() if result}
+        first = next(iter(results.values()))
+        title = f"On {counted(first.images, f'{_MEASURED_ON[key]} image')}"
+        if interval:
+            title += f", by cross-validation (95% interval {interval[0]:.0%} to {interval[1]:.0%})"
+        return cls(key, title, results)
+
+    @property
+    def first(self) -> Any:
+        """The model's result or, where it has none, its teacher's."""
+        return next(iter(self.results.values()))
 
 
 class Summary(Stored):
-    """What any model may say of itself. One that was put together in Python says nothing."""
+    """How a model was made and how well it did. Every field is optional, as a hand-made model has none."""
 
     format: int | None = None
     kind: str | None = None
+    task: str = "single-label"  # or "multi-label", whose figures are under `multi_label`
     method: str | None = None
     trained_with: str | None = None  # the method and what was added to it, in words
     classes: int | None = None
@@ -72,6 +106,15 @@ class Summary(Stored):
     other: str | None = None  # the label that meant "none of these"
     probe: "FitSummary | None" = None
     choice: Choice | None = None
+    multi_label: dict[str, MultiLabelResults] | None = None  # under test, val or estimate
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, stored: Any) -> Any:
+        """Summaries from before tasks were stored show theirs only by where their figures lie."""
+        if isinstance(stored, dict) and stored.get("multi_label") is not None:
+            return {"task": "multi-label"} | stored
+        return stored
 
     @staticmethod
     def of(info: dict[str, Any]) -> "Summary":
@@ -82,9 +125,14 @@ class Summary(Stored):
 
     def recall_by_third(self) -> dict[str, float]:
         """The mean recall of the head, middle and tail classes, on the test or else the validation images."""
-        recall = scored.recall if (scored := self.test or self.val) else {}
-        found = {name: [recall[c] for c in own if c in recall] for name, own in (self.thirds or {}).items()}
-        return {name: sum(values) / len(values) for name, values in found.items() if values}
+        scored = self.test or self.val
+        recall = scored.recall if scored else {}
+        means = {}
+        for third, classes in (self.thirds or {}).items():
+            values = [recall[name] for name in classes if name in recall]
+            if values:
+                means[third] = sum(values) / len(values)
+        return means
 
     def training_by_row(self) -> dict[str, str]:
         """What a trained model and its controls were trained with, by their titles in `comparisons`."""
@@ -97,22 +145,33 @@ class Summary(Stored):
         return found | {MODEL: f"{self.trained_with or self.method}; {labels}"}
 
     def comparisons(self) -> list[Comparison]:
-        """Every accuracy beside its baselines, the most trustworthy first."""
-        found, teacher = [], None if self.choice and self.choice.kept == "probe" else self.probe
-        for key, noun in (("test", "test"), ("val", "validation"), ("estimate", "labelled")):
-            results = {MODEL: getattr(self, key), TEACHER: getattr(teacher, key, None)}
-            if not (first := results[MODEL] or results[TEACHER]):
-                continue
-            title = f"On {counted(first.images, f'{noun} image')}"
-            if key != "val":
-                beside = self if key == "test" else first
-                results |= {NAMES: beside.names_only, LABELS: beside.labels_only}
-            if key == "test":
-                results |= {title: getattr(self, control) for control, title in CONTROL_TITLES.items()}
-            if key == "estimate":
-                title += ", by cross-validation (95% interval {:.0%} to {:.0%})".format(*first.interval)
-            found.append(Comparison(key, title, {name: own for name, own in results.items() if own}))
-        return found
+        """Every measurement of the model beside its baselines, the most trustworthy first."""
+        compare = (
+            self._multi_label_comparison if self.task == "multi-label" else self._single_label_comparison
+        )
+        return [comparison for comparison in map(compare, _MEASURED_ON) if comparison]
+
+    def _multi_label_comparison(self, key: str) -> Comparison | None:
+        measured = (self.multi_label or {}).get(key)
+        if measured is None:
+            return None
+        results = {MODEL: measured.model, NAMES: measured.names_only, LABELS: measured.labels_only}
+        return Comparison.of(key, results, measured.interval)
+
+    def _single_label_comparison(self, key: str) -> Comparison | None:
+        is_the_probe = self.choice is not None and self.choice.kept == "probe"
+        teacher = None if is_the_probe else self.probe
+        results = {MODEL: getattr(self, key), TEACHER: getattr(teacher, key, None)}
+        first = results[MODEL] or results[TEACHER]
+        if not first:
+            return None
+        if key == "estimate":
+            results |= {NAMES: first.names_only, LABELS: first.labels_only}
+            return Comparison.of(key, results, first.interval)
+        if key == "test":
+            results[NAMES] = self.names_only
+            results |= {title: getattr(self, control) for control, title in CONTROL_TITLES.items()}
+        return Comparison.of(key, results, None)
 
 
 class FitSummary(Summary):

@@ -1,1 +1,1 @@
-"""Embedding images, and the one cache of their features."""
+"""The one feature extractor, its cache, and the choice of encoders for a probe."""

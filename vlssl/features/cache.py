@@ -1,12 +1,17 @@
-"""Features on disk, by an image's content and an encoder's identity.
+"""Features on disk, by an image's content and the spec of its features.
 
 The cache is a folder of small files that are written once and appear whole. It needs no lock, so any number
 of runs can share it, on a network drive too, and a run that is killed loses only its last few seconds.
 """
 
+import os
+import threading
 import time
 import uuid
 import zlib
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -14,55 +19,101 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from vlssl.data.collection import DIGEST
-from vlssl.runtime.console import warn
+from vlssl.runtime.console import warn_once
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import replacing
 from vlssl.storage.files import cache_folder
 
-FORMAT = 1
-SAVE_SECONDS = 5.0
+FORMAT = 2  # raised whenever a file decodes to other pixels than before
+SAVE_SECONDS = 5.0  # between writes
+_DAMAGE = (OSError, SafetensorError, ValueError, KeyError, TypeError)  # what reading a damaged file raises
 
 
 def _checksum(digests: np.ndarray, features: np.ndarray) -> str:
     return str(zlib.crc32(features.data, zlib.crc32(digests.data)))
 
 
-class FeatureCache:
-    """One encoder's features. `add` collects rows, and writes them every few seconds and at `flush`."""
+class _Index:
+    """Which file of one folder holds each digest. Files never change, so each is opened for this only once.
 
-    def __init__(self, identity: str, width: int) -> None:
-        self.folder = cache_folder() / f"features-{FORMAT}" / identity
+    Without it, a stream of predictions would open every file for each of its batches.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._lock = threading.Lock()
+        self._file_of: dict[bytes, str] = {}
+        self._indexed: set[str] = set()
+        self._damaged: set[str] = set()
+
+    def files_with(self, digests: Iterable[bytes]) -> set[str]:
+        with self._lock:
+            self._add_new_files()
+            return {self._file_of[digest] for digest in digests if digest in self._file_of}
+
+    def _add_new_files(self) -> None:
+        try:
+            names = {name for name in os.listdir(self._folder) if name.endswith(".safetensors")}
+        except OSError:  # nothing has been cached yet
+            return
+        for name in sorted(names - self._indexed - self._damaged):
+            self._indexed.add(name)
+            with suppress(*_DAMAGE), safe_open(self._folder / name, "numpy") as file:
+                self._file_of |= dict.fromkeys(file.get_tensor("digests").view(DIGEST).tolist(), name)
+
+    def discard(self, names: set[str]) -> None:
+        """Forget damaged or deleted files. The rest are indexed again, as they may hold the same images."""
+        with self._lock:
+            self._damaged |= names
+            self._indexed.clear()
+            self._file_of.clear()
+
+
+_index_of = lru_cache(maxsize=8)(_Index)
+
+
+class FeatureCache:
+    """The features of one spec. `add` collects rows, and writes them every few seconds and at `flush`."""
+
+    def __init__(self, name: str, width: int) -> None:
+        self.folder = cache_folder() / f"features-{FORMAT}" / name
         self.width = width
         self._waiting: list[tuple[np.ndarray, np.ndarray]] = []
         self._saved_at = time.monotonic()
         self._writable = True
 
     def look_up(self, digests: np.ndarray, into: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """The features of these distinct digests, zero where unknown, and a mask of the known ones."""
+        """The features (digests, width) of distinct digests, zero where unknown, and a mask of the known."""
         features = np.zeros((len(digests), self.width), np.float32) if into is None else into
         known = np.zeros(len(digests), bool)
         wanted = {digest: place for place, digest in enumerate(digests.tolist())}
-        for path in sorted(self.folder.glob("*.safetensors")):
-            if not wanted:
+        index = _index_of(self.folder.absolute())
+        while names := index.files_with(wanted):
+            damaged = set()
+            for name in sorted(names):
+                try:
+                    places, rows = self._read(self.folder / name, wanted)
+                except _DAMAGE:  # it only costs the time to embed its images again
+                    damaged.add(name)
+                    continue
+                features[places] = rows
+                known[places] = True
+                for digest in digests[places].tolist():
+                    wanted.pop(digest, None)
+            if not damaged:
                 break
-            try:
-                places, rows = self._read(path, wanted)
-            except (OSError, SafetensorError, ValueError, KeyError, TypeError):
-                continue  # a damaged file only costs the time to embed its images again
-            features[places], known[places] = rows, True
-            for digest in digests[places].tolist():
-                wanted.pop(digest, None)
+            index.discard(damaged)
         return features, known
 
     def _read(self, path: Path, wanted: dict[bytes, int]) -> tuple[np.ndarray, np.ndarray]:
+        """The places of the wanted images that this file holds, and their rows."""
         with safe_open(path, "numpy") as file:
             stored = file.get_tensor("digests")
-            places = np.array([wanted.get(digest, -1) for digest in stored.view(DIGEST).tolist()], np.int64)
-            if (places < 0).all():
-                return places[:0], np.zeros((0, self.width), np.float32)
             rows = file.get_tensor("features")
-            if rows.shape != (len(places), self.width) or _checksum(stored, rows) != file.metadata()["crc32"]:
-                raise ValueError(f"{path} is damaged")
+            checksum = file.metadata()["crc32"]
+        places = np.array([wanted.get(digest, -1) for digest in stored.view(DIGEST).tolist()], np.int64)
+        if rows.shape != (len(places), self.width) or _checksum(stored, rows) != checksum:
+            raise ValueError(f"{path} is damaged")
         return places[places >= 0], rows[places >= 0]
 
     def add(self, digests: np.ndarray, features: np.ndarray) -> None:
@@ -80,7 +131,7 @@ class FeatureCache:
                     draft.write_bytes(save({"digests": digests, "features": features}, notes))
             except (VlsslError, OSError):
                 self._writable = False
-                warn(
+                warn_once(
                     f"Could not write to {self.folder}, so the next run will embed these images again. "
                     "Free some space, or set VLSSL_CACHE to another folder."
                 )

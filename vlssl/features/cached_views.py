@@ -18,14 +18,14 @@ from vlssl.data.pinning import pinned
 from vlssl.data.viewers import PixelViewer, View
 from vlssl.data.views import Augment
 from vlssl.features.cache import FeatureCache
-from vlssl.features.embed import embed
+from vlssl.features.extractor import FeatureExtractor
 from vlssl.models.encoders.base import Edit, Encoder
 from vlssl.models.network import Network
 from vlssl.runtime.console import say, track
 from vlssl.runtime.errors import writing
 from vlssl.storage.run_folder import locked
 
-CHUNK = 32
+CHUNK = 32  # images whose views are embedded at once
 
 
 def _table_on_disk(folder: Path, rows: int, width: int) -> np.ndarray:
@@ -44,7 +44,9 @@ class ViewCache:
 
     @torch.no_grad()
     def viewer(self, images: ImageSet, autocast: torch.dtype | None) -> "FeatureViewer":
-        encoder, digests = self.encoder, [images.digest(index) for index in range(len(images))]
+        """Embed the views of `images` that the cache lacks, and give a viewer over all of them."""
+        encoder = self.encoder
+        digests = [images.digest(index) for index in range(len(images))]
         pixels = PixelViewer(pinned(images, np.array(digests, DIGEST)), encoder.preprocess, self.augment)
 
         def render(image: int) -> list[Tensor]:
@@ -59,7 +61,9 @@ class ViewCache:
         # Runs that start together embed once. The table may outgrow the memory, so a file backs it.
         with locked(Path(f"{cache.folder}.lock")):
             table = _table_on_disk(cache.folder.parent, len(images), cache.width)
-            if missing := np.flatnonzero(~cache.look_up(places, table)[1]).tolist():
+            _, known = cache.look_up(places, table)
+            missing = np.flatnonzero(~known).tolist()
+            if missing:
                 say(f"Embedding {2 * self.views * len(missing):,} views, once.")
             encoder.autocast = autocast
             chunks = [missing[start : start + CHUNK] for start in range(0, len(missing), CHUNK)]
@@ -75,6 +79,8 @@ class ViewCache:
 
 @dataclass(frozen=True)
 class FeatureViewer:
+    """Draws an image's views from its cached ones, where a `PixelViewer` would render them."""
+
     table: np.ndarray  # images × (weak, strong, weak, strong, ...) × width
     rows: np.ndarray | None = None  # of the pool's images, if the table holds more
 
@@ -109,5 +115,6 @@ class CachedNetwork(Network):
     @torch.no_grad()
     def score(self, images: ImageSet) -> tuple[Tensor, Tensor]:
         """In full precision, so that scores are those of the saved model."""
-        features = self.features([torch.from_numpy(embed(self.cache.encoder, images)).to(self.device)])
+        (cached,) = FeatureExtractor.of([self.cache.encoder]).extract(images).complete().arrays
+        features = self.features([torch.from_numpy(cached).to(self.device)])
         return features.cpu(), self.logits(features).cpu()

@@ -1,104 +1,216 @@
-"""The model as users hold it: `vlssl.load`, `vlssl.Classifier` and its predictions."""
+"""The model as users hold it: `vlssl.Classifier` and `vlssl.load`."""
 
 import math
 import os
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import compress, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from vlssl.data.images import UnreadableImage, open_image
+from vlssl.data.collection import ImageSet, Skipped
+from vlssl.data.images import ImageInput, has_image_suffix
+from vlssl.data.stores import Memory
 from vlssl.data.tags import spell
+from vlssl.features.extractor import CacheUse, FeatureExtractor
+from vlssl.features.progress import no_progress
+from vlssl.features.spec import ImageFeatures
 from vlssl.inference.model_folder import load_model, save_model
+from vlssl.inference.predictions import Prediction, Predictions
+from vlssl.inference.table import Schema
 from vlssl.models.encoders.from_module import TO_OPEN
-from vlssl.models.network import Network
-from vlssl.models.predictions import Prediction, Predictions
+from vlssl.models.frozen import FrozenEncoder, with_weights
+from vlssl.models.heads import apply_to_features
+from vlssl.models.network import Network, NotFinite
+from vlssl.models.probe_head import ProbeHead
+from vlssl.models.task import MultiLabel
 from vlssl.readers.reading import iter_images
 from vlssl.runtime import processes
 from vlssl.runtime.defaults import DEVICE
 from vlssl.runtime.errors import VlsslError, explaining_memory
 from vlssl.runtime.user_objects import is_lent, lending
+from vlssl.storage.files import Place
+
+NamedImage = tuple[str, ImageInput]
+
+
+@dataclass(frozen=True)
+class ScoredImages:
+    """Images with their features, and what a model makes of those."""
+
+    images: ImageSet
+    features: ImageFeatures
+    probabilities: np.ndarray  # (images, classes)
+    outsider_scores: np.ndarray  # (images,), NaN from a model that cannot tell
+    lost: list[Skipped] = field(default_factory=list)  # further images that could not be read
+
+    def subset(self, rows: np.ndarray) -> "ScoredImages":
+        images, features = self.images.subset(rows), self.features.subset(rows)
+        return ScoredImages(images, features, self.probabilities[rows], self.outsider_scores[rows])
 
 
 class Classifier(Network):
-    """A network that classifies the user's files, and can be saved."""
+    """An image classifier, from `vlssl.fit` or `vlssl.load`.
+
+    Attributes:
+        classes: The names, in the order of the probabilities.
+        info: How it was made, and how well it did.
+    """
+
+    @property
+    def multi_label(self) -> bool:
+        """Whether an image can have several classes."""
+        return isinstance(self.task, MultiLabel)
+
+    @property
+    def thresholds(self) -> list[float] | None:
+        """For a multi-label model, the probability from which each class is present."""
+        return list(self.task.thresholds) if isinstance(self.task, MultiLabel) else None
+
+    @property
+    def schema(self) -> Schema:
+        """Of its table of predictions."""
+        return Schema(tuple(self.classes), self.multi_label, self.flags_outsiders)
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether its encoders' weights cannot change, so that cached features are found without hashing."""
+        return all(isinstance(encoder, FrozenEncoder) for encoder in self.encoders)
+
+    def predict(self, images: Any, *, encoding: str | None = None) -> Predictions:
+        """Classify a file, a folder, a table, a PIL image, an array or a list of those.
+
+        An image that cannot be read gets a prediction with an `error`. `encoding` is that of a table.
+        """
+        return Predictions(self.stream(images, encoding=encoding))
 
     def stream(self, images: Any, *, encoding: str | None = None) -> Iterator[Prediction]:
         """`predict`, one result at a time, for more images than fit in memory."""
         return self.stream_named(iter_images(images, encoding))
 
-    def stream_named(self, named: Iterator[tuple[str, Any]]) -> Iterator[Prediction]:
-        def read(source: Any) -> list[Tensor] | UnreadableImage:
-            try:
-                return self._views(open_image, source)
-            except UnreadableImage as error:
-                return error
-
-        with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-            while batch := list(islice(named, self.batch_size)):
-                views = list(threads.map(read, [source for _, source in batch]))
-                readable = [view for view in views if isinstance(view, list)]
-                rows = self._answers(readable) if readable else iter(())
-                for (name, _), view in zip(batch, views, strict=True):
-                    if isinstance(view, UnreadableImage):
-                        yield self.failed(name, view.reason)
-                    else:
-                        yield self.decide(name, *next(rows))
-
-    @explaining_memory()
-    @torch.no_grad()
-    def _answers(self, views: list[list[Tensor]]) -> Iterator[tuple[np.ndarray, float]]:
-        features = self._embed(views)
-        rows = self.activate(self.logits(features)).cpu().numpy()
-        return zip(rows, self.outsider_scores(features).tolist(), strict=True)
-
-    def decide(self, name: str, row: np.ndarray, outsider_score: float = math.nan) -> Prediction:
-        """The answer for an image with these probabilities."""
-        if self.thresholds is None:
-            score = None if math.isnan(outsider_score) else outsider_score
-            best = self.classes[row.argmax()], float(row.max())
-            return Prediction(
-                name, *best, row, classes=self.classes, outsider_score=score, flagging=score is not None
-            )
-        chosen = row >= np.array(self.thresholds)
-        labels, all_right = (
-            tuple(compress(self.classes, chosen)),
-            float(np.where(chosen, row, 1 - row).prod()),
-        )
-        return Prediction(
-            name, spell(labels), all_right, row, classes=self.classes, labels=labels, multi_label=True
-        )
-
-    def failed(self, name: str, reason: str) -> Prediction:
-        return Prediction(
-            name,
-            None,
-            None,
-            error=reason,
-            classes=self.classes,
-            multi_label=self.multi_label,
-            flagging=self.flags_outsiders,
-        )
-
-    def predict(self, images: Any, *, encoding: str | None = None) -> Predictions:
-        """Classify a file, a folder, a table, a PIL image, an array or a list of those."""
-        return Predictions(self.stream(images, encoding=encoding))
-
-    def save(self, folder: str | os.PathLike[str]) -> None:
+    def save(self, folder: Place) -> None:
         """Write a folder that `vlssl.load` opens with no network. Only an earlier model is replaced."""
         save_model(self, Path(folder))
 
+    def stream_named(
+        self, named: Iterator[NamedImage], cache: CacheUse = CacheUse.READ
+    ) -> Iterator[Prediction]:
+        """Classify (name, image) pairs in this process alone.
+
+        `cache` applies to a frozen model's image files. Images in memory, such as uploads, never touch it.
+        """
+        extractor = FeatureExtractor.of(self.encoders)
+        # Cached features are cheap, so take enough at once to be worth a look-up and a file.
+        size = self.batch_size * (4 if cache is CacheUse.READ_WRITE else 1)
+        while batch := list(islice(named, size)):
+            uses = [
+                cache if self.is_frozen and _is_image_file(image) else CacheUse.NONE for _, image in batch
+            ]
+            results = {}
+            for use in dict.fromkeys(uses):
+                chosen = [pair for pair, its_use in zip(batch, uses, strict=True) if its_use is use]
+                results[use] = iter(self._classify(extractor, chosen, use))
+            yield from (next(results[use]) for use in uses)
+
+    def _classify(
+        self, extractor: FeatureExtractor, named: Sequence[NamedImage], cache: CacheUse
+    ) -> list[Prediction]:
+        images = ImageSet.of(Memory([image for _, image in named], "image"))
+        extraction = extractor.extract(images, progress=no_progress, cache=cache, distributed=False)
+        features = extraction.features.subset(extraction.readable)
+        answers = zip(self._probabilities(features), self._outsider_scores(features).tolist(), strict=True)
+        schema = self.schema
+        return [
+            self.failed(name, extraction.failures[index].reason)
+            if index in extraction.failures
+            else self._prediction(schema, name, *next(answers))
+            for index, (name, _) in enumerate(named)
+        ]
+
+    def score_features(self, images: ImageSet, features: ImageFeatures) -> ScoredImages:
+        """Apply the head to features that are at hand."""
+        probabilities = self._probabilities(features)
+        if np.isnan(probabilities).any():
+            raise NotFinite()
+        return ScoredImages(images, features, probabilities, self._outsider_scores(features))
+
+    def score_images(self, images: ImageSet, extractor: FeatureExtractor | None = None) -> ScoredImages:
+        """Score the readable `images`, through the cache. Every process of a launch must call this."""
+        extraction = (extractor or FeatureExtractor.of(self.encoders)).extract(images)
+        readable = extraction.readable
+        scored = self.score_features(images.subset(readable), extraction.features.subset(readable))
+        scored.lost.extend(extraction.lost)
+        return scored
+
+    def predictions(self, scored: ScoredImages, rows: np.ndarray) -> Iterator[Prediction]:
+        """The answers for the images at the indices `rows`."""
+        schema = self.schema
+        for row in rows.tolist():
+            name = scored.images.name(row)
+            yield self._prediction(
+                schema, name, scored.probabilities[row], float(scored.outsider_scores[row])
+            )
+
+    def failed(self, name: str, reason: str) -> Prediction:
+        """The result for an image that has no answer."""
+        return Prediction(name, None, None, error=reason, schema=self.schema)
+
+    def _prediction(
+        self, schema: Schema, name: str, probabilities: np.ndarray, outsider_score: float
+    ) -> Prediction:
+        chosen = tuple(compress(self.classes, self.task.choose(probabilities).tolist()))
+        return Prediction(
+            name,
+            spell(chosen) if self.multi_label else chosen[0],
+            self.task.confidence(probabilities),
+            probabilities,
+            labels=chosen if self.multi_label else None,
+            outsider_score=None if math.isnan(outsider_score) else outsider_score,
+            schema=schema,
+        )
+
+    def _probabilities(self, features: ImageFeatures) -> np.ndarray:
+        return self._on_features(lambda rows: self.task.probabilities(self.logits(rows)), features)
+
+    def _outsider_scores(self, features: ImageFeatures) -> np.ndarray:
+        if isinstance(self.head, ProbeHead):
+            return self._on_features(self.head.outsider_scores, features)
+        return np.full(len(features), np.nan, np.float32)
+
+    @explaining_memory()
+    def _on_features(self, function: Callable[[Tensor], Tensor], features: ImageFeatures) -> np.ndarray:
+        dtype = self.encoders[0].mean.dtype
+        return apply_to_features(
+            lambda rows: function(self.adapt(rows.to(dtype))), features.arrays, self.device
+        )
+
+
+def _is_image_file(image: ImageInput) -> bool:
+    return isinstance(image, str | os.PathLike) and has_image_suffix(os.fspath(image))
+
 
 @explaining_memory()
-def load(folder: str | os.PathLike[str], device: str = DEVICE, *, encoder: Any = None) -> Classifier:
-    """Open a saved model, or the model of a run. One trained on your own module needs that as `encoder`."""
+def open_classifier(folder: Path, device: str = DEVICE) -> Classifier:
+    """`load`, for one command: a probe's weights are read only if the cache lacks an image's features."""
+    return load_model(folder, Classifier, freeze_probe=True).to(processes.start(device))
+
+
+@explaining_memory()
+def load(folder: Place, device: str = DEVICE, *, encoder: Any = None) -> Classifier:
+    """Open a saved model. It needs no network, and runs no code from the folder.
+
+    Args:
+        folder: The model's folder, or that of the fit or run which made it.
+        device: "auto", "cpu", "cuda", "cuda:1" or "mps".
+        encoder: For a model that was trained on your own `nn.Module`, that module.
+    """
     with lending({} if encoder is None else {TO_OPEN: encoder}):
-        model = load_model(Path(folder), Classifier)
+        model = open_classifier(Path(folder), device)
     if encoder is not None and not is_lent(model.encoders[0].name):
         raise VlsslError(f"The model in {folder} has its own encoder. Leave out `encoder`.")
-    return model.to(processes.start(device))
+    for each in model.encoders:
+        with_weights(each)  # so that the model outlives its folder
+    return model

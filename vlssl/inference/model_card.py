@@ -1,62 +1,76 @@
-"""What a model says of itself: facts and figures from its `info`, and the README.md that holds them."""
+"""The model card: the README.md in a model's folder, written from its `info`."""
 
-from vlssl.evaluation.multi_label_scores import tag_comparisons
-from vlssl.evaluation.scores import Scores
-from vlssl.evaluation.summary import Summary
+from vlssl.evaluation.summary import Comparison, Summary
 from vlssl.models.network import Network
+from vlssl.models.task import MultiLabel
 from vlssl.runtime import __version__
 from vlssl.runtime.markdown import plain, table
 
 HIDDEN_LABELS = "Training read the hidden labels, so this is a study and no semi-supervised result."
 
 
-def facts(model: Network, info: Summary) -> dict[str, str]:
-    counts = {"Classes": len(model.classes), "Labelled images": info.labelled}
-    counts |= {"Unlabelled images": info.unlabelled, "Training steps": info.steps}
+def facts(model: Network, summary: Summary) -> dict[str, str]:
+    """The main facts of how the model was made, as text by title."""
+    counts = {
+        "Classes": len(model.classes),
+        "Labelled images": summary.labelled,
+        "Unlabelled images": summary.unlabelled,
+        "Training steps": summary.steps,
+    }
     found = {title: f"{count:,}" for title, count in counts.items() if count is not None}
-    if info.method:
-        found["Method"] = info.trained_with or info.method
-    if info.baseline:
-        found["Method"] = f"the {info.baseline} alone, which did best on held-out labels"
-    if info.kind:
-        found["Confidence"] = (
-            f"calibrated on the {info.calibrated_on}" if info.calibrated_on else "not calibrated"
-        )
+    if summary.method:
+        found["Method"] = summary.trained_with or summary.method
+    if summary.baseline:
+        found["Method"] = f"the {summary.baseline} alone, which did best on held-out labels"
+    if summary.kind:
+        source = summary.calibrated_on
+        found["Confidence"] = f"calibrated on the {source}" if source else "not calibrated"
     return found
 
 
-def _accuracy_table(results: dict[str, Scores], trained_with: dict[str, str]) -> str:
-    header = ["Classifier", "Accuracy", "Balanced accuracy"]
-    rows = [[name, f"{own.accuracy:.1%}", f"{own.balanced_accuracy:.1%}"] for name, own in results.items()]
+def _introduction(model: Network) -> str:
+    if isinstance(model.task, MultiLabel):
+        answer = "It gives every image any number of its classes."
+    else:
+        answer = "It gives every image one of its classes, even if none fits."
+    flags = " It flags those that seem to be of no class." if model.flags_outsiders else ""
+    return f"Made with vlssl {__version__}. {answer}{flags}"
+
+
+def _comparison_table(comparison: Comparison, trained_with: dict[str, str]) -> str:
+    header = ["Classifier", *comparison.first.headline()]
+    rows = []
+    for name, result in comparison.results.items():
+        rows.append([name, *(f"{value:.1%}" for value in result.headline().values())])
     if trained_with:
         header.append("Trained with")
         rows = [[*row, trained_with.get(row[0], "")] for row in rows]
     return table(header, *rows)
 
 
+def _accuracy_section(model: Network, summary: Summary) -> list[str]:
+    paragraphs = [HIDDEN_LABELS] if model.info.get("read_hidden_labels") else []
+    comparisons = summary.comparisons()
+    for comparison in comparisons:
+        paragraphs += [f"{comparison.title}:", _comparison_table(comparison, summary.training_by_row())]
+        if remark := comparison.first.remark():
+            paragraphs.append(remark)
+    if not comparisons:
+        paragraphs.append("Not measured. Run `vlssl evaluate THIS_FOLDER LABELLED_IMAGES`.")
+    return paragraphs
+
+
 def card(model: Network) -> str:
-    """The model card. It needs no network, because licences were noted when the encoders were loaded."""
+    """The card as Markdown. It needs no network, as licences were noted when the encoders were loaded."""
     summary = Summary.of(model.info)
-    parts = [
+    weights = [[e.name, f"{e.preprocess.size} px", e.licence or "not known"] for e in model.encoders]
+    paragraphs = [
         "# Image classifier",
-        f"Made with vlssl {__version__}. It gives every image "
-        + ("any number of its classes." if model.multi_label else "one of its classes, even if none fits.")
-        + (" It flags those that seem to be of no class." if model.flags_outsiders else ""),
+        _introduction(model),
         "    vlssl predict THIS_FOLDER photos/ -o predictions.csv",
         table(["Fact", "Value"], *facts(model, summary).items()),
         "## Accuracy",
-        *([HIDDEN_LABELS] if model.info.get("read_hidden_labels") else []),
-    ]
-    measured = summary.comparisons()
-    for _, title, results in measured:
-        parts += [f"{title}:", _accuracy_table(results, summary.training_by_row())]
-    for _, title, own, ranked in (tagged := tag_comparisons(model.info)):
-        rows = [[name, f"{r.mean_average_precision:.1%}"] for name, r in ranked.items()]
-        parts += [f"{title}:", table(["Classifier", "Mean average precision"], *rows), own.decisions()]
-    if not measured and not tagged:
-        parts.append("Not measured. Run `vlssl evaluate THIS_FOLDER LABELLED_IMAGES`.")
-    weights = [[e.name, f"{e.preprocess.size} px", e.licence or "not known"] for e in model.encoders]
-    parts += [
+        *_accuracy_section(model, summary),
         "## Base weights",
         table(["Encoder", "Image size", "Licence"], *weights),
         "A licence is the one that the publisher's model card or timm stated when the weights were loaded. "
@@ -64,6 +78,7 @@ def card(model: Network) -> str:
         "## Classes",
         f"In the order of the probabilities: {', '.join(map(plain, model.classes))}.",
     ]
-    if model.thresholds:
-        parts.append(f"Their thresholds, in that order: {', '.join(f'{t:g}' for t in model.thresholds)}.")
-    return "\n\n".join(parts) + "\n"
+    if isinstance(model.task, MultiLabel):
+        thresholds = ", ".join(f"{threshold:g}" for threshold in model.task.thresholds)
+        paragraphs.append(f"Their thresholds, in that order: {thresholds}.")
+    return "\n\n".join(paragraphs) + "\n"

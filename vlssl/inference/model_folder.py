@@ -2,7 +2,9 @@
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,28 +13,31 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import nn
 
+from vlssl.inference.exports import EXPORT_FOLDER, is_export_of, place_for_stale_export, warn_of_stale_export
 from vlssl.inference.model_card import card
-from vlssl.models.deferred import restore_deferred
 from vlssl.models.encoders import Encoder, restore_encoder, store_encoder
+from vlssl.models.frozen import AnyEncoder, EncoderSource, FrozenEncoder, with_weights
 from vlssl.models.heads import Adapter, LinearHead
 from vlssl.models.network import Network
 from vlssl.models.probe_head import ProbeHead
-from vlssl.models.saved_encoders import note_saved, take_over
-from vlssl.runtime.console import warn
+from vlssl.models.revisions import revision_of
+from vlssl.models.task import MultiLabel, SingleLabel, task_from_json
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import replacing, settle_around
 from vlssl.storage.files import read_json, write_json
 from vlssl.storage.overwriting import Folder, guard
 
-N = TypeVar("N", bound=Network)
-FORMAT = 2  # the newest. It is written only where a reader of 1 would misread the model or call it damaged.
+FORMAT = 3
 MANIFEST = "model.json"
-EXPORT, STALE = "onnx", "STALE.txt"
+HEAD_WEIGHTS = "head.safetensors"
 _HEADS: dict[str, type[nn.Module]] = {"linear": LinearHead, "probe": ProbeHead}
+
+N = TypeVar("N", bound=Network)
+Entry = dict[str, Any]  # an encoder's part of the manifest, from `store_encoder`
 
 
 def model_folder(path: Path) -> Path:
-    """The model's own folder, given that or the run that holds it."""
+    """The model's folder, given either that or the folder of the run that holds it."""
     settle_around(path)
     for folder in (path, path / "model"):
         if os.path.isfile(folder / MANIFEST):
@@ -42,97 +47,27 @@ def model_folder(path: Path) -> Path:
     raise VlsslError(f"{path} holds no model ({MANIFEST}). Give the folder that `fit` or `train` wrote.")
 
 
-def _top(model: Network) -> nn.Module:
+def _encoder_folder(folder: Path, number: int) -> Path:
+    return folder / f"encoder_{number}"
+
+
+def _head_and_adapter(model: Network) -> nn.Module:
     return nn.ModuleDict({"head": model.head} | ({"adapter": model.adapter} if model.adapter else {}))
 
 
-def _has_new_encoder(model: Network) -> bool:
-    return any(encoder.library in ("compact", "details") for encoder in model.encoders)
+def _migrate(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Bring a manifest up to `FORMAT`, in memory. Before 3, only thresholds showed a multi-label model."""
+    if manifest["format"] < 3:
+        thresholds = manifest.get("thresholds")
+        task = SingleLabel() if thresholds is None else MultiLabel(tuple(thresholds))
+        manifest = manifest | {"task": task.as_json()}
+    return manifest
 
 
-def check_replaceable(folder: Path) -> None:
-    # An earlier model's card and report describe weights that are about to go, so they go too.
-    ours = Folder(MANIFEST, r"model\.json|head\.safetensors|encoder_\d+|README\.md|report\.html|onnx")
-    guard(folder, ours, "a model's", "Save the model to a new folder.")
-
-
-def keep_export(folder: Path, draft: Path, place: Path) -> None:
-    """Copy the export of the model in `folder`, if any, into a `draft` that will end up at `place`."""
-    if (folder / EXPORT).is_dir():
-        note = "was exported from an earlier model. For the present one, run `vlssl export` with --onnx."
-        shutil.copytree(folder / EXPORT, draft, symlinks=True)
-        (draft / STALE).write_text(f"This graph {note}\n", encoding="utf-8")
-        warn(f"{place} is kept, but it is stale: it {note}")
-
-
-def save_model(model: Network, folder: Path, outgoing: Sequence[Path] | None = None) -> None:
-    """A fit, whose encoders nobody can have changed, names the `outgoing` models that it is to replace.
-
-    Weights that are on disk already are then not written again. It must `note_model` afterwards.
-    """
-
-    def store(encoder: Encoder, place: Path) -> dict[str, Any]:
-        return (outgoing is not None and take_over(encoder, place, outgoing)) or store_encoder(encoder, place)
-
-    check_replaceable(folder)
-    with replacing(folder) as draft:
-        try:
-            encoders = [store(e, draft / f"encoder_{i}") for i, e in enumerate(model.encoders)]
-            state = {key: value.contiguous() for key, value in _top(model).state_dict().items()}
-            save_file(state, draft / "head.safetensors")
-        except SafetensorError as error:  # how safetensors reports a full disk
-            raise OSError(str(error)) from error
-        kind = next(name for name, head in _HEADS.items() if isinstance(model.head, head))
-        manifest = {
-            "format": 2 if model.multi_label or model.flags_outsiders or _has_new_encoder(model) else 1,
-            "classes": model.classes,
-            "encoders": encoders,
-            "adapter": model.adapter and model.adapter.config(),  # type: ignore[operator]
-            "head": {"kind": kind, "config": model.head.config()},  # type: ignore[operator]
-            "temperature": model.temperature,
-            **({"thresholds": model.thresholds} if model.multi_label else {}),
-            "info": model.info,
-        }
-        write_json(draft / MANIFEST, manifest)
-        (draft / "README.md").write_text(card(model), encoding="utf-8", errors="replace")
-        keep_export(folder, draft / EXPORT, folder / EXPORT)
-
-
-def note_model(model: Network, folder: Path) -> None:
-    """`model` has just taken its place in `folder`, where its frozen encoders may be found again."""
-    for i, entry in enumerate(read_json(folder / MANIFEST, FORMAT)["encoders"]):
-        if model.encoders[i].frozen_key:
-            note_saved(model.encoders[i], entry, folder / f"encoder_{i}")
-
-
-@torch.no_grad()
-def _check_parts(model: Network) -> None:
-    logits = model.logits(model.adapt(torch.ones(1, sum(encoder.width for encoder in model.encoders))))
-    if logits.shape[1] != len(model.classes) or not all(isinstance(name, str) for name in model.classes):
-        raise ValueError("its classes do not fit its head")
-    if not model.temperature > 0 or not isinstance(model.info, dict):
-        raise ValueError("its temperature or info is wrong")
-    if model.thresholds is not None and [0 <= t <= 1 for t in model.thresholds] != [True] * logits.shape[1]:
-        raise ValueError("its thresholds do not fit its classes")
-
-
-def load_model(path: Path, kind: type[N], *, defer: bool = False) -> N:
-    """With `defer`, encoders that are as a fit left them are read only when an image goes through them."""
-    restore = restore_deferred if defer else restore_encoder
-    folder = model_folder(path)
-    manifest = read_json(folder / MANIFEST, FORMAT)
+@contextmanager
+def _explaining_damage(folder: Path) -> Iterator[None]:
     try:
-        model = kind(
-            [restore(entry, folder / f"encoder_{i}") for i, entry in enumerate(manifest["encoders"])],
-            _HEADS[manifest["head"]["kind"]](**manifest["head"]["config"]),
-            manifest["classes"],
-            adapter=Adapter(**manifest["adapter"]) if manifest["adapter"] else None,
-            temperature=manifest["temperature"],
-            info=manifest["info"],
-            thresholds=manifest.get("thresholds"),
-        )
-        _top(model).load_state_dict(load_file(folder / "head.safetensors"))
-        _check_parts(model)
+        yield
     except VlsslError:
         raise
     except Exception as error:  # each library's constructor raises its own kinds for a wrong value
@@ -140,6 +75,151 @@ def load_model(path: Path, kind: type[N], *, defer: bool = False) -> N:
             f"The model in {folder} is damaged ({type(error).__name__}: {str(error)[:200]}). "
             "Copy the whole folder again."
         ) from error
-    for part in (*model.encoders, _top(model)):
-        part.requires_grad_(False)
+
+
+def _restore(entry: Entry, encoder_folder: Path) -> Encoder:
+    with _explaining_damage(encoder_folder.parent):
+        return restore_encoder(entry, encoder_folder).requires_grad_(False)
+
+
+def _stored_source(entry: Entry, encoder_folder: Path) -> EncoderSource:
+    real = Path(os.path.realpath(encoder_folder))
+    if not real.is_dir():  # or the path would be taken for a name on the Hub
+        raise FileNotFoundError(f"{encoder_folder.name} is missing")
+    return EncoderSource(str(real), entry, partial(_restore, entry, real))
+
+
+@torch.no_grad()
+def _check_parts_fit(model: Network) -> None:
+    logits = model.logits(model.adapt(torch.ones(1, sum(encoder.width for encoder in model.encoders))))
+    if logits.shape[1] != len(model.classes) or not all(isinstance(name, str) for name in model.classes):
+        raise ValueError("its classes do not fit its head")
+    if not model.temperature > 0 or not isinstance(model.info, dict):
+        raise ValueError("its temperature or info is wrong")
+    if isinstance(model.task, MultiLabel):
+        thresholds = model.task.thresholds
+        if len(thresholds) != len(model.classes) or not all(0 <= value <= 1 for value in thresholds):
+            raise ValueError("its thresholds do not fit its classes")
+
+
+def load_model(path: Path, kind: type[N], *, freeze_probe: bool = False) -> N:
+    """Open the model in `path`, on the CPU, as an instance of `kind`.
+
+    With `freeze_probe`, a probe gets `FrozenEncoder`s: they share `fit`'s cache, and cannot be trained.
+    """
+    folder = model_folder(path)
+    stored = read_json(folder / MANIFEST, FORMAT)
+    with _explaining_damage(folder):
+        manifest = _migrate(stored)
+        head = _HEADS[manifest["head"]["kind"]](**manifest["head"]["config"])
+        encoders: list[AnyEncoder] = []
+        for number, entry in enumerate(manifest["encoders"]):
+            if freeze_probe and isinstance(head, ProbeHead):
+                encoders.append(FrozenEncoder(_stored_source(entry, _encoder_folder(folder, number))))
+            else:
+                encoders.append(_restore(entry, _encoder_folder(folder, number)))
+        model = kind(
+            encoders,
+            head,
+            manifest["classes"],
+            adapter=Adapter(**manifest["adapter"]) if manifest["adapter"] else None,
+            temperature=manifest["temperature"],
+            task=task_from_json(manifest["task"]),
+            info=manifest["info"],
+        )
+        _head_and_adapter(model).requires_grad_(False).load_state_dict(load_file(folder / HEAD_WEIGHTS))
+        _check_parts_fit(model)
     return model
+
+
+def check_replaceable(folder: Path) -> None:
+    """Refuse a folder that holds anything but a model. Its card and report describe it, and go with it."""
+    ours = Folder(MANIFEST, r"model\.json|head\.safetensors|encoder_\d+|README\.md|report\.html|onnx")
+    guard(folder, ours, "a model's", "Save the model to a new folder.")
+
+
+def save_model(model: Network, folder: Path, replaced: Sequence[Path] = ()) -> None:
+    """Write the model, all of it or nothing.
+
+    Args:
+        model: With a `LinearHead` or a `ProbeHead`.
+        folder: It must be new or hold an earlier model.
+        replaced: The folders of other models that the caller is about to delete. Frozen encoders that lie
+            there already are linked, and so neither loaded nor written. See `remember_encoders`.
+    """
+    check_replaceable(folder)
+    export = folder / EXPORT_FOLDER
+    with replacing(folder) as draft:
+        _write(model, draft, replaced)
+        if export.is_dir() and is_export_of(export, model):
+            shutil.copytree(export, draft / EXPORT_FOLDER, symlinks=True)
+        elif os.path.lexists(export):
+            new_place = place_for_stale_export(folder.resolve())
+            export.rename(new_place)
+            warn_of_stale_export(export, new_place)
+
+
+def _write(model: Network, folder: Path, replaced: Sequence[Path]) -> None:
+    entries = []
+    try:
+        for number, encoder in enumerate(model.encoders):
+            target = _encoder_folder(folder, number)
+            entries.append(_reuse(encoder, target, replaced) or store_encoder(with_weights(encoder), target))
+        state = _head_and_adapter(model).state_dict()
+        save_file({key: value.contiguous() for key, value in state.items()}, folder / HEAD_WEIGHTS)
+    except SafetensorError as error:  # how safetensors reports a full disk
+        raise OSError(str(error)) from error
+    head_kind = next(name for name, head in _HEADS.items() if isinstance(model.head, head))
+    manifest = {
+        "format": FORMAT,
+        "task": model.task.as_json(),
+        "classes": model.classes,
+        "encoders": entries,
+        "adapter": model.adapter and model.adapter.config(),  # type: ignore[operator]
+        "head": {"kind": head_kind, "config": model.head.config()},  # type: ignore[operator]
+        "temperature": model.temperature,
+        "info": model.info,
+    }
+    write_json(folder / MANIFEST, manifest)
+    (folder / "README.md").write_text(card(model), encoding="utf-8", errors="replace")
+
+
+def _stored_sources(folder: Path) -> list[EncoderSource]:
+    """Those of the model in `folder`, or none if it is absent or damaged."""
+    with suppress(VlsslError, OSError, KeyError, TypeError):
+        entries = read_json(folder / MANIFEST, FORMAT)["encoders"]
+        return [_stored_source(entry, _encoder_folder(folder, i)) for i, entry in enumerate(entries)]
+    return []
+
+
+def _reuse(encoder: AnyEncoder, target: Path, replaced: Sequence[Path]) -> Entry | None:
+    """Fill `target` from a replaced model that holds the same frozen encoder, and give its entry."""
+    if not isinstance(encoder, FrozenEncoder):
+        return None
+    for folder in replaced:
+        for source in _stored_sources(folder):
+            files = Path(source.location)
+            if files.parent != folder.parent.resolve() / folder.name:
+                continue  # a symbolic link: its files will stay, and no two models may share a file
+            spec = source.recall_spec(revision_of(source.location))  # None if a file has been touched
+            if spec and spec.key == encoder.spec.key:
+                shutil.copytree(files, target, copy_function=_link_or_copy)
+                return source.settings | {"name": encoder.name, "licence": encoder.licence}
+    return None
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # not every file system has hard links
+        shutil.copyfile(source, target)
+
+
+def remember_encoders(model: Network, folder: Path) -> None:
+    """Note in the cache which frozen encoders `folder` holds, once `model` has reached its final place there.
+
+    Until their files are touched, they can then be opened and reused without reading their weights.
+    """
+    for encoder, source in zip(model.encoders, _stored_sources(folder), strict=False):
+        if isinstance(encoder, FrozenEncoder):
+            source.remember_spec(revision_of(source.location), encoder.spec)

@@ -1,1 +1,1 @@
-"""Image encoders, text banks and the classifier that is saved."""
+"""Image encoders, heads, and the network that joins them."""

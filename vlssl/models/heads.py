@@ -1,12 +1,17 @@
 """From pooled features to logits."""
 
+from collections.abc import Callable, Sequence
+
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vlssl.models.regression import regress
+from vlssl.evaluation.calibration import fitted_temperature as fitted_temperature
+from vlssl.models.regression import logistic_regression
 
 COSINE_SCALE = 100.0  # CLIP's; at lower scales no image reaches a confidence threshold
+CHUNK_ROWS = 2048  # of features that go through a head at once, which bounds the memory
 
 
 class LinearHead(nn.Linear):
@@ -44,14 +49,14 @@ class Adapter(nn.Module):
 
 
 def head_from_texts(texts: Tensor) -> LinearHead:
-    """The zero-shot classifier of an image-text model."""
+    """The zero-shot classifier of an image-text model, from its embeddings (classes, width) of the names."""
     head = LinearHead(texts.shape[1], len(texts), cosine=True)
     head.load_state_dict({"weight": F.normalize(texts, dim=1), "bias": torch.zeros(len(texts))})
     return head
 
 
 def fitted_head(features: Tensor, targets: Tensor, penalty: float = 0.01) -> LinearHead:
-    """Logistic regression towards rows of class probabilities.
+    """Logistic regression from `features` (images, width) to class probabilities (images, classes).
 
     It is solved on centred features of mean length 1, so that one `penalty` suits every encoder.
     """
@@ -59,7 +64,7 @@ def fitted_head(features: Tensor, targets: Tensor, penalty: float = 0.01) -> Lin
     centre = features.mean(0)
     length = (features - centre).norm(dim=1).mean().clamp_min(1e-6)
     inputs = F.pad((features - centre) / length, (0, 1), value=1).numpy()
-    solved = regress(
+    solved = logistic_regression(
         inputs, targets.cpu().double().numpy(), 0, 1 / penalty, maxiter=200, ftol=1e-12, maxcor=50
     )
     weight, bias = torch.from_numpy(solved[:-1].T) / length, torch.from_numpy(solved[-1])
@@ -68,7 +73,13 @@ def fitted_head(features: Tensor, targets: Tensor, penalty: float = 0.01) -> Lin
     return head
 
 
-def fitted_temperature(logits: Tensor, targets: Tensor) -> float:
-    """The divisor of `logits` with the least cross-entropy to `targets`: classes or probabilities."""
-    candidates = torch.logspace(-1, 1.5, 101).tolist()
-    return min(candidates, key=lambda temperature: float(F.cross_entropy(logits / temperature, targets)))
+@torch.no_grad()
+def apply_to_features(
+    function: Callable[[Tensor], Tensor], features: Sequence[np.ndarray], device: torch.device | str = "cpu"
+) -> np.ndarray:
+    """Run `function`, such as a head on `device`, over each encoder's features (images, width) in chunks."""
+    results = []
+    for start in range(0, max(1, len(features[0])), CHUNK_ROWS):
+        chunk = np.hstack([array[start : start + CHUNK_ROWS] for array in features])
+        results.append(function(torch.from_numpy(chunk).to(device)).cpu())
+    return torch.cat(results).numpy()

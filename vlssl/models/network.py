@@ -1,10 +1,10 @@
-"""The one kind of network that vlssl trains and stores, whether a probe or the trainer made it."""
+"""The one kind of network that vlssl trains and stores, whether the probe or the trainer made it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,31 +12,55 @@ from vlssl.data.collection import ImageSet
 from vlssl.data.images import UnreadableImage
 from vlssl.data.views import decode_side, plain_view
 from vlssl.evaluation.scores import Scores, scores
-from vlssl.models.encoders import Encoder
 from vlssl.models.encoders.base import Edit
-from vlssl.models.predictions import NotFinite
+from vlssl.models.frozen import AnyEncoder
 from vlssl.models.probe_head import ProbeHead
+from vlssl.models.task import SingleLabel, Task
 from vlssl.runtime import processes
+from vlssl.runtime.errors import VlsslError
 
-_ROWS = 2048  # of features, scored at once
+CPU_BATCH_SIZE = 16
+ACCELERATOR_BATCH_SIZE = 128
+
+
+class NotFinite(VlsslError):
+    """The model gave NaN in place of probabilities."""
+
+    def __init__(self, image: str = "some images") -> None:
+        super().__init__(
+            f"The model's output for {image} is NaN, so its training diverged or its weights are damaged. "
+            "Restore it from a copy, or train it again with a lower optimizer.lr."
+        )
+
+
+def shared_decode_side(encoders: Sequence[AnyEncoder]) -> int:
+    """An image is decoded once for all encoders of a model, as large as the most demanding one needs."""
+    return max(decode_side(encoder.preprocess) for encoder in encoders)
 
 
 class Network(nn.Module):
     """Encoders side by side, an optional adapter, and a head over `classes`.
 
-    With `thresholds` it is multi-label: an image has each class whose own probability reaches its threshold.
+    Args:
+        encoders: Their features are concatenated.
+        head: Maps (images, features) to (images, classes).
+        classes: The names, in the order of the logits.
+        adapter: A module between the encoders and the head.
+        temperature: The logits are divided by it.
+        task: Whether an image has one class (the default) or several.
+        info: JSON values on how the model was made. No prediction depends on them.
     """
 
     def __init__(
         self,
-        encoders: Sequence[Encoder],
+        encoders: Sequence[AnyEncoder],
         head: nn.Module,
         classes: Sequence[str],
         *,
         adapter: nn.Module | None = None,
         temperature: float = 1.0,
+        task: Task | None = None,
         info: dict[str, Any] | None = None,
-        thresholds: Sequence[float] | None = None,
     ) -> None:
         super().__init__()
         self.encoders: Any = nn.ModuleList(encoders)
@@ -44,8 +68,8 @@ class Network(nn.Module):
         self.head = head
         self.classes = list(classes)
         self.temperature = temperature
-        self.thresholds = None if thresholds is None else list(thresholds)
-        self.info = info or {}  # JSON values on how the model was made; no prediction depends on them
+        self.task = task or SingleLabel()
+        self.info = info or {}
         self.eval()
 
     @property
@@ -55,93 +79,70 @@ class Network(nn.Module):
     @property
     def batch_size(self) -> int:
         """How many images to classify at once."""
-        return 16 if self.device.type == "cpu" else 128
+        return CPU_BATCH_SIZE if self.device.type == "cpu" else ACCELERATOR_BATCH_SIZE
+
+    @property
+    def flags_outsiders(self) -> bool:
+        """Whether the head can tell that an image is out of distribution."""
+        return isinstance(self.head, ProbeHead) and self.head.guard is not None
 
     def adapt(self, features: Tensor) -> Tensor:
         return features if self.adapter is None else self.adapter(features)
 
     def features(self, pixels: Sequence[Tensor], edit: Edit | None = None) -> Tensor:
-        """What the head sees, from one batch of pixels (0 to 255) for each encoder."""
+        """The head's input (images, width), from one batch (images, 3, size, size) for each encoder.
+
+        Pixels range from 0 to 255. `edit` changes the tokens inside each encoder.
+        """
         parts = [encoder(batch, edit) for encoder, batch in zip(self.encoders, pixels, strict=True)]
         return self.adapt(torch.cat(parts, dim=1))
 
     def logits(self, features: Tensor) -> Tensor:
         return self.head(features) / self.temperature
 
-    @property
-    def multi_label(self) -> bool:
-        return self.thresholds is not None
-
-    def activate(self, logits: Tensor) -> Tensor:
-        """The probabilities."""
-        return logits.sigmoid() if self.multi_label else logits.softmax(1)
-
-    @property
-    def flags_outsiders(self) -> bool:
-        return isinstance(self.head, ProbeHead) and self.head.guard is not None
-
-    def outsider_scores(self, features: Tensor) -> Tensor:
-        """How unlike every class each image is, or NaN from a model that cannot tell."""
-        scores = self.head.outsider_scores(features) if isinstance(self.head, ProbeHead) else None
-        return features.new_full((len(features),), torch.nan) if scores is None else scores
-
-    def probabilities_of(self, features: Sequence[np.ndarray]) -> np.ndarray:
-        """From the encoders' raw features, as the cache holds them."""
-        return self._apply_to(lambda x: self.activate(self._checked(self.logits(x))), features)
-
-    def _checked(self, logits: Tensor) -> Tensor:
-        if self.activate(logits).isnan().any():
-            raise NotFinite()
-        return logits
-
-    def outsider_scores_of(self, features: Sequence[np.ndarray]) -> np.ndarray:
-        return self._apply_to(self.outsider_scores, features)
-
-    @torch.no_grad()
-    def _apply_to(self, function: Callable[[Tensor], Tensor], features: Sequence[np.ndarray]) -> np.ndarray:
-        starts = range(0, max(1, len(features[0])), _ROWS)
-        parts = (torch.from_numpy(np.hstack([x[n : n + _ROWS] for x in features])) for n in starts)
-        return torch.cat([function(self.adapt(x.to(self.device))).cpu() for x in parts]).numpy()
-
     def forward(self, *pixels: Tensor) -> Tensor:
         return self.logits(self.features(pixels))
 
-    def _views(self, opener: Callable[[Any, int], Any], source: Any) -> list[Tensor]:
-        image = opener(source, max(decode_side(encoder.preprocess) for encoder in self.encoders))
-        return [plain_view(image, encoder.preprocess) for encoder in self.encoders]
-
-    @torch.no_grad()
-    def _embed(self, views: Sequence[list[Tensor]]) -> Tensor:
-        return self.features([torch.stack(batch).to(self.device) for batch in zip(*views, strict=True)])
-
     @torch.no_grad()
     def score(self, images: ImageSet) -> tuple[Tensor, Tensor]:
-        """The features and logits of `images`, which are not empty. A launch's processes share the work."""
+        """The features and logits of one or more images, on the CPU. A launch's processes share the work.
+
+        No cache is involved, so this serves a network whose weights are still changing.
+        """
+        result: list[tuple[Tensor, Tensor]] | UnreadableImage
         try:
-            own: list[tuple[Tensor, Tensor]] | UnreadableImage = self._score_share(images)
+            result = self._score_share(images)
         except UnreadableImage as error:  # every process must hear of it, or the others would wait forever
-            own = error
-        everyone = []
-        for part in processes.collect(own):
+            result = error
+        batches = []
+        for part in processes.collect(result):
             if isinstance(part, UnreadableImage):
                 raise part
-            everyone += part
-        features, logits = (torch.cat(column) for column in zip(*everyone, strict=True))
-        return features, self._checked(logits)
+            batches += part
+        features = torch.cat([features for features, _ in batches])
+        logits = torch.cat([logits for _, logits in batches])
+        if self.task.probabilities(logits).isnan().any():
+            raise NotFinite()
+        return features, logits
 
     def _score_share(self, images: ImageSet) -> list[tuple[Tensor, Tensor]]:
-        share, rows = processes.own_share(len(images)), []
+        share = processes.local_range(len(images))
+        results = []
         with ThreadPoolExecutor(torch.get_num_threads()) as threads:
             for start in range(0, len(share), self.batch_size):
-                batch = share[start : start + self.batch_size]
-                features = self._embed(list(threads.map(lambda i: self._views(images.open, i), batch)))
-                rows.append((features.cpu(), self.logits(features).cpu()))
-        return rows
+                views = threads.map(partial(self._views, images), share[start : start + self.batch_size])
+                pixels = [torch.stack(batch).to(self.device) for batch in zip(*views, strict=True)]
+                features = self.features(pixels)
+                results.append((features.cpu(), self.logits(features).cpu()))
+        return results
+
+    def _views(self, images: ImageSet, index: int) -> list[Tensor]:
+        image = images.open(index, shared_decode_side(self.encoders))
+        return [plain_view(image, encoder.preprocess) for encoder in self.encoders]
 
     def measure(self, images: ImageSet) -> Scores | None:
-        """How well it classifies labelled `images`, if there are any."""
-        return (
-            scores(self.score(images)[1].argmax(1).numpy(), images.labels, self.classes)
-            if len(images)
-            else None
-        )
+        """The accuracy of `score` on labelled images, or None if there are none."""
+        if not len(images):
+            return None
+        _, logits = self.score(images)
+        return scores(logits.argmax(1).numpy(), images.labels, self.classes)

@@ -1,77 +1,105 @@
-"""The head that the probe's solver fills in."""
+"""The head that the probe's solvers fill in. Its buffers' names, and `guard`, are keys in stored models."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
+from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-OUTSIDER = 2.5  # the score from which an image is flagged
+OUTSIDER_THRESHOLD = 2.5  # an image with a higher out-of-distribution score is flagged as an outsider
+EXAMPLE_SLOPE = 10  # the score gained per unit of cosine by which a "none of these" example is the nearer
+MIN_PROJECTED_NORM = 1e-4  # a shorter projection is noise, and is not scaled up to unit length
 
 
-class Guard(torch.nn.Module):
-    """How unlike every class an image is, in standard deviations of the images that the head learnt from.
+class OutlierDetector(nn.Module):
+    """Scores how far an image is out of distribution, in standard deviations of the training images.
 
-    An image that is nearer to one of the `examples` of "none of these" than to any class is flagged too.
+    The score is a weighted sum of four signals, each of which is high for an image of a known class: the
+    cosine with the nearest class centre in the whitened features, the same in the raw features, the largest
+    logit, and the lead of the best class name over the mean one. An image that is nearer to an example of
+    "none of these" than to any class centre is flagged regardless.
     """
 
     def __init__(self, width: int, rank: int, n_classes: int, n_examples: int) -> None:
         super().__init__()
-        self.direct = torch.nn.Buffer(torch.zeros(width, n_classes))  # the classes' centres
-        self.projected = torch.nn.Buffer(torch.zeros(rank, n_classes))
-        self.named = torch.nn.Buffer(torch.zeros(width, n_classes))
-        self.examples = torch.nn.Buffer(torch.zeros(rank, n_examples))
-        self.weights = torch.nn.Buffer(torch.zeros(4))
-        self.usual = torch.nn.Buffer(torch.zeros(()))
+        self.direct = nn.Buffer(torch.zeros(width, n_classes))  # class centres in the raw features
+        self.projected = nn.Buffer(torch.zeros(rank, n_classes))  # class centres in the whitened features
+        self.named = nn.Buffer(torch.zeros(width, n_classes))  # text embeddings of the class names
+        self.examples = nn.Buffer(torch.zeros(rank, n_examples))  # images labelled "none of these"
+        self.weights = nn.Buffer(torch.zeros(4))  # of the four signals
+        self.usual = nn.Buffer(torch.zeros(()))  # their median weighted sum in training
 
-    def forward(self, units: torch.Tensor, projected: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
-        names = units @ self.named
-        fits = projected @ self.projected, units @ self.direct, logits, names - names.mean(1, keepdim=True)
-        signs = [own.amax(1) for own in fits]
-        score = self.usual - torch.stack(signs, 1) @ self.weights
+    def forward(self, units: Tensor, projected: Tensor, logits: Tensor) -> Tensor:
+        """Scores (images,), from the head's `u` (images, width), `z` (images, rank) and logits."""
+        nearest_centre = (projected @ self.projected).amax(1)
+        nearest_raw_centre = (units @ self.direct).amax(1)
+        name_cosines = units @ self.named
+        name_lead = (name_cosines - name_cosines.mean(1, keepdim=True)).amax(1)
+        signals = torch.stack([nearest_centre, nearest_raw_centre, logits.amax(1), name_lead], 1)
+        score = self.usual - signals @ self.weights
         if self.examples.shape[1]:
-            score = score.maximum(OUTSIDER + 10 * ((projected @ self.examples).amax(1) - signs[0]))
+            nearest_example = (projected @ self.examples).amax(1)
+            score = score.maximum(OUTSIDER_THRESHOLD + EXAMPLE_SLOPE * (nearest_example - nearest_centre))
         return score
 
 
-class ProbeHead(torch.nn.Module):
-    """Logits from the encoders' raw features, concatenated; each image is scored on its own.
+class ProbeHead(nn.Module):
+    """Logits from the encoders' concatenated raw features. No image's logits depend on its batch.
 
-    With `u` each block of features at unit length, and `z` each block's `(u - centre) @ projection`
-    at unit length again, the logits are `u @ direct + z @ weight + bias`. `widths` and `ranks` give the
-    sizes of `u` and `z` for each block. A block's projection is the first `rank` columns of its rows.
+    The features come in blocks. Let `u` be each block at unit length, and `z` each block's whitened
+    `(u - centre) @ projection` at unit length again. The logits are `u @ direct + z @ weight + bias`.
+
+    Args:
+        widths: The size of `u` for each block.
+        ranks: The size of `z` for each block. A block's projection is the first `rank` columns of its rows.
+        n_classes: The number of logits.
+        examples: How many examples of "none of these" the outlier detector holds, or None for no detector.
     """
 
     def __init__(
         self, widths: Sequence[int], ranks: Sequence[int], n_classes: int, examples: int | None = None
     ) -> None:
         super().__init__()
-        self.widths, self.ranks, self.n_classes = list(widths), list(ranks), n_classes
-        self.centre = torch.nn.Buffer(torch.zeros(sum(widths)))
-        self.projection = torch.nn.Buffer(torch.zeros(sum(widths), max(ranks)))
-        self.direct = torch.nn.Buffer(torch.zeros(sum(widths), n_classes))
-        self.weight = torch.nn.Buffer(torch.zeros(sum(ranks), n_classes))
-        self.bias = torch.nn.Buffer(torch.zeros(n_classes))
-        self.guard = None if examples is None else Guard(sum(widths), sum(ranks), n_classes, examples)
+        self.widths = list(widths)
+        self.ranks = list(ranks)
+        self.n_classes = n_classes
+        self.centre = nn.Buffer(torch.zeros(sum(widths)))
+        self.projection = nn.Buffer(torch.zeros(sum(widths), max(ranks)))
+        self.direct = nn.Buffer(torch.zeros(sum(widths), n_classes))
+        self.weight = nn.Buffer(torch.zeros(sum(ranks), n_classes))
+        self.bias = nn.Buffer(torch.zeros(n_classes))
+        self.guard: OutlierDetector | None = None
+        if examples is not None:
+            self.guard = OutlierDetector(sum(widths), sum(ranks), n_classes, examples)
 
-    def config(self) -> dict:
+    def config(self) -> dict[str, Any]:
         """The JSON arguments that build a head of this shape."""
-        guard = {"examples": self.guard.examples.shape[1]} if self.guard else {}
-        return {"widths": self.widths, "ranks": self.ranks, "n_classes": self.n_classes, **guard}
+        config = {"widths": self.widths, "ranks": self.ranks, "n_classes": self.n_classes}
+        if self.guard:
+            config["examples"] = self.guard.examples.shape[1]
+        return config
 
-    def forward(self, features: torch.Tensor) -> torch.Tensor:
-        return self._stages(features)[2]
+    def forward(self, features: Tensor) -> Tensor:
+        _, _, logits = self._stages(features)
+        return logits
 
-    def outsider_scores(self, features: torch.Tensor) -> torch.Tensor | None:
-        return self.guard(*self._stages(features)) if self.guard else None
+    def outsider_scores(self, features: Tensor) -> Tensor:
+        """Out-of-distribution scores (images,), which are NaN if the head has no detector."""
+        if self.guard is None:
+            return features.new_full((len(features),), torch.nan)
+        return self.guard(*self._stages(features))
 
-    def _stages(self, features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    def _stages(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         features = features.to(self.bias.dtype)
-        units, projected, start = [], [], 0
+        units, projected = [], []
+        start = 0
         for width, rank in zip(self.widths, self.ranks, strict=True):
-            own = slice(start, start + width)
-            units.append(normalize(features[:, own], dim=1))
-            centred = units[-1] - self.centre[own]
-            projected.append(normalize(centred @ self.projection[own, :rank], dim=1, eps=1e-4))
+            block = slice(start, start + width)
+            unit = normalize(features[:, block], dim=1)
+            whitened = (unit - self.centre[block]) @ self.projection[block, :rank]
+            units.append(unit)
+            projected.append(normalize(whitened, dim=1, eps=MIN_PROJECTED_NORM))
             start += width
         u, z = torch.cat(units, 1), torch.cat(projected, 1)
         return u, z, u @ self.direct + z @ self.weight + self.bias

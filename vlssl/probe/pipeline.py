@@ -1,134 +1,187 @@
-"""From data to a probe: frozen encoders, the names' embeddings, and the solver's head on top."""
+"""From data to a probe. `fit`, `suggest`, the labelling page, reports and the trainer all go through here.
+
+1. `embed_class_names` gives the text embeddings, and refuses a class that nothing could teach.
+2. `ProbeOptions.encoder_choice` gives the extractor of the images' features.
+3. A `Problem` joins both to the labels, and hands them to the solver for its task.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
 from vlssl.data.collection import Data, ImageSet, some
-from vlssl.features.embed import embed_all
-from vlssl.inference.classifier import Classifier
-from vlssl.models.deferred import deferred
-from vlssl.models.encoders import Encoder, load_encoder
-from vlssl.models.encoders.details import parts_of
-from vlssl.models.fast import arithmetic, fast_size
-from vlssl.probe.feature_similarity import look_alike
-from vlssl.probe.out_of_distribution import OTHER
-from vlssl.probe.solver import Solution, solve
-from vlssl.probe.space import Features, Names
+from vlssl.features.encoder_choice import EncoderChoice
+from vlssl.features.spec import ImageFeatures
+from vlssl.models.task import MultiLabel, SingleLabel, Task
+from vlssl.probe.solvers import single_label
+from vlssl.probe.solvers.arrays import NO_CLASS, TextEmbeddings
+from vlssl.probe.solvers.multi_label import MultiLabelSolution, solve_multi_label
+from vlssl.probe.solvers.single_label import Solution
 from vlssl.readers.names import names_can_guide
 from vlssl.runtime import processes
-from vlssl.runtime.console import warn
 from vlssl.runtime.defaults import DEVICE, PROBE_ENCODERS, PROBE_PROMPT, SEED
 from vlssl.runtime.errors import VlsslError
 from vlssl.text.bank import class_texts, embed_texts, has_text_tower
 
 
 @dataclass(frozen=True)
-class Probe:
-    """`probabilities` and each encoder's `features` have one row for each image of `data.train`.
+class ProbeOptions:
+    """How images and class names are embedded. The fields are `vlssl.fit`'s arguments of the same names."""
 
-    `text` holds each encoder's embeddings of the class names, or None where it has none or they mean nothing.
+    encoders: Sequence[str] = PROBE_ENCODERS
+    prompt: str = PROBE_PROMPT
+    details: bool | None = None
+    fast: bool = False
+    device: str = DEVICE
+    seed: int = SEED
+
+    def encoder_choice(self) -> EncoderChoice:
+        return EncoderChoice(self.encoders, self.details, self.fast, self.device)
+
+
+class UnteachableClasses(VlsslError):
+    """Some `classes` have no label, and no encoder can go by their names."""
+
+    def __init__(self, classes: list[str], cause: str, cure: str) -> None:
+        listed = some([repr(name) for name in classes])
+        super().__init__(f"No image is labelled {listed}, and {cause}. Label one of each, or {cure}.")
+        self.classes = classes
+
+
+def text_encoders(data: Data, options: ProbeOptions) -> list[str]:
+    """The encoders that will read the class names. It is quick, so call it before any long work.
+
+    Raises:
+        UnteachableClasses: If there is none, and some class has no label.
+    """
+    class_texts([], options.prompt)  # which refuses a prompt that has no place for the name
+    texts = [data.descriptions.get(name, name) for name in data.classes]
+    # A prompt that the user wrote can give meaning to any name: "the digit {}".
+    have_meaning = options.prompt != PROBE_PROMPT or names_can_guide(texts)
+    readers = [name for name in options.encoders if have_meaning and has_text_tower(name)]
+    without_label = [name for name, count in data.class_counts(data.train).items() if not count]
+    if readers or not without_label:
+        return readers
+    if have_meaning:
+        cause = f"{some(options.encoders)} cannot read names"
+        cure = f"add an image-text --encoder such as {PROBE_ENCODERS[0]}"
+    else:
+        cause = "these names carry no meaning"
+        cure = "name or describe the classes in words with --classes"
+    raise UnteachableClasses(without_label, cause, cure)
+
+
+def embed_class_names(data: Data, options: ProbeOptions) -> list[np.ndarray | None]:
+    """Each encoder's embeddings (classes, width) of the names, or None if it is not among `text_encoders`."""
+    readers = text_encoders(data, options)
+    texts = class_texts(data.classes, options.prompt, data.descriptions)
+    return [embed_texts(name, texts).numpy() if name in readers else None for name in options.encoders]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Everything that a solver learns from. The validation and test images are never part of it.
+
+    Attributes:
+        data: Its training images give the labels and the groups, and it says whether the task is multi-label.
+        features: Of `data.train`.
+        names: From `embed_class_names`.
+        class_prior: (classes,), if the user knows it.
+        seed: For the folds and the samples.
     """
 
-    model: Classifier
-    probabilities: np.ndarray
-    features: list[np.ndarray]
-    text: list[np.ndarray | None]
-    solution: Solution
+    data: Data
+    features: ImageFeatures
+    names: TextEmbeddings
+    class_prior: np.ndarray | None = None
+    seed: int = SEED
 
+    @cached_property
+    def labels(self) -> np.ndarray:
+        """In the solvers' form, in which examples of "none of these" are `NO_CLASS`."""
+        return np.where(self.data.others(self.data.train), NO_CLASS, self.data.train.labels)
 
-def fit_probe(
-    data: Data,
-    *,
-    encoders: Sequence[str] = PROBE_ENCODERS,
-    prompt: str = PROBE_PROMPT,
-    device: str = DEVICE,
-    seed: int = SEED,
-    fast: bool = False,
-) -> Probe:
-    """Learn from `data.train` and the class names. The validation and test images are never read."""
-    processes.start(device)
-    text = embed_names(data, encoders, prompt)
-    frozen = load_frozen(encoders, device, fast)
-    return solve_probe(data, frozen, embed_all(frozen, data.train), text, seed)
+    @property
+    def text(self) -> TextEmbeddings:
+        """`names`, with None for an encoder of details that has joined the named ones."""
+        return [*self.names, *[None] * (len(self.features.arrays) - len(self.names))]
 
-
-def load_frozen(names: Sequence[str], device: str = DEVICE, fast: bool = False) -> list[Encoder]:
-    """One that the cache remembers is built only when an image goes through it."""
-
-    def frozen(name: str, **options: Any) -> Encoder:
-        return deferred(name, options, partial(load_encoder, name, **options))
-
-    place = processes.start(device)
-    encoders = [frozen(name, image_size=fast_size(name) if fast else None) for name in names]
-    for encoder in encoders:
-        encoder.to(place).fast = fast
-        if fast and not arithmetic(encoder):
-            warn(f"--fast has no cheaper arithmetic for {encoder.name} on this processor. A GPU has.")
-    return encoders
-
-
-def wants_details(names: Sequence[str], features: Features, images: ImageSet) -> bool:
-    """Whether `PROBE_DETAILS` should join the encoders, given their features. Only the defaults can tell."""
-    return list(names) == list(PROBE_ENCODERS) and look_alike(features, images.digests)
-
-
-def embed_names(data: Data, encoders: Sequence[str], prompt: str) -> list[np.ndarray | None]:
-    """Each encoder's embeddings of the classes. A class that nothing could teach is refused here, early."""
-    texts = class_texts(data.classes, prompt, data.descriptions)
-    # A prompt of the user's own can give meaning to any name: "the digit {}".
-    meaningful = prompt != PROBE_PROMPT or names_can_guide(
-        [data.descriptions.get(c, c) for c in data.classes]
-    )
-    towers = [meaningful and has_text_tower(name) for name in encoders]
-    seen = set(np.flatnonzero(data.train.class_sizes(len(data.classes))).tolist())
-    if not any(towers) and (bare := [repr(c) for i, c in enumerate(data.classes) if i not in seen]):
-        why, cure = (
-            (
-                f"{some(encoders)} cannot read names",
-                f"add an image-text --encoder such as {PROBE_ENCODERS[0]}",
-            )
-            if meaningful
-            else ("these names carry no meaning", "name or describe the classes in words with --classes")
+    def solve(self) -> "Probe":
+        """Fit the head for the data's task. Every process of a launch solves, so that none times out."""
+        if not self.data.multi_label:
+            return Probe(self, self.solve_single_label())
+        train = self.data.train
+        present = train.present(len(self.data.classes))
+        solution = solve_multi_label(
+            self.features.arrays,
+            present,
+            train.labels >= 0,
+            self.text,
+            _groups_or_copies(train),
+            seed=self.seed,
         )
-        raise VlsslError(f"No image is labelled {some(bare)}, and {why}. Label one of each, or {cure}.")
-    return [
-        embed_texts(name, texts).numpy() if tower else None
-        for name, tower in zip(encoders, towers, strict=True)
-    ]
+        return Probe(self, solution)
+
+    def solve_single_label(self) -> Solution:
+        return single_label.solve(
+            self.features.arrays,
+            self.labels,
+            len(self.data.classes),
+            self.text,
+            layout=self.features.layout,
+            groups=self.data.train.groups,
+            class_prior=self.class_prior,
+            seed=self.seed,
+        )
+
+    def approximate(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Nearly the single-label probabilities for the images at `rows`, learnt from those alone."""
+        return single_label.approximate(
+            self.features.subset(rows).arrays,
+            self.labels[rows],
+            len(self.data.classes),
+            self.text,
+            layout=self.features.layout,
+            class_prior=self.class_prior,
+            seed=self.seed,
+        )
 
 
-def solve_probe(
-    data: Data,
-    encoders: Sequence[Encoder],
-    features: list[np.ndarray],
-    text: list[np.ndarray | None],
-    seed: int,
-    shares: np.ndarray | None = None,
-) -> Probe:
-    """The probe for features at hand. Every process of a launch solves, so none idles into a time-out."""
-    solution = solve_for(data, encoders, features, text, seed, shares)
-    model = Classifier(encoders, solution.head.to(encoders[0].mean.device), data.classes)
-    return Probe(model, solution.probabilities, features, text, solution)
+def _groups_or_copies(images: ImageSet) -> np.ndarray:
+    """The user's groups, and for the other images one group for each content, so that copies share a fold."""
+    contents = np.unique(images.digests, return_inverse=True)[1]
+    return np.where(images.groups >= 0, images.groups, images.groups.max() + 1 + contents)
 
 
-def solver_labels(data: Data) -> np.ndarray:
-    return np.where(data.others(data.train), OTHER, data.train.labels)
+@dataclass(frozen=True)
+class Probe:
+    """A problem with its solution."""
+
+    problem: Problem
+    solution: Solution | MultiLabelSolution
+
+    @property
+    def task(self) -> Task:
+        if isinstance(self.solution, MultiLabelSolution):
+            return MultiLabel(tuple(self.solution.thresholds.tolist()))
+        return SingleLabel()
+
+    @property
+    def single_label(self) -> Solution:
+        """The solution, for a caller that has refused multi-label data."""
+        assert isinstance(self.solution, Solution)
+        return self.solution
 
 
-def solve_for(
-    data: Data,
-    encoders: Sequence[Encoder],
-    features: Features,
-    text: Names,
-    seed: int,
-    shares: np.ndarray | None = None,
-) -> Solution:
-    parts, groups = [parts_of(encoder) for encoder in encoders], data.train.groups
-    labels = solver_labels(data)
-    return solve(
-        features, labels, len(data.classes), text, parts=parts, groups=groups, shares=shares, seed=seed
-    )
+def fit_probe(data: Data, options: ProbeOptions) -> Probe:
+    """The whole pipeline, for a caller that needs a result for every image of `data.train`.
+
+    Raises:
+        ImagesLost: If an image has changed or vanished since it was read.
+    """
+    processes.start(options.device)
+    names = embed_class_names(data, options)
+    _, extraction = options.encoder_choice().extract(data.train, len(data.train))
+    return Problem(data, extraction.complete(), names, seed=options.seed).solve()

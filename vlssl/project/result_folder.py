@@ -3,15 +3,16 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from vlssl.inference.classifier import Classifier
-from vlssl.inference.model_folder import EXPORT, check_replaceable, keep_export, note_model, save_model
-from vlssl.models.predictions import tag_header
-from vlssl.project.pool import HEADER
+from vlssl.inference.exports import EXPORT_FOLDER, is_export_of, place_for_stale_export, warn_of_stale_export
+from vlssl.inference.model_folder import check_replaceable, remember_encoders, save_model
+from vlssl.inference.predictions import Prediction
+from vlssl.inference.table import csv_cells
 from vlssl.readers.finding import is_path
 from vlssl.readers.tables import write_csv
 from vlssl.runtime import processes
@@ -22,11 +23,14 @@ from vlssl.storage.files import write_json
 from vlssl.storage.overwriting import unused
 from vlssl.storage.run_folder import RECORD, SUMMARY, claim, read_record, write_record
 
-POOL, EDITED_POOL = "pool.csv", "pool-edited.csv"
-MODEL, PROBE, TUNING = "model", "probe", "tuning"
+POOL = "pool.csv"
+EDITED_POOL = "pool-edited.csv"
+MODEL = "model"
+PROBE = "probe"  # the teacher of a small or tuned model
+TUNING = "tuning"  # the trainer's records of --tune
 UNFINISHED = "tuning-unfinished"  # the trainer's folder, from which an interrupted --tune resumes
 ALL_LABELS = "all-labels"  # inside that, the second run, of a student that won without some labels
-_RESULT = (MODEL, PROBE, TUNING, POOL, "report.html", SUMMARY, RECORD)
+_RESULT = (MODEL, PROBE, TUNING, POOL, "report.html", SUMMARY, RECORD)  # what every fit replaces
 _PLACES = ("source", "unlabelled", "val", "test", "classes")
 
 
@@ -34,11 +38,12 @@ _PLACES = ("source", "unlabelled", "val", "test", "classes")
 def holding(folder: Path, inputs: Mapping[str, Any]) -> Iterator[None]:
     """Claim the folder, and refuse before any work if a new result would replace something of the user's."""
     for given in [*(inputs[key] for key in _PLACES), *inputs["labels"]]:
-        for name in _RESULT if is_path(given) and os.path.exists(given) else ():
-            if Path(given).resolve().is_relative_to((folder / name).resolve()):
-                raise VlsslError(
-                    f"{given} is replaced by every fit into {folder}. Copy it to another name, and give that."
-                )
+        if not is_path(given) or not os.path.exists(given):
+            continue
+        if any(Path(given).resolve().is_relative_to((folder / name).resolve()) for name in _RESULT):
+            raise VlsslError(
+                f"{given} is replaced by every fit into {folder}. Copy it to another name, and give that."
+            )
     new = not os.path.exists(folder)
     try:
         with claim(folder, "fit", "Choose another folder with -o."):
@@ -75,42 +80,65 @@ def recorded_inputs(inputs: Mapping[str, Any]) -> dict[str, Any] | None:
 
 
 def write_result(
-    folder: Path,
-    model: Classifier,
-    probe: Classifier,
-    rows: Iterable[Sequence[Any]],
-    record: dict[str, Any],
+    folder: Path, model: Classifier, probe: Classifier, pool: Iterable[Prediction], record: dict[str, Any]
 ) -> None:
-    """`model` is the probe itself, a small one, or the one that was tuned in `folder / UNFINISHED`.
+    """Replace the last result in `folder`, all of it or none.
 
-    A tuned model that was not kept stays with the trainer's records.
+    Args:
+        folder: It must be held with `holding`.
+        model: The probe itself, a small model, or the one that was tuned in `folder / UNFINISHED`.
+        probe: It is saved beside a model that it taught.
+        pool: The rows of pool.csv.
+        record: The entries of run.json.
     """
-    tuned, outgoing = record.get("tune") is not None, [folder / MODEL, folder / PROBE]
-    with together(folder, [*_RESULT, *([UNFINISHED] if tuned else [])]) as draft:
-        save_model(model, draft / MODEL, outgoing)
-        write_csv(draft / POOL, tag_header(model.classes) if model.multi_label else HEADER, rows)
+    was_tuned = record.get("tune") is not None
+    models = {MODEL: model}
+    if was_tuned or probe is not model:
+        models[PROBE] = probe
+    replaced = [folder / MODEL, folder / PROBE]
+    columns = model.schema.columns()
+    with together(folder, [*_RESULT, *([UNFINISHED] if was_tuned else [])]) as draft:
+        save_model(model, draft / MODEL, replaced)
+        if PROBE in models:  # a file that `model` has taken over must not be linked a second time
+            save_model(probe, draft / PROBE, [] if probe is model else replaced)
+        write_csv(draft / POOL, columns, (csv_cells(prediction.to_dict(), columns) for prediction in pool))
         write_json(draft / SUMMARY, model.info)
         write_record(draft, "fit", **record, pool_digest=_digest(draft / POOL))
-        if tuned or probe is not model:  # weights that `model` has taken over must not be linked again
-            save_model(probe, draft / PROBE, [] if probe is model else outgoing)
-        if tuned:
-            run = next(own for own in (folder / UNFINISHED / ALL_LABELS, folder / UNFINISHED) if own.exists())
-            weights = shutil.ignore_patterns("checkpoints", *([] if probe is model else [MODEL]))
-            shutil.copytree(run, draft / TUNING, symlinks=True, ignore=weights)
-        _keep_users_work(folder, draft)
-    note_model(probe, folder / (MODEL if probe is model else PROBE))
+        if was_tuned:
+            _copy_tuning_records(folder / UNFINISHED, draft / TUNING, with_model=probe is model)
+        _keep_exports(folder, draft, models)
+        _keep_edited_pool(folder, draft)
+    for name, saved in models.items():
+        remember_encoders(saved, folder / name)
 
 
 def _digest(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
-def _keep_users_work(folder: Path, draft: Path) -> None:
-    for name in (Path(MODEL), Path(PROBE), Path(TUNING, MODEL)):
-        aside = unused(folder / f"{name.parts[0]}-{EXPORT}")
-        place = folder / name / EXPORT if (draft / name).exists() else aside
-        keep_export(folder / name, draft / place.relative_to(folder), place)
-    # A record without the digest cannot tell, so its table is kept too.
+def _copy_tuning_records(unfinished: Path, target: Path, with_model: bool) -> None:
+    """A tuned model that lost to the probe stays with its records."""
+    last_run = unfinished / ALL_LABELS if (unfinished / ALL_LABELS).exists() else unfinished
+    left_out = ["checkpoints"] if with_model else ["checkpoints", MODEL]
+    shutil.copytree(last_run, target, symlinks=True, ignore=shutil.ignore_patterns(*left_out))
+
+
+def _keep_exports(folder: Path, draft: Path, models: Mapping[str, Classifier]) -> None:
+    """An export stays in its place only if the new model is the very one that it came from."""
+    for name, inner in ((MODEL, ""), (PROBE, ""), (TUNING, MODEL)):
+        export = folder / name / inner / EXPORT_FOLDER
+        if not export.is_dir():
+            continue
+        if name in models and is_export_of(export, models[name]):
+            shutil.copytree(export, draft / name / EXPORT_FOLDER, symlinks=True)
+        else:
+            new_place = place_for_stale_export(folder / name)
+            shutil.copytree(export, draft / new_place.name, symlinks=True)
+            warn_of_stale_export(export, new_place)
+
+
+def _keep_edited_pool(folder: Path, draft: Path) -> None:
+    """Any change to the bytes is an edit. A record with no digest cannot tell, so its table is kept too."""
     if (folder / POOL).is_file() and _digest(folder / POOL) != read_record(folder).get("pool_digest"):
         kept = unused(folder / EDITED_POOL)
         shutil.copyfile(folder / POOL, draft / kept.name)

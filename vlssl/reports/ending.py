@@ -1,26 +1,5 @@
-"""The report at the end of `fit` and of training."""
+"""The former home of `report_finished_run`, until its remaining users import it from `after_run`."""
 
-from pathlib import Path
+from vlssl.reports.after_run import report_finished_run
 
-from vlssl.data.collection import Data
-from vlssl.inference.classifier import Classifier
-from vlssl.runtime import processes
-from vlssl.runtime.console import say, warn
-from vlssl.runtime.errors import VlsslError
-
-
-def report_finished_run(
-    folder: Path, device: str, *, model: Classifier | None = None, data: Data | None = None
-) -> None:
-    """The model is saved by now, so no failure here may fail the run."""
-    if not processes.is_main():
-        return
-    try:
-        from vlssl.reports.page import write_report
-        from vlssl.reports.survey import open_run
-
-        with processes.alone():
-            say(f"The report is in {write_report(open_run(folder, device, model), data=data)}.")
-    except Exception as error:
-        why = error if isinstance(error, VlsslError) else f"{type(error).__name__}: {error}."
-        warn(f"The model is saved, but its report is not. {why} To try again, run `vlssl report {folder}`.")
+__all__ = ["report_finished_run"]

@@ -14,12 +14,14 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
 from vlssl.data.collection import ImageSet
-from vlssl.data.views import decode_side, plain_view
+from vlssl.data.views import plain_view
 from vlssl.evaluation.scores import Scores
 from vlssl.inference.classifier import Classifier
 from vlssl.models.encoders.base import keep
+from vlssl.models.frozen import with_weights
+from vlssl.models.network import shared_decode_side
 from vlssl.objective.token_edits import mask_factors, score
-from vlssl.probe.space import unit
+from vlssl.probe.solvers.arrays import unit
 from vlssl.reports.matrix import DARK, NAMED_CLASSES, confusions, short
 
 CURVE_POINTS = 200
@@ -121,8 +123,8 @@ def token_importance(
     model: Classifier, images: ImageSet, share: float = 0.1, stage: int = -2
 ) -> TokenImportance:
     """The length of ∂CE/∂token for each image's prediction, and the `share` that TA-FixMatch masks."""
-    first = model.encoders[0]
-    side = max(decode_side(encoder.preprocess) for encoder in model.encoders)
+    first = with_weights(model.encoders[0])
+    side = shared_decode_side(model.encoders)
     opened = [images.open(index, side) for index in range(len(images))]
     pixels = [torch.stack([plain_view(image, e.preprocess) for image in opened]) for e in model.encoders]
     seen: list[torch.Tensor] = []

@@ -1,4 +1,4 @@
-"""The images that deserve a look: mistakes, doubts, suspect labels and outsiders."""
+"""The images that deserve a look: mistakes, uncertain images, likely label errors and outsiders."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,14 +8,15 @@ import numpy as np
 
 from vlssl.data.collection import ImageSet, counted
 from vlssl.evaluation.scores import Scores
-from vlssl.probe.label_errors import Suspect
+from vlssl.inference.classifier import ScoredImages
+from vlssl.probe.solvers.label_errors import LabelError
 from vlssl.reports.pictures import thumbnail
-from vlssl.reports.survey import Survey
 
 SHOWN = 12  # images in a gallery
-PAIRS = 6
+PAIRS = 6  # of confused classes
+MIN_CLOSE_CALL = 0.1  # the probability that both classes need for an image to be an example
 EXAMPLES = 4  # of a pair
-SUSPECTS_SHOWN = 60  # the others are listed without a picture
+LABEL_ERRORS_SHOWN = 60  # the others are listed without a picture
 
 
 class Card(NamedTuple):
@@ -43,18 +44,18 @@ def _card(images: ImageSet, index: int, caption: str, pictured: bool = True) -> 
     return Card(images.name(index), caption, thumbnail(images, index) if pictured else None)
 
 
-def _guess(seen: Survey, index: int, classes: Sequence[str], top: int) -> Card:
+def _guess(seen: ScoredImages, index: int, classes: Sequence[str], top: int) -> Card:
     row = seen.probabilities[index]
     best = np.argsort(-row, kind="stable")[:top]
     return _card(seen.images, index, "\n".join(f"{classes[c]} {row[c]:.0%}" for c in best))
 
 
-def _pool(seen: Survey) -> np.ndarray:
+def _pool(seen: ScoredImages) -> np.ndarray:
     return np.flatnonzero(seen.images.labels < 0)
 
 
 def class_rows(
-    classes: Sequence[str], result: Scores | None, labels: np.ndarray | None, seen: Survey | None
+    classes: Sequence[str], result: Scores | None, labels: np.ndarray | None, seen: ScoredImages | None
 ) -> list[ClassRow]:
     """The weakest first: by recall, and then by how little of the pool a class wins."""
 
@@ -68,13 +69,13 @@ def class_rows(
     return sorted(rows, key=lambda row: (2 if row.recall is None else row.recall, row.pool or 0))
 
 
-def least_certain(seen: Survey, classes: Sequence[str]) -> list[Card]:
+def least_certain(seen: ScoredImages, classes: Sequence[str]) -> list[Card]:
     pool = _pool(seen)
     order = np.argsort(seen.probabilities[pool].max(1), kind="stable")
     return [_guess(seen, index, classes, 2) for index in pool[order[:SHOWN]]]
 
 
-def _close_calls(seen: Survey, classes: Sequence[str]) -> list[tuple[str, str, str]]:
+def _close_calls(seen: ScoredImages, classes: Sequence[str]) -> list[tuple[str, str, str]]:
     """Where no mistake can be counted: the pairs between which the pool is most often torn."""
     rows = seen.probabilities[_pool(seen)]
     best = np.argsort(-rows, axis=1)[:, :2]
@@ -86,7 +87,9 @@ def _close_calls(seen: Survey, classes: Sequence[str]) -> list[tuple[str, str, s
     ]
 
 
-def _examples(a: int, b: int, classes: Sequence[str], seen: Survey, tested: Survey | None) -> list[Card]:
+def _examples(
+    a: int, b: int, classes: Sequence[str], seen: ScoredImages, tested: ScoredImages | None
+) -> list[Card]:
     """Mistakes, or failing those the pool's closest calls, and then a typical image of each class."""
     cards = []
     if tested:
@@ -98,16 +101,17 @@ def _examples(a: int, b: int, classes: Sequence[str], seen: Survey, tested: Surv
         pool = _pool(seen)
         lesser = seen.probabilities[:, [a, b]][pool].min(1)
         order = np.argsort(-lesser)[:EXAMPLES]
-        cards = [_guess(seen, index, classes, 2) for index in pool[order[lesser[order] > 0.1]]]
+        cards = [_guess(seen, index, classes, 2) for index in pool[order[lesser[order] > MIN_CLOSE_CALL]]]
     for number in (a, b):
-        if len(own := np.flatnonzero(seen.images.labels == number)):
-            index = own[seen.probabilities[own, number].argmax()]
+        members = np.flatnonzero(seen.images.labels == number)
+        if len(members):
+            index = members[seen.probabilities[members, number].argmax()]
             cards.append(_card(seen.images, index, f"Labelled {classes[number]}"))
     return cards
 
 
 def confused_pairs(
-    classes: Sequence[str], result: Scores | None, seen: Survey | None, tested: Survey | None
+    classes: Sequence[str], result: Scores | None, seen: ScoredImages | None, tested: ScoredImages | None
 ) -> list[Pair]:
     if result:
         pairs = [
@@ -121,20 +125,20 @@ def confused_pairs(
     ]
 
 
-def suspects(seen: Survey, classes: Sequence[str], found: Sequence[Suspect]) -> list[Card]:
+def label_errors(seen: ScoredImages, classes: Sequence[str], found: Sequence[LabelError]) -> list[Card]:
     labels = seen.images.labels
     return [
         _card(
             seen.images,
-            suspect.index,
-            f"Labelled {classes[labels[suspect.index]]}\nLooks like {classes[suspect.likelier_class]}",
-            rank < SUSPECTS_SHOWN,
+            error.index,
+            f"Labelled {classes[labels[error.index]]}\nLooks like {classes[error.likelier_class]}",
+            rank < LABEL_ERRORS_SHOWN,
         )
-        for rank, suspect in enumerate(found)
+        for rank, error in enumerate(found)
     ]
 
 
-def outsiders(seen: Survey, classes: Sequence[str], scores: np.ndarray) -> list[Card]:
+def outsiders(seen: ScoredImages, classes: Sequence[str], scores: np.ndarray) -> list[Card]:
     """An image whose score is NaN is passed over."""
     ranked = np.argsort(-scores, kind="stable")[: min(SHOWN, int(np.isfinite(scores).sum()))]
     return [_guess(seen, index, classes, 1) for index in ranked]

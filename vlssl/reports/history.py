@@ -10,10 +10,9 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file
 
-from vlssl.inference.classifier import Classifier
+from vlssl.inference.classifier import Classifier, ScoredImages
 from vlssl.reports.figures import curve_figure, similarity_figure, token_maps
 from vlssl.reports.pictures import figure_uri
-from vlssl.reports.survey import Survey
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.run_folder import read_record
 from vlssl.training.metrics import METRICS, read_metrics
@@ -103,17 +102,18 @@ def curves(folder: Path) -> list[Chart]:
 def text_vectors(folder: Path) -> Iterator[np.ndarray]:
     """The frozen bank, and what the last checkpoint's projector makes of it, as far as those are kept."""
     with suppress(OSError, SafetensorError, IndexError):
-        yield (bank := load_file(folder / "text_bank.safetensors")["rows"])
+        bank = load_file(folder / "text_bank.safetensors")["rows"]
+        yield bank
         with safe_open(sorted(folder.glob("checkpoints/step-*.safetensors"))[-1], "numpy") as file:
             weight, bias = (file.get_tensor(f"learner/guidance.projector.{p}") for p in ("weight", "bias"))
         yield bank @ weight.T + bias
 
 
-def similarities(folder: Path, classes: Sequence[str], seen: Survey | None) -> list[Chart]:
+def similarities(folder: Path, classes: Sequence[str], seen: ScoredImages | None) -> list[Chart]:
     titles = "Class texts, as embedded", "Class texts, after the projector"
     panels = dict(zip(titles, text_vectors(folder), strict=False))
     if seen and set(seen.images.labels.tolist()) >= set(range(len(classes))):
-        features = np.hstack(seen.features)
+        features = np.hstack(seen.features.arrays)
         means = np.stack([features[seen.images.labels == number].mean(0) for number in range(len(classes))])
         panels["Labelled images, centred means"] = means - features.mean(0)
     return [
@@ -121,10 +121,12 @@ def similarities(folder: Path, classes: Sequence[str], seen: Survey | None) -> l
     ]
 
 
-def tokens(folder: Path, model: Classifier, seen: Survey) -> list[Chart]:
+def tokens(folder: Path, model: Classifier, seen: ScoredImages) -> list[Chart]:
     """For a few images of different predicted classes, from the pool where there is one."""
     edits = read_record(folder)["recipe"].get("token_edits") or {}
-    options = {own: edits[key] for own, key in (("share", "mask_share"), ("stage", "stage")) if key in edits}
+    options = {
+        name: edits[key] for name, key in (("share", "mask_share"), ("stage", "stage")) if key in edits
+    }
     order = np.lexsort((-seen.probabilities.max(1), seen.images.labels >= 0))
     firsts = np.sort(np.unique(seen.probabilities.argmax(1)[order], return_index=True)[1])
     chosen = list(dict.fromkeys([*order[firsts], *order[:TOKEN_MAPS]]))[:TOKEN_MAPS]

@@ -1,8 +1,6 @@
 """The report's laboratory: which pseudo-labels were wrong, where they went, and what became of them."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-from itertools import count
+from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +11,7 @@ from matplotlib.ticker import PercentFormatter
 from vlssl.data.collection import UNLABELLED, ImageSet
 from vlssl.data.corruptions import OUTSIDE
 from vlssl.objective.teachers import NEIGHBOURS
-from vlssl.probe.space import unit
+from vlssl.probe.solvers.arrays import unit
 from vlssl.reports.figures import cosines, name_axes
 from vlssl.reports.findings import PAIRS, SHOWN, Card
 from vlssl.reports.history import Chart, text_vectors
@@ -133,8 +131,8 @@ def _name_ranks(found: Flows, bank: np.ndarray) -> np.ndarray:
     for true, start, length in zip(classes, starts, counts, strict=True):
         nearness = names @ names[true]
         nearness[true] = -np.inf
-        own = slice(start, start + length)
-        ranks[own] = 1 + np.searchsorted(np.sort(-nearness), -nearness[found.label[own]])
+        of_class = slice(start, start + length)
+        ranks[of_class] = 1 + np.searchsorted(np.sort(-nearness), -nearness[found.label[of_class]])
     return ranks
 
 
@@ -165,19 +163,25 @@ def errors(found: Flows, classes: list[str], shown: np.ndarray, bank: np.ndarray
 def surest_mistakes(last: np.ndarray, truth: np.ndarray) -> list[int]:
     """Those that were used come first. The confusions take turns, so that one cannot fill the page."""
     wrong = np.flatnonzero((truth != UNLABELLED) & (last["step"] > 0) & (last["label"] != truth))
-    unused, met = last["weight"] < USED, defaultdict[tuple[int, int], Iterator[int]](count)
+    unused = last["weight"] < USED
     wrong = wrong[np.lexsort((-last["confidence"][wrong], unused[wrong]))]
-    rounds = {int(own): next(met[truth[own], last["label"][own]]) // _OF_A_KIND for own in wrong}
-    return sorted(rounds, key=lambda own: (unused[own], rounds[own]))
+    seen_of_kind: Counter[tuple[int, int]] = Counter()
+    rounds = {}
+    for image in wrong.tolist():
+        confusion = truth[image], last["label"][image]
+        rounds[image] = seen_of_kind[confusion] // _OF_A_KIND
+        seen_of_kind[confusion] += 1
+    return sorted(rounds, key=lambda image: (unused[image], rounds[image]))
 
 
 def confidently_wrong(history: History, images: ImageSet) -> list[Card]:
     """By their last turn."""
     last, truth = last_turns(history)[0], history.truth
     places, cards = {images.digest(index): index for index in range(len(images))}, []
-    for own in [own for own in surest_mistakes(last, truth) if history.digests[own] in places][:SHOWN]:
-        index, turn = places[history.digests[own]], last[own]
-        true = "in no class" if truth[own] == OUTSIDE else history.classes[truth[own]]
+    at_hand = [image for image in surest_mistakes(last, truth) if history.digests[image] in places]
+    for image in at_hand[:SHOWN]:
+        index, turn = places[history.digests[image]], last[image]
+        true = "in no class" if truth[image] == OUTSIDE else history.classes[truth[image]]
         caption = f"Taken for {history.classes[turn['label']]} {turn['confidence']:.0%}\nTruly {true}"
         cards.append(Card(images.name(index), caption, thumbnail(images, index)))
     return cards

@@ -9,30 +9,32 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from vlssl.data.collection import Data, ImageSet
+from vlssl.evaluation.differences import from_controls
 from vlssl.evaluation.scores import Scores
-from vlssl.evaluation.summary import MODEL, Summary
+from vlssl.evaluation.summary import MODEL, Comparison, Summary
+from vlssl.inference.classifier import ScoredImages
 from vlssl.inference.model_card import HIDDEN_LABELS, facts
-from vlssl.models.probe_head import OUTSIDER
-from vlssl.probe.pipeline import solve_for
-from vlssl.probe.solver import apply
-from vlssl.project.suspects import recalled
-from vlssl.reports import findings
-from vlssl.reports.differences import from_controls
+from vlssl.models.heads import apply_to_features
+from vlssl.models.probe_head import OUTSIDER_THRESHOLD
+from vlssl.probe.pipeline import Problem
+from vlssl.project.label_errors import stored_label_errors
+from vlssl.project.pool import is_unanswered
+from vlssl.reports import findings, multi_label
 from vlssl.reports.matrix import confusions, matrix_svg
 from vlssl.reports.pictures import svg_uri
 from vlssl.reports.sample import affordable, draw, training_sample
-from vlssl.reports.survey import Run, Survey, name_embeddings, run_data, survey, survey_readable
-from vlssl.reports.tags import tag_contents
+from vlssl.reports.saved_model import SavedModel, model_data, name_embeddings
 from vlssl.runtime import __version__, processes
 from vlssl.runtime.console import warn
-from vlssl.runtime.defaults import SEED
 from vlssl.runtime.errors import VlsslError
-from vlssl.storage.files import write_text
+from vlssl.storage.atomic import replacing
 from vlssl.storage.overwriting import guard
+from vlssl.storage.permissions import restrict_to_sources
 from vlssl.training.description import describe_training
 
 NAME = "report.html"
 _MARK = b'<meta name="generator" content="vlssl'
+_MEASURED_ON = {"test": "Test", "val": "Validation", "estimate": "Held out"}  # a column's heading
 _TEMPLATES = Environment(
     loader=PackageLoader("vlssl.reports", "."),
     autoescape=True,
@@ -46,42 +48,43 @@ def _labelled(images: ImageSet) -> int:
     return int(np.count_nonzero(images.labels >= 0))
 
 
-def _mistaken(run: Run, images: ImageSet, result: Scores, limit: int) -> Survey | None:
+def _confused_images(saved: SavedModel, images: ImageSet, result: Scores, limit: int) -> ScoredImages | None:
     """The held-out images of the classes that are confused most, among which to find examples."""
-    confused = [run.model.classes.index(true) for true, _, _ in result.confusions[: findings.PAIRS]]
+    confused = [saved.model.classes.index(true) for true, _, _ in result.confusions[: findings.PAIRS]]
     chosen = draw(images, np.isin(images.labels, confused), limit)
-    return survey_readable(run.model, chosen) if len(chosen) else None
+    return saved.score(chosen) if len(chosen) else None
 
 
-def _review(run: Run, data: Data, seen: Survey) -> dict[str, Any]:
-    """Suspects and outsiders, both of which take every label. A tuned model leaves them to its probe."""
-    probe = run.probe()
-    if probe is not run:
-        seen = survey(probe.model, data.train)
+def _data_quality(saved: SavedModel, data: Data, seen: ScoredImages) -> dict[str, Any]:
+    """Label errors and outsiders, both of which need every label. A student leaves them to its probe."""
+    probe = saved.probe()
+    if probe is not saved:
+        seen = probe.score(data.train)
     if _labelled(seen.images) < _labelled(data.train):
         return {}
-    model, data = probe.model, replace(data, train=seen.images)
-    suspects, scores = recalled(run.record, data), model.outsider_scores_of(seen.features)
-    if suspects is None or not model.flags_outsiders:
-        suspects, text = [], name_embeddings(model)
-        if _labelled(seen.images) or any(own is not None for own in text):
-            solution = solve_for(data, model.encoders, seen.features, text, SEED)
-            suspects = solution.suspects
-            if not model.flags_outsiders and solution.head.guard:
-                scores = apply(solution.head.outsider_scores, seen.features)  # type: ignore[arg-type]
-    pool = (seen.images.labels < 0) & ~data.others(seen.images)
+    data = replace(data, train=seen.images)
+    can_flag = probe.model.flags_outsiders
+    errors, scores = stored_label_errors(saved.record, data), seen.outsider_scores
+    if errors is None or not can_flag:
+        errors, names = [], name_embeddings(probe)
+        if _labelled(seen.images) or any(embeddings is not None for embeddings in names):
+            solution = Problem(data, seen.features, names).solve_single_label()
+            errors = solution.label_errors
+            if not can_flag:
+                scores = apply_to_features(solution.head.outsider_scores, seen.features.arrays)
+    is_pool = is_unanswered(data, seen.images)
     return {
-        "suspects": findings.suspects(seen, data.classes, suspects),
-        "outsiders": findings.outsiders(seen, data.classes, np.where(pool, scores, np.nan)),
-        "flagged": int((scores[pool] > OUTSIDER).sum()) if model.flags_outsiders else None,
+        "suspects": findings.label_errors(seen, data.classes, errors),
+        "outsiders": findings.outsiders(seen, data.classes, np.where(is_pool, scores, np.nan)),
+        "flagged": int((scores[is_pool] > OUTSIDER_THRESHOLD).sum()) if can_flag else None,
         "learnt_labels": not probe.is_probe,
     }
 
 
-def _remarks(run: Run, data: Data, seen: Survey) -> list[str]:
+def _remarks(saved: SavedModel, data: Data, seen: ScoredImages) -> list[str]:
     remarks = []
     total, labelled, shown = len(data.train), _labelled(data.train), _labelled(seen.images)
-    before = run.summary.labelled, run.summary.unlabelled
+    before = saved.summary.labelled, saved.summary.unlabelled
     if None not in before and before != (labelled, total - labelled):
         remarks.append(
             f"The model learnt from {before[0]:,} labelled and {before[1]:,} unlabelled images. The pictures "
@@ -96,59 +99,80 @@ def _remarks(run: Run, data: Data, seen: Survey) -> list[str]:
     return remarks
 
 
-def _summary(run: Run) -> Summary:
-    """The run's own. Its recipe says what it was trained with, even where the summary does not."""
-    if not (recipe := run.record.get("recipe")):
-        return run.summary
-    return run.summary.model_copy(update={"trained_with": describe_training(recipe)})
+def _described_summary(saved: SavedModel) -> Summary:
+    """The recipe says what a model was trained with, even where an old summary does not."""
+    recipe = saved.record.get("recipe")
+    if not recipe:
+        return saved.summary
+    return saved.summary.model_copy(update={"trained_with": describe_training(recipe)})
 
 
-def _frame(run: Run, data: Data | None) -> dict[str, Any]:
-    return {
-        "title": run.folder.resolve().name,
-        "version": __version__,
-        "encoders": [encoder.name for encoder in run.model.encoders],
-        "facts": facts(run.model, _summary(run)),
-        "data": data,
-    }
-
-
-def _contents(run: Run, data: Data | None, sample: int | None) -> dict[str, Any]:
-    model, measured = run.model, run.summary.comparisons()
-    if model.multi_label:
-        shown = survey(model, training_sample(data.train, sample or sys.maxsize)) if data else None
-        remarks = _remarks(run, data, shown) if data and shown else []
-        return _frame(run, data) | tag_contents(run, data, shown) | {"remarks": remarks}
-    # A tuned model's probe may have an estimate where the model has none. Those mistakes are not its own.
-    key, result = next(((c.key, c.results[MODEL]) for c in measured if MODEL in c.results), ("", None))
-    page: dict[str, Any] = {"remarks": [HIDDEN_LABELS] if run.summary.read_hidden_labels else []}
-    seen = tested = None
+def _contents(saved: SavedModel, data: Data | None, sample: int | None) -> dict[str, Any]:
+    """The values for the template: those that every task shares, and then those of the model's task."""
+    model, summary = saved.model, _described_summary(saved)
+    comparisons = summary.comparisons()
+    # A tuned model's probe may have an estimate where the model has none. Those mistakes are not the model's.
+    measured = next((comparison for comparison in comparisons if MODEL in comparison.results), None)
+    remarks = [HIDDEN_LABELS] if summary.read_hidden_labels else []
+    seen, limit = None, 0
     if data:
-        limit = sample or (sys.maxsize if run.is_probe else affordable(model))
-        seen = survey_readable(model, training_sample(data.train, limit))
-        if result and key != "estimate":
-            tested = _mistaken(run, getattr(data, key), result, max(1, limit // 3))
-        page["remarks"] += _remarks(run, data, seen)
-        page |= {"uncertain": findings.least_certain(seen, model.classes), **_review(run, data, seen)}
-    if folder := run.training_folder:
-        from vlssl.reports import history, laboratory  # a probe's page needs no matplotlib
+        limit = sample or (sys.maxsize if saved.is_probe else affordable(model))
+        seen = saved.score(training_sample(data.train, limit))
+        remarks += _remarks(saved, data, seen)
+    page = {
+        "title": saved.folder.resolve().name,
+        "version": __version__,
+        "encoders": [encoder.name for encoder in model.encoders],
+        "facts": facts(model, summary),
+        "data": data,
+        "remarks": remarks,
+        "comparisons": comparisons,
+        "trained_with": summary.training_by_row(),
+        "measured_on": _MEASURED_ON[measured.key] if measured else None,
+    }
+    if model.multi_label:
+        return page | multi_label.contents(saved, measured, data, seen)
+    return (
+        page
+        | _single_label_contents(saved, measured, data, seen, limit)
+        | _training_contents(saved, data, seen)
+    )
 
-        page["curves"] = history.curves(folder)
-        page["similarities"] = history.similarities(folder, model.classes, seen)
-        page["tokens"] = history.tokens(folder, model, seen) if seen else []
-        page["lab"] = laboratory.laboratory(folder, data.train if data else None)
-    page |= _frame(run, data)
-    return page | {
-        "comparisons": measured,
-        "trained_with": _summary(run).training_by_row(),
-        "differences": from_controls(run.summary),
-        "thirds": run.summary.recall_by_third(),
-        "measured_on": {"test": "Test", "val": "Validation", "estimate": "Held out"}.get(key),
-        "classes": findings.class_rows(model.classes, result, data.train.labels if data else None, seen),
-        "matrix": result
-        and result.confusions
-        and svg_uri(matrix_svg(confusions(result, model.classes)).encode()),
-        "pairs": findings.confused_pairs(model.classes, result, seen, tested),
+
+def _single_label_contents(
+    saved: SavedModel, measured: Comparison | None, data: Data | None, seen: ScoredImages | None, limit: int
+) -> dict[str, Any]:
+    classes = saved.model.classes
+    result: Scores | None = measured.results[MODEL] if measured else None
+    tested = matrix = None
+    if data and result and measured and measured.key != "estimate":
+        tested = _confused_images(saved, getattr(data, measured.key), result, max(1, limit // 3))
+    if result and result.confusions:
+        matrix = svg_uri(matrix_svg(confusions(result, classes)).encode())
+    page: dict[str, Any] = {
+        "differences": from_controls(saved.summary),
+        "thirds": saved.summary.recall_by_third(),
+        "classes": findings.class_rows(classes, result, data.train.labels if data else None, seen),
+        "matrix": matrix,
+        "pairs": findings.confused_pairs(classes, result, seen, tested),
+    }
+    if data and seen:
+        page["uncertain"] = findings.least_certain(seen, classes)
+        page |= _data_quality(saved, data, seen)
+    return page
+
+
+def _training_contents(saved: SavedModel, data: Data | None, seen: ScoredImages | None) -> dict[str, Any]:
+    folder = saved.training_folder
+    if not folder:
+        return {}
+    from vlssl.reports import history, laboratory  # a probe's page needs no matplotlib
+
+    return {
+        "curves": history.curves(folder),
+        "similarities": history.similarities(folder, saved.model.classes, seen),
+        "tokens": history.tokens(folder, saved.model, seen) if seen else [],
+        "lab": laboratory.laboratory(folder, data.train if data else None),
     }
 
 
@@ -158,7 +182,7 @@ def _is_report(path: Path) -> bool:
 
 
 def write_report(
-    run: Run,
+    saved: SavedModel,
     output: Path | None = None,
     *,
     data: Data | str | None = None,
@@ -166,22 +190,25 @@ def write_report(
     encoding: str | None = None,
 ) -> Path:
     """`data` is the run's data, or a source of other images. Without any, the page shows the rest."""
-    output = output or run.folder / NAME
+    output = output or saved.folder / NAME
     guard(output, _is_report, "a report", "Give -o another file name.")
     absent = []
     if not isinstance(data, Data):
         try:
-            data = run_data(run, data, encoding)
+            data = model_data(saved, data, encoding)
         except VlsslError as error:
             if data is not None:
                 raise
             absent = [f"This page has no pictures. {error}"]
             warn(absent[0])
-    page = _contents(run, data, sample)
+    page = _contents(saved, data, sample)
     page["remarks"] += absent
-    # A file's name need not be valid UTF-8.
-    template = _TEMPLATES.get_template("tags.html" if run.model.multi_label else "page.html")
-    html = template.render(page).encode(errors="surrogateescape")
+    template = _TEMPLATES.get_template("multi_label.html" if saved.model.multi_label else "page.html")
+    html = template.render(page).encode(errors="surrogateescape")  # a file's name need not be UTF-8
     if processes.is_main():
-        write_text(output, html.decode(errors="replace"))
+        with replacing(output) as draft:
+            draft.write_text(html.decode(errors="replace"), encoding="utf-8")
+            if isinstance(data, Data):  # whose thumbnails must be no more open than the images
+                images = ImageSet.join([data.train, data.val, data.test])
+                restrict_to_sources(draft, map(images.name, range(len(images))))
     return output

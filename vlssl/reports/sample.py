@@ -7,17 +7,20 @@ from vlssl.data.collection import ImageSet
 from vlssl.inference.classifier import Classifier
 
 CPU_OPERATIONS = 5e11  # five to ten seconds of a laptop
-FEWEST, MOST_ON_A_CPU, ON_AN_ACCELERATOR = 32, 1200, 8000
+MIN_IMAGES = 32
+MAX_IMAGES_ON_CPU = 1200
+IMAGES_ON_ACCELERATOR = 8000
 
 
 def affordable(model: Classifier) -> int:
+    """How many images a trained model can embed in a few seconds."""
     if model.device.type != "cpu":
-        return ON_AN_ACCELERATOR
+        return IMAGES_ON_ACCELERATOR
     from torch.utils.flop_counter import FlopCounterMode  # which imports Triton, and a probe needs neither
 
     with torch.enable_grad(), FlopCounterMode(display=False) as counter:  # it cannot count oneDNN's products
         model(*(encoder.blank() for encoder in model.encoders))
-    return int(np.clip(CPU_OPERATIONS / max(1, counter.get_total_flops()), FEWEST, MOST_ON_A_CPU))
+    return int(np.clip(CPU_OPERATIONS / max(1, counter.get_total_flops()), MIN_IMAGES, MAX_IMAGES_ON_CPU))
 
 
 def draw(images: ImageSet, mask: np.ndarray, limit: int) -> ImageSet:
@@ -28,7 +31,7 @@ def draw(images: ImageSet, mask: np.ndarray, limit: int) -> ImageSet:
 def training_sample(train: ImageSet, limit: int) -> ImageSet:
     """Labelled images come first, but leave a quarter of `limit` to the pool."""
     if limit >= len(train):
-        return train  # in the fit's own order, in which its suspects were noted
+        return train  # in the fit's order, in which its label errors were stored
     pool = train.labels < 0
     labelled = draw(train, ~pool, limit - min(limit // 4, int(pool.sum())))
     return ImageSet.join([labelled, draw(train, pool, limit - len(labelled))])

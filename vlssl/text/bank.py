@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import torch
@@ -12,8 +13,8 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from vlssl.models.encoders import library_of
-from vlssl.models.origins import digest_of, learnt, stamp
 from vlssl.models.pretrained import fetch, fetch_network
+from vlssl.models.revisions import digest_of, memoised, revision_of
 from vlssl.readers.names import clean_names
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import replacing
@@ -50,21 +51,21 @@ def has_text_tower(name: str) -> bool:
 
         return fetch(AutoConfig, name, "encoder.name (--encoder)").model_type in ("clip", "siglip")
 
-    return learnt(name, "text tower", ask)
+    return memoised(name, "text tower", ask)
 
 
 def embed_texts(model: str, texts: Sequence[str]) -> Tensor:
-    """One row a text, not normalised. The result is cached, and the text model lives only for this call.
+    """Embeddings (texts, width), not normalised. They are cached, and the text model is not kept.
 
     A text beyond the model's length is embedded in pieces, and gets their mean, weighted by their lengths.
     """
-    state = stamp(model)
-    key = digest_of(model, state, list(texts))
+    revision = revision_of(model)
+    key = digest_of(model, revision, list(texts))
     path = cache_folder() / "texts-2" / f"{key}.safetensors"
     with suppress(OSError, SafetensorError):
         return load_file(path)["texts"]
     embedded = _embed(model, texts)
-    if stamp(model, downloaded=True) == state:  # or the model changed meanwhile
+    if revision_of(model, downloaded=True) == revision:  # or the model changed meanwhile
         with suppress(VlsslError), replacing(path) as draft:  # a cache that cannot be written only costs time
             draft.write_bytes(save({"texts": embedded}))
     return embedded
@@ -84,14 +85,15 @@ def pieces(text: str, fits: Callable[[str], bool]) -> list[str]:
 def _embed(model: str, texts: Sequence[str]) -> Tensor:
     embed, fits = _load(model)
     pieces_by_text = [pieces(text, fits) for text in texts]
-    every_piece = [piece for own in pieces_by_text for piece in own]
+    every_piece = list(chain.from_iterable(pieces_by_text))
     batches = [every_piece[start : start + BATCH] for start in range(0, len(every_piece), BATCH)]
-    rows_by_text = torch.cat([embed(batch) for batch in batches]).split([len(own) for own in pieces_by_text])
+    embedded = torch.cat([embed(batch) for batch in batches])
+    rows_by_text = embedded.split([len(parts) for parts in pieces_by_text])
     means = []
-    for own, rows in zip(pieces_by_text, rows_by_text, strict=True):
-        lengths = torch.tensor([max(1, len(piece)) for piece in own])
-        shares = (lengths / lengths.sum()).to(rows)
-        means.append((shares[:, None] * rows).sum(0))
+    for parts, rows in zip(pieces_by_text, rows_by_text, strict=True):
+        lengths = torch.tensor([max(1, len(piece)) for piece in parts])
+        weights = (lengths / lengths.sum()).to(rows)
+        means.append((weights[:, None] * rows).sum(0))
     return torch.stack(means)
 
 

@@ -17,7 +17,7 @@ from vlssl.data.collection import UNLABELLED, Data
 from vlssl.inference.model_folder import load_model, model_folder
 from vlssl.models.network import Network
 from vlssl.objective.teachers import ModelTeacher, TableTeacher, Teacher, synthetic_labels, transition_labels
-from vlssl.probe.pipeline import fit_probe
+from vlssl.probe.pipeline import ProbeOptions, fit_probe
 from vlssl.readers.class_lists import read_classes
 from vlssl.readers.names import names_can_guide
 from vlssl.readers.teacher_tables import read_pseudo_labels, read_transitions
@@ -34,10 +34,12 @@ TEACHER_TABLE = "teacher.safetensors"
 
 
 def texts_for(settings: TextSettings, seed: int, data: Data) -> list[str]:
+    """The text that stands for each class in the bank."""
     descriptions = data.descriptions
     if settings.descriptions:
         descriptions = read_classes(settings.descriptions)[1]
-        if absent := [name for name in data.classes if name not in descriptions]:
+        absent = [name for name in data.classes if name not in descriptions]
+        if absent:
             raise VlsslError(f"text.descriptions ({settings.descriptions}) lacks {absent[0]!r}. Add a line.")
     if not descriptions and not names_can_guide(data.classes):
         warn("These class names carry no meaning, so they cannot guide the model. See text.descriptions.")
@@ -48,7 +50,8 @@ def texts_for(settings: TextSettings, seed: int, data: Data) -> list[str]:
     return texts
 
 
-def _kept(path: Path, make: Callable[[], Tensor]) -> Tensor:
+def _load_or_make(path: Path, make: Callable[[], Tensor]) -> Tensor:
+    """The tensor in `path`, which is made and saved first if it is not there."""
     if not processes.collect(path.exists())[0]:
         tensor = make()
         if processes.is_main():
@@ -61,7 +64,7 @@ def _kept(path: Path, make: Callable[[], Tensor]) -> Tensor:
         raise VlsslError(f"{path} is damaged. Delete it, and the run will compute it again.") from error
 
 
-def _unless_begun(path: Path) -> Path:
+def _discard_unless_started(path: Path) -> Path:
     """Until the first checkpoint the settings may still change, so an older file cannot be trusted."""
     if processes.is_main() and not any(path.parent.glob("checkpoints/*")):
         path.unlink(missing_ok=True)
@@ -69,25 +72,26 @@ def _unless_begun(path: Path) -> Path:
 
 
 def text_bank(settings: TextSettings, seed: int, data: Data, folder: Path) -> Tensor:
-    path = _unless_begun(folder / "text_bank.safetensors")
-    return _kept(path, lambda: embed_texts(settings.model, texts_for(settings, seed, data)))
+    path = _discard_unless_started(folder / "text_bank.safetensors")
+    return _load_or_make(path, lambda: embed_texts(settings.model, texts_for(settings, seed, data)))
 
 
 def probe_probabilities(settings: ProbeSettings, seed: int, device: str, data: Data, folder: Path) -> Tensor:
-    """What the probe makes of each pool image."""
+    """The probe's probabilities (images, classes) for the training images."""
 
     def make() -> Tensor:
         say("Fitting the probe.")
-        probe = fit_probe(data, **settings.model_dump(), device=device, seed=seed)
-        return torch.from_numpy(probe.probabilities).float()
+        # A recipe names all of its probe's encoders, so none is added for details.
+        options = ProbeOptions(**settings.model_dump(), details=False, device=device, seed=seed)
+        return torch.from_numpy(fit_probe(data, options).single_label.probabilities).float()
 
-    return _kept(_unless_begun(folder / "probe.safetensors"), make)
+    return _load_or_make(_discard_unless_started(folder / "probe.safetensors"), make)
 
 
 def _teachers_bank(data: Data, folder: Path, students_bank: Tensor | None) -> Tensor | None:
     """What `teacher.errors=near` measures nearness in (classes × width).
 
-    It holds the data's own names, whatever prompt, descriptions or shuffle the student is given.
+    It holds the data's plain names, whatever prompt, descriptions or shuffle the student is given.
     """
     recipe = read_record(folder)["recipe"]
     if "all_labels" not in recipe["data"]:  # a run from before that key drew its errors from the student's
@@ -96,7 +100,7 @@ def _teachers_bank(data: Data, folder: Path, students_bank: Tensor | None) -> Te
     return embed_texts(model, class_texts(data.classes, "{}", data.descriptions))
 
 
-def _from_truth(
+def _labels_from_truth(
     settings: TeacherSettings,
     seed: int,
     split: Split,
@@ -104,9 +108,12 @@ def _from_truth(
     students_bank: Tensor | None,
     encoding: str | None,
 ) -> Tensor:
-    """A label for each pool image. An outsider gets any class."""
-    rng, classes, inside = generator(seed, Stream.TEACHER), split.data.classes, split.truth >= 0
-    labels, truth = split.truth.copy(), split.truth[inside]
+    """Corrupt the hidden labels. An image of no class gets a random one."""
+    rng = generator(seed, Stream.TEACHER)
+    classes = split.data.classes
+    inside = split.truth >= 0
+    truth = split.truth[inside]
+    labels = split.truth.copy()
     if settings.path:
         labels[inside] = transition_labels(
             truth, read_transitions(Path(settings.path), classes, encoding), rng
@@ -137,8 +144,8 @@ def frozen_teacher(
     if settings.kind == "table":
         path, pool = Path(str(settings.path)), split.data.train
         return TableTeacher(
-            _kept(
-                _unless_begun(folder / TEACHER_TABLE),
+            _load_or_make(
+                _discard_unless_started(folder / TEACHER_TABLE),
                 lambda: torch.from_numpy(read_pseudo_labels(path, pool, classes, encoding)),
             )
         )
@@ -148,15 +155,15 @@ def frozen_teacher(
                 f"teacher.kind={settings.kind} needs every pool image's true label. Use labelled data."
             )
         warn("The synthetic teacher reads the hidden labels. This run is for study only.")
-        made = partial(_from_truth, settings, seed, split, folder, bank, encoding)
-        labels = _kept(_unless_begun(folder / TEACHER_TABLE), made)
+        made = partial(_labels_from_truth, settings, seed, split, folder, bank, encoding)
+        labels = _load_or_make(_discard_unless_started(folder / TEACHER_TABLE), made)
         return TableTeacher(F.one_hot(labels, len(classes)).float())
-    own = folder / "teacher"
-    copied = processes.collect(own.exists())[0]
-    model = load_model(own if copied else Path(str(settings.path)), Network)
+    copy = folder / "teacher"
+    copied = processes.collect(copy.exists())[0]
+    model = load_model(copy if copied else Path(str(settings.path)), Network)
     if odd := sorted(set(model.classes) ^ set(classes)):
         raise VlsslError(f"The teacher in {settings.path} and the data differ in the class {odd[0]!r}.")
     if not copied and processes.is_main():
-        with replacing(own) as draft:
+        with replacing(copy) as draft:
             shutil.copytree(model_folder(Path(str(settings.path))), draft)
     return ModelTeacher(model, classes)

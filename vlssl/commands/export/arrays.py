@@ -6,9 +6,9 @@ from zipfile import ZipFile
 import numpy as np
 
 from vlssl.data.collection import UNLABELLED, ImageSet
-from vlssl.probe.space import unit
+from vlssl.probe.solvers.arrays import concatenated_units
 from vlssl.readers.finding import Source
-from vlssl.reports.survey import Run, run_data, survey
+from vlssl.reports.saved_model import SavedModel, model_data
 from vlssl.runtime import processes
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import replacing
@@ -29,13 +29,14 @@ def check_arrays_file(path: Path) -> None:
     guard(path, _is_export, "an earlier export", "Give --arrays another file name.")
 
 
-def export_arrays(run: Run, path: Path, source: Source | None, encoding: str | None = None) -> int:
+def export_arrays(saved: SavedModel, path: Path, source: Source | None, encoding: str | None = None) -> int:
     """Write the file, and count its images."""
-    data = run_data(run, source, encoding)
+    data = model_data(saved, source, encoding)
     sets = {"train": data.train, "val": data.val, "test": data.test}
-    images, features, probabilities = survey(run.model, ImageSet.join(list(sets.values())))
+    images = ImageSet.join(list(sets.values()))
+    scored = saved.score_all(images)
     labels, version = images.labels, FORMAT
-    if run.model.multi_label:  # a column for each class
+    if saved.model.multi_label:  # a column for each class
         labels = np.where(labels[:, None] < 0, UNLABELLED, images.present(len(data.classes)))
         version = MULTI_LABEL_FORMAT
     if processes.is_main():
@@ -45,9 +46,9 @@ def export_arrays(run: Run, path: Path, source: Source | None, encoding: str | N
                 format=version,
                 classes=np.array(data.classes),
                 paths=np.array([images.name(index) for index in range(len(images))]),
-                splits=np.repeat(list(sets), [len(own) for own in sets.values()]),
+                splits=np.repeat(list(sets), [len(split) for split in sets.values()]),
                 labels=labels,
-                features=np.hstack([unit(own) for own in features]),  # so that no encoder outweighs another
-                probabilities=probabilities,
+                features=concatenated_units(scored.features.arrays),  # so that no encoder outweighs another
+                probabilities=scored.probabilities,
             )
     return len(images)

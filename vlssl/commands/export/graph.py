@@ -13,9 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vlssl.data.views import decode_side
 from vlssl.inference.classifier import Classifier
-from vlssl.inference.model_folder import STALE
+from vlssl.inference.exports import DESCRIPTION, FINGERPRINT_KEY, model_fingerprint
+from vlssl.models.frozen import with_weights
+from vlssl.models.network import shared_decode_side
 from vlssl.runtime.console import say
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import replacing
@@ -23,8 +24,9 @@ from vlssl.storage.files import write_json
 from vlssl.storage.overwriting import Folder, guard
 
 FORMAT, MULTI_LABEL_FORMAT = 1, 2
-TOLERANCE = 1e-3
-GRAPH, DESCRIPTION, SCRIPT = "model.onnx", "classifier.json", "classify.py"
+TOLERANCE = 1e-3  # by which a probability of the graph may differ from the model's
+GRAPH = "model.onnx"
+SCRIPT = "classify.py"
 
 
 class Exported(NamedTuple):
@@ -39,6 +41,7 @@ class _Graph(nn.Module):
     def __init__(self, model: Classifier) -> None:
         super().__init__()
         self.model = model
+        self.encoders = nn.ModuleList(map(with_weights, model.encoders))  # a trace sees only submodules
         wanted = [(p.size, p.resize, p.interpolation) for p in (e.preprocess for e in model.encoders)]
         self.framings = list(dict.fromkeys(wanted))
         self.sources = [self.framings.index(framing) for framing in wanted]
@@ -46,7 +49,11 @@ class _Graph(nn.Module):
 
     def forward(self, pixels: list[Tensor]) -> Tensor:
         planes = [batch.float().permute(0, 3, 1, 2) for batch in pixels]
-        return self.model.activate(self.model(*(planes[source] for source in self.sources)))
+        features = [
+            encoder(planes[source]) for encoder, source in zip(self.encoders, self.sources, strict=True)
+        ]
+        logits = self.model.logits(self.model.adapt(torch.cat(features, dim=1)))
+        return self.model.task.probabilities(logits)
 
     def examples(self, count: int) -> list[Tensor]:
         """Coloured blocks, which give more varied predictions than noise does."""
@@ -57,9 +64,10 @@ class _Graph(nn.Module):
     def description(self) -> dict[str, Any]:
         return {
             "format": MULTI_LABEL_FORMAT if self.model.multi_label else FORMAT,
+            FINGERPRINT_KEY: model_fingerprint(self.model),
             "classes": self.model.classes,
             **({"thresholds": self.model.thresholds} if self.model.multi_label else {}),
-            "decode_side": max(decode_side(encoder.preprocess) for encoder in self.model.encoders),
+            "decode_side": shared_decode_side(self.model.encoders),
             "inputs": [
                 {"name": name, "size": size, "resize": resize and max(resize, size), "interpolation": kind}
                 for name, (size, resize, kind) in zip(self.names, self.framings, strict=True)
@@ -70,7 +78,8 @@ class _Graph(nn.Module):
 def check_onnx_folder(folder: Path) -> None:
     if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
         raise VlsslError("Exporting to ONNX needs an extra: pip install 'vlssl[onnx]'")
-    ours = Folder(DESCRIPTION, rf"model\.onnx(\.data)?|classifier\.json|classify\.py|__pycache__|{STALE}")
+    # Earlier releases marked an outdated export with STALE.txt.
+    ours = Folder(DESCRIPTION, r"model\.onnx(\.data)?|classifier\.json|classify\.py|__pycache__|STALE\.txt")
     guard(folder, ours, "an export's", "Give -o a new folder.")
 
 
@@ -86,10 +95,12 @@ def _hushed() -> Iterator[None]:
 
 
 def _convert(graph: _Graph) -> Any:
+    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+
     batch = torch.export.Dim("batch")
     try:
         with _hushed():
-            return torch.onnx.export(
+            program: Any = torch.onnx.export(
                 graph,
                 (graph.examples(2),),  # a batch of 1 would be taken for a constant
                 input_names=graph.names,
@@ -101,6 +112,9 @@ def _convert(graph: _Graph) -> Any:
     except torch.onnx.OnnxExporterError as error:
         why = str(error.__cause__ or error).strip().partition("\n")[0][:200]
         raise VlsslError(f"PyTorch cannot export this model ({why}). Try another encoder.") from error
+    # The exporter gives each node a stack trace, which holds the paths of this installation.
+    ClearMetadataAndDocStringPass()(program.model)
+    return program
 
 
 @torch.no_grad()
@@ -133,7 +147,8 @@ def _write(graph: _Graph, folder: Path) -> Exported:
         draft.mkdir()
         program.save(draft / GRAPH)  # beyond 2 GB the weights go to model.onnx.data
         del program
-        if not (difference := _largest_difference(graph, draft / GRAPH)) <= TOLERANCE:
+        difference = _largest_difference(graph, draft / GRAPH)
+        if not difference <= TOLERANCE:  # which is also true of NaN
             raise VlsslError(
                 f"The ONNX graph's probabilities differ from the model's by {difference:.2g}, so it was not "
                 "kept. Upgrade torch, onnxscript and onnxruntime."

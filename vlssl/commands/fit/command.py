@@ -3,36 +3,28 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
-
-from vlssl.commands.fit.cautions import cautions, remarks
-from vlssl.commands.fit.multi_label import fit_tags, pool_rows
-from vlssl.commands.fit.small import announce_cost, announce_size, shrink, small_encoder
-from vlssl.commands.fit.verdict import announce, assess
-from vlssl.data.collection import Data, ImageSet, Skipped, counted, some
-from vlssl.features.changed_files import ImagesLost, unreadable_now, without
-from vlssl.features.embed import cached, embed_all
+from vlssl.commands.fit.printing import print_result, print_where_models_are
+from vlssl.commands.fit.small import distil_small_model, small_extractor
+from vlssl.commands.fit.steps import embed, evaluate, load, save, solve
+from vlssl.commands.fit.student import StudentOptions
 from vlssl.inference.classifier import Classifier
-from vlssl.probe.pipeline import embed_names, load_frozen, solve_probe, wants_details
-from vlssl.probe.solver import probabilities
+from vlssl.probe.pipeline import ProbeOptions
 from vlssl.project import result_folder
 from vlssl.project.fitting import Fitting, remembering
-from vlssl.project.pool import blank_rows, choose_pool, held_out_twins, predicted_rows
-from vlssl.project.suspects import noted
 from vlssl.readers.class_lists import ClassSpec
-from vlssl.readers.class_prior import Shares, read_shares
+from vlssl.readers.class_prior import Shares
 from vlssl.readers.finding import Source, as_sources, is_path
-from vlssl.readers.none_of_these import for_fit
 from vlssl.runtime import processes
-from vlssl.runtime.console import say, warn
-from vlssl.runtime.defaults import DEVICE, PROBE_DETAILS, PROBE_ENCODERS, PROBE_PROMPT, SEED
+from vlssl.runtime.defaults import DEVICE, PROBE_ENCODERS, PROBE_PROMPT, SEED
 from vlssl.runtime.errors import VlsslError, explaining_memory
 from vlssl.runtime.spawning import end_if_trial
+
+MIN_STUDENT_SIZE = 4  # pixels
 
 
 @remembering
@@ -69,25 +61,54 @@ def fit(
     seed: int = SEED,
     _project: Fitting | None = None,
 ) -> Classifier:
-    """Fit a classifier to a few labels, the class names and unlabelled images, and say what it is worth.
+    """Fit a classifier to a few labels, the class names and unlabelled images, and measure its accuracy.
 
-    `source` is a folder, a table, a data set, a list of images or of (image, label) pairs, or a dict from
-    class to images. An image is a path or a PIL image. The figures are in the result's `info`, and nothing
-    but the cache is written unless `output` names a folder. docs/fit.md describes each option.
+    Nothing but the feature cache is written unless `output` names a folder, or `source` is a project.
 
-    `source` may also be the folder of an earlier fit, which is fitted again with all that it remembers.
+    Args:
+        source: A folder, a table, a data set, a list of images or of (image, label) pairs, or a dict from
+            class to images. It may also be a project, the folder of an earlier fit, which is then fitted
+            again with the options and labels that it remembers.
+        output: The folder for the model, pool.csv and summary.json.
+        moved_to: The new place of a project's images.
+        unlabelled: More unlabelled images.
+        test: Labelled images to measure on. Without any, the accuracy is cross-validated.
+        classes: The class names, a dict from name to description, or a file of them.
+        labels: Tables, exports or folders with further labels for the images.
+        path_column: A table's column of images.
+        label_column: A table's column of labels.
+        group_column: A table's column of groups, such as patients, which cross-validation keeps together.
+        group_level: The level of folders that names those groups.
+        multi_label: Whether an image can have any number of classes.
+        encoding: The tables' encoding.
+        accept_guesses: Whether a model's unconfirmed guesses in a table count as labels.
+        other: A class that means "none of these".
+        shares: The class prior, such as "cat=50%", if you know it.
+        prompt: The text for a class, with {} for its name.
+        encoders: Pretrained encoders, by name or folder.
+        details: Whether to add an encoder for small details. By default it joins if the images look alike.
+        fast: Whether to embed with cheaper arithmetic and smaller images.
+        max_pool: The most unlabelled images to learn from.
+        small: Whether to distil the result into a small, fast model.
+        tune: Whether to fine-tune an encoder too, which is kept if it is clearly better.
+        student: The encoder for `small` or `tune`.
+        student_size: Its image size in pixels.
+        steps: The training steps of `tune`.
+        device: "auto", "cpu", "cuda", "cuda:1" or "mps".
+        seed: Decides every random choice.
+
+    Returns:
+        The model. Its figures are in `info`.
     """
     end_if_trial()
     assert _project is not None  # `remembering` gives it, and has seen to `moved_to`
-    tuning = {"student": student, "student_size": student_size, "steps": steps}
     names = list(dict.fromkeys(str(name) for name in ([encoders] if is_path(encoders) else encoders)))
-    settings = {"encoders": names, "prompt": prompt, "seed": seed, "fast": fast, "max_pool": max_pool}
-    _check(settings, small, tune, tuning)
-    single = {"small": small, "tune": tune, "other": other, "shares": shares, "details": details}
-    if multi_label and (odd := [key for key, value in single.items() if value]):
-        raise VlsslError(
-            f"--{odd[0]} is for one class an image, so it cannot go with --multi-label. Remove it."
-        )
+    options = ProbeOptions(names, prompt, False if multi_label else details, fast, device, seed)
+    student_options = StudentOptions(student, student_size, steps)
+    _check_values(options, student_options, max_pool)
+    _check_stages(student_options, small=small, tune=tune)
+    if multi_label:
+        _refuse_single_label_options(small=small, tune=tune, other=other, shares=shares, details=details)
     inputs = {
         "source": source,
         "unlabelled": unlabelled,
@@ -108,155 +129,80 @@ def fit(
     with ExitStack() as stack:
         if folder:
             stack.enter_context(result_folder.holding(folder, inputs))
-        found = _project.read(inputs)
-        say(found.summary())
-        found, lines = (found, []) if multi_label else for_fit(found, other)
-        for line in lines:
-            say(line)
-        stated = read_shares(shares, found.classes, _project.renamed)
-        data, beside = _divide(found, max_pool, seed)
-        text = embed_names(data, names, prompt)
+        loaded = load(_project, inputs, other=other, shares=shares, max_pool=max_pool, seed=seed)
+
+        # A bad student is refused here, before any image is embedded.
+        small_student = small_extractor(student_options, device, fast) if small else None
         if tune:
-            from vlssl.commands.fit.tune import announce_choice, tune_student, tuning_recipe
+            from vlssl.commands.fit.tune import fine_tune, tuning_recipe  # the trainer is slow to import
 
-            place = folder or Path(processes.collect(stack.enter_context(TemporaryDirectory()))[0])
-            reader = next((name for name, own in zip(names, text, strict=True) if own is not None), None)
-            recipe = tuning_recipe(data, place / result_folder.UNFINISHED, settings, tuning, reader, device)
+            work = folder or Path(processes.collect(stack.enter_context(TemporaryDirectory()))[0])
+            recipe = tuning_recipe(loaded.data, work / result_folder.UNFINISHED, options, student_options)
 
-        pupil = small_encoder(student, student_size, device, fast) if small else None
-        frozen = load_frozen(names, device, fast)
-        # An image that the probe does not learn from gets a label too, if that costs no embedding.
-        free = np.isin(beside.digests, ImageSet.join([data.train, data.val, data.test]).digests)
-        if not free.all():
-            free |= cached(frozen, beside)
-        extra = beside.subset(free)
-        while True:
-            try:
-                train, val, held_out, others = _embed_sets(frozen, [data.train, data.val, data.test, extra])
-                lesser = _embed_sets([pupil], [data.train, data.val, data.test, extra]) if pupil else []
-            except ImagesLost as error:
-                data, extra = _skip(error.skipped, data, extra)
-                embed_names(data, names, prompt)  # a class may have lost its only label
-                continue
-            if details is None and (details := not multi_label and wants_details(names, train, data.train)):
-                say("These images look alike to the encoders, so the model also looks at their details.")
-            if not details or frozen[-1].name == PROBE_DETAILS or PROBE_DETAILS in names:
-                break
-            frozen, text = [*frozen, *load_frozen([PROBE_DETAILS], device, fast)], [*text, None]
+        embedded = embed(loaded, options, small_student)
+        probe = solve(embedded, loaded.class_prior, seed)
+        result = evaluate(probe, embedded, other)
 
-        def keep(model: Classifier, probe: Classifier, rows: Sequence[Sequence[Any]], **more: Any) -> None:
-            assert folder
-            settings["encoders"] = [os.path.abspath(name) if os.path.isdir(name) else name for name in names]
-            record = {"inputs": result_folder.recorded_inputs(inputs), "settings": settings} | _project.keep()
-            result_folder.write_result(
-                folder, model, probe, rows, record | more | {"tune": tuning if tune else None}
-            )
-            say(f"\nThe model is in {folder}, and its labels for the pool in {folder / result_folder.POOL}.")
-
-        if multi_label:
-            model = fit_tags(data, frozen, [train, val, held_out], text, seed)
-            if folder and processes.is_main():
-                scored = [(data.train, train), (extra, others)]
-                keep(model, model, pool_rows(model, data, scored, beside.subset(~free)))
-            processes.wait()
-            return model
-
-        probe = solve_probe(data, frozen, train, text, seed, stated)
-        summary = assess(probe, data, val, held_out)
-        summary.other = other
-        probe.model.info = summary.as_json()
-
-        warnings, lines = cautions(probe, data, val, held_out), remarks(probe, data, stated is not None)
-        model, inside = probe.model, probe.probabilities
-        if pupil:
-            model, summary = shrink(pupil, lesser[:3], data, probe, summary, stated, seed)
-            train, others, inside = lesser[0], lesser[3], model.probabilities_of(lesser[0])
-        suspects = noted(probe.solution.suspects, data)
+        if embedded.student_features:
+            result = distil_small_model(result, embedded.student_features)
         if tune:
-            model, summary, inside, lost = tune_student(recipe, data, probe, summary, val)
-            lost += unreadable_now(extra)
-            train = [x[without(data.train, lost)] for x in train]
-            others = [x[without(extra, lost)] for x in others]
-            data, extra = _skip(lost, data, extra)
-        flags: list[np.ndarray | None] = [None, None]
-        if summary.student == "tuned":
-            outside = model.score(extra)[1].softmax(1).numpy() if len(extra) else inside[:0]
-        else:
-            outside = probabilities(model.head, others, model.device)
-            flags = [model.outsider_scores_of(own) for own in (train, others)]
-        announce(summary)
-        if tune:
-            announce_choice(summary)
-        if small:
-            announce_cost(summary)
-        for line in lines:
-            say(line)
-        for line in warnings:
-            warn(line)
+            result = fine_tune(result, recipe, embedded.features.val)
+
+        print_result(result)
         if folder and processes.is_main():
-            rows = [*predicted_rows(data, data.train, inside, flags[0])]
-            rows += [*predicted_rows(data, extra, outside, flags[1]), *blank_rows(data, beside.subset(~free))]
-            keep(model, probe.model, rows, **suspects)
-            if small:
-                announce_size(folder / result_folder.MODEL)
-            if model is not probe.model:
-                say(f"The probe is in {folder / result_folder.PROBE}. Every command opens either.")
-            elif tune:
-                say(f"The tuned model is in {folder / result_folder.TUNING}. Every command opens either.")
+            record = _record(inputs, options, max_pool, student_options if tune else None)
+            save(result, folder, record | _project.keep())
+            print_where_models_are(result, folder)
         processes.wait()
-    return model
+    return result.model
 
 
-def _check(settings: dict[str, Any], small: bool, tune: bool, tuning: dict[str, Any]) -> None:
-    if not settings["encoders"]:
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _check_values(options: ProbeOptions, student: StudentOptions, max_pool: int | None) -> None:
+    if not options.encoders:
         raise VlsslError("The list of encoders is empty. Name one, or leave it out for the defaults.")
-    for key, least in {"seed": 0, "max_pool": 0, "student_size": 4, "steps": 1}.items():
-        value = (settings | tuning)[key]
-        if (value is not None or key == "seed") and not (isinstance(value, int) and least <= value < 2**32):
-            raise VlsslError(
-                f"--{key.replace('_', '-')} cannot be {value!r}. Give a whole number from {least}."
-            )
+    for name, value, least in (
+        ("seed", options.seed, 0),
+        ("max_pool", max_pool, 0),
+        ("student_size", student.student_size, MIN_STUDENT_SIZE),
+        ("steps", student.steps, 1),
+    ):
+        is_left_out = value is None and name != "seed"
+        if not is_left_out and not (isinstance(value, int) and least <= value < 2**32):
+            raise VlsslError(f"{_flag(name)} cannot be {value!r}. Give a whole number from {least}.")
+
+
+def _check_stages(student: StudentOptions, *, small: bool, tune: bool) -> None:
     if small and tune:
         raise VlsslError("--small and --tune make different models. Give --no-small or --no-tune.")
-    for key in [] if tune else ["steps"] if small else tuning:
-        if tuning[key] is not None:
-            flags = "--tune. Add that" if key == "steps" else "--tune or --small. Add one"
-            raise VlsslError(f"--{key.replace('_', '-')} has no effect without {flags}, or remove it.")
+    for name in ("student", "student_size"):
+        if getattr(student, name) is not None and not (small or tune):
+            raise VlsslError(f"{_flag(name)} has no effect without --tune or --small. Add one, or remove it.")
+    if student.steps is not None and not tune:
+        raise VlsslError("--steps has no effect without --tune. Add that, or remove it.")
 
 
-def _divide(found: Data, max_pool: int | None, seed: int) -> tuple[Data, ImageSet]:
-    """The data to learn from, and the unlabelled images that are left out of it."""
-    chosen, twins = choose_pool(found, max_pool, seed), int(held_out_twins(found).sum())
-    pool = int((chosen & (found.train.labels < 0) & ~found.others(found.train)).sum())
-    if not chosen.any():
-        raise VlsslError(
-            "No image is left to learn from: none is labelled, and the pool is empty without the test images "
-            "and those beyond --max-pool. Add images, or raise --max-pool."
-        )
-    if twins:
-        say(f"Left {counted(twins, 'image')} out of the pool for being in the test or validation set too.")
-    if (~chosen).sum() > twins:
-        say(f"Learning from {pool:,} of the unlabelled images, chosen at random (--max-pool).")
-    elif not pool:
-        say("There are no unlabelled images, so the model learns without them. See --unlabelled.")
-    return replace(found, train=found.train.subset(chosen)), found.train.subset(~chosen)
+def _refuse_single_label_options(**options: Any) -> None:
+    for name, value in options.items():
+        if value:
+            raise VlsslError(
+                f"{_flag(name)} is for one class an image, so it cannot go with --multi-label. Remove it."
+            )
 
 
-def _skip(lost: list[Skipped], data: Data, extra: ImageSet) -> tuple[Data, ImageSet]:
-    """Go on without the images that have changed or vanished since they were read."""
-    if not lost:
-        return data, extra
-    train, val, test, extra = (
-        own.subset(without(own, lost)) for own in (data.train, data.val, data.test, extra)
-    )
-    if not len(train):
-        raise ImagesLost(lost)
-    warn(f"Skipped {counted(len(lost), 'image')}: {some([f'{path} ({reason})' for path, reason in lost])}.")
-    return replace(data, train=train, val=val, test=test, skipped=[*data.skipped, *lost]), extra
-
-
-def _embed_sets(encoders: Sequence[Any], sets: Sequence[ImageSet]) -> list[list[np.ndarray]]:
-    """Each set's features by each encoder, made in one go so that the estimate covers the whole wait."""
-    ends = np.cumsum([len(images) for images in sets])[:-1]
-    parts = [np.split(features, ends) for features in embed_all(encoders, ImageSet.join(sets))]
-    return [list(own) for own in zip(*parts, strict=True)]
+def _record(
+    inputs: dict[str, Any], options: ProbeOptions, max_pool: int | None, tuning: StudentOptions | None
+) -> dict[str, Any]:
+    """The entries of run.json that say how the model was made."""
+    settings = {
+        "encoders": [os.path.abspath(name) if os.path.isdir(name) else name for name in options.encoders],
+        "prompt": options.prompt,
+        "seed": options.seed,
+        "fast": options.fast,
+        "max_pool": max_pool,
+    }
+    tune = asdict(tuning) if tuning else None
+    return {"inputs": result_folder.recorded_inputs(inputs), "settings": settings, "tune": tune}

@@ -1,19 +1,19 @@
-"""`fit --tune`: the trainer, with the probe as its starting head and frozen teacher, and as its rival."""
+"""`fit --tune`: fine-tune an encoder with the trainer. The probe is its starting head, teacher and rival."""
 
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from vlssl.commands.fit.speed import images_per_second
-from vlssl.commands.fit.trial import FEWEST, plan_trial
-from vlssl.data.collection import Data, Skipped
-from vlssl.evaluation.summary import FitSummary, TrainSummary
-from vlssl.features.changed_files import unreadable_now, without
+from vlssl.commands.fit.model_selection import MIN_LABELS, selection_split
+from vlssl.commands.fit.results import FitResult
+from vlssl.commands.fit.steps import skip_lost
+from vlssl.commands.fit.student import StudentOptions, as_option_error, images_per_second
+from vlssl.data.collection import Data
+from vlssl.evaluation.summary import Choice, TrainSummary
+from vlssl.features.changed_files import not_among, unreadable_now
+from vlssl.features.spec import ImageFeatures
 from vlssl.inference.classifier import Classifier, load
-from vlssl.probe.pipeline import Probe
-from vlssl.probe.space import Features
+from vlssl.probe.pipeline import ProbeOptions, text_encoders
 from vlssl.project import result_folder
 from vlssl.runtime import processes
 from vlssl.runtime.console import say, warn
@@ -30,107 +30,106 @@ from vlssl.training.stored_settings import differences
 
 # recipes/tune.yaml is sized for a CPU. An accelerator tunes the probe's first encoder, at its own size.
 ON_ACCELERATOR = {"train.steps": 2000, "train.batch_size": 16, "train.save_every": 500}
-OPTIONS = {"student": "encoder.name", "student_size": "encoder.image_size", "steps": "train.steps"}
 
 
-def tuning_recipe(
-    data: Data,
-    folder: Path,
-    settings: dict[str, Any],
-    options: dict[str, Any],
-    reader: str | None,
-    device: str,
-) -> Recipe:
-    """The shipped recipe for this data and device, checked before any image is embedded.
-
-    `settings` are the probe's and `options` those of --tune. `reader` is an encoder that reads the names.
-    """
+def tuning_recipe(data: Data, folder: Path, probe: ProbeOptions, student: StudentOptions) -> Recipe:
+    """The shipped recipe for this data and device. Call it early, since it refuses a bad student."""
+    readers = text_encoders(data, probe)
     if not (data.train.labels >= 0).any():
         raise VlsslError("--tune needs labelled images. Label a few, or fit from the names without --tune.")
-    changes: dict[str, Any] = {"output": str(folder), "seed": settings["seed"], "train.device": device}
-    changes |= {f"probe.{key}": settings[key] for key in ("encoders", "prompt", "fast")}
-    changes |= {"data.source": "the images of vlssl fit", "train.report": False}
-    changes |= {"text.model": reader, "text.prompt": settings["prompt"]} if reader else {"guidance": None}
-    if processes.start(device).type != "cpu":
-        changes |= ON_ACCELERATOR | {"encoder.name": settings["encoders"][0], "encoder.image_size": None}
-    if options["student"]:
-        changes["encoder.image_size"] = None
-    changes |= {key: options[name] for name, key in OPTIONS.items() if options[name]}
+    changes: dict[str, Any] = {
+        "output": str(folder),
+        "seed": probe.seed,
+        "data.source": "the images of vlssl fit",
+        "probe.encoders": list(probe.encoders),
+        "probe.prompt": probe.prompt,
+        "probe.fast": probe.fast,
+        "train.device": probe.device,
+        "train.report": False,
+    }
+    changes |= {"text.model": readers[0], "text.prompt": probe.prompt} if readers else {"guidance": None}
+    if processes.start(probe.device).type != "cpu":
+        changes |= ON_ACCELERATOR | {"encoder.name": probe.encoders[0], "encoder.image_size": None}
+    if student.student:
+        changes |= {"encoder.name": student.student, "encoder.image_size": None}
+    if student.student_size:
+        changes["encoder.image_size"] = student.student_size
+    if student.steps:
+        changes["train.steps"] = student.steps
+
     layers = [*file_layers(shipped("recipes") / "tune.yaml"), Layer("the options of --tune", changes)]
     recipe = build_recipe(layers)
-    if spare := -recipe.train.batch_size % processes.count():
-        recipe = build_recipe(
-            [*layers, Layer("the launch", {"train.batch_size": recipe.train.batch_size + spare})]
-        )
+    shortfall = -recipe.train.batch_size % processes.count()  # every process needs an equal share of a batch
+    if shortfall:
+        layers.append(Layer("the launch", {"train.batch_size": recipe.train.batch_size + shortfall}))
+        recipe = build_recipe(layers)
     try:
         build_encoder(recipe)
     except SettingError as error:
-        option = "--student-size" if error.setting == "encoder.image_size" else "--student"
-        cure = "Choose another {}." if error.setting == "token_edits" else error.cure
-        raise SettingError(error.fault, option, cure) from error
+        raise as_option_error(error) from error
     return recipe
 
 
-def tune_student(
-    recipe: Recipe, data: Data, probe: Probe, taught: FitSummary, val: Features
-) -> tuple[Classifier, FitSummary, np.ndarray, list[Skipped]]:
-    """The tuned model or else the probe, its summary, and its probabilities for `data.train`.
-
-    Those leave out the images that have become unreadable, which come last.
-    """
-    encoders = [encoder.name for encoder in probe.model.encoders]  # details may have joined them
+def fine_tune(teacher: FitResult, recipe: Recipe, val_features: ImageFeatures) -> FitResult:
+    """Train the student, and give its result if it clearly beats the probe. Otherwise give the probe's."""
+    encoders = [encoder.name for encoder in teacher.model.encoders]  # details may have joined them
     recipe = recipe.model_copy(update={"probe": recipe.probe.model_copy(update={"encoders": encoders})})
-    trial, again = plan_trial(data, probe, val, recipe.seed), Path(recipe.output) / result_folder.ALL_LABELS
+    split = selection_split(teacher.probe, val_features)
     say("\nTuning, with the probe as the teacher.")
-    if trial.withheld:
-        say(f"Both do without {len(trial.witnesses):,} labelled images, which then choose between them.")
-    elif len(trial.witnesses) < FEWEST:
+    if split.takes_training_labels:
+        say(f"Both do without {len(split.held_out):,} labelled images, which then choose between them.")
+    elif len(split.held_out) < MIN_LABELS:
         warn("The labels are too few to show that tuning helps, so the probe will be kept. Label more.")
-    model, trained = _train(recipe, trial.data)
-    lost = unreadable_now(data.train)
-    choice = trial.judge(model, lost)
-    images = data.train.subset(kept := without(data.train, lost))
-    if choice.kept == "tuned" and trial.withheld:
+    model, trained = _train(recipe, split.data)
+
+    lost = unreadable_now(teacher.train.images) + unreadable_now(teacher.extra.images)
+    choice = split.choose(model, lost)
+    if lost:
+        teacher = replace(
+            teacher,
+            data=skip_lost(teacher.data, lost),
+            train=teacher.train.subset(not_among(teacher.train.images, lost)),
+            extra=teacher.extra.subset(not_among(teacher.extra.images, lost)),
+        )
+    second_run = Path(recipe.output) / result_folder.ALL_LABELS
+    if choice.kept == "tuned" and split.takes_training_labels:
         say("\nThe tuned model did better. Tuning again, with all the labels.")
-        model, trained = _train(recipe.model_copy(update={"output": str(again)}), replace(data, train=images))
+        model, trained = _train(recipe.model_copy(update={"output": str(second_run)}), teacher.data)
     elif processes.is_main():
-        remove(again)
+        remove(second_run)
 
-    summary = taught.model_copy(update={"probe": taught, "choice": choice})
-    if choice.kept == "probe":
-        choice.tuned_test = trained.test
-        probe.model.info = summary.as_json()
-        return probe.model, summary, probe.probabilities[kept], lost
-    probabilities = model.score(images)[1].softmax(1).numpy()
-    taught.images_per_second = images_per_second(probe.model, images)
-    summary.student, summary.steps, summary.estimate, summary.baseline = "tuned", trained.steps, None, None
-    summary.calibrated_on, summary.val, summary.test = trained.calibrated_on, trained.val, trained.test
-    summary.images_per_second = images_per_second(model, images)
-    summary.agreement = float((probabilities.argmax(1) == probe.probabilities[kept].argmax(1)).mean())
-    probe.model.info, model.info = taught.as_json(), summary.as_json()
-    return model, summary, probabilities, lost
-
-
-def announce_choice(summary: FitSummary) -> None:
-    choice = summary.choice
-    assert choice and summary.probe
-    if choice.images:
-        say(
-            f"\nOn {choice.images:,} held-out labels the tuned model had {choice.tuned_accuracy:.1%}, "
-            f"and the probe {choice.probe_accuracy:.1%}."
-        )
     if choice.kept == "tuned":
-        say(
-            f"That is a clear lead, so the tuned model is kept. Here it classifies "
-            f"{summary.images_per_second:.1f} images a second, and the probe "
-            f"{summary.probe.images_per_second:.1f}. "
-            f"They agree on {summary.agreement:.1%} of the training images."
-        )
-        return
-    why = "Tuning brought no clear lead" if choice.images else "Too few labels could be held out"
-    say(f"{why}, so the probe is kept. For a fast model, see --small.")
-    if choice.tuned_test:
-        say(f"The tuned model's test figures, which had no say: {choice.tuned_test}.")
+        return _tuned_result(teacher, model, trained, choice)
+    choice.tuned_test = trained.test
+    summary = teacher.summary.model_copy(update={"probe": teacher.summary, "choice": choice})
+    teacher.model.info = summary.as_json()
+    return replace(teacher, summary=summary)
+
+
+def _tuned_result(teacher: FitResult, model: Classifier, trained: TrainSummary, choice: Choice) -> FitResult:
+    train = model.score_images(teacher.train.images)
+    extra = model.score_images(teacher.extra.images)
+    lost = train.lost + extra.lost
+    by_teacher = teacher.train.probabilities[not_among(teacher.train.images, lost)].argmax(1)
+    teacher.summary.images_per_second = images_per_second(teacher.model, train.images)
+    changes = {
+        "probe": teacher.summary,
+        "choice": choice,
+        "student": "tuned",
+        "steps": trained.steps,
+        "estimate": None,
+        "baseline": None,
+        "calibrated_on": trained.calibrated_on,
+        "val": trained.val,
+        "test": trained.test,
+        "images_per_second": images_per_second(model, train.images),
+        "agreement": float((train.probabilities.argmax(1) == by_teacher).mean()),
+    }
+    summary = teacher.summary.model_copy(update=changes)
+    teacher.model.info = teacher.summary.as_json()
+    model.info = summary.as_json()
+    data = skip_lost(teacher.data, lost) if lost else teacher.data
+    return replace(teacher, model=model, summary=summary, data=data, train=train, extra=extra)
 
 
 def _train(recipe: Recipe, data: Data) -> tuple[Classifier, TrainSummary]:

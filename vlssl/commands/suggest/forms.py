@@ -1,80 +1,97 @@
 """Suggestions as a table, as Label Studio tasks or as sorted copies. None replaces anybody's answers."""
 
-import csv
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from vlssl.commands.suggest import tasks
-from vlssl.commands.suggest.earlier_rounds import DEFAULT, HEADER, is_among, remember
-from vlssl.commands.suggest.next_fit import command
-from vlssl.commands.suggest.picking import Picks, Pool
+from vlssl.commands.suggest.candidates import Candidates, Picks, Suggestion
+from vlssl.commands.suggest.earlier_rounds import DEFAULT, is_among, remember
+from vlssl.commands.suggest.next_fit import fit_command
+from vlssl.inference.table import SUGGESTION_COLUMNS, Record, csv_cells, rounded
 from vlssl.readers.folders import is_clutter
 from vlssl.readers.sorted_copies import class_folder, place
 from vlssl.readers.tables import write_csv
 from vlssl.runtime.errors import VlsslError
-from vlssl.storage.atomic import together
+from vlssl.storage.atomic import replacing, together
 from vlssl.storage.overwriting import guard, is_free, numbered
+from vlssl.storage.written import is_unedited, mark_as_written
 
 
 class Round(NamedTuple):
     picks: Picks
     output: Path
-    task: str  # how to answer
+    instructions: str  # how to answer
     answers: str  # what to give to --labels afterwards
     command: str | None  # the whole `vlssl fit` that does so, where it is known
 
 
+def suggestion_record(suggestion: Suggestion) -> Record:
+    """Its row of the table, with an empty label to fill in."""
+    confidence = None if suggestion.confidence is None else rounded(suggestion.confidence)
+    return {"path": suggestion.path, "label": None, "guess": suggestion.guess, "confidence": confidence}
+
+
 def _is_unused(path: Path) -> bool:
-    """Whether a table, a list of tasks or a folder holds no answer."""
-    if path.suffix.lower() == ".json":
-        return tasks.are_unanswered(path)
-    if path.suffix.lower() != ".csv":
-        return all(is_clutter(entry.name) for entry in path.iterdir())
-    with path.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
-        rows = csv.reader(file)
-        return next(rows, HEADER) == HEADER and all(len(row) == len(HEADER) and not row[1] for row in rows)
+    """Whether a table or a list of tasks is just as vlssl wrote it, or a folder is empty."""
+    if path.suffix.lower() in (".csv", ".json"):
+        return is_unedited(path)
+    return all(is_clutter(entry.name) for entry in path.iterdir())
 
 
 def check_output(output: Path | None, local_files: Path | None, answered: Sequence[str] = ()) -> Path:
     """Where to write, settled before any long work. The default steps aside for earlier rounds."""
     if output is None:
-        output = next(p for p in numbered(DEFAULT) if is_free(p, _is_unused) and not is_among(p, answered))
-    if (
-        output.suffix.lower() not in (".csv", ".json")
-        and output.suffix[1:].isalpha()
-        and not os.path.isdir(output)
-    ):
+        free = (path for path in numbered(DEFAULT) if is_free(path, _is_unused))
+        output = next(path for path in free if not is_among(path, answered))
+    looks_like_a_file = output.suffix[1:].isalpha() and not os.path.isdir(output)
+    if looks_like_a_file and output.suffix.lower() not in (".csv", ".json"):
         raise VlsslError(f"Cannot write a {output.suffix} file. Give -o FILE.csv, FILE.json or a folder.")
     if local_files and output.suffix.lower() != ".json":
         raise VlsslError("--local-files is for Label Studio's tasks. Add -o FILE.json.")
     refusal = "an unused round, so it may hold your labels", "Give -o a new name for this round."
     guard(output, _is_unused, *refusal)
     if output.suffix.lower() == ".json":
-        guard(output.with_suffix(".xml"), tasks.is_our_interface, *refusal)
+        guard(output.with_suffix(".xml"), is_unedited, *refusal)
     return output
 
 
-def write(output: Path | None, pool: Pool, picks: Picks, local_files: Path | None) -> Round:
+def write(output: Path | None, candidates: Candidates, picks: Picks, local_files: Path | None) -> Round:
+    """Write the round in the form that the name of `output` asks for."""
     # Checked again, since embedding gave somebody time to start filling it in.
-    output = check_output(output, local_files, pool.labels)
-    images, answers = picks.images, str(output)
+    output = check_output(output, local_files, candidates.label_files)
+    answers = str(output)
     if output.suffix.lower() == ".csv":
-        cells = [(guess[0], f"{guess[1]:.4f}") if guess else ("", "") for guess in picks.guesses]
-        write_csv(output, HEADER, ((images.name(index), "", *pair) for index, pair in enumerate(cells)))
-        task = "Fill in the label column."
+        _write_table(output, picks)
+        instructions = "Fill in the label column."
     elif output.suffix.lower() == ".json":
         interface = tasks.write_tasks(output, picks, local_files)
-        task = f"Import it into a Label Studio project whose interface is {interface}, label, and export."
+        instructions = (
+            f"Import it into a Label Studio project whose interface is {interface}, label, and export."
+        )
         answers = "EXPORTED_FILE"
     else:
-        remember(output, images)
-        with together(output) as draft:
-            for name in picks.classes:  # also those that nothing is guessed to be, as places to drag to
-                class_folder(draft, name)
-            for index, guess in enumerate(picks.guesses):
-                place(class_folder(draft, guess and guess[0]), images.name(index), images.source(index))
-        task = "Drag each image into the folder of its class, and delete any that you cannot tell."
-    labels = [file for file in pool.labels if not is_among(Path(file), [*pool.taken, answers])] + [answers]
-    return Round(picks, output, task, answers, command(pool.fit, labels))
+        _write_copies(output, picks)
+        instructions = "Drag each image into the folder of its class, and delete any that you cannot tell."
+    known = [*candidates.label_files_in_project, answers]
+    earlier = [file for file in candidates.label_files if not is_among(Path(file), known)]
+    return Round(
+        picks, output, instructions, answers, fit_command(candidates.fit_arguments, [*earlier, answers])
+    )
+
+
+def _write_table(output: Path, picks: Picks) -> None:
+    rows = (csv_cells(suggestion_record(suggestion), SUGGESTION_COLUMNS) for suggestion in picks.suggestions)
+    with replacing(output) as draft:
+        write_csv(draft, SUGGESTION_COLUMNS, rows)
+        mark_as_written(draft)
+
+
+def _write_copies(output: Path, picks: Picks) -> None:
+    remember(output, picks.images)
+    with together(output) as draft:
+        for name in picks.classes:  # also those that nothing is guessed to be, as places to drag to
+            class_folder(draft, name)
+        for index, suggestion in enumerate(picks.suggestions):
+            place(class_folder(draft, suggestion.guess), suggestion.path, picks.images.source(index))

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from vlssl.project.options import is_gone
-from vlssl.reports.survey import Run
+from vlssl.project.project import Project
 from vlssl.runtime.defaults import PROBE_ENCODERS, PROBE_PROMPT, SEED
 from vlssl.storage.files import Place
 from vlssl.storage.overwriting import unused
@@ -14,23 +14,22 @@ _DEFAULTS = {"encoders": list(PROBE_ENCODERS), "prompt": PROBE_PROMPT, "seed": S
 _FLAGS = {"encoders": "--encoder", "output": "-o"}
 
 
-def arguments_of_run(run: Run, data: Place | None) -> dict[str, Any]:
-    """A project remembers the rest. Empty if no fit made this model, or its images came from memory."""
-    if not (project := run.project):
-        return {}
+def arguments_for_project(project: Project, data: Place | None) -> dict[str, Any]:
+    """The project remembers the rest. `data` is where its images are now."""
     return {"source": str(project.folder), "moved_to": data if is_gone(project.options["source"]) else None}
 
 
-def arguments_of_folder(source: str, **options: Any) -> dict[str, Any]:
+def arguments_for_folder(source: str, **options: Any) -> dict[str, Any]:
     return {"source": source, "output": str(unused(Path("classifier"))), **options}
 
 
-def command(arguments: dict[str, Any], labels: list[str]) -> str | None:
+def fit_command(arguments: dict[str, Any], labels: list[str]) -> str | None:
     """None where the command line cannot say it, as for descriptions that were given in Python."""
     if not arguments:
         return None
     options = arguments | {"labels": labels}
-    if not isinstance(classes := options.get("classes"), str | None):
+    classes = options.get("classes")
+    if not isinstance(classes, str | None):
         if not isinstance(classes, list) or not all(isinstance(c, str) and "," not in c for c in classes):
             return None
         options["classes"] = ",".join(classes)
@@ -40,5 +39,6 @@ def command(arguments: dict[str, Any], labels: list[str]) -> str | None:
         if value is True:
             words.append(flag)
         elif value is not None and value is not False and value != _DEFAULTS.get(name):
-            words += [word for own in (value if isinstance(value, list) else [value]) for word in (flag, own)]
+            for item in value if isinstance(value, list) else [value]:
+                words += [flag, item]
     return shlex.join(map(str, words))

@@ -7,30 +7,20 @@ from typing import Any
 from urllib.parse import quote
 from xml.sax.saxutils import quoteattr
 
-from vlssl.commands.suggest.picking import Picks
+from vlssl.commands.suggest.candidates import Picks
 from vlssl.data.collection import ImageSet
 from vlssl.data.previews import jpeg_uri
 from vlssl.readers.label_studio import CHOICE
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import together
 from vlssl.storage.files import write_text
+from vlssl.storage.permissions import restrict_to_sources
+from vlssl.storage.written import mark_as_written
 
 PREVIEW_SIDE = 800
 _LONGEST_PREVIEW = 120_000  # characters. A CSV export repeats it, and Python reads cells of up to 131,072.
 _MARK = "<!-- Written by vlssl suggest. -->"
 _FILTER_FROM = 15  # classes, from which the interface has a search box
-
-
-def is_our_interface(path: Path) -> bool:
-    return _MARK in path.read_text(encoding="utf-8")
-
-
-def are_unanswered(path: Path) -> bool:
-    """An export has more keys than a task of ours."""
-    tasks = json.loads(path.read_bytes())
-    return isinstance(tasks, list) and all(
-        isinstance(task, dict) and set(task) == {"data", "predictions"} for task in tasks
-    )
 
 
 def _address(images: ImageSet, index: int, root: Path | None) -> str:
@@ -71,17 +61,20 @@ def _interface(classes: list[str]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def write_tasks(path: Path, picks: Picks, local_files: Path | None) -> Path:
-    """Write the tasks, and give the interface's file. Our own path travels with each task."""
+def write_tasks(output: Path, picks: Picks, local_files: Path | None) -> Path:
+    """Write the tasks, and give the interface's file. The image's path travels with each task."""
     tasks = [
         {
-            "data": {"image": _address(picks.images, index, local_files), "path": picks.images.name(index)},
-            "predictions": [_prediction(*guess)] if guess else [],
+            "data": {"image": _address(picks.images, index, local_files), "path": path},
+            "predictions": [] if guess is None or confidence is None else [_prediction(guess, confidence)],
         }
-        for index, guess in enumerate(picks.guesses)
+        for index, (path, guess, confidence) in enumerate(picks.suggestions)
     ]
-    interface = path.with_suffix(".xml")
-    with together(path.parent) as draft:
-        write_text(draft / path.name, json.dumps(tasks, indent=1, ensure_ascii=False))
+    interface = output.with_suffix(".xml")
+    with together(output.parent) as draft:
+        write_text(draft / output.name, json.dumps(tasks, indent=1, ensure_ascii=False))
         write_text(draft / interface.name, _interface(picks.classes))
+        restrict_to_sources(draft / output.name, [suggestion.path for suggestion in picks.suggestions])
+        mark_as_written(draft / output.name)
+        mark_as_written(draft / interface.name)
     return interface

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from vlssl.data.views import Preprocess
-from vlssl.models.products import plain_attention, quick_products
+from vlssl.models.cpu_kernels import onednn_linear_layers, plain_attention
 from vlssl.runtime.errors import SettingError, VlsslError
 
 # Takes tokens as images × rows × columns × width, and gives the tokens with which to go on.
@@ -51,15 +51,14 @@ class Encoder(nn.Module):
         self.preprocess = preprocess
         self.autocast: torch.dtype | None = None
         self.channels_last = False
-        self.plain_attention = False  # see models/products.py
-        self.fast = False  # whether a pool may be embedded in cheaper arithmetic; see models/fast.py
-        self.frozen_key: str | None = None  # the feature key, once the weights are settled for good
+        self.plain_attention = False  # see models/cpu_kernels.py
         self.token_stage = -2
         self.register_buffer("mean", 255 * torch.tensor(preprocess.mean).view(3, 1, 1), persistent=False)
         self.register_buffer("std", 255 * torch.tensor(preprocess.std).view(3, 1, 1), persistent=False)
         self._batch_norms = [module for module in net.modules() if isinstance(module, _BatchNorm)]
         self.is_vit = len(self._transformer_stacks()) == 1  # hierarchical transformers have several
-        if self.is_vit and preprocess.size % (patch := self._patch_embedding().stride[0]):
+        patch = self._patch_embedding().stride[0] if self.is_vit else 1
+        if preprocess.size % patch:
             fault = f"{name} cuts images into patches of {patch} px, which do not divide {preprocess.size}."
             nearest = max(1, round(preprocess.size / patch)) * patch
             raise SettingError(fault, "encoder.image_size", f"Set {{}} to {nearest}.")
@@ -95,17 +94,11 @@ class Encoder(nn.Module):
 
     def feature_key(self) -> str:
         """A hash of all that an image's features depend on. Saving and loading keep it."""
-        if self.frozen_key:
-            return self.frozen_key
         parts = [self.identity(), type(self.net).__name__, self.architecture()]
         return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
-    def facts(self) -> dict[str, Any]:
-        """The attributes, as JSON, that work from the feature cache needs; see models/deferred.py."""
-        plain = {key: getattr(self, key) for key in ("name", "library", "licence", "width", "is_vit")}
-        return plain | {"preprocess": asdict(self.preprocess), "frozen_key": self.feature_key()}
-
     def blank(self) -> Tensor:
+        """A batch of one black image."""
         return self.mean.new_zeros(1, 3, self.preprocess.size, self.preprocess.size)
 
     def blocks(self) -> list[nn.Module]:
@@ -193,7 +186,7 @@ class Encoder(nn.Module):
     def _pool_in_precision(self, pixels: Tensor) -> Tensor:
         """Mixed precision ends with the encoder, so heads, cosines and losses keep full precision."""
         if self.autocast is None:
-            with quick_products(pixels, self.training):
+            with onednn_linear_layers(pixels, self.training):
                 return self.pool(pixels)
         attention = plain_attention(pixels) if self.plain_attention else nullcontext()
         with torch.autocast(pixels.device.type, self.autocast), attention:

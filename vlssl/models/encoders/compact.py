@@ -18,13 +18,15 @@ from vlssl.models.encoders.base import WEIGHTS, Encoder
 CONVERTIBLE = ("dinov2", "dinov2_with_registers", "vit")  # transformers' kinds of model
 DEPTHS = 4  # at which patches are pooled
 CENTRE = 0.15  # the width of a Gaussian window, as a share of the image's side
-FAITHFUL = 0.999  # the cosine that a converted encoder's feature must have with the original's
+MIN_COSINE = 0.999  # the cosine that a converted encoder's feature must have with the original's
 
 
 class _Attention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
-        self.heads, self.qkv, self.out = heads, nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.heads = heads
+        self.qkv = nn.Linear(width, 3 * width)
+        self.out = nn.Linear(width, width)
 
     def forward(self, tokens: Tensor) -> Tensor:
         query, key, value = self.qkv(tokens).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
@@ -60,7 +62,7 @@ class _Net(nn.Module):
 
 
 def pooled(patches: Tensor) -> tuple[Tensor, Tensor]:
-    """A square of patch tokens' mean around its centre, and its peaks, each at unit length."""
+    """The centre-weighted mean and the maximum of (images, patches, width), each at unit length."""
     side = math.isqrt(patches.shape[1])
     places = (torch.arange(side, device=patches.device) + 0.5) / side - 0.5
     window = (-(places[:, None] ** 2 + places**2) / (2 * CENTRE**2)).flatten().softmax(0)
@@ -92,10 +94,11 @@ class CompactEncoder(Encoder):
         return states
 
     def pool(self, pixels: Tensor) -> Tensor:
-        states, count = self.states(pixels), (self.preprocess.size // self.net.patches.stride[0]) ** 2
-        inner = [states[-(-len(self.net.blocks) * depth // DEPTHS)] for depth in range(1, DEPTHS)]
-        depths = [*(F.layer_norm(own, own.shape[2:]) for own in inner), self.net.norm(states[-1])]
-        centres, peaks = zip(*(pooled(own[:, -count:]) for own in depths), strict=True)
+        states = self.states(pixels)
+        n_patches = (self.preprocess.size // self.net.patches.stride[0]) ** 2
+        inner = [states[math.ceil(len(self.net.blocks) * depth / DEPTHS)] for depth in range(1, DEPTHS)]
+        depths = [*(F.layer_norm(state, state.shape[2:]) for state in inner), self.net.norm(states[-1])]
+        centres, peaks = zip(*(pooled(state[:, -n_patches:]) for state in depths), strict=True)
         blocks = [depths[-1][:, 0], torch.stack(centres).sum(0), peaks[0] + peaks[1], peaks[2] + peaks[3]]
         return torch.cat(blocks, 1)
 
@@ -103,7 +106,7 @@ class CompactEncoder(Encoder):
         return self.shape | {"pooling": [DEPTHS, CENTRE]}
 
     def store(self, folder: Path) -> dict[str, Any]:
-        save_file({key: own.half().cpu() for key, own in self.net.state_dict().items()}, folder / WEIGHTS)
+        save_file({key: value.half().cpu() for key, value in self.net.state_dict().items()}, folder / WEIGHTS)
         return self.shape
 
 
@@ -113,17 +116,17 @@ def restore(name: str, stored: dict[str, Any], preprocess: Preprocess, folder: P
 
 def _block_weights(block: nn.Module) -> dict[str, Tensor]:
     """Layers are found by their kind and order, because transformers renames them between its versions."""
-    query, key, value, *linear = (own for own in block.modules() if isinstance(own, nn.Linear))
-    norms = [own for own in block.modules() if isinstance(own, nn.LayerNorm)]
+    query, key, value, *linear = (layer for layer in block.modules() if isinstance(layer, nn.Linear))
+    norms = [layer for layer in block.modules() if isinstance(layer, nn.LayerNorm)]
     names = ("attn.out", "mlp.0", "mlp.2", "before_attn", "before_mlp")
     weights = {
-        f"{name}.{kind}": own
+        f"{name}.{kind}": value
         for name, layer in zip(names, [*linear, *norms], strict=True)
-        for kind, own in layer.state_dict().items()
+        for kind, value in layer.state_dict().items()
     }
     for kind in ("weight", "bias"):
-        weights[f"attn.qkv.{kind}"] = torch.cat([getattr(own, kind) for own in (query, key, value)])
-    scales: list[Tensor] = [own for name, own in block.named_parameters() if name.endswith("lambda1")]
+        weights[f"attn.qkv.{kind}"] = torch.cat([getattr(layer, kind) for layer in (query, key, value)])
+    scales: list[Tensor] = [scale for name, scale in block.named_parameters() if name.endswith("lambda1")]
     return weights | {"scales": torch.stack(scales or [torch.ones_like(query.bias)] * 2)}
 
 
@@ -140,7 +143,7 @@ def compacted(encoder: Encoder) -> Encoder | None:
         encoder(encoder.blank(), torch.zeros_like)
     parts = {"patches": encoder.token_source().state_dict(), "norm": net.layernorm.state_dict()}
     parts |= {f"blocks.{number}": _block_weights(block) for number, block in enumerate(blocks)}
-    weights = {f"{name}.{key}": own for name, part in parts.items() for key, own in part.items()}
+    weights = {f"{name}.{key}": value for name, part in parts.items() for key, value in part.items()}
     shape = {
         "width": config.hidden_size,
         "depth": len(blocks),
@@ -150,9 +153,10 @@ def compacted(encoder: Encoder) -> Encoder | None:
         "tokens": len(starts[0]),
         "eps": config.layer_norm_eps,
     }
-    halves = {key: own.half().cpu() for key, own in (weights | {"start": starts[0]}).items()}
+    halves = {key: value.half().cpu() for key, value in (weights | {"start": starts[0]}).items()}
     compact = CompactEncoder(encoder.name, shape, halves, encoder.preprocess).to(encoder.mean.device)
     compact.licence = encoder.licence
     noise = torch.randint(256, encoder.blank().shape, generator=torch.Generator().manual_seed(0))
-    theirs, ours = (own(noise.to(encoder.mean.device))[:, : encoder.width] for own in (encoder, compact))
-    return compact if F.cosine_similarity(theirs, ours) >= FAITHFUL else None
+    noise = noise.to(encoder.mean.device)
+    class_token = compact(noise)[:, : encoder.width]
+    return compact if F.cosine_similarity(encoder(noise), class_token) >= MIN_COSINE else None

@@ -4,6 +4,7 @@ An encoder's own pooled feature says what kind of picture it sees, which is the 
 What tells those apart is in a few patches, and often in the middle layers.
 """
 
+import math
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,20 +21,12 @@ from vlssl.runtime.errors import SettingError
 
 PREFIX = "details:"
 GRID = 8  # patches along the side of a view, whatever the network's own size
-DEPTHS = 4
+DEPTHS = 4  # at which patches are pooled
 CENTRE, CLOSE_UP = 0.1, 0.2  # the widths of their Gaussian windows, as shares of a view's side
 
 
-def parts_of(encoder: Encoder) -> list[tuple[str, int]]:
-    """The kind and the width of each block of an encoder's features."""
-    if encoder.library == "compact":
-        return [("pooled", encoder.width // 4), ("centre", encoder.width // 4), ("peaks", encoder.width // 2)]
-    if encoder.library != DetailEncoder.library:
-        return [("pooled", encoder.width)]
-    return [("centre", encoder.width // 4), ("peaks", encoder.width // 2), ("close-up", encoder.width // 4)]
-
-
 def _window(tokens: Tensor, width: float) -> Tensor:
+    """The mean of (views, patches, width) under a centred Gaussian window, at unit length."""
     places = (torch.arange(GRID, device=tokens.device) + 0.5) / GRID - 0.5
     weights = (-(places[:, None] ** 2 + places**2) / (2 * width**2)).flatten().softmax(0)
     return F.normalize((weights.to(tokens.dtype)[:, None] * tokens).sum(1), dim=1)
@@ -47,24 +40,29 @@ class DetailEncoder(from_transformers.TransformersEncoder):
 
     library = "details"
 
-    def _depths(self, pixels: Tensor) -> list[Tensor]:
+    def _patch_tokens(self, pixels: Tensor) -> list[Tensor]:
+        """Normalised patch tokens (views, patches, width), at `DEPTHS` evenly spaced depths."""
         output = self.net(pixel_values=pixels, output_hidden_states=True, interpolate_pos_encoding=True)
-        states, last = output.hidden_states, len(output.hidden_states) - 1
-        inner = [states[-(-last * depth // DEPTHS)] for depth in range(1, DEPTHS)]
-        tokens = [*(F.layer_norm(state, state.shape[2:]) for state in inner), output.last_hidden_state]
-        return [own[:, -GRID * GRID :] for own in tokens]
+        n_blocks = len(output.hidden_states) - 1
+        inner = [output.hidden_states[math.ceil(n_blocks * depth / DEPTHS)] for depth in range(1, DEPTHS)]
+        states = [*(F.layer_norm(state, state.shape[2:]) for state in inner), output.last_hidden_state]
+        return [state[:, -GRID * GRID :] for state in states]
 
     def pool(self, pixels: Tensor) -> Tensor:
         quarter = self.preprocess.size // 4
         views = [F.avg_pool2d(pixels, 2), pixels[:, :, quarter:-quarter, quarter:-quarter]]
         views += [view.flip(3).transpose(2, 3) for view in views]
-        depths = self._depths(torch.stack(views, 1).flatten(0, 1))
+        depths = self._patch_tokens(torch.stack(views, 1).flatten(0, 1))
+
         peaks = [F.normalize(tokens.amax(1), dim=1) for tokens in depths]
-        centre, close = (sum(_window(tokens, width) for tokens in depths) for width in (CENTRE, CLOSE_UP))
-        blocks = torch.cat([centre, peaks[0] + peaks[1], peaks[2] + peaks[3], close], 1)  # type: ignore[list-item]
+        centre: Any = sum(_window(tokens, CENTRE) for tokens in depths)
+        close_up: Any = sum(_window(tokens, CLOSE_UP) for tokens in depths)
+        blocks = torch.cat([centre, peaks[0] + peaks[1], peaks[2] + peaks[3], close_up], 1)
+
+        # Average the two rotations. The close-up comes from the middle view, and the rest from the whole.
         whole, middle = blocks.unflatten(0, (-1, 2, 2)).mean(1).unbind(1)
-        cut = 3 * peaks[0].shape[1]
-        return torch.cat([whole[:, :cut], middle[:, cut:]], 1)
+        close_up_start = 3 * peaks[0].shape[1]
+        return torch.cat([whole[:, :close_up_start], middle[:, close_up_start:]], 1)
 
     def architecture(self) -> dict[str, Any]:
         return super().architecture() | {"details": [GRID, DEPTHS, CENTRE, CLOSE_UP]}

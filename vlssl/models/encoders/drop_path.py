@@ -17,7 +17,7 @@ def _dropping(branch: Any, *inputs: Any, **options: Any) -> Any:
     x = output[0] if isinstance(output, tuple) else output
     if not torch.compiler.is_compiling():
         x = drop_path(x, branch.drop_rate, branch.training)
-    elif branch.training:  # the rate as a tensor, or each block would need a graph of its own
+    elif branch.training:  # the rate as a tensor, or each block would need a separate graph
         x = x * ((torch.rand(len(x), 1, 1, device=x.device) < branch.kept) / branch.kept).to(x.dtype)
     return (x, *output[1:]) if isinstance(output, tuple) else x
 
@@ -37,11 +37,11 @@ def hide_drop_rates(encoder: Encoder) -> None:
 
 def set_drop_path(encoder: Encoder, rate: float) -> None:
     """Stochastic depth that rises from 0 in the first block to `rate` in the last, whatever the default."""
-    own: list[Any] = [module for module in encoder.modules() if getattr(module, "drop_prob", 0)]
-    deepest = max((module.drop_prob for module in own), default=0)
-    for module in own:
+    built_in: list[Any] = [module for module in encoder.modules() if getattr(module, "drop_prob", 0)]
+    deepest = max((module.drop_prob for module in built_in), default=0)
+    for module in built_in:
         module.drop_prob *= rate / deepest
-    if own or not rate:
+    if built_in or not rate:
         return
     if not encoder.is_vit:
         raise VlsslError(f"{encoder.name} has no drop path. Set encoder.drop_path=0.")

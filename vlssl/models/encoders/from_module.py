@@ -21,7 +21,7 @@ def _has_convolution(module: nn.Module) -> bool:
     return any(isinstance(part, nn.Conv2d) for part in module.modules())
 
 
-class OwnEncoder(Encoder):
+class UserEncoder(Encoder):
     library = LIBRARY
 
     def __init__(self, name: str, given: Any, preprocess: Preprocess) -> None:
@@ -70,7 +70,7 @@ class OwnEncoder(Encoder):
 def load(request: Request) -> Encoder:
     size, (mean, std) = request.image_size or 224, (tuple(request.options[key]) for key in ("mean", "std"))
     given = user_objects.borrow(request.name, "encoder.name")
-    encoder = OwnEncoder(request.name, given, Preprocess(size, size, mean, std, "bilinear"))
+    encoder = UserEncoder(request.name, given, Preprocess(size, size, mean, std, "bilinear"))
     if request.weights_file:
         fill(encoder.net, read_weights(request.weights_file), request.weights_file)
     return encoder
@@ -85,7 +85,7 @@ def restore(name: str, stored: dict[str, Any], preprocess: Preprocess, folder: P
             f"The model in {folder.parent} has its author's own network, {network}, "
             "whose code is not stored. Open it in Python, with vlssl.load(FOLDER, encoder=THE_MODULE)."
         )
-    encoder = OwnEncoder(name, held[found], preprocess)
+    encoder = UserEncoder(name, held[found], preprocess)
     try:
         load_model(encoder.net, folder / WEIGHTS)
     except RuntimeError as error:

@@ -3,8 +3,6 @@
 from contextlib import suppress
 from pathlib import Path
 
-import yaml
-
 from vlssl.models.encoders.base import Encoder
 
 
@@ -23,9 +21,10 @@ def _card(name: str) -> Path:
 
 def _from_card(name: str) -> str | None:
     """From the front matter of the model card in a folder, or of a Hub id."""
+    from huggingface_hub import metadata_load
+
     try:
-        before, front, _ = _card(name).read_text(encoding="utf-8").split("---", 2)
-        fields = {} if before.strip() else yaml.safe_load(front)
+        fields = metadata_load(_card(name)) or {}
         stated = fields.get("license_name") or fields.get("license")
     except Exception:  # no card, no network or no front matter: none of them may stop a run
         return None
@@ -54,4 +53,5 @@ def stated_licence(name: str, encoder: Encoder) -> str | None:
     """Asked when pretrained weights are loaded, since saving them must need no network."""
     if encoder.library == "timm":
         return getattr(encoder.net, "pretrained_cfg", {}).get("license")
-    return _from_card(source) if (source := hub_repository(name, encoder.library)) else None
+    repository = hub_repository(name, encoder.library)
+    return _from_card(repository) if repository else None

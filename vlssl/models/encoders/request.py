@@ -91,11 +91,11 @@ def read_weights(path: Path) -> dict[str, Tensor]:
 
 def fill(net: nn.Module, state: dict[str, Tensor], origin: Path) -> None:
     """Load `state` into `net`. Spare tensors, such as an old head, are fine; missing ones are not."""
-    own = net.state_dict()
-    unfit = [key for key, value in own.items() if key not in state or state[key].shape != value.shape]
+    expected = net.state_dict()
+    unfit = [key for key, value in expected.items() if key not in state or state[key].shape != value.shape]
     if unfit:
         raise VlsslError(
             f"{origin} does not fit this encoder: {len(unfit)} tensors are absent or of another shape, "
             f"such as {unfit[0]}. Check that the file belongs to encoder.name."
         )
-    net.load_state_dict({key: state[key] for key in own})
+    net.load_state_dict({key: state[key] for key in expected})

@@ -1,4 +1,4 @@
-"""Embedding, guessing, judging and picking, each in its own thread, so that none holds up an answer.
+"""Embedding, guessing, validating and picking, each in a separate thread, so that none holds up an answer.
 
 Each publishes by replacing one immutable value, which readers take without a lock.
 """
@@ -10,24 +10,24 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from vlssl.evaluation.estimate import Estimate
-from vlssl.features.changed_files import ImagesLost, without
-from vlssl.probe.label_errors import Suspect
-from vlssl.probe.space import Space
-from vlssl.runtime.console import warn
-from vlssl.web.label.learning import Embedded, Learner, Lesson, NotYet
+from vlssl.evaluation.cross_validation import HeldOutPredictions
+from vlssl.features.changed_files import warn_of_lost
+from vlssl.features.progress import Progress
+from vlssl.probe.solvers.label_errors import LabelError
+from vlssl.probe.solvers.space import Space
+from vlssl.web.label.learning import AlbumProblem, EmbeddedRows, LiveProbe, NotYet
 from vlssl.web.label.results import Accuracy, Embedding
 from vlssl.web.label.snapshot import Album, Snapshot
-from vlssl.web.label.worker import Chore, Stopped
+from vlssl.web.label.worker import Stopped, Worker
 
 FIRST_IMAGES = 24  # the model starts on these, and then takes half as many again each time
-LIKELIEST = 10  # classes that are kept of each image's guess
-PICKS = 72
+TOP_CLASSES = 10  # that are kept of each image's guess
+PICKS = 72  # images that are chosen for labelling at once
 
 
 @dataclass(frozen=True, eq=False)
 class Guesses:
-    """For each row of the album, the likeliest of `classes` (-1 if it has no features) and their chances."""
+    """For each row of the album, the likeliest of `classes` (-1 without features) and their probabilities."""
 
     classes: list[str]
     best: np.ndarray
@@ -37,132 +37,158 @@ class Guesses:
 
 
 @dataclass(frozen=True, eq=False)
-class Picks:
+class Queue:
+    """The rows that are most worth a label."""
+
     rows: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     time: float = 0
 
 
 @dataclass(frozen=True, eq=False)
-class Judgement:
-    """Of the labels in `snapshot`."""
+class Validation:
+    """What cross-validation says of the labels in `snapshot`. Every index is a row of the album."""
 
     snapshot: Snapshot
-    estimate: Estimate | None = None
+    held_out: HeldOutPredictions | None = None
     accuracy: Accuracy | None = None
-    suspects: list[Suspect] = field(default_factory=list)
-    outsiders: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # rows
+    label_errors: list[LabelError] = field(default_factory=list)
+    outsiders: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     time: float = 0
 
 
-def _task(snapshot: Snapshot, embedded: Embedded) -> tuple[str, int, int]:
-    """Which labels, how many images and how many encoders."""
-    return snapshot.lesson, len(embedded.rows), len(embedded.features)
+def _inputs_key(snapshot: Snapshot, embedded: EmbeddedRows) -> tuple[str, int, int]:
+    """What the guesses depend on: which labels, how many images and how many encoders."""
+    return snapshot.labels_digest, len(embedded.rows), len(embedded.features.arrays)
 
 
 class Background:
+    """The four workers of a session, and their latest results."""
+
     def __init__(
         self,
         album: Album,
-        learner: Learner,
+        probe: LiveProbe,
         snapshot: Callable[[], Snapshot],
-        note: Callable[[Accuracy], None],
+        record_accuracy: Callable[[Accuracy], None],
     ) -> None:
-        self._album, self._learner, self._snapshot, self._note = album, learner, snapshot, note
+        self._album = album
+        self._probe = probe
+        self._snapshot = snapshot
+        self._record_accuracy = record_accuracy
         # The page comes first, then the guesses, and the others share what is left of the processor.
-        self.embedder, self.guesser = Chore(self._embed, nice=10), Chore(self._guess, nice=3)
-        self.judge, self.picker = Chore(self._judge, nice=10, rest=1), Chore(self._pick, nice=10, rest=1)
-        self.chores = self.embedder, self.guesser, self.judge, self.picker
+        self.embedder = Worker(self._embed, nice=10)
+        self.guesser = Worker(self._guess, nice=3)
+        self.validator = Worker(self._validate, nice=10, rest=1)
+        self.picker = Worker(self._pick, nice=10, rest=1)
+        self.workers = self.embedder, self.guesser, self.validator, self.picker
+
         self.embedding: Embedding | None = Embedding()
         self.guesses = Guesses([], np.full((len(album), 2), -1), np.zeros((len(album), 2), np.float32))
-        self.picks, self.judgement = Picks(), Judgement(snapshot())
-        self.waiting: str | None = None
+        self.queue = Queue()
+        self.validation = Validation(snapshot())
+        self.waiting: str | None = None  # what the user must do before there can be guesses
         self.lost = np.zeros(len(album), bool)  # files that changed or vanished before they were embedded
-        self._made: Embedded | None = None  # by the present encoders
-        self._embedded: Embedded | None = None  # the same, or an earlier choice's while that has more images
-        self._lesson: Lesson | None = None
+
+        self._newest: EmbeddedRows | None = None  # by the present encoders
+        self._embedded: EmbeddedRows | None = None  # the same, or earlier encoders' while they cover more
+        self._problem: AlbumProblem | None = None
         self._spaces: dict[object, Space] = {}
-        self._guessed: tuple[Embedded, np.ndarray] | None = None
-        self._to_pick_from: tuple[Snapshot, Embedded, np.ndarray | None] | None = None
-        self._learnt: tuple[str, int, int] | None = None
+        self._guessed: tuple[EmbeddedRows, np.ndarray] | None = None
+        self._guessed_from: tuple[str, int, int] | None = None
+        self._to_pick_from: tuple[Snapshot, EmbeddedRows, np.ndarray | None] | None = None
 
     @property
     def fault(self) -> str | None:
-        return next((chore.fault for chore in self.chores if chore.fault), None)
+        return next((worker.fault for worker in self.workers if worker.fault), None)
 
     def is_behind(self, snapshot: Snapshot) -> bool:
-        return self._embedded is not None and self._learnt != _task(snapshot, self._embedded)
+        """Whether the guesses have yet to learn from `snapshot`, or from new features."""
+        return self._embedded is not None and self._guessed_from != _inputs_key(snapshot, self._embedded)
 
     def embedding_order(self) -> np.ndarray:
         """The rows that have features, and then the others as they will get them."""
         embedded = self._embedded
-        return np.concatenate([embedded.rows if embedded else np.zeros(0, int), self._without(embedded)])
+        return np.concatenate([embedded.rows if embedded else np.zeros(0, int), self._rows_not_in(embedded)])
 
-    def _without(self, embedded: Embedded | None) -> np.ndarray:
-        rest = ~self.lost
+    def _rows_not_in(self, embedded: EmbeddedRows | None) -> np.ndarray:
+        is_left = ~self.lost
         if embedded:
-            rest[embedded.rows] = False
-        return np.flatnonzero(rest)
+            is_left[embedded.rows] = False
+        return np.flatnonzero(is_left)
 
-    def _left(self) -> np.ndarray:
+    def _rows_to_embed(self) -> np.ndarray:
         """Labelled images first, since the model has most to learn from them."""
-        rows, snapshot = self._without(self._made), self._snapshot()
-        return rows[np.argsort(((snapshot.labels < 0) & ~snapshot.none)[rows], kind="stable")]
+        rows, snapshot = self._rows_not_in(self._newest), self._snapshot()
+        is_unanswered = (snapshot.labels < 0) & ~snapshot.none
+        return rows[np.argsort(is_unanswered[rows], kind="stable")]
 
     def _embed(self) -> None:
-        while len(self._left()):
-            self._embed_until_a_change()
+        while len(self._rows_to_embed()):
+            self._embed_until_encoders_change()
         self.embedding = None
 
-    def _embed_until_a_change(self) -> None:
+    def _embed_until_encoders_change(self) -> None:
         """Other encoders start from the first image again, and find in the cache what they share."""
-        left = self._left()
-        free = left[self._learner.cached(self._album.images.subset(left))]
-        done, timed, since = len(self._album) - len(left) + len(free), 0, 0.0
+        left = self._rows_to_embed()
+        cached = left[self._probe.is_cached(self._album.images.subset(left))]
+        done = len(self._album) - len(left) + len(cached)
+        timed_images = 0
+        started: float | None = None
 
         def advance(count: int) -> None:
-            nonlocal done, timed, since
+            nonlocal done, timed_images, started
             if self.embedder.stopping.is_set():
                 raise Stopped
-            done, timed, since = done + count, timed + count * (since > 0), since or time.monotonic()
-            pace = (time.monotonic() - since) / timed if timed >= FIRST_IMAGES else None
-            self.embedding = Embedding(
-                False, done, None if pace is None else round(pace * (len(self._album) - done))
-            )
+            done += count
+            if started is None:  # the first batch includes the loading of the weights
+                started = time.monotonic()
+            else:
+                timed_images += count
+            seconds_left = None
+            if timed_images >= FIRST_IMAGES:
+                seconds_left = round((time.monotonic() - started) / timed_images * (len(self._album) - done))
+            self.embedding = Embedding(False, done, seconds_left)
 
-        lot = free if len(free) else left[:FIRST_IMAGES]
-        while len(lot):
-            self._add(lot, advance)
-            if self._made and self._learner.changes_encoders(self._album.images, self._made):
-                self._made, self.embedding = None, Embedding()
+        rows = cached if len(cached) else left[:FIRST_IMAGES]
+        while len(rows):
+            self._add(rows, advance)
+            if self._newest and self._probe.reconsider_details(self._album.images, self._newest):
+                self._newest = None
+                self.embedding = Embedding()
                 return
-            left = self._left()
-            done, lot = len(self._album) - len(left), left[: max(FIRST_IMAGES, timed // 2)]
+            left = self._rows_to_embed()
+            done = len(self._album) - len(left)
+            rows = left[: max(FIRST_IMAGES, timed_images // 2)]
 
-    def _add(self, rows: np.ndarray, advance: Callable[[int], None]) -> None:
-        try:
-            new = self._learner.embed(self._album.images, rows, advance)
-        except ImagesLost as error:  # the others are in the cache, and come with the next lot
-            warn(str(error))
-            self.lost[rows[~without(self._album.images.subset(rows), error.skipped)]] = True
+    def _add(self, rows: np.ndarray, progress: Progress) -> None:
+        new, lost = self._probe.embed(self._album.images, rows, progress)
+        if lost:
+            warn_of_lost(lost)
+            self.lost[np.setdiff1d(rows, new.rows)] = True
+        if not len(new.rows):
             return
-        self._made = made = self._made.join(new) if self._made else new
-        if not self._embedded or len(made.rows) >= (~self.lost[self._embedded.rows]).sum():
-            self._embedded = made
+        self._newest = self._newest.followed_by(new) if self._newest else new
+        if not self._embedded or len(self._newest.rows) >= (~self.lost[self._embedded.rows]).sum():
+            self._embedded = self._newest
             self.guesser.wake()
 
     def _guess(self) -> None:
-        if not (embedded := self._embedded):
+        embedded = self._embedded
+        if not embedded:
             return
         snapshot = self._snapshot()
-        if (task := _task(snapshot, embedded)) != self._learnt:
+        key = _inputs_key(snapshot, embedded)
+        if key != self._guessed_from:
             try:
-                lesson = self._learner.lesson(snapshot, embedded)
-                self._publish(lesson, probabilities := lesson.guess(self._spaces, self.judgement.outsiders))
-                self._guessed = lesson.embedded, probabilities
+                problem = self._probe.problem(snapshot, embedded)
+                probabilities = problem.guess(self._spaces, self.validation.outsiders)
+                self._publish(problem, probabilities)
+                self._guessed = problem.embedded, probabilities
             except NotYet as reason:
-                self.waiting, self._guessed, self._lesson = str(reason), None, None
-            self._learnt = task
-            self.judge.wake()
+                self.waiting = str(reason)
+                self._guessed = self._problem = None
+            self._guessed_from = key
+            self.validator.wake()
         embedded, guessed = self._guessed or (embedded, None)
         self._to_pick_from = snapshot, embedded, guessed
         self.picker.wake()
@@ -170,29 +196,36 @@ class Background:
     def _pick(self) -> None:
         if self._to_pick_from:
             snapshot, embedded, guessed = self._to_pick_from
-            rows = self._learner.pick(snapshot, embedded, PICKS, guessed, self.judgement.outsiders)
-            self.picks = Picks(rows, time.time())
+            rows = self._probe.pick(snapshot, embedded, PICKS, guessed, self.validation.outsiders)
+            self.queue = Queue(rows, time.time())
 
-    def _publish(self, lesson: Lesson, probabilities: np.ndarray) -> None:
-        top = torch.from_numpy(probabilities).topk(min(LIKELIEST, probabilities.shape[1]))
+    def _publish(self, problem: AlbumProblem, probabilities: np.ndarray) -> None:
+        top = torch.from_numpy(probabilities).topk(min(TOP_CLASSES, probabilities.shape[1]))
         best = np.full((len(self._album), top.indices.shape[1]), -1, np.int32)
         confidence = np.zeros(best.shape, np.float32)
-        best[lesson.rows], confidence[lesson.rows] = top.indices.numpy(), top.values.numpy()
-        labels = int((lesson.snapshot.labels[lesson.rows] >= 0).sum())
-        self.guesses = Guesses(lesson.snapshot.classes, best, confidence, time.time(), labels)
-        self.waiting, self._lesson = None, lesson
+        best[problem.rows] = top.indices.numpy()
+        confidence[problem.rows] = top.values.numpy()
+        n_labels = int((problem.snapshot.labels[problem.rows] >= 0).sum())
+        self.guesses = Guesses(problem.snapshot.classes, best, confidence, time.time(), n_labels)
+        self.waiting = None
+        self._problem = problem
 
-    def _judge(self) -> None:
-        if not (lesson := self._lesson):
-            self.judgement = Judgement(self._snapshot(), time=time.time())
+    def _validate(self) -> None:
+        problem = self._problem
+        if not problem:
+            self.validation = Validation(self._snapshot(), time=time.time())
             return
-        estimate, suspects, outsiders = lesson.findings()
-        accuracy, before = None, self.judgement.outsiders
-        if estimate:
-            labels = int((lesson.snapshot.labels[lesson.rows] >= 0).sum())
-            accuracy = Accuracy(labels, len(estimate.indices), estimate.accuracy, *estimate.interval)
-            if labels == (lesson.snapshot.labels >= 0).sum():  # or it would stand for an earlier time
-                self._note(accuracy)
-        self.judgement = Judgement(lesson.snapshot, estimate, accuracy, suspects, outsiders, time.time())
-        if not np.array_equal(before, outsiders):
+        held_out, label_errors, outsiders = problem.findings()
+        accuracy = None
+        if held_out:
+            is_labelled = problem.snapshot.labels >= 0
+            n_labels = int(is_labelled[problem.rows].sum())
+            accuracy = Accuracy(n_labels, len(held_out.indices), held_out.accuracy, *held_out.interval)
+            if n_labels == is_labelled.sum():  # or it would stand for an earlier time
+                self._record_accuracy(accuracy)
+        earlier_outsiders = self.validation.outsiders
+        self.validation = Validation(
+            problem.snapshot, held_out, accuracy, label_errors, outsiders, time.time()
+        )
+        if not np.array_equal(earlier_outsiders, outsiders):
             self.picker.wake()

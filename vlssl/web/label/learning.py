@@ -1,30 +1,31 @@
-"""A session's only way to the encoders and the solver. No other file of it looks inside the features."""
+"""A session's only way to the probe's pipeline. No other file of it looks inside the features."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from vlssl.data.collection import Data, ImageSet, some
-from vlssl.evaluation.estimate import Estimate
-from vlssl.features.embed import cached, embed_all
-from vlssl.models.encoders import Encoder
-from vlssl.models.encoders.details import parts_of
-from vlssl.models.probe_head import OUTSIDER
-from vlssl.probe.cross_validation import FOLD_POOL
-from vlssl.probe.label_errors import Suspect
-from vlssl.probe.out_of_distribution import OTHER
-from vlssl.probe.pipeline import embed_names, load_frozen, wants_details
-from vlssl.probe.selection import suggest
-from vlssl.probe.solver import apply, guess, guess_in, solve
-from vlssl.probe.space import Features, Names, Parts, Space, nearest, unit
+from vlssl.data.collection import Data, ImageSet, Skipped, some
+from vlssl.evaluation.cross_validation import HeldOutPredictions
+from vlssl.evaluation.folds import MAX_FOLD_POOL
+from vlssl.features.extractor import FeatureExtractor
+from vlssl.features.progress import Progress
+from vlssl.features.spec import ImageFeatures
+from vlssl.models.heads import apply_to_features
+from vlssl.models.probe_head import OUTSIDER_THRESHOLD
+from vlssl.probe.pipeline import ProbeOptions, Problem, UnteachableClasses, embed_class_names
+from vlssl.probe.solvers.arrays import NO_CLASS, UNLABELLED, TextEmbeddings, concatenated_units
+from vlssl.probe.solvers.label_errors import LabelError
+from vlssl.probe.solvers.neighbours import nearest
+from vlssl.probe.solvers.selection import select_for_labelling
+from vlssl.probe.solvers.single_label import approximate_in_space
+from vlssl.probe.solvers.space import Space
 from vlssl.readers.class_prior import read_shares
-from vlssl.runtime.defaults import PROBE_DETAILS, PROBE_ENCODERS, PROBE_PROMPT, SEED
-from vlssl.runtime.errors import SettingError, VlsslError
+from vlssl.runtime.defaults import PROBE_ENCODERS, PROBE_PROMPT, SEED
+from vlssl.runtime.errors import VlsslError
 from vlssl.web.label.snapshot import Snapshot
 
 
@@ -32,192 +33,203 @@ class NotYet(Exception):
     """There can be no guesses until the user has done what the message says."""
 
 
-class Embedded(NamedTuple):
-    """The features of some rows of the album, by each encoder."""
+class EmbeddedRows(NamedTuple):
+    """The features of some rows of the album."""
 
     rows: np.ndarray
-    features: Features
-    parts: Parts
+    features: ImageFeatures
 
-    def join(self, other: "Embedded") -> "Embedded":
-        both = zip(self.features, other.features, strict=True)
-        features = [np.concatenate(pair) for pair in both]
-        return Embedded(np.concatenate([self.rows, other.rows]), features, self.parts)
+    def followed_by(self, other: "EmbeddedRows") -> "EmbeddedRows":
+        return EmbeddedRows(
+            np.concatenate([self.rows, other.rows]), self.features.followed_by(other.features)
+        )
 
-    def where(self, mask: np.ndarray) -> "Embedded":
-        """Those in a mask over the album."""
-        return self if (kept := mask[self.rows]).all() else self.take(kept)
+    def where(self, album_mask: np.ndarray) -> "EmbeddedRows":
+        return self.subset(album_mask[self.rows])
 
-    def take(self, places: np.ndarray) -> "Embedded":
-        return Embedded(self.rows[places], [own[places] for own in self.features], self.parts)
+    def subset(self, places: np.ndarray) -> "EmbeddedRows":
+        return EmbeddedRows(self.rows[places], self.features.subset(places))
 
 
 class Findings(NamedTuple):
-    estimate: Estimate | None
-    suspects: list[Suspect]
-    outsiders: np.ndarray  # the rows that look like none of the classes
+    """What cross-validation shows. Every index is a row of the album."""
+
+    held_out: HeldOutPredictions | None
+    label_errors: list[LabelError]
+    outsiders: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
-    """Labels and features at one moment. Every index that it gives is a row of the album.
-
-    One thread calls `guess`, while another calls `findings`.
-    """
+class AlbumProblem:
+    """The probe's problem at one moment. One thread calls `guess`, while another calls `findings`."""
 
     snapshot: Snapshot
-    embedded: Embedded
-    text: Names
-    shares: np.ndarray | None
-    seed: int
+    embedded: EmbeddedRows
+    problem: Problem
 
     @property
     def rows(self) -> np.ndarray:
         return self.embedded.rows
 
-    def _task(self) -> tuple[Features, np.ndarray, int, Names]:
-        labels = np.where(self.snapshot.none, OTHER, self.snapshot.labels)[self.rows]
-        return self.embedded.features, labels, len(self.snapshot.classes), self.text
-
     def guess(self, spaces: dict[object, Space], outsiders: np.ndarray) -> np.ndarray:
-        """The probabilities of the classes for each of `rows`.
+        """Quick probabilities (rows, classes).
 
-        With many images the slow parts are not redone: `spaces` keeps the space, and `outsiders` are given.
+        With many images the slow parts are not redone: `spaces` keeps the last space, and the `outsiders`
+        come from the last `findings`.
         """
-        features, labels, n_classes, text = self._task()
-        parts = self.embedded.parts
-        if len(labels) <= FOLD_POOL:
-            return guess(features, labels, n_classes, text, parts=parts, shares=self.shares, seed=self.seed)
-        if (key := (tuple(self.snapshot.classes), len(features), self.rows.tobytes())) not in spaces:
+        problem, features = self.problem, self.problem.features
+        if len(features) <= MAX_FOLD_POOL:
+            return problem.approximate()
+        classes = self.snapshot.classes
+        key = tuple(classes), len(features.arrays), self.rows.tobytes()
+        if key not in spaces:
             spaces.clear()
-            among = np.argsort(self.rows)[:FOLD_POOL]  # the album's rows are in no order
-            spaces[key] = Space(features, n_classes, text, parts, among)
-        labels[(labels == -1) & np.isin(self.rows, outsiders)] = OTHER
-        return guess_in(spaces[key], features, labels, self.shares, self.seed)
+            sample = np.argsort(self.rows)[:MAX_FOLD_POOL]  # the album's rows are in random order
+            spaces[key] = Space(features.arrays, len(classes), problem.text, features.layout, sample)
+        is_filtered = (problem.labels == UNLABELLED) & np.isin(self.rows, outsiders)
+        labels = np.where(is_filtered, NO_CLASS, problem.labels)
+        return approximate_in_space(spaces[key], features.arrays, labels, problem.class_prior, problem.seed)
 
     def findings(self) -> Findings:
-        """From `fit`'s own solution."""
-        rows, features, parts = self.embedded
-        groups = self.snapshot.data.train.groups[rows]
-        found = solve(*self._task(), parts=parts, groups=groups, shares=self.shares, seed=self.seed)
-        score: Any = found.head.outsider_scores
-        return Findings(
-            found.estimate and replace(found.estimate, indices=rows[found.estimate.indices]),
-            [suspect._replace(index=int(rows[suspect.index])) for suspect in found.suspects],
-            rows[apply(score, features) > OUTSIDER] if found.head.guard else rows[:0],
-        )
+        """From the very solution that `fit` would find."""
+        solution = self.problem.solve_single_label()
+        held_out = solution.held_out
+        if held_out:
+            held_out = replace(held_out, indices=self.rows[held_out.indices])
+        errors = [error._replace(index=int(self.rows[error.index])) for error in solution.label_errors]
+        scores = apply_to_features(solution.head.outsider_scores, self.problem.features.arrays)
+        return Findings(held_out, errors, self.rows[scores > OUTSIDER_THRESHOLD])
 
 
-def _like_those_turned_down(snapshot: Snapshot, embedded: Embedded, outsiders: np.ndarray) -> np.ndarray:
-    """The open outsiders whose nearest answer is "none of these". The others may be a new class."""
-    doubtful = np.zeros(len(snapshot.open), bool)
-    doubtful[outsiders] = snapshot.open[outsiders]
-    if not doubtful[embedded.rows].any() or not snapshot.none[embedded.rows].any():
+def _like_rejected_images(snapshot: Snapshot, embedded: EmbeddedRows, outsiders: np.ndarray) -> np.ndarray:
+    """The open outsiders whose nearest answered image is "none of these". The others may be a new class."""
+    is_open_outsider = np.zeros(len(snapshot.open), bool)
+    is_open_outsider[outsiders] = snapshot.open[outsiders]
+    if not is_open_outsider[embedded.rows].any() or not snapshot.none[embedded.rows].any():
         return outsiders[:0]
-    asked, answered = embedded.where(doubtful), embedded.where(snapshot.none | (snapshot.labels >= 0))
-    ours, theirs = (np.hstack([unit(x) for x in own.features]) for own in (asked, answered))
-    return asked.rows[snapshot.none[answered.rows[nearest(ours, theirs, 1)[1][:, 0]]]]
+    asked = embedded.where(is_open_outsider)
+    answered = embedded.where(snapshot.none | (snapshot.labels >= 0))
+    _, places = nearest(
+        concatenated_units(asked.features.arrays), concatenated_units(answered.features.arrays), 1
+    )
+    return asked.rows[snapshot.none[answered.rows[places[:, 0]]]]
 
 
-class Learner:
-    """`options` are the project's. `loading` keeps apart the threads that may load a model."""
+class LiveProbe:
+    """The steps of the probe's pipeline, for images and labels that arrive bit by bit.
+
+    `options` are the project's. The lock `loading` keeps apart the threads that may load a model.
+    """
 
     def __init__(self, options: Mapping[str, Any], device: str) -> None:
-        given = options.get("encoders", PROBE_ENCODERS)
-        self._names = list(dict.fromkeys([given] if isinstance(given, str) else given))
-        self._prompt, self._fast = options.get("prompt", PROBE_PROMPT), options.get("fast", False)
-        self._seed, self._device = options.get("seed", SEED), device
+        encoders = options.get("encoders", PROBE_ENCODERS)
+        self._options = ProbeOptions(
+            encoders=list(dict.fromkeys([encoders] if isinstance(encoders, str) else encoders)),
+            prompt=options.get("prompt", PROBE_PROMPT),
+            details=options.get("details"),
+            fast=options.get("fast", False),
+            device=device,
+            seed=options.get("seed", SEED),
+        )
         self._shares = options.get("shares")
-        self._details: bool | None = False if PROBE_DETAILS in self._names else options.get("details")
-        self._has_details, self._judged = bool(self._details), 0  # and on how many images that rests
+        self._choice = self._options.encoder_choice()
+        self._has_details = bool(self._choice.details)
+        self._images_judged = 0  # on which `_has_details` rests
+        self._extractors: dict[bool, FeatureExtractor] = {}
+        self._has_loaded_weights = False
+        self._names: tuple[Any, TextEmbeddings] = None, []  # what they depend on, and the embeddings
         self.loading = threading.RLock()
-        self._is_warm = False
-        self._text: tuple[Any, Names] = None, []
-
-    @cached_property
-    def _named(self) -> list[Encoder]:
-        with self.loading:
-            return load_frozen(self._names, self._device, self._fast)
-
-    @cached_property
-    def _of_details(self) -> list[Encoder]:
-        with self.loading:
-            return load_frozen([PROBE_DETAILS], self._device, self._fast)
 
     @property
-    def _encoders(self) -> list[Encoder]:
-        return self._named + self._of_details if self._has_details else self._named
+    def _extractor(self) -> FeatureExtractor:
+        if self._has_details not in self._extractors:
+            with self.loading:
+                self._extractors[self._has_details] = self._choice.extractor(self._has_details)
+        return self._extractors[self._has_details]
 
-    def changes_encoders(self, images: ImageSet, embedded: Embedded) -> bool:
-        """Take up or drop the encoder of details, as `fit` would on these images. True if that is a change.
+    def reconsider_details(self, images: ImageSet, embedded: EmbeddedRows) -> bool:
+        """Add or drop the encoder of details, as `fit` would on these images. True if that is a change.
 
-        Both go by the album's first rows, so the choice is `fit`'s own once those are embedded.
+        Both go by the album's first rows, so the choice is the same as `fit`'s once those are embedded.
         """
-        if self._details is not None or len(embedded.rows) <= self._judged:
+        if len(embedded.rows) <= self._images_judged:
             return False
-        self._judged = len(embedded.rows)
-        features, seen = embedded.features[: len(self._names)], images.subset(embedded.rows)
-        if wants_details(self._names, features, seen) == self._has_details:
+        self._images_judged = len(embedded.rows)
+        if self._choice.wants_details(embedded.features, images.subset(embedded.rows)) == self._has_details:
             return False
-        self._has_details, self._is_warm = not self._has_details, False
+        self._has_details = not self._has_details
+        self._has_loaded_weights = False
         return True
 
-    def cached(self, images: ImageSet) -> np.ndarray:
-        """A mask of the images whose features cost nothing."""
-        return cached(self._encoders, images)
+    def is_cached(self, images: ImageSet) -> np.ndarray:
+        return self._extractor.is_cached(images)
 
-    def embed(self, images: ImageSet, rows: np.ndarray, advance: Callable[[int], None]) -> Embedded:
-        """`advance` is told the size of each batch that goes through the encoders, and may raise to stop."""
+    def embed(
+        self, images: ImageSet, rows: np.ndarray, progress: Progress
+    ) -> tuple[EmbeddedRows, list[Skipped]]:
+        """The features of the readable images at `rows`, and the others."""
 
-        def warm(count: int) -> None:
-            self._is_warm = True
-            advance(count)
+        def advance(count: int) -> None:
+            self._has_loaded_weights = True
+            progress(count)
 
-        with nullcontext() if self._is_warm else self.loading:  # an encoder may load at its first image
-            features = embed_all(self._encoders, images.subset(rows), warm)
-        return Embedded(rows, features, [parts_of(encoder) for encoder in self._encoders])
+        with nullcontext() if self._has_loaded_weights else self.loading:
+            extraction = self._extractor.extract(images.subset(rows), progress=advance)
+        return EmbeddedRows(rows, extraction.features).subset(extraction.readable), extraction.lost
 
-    def _embed_names(self, data: Data) -> Names:
+    def _embed_class_names(self, data: Data) -> TextEmbeddings:
         if len(data.classes) < 2:
             raise NotYet("Name at least two classes.")
-        bare = [name for name, count in data.class_counts(data.train).items() if not count]
-        if (key := (data.classes, data.descriptions, bare)) != self._text[0]:
+        without_label = [name for name, count in data.class_counts(data.train).items() if not count]
+        key = data.classes, data.descriptions, without_label
+        if key != self._names[0]:
             try:
                 with self.loading:
-                    self._text = key, embed_names(data, self._names, self._prompt)
-            except VlsslError as error:
-                if isinstance(error, SettingError) or not bare or "{}" not in self._prompt:
-                    raise
+                    self._names = key, embed_class_names(data, self._options)
+            except UnteachableClasses as error:
+                listed = some([repr(name) for name in error.classes])
                 raise NotYet(
-                    f"The model cannot go by the names, so it needs a label for {some([*map(repr, bare)])}."
+                    f"The model cannot go by the names, so it needs a label for {listed}."
                 ) from error
-        return self._text[1]
+        return self._names[1]
 
-    def lesson(self, snapshot: Snapshot, embedded: Embedded) -> Lesson:
+    def problem(self, snapshot: Snapshot, embedded: EmbeddedRows) -> AlbumProblem:
         """Its images are in `fit`'s order, or the folds and so the estimate would differ from `fit`'s."""
         order = np.argsort(snapshot.positions[embedded.rows])
-        if snapshot.none[(embedded := embedded.take(order[~snapshot.gone[embedded.rows[order]]])).rows].all():
+        embedded = embedded.subset(order[~snapshot.gone[embedded.rows[order]]])
+        is_none = snapshot.none[embedded.rows]
+        if is_none.all():
             raise NotYet("No image is left to learn from.")
-        text = self._embed_names(replace(snapshot.data, train=snapshot.data.train.subset(embedded.rows)))
-        text = [*text, *[None] * (len(embedded.features) - len(text))]
+        train = snapshot.data.train.subset(embedded.rows)
+        data = replace(snapshot.data, train=train, none_of_these=train.digests[is_none])
+        names = self._embed_class_names(data)
         try:
-            shares = read_shares(self._shares, snapshot.classes, snapshot.renamed)
+            class_prior = read_shares(self._shares, snapshot.classes, snapshot.renamed)
         except VlsslError as error:
             raise VlsslError(f"{error} Start `vlssl label` again with other --shares, or `auto`.") from error
-        return Lesson(snapshot, embedded, text, shares, self._seed)
+        problem = Problem(data, embedded.features, names, class_prior, self._options.seed)
+        return AlbumProblem(snapshot, embedded, problem)
 
     def pick(
         self,
         snapshot: Snapshot,
-        embedded: Embedded,
+        embedded: EmbeddedRows,
         count: int,
-        guessed: np.ndarray | None,
+        probabilities: np.ndarray | None,
         outsiders: np.ndarray,
     ) -> np.ndarray:
-        """The open rows that are most worth a label. `guessed` has a row for each of `embedded`."""
-        wanted = snapshot.open | (snapshot.labels >= 0)
-        wanted[_like_those_turned_down(snapshot, embedded, outsiders)] = False
-        rows, features, parts = embedded.where(wanted)
-        probabilities = None if guessed is None else guessed[wanted[embedded.rows]]
-        labels = snapshot.labels[rows]
-        return rows[suggest(features, labels, probabilities, count, parts=parts, seed=self._seed)]
+        """The open rows that are most worth a label. `probabilities` has a row for each of `embedded`."""
+        is_wanted = snapshot.open | (snapshot.labels >= 0)
+        is_wanted[_like_rejected_images(snapshot, embedded, outsiders)] = False
+        rows, features = embedded.where(is_wanted)
+        if probabilities is not None:
+            probabilities = probabilities[is_wanted[embedded.rows]]
+        chosen = select_for_labelling(
+            features.arrays,
+            snapshot.labels[rows],
+            probabilities,
+            count,
+            layout=features.layout,
+            seed=self._options.seed,
+        )
+        return rows[chosen]

@@ -1,4 +1,4 @@
-"""`labelling.json`: how the estimate has moved, and which doubts a person has settled. It holds no label."""
+"""`labelling.json`: how the estimate has moved, and which likely label errors a person has checked."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -14,7 +14,7 @@ from vlssl.web.label.results import Accuracy
 
 FORMAT = 1
 NOTES = "labelling.json"
-MOST_POINTS = 200
+MAX_POINTS = 200
 
 
 class _Content(Stored):
@@ -39,7 +39,8 @@ class Notes:
     def _change(self, change: Callable[[_Content], None]) -> None:
         """On top of what another process may have written."""
         with locked(self._path.with_name(".labelling.lock")):
-            change(content := self._read())
+            content = self._read()
+            change(content)
             write_json(self._path, content.as_json())
             self._keep(content)
 
@@ -47,19 +48,18 @@ class Notes:
         """It replaces the points with as many labels or more, which an undo has outdated."""
 
         def change(content: _Content) -> None:
-            earlier = [own for own in content.history if own.labels < point.labels]
-            content.history = [*(earlier[::2] if len(earlier) >= MOST_POINTS else earlier), point]
+            earlier = [old for old in content.history if old.labels < point.labels]
+            content.history = [*(earlier[::2] if len(earlier) >= MAX_POINTS else earlier), point]
 
         with suppress(VlsslError):  # a missing point is not worth stopping for
             self._change(change)
 
-    def check(self, verdicts: Mapping[str, bool]) -> None:
-        """Say for each image whether its present label was given in the knowledge of the model's doubt."""
+    def check(self, checked: Mapping[str, bool]) -> None:
+        """Record for each image whether a person gave its label knowing that the model disputes it."""
 
         def change(content: _Content) -> None:
-            content.checked = [
-                id for id, own in (dict.fromkeys(content.checked, True) | dict(verdicts)).items() if own
-            ]
+            merged = dict.fromkeys(content.checked, True) | dict(checked)
+            content.checked = [id for id, is_checked in merged.items() if is_checked]
 
-        if any((id in self.checked) != own for id, own in verdicts.items()):
+        if any((id in self.checked) != is_checked for id, is_checked in checked.items()):
             self._change(change)

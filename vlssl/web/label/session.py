@@ -19,7 +19,7 @@ from vlssl.runtime.errors import VlsslError
 from vlssl.web.label import listing, review
 from vlssl.web.label.background import Background, Guesses
 from vlssl.web.label.finishing import Finisher
-from vlssl.web.label.learning import Learner
+from vlssl.web.label.learning import LiveProbe
 from vlssl.web.label.notes import Notes
 from vlssl.web.label.results import Card, Doubts, Mark, Marking, Pile, PileKind, Status, Unknown
 from vlssl.web.label.snapshot import Album, Snapshot
@@ -34,30 +34,32 @@ class Session:
         self.key = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:16]
         word = shlex.quote(str(folder))
         self.commands = {name: f"vlssl {name} {word}" for name in ("label", "predict", "serve")}
-        self._lock, self._notes, self._batches = threading.RLock(), Notes(folder), set[str]()
+        self._lock = threading.RLock()
+        self._notes = Notes(folder)
+        self._batches: set[str] = set()  # the keys of those that have been saved
         self._stamp, self._snapshot = project.stamp(), Snapshot.of(project, self.album)
-        learner = Learner(options, device)
-        self._model = Background(self.album, learner, lambda: self._snapshot, self._notes.add)
-        self._finisher = Finisher(folder, device, learner, self._model.embedder, self.snapshot)
-        self._chores = (*self._model.chores, self._finisher.chore)
+        probe = LiveProbe(options, device)
+        self._model = Background(self.album, probe, lambda: self._snapshot, self._notes.add)
+        self._finisher = Finisher(folder, device, probe, self._model.embedder, self.snapshot)
+        self._workers = (*self._model.workers, self._finisher.worker)
 
     def start(self) -> None:
         """Also after a fault, to try again."""
-        for chore in self._model.chores:
-            chore.fault = None
+        for worker in self._model.workers:
+            worker.fault = None
         self._model.embedder.wake()
         self._model.guesser.wake()
-        self._model.judge.wake()
+        self._model.validator.wake()
 
     def wait(self, seconds: float | None = None) -> bool:
         """Until the model has caught up. False if that takes longer."""
         end = time.monotonic() + (seconds or 0)
-        return all(chore.wait(seconds and end - time.monotonic()) for chore in self._chores)
+        return all(worker.wait(seconds and end - time.monotonic()) for worker in self._workers)
 
     def close(self, seconds: float | None = None) -> bool:
         """Every answer is on disk already. False if a thread is still at work after `seconds`."""
-        for chore in self._chores:
-            chore.stop()
+        for worker in self._workers:
+            worker.stop()
         return self.wait(seconds)
 
     def snapshot(self) -> Snapshot:
@@ -70,9 +72,9 @@ class Session:
 
     def status(self) -> Status:
         snapshot, model, folder = self.snapshot(), self._model, self.project.folder
-        is_behind, is_judging = model.is_behind(snapshot), model.guesser.busy or model.judge.busy
-        guesses, judgement = model.guesses, model.judgement
-        classes = review.class_counts(snapshot, guesses, judgement)
+        is_behind, is_judging = model.is_behind(snapshot), model.guesser.busy or model.validator.busy
+        guesses, validation = model.guesses, model.validation
+        classes = review.class_counts(snapshot, guesses, validation)
         return Status(
             project=self.key,
             name=folder.resolve().name,
@@ -81,18 +83,18 @@ class Session:
             remarks=snapshot.data.remarks(),
             revision=snapshot.revision,
             guessed=guesses.time,
-            picked=model.picks.time,
-            judged=judgement.time,
+            picked=model.queue.time,
+            judged=validation.time,
             images=len(self.album),
-            labelled=sum(own.labels for own in classes),
+            labelled=sum(counts.labels for counts in classes),
             learnt_from=guesses.labels,
             none=int(snapshot.none.sum()),
             skipped=int(snapshot.skipped.sum()),
             classes=classes,
-            needs=review.needs(classes, judgement.accuracy),
-            estimate=judgement.accuracy,
+            needs=review.needs(classes, validation.accuracy),
+            estimate=validation.accuracy,
             history=self._notes.history,
-            doubts=len(review.suspects(self.album, snapshot, judgement, self._notes.checked)),
+            doubts=len(review.label_errors(self.album, snapshot, validation, self._notes.checked)),
             embedding=model.embedding,
             refitting=is_behind and not model.fault,
             judging=is_judging,
@@ -102,7 +104,7 @@ class Session:
         )
 
     def _known(self) -> tuple[Album, Snapshot, Guesses, np.ndarray]:
-        return self.album, self.snapshot(), self._model.guesses, self._model.judgement.outsiders
+        return self.album, self.snapshot(), self._model.guesses, self._model.validation.outsiders
 
     def card(self, id: str) -> Card:
         return listing.card(*self._known(), self.album.row(id))
@@ -111,15 +113,15 @@ class Session:
         """The open images that are most worth a label, and then the cards of the ids `also`."""
         known, model = self._known(), self._model
         wanted = [self.album.rows[id] for id in also if id in self.album.rows]
-        rows = listing.queue(known[1], model.picks.rows, model.embedding_order(), wanted)
+        rows = listing.queue(known[1], model.queue.rows, model.embedding_order(), wanted)
         return [listing.card(*known, row) for row in rows]
 
     def pile(self, kind: PileKind, name: str | None = None, other: str | None = None) -> Pile:
         return listing.pile(*self._known(), kind, name, other)
 
     def doubts(self) -> Doubts:
-        known = self.album, self.snapshot(), self._model.judgement
-        return Doubts(review.suspects(*known, self._notes.checked), review.pairs(*known))
+        known = self.album, self.snapshot(), self._model.validation
+        return Doubts(review.label_errors(*known, self._notes.checked), review.pairs(*known))
 
     def answer(self, markings: Sequence[Marking], key: str | None = None) -> None:
         """Returns once they are on disk. A batch whose `key` has been saved before is passed over."""
@@ -127,16 +129,21 @@ class Session:
             if key in self._batches:
                 return
             snapshot, rows = self.snapshot(), self.album.rows
-            known = [own for own in markings if own.id in rows and snapshot.knows(own.mark)]
+            known = [marking for marking in markings if marking.id in rows and snapshot.knows(marking.mark)]
             due = {
-                own.id: own for own in known if not own.expected or snapshot.has(rows[own.id], own.expected)
+                marking.id: marking
+                for marking in known
+                if not marking.expected or snapshot.has(rows[marking.id], marking.expected)
             }
-            self._record({id: own.mark for id, own in due.items()}, "forget")
+            marks = {id: marking.mark for id, marking in due.items()}
+            self._record(marks, "forget")
             # An image whose label comes from its folder or a table has that again, once its answer is gone.
             after = self.snapshot()
-            unlabelled = {id: own.mark for id, own in due.items() if own.mark.kind in ("open", "skip")}
-            self._record({id: own for id, own in unlabelled.items() if not after.has(rows[id], own)}, "clear")
-            self._notes.check({id: own.checked for id, own in due.items()})
+            unlabelled = {id: mark for id, mark in marks.items() if mark.kind in ("open", "skip")}
+            self._record(
+                {id: mark for id, mark in unlabelled.items() if not after.has(rows[id], mark)}, "clear"
+            )
+            self._notes.check({id: marking.checked for id, marking in due.items()})
             self._batches |= {key} if key else set()
         if lost := len(markings) - len(known):
             raise Unknown(f"The project no longer has the image or the class of {counted(lost, 'answer')}.")
@@ -159,7 +166,7 @@ class Session:
         def add(name: str) -> str:
             if meaning_none([tidy(name)], self.project.options.get("other")):
                 raise VlsslError(f"{name!r} stands for images of no class. Choose another name.")
-            twins = (own for own in self.project.classes() if own.casefold() == tidy(name).casefold())
+            twins = (known for known in self.project.classes() if known.casefold() == tidy(name).casefold())
             return next(twins, None) or self.project.add_class(name)
 
         with self._lock:

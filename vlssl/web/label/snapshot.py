@@ -1,4 +1,4 @@
-"""A session's images, and what has been said of them at one moment."""
+"""A session's images, and their labels at one moment."""
 
 import hashlib
 import io
@@ -23,7 +23,7 @@ _TINY = 128  # a picture this small is shown enlarged, where JPEG's flaws would 
 
 
 class Album:
-    """One of each picture that `fit` would learn from. Its rows go by their ids, and so at random."""
+    """One of each picture that `fit` would learn from. Its rows are sorted by digest, and so at random."""
 
     def __init__(self, data: Data, max_pool: int | None, seed: int) -> None:
         images = data.train.subset(choose_pool(data, max_pool, seed))
@@ -84,10 +84,10 @@ class Snapshot:
         skipped = np.zeros(len(album), bool)
         skipped[[album.rows[id] for id in state.skipped if id in album.rows]] = True
         train = album.images.with_labels(np.where(gone | none, UNLABELLED, labels))
-        own = replace(data, classes=classes, train=train)
+        album_data = replace(data, classes=classes, train=train)
         positions = np.zeros(len(album), int)
         positions[rows[rows >= 0]] = np.flatnonzero(rows >= 0)
-        return cls(own, none, skipped & (labels == UNLABELLED), gone, state.renamed, positions)
+        return cls(album_data, none, skipped & (labels == UNLABELLED), gone, state.renamed, positions)
 
     @property
     def classes(self) -> list[str]:
@@ -102,13 +102,13 @@ class Snapshot:
         return (self.labels < 0) & ~(self.none | self.skipped | self.gone)
 
     @cached_property
-    def lesson(self) -> str:
+    def labels_digest(self) -> str:
         """Changes with anything that the model learns from."""
         return _digest(json.dumps(self.classes).encode(), self.labels.tobytes(), self.none.tobytes())
 
     @cached_property
     def revision(self) -> str:
-        return _digest(self.lesson.encode(), self.skipped.tobytes())
+        return _digest(self.labels_digest.encode(), self.skipped.tobytes())
 
     @cached_property
     def _places(self) -> dict[str, int]:

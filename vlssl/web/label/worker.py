@@ -1,4 +1,4 @@
-"""Work that runs in a thread of its own whenever it is asked for."""
+"""Work that runs in a separate thread whenever it is asked for."""
 
 import os
 import sys
@@ -13,10 +13,10 @@ from vlssl.runtime.errors import VlsslError
 
 
 class Stopped(Exception):
-    """Ends a chore's work early, and is no fault."""
+    """Ends a worker's work early, and is no fault."""
 
 
-class Chore:
+class Worker:
     """Any number of calls of `wake` during one run of `work` lead to one more run.
 
     Before the next run it rests for `rest` times as long as the last took. On Linux its thread, and those
@@ -25,7 +25,8 @@ class Chore:
     """
 
     def __init__(self, work: Callable[[], None], nice: int = 0, rest: float = 0) -> None:
-        self._work, self._changed = work, threading.Condition()
+        self._work = work
+        self._changed = threading.Condition()
         self._wanted = self._running = False
         self.stopping = threading.Event()
         self.fault: str | None = None  # of the last run
@@ -50,7 +51,8 @@ class Chore:
         with self._changed:
             return self._changed.wait_for(lambda: not self.busy, seconds)
 
-    def _take(self, rest: float) -> bool:
+    def _await_next_run(self, rest: float) -> bool:
+        """Rest for that many seconds, and wait for a call of `wake`. False once the worker is stopped."""
         with self._changed:
             self._running = False
             self._changed.notify_all()
@@ -65,7 +67,7 @@ class Chore:
             with suppress(OSError):
                 os.nice(nice)
         start = time.monotonic()
-        while self._take(rest * (time.monotonic() - start)):
+        while self._await_next_run(rest * (time.monotonic() - start)):
             start = time.monotonic()
             try:
                 self._work()

@@ -1,0 +1,72 @@
+"""What the single-label solver noticed about the data, in words."""
+
+import numpy as np
+
+from vlssl.commands.fit.results import SplitFeatures
+from vlssl.data.collection import counted, some
+from vlssl.inference.classifier import ScoredImages
+from vlssl.models.probe_head import OUTSIDER_THRESHOLD
+from vlssl.probe.pipeline import Probe
+from vlssl.probe.solvers.near_duplicates import near_duplicates
+from vlssl.probe.solvers.single_label import Solution
+from vlssl.project.pool import is_unanswered
+
+LEAK_COSINE = 0.9  # a held-out image that is this close to a training image is worth a warning
+DOMINANT_CLASS_RATIO = 3.0  # a class with this many times an equal share is worth a note
+
+
+def notes(probe: Probe, train: ScoredImages) -> list[str]:
+    """On near duplicates, out-of-distribution images and imbalance."""
+    data, solution = probe.problem.data, probe.solution
+    if not isinstance(solution, Solution):
+        return []
+    lines = []
+    group_sizes = np.unique(solution.groups[data.train.labels >= 0], return_counts=True)[1]
+    bursts = group_sizes[group_sizes > 1]
+    if len(bursts) and not data.group_names:
+        lines.append(
+            f"Among the labelled images, {int(bursts.sum()):,} are near copies of others. "
+            f"They count as {counted(len(bursts), 'group')}, each held out as one."
+        )
+    is_pool = is_unanswered(data, data.train)
+    if flagged := int((train.outsider_scores[is_pool] > OUTSIDER_THRESHOLD).sum()):
+        lines.append(f"The model flags {counted(flagged, 'unlabelled image')} as like none of the classes.")
+    equal_share = 1 / len(data.classes)
+    share = float(solution.class_prior.max())
+    is_dominant = share > min(DOMINANT_CLASS_RATIO * equal_share, (1 + equal_share) / 2)
+    if is_dominant and is_pool.any() and probe.problem.class_prior is None:
+        largest = data.classes[solution.class_prior.argmax()]
+        lines.append(
+            f"About {share:.0%} of the images seem to be {largest}. If you know better, give --shares."
+        )
+    return lines
+
+
+def leakage_warnings(probe: Probe, features: SplitFeatures) -> list[str]:
+    """Reasons why an accuracy may be too high."""
+    data, solution = probe.problem.data, probe.solution
+    if not isinstance(solution, Solution) or (solution.class_is_one_burst and len(data.test)):
+        return []
+    if solution.class_is_one_burst:
+        return [
+            "All the images of some class are near copies of each other, so the estimate cannot show how the "
+            "model does on other pictures of it. Add some, or name the groups with --group-column."
+        ]
+    lines = []
+    for kind, images, held_out in (
+        ("validation", data.val, features.val),
+        ("test", data.test, features.test),
+    ):
+        if not len(images):
+            continue
+        points, _ = solution.space.transform(held_out.arrays)
+        pairs = near_duplicates(
+            held_out.arrays, points, features.train.arrays, solution.space.points, LEAK_COSINE
+        )
+        leaked = [images.name(index) for index in np.flatnonzero(np.diff(pairs.indptr)).tolist()]
+        if leaked:
+            lines.append(
+                f"Near copies of {len(leaked):,} of the {counted(len(images), f'{kind} image')} are among "
+                f"the training images, which flatters that accuracy: {some(leaked, 3)}."
+            )
+    return lines

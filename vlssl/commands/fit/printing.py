@@ -1,0 +1,144 @@
+"""What `fit` prints about its result."""
+
+from pathlib import Path
+
+from rich.table import Column, Table
+
+from vlssl.commands.fit.results import FitResult
+from vlssl.evaluation.summary import LABELS, MODEL, NAMES, TEACHER, Comparison, FitSummary
+from vlssl.models.task import MultiLabel
+from vlssl.project import result_folder
+from vlssl.runtime.console import say, warn
+
+_HEADINGS = {MODEL: "this model", TEACHER: "probe", NAMES: "names only", LABELS: "labels only"}
+
+
+def print_result(result: FitResult) -> None:
+    _print_figures(result.summary)
+    if result.summary.choice:
+        _print_choice(result.summary)
+    if result.summary.student == "small":
+        _print_cost(result.summary)
+    for note in result.notes:
+        say(note)
+    for warning in result.warnings:
+        warn(warning)
+
+
+def print_where_models_are(result: FitResult, folder: Path) -> None:
+    """After saving, for a fit that made two models."""
+    if result.summary.student == "small":
+        model = folder / result_folder.MODEL
+        size = sum(file.stat().st_size for file in model.rglob("*.safetensors"))
+        say(f"To deploy it, copy only {model}. Its weights take {size / 1e6:.1f} MB.")
+    if result.model is not result.probe_model:
+        say(f"The probe is in {folder / result_folder.PROBE}. Every command opens either.")
+    elif result.summary.choice:
+        say(f"The tuned model is in {folder / result_folder.TUNING}. Every command opens either.")
+
+
+def _print_figures(summary: FitSummary) -> None:
+    """Those of a probe, or of a small or tuned model beside its probe."""
+    probe = summary.probe or summary
+    _print_what_is_unknown(probe)
+    headings = _HEADINGS | ({MODEL: summary.student} if summary.student else {})
+    for comparison in summary.comparisons():
+        say(f"\n{'There is no test set. ' if comparison.key == 'estimate' else ''}{comparison.title}:")
+        say(_table(comparison, headings))
+        if remark := comparison.first.remark():
+            say(remark)
+    if estimate := summary.estimate or probe.estimate:
+        low, high = estimate.interval
+        say(
+            f"The accuracy is likely between {low:.0%} and {high:.0%}, "
+            "if new images are like the labelled ones."
+        )
+    if probe.baseline:
+        say(
+            f"On held-out labels the {probe.baseline} alone did clearly better, so the model uses only those."
+        )
+
+
+def _print_what_is_unknown(summary: FitSummary) -> None:
+    if summary.task != MultiLabel.kind:
+        if not summary.test and not summary.estimate:
+            say(
+                "\nThere is no test set, and the labels are too few to estimate the accuracy. "
+                "Label two or more images a class, no near copies or of one group, and eight or more in all. "
+                "Or give --test."
+            )
+        return
+    if not summary.multi_label:
+        say(
+            "\nNo test image has a class, and the labels are too few to estimate the precision. "
+            "Label eight or more images, of two or more groups, or give --test."
+        )
+    if not summary.calibrated_on:
+        say(
+            "With so few labels, the scores rank the images, but the thresholds are little more than a guess."
+        )
+
+
+def _print_cost(summary: FitSummary) -> None:
+    """What the small model gains and loses beside its probe."""
+    assert summary.probe
+    if summary.images_per_second and summary.probe.images_per_second:
+        say(
+            f"Here the small model classifies {summary.images_per_second:.1f} images a second, "
+            f"and the probe {summary.probe.images_per_second:.1f}."
+        )
+    nouns = {"test": "test", "val": "validation", "estimate": "held-out labelled"}
+    key = next((key for key in nouns if getattr(summary, key)), None)
+    if key:
+        student, teacher = getattr(summary, key), getattr(summary.probe, key)
+        points = 100 * (student.accuracy - teacher.accuracy)
+        change = (
+            f"{'gains' if points > 0 else 'loses'} {abs(points):.1f} points of" if points else "keeps the"
+        )
+        say(f"Beside the probe, it {change} accuracy on the {student.images:,} {nouns[key]} images.")
+    if summary.agreement is not None and key != "test":
+        say(
+            f"On pool images that it was not taught on, it differs from the probe for "
+            f"{1 - summary.agreement:.0%}. Photos from another day or place may cost more. See --test."
+        )
+    elif not key:
+        say("The images are too few to tell how much accuracy it loses beside the probe. Give --test.")
+
+
+def _print_choice(summary: FitSummary) -> None:
+    """Which model was kept, and why."""
+    choice = summary.choice
+    assert choice and summary.probe
+    if choice.images:
+        say(
+            f"\nOn {choice.images:,} held-out labels the tuned model had {choice.tuned_accuracy:.1%}, "
+            f"and the probe {choice.probe_accuracy:.1%}."
+        )
+    if choice.kept == "tuned":
+        say(
+            f"That is a clear lead, so the tuned model is kept. Here it classifies "
+            f"{summary.images_per_second:.1f} images a second, and the probe "
+            f"{summary.probe.images_per_second:.1f}. "
+            f"They agree on {summary.agreement:.1%} of the training images."
+        )
+        return
+    why = "Tuning brought no clear lead" if choice.images else "Too few labels could be held out"
+    say(f"{why}, so the probe is kept. For a fast model, see --small.")
+    if choice.tuned_test:
+        say(f"The tuned model's test figures, which had no say: {choice.tuned_test}.")
+
+
+def _table(comparison: Comparison, headings: dict[str, str]) -> Table:
+    """One column for each classifier, with the classes that the first one finds hardest."""
+    first, results = comparison.first, list(comparison.results.values())
+    columns = [Column(headings[name], justify="right", no_wrap=True) for name in comparison.results]
+    table = Table(Column(overflow="fold"), *columns, box=None, pad_edge=False)
+    for title in first.headline():
+        table.add_row(title.lower(), *(f"{result.headline()[title]:.1%}" for result in results))
+    weakest = [name for name in first.weakest() if first.by_class()[name] < 1]
+    if weakest:
+        table.add_row("weakest classes (images)")
+    for name in weakest:
+        cells = (f"{result.by_class()[name]:.0%}" for result in results)
+        table.add_row(f"  {name} ({first.counts[name]:,})", *cells)
+    return table

@@ -1,0 +1,57 @@
+"""What each step of `fit` hands to the next."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from vlssl.data.collection import Data, ImageSet
+from vlssl.evaluation.summary import FitSummary
+from vlssl.features.extractor import FeatureExtractor
+from vlssl.features.spec import ImageFeatures
+from vlssl.inference.classifier import Classifier, ScoredImages
+from vlssl.probe.pipeline import Probe
+from vlssl.probe.solvers.arrays import TextEmbeddings
+
+
+@dataclass(frozen=True)
+class LoadedData:
+    data: Data  # to learn from and to measure on
+    left_out: ImageSet  # unlabelled images beyond --max-pool, or copies of held-out ones
+    class_prior: np.ndarray | None  # from --shares
+
+
+@dataclass(frozen=True)
+class SplitFeatures:
+    """One extractor's features of each set of images in `EmbeddedData`."""
+
+    extractor: FeatureExtractor
+    train: ImageFeatures
+    val: ImageFeatures
+    test: ImageFeatures
+    extra: ImageFeatures
+
+
+@dataclass(frozen=True)
+class EmbeddedData:
+    data: Data  # in which the images that could not be embedded count as skipped
+    extra: ImageSet  # left-out images that get a label too, since that costs no embedding
+    not_embedded: ImageSet  # the other left-out images
+    names: TextEmbeddings
+    features: SplitFeatures
+    student_features: SplitFeatures | None  # for --small
+
+
+@dataclass(frozen=True)
+class FitResult:
+    """A model that is ready to be saved. --small and --tune each turn the probe's result into another."""
+
+    model: Classifier
+    summary: FitSummary
+    data: Data
+    train: ScoredImages  # by `model`
+    extra: ScoredImages
+    not_embedded: ImageSet
+    probe: Probe
+    probe_model: Classifier  # `model` itself, or its teacher
+    notes: list[str]  # on the data
+    warnings: list[str]  # reasons why an accuracy may be too high

@@ -1,0 +1,163 @@
+"""The five steps of `fit`: load, embed, solve, evaluate and save."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vlssl.commands.fit import diagnostics
+from vlssl.commands.fit.measurement import summarise
+from vlssl.commands.fit.results import EmbeddedData, FitResult, LoadedData, SplitFeatures
+from vlssl.data.collection import Data, ImageSet, Skipped, counted
+from vlssl.features.changed_files import ImagesLost, not_among, warn_of_lost
+from vlssl.features.extractor import FeatureExtractor
+from vlssl.features.spec import ImageFeatures
+from vlssl.inference.classifier import Classifier
+from vlssl.inference.predictions import Prediction
+from vlssl.probe.pipeline import Probe, ProbeOptions, Problem, embed_class_names, text_encoders
+from vlssl.probe.solvers.single_label import Solution
+from vlssl.project import result_folder
+from vlssl.project.fitting import Fitting
+from vlssl.project.label_errors import label_errors_entry
+from vlssl.project.pool import choose_pool, held_out_twins, is_unanswered
+from vlssl.readers.class_prior import Shares, read_shares
+from vlssl.readers.none_of_these import for_fit
+from vlssl.runtime.console import say
+from vlssl.runtime.errors import VlsslError
+
+NOT_EMBEDDED = "beyond --max-pool, so not embedded; `vlssl predict` can classify it"
+
+
+def load(
+    project: Fitting,
+    inputs: dict[str, Any],
+    *,
+    other: str | None,
+    shares: Shares | None,
+    max_pool: int | None,
+    seed: int,
+) -> LoadedData:
+    """Read the images with the project's labels, and choose the pool. `inputs` are for `read_data`."""
+    data = project.read(inputs)
+    say(data.summary())
+    if not data.multi_label:
+        data, notes = for_fit(data, other)
+        for note in notes:
+            say(note)
+    class_prior = read_shares(shares, data.classes, project.renamed)
+    chosen = choose_pool(data, max_pool, seed)
+    _explain_pool(data, chosen)
+    return LoadedData(replace(data, train=data.train.subset(chosen)), data.train.subset(~chosen), class_prior)
+
+
+def embed(loaded: LoadedData, options: ProbeOptions, student: FeatureExtractor | None = None) -> EmbeddedData:
+    """Embed the class names and every image. One that has changed or vanished meanwhile is skipped."""
+    data, left_out = loaded.data, loaded.left_out
+    names = embed_class_names(data, options)
+    choice = options.encoder_choice()
+    is_free = np.isin(left_out.digests, ImageSet.join([data.train, data.val, data.test]).digests)
+    if not is_free.all():
+        is_free |= choice.extractor().is_cached(left_out)
+    extra = left_out.subset(is_free)
+
+    images = ImageSet.join([data.train, data.val, data.test, extra])  # so that one estimate covers the wait
+    extractor, extraction = choice.extract(images, n_train=len(data.train))
+    student_extraction = student.extract(images) if student else None
+    lost = list(dict.fromkeys(extraction.lost + (student_extraction.lost if student_extraction else [])))
+    if lost:
+        data, extra = skip_lost(data, lost), extra.subset(not_among(extra, lost))
+        text_encoders(data, options)  # which refuses a class that has lost its only label
+
+    def by_split(extractor: FeatureExtractor, features: ImageFeatures) -> SplitFeatures:
+        sizes = [len(data.train), len(data.val), len(data.test), len(extra)]
+        return SplitFeatures(extractor, *features.subset(not_among(images, lost)).split(sizes))
+
+    return EmbeddedData(
+        data=data,
+        extra=extra,
+        not_embedded=left_out.subset(~is_free),
+        names=names,
+        features=by_split(extractor, extraction.features),
+        student_features=by_split(student, student_extraction.features)
+        if student and student_extraction
+        else None,
+    )
+
+
+def solve(embedded: EmbeddedData, class_prior: np.ndarray | None, seed: int) -> Probe:
+    """Fit the head to the training images and the class names."""
+    return Problem(embedded.data, embedded.features.train, embedded.names, class_prior, seed).solve()
+
+
+def evaluate(probe: Probe, embedded: EmbeddedData, other: str | None) -> FitResult:
+    """Put the head on its encoders, measure the model beside its baselines, and label the pool."""
+    data, features = embedded.data, embedded.features
+    encoders = features.extractor.encoders
+    model = Classifier(
+        encoders, probe.solution.head.to(encoders[0].mean.device), data.classes, task=probe.task
+    )
+    summary = summarise(probe, model, features)
+    summary.other = other
+    model.info = summary.as_json()
+    train = model.score_features(data.train, features.train)
+    return FitResult(
+        model=model,
+        summary=summary,
+        data=data,
+        train=train,
+        extra=model.score_features(embedded.extra, features.extra),
+        not_embedded=embedded.not_embedded,
+        probe=probe,
+        probe_model=model,
+        notes=diagnostics.notes(probe, train),
+        warnings=diagnostics.leakage_warnings(probe, features),
+    )
+
+
+def save(result: FitResult, folder: Path, record: dict[str, Any]) -> None:
+    """Replace the result in `folder`. `record` holds the entries of run.json that say how it was made."""
+    solution = result.probe.solution
+    if isinstance(solution, Solution):
+        record = record | label_errors_entry(solution.label_errors, result.probe.problem.data)
+    result_folder.write_result(folder, result.model, result.probe_model, _pool_predictions(result), record)
+    say(f"\nThe model is in {folder}, and its labels for the pool in {folder / result_folder.POOL}.")
+
+
+def skip_lost(data: Data, lost: list[Skipped]) -> Data:
+    """`data`, in which the `lost` images count as skipped. It fails if no training image is left."""
+    train, val, test = (
+        images.subset(not_among(images, lost)) for images in (data.train, data.val, data.test)
+    )
+    if not len(train):
+        raise ImagesLost(lost)
+    warn_of_lost(lost)
+    return replace(data, train=train, val=val, test=test, skipped=[*data.skipped, *lost])
+
+
+def _explain_pool(data: Data, chosen: np.ndarray) -> None:
+    if not chosen.any():
+        raise VlsslError(
+            "No image is left to learn from: none is labelled, and the pool is empty without the test images "
+            "and those beyond --max-pool. Add images, or raise --max-pool."
+        )
+    copies = int(held_out_twins(data).sum())
+    pool_size = int((chosen & is_unanswered(data, data.train)).sum())
+    if copies:
+        say(f"Left {counted(copies, 'image')} out of the pool for being in the test or validation set too.")
+    if (~chosen).sum() > copies:
+        say(f"Learning from {pool_size:,} of the unlabelled images, chosen at random (--max-pool).")
+    elif not pool_size:
+        say("There are no unlabelled images, so the model learns without them. See --unlabelled.")
+
+
+def _pool_predictions(result: FitResult) -> Iterator[Prediction]:
+    """A result for every unlabelled image, and for every file that was skipped."""
+    model = result.model
+    for scored in (result.train, result.extra):
+        yield from model.predictions(scored, np.flatnonzero(is_unanswered(result.data, scored.images)))
+    for index in range(len(result.not_embedded)):
+        yield model.failed(result.not_embedded.name(index), NOT_EMBEDDED)
+    for path, reason in result.data.skipped:
+        yield model.failed(path, reason)

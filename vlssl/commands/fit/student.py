@@ -1,0 +1,36 @@
+"""What --small and --tune share. Each trains a student, with the probe as its teacher."""
+
+import time
+from dataclasses import dataclass
+
+from vlssl.data.collection import ImageSet
+from vlssl.inference.classifier import Classifier
+from vlssl.runtime import processes
+from vlssl.runtime.errors import SettingError
+
+
+@dataclass(frozen=True)
+class StudentOptions:
+    """`vlssl.fit`'s arguments of the same names. None stands for the stage's default."""
+
+    student: str | None = None
+    student_size: int | None = None
+    steps: int | None = None
+
+
+def as_option_error(error: SettingError) -> SettingError:
+    """An error about a recipe's encoder, in terms of the option that the user gave."""
+    option = "--student-size" if error.setting == "encoder.image_size" else "--student"
+    cure = "Choose another {}." if error.setting == "token_edits" else error.cure
+    return SettingError(error.fault, option, cure)
+
+
+def images_per_second(model: Classifier, images: ImageSet) -> float:
+    """The speed from files to logits on this machine, after warming up, and without the cache."""
+    on_cpu = model.device.type == "cpu"
+    count = (model.batch_size // 2 if on_cpu else model.batch_size) * processes.count()
+    sample = images.subset(range(min(len(images), count)))
+    model.score(sample.subset([0]) if on_cpu else sample)
+    start = time.perf_counter()
+    model.score(sample)
+    return round(len(sample) / (time.perf_counter() - start), 2)

@@ -1,0 +1,292 @@
+"""Images to features, through the cache. Every command that needs a frozen encoder's features calls this."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass
+from enum import Enum, auto
+from itertools import islice
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vlssl.data.collection import DIGEST, ImageSet, Skipped
+from vlssl.data.images import UnreadableImage
+from vlssl.data.pinning import pinned
+from vlssl.data.views import plain_view
+from vlssl.features.cache import FeatureCache
+from vlssl.features.changed_files import ImagesLost
+from vlssl.features.progress import Progress, terminal_progress
+from vlssl.features.spec import Blocks, FeatureSpec, ImageFeatures
+from vlssl.models.fast import fast_arithmetic
+from vlssl.models.frozen import AnyEncoder
+from vlssl.models.network import shared_decode_side
+from vlssl.runtime import processes
+from vlssl.runtime.errors import VlsslError, explaining_memory
+
+CPU_BATCH = 2  # images for each core
+GPU_BATCH = 64  # images for each device
+
+Views = list[Tensor | None]  # one image's pixels for each spec, or None where the cache has its features
+Batch = tuple[list[np.ndarray], dict[int, str]]  # each spec's new features, and why some images gave none
+
+
+class CacheUse(Enum):
+    READ_WRITE = auto()
+    READ = auto()
+    NONE = auto()
+
+
+@dataclass(frozen=True)
+class Extraction:
+    """`features` has a row for every image. It is zero for those in `failures`, which are keyed by index."""
+
+    features: ImageFeatures
+    failures: dict[int, Skipped]
+
+    @property
+    def readable(self) -> np.ndarray:
+        """A mask of the images that have features."""
+        return ~np.isin(np.arange(len(self.features)), list(self.failures))
+
+    @property
+    def lost(self) -> list[Skipped]:
+        return list(self.failures.values())
+
+    def complete(self) -> ImageFeatures:
+        """The features, for a caller that cannot go on without some image."""
+        if self.failures:
+            raise ImagesLost(self.lost)
+        return self.features
+
+
+class FeatureExtractor:
+    """Computes the features of several specs, decoding each image once and embedding no content twice."""
+
+    def __init__(self, specs: Sequence[FeatureSpec]) -> None:
+        self.specs = list(specs)
+
+    @classmethod
+    def of(cls, encoders: Sequence[AnyEncoder], *, fast: bool = False) -> Self:
+        """For the encoders of one model, on their device. `fast` allows cheaper arithmetic."""
+        side = shared_decode_side(encoders)
+        return cls([FeatureSpec(each, side, fast_arithmetic(each) if fast else None) for each in encoders])
+
+    @property
+    def encoders(self) -> list[AnyEncoder]:
+        return [spec.encoder for spec in self.specs]
+
+    @property
+    def layout(self) -> list[Blocks]:
+        return [spec.blocks for spec in self.specs]
+
+    def extract(
+        self,
+        images: ImageSet,
+        *,
+        progress: Progress | None = None,
+        cache: CacheUse = CacheUse.READ_WRITE,
+        distributed: bool = True,
+    ) -> Extraction:
+        """The features of `images`. One that is unreadable, or has changed since its check, is a failure.
+
+        Args:
+            images: Those without a digest are hashed here, unless the cache is not used.
+            progress: Takes the place of the terminal's progress bar.
+            cache: Whether features are looked up and stored. Interrupted work is stored too.
+            distributed: Whether the processes of a launch share the work. All must then make the same call.
+        """
+        return _Job(self.specs, images, cache, distributed).run(progress)
+
+    def is_cached(self, images: ImageSet) -> np.ndarray:
+        """A mask of the images that would cost no embedding. Every process of a launch must ask."""
+        return _Job(self.specs, images, CacheUse.READ, distributed=True).finished()
+
+
+def _cache_of(spec: FeatureSpec) -> FeatureCache:
+    return FeatureCache(spec.cache_name, spec.encoder.width)
+
+
+class _Job:
+    """One call of `extract`. Images with the same content share a *slot*: one row of each spec's table."""
+
+    def __init__(self, specs: list[FeatureSpec], images: ImageSet, use: CacheUse, distributed: bool) -> None:
+        self.specs = specs
+        self.images = images
+        self.is_distributed = distributed
+        self.on_cpu = specs[0].encoder.mean.device.type == "cpu"
+        self.failures: dict[int, str] = {}
+        # Only the first process of a launch uses the cache, so that its machines need not share a disk.
+        uses_cache = use is not CacheUse.NONE and (processes.is_main() or not distributed)
+        self.caches = [_cache_of(spec) for spec in specs] if uses_cache else []
+        self.writes = uses_cache and use is CacheUse.READ_WRITE
+
+        if use is CacheUse.NONE:
+            self.slot_of = np.arange(len(images))
+            self.tables = [np.zeros((len(images), spec.encoder.width), np.float32) for spec in specs]
+            self.known = np.zeros((len(specs), len(images)), bool)
+            return
+        digests = self._digests()
+        self.images = pinned(images, digests)  # so that no features are stored under another content's key
+        self.digests, self.slot_of = np.unique(digests, return_inverse=True)
+        found = self._gather([cache.look_up(self.digests) for cache in self.caches])[0]
+        self.tables = [table for table, _ in found]
+        self.known = np.stack([known for _, known in found])  # (specs, slots)
+
+    def _digests(self) -> np.ndarray:
+        digests = self.images.digests.astype(DIGEST)
+        for index in np.flatnonzero(digests == b"").tolist():
+            try:
+                digests[index] = self.images.digest(index)
+            except UnreadableImage as error:
+                self.failures[index] = error.reason
+        return digests
+
+    def _gather(self, value: Any) -> list[Any]:
+        return processes.collect(value) if self.is_distributed else [value]
+
+    def finished(self) -> np.ndarray:
+        """A mask of the images that have every spec's features."""
+        return self.known.min(0)[self.slot_of]
+
+    def _pending(self) -> np.ndarray:
+        """One image of each unfinished slot, in the order of the files, which disks prefer."""
+        waiting = np.setdiff1d(np.flatnonzero(~self.finished()), list(self.failures)).astype(int)
+        _, firsts = np.unique(self.slot_of[waiting], return_index=True)
+        return np.sort(waiting[firsts])
+
+    def run(self, progress: Progress | None) -> Extraction:
+        try:
+            while len(pending := self._pending()):  # again only if an unreadable image has a copy
+                self._embed(pending, progress)
+        finally:
+            for cache in self.caches:
+                cache.flush()
+        arrays = [self.tables.pop(0)[self.slot_of] for _ in self.specs]  # each table is freed once copied
+        for array in arrays:
+            array[list(self.failures)] = 0
+        failures = {index: Skipped(self.images.name(index), why) for index, why in self.failures.items()}
+        return Extraction(ImageFeatures(arrays, [spec.blocks for spec in self.specs]), failures)
+
+    def _embed(self, pending: np.ndarray, progress: Progress | None) -> None:
+        """The processes exchange each batch when it is done, so none waits long and all work is cached."""
+        for spec, known in zip(self.specs, self.known, strict=True):
+            if not known[self.slot_of[pending]].all():
+                spec.function  # noqa: B018 (this loads the weights, before any thread needs them)
+        size = (CPU_BATCH if self.on_cpu else GPU_BATCH) * (processes.count() if self.is_distributed else 1)
+        batches = [pending[start : start + size] for start in range(0, len(pending), size)]
+        shares = batches
+        if self.is_distributed:
+            shares = [batch[processes.local_range(len(batch))] for batch in batches]
+
+        reused = self.known.shape[1] - len(pending)
+        fast = any(spec.arithmetic for spec in self.specs)
+        terminal = terminal_progress(len(pending), reused, self.on_cpu, fast)
+        with (
+            closing(self._results(shares)) as results,
+            nullcontext(progress) if progress else terminal as tell,
+        ):
+            for batch, result in zip(batches, results, strict=True):
+                self._record(batch, self._gather(result))
+                tell(len(batch))
+
+    def _results(self, batches: list[np.ndarray]) -> Generator[Batch, None, None]:
+        """On a CPU each core decodes and embeds a batch. For a GPU, the cores decode ahead of it."""
+        if self.on_cpu:
+            yield from _map_in_threads(self._decode_and_encode, batches, ahead=0)
+            return
+        with closing(_map_in_threads(self._decode, np.concatenate(batches).tolist(), GPU_BATCH)) as decoded:
+            for batch in batches:
+                yield self._encode_batch(batch, list(islice(decoded, len(batch))))
+
+    def _decode(self, index: int) -> Views | UnreadableImage:
+        is_needed = ~self.known[:, self.slot_of[index]]
+        sides = {spec.decode_side for spec, needed in zip(self.specs, is_needed, strict=True) if needed}
+        try:
+            decoded = {side: self.images.open(index, side) for side in sides}
+        except UnreadableImage as error:
+            return error
+        return [
+            plain_view(decoded[spec.decode_side], spec.encoder.preprocess) if needed else None
+            for spec, needed in zip(self.specs, is_needed, strict=True)
+        ]
+
+    def _decode_and_encode(self, batch: np.ndarray) -> Batch:
+        return self._encode_batch(batch, [self._decode(index) for index in batch.tolist()])
+
+    def _encode_batch(self, batch: np.ndarray, decoded: list[Views | UnreadableImage]) -> Batch:
+        pixels: list[list[Tensor]] = [[] for _ in self.specs]
+        failures = {}
+        for index, views in zip(batch.tolist(), decoded, strict=True):
+            if isinstance(views, UnreadableImage):
+                failures[index] = views.reason
+                continue
+            for of_spec, view in zip(pixels, views, strict=True):
+                if view is not None:
+                    of_spec.append(view)
+        return [_encode(spec, views) for spec, views in zip(self.specs, pixels, strict=True)], failures
+
+    def _record(self, batch: np.ndarray, results: list[Batch]) -> None:
+        """Take in every process's share of one batch."""
+        failed: list[int] = []
+        for _, failures in results:
+            self.failures |= failures
+            failed += failures
+        slots = self.slot_of[batch[~np.isin(batch, failed)]]
+        for number, table in enumerate(self.tables):
+            rows = np.concatenate([features[number] for features, _ in results])
+            new = slots[~self.known[number, slots]]
+            table[new] = rows
+            self.known[number, new] = True
+            if self.writes and len(new):
+                self.caches[number].add(self.digests[new], rows)
+
+
+@explaining_memory()
+@torch.no_grad()
+def _encode(spec: FeatureSpec, views: Sequence[Tensor]) -> np.ndarray:
+    if not views:
+        return np.zeros((0, spec.encoder.width), np.float32)
+    rows = spec.function(torch.stack(list(views)).to(spec.encoder.mean.device)).float().cpu().numpy()
+    if not np.isfinite(rows).all():
+        raise VlsslError(
+            f"{spec.encoder.name} gave features that are not finite (NaN), so its weights are damaged or its "
+            "training diverged. Restore it from a copy, or train it again with a lower optimizer.lr."
+        )
+    return rows
+
+
+@contextmanager
+def _worker_threads(count: int) -> Iterator[ThreadPoolExecutor]:
+    """Threads that divide PyTorch's cores among them."""
+    cores = torch.get_num_threads()
+    threads = ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(cores // count,))
+    try:
+        yield threads
+    finally:
+        threads.shutdown(cancel_futures=True)
+        torch.set_num_threads(cores)
+
+
+def _map_in_threads(
+    work: Callable[[Any], Any], items: Sequence[Any], ahead: int
+) -> Generator[Any, None, None]:
+    """`map`, a few items and `ahead` more in advance of its reader.
+
+    Giving each core a whole item keeps the cores busier than sharing each small operation among them.
+    """
+    if len(items) <= 1:
+        yield from map(work, items)
+        return
+    count = min(torch.get_num_threads(), len(items))
+    with _worker_threads(count) as threads:
+        started: deque[Future[Any]] = deque()
+        for item in items:
+            started.append(threads.submit(work, item))
+            if len(started) > 2 * count + ahead:
+                yield started.popleft().result()
+        while started:
+            yield started.popleft().result()

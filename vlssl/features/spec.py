@@ -1,0 +1,85 @@
+"""What to compute from an image, and the arrays that result.
+
+A new kind of feature is a new field of `FeatureSpec` that enters its `cache_name` and its `function`.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from torch import Tensor
+
+from vlssl.data.views import decode_side
+from vlssl.models.fast import approximated
+from vlssl.models.frozen import AnyEncoder, FrozenEncoder, with_weights
+
+Blocks = list[tuple[str, int]]  # the kind and the width of each block of columns in one spec's features
+
+
+@dataclass(frozen=True)
+class FeatureSpec:
+    """One encoder's features, and everything else on which their values depend.
+
+    Attributes:
+        encoder: Gives one vector for each image.
+        decode_side: A large image is first reduced towards this short side, while it is decoded.
+        arithmetic: "int8", "bfloat16" or "float16", or None for the encoder's usual precision.
+    """
+
+    encoder: AnyEncoder
+    decode_side: int
+    arithmetic: str | None = None
+
+    @cached_property
+    def cache_name(self) -> str:
+        """Differs whenever the features could, so approximate ones never stand in for exact ones."""
+        parts = [self.encoder.feature_key(), self.arithmetic]
+        if not isinstance(self.encoder, FrozenEncoder) and self.encoder.autocast:
+            parts.append(str(self.encoder.autocast))
+        if self.decode_side != decode_side(self.encoder.preprocess):
+            parts.append(f"{self.decode_side}px")
+        return "-".join(part for part in parts if part)
+
+    @cached_property
+    def function(self) -> Callable[[Tensor], Tensor]:
+        """From pixels (images, 3, size, size) to features (images, width). Asking loads the weights."""
+        encoder = with_weights(self.encoder)
+        return approximated(encoder, self.arithmetic) if self.arithmetic else self.encoder
+
+    @property
+    def blocks(self) -> Blocks:
+        """The solvers normalise and weigh each block separately."""
+        width = self.encoder.width
+        if self.encoder.library == "compact":
+            return [("pooled", width // 4), ("centre", width // 4), ("peaks", width // 2)]
+        if self.encoder.library == "details":
+            return [("centre", width // 4), ("peaks", width // 2), ("close-up", width // 4)]
+        return [("pooled", width)]
+
+
+@dataclass(frozen=True)
+class ImageFeatures:
+    """For each spec, the raw features (images, width) of the same images, and the blocks of their columns."""
+
+    arrays: list[np.ndarray]
+    layout: list[Blocks]
+
+    def __len__(self) -> int:
+        return len(self.arrays[0])
+
+    def subset(self, rows: np.ndarray | slice) -> "ImageFeatures":
+        """The images at these indices, under this mask or in this slice."""
+        if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
+            return self  # the usual case, and the arrays may be large
+        return ImageFeatures([array[rows] for array in self.arrays], self.layout)
+
+    def split(self, sizes: Sequence[int]) -> list["ImageFeatures"]:
+        """Consecutive runs of images."""
+        ends = np.cumsum(sizes).tolist()
+        return [self.subset(slice(end - size, end)) for size, end in zip(sizes, ends, strict=True)]
+
+    def followed_by(self, other: "ImageFeatures") -> "ImageFeatures":
+        """These images, and then those of `other`."""
+        pairs = zip(self.arrays, other.arrays, strict=True)
+        return ImageFeatures([np.concatenate(pair) for pair in pairs], self.layout)

@@ -1,0 +1,121 @@
+"""A model's answer for an image, and a list of such answers."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from vlssl.inference.table import OUTSIDER_SCORE_DIGITS, PROBABILITY_PREFIX, Record, Schema, rounded
+from vlssl.models.network import NotFinite
+from vlssl.models.probe_head import OUTSIDER_THRESHOLD
+from vlssl.readers.guesses import CONFIRMED, NOT_YET
+from vlssl.runtime.errors import VlsslError
+
+if TYPE_CHECKING:
+    import pandas
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """One image's result.
+
+    Attributes:
+        path: The file, or a name such as `image/3` for an image in memory.
+        label: The likeliest class. From a multi-label model, the chosen classes joined into one text.
+        confidence: The probability that the whole of `label` is right.
+        probabilities: (classes,), in the order of `classes`.
+        error: Why the image could not be read. The three fields above are then None.
+        labels: From a multi-label model, the chosen classes.
+        outsider_score: How far the image is out of distribution, if the model can tell.
+    """
+
+    path: str
+    label: str | None
+    confidence: float | None
+    probabilities: np.ndarray | None = field(default=None, repr=False, compare=False)
+    error: str | None = None
+    labels: tuple[str, ...] | None = field(default=None, repr=False, kw_only=True)
+    outsider_score: float | None = field(default=None, repr=False, compare=False, kw_only=True)
+    schema: Schema = field(default=Schema(), repr=False, compare=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.confidence is not None and math.isnan(self.confidence):
+            raise NotFinite(self.path)
+
+    @property
+    def classes(self) -> Sequence[str]:
+        return self.schema.classes
+
+    @property
+    def outsider(self) -> bool | None:
+        """Whether the image seems to be of no class, or None if the model cannot tell.
+
+        An outsider's `label` is still its likeliest class.
+        """
+        return None if self.outsider_score is None else self.outsider_score > OUTSIDER_THRESHOLD
+
+    def to_dict(self, *, top_k: int = 1, min_confidence: float = 0.0, probabilities: bool = False) -> Record:
+        """Its row of `vlssl predict` as JSON values, with None for an empty cell.
+
+        Args:
+            top_k: How many classes to list.
+            min_confidence: Below this, `label` is None. `guess` stays.
+            probabilities: Whether to add a dict of that name, from each class to its probability.
+        """
+        if not isinstance(top_k, int | np.integer) or top_k < 1 or not 0 <= min_confidence <= 1:
+            raise VlsslError("top_k must be a whole number from 1, and min_confidence lie between 0 and 1.")
+        record: Record = dict.fromkeys(self.schema.columns(top_k))
+        record |= {"path": self.path, "error": self.error}
+        record |= self._answer(top_k, min_confidence)
+        if self.schema.multi_label:
+            record["labels"] = list(self.labels or ()) if record["label"] else None
+        if probabilities:
+            record["probabilities"] = self._probability_by_class()
+        return record
+
+    def _probability_by_class(self) -> dict[str, float] | None:
+        if self.probabilities is None:
+            return None
+        return dict(zip(self.classes, self.probabilities.tolist(), strict=True))
+
+    def _answer(self, top_k: int, min_confidence: float) -> Record:
+        """The cells that are filled for an image that could be read."""
+        if self.probabilities is None or self.confidence is None:
+            return {}
+        cells: Record = {"guess": self.label, "confidence": rounded(self.confidence)}
+        if cells["confidence"] >= min_confidence:
+            cells |= {"label": self.label, CONFIRMED: NOT_YET}
+        if ranks := self.schema.runner_up_ranks(top_k):
+            order = (-self.probabilities).argsort(kind="stable")
+            for rank in ranks:
+                cells[f"guess_{rank}"] = self.classes[order[rank - 1]]
+                cells[f"confidence_{rank}"] = rounded(self.probabilities[order[rank - 1]])
+        if self.outsider_score is not None:
+            cells["outsider"] = self.outsider
+            cells["outsider_score"] = round(self.outsider_score, OUTSIDER_SCORE_DIGITS) + 0.0  # never -0.0
+        if self.schema.multi_label:
+            for name, probability in zip(self.classes, self.probabilities, strict=True):
+                cells[PROBABILITY_PREFIX + name] = rounded(probability)
+        return cells
+
+
+class Predictions(list[Prediction]):
+    """A list of predictions. Both methods take the options of `Prediction.to_dict`."""
+
+    def to_json(self, **options: Any) -> str:
+        """What `vlssl serve` answers."""
+        return json.dumps([prediction.to_dict(**options) for prediction in self])
+
+    def to_frame(self, **options: Any) -> "pandas.DataFrame":
+        """The table of `vlssl predict`. `probabilities` adds a column `probability_CLASS` for each class."""
+        import pandas
+
+        records = [prediction.to_dict(**options) for prediction in self]
+        for record in records:
+            for name, probability in (record.pop("probabilities", None) or {}).items():
+                record[PROBABILITY_PREFIX + name] = probability
+        frame = pandas.DataFrame(records, columns=None if records else Schema().columns())
+        return frame.astype({"outsider": "boolean"}) if "outsider" in frame else frame

@@ -1,0 +1,66 @@
+"""The one schema of a prediction table: `predict`'s output, `pool.csv`, suggestions, DataFrames and JSON.
+
+path              The image.
+label             The answer. It is empty below the minimum confidence, and a person may correct it.
+confidence        The probability that `guess` is right.
+guess             The model's answer, which stays when `label` is corrected.
+guess_2, ...      With top_k, the runners-up, each followed by confidence_2 and so on.
+error             Why the image has no answer.
+confirmed         "no" beside each label, which marks it as the model's until a person says "yes".
+outsider          If the model can tell, whether the image is out of distribution, and outsider_score.
+probability_X     For a multi-label model, the probability of each class X.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from vlssl.readers.guesses import CONFIRMED
+
+PROBABILITY_PREFIX = "probability_"
+PROBABILITY_DIGITS = 4
+OUTSIDER_SCORE_DIGITS = 2
+# A round of `suggest` has these columns only. Readers know it by `guess` coming before `confidence`, and
+# then count every filled-in label as a person's, even one that agrees with the guess.
+SUGGESTION_COLUMNS = ("path", "label", "guess", "confidence")
+
+Record = dict[str, Any]  # one row as JSON values by column, with None for an empty cell
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What a model's table depends on."""
+
+    classes: tuple[str, ...] = ()
+    multi_label: bool = False
+    flags_outsiders: bool = False
+
+    def columns(self, top_k: int = 1) -> list[str]:
+        columns = ["path", "label", "confidence", "guess"]
+        for rank in self.runner_up_ranks(top_k):
+            columns += [f"guess_{rank}", f"confidence_{rank}"]
+        columns += ["error", CONFIRMED]
+        if self.flags_outsiders:
+            columns += ["outsider", "outsider_score"]
+        if self.multi_label:
+            columns += [PROBABILITY_PREFIX + name for name in self.classes]
+        return columns
+
+    def runner_up_ranks(self, top_k: int) -> range:
+        """A multi-label table has none, since it gives every class's probability."""
+        return range(0) if self.multi_label else range(2, min(top_k, len(self.classes)) + 1)
+
+
+def rounded(probability: float) -> float:
+    return round(float(probability), PROBABILITY_DIGITS)
+
+
+def csv_cells(record: Record, columns: Sequence[str]) -> list[Any]:
+    """A record as a row of a CSV file, in which a boolean is "yes" or "no"."""
+
+    def cell(value: Any) -> Any:
+        if isinstance(value, bool):
+            return "yes" if value else "no"
+        return "" if value is None else value
+
+    return [cell(record[column]) for column in columns]

@@ -1,0 +1,82 @@
+"""Matrix products through oneDNN on x86 processors: float32 inference, and attention in bfloat16 training.
+
+PyTorch sends both to MKL, which on AMD's processors runs at half of oneDNN's speed or less. On Intel's it is
+the faster one, so they keep it. The results differ only by rounding.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+_MIN_MULTIPLICATIONS = 2**22  # below this, setting oneDNN up costs more than it saves
+_MAX_TOKENS = 600  # beyond this, keeping each attention matrix for the backward pass takes much memory
+
+
+@cache
+def cpu_capabilities() -> Mapping[str, Any]:
+    """What PyTorch knows of the processor. Its older versions cannot say."""
+    return getattr(torch.cpu, "get_capabilities", dict)()
+
+
+class _OneDnnLinear(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        if func is F.linear and len(args) == 3 and args[0].numel() * len(args[1]) >= _MIN_MULTIPLICATIONS:
+            return F.linear(args[0].to_mkldnn(), *args[1:]).to_dense()
+        return func(*args, **(kwargs or {}))
+
+
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """`F.scaled_dot_product_attention` over images × heads × tokens × width, as two plain products."""
+    if attn_mask is not None or dropout_p or is_causal or enable_gqa or key.shape[-2] > _MAX_TOKENS:
+        return F.scaled_dot_product_attention(
+            query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+        )
+    scale = query.shape[-1] ** -0.5 if scale is None else scale
+    return ((scale * query) @ key.mT).softmax(-1) @ value
+
+
+class _PlainAttention(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        return (_attention if func is F.scaled_dot_product_attention else func)(*args, **(kwargs or {}))
+
+
+def _prefers_onednn() -> bool:
+    libraries = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+    is_intel = "Intel" in cpu_capabilities().get("cpu_name", "")
+    return not is_intel and libraries and bool(torch.backends.mkldnn.enabled)
+
+
+def plain_attention(pixels: Tensor) -> AbstractContextManager[Any]:
+    """A context for a forward pass on `pixels` in mixed precision, in place of the CPU's fused attention.
+
+    Blocks that are compiled, or recomputed in the backward pass, must not run within it.
+    """
+    return _PlainAttention() if pixels.is_cpu and _prefers_onednn() else nullcontext()
+
+
+def onednn_linear_layers(pixels: Tensor, training: bool) -> AbstractContextManager[Any]:
+    """A context for a forward pass on `pixels`. It leaves training, compiling and exporting alone."""
+    if training or torch.is_grad_enabled() or torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return nullcontext()
+    plain = pixels.is_cpu and pixels.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return _OneDnnLinear() if plain and _prefers_onednn() else nullcontext()

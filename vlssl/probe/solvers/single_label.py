@@ -1,0 +1,285 @@
+"""The solver for one class an image: from features, a few labels and the class names to a calibrated head.
+
+1. Whiten the features (`space`), and filter out-of-distribution images from the pool.
+2. Fit the anchor to the names and the labels, and a Gaussian mixture to the pool (`semi_supervised`).
+3. Cross-validate, to blend those two and to calibrate them (`blending`).
+4. Fall back to a baseline if it clearly wins on the same folds.
+5. Fit the out-of-distribution detector, and list the labels that look wrong.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import torch
+
+from vlssl.evaluation.calibration import fitted_temperature
+from vlssl.evaluation.cross_validation import HeldOutPredictions
+from vlssl.evaluation.folds import (
+    MAX_FOLD_POOL,
+    MIN_HELD_OUT,
+    Fold,
+    stratified_folds,
+    with_singleton_groups,
+)
+from vlssl.models.heads import apply_to_features
+from vlssl.models.probe_head import ProbeHead
+from vlssl.probe.solvers.anchor import ZERO_SHOT_SCALE
+from vlssl.probe.solvers.arrays import NO_CLASS, UNLABELLED, Features, Layout, TextEmbeddings, take
+from vlssl.probe.solvers.baselines import labels_only, names_only
+from vlssl.probe.solvers.blending import OutOfFoldLogits, out_of_fold_logits, posterior_blend
+from vlssl.probe.solvers.label_errors import LabelError, find_label_errors
+from vlssl.probe.solvers.near_duplicates import find_groups
+from vlssl.probe.solvers.out_of_distribution import filter_pool, fit_detector
+from vlssl.probe.solvers.semi_supervised import SemiSupervisedFit, fit_semi_supervised
+from vlssl.probe.solvers.space import LinearModel, Space
+from vlssl.runtime.errors import VlsslError
+
+MAX_FILTERED_SHARE = 0.05  # if more of the images are filtered out, the space is found again without them
+MAX_SUPERVISED_WEIGHT = 0.3  # of the supervised baseline in the head, when the pool's clusters have no trust
+HIGH_TRUST = 0.9  # from this trust in the clusters on, that baseline has no weight
+MIN_BASELINE_LEAD = 1.3  # standard errors by which a baseline must lead, or chance would often choose it
+QUICK_SAMPLE_SIZE = 1200  # pool images, and about as many labels, that `approximate_in_space` learns from
+
+Baseline = Literal["names", "labels"]
+
+
+@dataclass(frozen=True)
+class Solution:
+    """The head, and what became known on the way."""
+
+    head: ProbeHead
+    probabilities: np.ndarray  # (images, classes)
+    class_prior: np.ndarray  # (classes,), as given or estimated
+    in_distribution: np.ndarray  # (images,): learnt from, and not filtered out as none of the classes
+    groups: np.ndarray  # (images,), as given or found
+    class_is_one_burst: bool  # whether some class's images are all near duplicates, which no fold can part
+    space: Space
+    folds: list[Fold]  # empty if no label can be held out, and the head is then not calibrated
+    held_out: HeldOutPredictions | None  # None if too few labels can be held out for an estimate
+    label_errors: list[LabelError]
+    baseline: Baseline | None  # the one that beat the solver on held-out labels, and is the head
+
+
+def solve(
+    features: Features,
+    labels: np.ndarray,
+    n_classes: int,
+    text: TextEmbeddings,
+    *,
+    layout: Layout | None = None,
+    groups: np.ndarray | None = None,
+    class_prior: np.ndarray | None = None,
+    seed: int = 0,
+) -> Solution:
+    """Fit a head. The package's docstring describes the first arguments.
+
+    Args:
+        groups: (images,), with -1 for none. No fold parts a group. Without any, near duplicates are sought.
+        class_prior: (classes,), if the user knows it.
+        seed: For the folds and the samples.
+    """
+    rng = np.random.default_rng(seed)
+    space, in_distribution, affinity = _filtered_space(features, labels, n_classes, text, layout, rng)
+    fit = fit_semi_supervised(space, np.flatnonzero(in_distribution), labels, class_prior, rng)
+
+    if groups is None or (groups < 0).all():
+        groups, class_is_one_burst = find_groups(features, space.points, labels)
+    else:
+        groups, class_is_one_burst = with_singleton_groups(groups), False
+    folds = list(stratified_folds(np.where(in_distribution, labels, NO_CLASS), seed, groups))
+    out_of_fold = out_of_fold_logits(space, labels, folds, class_prior, seed)
+
+    model = fit.with_pool
+    if out_of_fold:
+        sample = out_of_fold.sample(seed)
+        log_likelihoods = sample.log_likelihoods(labels)
+        anchor_weight, pool_weight = posterior_blend(log_likelihoods.sum(0)).tolist()
+        model = fit.anchor * anchor_weight + fit.with_pool * pool_weight
+    head = _build_head(space, model, fit, features, labels)
+
+    held_out, baseline = None, None
+    if out_of_fold and _can_estimate_accuracy(labels[out_of_fold.rows], n_classes):
+        rivals = _baseline_logits(features, labels, n_classes, text, layout, folds, sample.rows)
+        held_out = _held_out_predictions(sample, log_likelihoods, labels, rivals, groups, fit)
+        some_class_has_only_a_name = space.has_text and len(np.unique(labels[labels >= 0])) < n_classes
+        baseline = _winning_baseline(held_out, rivals, some_class_has_only_a_name)
+        if baseline:
+            held_out = replace(held_out, predictions=rivals[baseline].argmax(1))
+            winner = names_only(features, text, layout) if baseline == "names" else None
+            winner = winner or labels_only(features, labels, n_classes, layout)
+            assert winner is not None
+            head = _calibrated_baseline(space, winner, rivals[baseline], held_out.labels)
+
+    logits = apply_to_features(head, features)
+    text_trust = fit.anchor.text_scale / ZERO_SHOT_SCALE
+    head.guard = fit_detector(space, features, labels, in_distribution, affinity, logits, text_trust)
+    return Solution(
+        head=head,
+        probabilities=torch.from_numpy(logits).softmax(1).numpy(),
+        class_prior=fit.class_prior,
+        in_distribution=in_distribution,
+        groups=groups,
+        class_is_one_burst=class_is_one_burst,
+        space=space,
+        folds=folds,
+        held_out=held_out,
+        label_errors=find_label_errors(out_of_fold, labels, seed) if out_of_fold and n_classes > 1 else [],
+        baseline=baseline,
+    )
+
+
+def approximate(
+    features: Features,
+    labels: np.ndarray,
+    n_classes: int,
+    text: TextEmbeddings,
+    *,
+    layout: Layout | None = None,
+    class_prior: np.ndarray | None = None,
+    seed: int = 0,
+) -> np.ndarray:
+    """Nearly `solve`'s probabilities, in a bounded time: from a sample of the pool, and with no folds."""
+    rng = np.random.default_rng(seed)
+    order = rng.permutation(len(labels))
+    is_pool = labels[order] == UNLABELLED
+    rows = np.concatenate([order[~is_pool], order[is_pool][:MAX_FOLD_POOL]])
+    space, in_distribution, _ = _filtered_space(
+        take(features, rows), labels[rows], n_classes, text, layout, rng
+    )
+    fit = fit_semi_supervised(space, np.flatnonzero(in_distribution), labels[rows], class_prior, rng)
+    return probabilities(_build_head(space, fit.with_pool, fit, features, labels), features)
+
+
+def approximate_in_space(
+    space: Space,
+    features: Features,
+    labels: np.ndarray,
+    class_prior: np.ndarray | None = None,
+    seed: int = 0,
+) -> np.ndarray:
+    """Quicker still: in a `space` of these images that is at hand, and with no filtering but by `labels`."""
+    rng = np.random.default_rng(seed)
+    order = rng.permutation(len(labels))
+    classes = np.unique(labels[labels >= 0])
+    labelled = [order[labels[order] == c][: max(2, QUICK_SAMPLE_SIZE // len(classes))] for c in classes]
+    rows = np.concatenate([*labelled, order[labels[order] == UNLABELLED][:QUICK_SAMPLE_SIZE]])
+    fit = fit_semi_supervised(space, rows, labels, class_prior, rng)
+    return probabilities(_build_head(space, fit.with_pool, fit, take(features, rows), labels[rows]), features)
+
+
+def probabilities(head: ProbeHead, features: Features) -> np.ndarray:
+    """The softmax (images, classes) of a head, on whichever device it lies."""
+    return apply_to_features(lambda rows: head(rows).softmax(1), features, head.bias.device)
+
+
+def _filtered_space(
+    features: Features,
+    labels: np.ndarray,
+    n_classes: int,
+    text: TextEmbeddings,
+    layout: Layout | None,
+    rng: np.random.Generator,
+) -> tuple[Space, np.ndarray, np.ndarray]:
+    """The space, and the two results of `filter_pool`."""
+    if (labels == NO_CLASS).all() or (all(t is None for t in text) and not (labels >= 0).any()):
+        raise VlsslError("There is nothing to learn from. Label some images, or give meaningful class names.")
+    space = Space(features, n_classes, text, layout)
+    in_distribution, affinity = filter_pool(space, features, labels, n_classes, rng)
+    if 1 - in_distribution.mean() > MAX_FILTERED_SHARE:
+        space = Space(features, n_classes, text, layout, in_distribution)
+    return space, in_distribution, affinity
+
+
+def _supervised_weight(fit: SemiSupervisedFit) -> float:
+    """The weight of plain logistic regression, which beats the whitened space where there are no clusters."""
+    return MAX_SUPERVISED_WEIGHT * (1 - fit.cluster_trust) if fit.cluster_trust < HIGH_TRUST else 0.0
+
+
+def _build_head(
+    space: Space, model: LinearModel, fit: SemiSupervisedFit, features: Features, labels: np.ndarray
+) -> ProbeHead:
+    """`model` with the prior adjustment, and with its share of the supervised baseline."""
+    weight = _supervised_weight(fit)
+    bias = fit.prior_adjustment
+    direct = np.zeros_like(space.text_directions)
+    supervised = labels_only(features, labels, len(bias), space.layout) if weight else None
+    if supervised:
+        model = model * (1 - weight)
+        bias = bias + weight * supervised.bias.numpy()
+        direct = weight * supervised.direct.numpy()
+    return space.head(replace(model, bias=model.bias + bias), direct)
+
+
+def _can_estimate_accuracy(held_out_labels: np.ndarray, n_classes: int) -> bool:
+    return len(held_out_labels) >= MIN_HELD_OUT and len(np.unique(held_out_labels)) >= max(2, n_classes / 2)
+
+
+def _baseline_logits(
+    features: Features,
+    labels: np.ndarray,
+    n_classes: int,
+    text: TextEmbeddings,
+    layout: Layout | None,
+    folds: list[Fold],
+    rows: np.ndarray,
+) -> dict[Baseline, np.ndarray]:
+    """Each baseline's out-of-fold logits for the images at `rows`."""
+    queries = take(features, rows)
+    logits: dict[Baseline, np.ndarray] = {"labels": np.zeros((len(rows), n_classes), np.float32)}
+    for fold in folds:
+        train = fold.train[labels[fold.train] >= 0]
+        supervised = labels_only(take(features, train), labels[train], n_classes, layout)
+        assert supervised is not None
+        in_fold = np.isin(rows, fold.held_out)
+        logits["labels"][in_fold] = apply_to_features(supervised, take(queries, in_fold))
+    if zero_shot := names_only(features, text, layout):
+        logits["names"] = apply_to_features(zero_shot, queries)
+    return logits
+
+
+def _held_out_predictions(
+    out_of_fold: OutOfFoldLogits,
+    log_likelihoods: np.ndarray,
+    labels: np.ndarray,
+    rivals: dict[Baseline, np.ndarray],
+    groups: np.ndarray,
+    fit: SemiSupervisedFit,
+) -> HeldOutPredictions:
+    """The solver's answers for the held-out images. Each group's blend is chosen by the other groups."""
+    group_of = np.unique(groups[out_of_fold.rows], return_inverse=True)[1]
+    by_group = np.zeros((group_of.max() + 1, log_likelihoods.shape[1]))
+    np.add.at(by_group, group_of, log_likelihoods)
+    blends = posterior_blend(log_likelihoods.sum(0) - by_group[group_of])
+    blended = np.einsum("icm,im->ic", out_of_fold.logits, blends)
+    weight = _supervised_weight(fit)
+    logits = (1 - weight) * blended + weight * rivals["labels"] + out_of_fold.prior_adjustments
+    return HeldOutPredictions(
+        indices=out_of_fold.rows,
+        labels=labels[out_of_fold.rows],
+        predictions=logits.argmax(1),
+        names_only=rivals["names"].argmax(1) if "names" in rivals else None,
+        labels_only=rivals["labels"].argmax(1),
+        groups=group_of,
+        class_prior=fit.class_prior,
+    )
+
+
+def _winning_baseline(
+    held_out: HeldOutPredictions, rivals: dict[Baseline, np.ndarray], some_class_has_only_a_name: bool
+) -> Baseline | None:
+    leads = {name: held_out.lead(logits.argmax(1)) for name, logits in rivals.items()}
+    if some_class_has_only_a_name:
+        leads["labels"] = 0  # it gives up such a class, which costs it nothing on the folds
+    best = max(leads, key=leads.__getitem__)
+    return best if leads[best] > MIN_BASELINE_LEAD else None
+
+
+def _calibrated_baseline(
+    space: Space, baseline: ProbeHead, held_out_logits: np.ndarray, held_out_labels: np.ndarray
+) -> ProbeHead:
+    """`baseline` at its best temperature, in a head that also has the whitening that the detector needs."""
+    temperature = fitted_temperature(torch.from_numpy(held_out_logits), torch.from_numpy(held_out_labels))
+    no_weight = np.zeros((space.points.shape[1], baseline.n_classes), np.float32)
+    bias_only = LinearModel(0, no_weight, baseline.bias.numpy() / temperature)
+    return space.head(bias_only, baseline.direct.numpy() / temperature)

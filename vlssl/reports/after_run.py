@@ -1,0 +1,27 @@
+"""The report at the end of `fit` and of training."""
+
+from pathlib import Path
+
+from vlssl.data.collection import Data
+from vlssl.inference.classifier import Classifier
+from vlssl.runtime import processes
+from vlssl.runtime.console import say, warn
+from vlssl.runtime.errors import VlsslError
+
+
+def report_finished_run(
+    folder: Path, device: str, *, model: Classifier | None = None, data: Data | None = None
+) -> None:
+    """Write the report of the run in `folder`. The model is saved by now, so a failure is only a warning."""
+    if not processes.is_main():
+        return
+    try:
+        from vlssl.reports.page import write_report
+        from vlssl.reports.saved_model import open_saved_model
+
+        with processes.alone():
+            page = write_report(open_saved_model(folder, device, model), data=data)
+        say(f"The report is in {page}.")
+    except Exception as error:
+        why = error if isinstance(error, VlsslError) else f"{type(error).__name__}: {error}."
+        warn(f"The model is saved, but its report is not. {why} To try again, run `vlssl report {folder}`.")

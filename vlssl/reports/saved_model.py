@@ -1,0 +1,177 @@
+"""A saved model beside the images that it learnt from. Reports, suggestions and arrays all start here."""
+
+import os
+from contextlib import chdir
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from vlssl.data.collection import NONE_OF_THESE, Data, ImageSet
+from vlssl.evaluation.summary import Summary
+from vlssl.features.changed_files import ImagesLost
+from vlssl.features.extractor import FeatureExtractor
+from vlssl.inference.classifier import Classifier, ScoredImages, open_classifier
+from vlssl.inference.model_folder import model_folder
+from vlssl.models.probe_head import ProbeHead
+from vlssl.project.options import read_options
+from vlssl.project.pool import choose_pool
+from vlssl.project.project import Project
+from vlssl.project.result_folder import MODEL, PROBE, TUNING
+from vlssl.readers.classes import ClassList
+from vlssl.readers.finding import Source
+from vlssl.readers.none_of_these import set_apart
+from vlssl.readers.parts import Part
+from vlssl.readers.reading import read_data
+from vlssl.runtime.defaults import DEVICE
+from vlssl.runtime.errors import VlsslError
+from vlssl.storage.files import Place, as_path
+from vlssl.storage.run_folder import FORMAT, RECORD, SUMMARY, read_record
+from vlssl.training.hidden_labels import make_split, read_run_data
+from vlssl.training.recipe import Recipe
+
+Model = Classifier | Place
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """A model, with the folder and the record of the fit or run that made it.
+
+    If the model stands alone, `folder` is the model's and `record` is empty.
+    """
+
+    model: Classifier
+    folder: Path
+    record: dict[str, Any]
+    summary: Summary
+
+    @property
+    def is_probe(self) -> bool:
+        return isinstance(self.model.head, ProbeHead)
+
+    @cached_property
+    def extractor(self) -> FeatureExtractor:
+        """It embeds as the fit did, so that it finds the fit's features in the cache."""
+        was_fast = self.is_probe and self.record.get("settings", {}).get("fast", False)
+        return FeatureExtractor.of(self.model.encoders, fast=was_fast)
+
+    def score(self, images: ImageSet) -> ScoredImages:
+        """Score those `images` that can still be read. Every process of a launch must call this."""
+        scored = self.model.score_images(images, self.extractor)
+        if scored.lost and not len(scored.images):
+            raise ImagesLost(scored.lost)
+        return scored
+
+    def score_all(self, images: ImageSet) -> ScoredImages:
+        """`score`, for a caller that cannot go on without some image."""
+        scored = self.score(images)
+        if scored.lost:
+            raise ImagesLost(scored.lost)
+        return scored
+
+    @property
+    def training_folder(self) -> Path | None:
+        """Where the trainer left this model's metrics."""
+        folders = () if self.is_probe else (self.folder / TUNING, self.folder)
+        return next((f for f in folders if read_record(f).get("recipe")), None)
+
+    @property
+    def project(self) -> Project | None:
+        """That of the fit which made this model, if its images are in files."""
+        if "settings" not in self.record:
+            return None
+        folder = (
+            self.folder if (self.folder / RECORD).is_file() else Path(os.path.normpath(self.folder / ".."))
+        )
+        return Project(folder) if read_options(folder) else None
+
+    def probe(self) -> "SavedModel":
+        """The teacher of a small or tuned model, whose features are in the cache. Otherwise, this model."""
+        taught = self.record.get("kind") == "fit" and (self.folder / PROBE).is_dir()
+        return open_saved_model(self.folder / PROBE, str(self.model.device)) if taught else self
+
+
+def open_saved_model(path: Path, device: str = DEVICE, model: Classifier | None = None) -> SavedModel:
+    """Open the folder of a fit, a run or a model. A `model` that is at hand is not loaded again."""
+    folder = model_folder(path)
+    parent = Path(os.path.normpath(folder / ".."))
+    name = folder.resolve().name
+    record = read_record(parent) if name in (MODEL, PROBE) else {}
+    model = model or open_classifier(folder, device)
+    if record and name == MODEL and (parent / SUMMARY).is_file():  # which may have gained a baseline since
+        return SavedModel(model, parent, record, Summary.read(parent / SUMMARY, FORMAT))
+    return SavedModel(model, folder, record, Summary.of(model.info))
+
+
+def as_saved_model(model: Model, device: str = DEVICE) -> SavedModel:
+    """A model in memory knows no run, like one whose folder stands alone."""
+    if isinstance(model, Classifier):
+        return SavedModel(model, Path(), {}, Summary.of(model.info))
+    return open_saved_model(as_path(model), device)
+
+
+def _training_data(saved: SavedModel) -> Data:
+    """As the trainer saw it. The recipe is read as plain values, so its method is never imported."""
+    try:
+        recipe = Recipe.model_validate(saved.record["recipe"])
+    except ValidationError as error:
+        raise VlsslError(
+            f"The recipe in {saved.folder / RECORD} is not one that this vlssl knows."
+        ) from error
+    settings = recipe.data
+    if settings.labels_per_class or settings.label_share or settings.chosen_labels:
+        # Drawing again from changed data could pass a hidden label off as one that was given.
+        settings = settings.model_copy(update={"chosen_labels": str(saved.folder.absolute() / "labels.csv")})
+    home = saved.record["started_in"]
+    with chdir(home if os.path.isdir(home) else "."):
+        return make_split(settings, recipe.seed, read_run_data(settings)).data
+
+
+def _without_others(saved: SavedModel, data: Data) -> Data:
+    is_class = NONE_OF_THESE in map(str.casefold, saved.model.classes)  # as it could be in release 0.1
+    return data if is_class or data.multi_label else set_apart(data, saved.summary.other)
+
+
+def _recorded_data(saved: SavedModel) -> Data:
+    if saved.record.get("recipe"):
+        return _training_data(saved)
+    project = saved.project
+    if not project:
+        who = "The model" if saved.folder == Path() else saved.folder
+        raise VlsslError(f"{who} does not record where its images are.")
+    data, settings = _without_others(saved, project.read()), saved.record["settings"]
+    return replace(data, train=data.train.subset(choose_pool(data, settings["max_pool"], settings["seed"])))
+
+
+def model_data(saved: SavedModel, source: Source | None = None, encoding: str | None = None) -> Data:
+    """The model's images, or those of `source`, with labels that index the model's classes."""
+    if source is not None:
+        classes = [*saved.model.classes, *([saved.summary.other] if saved.summary.other else [])]
+        data = read_data(source, classes=classes, encoding=encoding, multi_label=saved.model.multi_label)
+        data = _without_others(saved, data)
+    else:
+        try:
+            data = _recorded_data(saved)
+        except VlsslError as error:
+            raise VlsslError(f"The model's images are not at hand. {error} Name them with --data.") from error
+    known = ClassList(saved.model.classes)
+    parts = [Part(images, data.classes) for images in (data.train, data.val, data.test)]
+    known.require(parts, "The data", "the model", "Fit the model again.")
+    train, val, test = (known.relabel([part]) for part in parts)
+    return replace(data, classes=saved.model.classes, train=train, val=val, test=test)
+
+
+def name_embeddings(saved: SavedModel) -> list[np.ndarray | None]:
+    """Each encoder's embeddings (classes, width) of the names, up to scale. A probe's head holds them."""
+    head, specs = saved.model.head, saved.extractor.specs
+    if not isinstance(head, ProbeHead):
+        return [None] * len(specs)
+    directions = head.guard.named if head.guard else head.direct
+    by_encoder = directions.cpu().split([spec.encoder.width for spec in specs])
+    return [
+        rows.T.numpy() if rows.any() and len(spec.blocks) == 1 else None
+        for rows, spec in zip(by_encoder, specs, strict=True)
+    ]
