@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from vlssl import VlsslError
-from vlssl.readers.class_prior import read_shares
+from vlssl.readers.classes.prior import read_shares
 
 CLASSES = ["robin", "Fish_Crow", "wren, winter"]
 

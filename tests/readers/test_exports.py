@@ -8,7 +8,7 @@ import zipfile
 import openpyxl
 import pytest
 
-from vlssl.readers import archives
+from vlssl.readers.common import archives
 from vlssl.readers.reading import iter_images, read_data
 from vlssl.runtime.errors import VlsslError
 
@@ -184,7 +184,7 @@ FOLDERS = [
         PLAIN,
     ),
     ("cat/1.jpg dog/2.jpg 3.jpg", {"metadata.csv": HEAD + "cat/1.jpg,0\ndog/2.jpg,1"}, PLAIN),
-    ("cat/1.jpg dog/2.jpg 3.jpg", {"fixes.csv": HEAD + "cat/1.jpg,dog\n3.jpg,cat"}, PLAIN),
+    ("cat/1.jpg dog/2.jpg 3.jpg", {"fixes.csv": HEAD + "cat/1.jpg,dog\n3.jpg,cat"}, "1=dog 2=dog 3=cat"),
     ("train/cat/1.jpg train/dog/2.jpg test/images/3.jpg", {"test/answers.txt": "3.jpg\tdog\t1\t2"}, TESTED),
     (f"{IMAGES} masks/1.png masks/2.png", {"labels.csv": "id,label\n1,cat\n2,dog"}, PLAIN),
     ("1.jpg 2.jpg 3.jpg", {"metadata.csv": HEAD + "1.jpg,cat\n2.jpg,dog", "old.csv": "1.jpg,ox"}, PLAIN),
@@ -263,8 +263,9 @@ def test_webdataset_shards(lay, reading, tmp_path):
 
 def test_other_encodings_are_named_and_can_be_chosen(lay, reading, tmp_path):
     root = lay(IMAGES, {"t.csv": "img/1.jpg,猫\nimg/2.jpg,狗".encode("gbk"), "u.csv": "img/3.jpg,狗"})
-    assert "--encoding" in read_data(root / "t.csv").summary()
-    assert reading(root / "t.csv", labels=[root / "u.csv"], encoding="gbk") == "1=猫 2=狗 3=狗"
+    with pytest.raises(VlsslError, match="--encoding"):
+        read_data(root / "t.csv")
+    assert reading(root / "t.csv", labels=[root / "u.csv"], encoding="utf-8,gbk") == "1=猫 2=狗 3=狗"
     with zipfile.ZipFile(archive := tmp_path / "a.zip", "w") as zipped:
         zipped.write(root / "img/1.jpg", "%%/1.jpg")
         zipped.write(root / "img/2.jpg", "&&/2.jpg")
@@ -272,7 +273,8 @@ def test_other_encodings_are_named_and_can_be_chosen(lay, reading, tmp_path):
         archive.read_bytes().replace(b"%%/", "猫/".encode("gbk")).replace(b"&&/", "狗/".encode("gbk"))
     )
     for _ in range(2):
-        assert "--encoding" in read_data(archive).summary()
+        with pytest.raises(VlsslError, match="--encoding"):
+            read_data(archive)
         assert reading(archive, encoding="gbk") == "1=猫 2=狗"
     for name in ("klingon", "hex"):
         with pytest.raises(VlsslError, match="no text encoding"):

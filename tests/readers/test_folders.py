@@ -55,7 +55,7 @@ def test_a_test_class_that_train_lacks_is_named(put):
 
 def test_train_and_bus_are_ordinary_classes(put):
     data = read_data(put("train/steam/a.jpg", "bus/b.jpg"))
-    assert data.classes == ["bus", "train"] and "Took 'train' for a class" in data.summary()
+    assert data.classes == ["bus", "train"]
     assert not read_data(put("train/a.jpg", "bus/b.jpg", root="flat")).notes
     assert read_data(
         put("train/train/a.jpg", "train/bus/b.jpg", "test/train/c.jpg", root="split")
@@ -115,7 +115,7 @@ def test_no_labels_with_and_without_classes(put):
 def test_given_classes_meet_the_folders(put):
     root = put("cat/a.jpg", "Sea_Lion/b.jpg")
     assert read_data(root, classes="sea lion,dog,cat").train.labels.tolist() == [0, 2]
-    assert read_data(root, classes={"cat": "furry"}).classes == ["cat", "Sea_Lion"]
+    assert read_data(root, classes={"cat": "furry"}, allow_no_classes=True).train.labels.tolist() == [-1, 0]
     with pytest.raises(VlsslError, match=r"'cat' \(did you mean 'cats'"):
         read_data(root, classes="cats,sea lion")
     assert read_data(
@@ -127,7 +127,9 @@ def test_copies_are_found_by_content(put):
     root = put("train/cat/a.jpg", "train/dog/b.jpg", "test/cat/c.jpg")
     shutil.copy(root / "train/cat/a.jpg", root / "test/cat/leak.jpg")
     shutil.copy(root / "train/dog/b.jpg", root / "train/cat/twin.jpg")
-    leak, twin = read_data(root).notes
+    data = read_data(root)
+    twin, _, leak = data.notes
+    assert data.train.labels.tolist() == [0, -1, -1]
     assert "1 test image" in leak and "leak.jpg = " in leak and "a.jpg" in leak
     assert "twin.jpg ('cat')" in twin and "b.jpg ('dog')" in twin
 
@@ -226,7 +228,7 @@ def test_lists_pairs_and_dicts(put, picture, tmp_path):
 @pytest.mark.parametrize("source", ["phots", "photos/trian", "tables/labels.csv", "", "sklearn:digit"])
 def test_a_mistyped_source_is_not_sought_on_the_hub(put, monkeypatch, source):
     monkeypatch.chdir(put("a.jpg").parent)
-    monkeypatch.setattr("vlssl.readers.hub.load", None)
+    monkeypatch.setattr("vlssl.readers.formats.hugging_face._load", None)
     with pytest.raises(VlsslError, match="There is no"):
         read_data(source)
 

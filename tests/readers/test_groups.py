@@ -63,7 +63,7 @@ def test_an_image_directly_in_its_class_has_no_group(put):
 
 
 def test_nested_folders_get_a_note_that_names_the_option(put):
-    root = put("cat/p1/a.jpg", "cat/p2/b.jpg", "dog/p1/c.jpg")
+    root = put("cat/ann/a.jpg", "cat/bob/b.jpg", "dog/ann/c.jpg")
     assert any("--group-level 1" in note for note in read_data(root).notes)
     assert not any("--group-level" in note for note in read_data(root, group_level=1).notes)
 
@@ -92,10 +92,8 @@ def test_a_column_gives_the_groups_and_is_not_taken_for_the_labels(table):
     assert not any("--group-column" in note for note in data.notes)
 
 
-def test_a_column_that_looks_like_groups_is_pointed_out(table):
-    data = read_data(table, label_column="finding")
-    assert any("--group-column 'Patient ID'" in note for note in data.notes)
-    assert data.train.groups.tolist() == [-1] * 4 and not data.group_names
+def test_a_column_that_looks_like_groups_is_used(table):
+    assert seen(table) == seen(table.parent) == EXPECTED
 
 
 @pytest.mark.parametrize("place", ["facts.csv", "../facts.csv"])
@@ -131,7 +129,7 @@ def test_a_data_sets_column(picture):
     data = read_data(both, group_column="camera")
     assert data.group_names == ["2", "4", "9"]
     assert (data.train.groups.tolist(), data.test.groups.tolist()) == ([1, 1, 2], [2, -1, 0])
-    assert any("--group-column 'camera'" in note for note in read_data(both).notes)
+    assert read_data(both).group_names == data.group_names
 
 
 def test_refusals_name_the_cure(table, put):

@@ -39,4 +39,5 @@ def test_a_table_that_hides_its_edits_is_refused_or_taken_whole(lay, reading):
         read_data(root, labels=[root / "t.csv"])
     assert reading(root, labels=[root / "t.csv"], accept_guesses=True) == "1=cat 2=dog"
     assert reading(root, classes="cat,dog") == "1= 2="
-    assert "2 labels that only a model has given" in read_data(root / "t.csv").summary()
+    with pytest.raises(VlsslError, match="a model's guesses"):
+        read_data(root / "t.csv")

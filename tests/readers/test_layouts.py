@@ -2,7 +2,7 @@
 
 import pytest
 
-from vlssl.readers.names import near_twins
+from vlssl.readers.classes.names import near_twins
 from vlssl.readers.reading import read_data, read_labelled
 from vlssl.runtime.errors import VlsslError
 
@@ -57,7 +57,7 @@ def test_test_images_are_set_apart(put, reading, train, test):
         ("ant/1.jpg bee/2.jpg", "0 ant,1 bee", "1=ant 2=bee"),
         ("1_star/1.jpg 2_stars/2.jpg", "1 star,2 stars", "1=1 star 2=2 stars"),
         ("n00000007/1.jpg n00000003/2.jpg", "n00000003 ant,n00000007 bee", "1=bee 2=ant"),
-        ("cat/1.jpg rat/2.jpg", "cat,bat", "1=cat 2=rat"),
+        ("cat/1.jpg rat/2.jpg", "cat,bat", "1=cat 2="),
         ("dog.1.jpg 2_Hot_Dog.jpg x.jpg", "dog,hot dog", "2_Hot_Dog=hot dog dog.1=dog x="),
         ("train/cat1.jpg train/dog1.jpg test1/3.jpg", "cat,dog", "cat1=cat dog1=dog"),
         ("unlabelled/cat1.jpg unlabelled/dog1.jpg", "cat,dog", "cat1= dog1="),
@@ -89,7 +89,6 @@ def test_two_readings_are_refused(lay, images, classes, message):
 @pytest.mark.parametrize(
     ("images", "words"),
     [
-        ("x/1.jpg y/2.jpg test/3.jpg", "Took 'test' for a class"),
         ("x/test/1.jpg x/more/2.jpg y/3.jpg", "Took x/test for training images"),
         ("pet/cat/1.jpg pet/dog/2.jpg car/bus/3.jpg", "list them in --classes"),
         ("x/1.jpg x/1_mask.png y/2.jpg", "Skipped 1 (a mask"),

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from vlssl.data.label_choice import choose_labels
-from vlssl.readers.class_lists import read_classes
-from vlssl.readers.names import clean_names, names_can_guide
+from vlssl.readers.classes.lists import read_classes
+from vlssl.readers.classes.names import clean_names, names_can_guide
 from vlssl.runtime.errors import VlsslError
 
 
@@ -61,7 +61,7 @@ FILES = {
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_class_files(tmp_path, name, encoding):
     (tmp_path / name).write_bytes(FILES[name].encode(encoding))
-    assert read_classes(tmp_path / name) == (["café", "no"], {"café": "small, furry: yes"})
+    assert read_classes(tmp_path / name, "cp1252") == (["café", "no"], {"café": "small, furry: yes"})
 
 
 def test_classes_from_values():

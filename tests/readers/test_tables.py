@@ -7,10 +7,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from vlssl.readers.cells import tidy
-from vlssl.readers.parts import Options
+from vlssl.readers.common.text import tidy
+from vlssl.readers.context import Context
+from vlssl.readers.resolve.paths import PathMatcher
+from vlssl.readers.tables.table import read_table
 from vlssl.readers.reading import read_data
-from vlssl.readers.tables import read_table, write_csv
+from vlssl.readers.tables import write_csv
 from vlssl.runtime.errors import VlsslError
 
 EXPECTED = {"a.jpg": "café", "b.jpg": "dog, big", "c.jpg": None}
@@ -49,7 +51,7 @@ def table(put):
 )
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_every_spelling_gives_the_clean_result(table, named, text, encoding):
-    data = read_data(table(text, encoding=encoding))
+    data = read_data(table(text, encoding=encoding), encoding="cp1252" if encoding == "cp1252" else None)
     assert named(data.train, data.classes) == EXPECTED
 
 
@@ -63,7 +65,7 @@ def test_json_and_parquet(table, named):
 
 def test_labels_stay_strings_and_numbers_lose_pandas_decimals(table):
     data = read_data(table("file,label\nimg/a.jpg,01\nimg/b.jpg,1\nimg/c.jpg,NA\n"))
-    assert data.classes == ["01", "1", "NA"] and "Read 'NA' as the name of a class" in data.summary()
+    assert data.classes == ["01", "1"] and "Read 'NA' as unlabelled" in data.summary()
     rows = [
         {"path": f"img/{n}.jpg", "label": v} for n, v in zip("abc", [0.0, 1.0, float("nan")], strict=True)
     ]
@@ -141,7 +143,7 @@ awkward = st.text("=+-@'\",;|# <>aé猫1", min_size=1, max_size=6).map(tidy).fil
 def test_our_own_csv_reads_back(tmp_path, labels):
     rows = [(f"{name}.jpg", label) for name, label in labels.items()]
     write_csv(tmp_path / "o.csv", ["path", "label", "confidence"], [(*row, 0.5) for row in rows])
-    assert [(row.reference, row.label) for row in read_table(tmp_path / "o.csv", Options()).rows] == rows
+    assert [(row.reference, *row.labels) for row in read_table(tmp_path / "o.csv", Context(), PathMatcher(tmp_path / "t")).rows] == rows
 
 
 @quick
@@ -156,6 +158,6 @@ def test_our_own_csv_reads_back(tmp_path, labels):
 def test_any_text_gives_rows_or_our_error(tmp_path, pieces, name):
     (tmp_path / name).write_text("".join(pieces), encoding="utf-8")
     try:
-        assert all(row.reference for row in read_table(tmp_path / name, Options()).rows)
+        assert all(row.reference for row in read_table(tmp_path / name, Context(), PathMatcher(tmp_path / "t")).rows)
     except VlsslError as error:
         assert name in str(error)

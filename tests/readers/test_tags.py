@@ -10,7 +10,8 @@ import vlssl
 from vlssl.data.collection import NONE_OF_THESE
 from vlssl.data.tags import spell, unspell
 from vlssl.readers.reading import read_data, read_labelled
-from vlssl.readers.remembered import Label, Remembered
+from vlssl.project.project import Project
+from vlssl.project.state import Answer
 from vlssl.runtime.errors import VlsslError
 
 EXPECTED = {"a": {"cat", "sea lake"}, "b": {"cat"}, "c": set(), "d": None}
@@ -102,13 +103,10 @@ def test_a_doubtful_cell_is_refused_and_an_empty_column_is_no_class(table):
     assert read_data(table(text.replace("-1", "1")), multi_label=True).classes == ["cat", "dog", "owl"]
 
 
-def test_an_empty_cell_beside_zeros_gets_a_note(table):
-    def notes(text):
-        return [note for note in read_data(table(text), multi_label=True).notes if "as 0" in note]
-
-    (note,) = notes("path,cat,dog\na.jpg,1,1\nb.jpg,1,\nc.jpg,0,1\nd.jpg,,")
-    assert "1 empty cell" in note and "under 'dog'." in note
-    assert not notes("path,cat,dog\na.jpg,x,x\nb.jpg,x,\nc.jpg,,x\nd.jpg,,")
+def test_an_empty_cell_beside_zeros_is_refused(table):
+    with pytest.raises(VlsslError, match="row 3, is empty under 'dog'"):
+        seen(table("path,cat,dog\na.jpg,1,1\nb.jpg,1,\nc.jpg,0,1\nd.jpg,,"))
+    assert seen(table("path,cat,dog\na.jpg,x,x\nb.jpg,x,\nc.jpg,,x\nd.jpg,,"))["b"] == {"cat"}
 
 
 def test_webdataset_samples(put):
@@ -123,11 +121,13 @@ def test_webdataset_samples(put):
     assert seen(root) == EXPECTED
 
 
-def test_a_projects_single_answers_lie_over_the_tags(table):
+def test_a_projects_single_answers_lie_over_the_tags(table, tmp_path):
     file = table(LISTS, "t.json")
     before = read_data(file, multi_label=True).train
-    answers = {before.digest(0): Label("", NONE_OF_THESE), before.digest(3): Label("", "sea lake")}
-    after = read_data(file, multi_label=True, remembered=Remembered(answers=answers)).train
+    project = Project.create(tmp_path / "run", file, multi_label=True)
+    answers = {0: NONE_OF_THESE, 3: "sea lake"}
+    project.record(Answer(before.digest(index), "", label=name) for index, name in answers.items())
+    after = project.read().train
     assert after.labels.tolist() == [0] * 4 and after.tags.tolist() == [[0, 0], [1, 0], [0, 0], [0, 1]]
 
 

@@ -37,6 +37,7 @@ def inspect(
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         found = workflow.inspect(
             data,
+            allow_no_classes=sheet is not None,  # a sheet helps to choose the classes
             classes=classes,
             unlabelled=unlabelled,
             test=test,
@@ -70,6 +71,6 @@ def _print(found: "Inspection") -> None:
         table.add_row(Text(name), *(f"{found.counts[split][name]:,}" for split in splits))
     if found.unlabelled:
         table.add_row(Text("(no label)", "italic"), f"{found.unlabelled:,}")
-    say(f"Layout: {found.layout}.\n{found.data.totals()}\n")
+    say(f"{found.describe_layout()}\n{found.data.totals()}\n")
     say(table)
     say("\n".join(["", *found.data.group_totals(), *found.data.remarks()]))

@@ -16,11 +16,10 @@ from vlssl.data.contact_sheet import SIDE, contact_sheet
 from vlssl.data.tags import spell
 from vlssl.project.fitting import Fitting
 from vlssl.project.options import is_project
-from vlssl.project.project import reading_options
-from vlssl.readers.advice import shared
-from vlssl.readers.class_lists import ClassSpec
-from vlssl.readers.finding import Source
+from vlssl.readers.common.sources import Source
+from vlssl.readers.options import DataOptions
 from vlssl.readers.reading import read_data
+from vlssl.readers.resolve.overlap import exact_copies
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import replacing
 from vlssl.storage.overwriting import guard
@@ -82,8 +81,8 @@ class _Images(Sequence[FoundImage]):
         for split, images in self._splits.items():
             if place < len(images):
                 label, group = images.labels[place], images.groups[place]
-                own = tuple(compress(self._classes, images.subset([place]).present(len(self._classes))[0]))
-                name = None if label < 0 else own[0] if images.tags is None else spell(own)
+                labels = tuple(compress(self._classes, images.subset([place]).present(len(self._classes))[0]))
+                name = None if label < 0 else labels[0] if images.tags is None else spell(labels)
                 return FoundImage(
                     images.name(place),
                     split,
@@ -91,7 +90,7 @@ class _Images(Sequence[FoundImage]):
                     images,
                     place,
                     self._groups[group] if group >= 0 else None,
-                    None if label < 0 else own,
+                    None if label < 0 else labels,
                 )
             place -= len(images)
         raise IndexError(index)
@@ -104,7 +103,11 @@ class Inspection:
     data: Data
 
     def __repr__(self) -> str:
-        return self.data.summary()
+        return f"{self.describe_layout()}\n{self.data.summary()}"
+
+    def describe_layout(self) -> str:
+        """The kind of source, and a line for each thing that gives its labels, splits or groups."""
+        return "\n".join([f"Layout: {self.layout}.", *(f"  {line}" for line in self.data.layout_details)])
 
     @property
     def layout(self) -> str:
@@ -148,13 +151,14 @@ class Inspection:
         return [
             Duplicate(path, later, copy, earlier)
             for earlier, later in (("train", "val"), ("train", "test"), ("val", "test"))
-            for path, copy in shared(sets[earlier], sets[later])
+            for path, copy in exact_copies(sets[earlier], sets[later])
         ]
 
     def as_json(self) -> dict[str, Any]:
         return {
             "format": 1,
             "layout": self.layout,
+            "layout_details": self.data.layout_details,
             "classes": self.classes,
             "counts": self.counts,
             "unlabelled": self.unlabelled,
@@ -208,43 +212,19 @@ def _is_sheet(path: Path) -> bool:
         return old.info.get("Software") == _SHEET_MARK
 
 
-def inspect(
-    source: Source,
-    *,
-    classes: ClassSpec | None = None,
-    unlabelled: Source | None = None,
-    val: Source | None = None,
-    test: Source | None = None,
-    labels: Sequence[Source] = (),
-    path_column: str | None = None,
-    label_column: str | None = None,
-    group_column: str | None = None,
-    group_level: int | None = None,
-    multi_label: bool = False,
-    train_split: str | None = None,
-    test_split: str | None = None,
-    encoding: str | None = None,
-    accept_guesses: bool = False,
-) -> Inspection:
-    """Read the data as `fit` and `train` would, and refuse what they would refuse. See docs/data.md."""
-    inputs = {
-        "source": source,
-        "classes": classes,
-        "unlabelled": unlabelled,
-        "val": val,
-        "test": test,
-        "labels": labels,
-        "path_column": path_column,
-        "label_column": label_column,
-        "group_column": group_column,
-        "group_level": group_level,
-        "multi_label": multi_label,
-        "train_split": train_split,
-        "test_split": test_split,
-        "encoding": encoding,
-        "accept_guesses": accept_guesses,
-    }
+def inspect(source: Source, *, allow_no_classes: bool = False, **options: Any) -> Inspection:
+    """Read the data as `fit` and `train` would, and refuse what they would refuse.
+
+    Args:
+        source: A folder, a table, an archive, a data set, images that Python holds, or a project.
+        allow_no_classes: Whether to accept images that nobody has sorted into classes yet.
+        **options: The data options of `fit`: classes, unlabelled, val, test, labels, path_column,
+            label_column, group_column, group_level, multi_label, train_split, test_split, encoding and
+            accept_guesses.
+    """
+    checked = DataOptions.of(**options)
     if not is_project(source):
-        return Inspection(read_data(**inputs))
-    fitting = Fitting({key: own for key, own in inputs.items() if own is not None and own is not False})
-    return Inspection(fitting.read(reading_options(fitting.arguments)))
+        return Inspection(read_data(source, checked, allow_no_classes=allow_no_classes))
+    given = {key: value for key, value in checked.given().items() if value is not None and value is not False}
+    fitting = Fitting({"source": source, **given})
+    return Inspection(fitting.read(fitting.arguments, allow_no_classes=allow_no_classes))

@@ -147,6 +147,8 @@ class Data:
     layout: str = "images in memory"
     group_names: list[str] = field(default_factory=list)  # which the images' `groups` index
     none_of_these: np.ndarray = field(default_factory=lambda: np.zeros(0, DIGEST))  # digests; see `others`
+    layout_details: list[str] = field(default_factory=list)  # what gives the labels, splits and groups
+    groups_are_recognised: bool = False  # by their usual names, and not stated by the user
 
     def others(self, images: ImageSet) -> np.ndarray:
         """A mask of the images that have no class because a person said that none fits."""

@@ -7,7 +7,8 @@ and what was added since lies on top. `fit FOLDER` goes on with it, and its --la
 import functools
 import inspect
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
@@ -15,10 +16,9 @@ from vlssl.data.collection import Data, counted
 from vlssl.project import options as stored
 from vlssl.project.labels_file import LabelsFile
 from vlssl.project.project import require_options
-from vlssl.project.state import State
-from vlssl.readers.finding import as_sources, is_path
-from vlssl.readers.reading import read_data
-from vlssl.readers.remembered import Label, Remembered, Taken
+from vlssl.project.state import Line, State
+from vlssl.project.applying import FileLabel, ProjectData, read_project_data
+from vlssl.readers.common.sources import as_sources, is_path
 from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError
 
@@ -34,6 +34,7 @@ class Fitting:
     def __init__(self, given: dict[str, Any]) -> None:
         given = {key: list(own) if isinstance(own, Iterator) else own for key, own in given.items()}
         source, output, moved = given["source"], given.get("output"), given.pop("moved_to", None)
+        self._names_columns = any(given.get(key) for key in ("path_column", "label_column"))
         self._goes_on = stored.is_project(source)
         self._earlier: dict[str, Any] = {}  # how to read files whose labels the project has yet to copy
         if self._goes_on:
@@ -51,8 +52,8 @@ class Fitting:
             given["labels"] = [*self._earlier.pop("labels"), *as_sources(given.get("labels", ()))]
         self._state = State()
         self._files: list[str] = []
-        self._given: dict[str, Taken] = {}
-        self._added: dict[str, Taken] = {}
+        self._given: dict[str, FileLabel] = {}
+        self._added: dict[str, FileLabel] = {}
 
     @property
     def renamed(self) -> dict[str, str | None]:
@@ -73,45 +74,49 @@ class Fitting:
             )
         return options
 
-    def read(self, inputs: dict[str, Any]) -> Data:
-        """`read_data(**inputs)`, with the project's labels and classes."""
+    def read(self, inputs: dict[str, Any], *, allow_no_classes: bool = False) -> Data:
+        """The data that `inputs` name, with the project's labels and classes."""
         if self._home is None:
-            return read_data(**inputs)
+            options = inputs | {"other": self.arguments.get("other")}
+            return read_project_data(options, State(), None, (), check_columns=True).data
         file = LabelsFile(self._home)
         self._state = file.state()
         if self._goes_on or self._state.answers:
             self._files = stored.label_files_now(self._home, inputs["source"])
         self._check_target(file)
-        given = self._state.given if self._goes_on else {}
+        state = self._state if self._goes_on else replace(self._state, given={})
+        inputs = inputs | {"other": self.arguments.get("other")}
         if self._earlier.get("labels"):
-            known = self._known(file, given, beneath=True)
             then: dict[str, Any] = inputs | {"accept_guesses": False} | self._earlier
-            read_data(**then, remembered=known)
-            self._given = known.taken
-            given = given | {digest: Label(own.path, own.name) for digest, own in known.taken.items()}
-        known = self._known(file, given, beneath=not (self._goes_on and self._copies))
-        known.outside = {**known.outside, **{d: own.path for d, own in self._given.items() if own.outside}}
-        data = read_data(**inputs, remembered=known)
+            self._given = read_project_data(then, state, file.path, self._files).file_labels
+            state = state.after(Line.model_validate(_line("give", *entry)) for entry in self._given.items())
+        found = read_project_data(
+            inputs,
+            state,
+            file.path,
+            self._files,
+            files_win=self._goes_on and self._copies,
+            allow_no_classes=allow_no_classes,
+            check_columns=self._names_columns,
+        )
         if self._goes_on:
-            self._added = known.taken
+            self._added = found.file_labels
         else:
-            self._given = known.taken
-            self._check_source(file, known)
-        return data
+            self._given = found.file_labels
+            self._check_source(file, found)
+        return found.data
 
-    def _known(self, file: LabelsFile, given: Mapping[str, Label], *, beneath: bool) -> Remembered:
-        return self._state.remembered(file.path, self._files, given=given, beneath=beneath)
-
-    def _check_source(self, file: LabelsFile, known: Remembered) -> None:
-        own = {d for d, label in known.answers.items() if label.name and d not in known.outside}
+    def _check_source(self, file: LabelsFile, found: ProjectData) -> None:
+        state = self._state
+        answered = {digest for digest, label in state.labels.items() if label.name} - state.outside.keys()
         was = (stored.read_options(file.path.parent) or {}).get("source")
         now = (stored.storable({"source": self.arguments["source"]}) or {}).get("source")
-        if own and own <= known.unmatched and was != now:
+        if answered and answered <= found.unmatched and was != now:
             raise VlsslError(
-                f"{file.path} holds {counted(len(own), 'label')} of other images, and none of these. "
+                f"{file.path} holds {counted(len(answered), 'label')} of other images, and none of these. "
                 "Choose another folder with -o."
             )
-        if dropped := self._state.given.keys() - known.taken.keys():
+        if dropped := self._state.given.keys() - found.file_labels.keys():
             warn(
                 f"This fit does without {counted(len(dropped), 'label')} that the last took from --labels. "
                 f"To keep those and add more, stop it and run: vlssl fit {file.path.parent} --labels FILE"
@@ -152,13 +157,15 @@ class Fitting:
                 name = new if name == old else name
             return name
 
-        def line(do: str, digest: str, own: Taken) -> dict[str, Any]:
-            origin = os.path.abspath(own.origin) if os.path.exists(own.origin) else own.origin
-            entries = {"do": do, "label": now(own.name), "path": own.path, "digest": digest, "from": origin}
-            return entries | ({"outside": True} if own.outside else {})
+        def line(do: str, digest: str, label: FileLabel) -> dict[str, Any]:
+            return _line(do, digest, label._replace(name=now(label.name)))
 
         given, added = (self._given, self._added) if self._copies else ({}, {})
-        lines = [line("give", d, own) for d, own in given.items() if state.given.get(d) != own[:2]]
+        lines = []
+        for digest, label in given.items():
+            has_new_group = label.group not in (None, state.groups.get(digest))
+            if state.given.get(digest) != (label.path, label.name) or has_new_group:
+                lines.append(line("give", digest, label))
         if not self._goes_on:
             dropped = {digest: own for digest, own in state.given.items() if digest not in given}
             lines += [{"do": "give", "label": None, "path": o.path, "digest": d} for d, o in dropped.items()]
@@ -169,6 +176,17 @@ class Fitting:
             if is_untouched and now(own.name) and since != (own.path, now(own.name)):
                 lines.append(line("label", digest, own))
         return lines
+
+
+def _line(do: str, digest: str, label: FileLabel) -> dict[str, Any]:
+    """The log's line for a label from a file."""
+    origin = os.path.abspath(label.origin) if os.path.exists(label.origin) else label.origin
+    line: dict[str, Any] = {"do": do, "label": label.name, "path": label.path, "digest": digest, "from": origin}
+    if label.outside:
+        line["outside"] = True
+    if label.group:
+        line["group"] = label.group
+    return line
 
 
 def remembering(fit: Callable[_P, _R]) -> Callable[_P, _R]:

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from vlssl.project.state import Line, State
-from vlssl.readers.formats.json_tables import LABELS_KIND
+from vlssl.readers.tables.formats.json_tables import LABEL_LOG_KIND
 from vlssl.runtime.errors import VlsslError, writing
 from vlssl.storage.atomic import replacing
 from vlssl.storage.files import check_format
@@ -20,7 +20,7 @@ from vlssl.storage.run_folder import locked
 FORMAT = 1
 LABELS = "labels.jsonl"
 _LOCK, _LOCK_SECONDS = ".labels.lock", 30
-_HEADING = {"format": FORMAT, "kind": LABELS_KIND}
+_HEADING = {"format": FORMAT, "kind": LABEL_LOG_KIND}
 
 Stamp = tuple[int, ...]
 

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from vlssl.project.labels_file import LABELS
-from vlssl.readers.finding import as_sources, is_path
+from vlssl.project.migration import migrate_options
+from vlssl.readers.common.sources import as_sources, is_path
 from vlssl.runtime.errors import VlsslError
-from vlssl.storage.files import write_json
+from vlssl.storage.files import check_format, write_json
 from vlssl.storage.run_folder import RECORD, read_record
 
+FORMAT = 2  # of the entry `project` in run.json. The releases wrote none, and their options are migrated.
 IMAGES = ("source", "unlabelled", "val", "test")
 # Text in these is a path if something lies there, and is kept as one that works from any folder.
 PLACES = (*IMAGES, "classes", "labels", "encoders", "student")
@@ -82,8 +84,9 @@ def label_files_now(folder: Path, source: Any) -> list[str]:
 
 def entry(folder: Path, options: dict[str, Any] | None, files: Iterable[str]) -> dict[str, Any]:
     """What run.json holds for the project."""
-    own = {"folder": os.path.abspath(folder), "options": options, "label_files": list(dict.fromkeys(files))}
-    return {"project": own}
+    label_sources = list(dict.fromkeys(files))
+    project = {"format": FORMAT, "folder": os.path.abspath(folder), "options": options}
+    return {"project": project | {"label_files": label_sources}}
 
 
 def write_options(folder: Path, options: dict[str, Any]) -> None:
@@ -94,6 +97,13 @@ def write_options(folder: Path, options: dict[str, Any]) -> None:
 def read_options(folder: Path) -> dict[str, Any] | None:
     """None if the images were in memory. `labels` lists the files whose labels labels.jsonl lacks."""
     record = read_record(folder)
+    options = _stored_options(record, folder)
+    version = record.get("project", {}).get("format", 1)
+    check_format(version, FORMAT, folder / RECORD)
+    return migrate_options(options) if options and version < FORMAT else options
+
+
+def _stored_options(record: Mapping[str, Any], folder: Path) -> dict[str, Any] | None:
     if "project" in record:
         options, home = record["project"]["options"], record["project"]["folder"]
         return options and {

@@ -1,6 +1,5 @@
 """A project, for a program that labels: the labelling page, or a test."""
 
-import inspect
 import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,10 +12,12 @@ from vlssl.data.collection import NONE_OF_THESE, Data
 from vlssl.project import options as stored
 from vlssl.project.labels_file import LabelsFile, Stamp
 from vlssl.project.state import Answer, State
-from vlssl.readers.cells import tidy, whole_text
-from vlssl.readers.parts import label_text
-from vlssl.readers.reading import read_data
-from vlssl.readers.remembered import overlay
+from vlssl.project.applying import ProjectData, apply, overlay, read_project_data
+from vlssl.readers.classes import ClassList
+from vlssl.readers.classes.names import label_text
+from vlssl.readers.common.text import checked_text, tidy
+from vlssl.readers.records import Records
+from vlssl.readers.resolve.draft import Draft
 from vlssl.runtime.errors import VlsslError, did_you_mean
 from vlssl.storage.run_folder import claim
 
@@ -28,11 +29,6 @@ class Change(NamedTuple):
 
     before: Answer | None
     after: Answer | None
-
-
-def reading_options(options: dict[str, Any]) -> dict[str, Any]:
-    """Those of `fit`'s options that are `read_data`'s too."""
-    return {key: value for key, value in options.items() if key in inspect.signature(read_data).parameters}
 
 
 def require_options(folder: Path) -> dict[str, Any]:
@@ -53,7 +49,7 @@ class Project:
         if not stored.is_project(self.folder):
             raise VlsslError(f"{self.folder} is no project. Give the images, and a folder with -o.")
         self._file, self._reading = LabelsFile(self.folder), threading.Lock()
-        self._base: tuple[State, Data, bool] | None = None
+        self._base: tuple[State, ProjectData] | None = None
 
     @classmethod
     def create(cls, folder: str | os.PathLike[str], source: str | os.PathLike[str], **options: Any) -> Self:
@@ -91,7 +87,11 @@ class Project:
 
     def read(self, *, allow_no_classes: bool = False) -> Data:
         """Read the source afresh, exactly as the next `fit` will."""
-        return self._read(self.state(), allow_no_classes, answers=True)[0]
+        return self._read(self.state(), allow_no_classes, answers=True).data
+
+    def apply(self, draft: Draft) -> Draft:
+        """What the reader found, with this project's renames, classes and labels."""
+        return apply(draft, self.state(), str(self._file.path))
 
     def data(self) -> Data:
         """The images, the classes and the labels as they are now. There may be no classes.
@@ -101,23 +101,23 @@ class Project:
         """
         state = self.state()
         base, classes = self._classes(state)
-        return replace(base, classes=classes, train=overlay(base.train, classes, state.labels))
+        records = overlay(Records.from_images(base.train, base.classes), state.labels)
+        positions = {name: position for position, name in enumerate(classes)}
+        return replace(base, classes=classes, train=records.to_images(positions.get, len(classes)))
 
     def classes(self) -> list[str]:
         """Those of `data`, without NONE_OF_THESE."""
         return [name for name in self._classes(self.state())[1] if name != NONE_OF_THESE]
 
-    def _read(self, state: State, allow_no_classes: bool, *, answers: bool) -> tuple[Data, bool]:
-        options = reading_options(self.options)
+    def _read(self, state: State, allow_no_classes: bool, *, answers: bool) -> ProjectData:
+        options = self.options
         files = stored.label_files_now(self.folder, options["source"])
-        lenient = allow_no_classes and not options.get("labels")
-        known = state.remembered(self._file.path, files, beneath=True, lenient=lenient)
-        if not answers:
-            known.answers, known.classes = {}, self._with_own([], state)
-        return read_data(**options, remembered=known, allow_no_classes=allow_no_classes), known.has_held_out
+        return read_project_data(
+            options, state, self._file.path, files, with_answers=answers, allow_no_classes=allow_no_classes
+        )
 
     @staticmethod
-    def _with_own(classes: list[str], state: State) -> list[str]:
+    def _with_added(classes: list[str], state: State) -> list[str]:
         used = sorted({answer.label for answer in state.answers.values() if answer.label})
         return list(dict.fromkeys([*classes, *state.added, *used]))
 
@@ -125,14 +125,17 @@ class Project:
         """The data before any answer, and today's classes, which begin with its own."""
         with self._reading:
             if self._base:
-                then, base, has_held_out = self._base
-                classes = self._with_own(base.classes, state)
+                then, base = self._base
+                classes = self._with_added(base.data.classes, state)
                 same = (then.renames, then.given, then.outside) == (state.renames, state.given, state.outside)
-                if same and not (has_held_out and classes != base.classes):
-                    return base, classes
-            base, has_held_out = self._read(state, True, answers=False)
-            self._base = state, base, has_held_out
-            return base, list(base.classes)
+                new_classes = ClassList(classes[len(base.data.classes) :])
+                # A new class may give held-out images, or a folder that was no class, their labels.
+                wakes_a_folder = any(name in new_classes for name in base.ignored_classes)
+                if same and not (base.has_held_out and new_classes.names) and not wakes_a_folder:
+                    return base.data, classes
+            base = self._read(state, True, answers=False)
+            self._base = state, base
+            return base.data, list(base.data.classes)
 
     @contextmanager
     def _turn(self) -> Iterator[State]:
@@ -205,7 +208,7 @@ class Project:
 
     @staticmethod
     def _new_name(name: str, others: list[str]) -> str:
-        name = tidy(whole_text(name, "The name"))
+        name = tidy(checked_text(name, "The name"))
         if not name or len(name) > LONGEST_NAME or any(ord(letter) < 32 for letter in name):
             raise VlsslError(f"A class needs a name of 1 to {LONGEST_NAME} printable characters.")
         if name.casefold() == NONE_OF_THESE or label_text(name) is None:

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Field, model_validator
 
 from vlssl.data.collection import NONE_OF_THESE
-from vlssl.readers.remembered import Label, Remembered
 
 Action = Literal["label", "skip", "clear", "forget"]
+
+
+class Label(NamedTuple):
+    path: str
+    name: str | None  # None takes away even a label that the source gives
 
 
 class Line(BaseModel, strict=True):
@@ -20,6 +23,7 @@ class Line(BaseModel, strict=True):
     label: str | None = Field(None, min_length=1)
     to: str | None = Field(None, min_length=1)
     outside: bool = False
+    group: str | None = None
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -60,6 +64,7 @@ class State:
     renamed: dict[str, str | None] = field(default_factory=dict)  # from each former name to today's
     renames: list[tuple[str, str | None]] = field(default_factory=list)  # in the order in which they came
     cleared_and_skipped: set[str] = field(default_factory=set)  # whose answer has to remain `clear`
+    groups: dict[str, str] = field(default_factory=dict)  # that came with the labels of a file
 
     @property
     def skipped(self) -> set[str]:
@@ -75,18 +80,11 @@ class State:
             new._take(line)
         return new
 
-    def remembered(self, file: Path, label_files: Iterable[str], **more: Any) -> Remembered:
-        """As `read_data` takes it. The project's folder, which holds `file`, may lie inside its source."""
-        more |= {"where": str(file), "files": [str(file), str(file.parent), *label_files]}
-        given, labels = more.pop("given", self.given), self.labels
-        outside = {d: path for d, path in self.outside.items() if d in given or d in labels}
-        return Remembered(
-            renamed=self.renamed, classes=self.added, given=given, answers=labels, outside=outside, **more
-        )
-
     def _take(self, line: Line) -> None:
         if line.outside:
             self.outside[line.digest] = line.path
+        if line.group:
+            self.groups[line.digest] = line.group
         if line.do in ("label", "clear", "forget"):
             self.cleared_and_skipped.discard(line.digest)
         match line.do:

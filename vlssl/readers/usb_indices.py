@@ -23,12 +23,14 @@ def read_indices(path: Path, data: Data) -> np.ndarray:
             f"{path} counts images by their place, and {data.skipped[0].path} was skipped "
             f"({data.skipped[0].reason}), which may have moved the others. Repair the data."
         )
-    if len(beyond := indices[(indices < 0) | (indices >= len(data.train))]):
+    beyond = indices[(indices < 0) | (indices >= len(data.train))]
+    if len(beyond):
         raise VlsslError(
             f"{path} has the index {beyond[0]:,}, and there are {len(data.train):,} training images. "
             "Check that it belongs to data.source."
         )
-    labels = data.train.labels[indices := indices.astype(np.int64)]
+    indices = indices.astype(np.int64)
+    labels = data.train.labels[indices]
     # USB lists its images class by class, so a class that comes twice shows another order.
     by_class = np.count_nonzero(np.diff(labels)) < max(1, len(set(labels.tolist())))
     if path.name.startswith(("lb_labels", "ulb_labels")) and not by_class:

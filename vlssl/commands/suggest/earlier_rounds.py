@@ -1,70 +1,80 @@
 """Which images a person has been asked about already, whether or not they answered."""
 
-import csv
-import io
-import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from vlssl.data.collection import ImageSet
-from vlssl.readers.cells import read_text
+from vlssl.readers.common.text import simplified
+from vlssl.readers.context import Context
+from vlssl.readers.options import DataOptions
+from vlssl.readers.resolve.paths import PathMatcher
+from vlssl.readers.tables.formats import label_studio
+from vlssl.readers.tables.guesses import SUGGESTION_HEADINGS
+from vlssl.readers.tables.sheet import find_column
+from vlssl.readers.tables.table import read_sheet
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.files import read_json, write_json
 from vlssl.storage.overwriting import numbered
 
 FORMAT = 1
-HEADER = ["path", "label", "guess", "confidence"]
+HEADER = SUGGESTION_HEADINGS
 DEFAULT = Path("suggestions.csv")
 
 
-def _list_of(folder: Path) -> Path:
+class _Round(NamedTuple):
+    paths: list[str]  # of the images that it asked about
+    has_answers: bool = False
+
+
+def _list_beside(folder: Path) -> Path:
     folder = folder.resolve()
     return folder.parent / f".{folder.name}.suggested.json"
 
 
 def remember(folder: Path, images: ImageSet) -> None:
     """A deleted copy leaves no trace in `folder`, so a hidden file beside it lists them all."""
+    paths = [images.name(index) for index in range(len(images))]
     with suppress(VlsslError):  # at worst an image is suggested twice
-        write_json(_list_of(folder), {"format": FORMAT, "paths": list(map(images.name, range(len(images))))})
+        write_json(_list_beside(folder), {"format": FORMAT, "paths": paths})
 
 
-def _rows(answers: Path) -> list[Any]:
-    """Those of a table, an export or a folder that began with `suggest`. Any other gives none."""
-    if answers.is_dir():
-        return [{"path": path} for path in read_json(_list_of(answers), FORMAT)["paths"]]
-    text = read_text(answers)
-    if answers.suffix.lower() == ".json":
-        return [row for task in json.loads(text) if {"image", "path"} <= set(row := task.get("data", task))]
-    table = csv.DictReader(io.StringIO(text), delimiter=max(",;\t", key=text.partition("\n")[0].count))
-    columns = list(table.fieldnames or ())
-    return list(table) if columns[:4] == HEADER or {"annotation_id", "image", "path"} <= {*columns} else []
+def _read_round(answers: Path, images: ImageSet, encoding: str | None) -> _Round:
+    """A table, an export or a folder that began with `suggest`. Anything else asked about nothing."""
+    with suppress(VlsslError, KeyError):
+        if answers.is_dir():
+            return _Round(read_json(_list_beside(answers), FORMAT)["paths"])
+        sheet = read_sheet(answers, Context(DataOptions(encoding=encoding)))
+        headings = [simplified(column) for column in sheet.columns]
+        are_our_tasks = label_studio.is_export(sheet) and {"image", "path"} <= set(headings)
+        if headings[: len(HEADER)] == HEADER or are_our_tasks:
+            matcher = PathMatcher(answers, known=images, search_folder=False)
+            paths = matcher.match(sheet.texts(find_column(sheet.columns, ["path"]))).files
+            return _Round(paths, any(sheet.texts(find_column(sheet.columns, ["label"]))))
+    return _Round([])
 
 
-def _readable_rows(answers: Path) -> list[Any]:
-    with suppress(VlsslError, OSError, ValueError, TypeError, KeyError, AttributeError, csv.Error):
-        return _rows(answers)
-    return []
-
-
-def rounds_so_far(images: ImageSet, given: Sequence[str]) -> tuple[list[str], np.ndarray]:
+def rounds_so_far(
+    images: ImageSet, given: Sequence[str], encoding: str | None = None
+) -> tuple[list[str], np.ndarray]:
     """The sources of labels, and a mask of the images that they asked about.
 
-    To those `given` it adds the filled-in tables of these images that lie here under the default names.
+    To those `given` it adds the answered tables of these images that lie here under the default names.
     """
     names = [images.name(index) for index in range(len(images))]
-    sources, known = list(given), set(names)
+    sources = list(given)
     for table in takewhile(Path.exists, numbered(DEFAULT)):
-        rows = _readable_rows(table)
-        ours = any(row.get("label") for row in rows) and all(row["path"] in known for row in rows)
-        if ours and not is_among(table, given):
+        found = _read_round(table, images, encoding)
+        if found.has_answers and set(found.paths) <= set(names) and not is_among(table, given):
             sources.append(str(table))
-    asked = {str(row["path"]) for source in sources for row in _readable_rows(Path(source).expanduser())}
+    asked = set()
+    for source in sources:
+        asked.update(_read_round(Path(source).expanduser(), images, encoding).paths)
     return sources, np.array([name in asked for name in names], bool)
 
 

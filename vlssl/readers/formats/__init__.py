@@ -1,18 +1,30 @@
-"""Tables of labels, one module a format. Each becomes a `Sheet` of records."""
+"""Stage 2: one reader for each kind of source, from a `Layout` to its records.
+
+To add a kind of source, write its `read`, list it here, and let `detect/` recognise it. A new format of
+table needs none of that: it goes in `tables/formats/`.
+"""
 
 from collections.abc import Callable
-from pathlib import Path
 
-from vlssl.readers.formats import cvat, delimited, excel, frames, json_tables
-from vlssl.readers.headings import Sheet
-from vlssl.readers.parts import Options
+from vlssl.readers.context import Context
+from vlssl.readers.formats import (
+    folder,
+    hugging_face,
+    published,
+    python_objects,
+    table,
+    torch_datasets,
+    webdataset,
+)
+from vlssl.readers.layout import Kind, Layout
+from vlssl.readers.records import Contents
 
-# Each takes the file, the options, and a test of whether a cell without a suffix names an image.
-READERS: dict[str, Callable[[Path, Options, Callable[[str], bool]], Sheet]] = {
-    **dict.fromkeys((".csv", ".tsv", ".txt", ".lst"), delimited.read),
-    **dict.fromkeys((".json", ".jsonl", ".ndjson"), json_tables.read),
-    **dict.fromkeys((".xlsx", ".xlsm"), excel.read),
-    ".parquet": frames.read_parquet,
-    ".xml": cvat.read,
+READERS: dict[Kind, Callable[[Layout, Context], Contents]] = {
+    Kind.FOLDER: folder.read,
+    Kind.TABLE: table.read,
+    Kind.WEBDATASET: webdataset.read,
+    Kind.PUBLISHED: published.read,
+    Kind.HUGGING_FACE: hugging_face.read,
+    Kind.TORCH_DATASET: torch_datasets.read,
+    Kind.PYTHON_OBJECTS: python_objects.read,
 }
-SUFFIXES = tuple(READERS)

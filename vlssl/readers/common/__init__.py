@@ -1,0 +1,1 @@
+"""Plumbing that every stage uses: text, folders, archives, and the usual names of splits and groups."""

@@ -1,0 +1,118 @@
+"""Unpacking an archive into the cache, once."""
+
+import hashlib
+import os
+import shutil
+import tarfile
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from vlssl.readers.common.text import ENCODING_CURE, WrongEncoding, codec_names
+from vlssl.runtime.console import say
+from vlssl.runtime.errors import VlsslError
+from vlssl.storage.atomic import replacing
+from vlssl.storage.files import cache_folder
+
+TAR_SUFFIXES = (".tgz", ".tar", ".tar.gz", ".tar.bz2", ".tar.xz")
+ARCHIVE_SUFFIXES = (".zip", *TAR_SUFFIXES)
+
+# Limits against decompression bombs. Pictures hardly compress, so real archives stay far below them.
+MAX_GROWTH = 100  # the unpacked size, as a multiple of the archive's
+ALWAYS_ALLOWED = 10**9  # bytes, whatever the growth
+MAX_MEMBERS = 20_000_000
+
+_OWNER_ONLY = 0o700
+
+
+def is_archive(path: Path) -> bool:
+    return path.name.lower().endswith(ARCHIVE_SUFFIXES) and os.path.isfile(path)
+
+
+def unpack(archive: Path, encoding: str | None = None) -> Path:
+    """Return the folder with the archive's content, which only this user can open.
+
+    `encoding` is for a zip whose names are not UTF-8.
+    """
+    try:
+        name_encoding = zip_name_encoding(archive, encoding) if archive.suffix.lower() == ".zip" else None
+        folder = _cache_place(archive, name_encoding)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{folder}.lock"):  # every process of a launch arrives here together
+            if not folder.is_dir():
+                say(f"Unpacking {archive} into {folder}")
+                with replacing(folder) as draft:
+                    draft.mkdir(_OWNER_ONLY)
+                    _extract(archive, draft, name_encoding)
+            folder.chmod(_OWNER_ONLY)  # also for a folder that an earlier release unpacked
+    except VlsslError:
+        raise
+    except Exception as error:  # the libraries' errors share no base class
+        raise _damaged(archive, error) from error
+    return folder
+
+
+def zip_name_encoding(archive: Path, encoding: str | None) -> str:
+    """The encoding, of those that the user gave, in which the names in a zip can be read."""
+    for name in codec_names(encoding, for_zip_names=True):
+        with suppress(UnicodeError), zipfile.ZipFile(archive, metadata_encoding=name):
+            return name
+    raise WrongEncoding(
+        f"The names in {archive} are not in {encoding or 'UTF-8'}. Name their encoding with "
+        f"{ENCODING_CURE}. For a zip that Windows made in a western country, give --encoding western."
+    )
+
+
+def check_size(archive: Path, size: int, members: int) -> None:
+    """Refuse an archive that would unpack to `size` bytes in `members` files, if that is beyond a limit."""
+    if size > max(ALWAYS_ALLOWED, MAX_GROWTH * archive.stat().st_size) or members > MAX_MEMBERS:
+        raise VlsslError(
+            f"{archive} would unpack to {size / 1e9:,.1f} GB or more, in {members:,} files. The limits are "
+            f"{MAX_GROWTH} times its own size and {MAX_MEMBERS:,} files. If you trust it, unpack it yourself."
+        )
+
+
+def _cache_place(archive: Path, name_encoding: str | None) -> Path:
+    """Projects store the paths of unpacked images, so this name must not change between releases."""
+    status = archive.stat()
+    key = b"%b %d %d" % (os.fsencode(archive.resolve()), status.st_size, status.st_mtime_ns)
+    if name_encoding and name_encoding not in ("utf-8", "cp437"):
+        key += name_encoding.encode()
+    return cache_folder() / "archives" / f"{archive.name}-{hashlib.sha256(key).hexdigest()[:12]}"
+
+
+def _extract(archive: Path, folder: Path, name_encoding: str | None) -> None:
+    free_space = shutil.disk_usage(folder).free
+    total_size = total_members = 0
+
+    def admit(size: int, members: int) -> None:
+        nonlocal total_size, total_members
+        total_size += size
+        total_members += members
+        check_size(archive, total_size, total_members)
+        if total_size > free_space:
+            raise VlsslError(
+                f"{archive} does not fit in {folder.parent}. Free some space, or set VLSSL_CACHE."
+            )
+
+    def filter_member(member: tarfile.TarInfo, destination: str) -> tarfile.TarInfo | None:
+        admit(member.size, 1)
+        return tarfile.data_filter(member, destination)
+
+    try:
+        if name_encoding:
+            with zipfile.ZipFile(archive, metadata_encoding=name_encoding) as zipped:
+                admit(sum(member.file_size for member in zipped.infolist()), len(zipped.infolist()))
+                zipped.extractall(folder)
+        else:
+            with tarfile.open(archive) as tarred:
+                tarred.extractall(folder, filter=filter_member)
+    except OSError as error:  # `replacing` would report it as a failure to write
+        raise _damaged(archive, error) from error
+
+
+def _damaged(archive: Path, error: Exception) -> VlsslError:
+    reason = str(getattr(error, "strerror", None) or error).partition("\n")[0].rstrip(":")
+    return VlsslError(f"Could not unpack {archive}: {reason:.200}. Fetch it again, or unpack it yourself.")

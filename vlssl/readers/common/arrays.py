@@ -1,0 +1,61 @@
+"""Images that Python holds as NumPy arrays or tensors."""
+
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from vlssl.data.deep_pixels import stretch
+from vlssl.runtime.errors import VlsslError
+
+_CHANNEL_COUNTS = (1, 3, 4)
+_OVERSHOOT = 0.01  # resizing takes floats a little beyond the range from 0 to 1
+
+
+def is_pixels(value: Any) -> bool:
+    """Whether this is an array or tensor of numbers, and not one of paths or of objects."""
+    if hasattr(value, "detach"):
+        return hasattr(value, "shape")
+    return isinstance(value, np.ndarray) and value.dtype.kind in "buif"
+
+
+def is_one_image(value: Any) -> bool:
+    """Three axes are a batch of grey images only if neither the first nor the last can be the channels."""
+    if not is_pixels(value):
+        return False
+    shape = value.shape
+    if len(shape) == 3:
+        return shape[0] in _CHANNEL_COUNTS or shape[2] in _CHANNEL_COUNTS
+    return len(shape) < 3
+
+
+def to_image(array: Any) -> Image.Image:
+    """Convert an array or tensor of shape (H, W), (H, W, C) or (C, H, W).
+
+    Integers run to 255, and floats to 1 or else to 255. Deeper samples are stretched, as in a file.
+    """
+    if hasattr(array, "detach"):
+        tensor = array.float() if array.is_floating_point() else array
+        array = tensor.detach().cpu().numpy()
+    if array.ndim < 2 or not is_one_image(array) or not array.size:
+        raise VlsslError(
+            f"An array of shape {array.shape} is not an image. "
+            "Give height × width, with 1, 3 or 4 bands before or after those, or a batch of such images."
+        )
+    if array.ndim == 3 and array.shape[2] not in _CHANNEL_COUNTS:
+        array = np.moveaxis(array, 0, 2)
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[..., 0]
+    if array.dtype == np.uint8:
+        return Image.fromarray(array)
+    low, high = array.min(), array.max()
+    if array.dtype.kind in "bf" and low >= -_OVERSHOOT and high <= 1 + _OVERSHOOT:
+        return Image.fromarray((array.clip(0, 1) * 255.0).round().astype(np.uint8))
+    if array.dtype != np.uint16 and low >= 0 and high <= 255:
+        return Image.fromarray(array.round().astype(np.uint8))
+    if array.ndim == 3 and not low >= 0:
+        raise VlsslError(
+            f"A colour image has values from {low:.3g} to {high:.3g}. Give it before any normalising, "
+            "from 0 to 255 or from 0 to 1."
+        )
+    return stretch(array if array.ndim == 2 else array[..., :3])

@@ -1,0 +1,108 @@
+"""Decoding text files, and normalising the text in them."""
+
+import codecs
+import json
+import re
+import unicodedata
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import webencodings
+
+from vlssl.runtime.errors import VlsslError
+
+# Windows in western countries writes text in one code page, and the names in a zip in another.
+WESTERN = "western"
+_WESTERN_TEXT, _WESTERN_ZIP_NAMES = "cp1252", "cp437"
+
+ENCODING_CURE = "--encoding (encoding in Python or a recipe), such as cp1252, cp1251, gbk or shift_jis"
+
+_CODE_FENCE = re.compile(r"\A```\w*(?=[\r\n])|(?<=[\r\n])```\s*\Z")  # around text pasted from a chat
+_DOS_END_OF_FILE = "\x1a"
+
+
+class WrongEncoding(VlsslError):
+    """A file is not text in the encoding that the user named, or by default in UTF-8."""
+
+
+def codec_names(encoding: str | None, *, for_zip_names: bool = False) -> list[str]:
+    """Python's names of the encodings that the user gave. Several between commas are tried in order."""
+    names = []
+    for name in map(str.strip, (encoding or "utf-8").split(",")):
+        if name == WESTERN:
+            name = _WESTERN_ZIP_NAMES if for_zip_names else _WESTERN_TEXT
+        try:
+            "a".encode(name)  # `codecs.lookup` would also accept codecs that are not for text, such as hex
+        except (LookupError, ValueError) as error:
+            raise VlsslError(
+                f"There is no text encoding called {name!r}. Give --encoding one such as gbk or cp1251."
+            ) from error
+        names.append(name)
+    return names
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    """Read a file in `encoding`, by default UTF-8. A byte-order mark wins, so UTF-16 opens too."""
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise VlsslError(f"Could not read {path}: {error.strerror}. Check the path.") from error
+    for name in codec_names(encoding):
+        codec = webencodings.Encoding(name, codecs.lookup(name))  # it knows fewer names than Python does
+        with suppress(UnicodeError):
+            text, _ = webencodings.decode(content, codec, errors="strict")
+            if "\0" not in text:
+                return _CODE_FENCE.sub("", text.rstrip(_DOS_END_OF_FILE))
+    raise WrongEncoding(
+        f"{path} is not text in {encoding or 'UTF-8'}. "
+        f"Save it as UTF-8, or name its encoding with {ENCODING_CURE}."
+    )
+
+
+def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
+    """Parse `text`, which starts at line `first_line` of `path`."""
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        line = first_line + error.lineno - 1
+        raise VlsslError(f"{path}, line {line}, is not valid JSON: {error.msg}. Correct it.") from error
+    except ValueError as error:
+        raise VlsslError(f"{path} holds a number of thousands of digits. Correct it.") from error
+    except RecursionError as error:
+        raise nested_too_deeply(path) from error
+
+
+def nested_too_deeply(where: object) -> VlsslError:
+    return VlsslError(f"{where} is nested hundreds of levels deep. Flatten it.")
+
+
+def checked_text(text: str, where: str) -> str:
+    """Refuse a lone surrogate, which JSON can spell but no file or terminal takes."""
+    if re.search("[\ud800-\udfff]", text):
+        raise VlsslError(f"{where} has half a Unicode character in {text[:80]!a}. Correct it.")
+    return text
+
+
+def tidy(name: str) -> str:
+    """One spelling for text that looks the same: composed accents, single spaces, nothing invisible."""
+    composed = unicodedata.normalize("NFC", name)
+    return " ".join(composed.replace("\u200b", "").replace("\ufeff", "").split())
+
+
+def simplified(name: str) -> str:
+    """A heading or a name without case, spaces or punctuation: `File Name` becomes `filename`."""
+    return re.sub(r"[\W_]", "", name.casefold()) or name.strip()
+
+
+def cell_text(value: Any) -> str:
+    """A cell of any type as text. None and NaN are empty, and 3.0 is `3`."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    is_missing = value is None or value != value
+    return "" if is_missing else str(value).strip()
+
+
+def without_decimal_zero(identifier: str) -> str:
+    """Undo what a column of floats does to a numeric id: `17.0` becomes `17`."""
+    return re.sub(r"^(\d+)\.0$", r"\1", identifier)

@@ -1,0 +1,63 @@
+"""What the three stages need to know while they read one source."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from vlssl.readers.classes.matching import ClassList
+from vlssl.readers.options import NO_GROUPS, DataOptions
+
+_DEFAULT_OPTIONS = DataOptions()
+
+
+@dataclass(frozen=True)
+class Context:
+    """The user's options, and the part that one source plays among the others.
+
+    Attributes:
+        options: What the user gave.
+        prefix: The start of the names of images that have no file, as in `train/123`.
+        is_main: Whether this is the main source, which must have the columns that the user named.
+        is_pool: Whether the user gave this source as unlabelled images.
+        seek_tables: Whether tables in and above a folder may label its images.
+        listed_names: The classes that the user listed. Such a name is a class, whatever it looks like.
+        extra_names: More names that are classes if the source has them, although the list omits them.
+        main_names: The classes that the main source was found to have.
+        exclude: The real paths of files and folders that serve another purpose.
+    """
+
+    options: DataOptions = _DEFAULT_OPTIONS
+    prefix: str = "train"
+    is_main: bool = True
+    is_pool: bool = False
+    seek_tables: bool = True
+    listed_names: Sequence[str] = ()
+    extra_names: Sequence[str] = ()
+    main_names: Sequence[str] = ()
+    exclude: Collection[str] = ()
+
+    @cached_property
+    def listed_classes(self) -> ClassList:
+        return ClassList(self.listed_names)
+
+    @cached_property
+    def known_classes(self) -> ClassList:
+        """The classes that the user listed, and then the others of the main source."""
+        others = [name for name in dict.fromkeys(self.main_names) if name not in self.listed_classes]
+        return ClassList([*self.listed_names, *others])
+
+    @cached_property
+    def stated_classes(self) -> ClassList:
+        """The names that a person has stated to be classes, in the list or elsewhere."""
+        others = [name for name in dict.fromkeys(self.extra_names) if name not in self.listed_classes]
+        return ClassList([*self.listed_names, *others])
+
+    @property
+    def group_column(self) -> str | None:
+        """The column of groups that the user named."""
+        return None if self.options.group_column == NO_GROUPS else self.options.group_column
+
+    @property
+    def recognises_groups(self) -> bool:
+        """Whether to look for groups by their usual names, because the user said nothing about groups."""
+        return self.options.group_column is None and self.options.group_level is None

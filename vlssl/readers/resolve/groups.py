@@ -1,0 +1,77 @@
+"""The groups of images that a table or a list names by path, and one numbering of all groups."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from vlssl.data.collection import NO_GROUP
+from vlssl.readers.common.group_names import is_group_folder
+from vlssl.readers.common.split_names import split_role
+from vlssl.readers.context import Context
+from vlssl.readers.notes import Topic
+from vlssl.readers.records import Contents, Records
+from vlssl.readers.resolve.paths import steps
+
+
+def group_at_level(path: str, level: int) -> str | None:
+    """The folder `level` steps above a file, not counting the folders of splits."""
+    folders = [folder for folder in steps(path)[:-1] if not split_role(folder)]
+    return folders[-level] if os.path.isabs(path) and len(folders) >= level else None
+
+
+def add_groups_from_paths(contents: Contents, context: Context) -> None:
+    """For a source that lists its files: the folder at --group-level, or else one named like `patient7`."""
+    level = context.options.group_level
+    has_groups = any(records.group_names for records in contents.splits.values())
+    if has_groups or not (level or context.recognises_groups):
+        return
+    paths = [records.images.name(index) for records in contents.splits.values() for index in range(len(records))]
+    if level:
+        groups = {path: group_at_level(path, level) for path in paths}
+    else:
+        groups = _recognised(paths, set(contents.class_names()))
+        if any(groups.values()):
+            example = next(filter(None, groups.values()))
+            text = f"Took folders such as {example!r} in the paths of {contents.name} for groups."
+            contents.notes.add(Topic.GROUPS, text)
+    contents.splits = {split: with_missing_groups(records, groups) for split, records in contents.splits.items()}
+
+
+def _recognised(paths: list[str], classes: set[str]) -> dict[str, str | None]:
+    start = len(os.path.commonprefix(paths).rpartition(os.sep)[0])
+    by_folder = {}
+    for folder in set(map(os.path.dirname, paths)):
+        candidates = [name for name in steps(folder[start:]) if name not in classes and is_group_folder(name)]
+        if candidates:
+            by_folder[folder] = candidates[0]
+    if len(set(by_folder.values())) < 2:
+        return {}
+    return {path: by_folder.get(os.path.dirname(path)) for path in paths}
+
+
+def with_missing_groups(records: Records, groups: Mapping[str, str | None]) -> Records:
+    """Give each image that has no group the one that `groups` has for its name."""
+    changes = {}
+    for index in np.flatnonzero(records.images.groups == NO_GROUP).tolist() if groups else ():
+        if group := groups.get(records.images.name(index)):
+            changes[index] = group
+    return records.with_groups(changes) if changes else records
+
+
+def share_groups(batches: list[Records]) -> tuple[list[Records], list[str]]:
+    """Number the groups that are in use alike in all batches, in the order of their names, ignoring case."""
+    spellings: dict[str, str] = {}
+    for records in batches:
+        for number in np.unique(records.images.groups).tolist():
+            if number != NO_GROUP:
+                spellings.setdefault(records.group_names[number].casefold(), records.group_names[number])
+    names = sorted(spellings.values())
+    numbers = {name.casefold(): number for number, name in enumerate(names)}
+    renumbered = []
+    for records in batches:
+        table = np.array([*(numbers.get(name.casefold(), NO_GROUP) for name in records.group_names), NO_GROUP])
+        images = replace(records.images, groups=table[records.images.groups])
+        renumbered.append(replace(records, images=images, group_names=names))
+    return renumbered, names

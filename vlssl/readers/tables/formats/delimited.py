@@ -1,0 +1,49 @@
+"""CSV and similar files, and lists with a path, a space and a label on each line."""
+
+import re
+from collections.abc import Callable
+
+from vlssl.data.images import has_image_suffix
+from vlssl.readers.common.delimited_text import Line, split_cells
+from vlssl.readers.common.text import read_text
+from vlssl.readers.tables.header import TOP_ROWS, is_path_heading, rows_under_headings
+from vlssl.readers.tables.sheet import Sheet, TableFile
+
+_LONGEST_PATH = 4096
+
+
+def read(file: TableFile) -> Sheet:
+    text = read_text(file.path, file.encoding)
+    lines = split_cells(text, file.path, lambda cell: is_path_heading(cell, file) or has_image_suffix(cell))
+    if not _is_separated_by_spaces(lines[:TOP_ROWS], file):
+        return Sheet(rows_under_headings(lines, file))
+    lines = []
+    for number, line in enumerate(text.splitlines(), 1):
+        if line.strip():
+            lines.append(Line(number, _split_after_path(line.strip(), file.is_image_id)))
+    return Sheet(rows_under_headings(lines, file), "a list of paths and labels")
+
+
+def _is_separated_by_spaces(lines: list[Line], file: TableFile) -> bool:
+    """Whether the delimiter failed to set the paths apart in most lines, and a space does."""
+    with_path = sum(any(map(has_image_suffix, line.cells)) for line in lines)
+    if 2 * with_path > len(lines):
+        return False
+    divisible = 0
+    for _, cells in lines:
+        divisible += len(_split_after_path(cells[0], file.is_image_id if len(cells) == 1 else None)) > 1
+    return divisible > 0 and 2 * divisible >= len(lines)
+
+
+def _split_after_path(line: str, is_image_id: Callable[[str], bool] | None) -> list[str]:
+    """A path and what follows it. Both may hold spaces, provided that the path has a suffix."""
+    if has_image_suffix(line):
+        return [line]
+    gaps = re.finditer(r"\s+", line[:_LONGEST_PATH])
+    divisions = [[line[: gap.start()].strip('"'), line[gap.end() :]] for gap in gaps]
+    for division in divisions:
+        if has_image_suffix(division[0]):
+            return division
+    if divisions and is_image_id and is_image_id(divisions[0][0]):
+        return divisions[0]
+    return [line]

@@ -1,0 +1,66 @@
+"""Telling a model's guesses from a person's labels, in the tables that vlssl writes.
+
+Headings are matched without case or punctuation, because spreadsheets and people restyle them.
+"""
+
+from vlssl.readers.common.text import simplified
+from vlssl.readers.tables.sheet import Sheet, find_column
+
+# Beside each guess that vlssl puts under `label`, it writes NOT_YET in the column CONFIRMED.
+CONFIRMED, NOT_YET = "confirmed", "no"
+SUGGESTION_HEADINGS = ["path", "label", "guess", "confidence"]  # `suggest` leaves the labels empty
+
+_NOT_CONFIRMED = ("", NOT_YET, "n", "false", "0")
+
+
+def _headings(sheet: Sheet) -> list[str]:
+    return [simplified(column) for column in sheet.columns]
+
+
+def is_written_by_vlssl(sheet: Sheet) -> bool:
+    """Whether this is a table of predictions or suggestions, or a run's list of its labels."""
+    headings = set(_headings(sheet))
+    return holds_predictions(sheet) or {"guess", "confidence"} <= headings or "digest" in sheet.columns
+
+
+def holds_predictions(sheet: Sheet) -> bool:
+    """Whether vlssl wrote its guesses into this table's column of labels."""
+    headings = _headings(sheet)
+    if headings[:4] == ["path", "label", "confidence", "guess"]:
+        return True
+    present = set(headings)
+    has_our_columns = {"confidence", "error"} <= present or {"guess", CONFIRMED} <= present
+    return {"path", "label"} <= present and has_our_columns
+
+
+def shows_edits(sheet: Sheet) -> bool:
+    """A pool.csv of release 0.1 has neither of these columns, so a corrected label looks like any other."""
+    return find_column(sheet.columns, ["guess", CONFIRMED]) is not None
+
+
+def unconfirmed_guesses(sheet: Sheet, label_column: str | None) -> list[bool]:
+    """For each row, whether its cell in `label_column` is a guess that nobody changed or confirmed."""
+    guess_column = find_column(sheet.columns, ["guess"])
+    our_label_columns = (find_column(sheet.columns, ["label"]), guess_column)
+    if not holds_predictions(sheet) or label_column not in our_label_columns:
+        return [False] * len(sheet.rows)
+    labels, guesses = sheet.texts(label_column), sheet.texts(guess_column)
+    marks = [mark.lower() for mark in sheet.texts(find_column(sheet.columns, [CONFIRMED]))]
+    confidences = sheet.texts(find_column(sheet.columns, ["confidence"]))
+    marked = [_number(text) for text, mark in zip(confidences, marks, strict=True) if mark == NOT_YET]
+    lowest_guessed = min(marked, default=0.0)
+
+    result = []
+    for label, guess, mark, confidence in zip(labels, guesses, marks, confidences, strict=True):
+        is_unchanged = label.casefold() == guess.casefold() if guess_column else bool(confidence)
+        # Below --min-confidence, vlssl leaves the label and the mark empty, so a person filled this one in.
+        was_filled_in = not mark and _number(confidence) < lowest_guessed and label_column != guess_column
+        result.append(is_unchanged and mark in _NOT_CONFIRMED and not was_filled_in)
+    return result
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text.replace(",", "."))
+    except ValueError:
+        return 0.0
