@@ -67,10 +67,12 @@ def test_a_folder_without_labels(cli, flawed_photos, encoders, tmp_path, names, 
 def test_copies_are_corrected_by_dragging(cli, flawed_photos, encoders, tmp_path):
     pool, classes = flawed_photos / "train/unlabelled", "red,green/yellow,.blue"
     cli("suggest", pool, "-n", 4, "-o", tmp_path / "drag", "--classes", classes, *encoders)
-    assert sorted(p.name for p in (tmp_path / "drag").iterdir()) == ["%2Eblue", "green%2Fyellow", "red"]
+    assert sorted(p.name for p in (tmp_path / "drag").glob("*/")) == ["%2Eblue", "green%2Fyellow", "red"]
     copies = list((tmp_path / "drag").glob("*/*"))
+    assert not gained(pool, tmp_path / "drag", classes=classes)
+    (checked := tmp_path / "drag/green%2Fyellow/checked").mkdir()
     for copy in copies:
-        copy.rename(tmp_path / "drag/green%2Fyellow" / copy.name)
+        copy.rename(checked / copy.name)
     assert gained(pool, tmp_path / "drag", classes=classes) == {
         str(pool / c.name): "green/yellow" for c in copies
     }

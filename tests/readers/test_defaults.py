@@ -10,14 +10,15 @@ import pytest
 import vlssl
 from vlssl.commands.suggest.earlier_rounds import rounds_so_far
 from vlssl.project.project import Project
-from vlssl.readers.reading import read_data, read_labelled, read_labels, read_source
 from vlssl.readers.options import DataOptions
+from vlssl.readers.reading import read_data, read_labelled, read_labels, read_source
 from vlssl.readers.sorted_copies import class_folder, place
 from vlssl.runtime.errors import VlsslError
 
 PLAIN, TESTED = "1=cat 2=dog 3=", "1=cat 2=dog test:3=dog"
 FOLDERS, FLAT = "cat/1.jpg dog/2.jpg", "1.jpg 2.jpg 3.jpg"
-GUESSES = "Path,Label,Confidence,Error,Guess,Confirmed\n1.jpg,cat,.9,,dog,no\n2.jpg,dog,.9,,dog,yes\n3.jpg,dog,.9,,dog,no"
+GUESSES = "Path,Label,Confidence,Error,Guess,Confirmed\n"
+GUESSES += "1.jpg,cat,.9,,dog,no\n2.jpg,dog,.9,,dog,yes\n3.jpg,dog,.9,,dog,no"
 
 
 @pytest.mark.parametrize("pool", ["unsorted", "To Sort", "unlabeled_images"])
@@ -32,7 +33,11 @@ def test_a_pool_is_no_class(lay, reading, pool, put):
         (FLAT, GUESSES, PLAIN),
         ("train/1.jpg train/2.jpg test/3.jpg", "train/1.jpg,cat\ntrain/2.jpg,dog\ntest/3.jpg,dog", TESTED),
         ("a/1.jpg b/1.jpg", "File,RelativePath,Class\n1.jpg,a,cat\n1.jpg,b,dog", "1=cat 1=dog"),
-        ("1.jpg 2.jpg", "/storage-data/uploaded/?filepath=upload/7/0000aaaa-1.jpg,cat\n2.jpg,dog", "1=cat 2=dog"),
+        (
+            "1.jpg 2.jpg",
+            "/storage-data/uploaded/?filepath=upload/7/0000aaaa-1.jpg,cat\n2.jpg,dog",
+            "1=cat 2=dog",
+        ),
     ],
 )
 def test_tables(lay, reading, images, table, expected):

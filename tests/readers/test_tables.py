@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from vlssl.readers.common.text import tidy
 from vlssl.readers.context import Context
-from vlssl.readers.resolve.paths import PathMatcher
-from vlssl.readers.tables.table import read_table
 from vlssl.readers.reading import read_data
+from vlssl.readers.resolve.paths import PathMatcher
 from vlssl.readers.tables import write_csv
+from vlssl.readers.tables.table import read_table
 from vlssl.runtime.errors import VlsslError
 
 EXPECTED = {"a.jpg": "café", "b.jpg": "dog, big", "c.jpg": None}
@@ -143,7 +143,10 @@ awkward = st.text("=+-@'\",;|# <>aé猫1", min_size=1, max_size=6).map(tidy).fil
 def test_our_own_csv_reads_back(tmp_path, labels):
     rows = [(f"{name}.jpg", label) for name, label in labels.items()]
     write_csv(tmp_path / "o.csv", ["path", "label", "confidence"], [(*row, 0.5) for row in rows])
-    assert [(row.reference, *row.labels) for row in read_table(tmp_path / "o.csv", Context(), PathMatcher(tmp_path / "t")).rows] == rows
+    assert [
+        (row.reference, *row.labels)
+        for row in read_table(tmp_path / "o.csv", Context(), PathMatcher(tmp_path / "t")).rows
+    ] == rows
 
 
 @quick
@@ -158,6 +161,8 @@ def test_our_own_csv_reads_back(tmp_path, labels):
 def test_any_text_gives_rows_or_our_error(tmp_path, pieces, name):
     (tmp_path / name).write_text("".join(pieces), encoding="utf-8")
     try:
-        assert all(row.reference for row in read_table(tmp_path / name, Context(), PathMatcher(tmp_path / "t")).rows)
+        assert all(
+            row.reference for row in read_table(tmp_path / name, Context(), PathMatcher(tmp_path / "t")).rows
+        )
     except VlsslError as error:
         assert name in str(error)

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 import vlssl
 from vlssl.data.collection import NONE_OF_THESE
 from vlssl.data.tags import spell, unspell
-from vlssl.readers.reading import read_data, read_labelled
 from vlssl.project.project import Project
 from vlssl.project.state import Answer
+from vlssl.readers.reading import read_data, read_labelled
 from vlssl.runtime.errors import VlsslError
 
 EXPECTED = {"a": {"cat", "sea lake"}, "b": {"cat"}, "c": set(), "d": None}

@@ -68,7 +68,9 @@ def read_project_data(
         allow_no_classes: Whether to accept fewer than two classes.
         check_columns: Whether to refuse a named column that no table has.
     """
-    options = DataOptions.of(**{key: value for key, value in inputs.items() if key in DataOptions.model_fields})
+    options = DataOptions.of(
+        **{key: value for key, value in inputs.items() if key in DataOptions.model_fields}
+    )
     names = [*state.renamed, *state.renamed.values(), *_classes_in_log(state, False), inputs.get("other")]
     exclude = [str(log), str(log.parent), *label_files] if log else []
     draft = read_source(inputs["source"], options, exclude=exclude, extra_classes=list(filter(None, names)))
@@ -96,7 +98,9 @@ def read_project_data(
     return ProjectData(data, file_labels, unmatched, has_held_out, draft.ignored_classes)
 
 
-def apply(draft: Draft, state: State, where: str, *, with_answers: bool = True, lenient: bool = False) -> Draft:
+def apply(
+    draft: Draft, state: State, where: str, *, with_answers: bool = True, lenient: bool = False
+) -> Draft:
     """The draft with the project's renames, classes and labels.
 
     The labels that came with the source correct the source's, and the answers correct both.
@@ -118,7 +122,9 @@ def apply(draft: Draft, state: State, where: str, *, with_answers: bool = True, 
     train = overlay(overlay(train, state.given), answers)
     if state.groups and draft.context.recognises_groups:
         digests = train.images.digests.astype(str).tolist()
-        groups = {index: state.groups[digest] for index, digest in enumerate(digests) if digest in state.groups}
+        groups = {
+            index: state.groups[digest] for index, digest in enumerate(digests) if digest in state.groups
+        }
         train = train.with_groups({index: group for index, group in groups.items() if not train.group(index)})
 
     # Of two merged classes, the description is that of the one whose name stays.

@@ -14,10 +14,10 @@ from typing import Any, ParamSpec, TypeVar
 
 from vlssl.data.collection import Data, counted
 from vlssl.project import options as stored
+from vlssl.project.applying import FileLabel, ProjectData, read_project_data
 from vlssl.project.labels_file import LabelsFile
 from vlssl.project.project import require_options
 from vlssl.project.state import Line, State
-from vlssl.project.applying import FileLabel, ProjectData, read_project_data
 from vlssl.readers.common.sources import as_sources, is_path
 from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError
@@ -181,7 +181,13 @@ class Fitting:
 def _line(do: str, digest: str, label: FileLabel) -> dict[str, Any]:
     """The log's line for a label from a file."""
     origin = os.path.abspath(label.origin) if os.path.exists(label.origin) else label.origin
-    line: dict[str, Any] = {"do": do, "label": label.name, "path": label.path, "digest": digest, "from": origin}
+    line: dict[str, Any] = {
+        "do": do,
+        "label": label.name,
+        "path": label.path,
+        "digest": digest,
+        "from": origin,
+    }
     if label.outside:
         line["outside"] = True
     if label.group:

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, Self
 
 from vlssl.data.collection import NONE_OF_THESE, Data
 from vlssl.project import options as stored
+from vlssl.project.applying import ProjectData, apply, overlay, read_project_data
 from vlssl.project.labels_file import LabelsFile, Stamp
 from vlssl.project.state import Answer, State
-from vlssl.project.applying import ProjectData, apply, overlay, read_project_data
 from vlssl.readers.classes import ClassList
 from vlssl.readers.classes.names import label_text
 from vlssl.readers.common.text import checked_text, tidy

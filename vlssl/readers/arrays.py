@@ -2,4 +2,4 @@
 
 from vlssl.readers.common.arrays import is_pixels, to_image
 
-__all__ = ['is_pixels', 'to_image']
+__all__ = ["is_pixels", "to_image"]

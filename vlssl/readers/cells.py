@@ -2,4 +2,4 @@
 
 from vlssl.readers.common.text import read_text, tidy
 
-__all__ = ['read_text', 'tidy']
+__all__ = ["read_text", "tidy"]

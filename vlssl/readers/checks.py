@@ -92,7 +92,9 @@ def check(images: ImageSet) -> tuple[ImageSet, list[Skipped]]:
         ThreadPoolExecutor(min(_MOST_THREADS, cores())) as threads,
         progress_bar() as bar,
     ):
-        task = bar.add_task("Checking images", total=len(images), status="", visible=len(images) > _BATCH_SIZE)
+        task = bar.add_task(
+            "Checking images", total=len(images), status="", visible=len(images) > _BATCH_SIZE
+        )
         for start in range(0, len(images), _BATCH_SIZE):
             end = min(start + _BATCH_SIZE, len(images))
             sources = [images.source(index) for index in range(start, end)]

@@ -2,4 +2,4 @@
 
 from vlssl.readers.classes.lists import ClassSpec, read_classes
 
-__all__ = ['ClassSpec', 'read_classes']
+__all__ = ["ClassSpec", "read_classes"]

@@ -2,4 +2,4 @@
 
 from vlssl.readers.classes.prior import Shares, read_shares
 
-__all__ = ['Shares', 'read_shares']
+__all__ = ["Shares", "read_shares"]

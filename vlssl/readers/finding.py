@@ -2,4 +2,4 @@
 
 from vlssl.readers.common.sources import Source, as_sources, is_path
 
-__all__ = ['Source', 'as_sources', 'is_path']
+__all__ = ["Source", "as_sources", "is_path"]

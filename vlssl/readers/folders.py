@@ -2,4 +2,4 @@
 
 from vlssl.readers.common.walking import is_clutter
 
-__all__ = ['is_clutter']
+__all__ = ["is_clutter"]

@@ -2,4 +2,4 @@
 
 from vlssl.readers.tables.guesses import CONFIRMED, NOT_YET
 
-__all__ = ['CONFIRMED', 'NOT_YET']
+__all__ = ["CONFIRMED", "NOT_YET"]

@@ -2,4 +2,4 @@
 
 from vlssl.readers.tables.formats.label_studio import CHOICE
 
-__all__ = ['CHOICE']
+__all__ = ["CHOICE"]

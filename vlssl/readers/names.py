@@ -2,4 +2,4 @@
 
 from vlssl.readers.classes.names import clean_names, names_can_guide
 
-__all__ = ['clean_names', 'names_can_guide']
+__all__ = ["clean_names", "names_can_guide"]

@@ -96,7 +96,9 @@ def read_source(
     """
     codec_names(options.encoding)  # refuses an unknown encoding, even if no file needs it
     options = options.model_copy(update={"labels": as_sources(options.labels)})
-    listed = ListedClasses() if options.classes is None else read_class_list(options.classes, options.encoding)
+    listed = (
+        ListedClasses() if options.classes is None else read_class_list(options.classes, options.encoding)
+    )
     others = [options.unlabelled, options.val, options.test, options.classes, *options.labels, *exclude]
     excluded = {os.path.realpath(os.path.expanduser(other)) for other in others if is_path(other)}
     context = Context(options, listed_names=listed.names, extra_names=extra_classes, exclude=excluded)
@@ -110,7 +112,9 @@ def read_source(
     return draft
 
 
-def read_labels(source: Source, draft: Draft, rename: Callable[[str], str | None] | None = None) -> AddedLabels:
+def read_labels(
+    source: Source, draft: Draft, rename: Callable[[str], str | None] | None = None
+) -> AddedLabels:
     """Read one source of --labels, and resolve it against the images and classes of `draft`.
 
     Args:
@@ -133,7 +137,12 @@ def _read_labels(
 ) -> AddedLabels:
     options = draft.context.options.model_copy(update={"accept_guesses": accept_guesses})
     context = replace(
-        draft.context, options=options, prefix="labels", listed_names=draft.classes, seek_tables=False, exclude=()
+        draft.context,
+        options=options,
+        prefix="labels",
+        listed_names=draft.classes,
+        seek_tables=False,
+        exclude=(),
     )
     source = os.path.expanduser(source) if isinstance(source, str) else source
     source = source.expanduser() if isinstance(source, Path) else source
@@ -200,7 +209,9 @@ def _with_other_sources(splits: Splits, main: Contents, context: Context) -> Spl
     return splits
 
 
-def _resolve(splits: Splits, contents: Contents, listed: ListedClasses, layout: Layout, context: Context) -> Draft:
+def _resolve(
+    splits: Splits, contents: Contents, listed: ListedClasses, layout: Layout, context: Context
+) -> Draft:
     """Settle what the classes are, check the training images, and settle conflicts between copies."""
     notes, skipped, multi_label = contents.notes, contents.skipped, context.options.multi_label
     listed = with_ids_apart(listed, class_names.names_in(splits))
@@ -300,10 +311,14 @@ def _labelled_by_path(records: Records, layout: Layout, classes: ClassList) -> R
 def iter_images(inputs: Source, encoding: str | None = None) -> Iterator[tuple[str, ImageInput]]:
     """Stream (name, image) from files, folders, tables and images, unreadable ones too, decoding none."""
     codec_names(encoding)
-    context = Context(DataOptions(encoding=encoding), prefix="image", is_main=False, is_pool=True, seek_tables=False)
+    context = Context(
+        DataOptions(encoding=encoding), prefix="image", is_main=False, is_pool=True, seek_tables=False
+    )
     if (column := image_column(inputs)) is not None:
         inputs = inputs[column]
-    is_one = isinstance(inputs, str | bytes) or _is_dataset(inputs) or is_table(inputs) or is_one_image(inputs)
+    is_one = (
+        isinstance(inputs, str | bytes) or _is_dataset(inputs) or is_table(inputs) or is_one_image(inputs)
+    )
     for position, item in enumerate(inputs if isinstance(inputs, Iterable) and not is_one else [inputs]):
         if _is_dataset(item) or (is_path(item) and _is_packed(Path(item))):
             layout = detect(item, context)

@@ -70,7 +70,9 @@ class Records:
     @classmethod
     def bare(cls, images: ImageSet) -> "Records":
         """The images without the labels and groups that they had elsewhere."""
-        return cls(replace(images, labels=np.full(len(images), UNLABELLED), groups=np.full(len(images), NO_GROUP)))
+        return cls(
+            replace(images, labels=np.full(len(images), UNLABELLED), groups=np.full(len(images), NO_GROUP))
+        )
 
     @classmethod
     def from_images(cls, images: ImageSet, classes: Sequence[str]) -> "Records":
@@ -97,7 +99,9 @@ class Records:
                 groups.append(group_numbers.setdefault(name.casefold(), len(group_numbers)))
             images = batch.images
             sets.append(
-                replace(images, labels=_look_up(labels, images.labels), groups=_look_up(groups, images.groups))
+                replace(
+                    images, labels=_look_up(labels, images.labels), groups=_look_up(groups, images.groups)
+                )
             )
         return cls(
             ImageSet.join(sets),
@@ -181,10 +185,14 @@ class Records:
         present = np.zeros((len(positions) + 1, n_classes), bool)  # the last row is for unlabelled images
         for row, indices in enumerate(positions):
             present[row, indices] = True
-        return replace(self.images, labels=np.minimum(self.images.labels, 0), tags=present[self.images.labels])
+        return replace(
+            self.images, labels=np.minimum(self.images.labels, 0), tags=present[self.images.labels]
+        )
 
 
-def _numbered(values: Iterable[_Value | None], known: Sequence[_Value] = ()) -> tuple[list[int], list[_Value]]:
+def _numbered(
+    values: Iterable[_Value | None], known: Sequence[_Value] = ()
+) -> tuple[list[int], list[_Value]]:
     """A number for each value, with -1 for None, and the list that those index. It starts with `known`."""
     distinct = list(known)
     numbers_by_value = {value: number for number, value in enumerate(distinct)}

@@ -81,7 +81,10 @@ def read_pseudo_labels(path: Path, pool: ImageSet, classes: list[str], encoding:
     for text in table.notes.texts():
         warn(text)
     if not_in_pool:
-        warn(f"Passed over {counted(len(not_in_pool), 'row')} of {path}, not in the pool: {some(not_in_pool, 3)}.")
+        warn(
+            f"Passed over {counted(len(not_in_pool), 'row')} of {path}, not in the pool: "
+            f"{some(not_in_pool, 3)}."
+        )
     if absent := int(((row_numbers == 0) & ~is_labelled).sum()):
         warn(f"{path} says nothing of {counted(absent, 'unlabelled image')}, so all classes get even odds.")
     return probabilities
@@ -92,7 +95,9 @@ class _ProbabilityColumns:
 
     def __init__(self, sheet: Sheet, classes: list[str], path: Path) -> None:
         self._classes, headings = ClassList(classes), sheet.columns
-        by_class = {self._classes.index(_PROBABILITY_PREFIX.sub("", heading)): heading for heading in headings}
+        by_class = {
+            self._classes.index(_PROBABILITY_PREFIX.sub("", heading)): heading for heading in headings
+        }
         by_class |= {self._classes.index(heading): heading for heading in headings}
         self._class_columns = [by_class[index] for index in range(len(classes)) if index in by_class]
         self._label = find_column(headings, _PSEUDO_LABEL_HEADINGS)
@@ -111,7 +116,9 @@ class _ProbabilityColumns:
     def read(self, cells: dict[str, Any], where: str) -> np.ndarray | None:
         """An array (n_classes,), or None for a row without a label."""
         if self._is_soft:
-            return _normalised([_number(cells.get(column), where, 1) for column in self._class_columns], where)
+            return _normalised(
+                [_number(cells.get(column), where, 1) for column in self._class_columns], where
+            )
         name = label_text(cell_text(cells.get(self._label or "")))
         if name is None:
             return None

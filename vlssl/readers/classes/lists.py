@@ -159,7 +159,8 @@ def _from_table(text: str, path: Path) -> list[_Entry]:
     width = 2
     for position, line in enumerate(lines[:_TITLE_ROWS]):
         name, description, identifier = (
-            _column(line.cells, headings) for headings in (_NAME_HEADINGS, _DESCRIPTION_HEADINGS, _ID_HEADINGS)
+            _column(line.cells, headings)
+            for headings in (_NAME_HEADINGS, _DESCRIPTION_HEADINGS, _ID_HEADINGS)
         )
         if name is not None and (position == 0 or description is not None or identifier is not None):
             columns, width = [name, description, identifier], len(line.cells)

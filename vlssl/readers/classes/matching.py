@@ -109,7 +109,11 @@ def _is_typo(typed: str, meant: str) -> bool:
         return sorted(typed) == sorted(meant)
     if longer in (prefix + shorter for prefix in ("a", "un", "in", "im", "no")):  # an opposite
         return False
-    if typed[:-1] == meant[:-1] and len(typed) == len(meant) and typed[:-1].endswith(("type", "grade", "class")):
+    if (
+        typed[:-1] == meant[:-1]
+        and len(typed) == len(meant)
+        and typed[:-1].endswith(("type", "grade", "class"))
+    ):
         return False  # `type_b` is not `type_a`
     return _edit_distance(typed, meant) <= (2 if len(shorter) >= _SHORTEST_WITH_TWO_TYPOS else 1)
 

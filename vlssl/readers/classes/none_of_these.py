@@ -53,7 +53,9 @@ def for_fit(found: Data, other: str | None) -> tuple[Data, list[str]]:
     if data is found:
         for name in found.classes:
             if clean_name(name).casefold() in _CATCH_ALL_NAMES:
-                hint = f"{name!r} is learnt as a class. If it means none of the classes, name it with --other."
+                hint = (
+                    f"{name!r} is learnt as a class. If it means none of the classes, name it with --other."
+                )
                 return data, [hint]
         return data, []
     if len(data.classes) < 2:

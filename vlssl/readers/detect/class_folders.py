@@ -53,7 +53,12 @@ class _Tree:
         trail: Trail = ()
         while True:
             child = self.only_child(trail)
-            if not child or split_role(child) or self.sizes[(*trail, child)] or (trail and trail[-1] in listed):
+            if (
+                not child
+                or split_role(child)
+                or self.sizes[(*trail, child)]
+                or (trail and trail[-1] in listed)
+            ):
                 return ()
             trail = (*trail, child)
             if len(self.children[trail]) > 1 or any(map(split_role, self.children[trail])):
@@ -81,7 +86,9 @@ def _with_ancestors(trails: Iterable[Trail]) -> set[Trail]:
     return {ancestor for trail in trails for ancestor in _ancestors(trail)}
 
 
-def plan_folders(sizes: Mapping[Trail, int], non_empty: Collection[Trail], root: str, context: Context) -> FolderPlan:
+def plan_folders(
+    sizes: Mapping[Trail, int], non_empty: Collection[Trail], root: str, context: Context
+) -> FolderPlan:
     """Decide what each folder means.
 
     Args:
@@ -146,7 +153,10 @@ def _unusual_split_names(tree: _Tree, listed: ClassList) -> dict[str, str] | Non
     """The roles of the top folders whose names alone do not tell them. None if the tops are not splits."""
     usual = {top: split_role(top) for top in tree.tops}
     train_has_classes = any(
-        split_role(name) != "unlabelled" for top in usual if usual[top] == "train" for name in tree.children[top,]
+        split_role(name) != "unlabelled"
+        for top in usual
+        if usual[top] == "train"
+        for name in tree.children[top,]
     )
     if None not in usual.values() or (train_has_classes and set(HELD_OUT) & set(usual.values())):
         return {}
@@ -183,7 +193,9 @@ def _class_depths(tree: _Tree, listed: ClassList, plan: FolderPlan) -> dict[str,
         while (child := tree.only_child(trail)) and child not in classes and child not in listed:
             holds_the_classes = role == "train" and len(tree.children[(*trail, child)]) > 1
             says_nothing = mentioned_role(child) == role or child.lower() in CONTAINER_FOLDERS
-            if split_role(child) == "unlabelled" or not (holds_the_classes or says_nothing or child in wrappers):
+            if split_role(child) == "unlabelled" or not (
+                holds_the_classes or says_nothing or child in wrappers
+            ):
                 break
             wrappers.add(child)
             trail = (*trail, child)
@@ -286,7 +298,9 @@ def _note_inner_folders(tree: _Tree, positions: _Positions, listed: ClassList, p
     for trail, (split, rest) in positions.items():
         if plan.role(split) == "train" and tree.sizes[trail] and rest and split_role(rest[0]) != "unlabelled":
             trained[trail] = rest
-    like_splits = ["/".join(trail) for trail, rest in trained.items() if set(map(split_role, rest[1:])) & {*HELD_OUT}]
+    like_splits = [
+        "/".join(trail) for trail, rest in trained.items() if set(map(split_role, rest[1:])) & {*HELD_OUT}
+    ]
     if like_splits:
         text = f"Took {some(like_splits, 3)} for training images. If they are not, move them to test/."
         plan.notes.add(Topic.FOLDER_CLASSES, text)

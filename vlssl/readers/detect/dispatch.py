@@ -72,7 +72,9 @@ def _detect_path(path: Path, context: Context, *, look_above: bool) -> Layout:
         return _detect_table(path, context)
     if path.is_dir():
         if folder := published.recognise(path):
-            return Layout(Kind.PUBLISHED, str(folder), f"{_PUBLISHED} with {published.marker_in(folder)}", folder)
+            return Layout(
+                Kind.PUBLISHED, str(folder), f"{_PUBLISHED} with {published.marker_in(folder)}", folder
+            )
         return detect_folder(path, context, look_above=look_above)
     if is_image(str(path)):
         return Layout(Kind.PYTHON_OBJECTS, str(path), "one image", [path])

@@ -28,7 +28,11 @@ def detect_folder(root: Path, context: Context, *, look_above: bool) -> Layout:
     layout.sorted_folders, layout.sorted_subfolders = sorted_folders, sorted_subfolders
 
     assert layout.folders is not None
-    if layout.has_only_folders and len(layout.folders.class_names()) < 2 and webdataset.recognise(listing, context):
+    if (
+        layout.has_only_folders
+        and len(layout.folders.class_names()) < 2
+        and webdataset.recognise(listing, context)
+    ):
         return Layout(Kind.WEBDATASET, str(root), "WebDataset shards", root, listing)
     _note_ignored_files(layout, listing)
     return layout
@@ -40,7 +44,9 @@ def _find_sorted_folders(listing: Listing) -> tuple[list[Path], list[Path]]:
     as_source = [folder for folder in (root.parent, root) if is_sorted_folder(folder)]
     beside_images = []
     for trail in [trail for trail in listing.images if trail and is_sorted_folder(root.joinpath(*trail))]:
-        has_other_images = any(files for other, files in listing.images.items() if other[: len(trail)] != trail)
+        has_other_images = any(
+            files for other, files in listing.images.items() if other[: len(trail)] != trail
+        )
         if has_other_images and not split_role(trail[-1]):
             beside_images.append(root.joinpath(*trail))
             listing.remove_folder(trail)
@@ -81,7 +87,9 @@ def _has_known_classes(plan: FolderPlan, context: Context) -> bool:
 
 def _classes_remain(plan: FolderPlan, context: Context) -> bool:
     """Whether there are still classes, and most of the groups' folders for training are in one."""
-    grouped = [meaning for meaning in plan.meanings.values() if meaning.group and plan.role(meaning.split) == "train"]
+    grouped = [
+        meaning for meaning in plan.meanings.values() if meaning.group and plan.role(meaning.split) == "train"
+    ]
     without_class = sum(meaning.class_name is None for meaning in grouped)
     return gives_classes(plan, context) and 2 * without_class <= len(grouped)
 

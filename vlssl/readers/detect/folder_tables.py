@@ -23,7 +23,9 @@ class _Labels(Enum):
     REPLACE_FOLDERS = auto()  # the folders are not classes
 
 
-def with_tables(name: str, listing: Listing, plan: FolderPlan, context: Context, *, look_above: bool) -> Layout:
+def with_tables(
+    name: str, listing: Listing, plan: FolderPlan, context: Context, *, look_above: bool
+) -> Layout:
     """The layout of a folder, given what its subfolders mean."""
     has_classes = gives_classes(plan, context)
     search = TableSearch(listing, plan, context, needs_labels=not has_classes)
@@ -36,7 +38,9 @@ def with_tables(name: str, listing: Listing, plan: FolderPlan, context: Context,
 
     uses = {found: _use_of_labels(search, found, has_classes) for found in tables}
     labelling = [found for found in tables if uses[found] is not _Labels.UNUSED]
-    conventional = [found for found in labelling if is_conventional(found.table.name) and found.table.has_labels]
+    conventional = [
+        found for found in labelling if is_conventional(found.table.name) and found.table.has_labels
+    ]
     labelling = conventional or labelling
     splitting = [found for found in tables if found.table.has_splits or found.table.split_in_name]
     if not labelling and not _hold_out_images(search, splitting):
@@ -110,7 +114,9 @@ def _use_of_labels(search: TableSearch, found: FoundTable, has_classes: bool) ->
         repeats = all(names == {folders.spelling(label)} for label, names in folders_by_label.items())
         return _Labels.UNUSED if repeats else _Labels.CORRECT_FOLDERS
     if not in_folders:  # it labels only loose or held-out images
-        is_held_out = all(search.plan.role(search.meanings[file].split) in HELD_OUT for _, file in search.rows_here(found))
+        is_held_out = all(
+            search.plan.role(search.meanings[file].split) in HELD_OUT for _, file in search.rows_here(found)
+        )
         return _Labels.CORRECT_FOLDERS if is_held_out or table.labels_are_certain else _Labels.UNUSED
 
     # The table and the folders use different names.
@@ -127,8 +133,8 @@ def _use_of_labels(search: TableSearch, found: FoundTable, has_classes: bool) ->
         if not divide_alike:
             raise VlsslError(
                 f"The folders of {search.listing.root} ({some(sorted(in_folders), 3)}) and {table.name} "
-                f"({some(sorted(folders_by_label), 3)}) give different classes. Give the table as the source, "
-                "or name the folders in --classes."
+                f"({some(sorted(folders_by_label), 3)}) give different classes. Give the table as the "
+                "source, or name the folders in --classes."
             )
     search.notes.add(
         Topic.LABELS,

@@ -39,7 +39,11 @@ def recognised_groups(listing: Listing, context: Context) -> GroupDepths:
     depths = {}
     for trail in listing.images:
         for depth, name in enumerate(trail):
-            if is_group_folder(name) and name not in context.known_classes and name not in context.stated_classes:
+            if (
+                is_group_folder(name)
+                and name not in context.known_classes
+                and name not in context.stated_classes
+            ):
                 depths[trail] = depth
                 break
     names = {trail[depth] for trail, depth in depths.items()}

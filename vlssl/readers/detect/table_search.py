@@ -105,7 +105,9 @@ class TableSearch:
             return []
         files = []
         with suppress(OSError):
-            files = sorted(str(root.parent / name) for name in os.listdir(root.parent) if not is_clutter(name))
+            files = sorted(
+                str(root.parent / name) for name in os.listdir(root.parent) if not is_clutter(name)
+            )
         tables = self._possible_tables(files)
         if role := mentioned_role(root.name):  # `test.csv` is not about `train/`, but `val.csv` may be
             tables = [file for file in tables if mentioned_role(Path(file).stem) in (None, role, "val")]
@@ -116,7 +118,11 @@ class TableSearch:
         tables = [file for file in tables if not _NEVER_LABELS.search(os.path.basename(file))]
         if len(tables) > _MOST_TABLES:
             tables = [file for file in tables if file.endswith((".csv", ".xlsx"))][:_MOST_TABLES]
-        return [file for file in tables if os.path.isfile(file) and os.path.realpath(file) not in self.context.exclude]
+        return [
+            file
+            for file in tables
+            if os.path.isfile(file) and os.path.realpath(file) not in self.context.exclude
+        ]
 
     def _read_all(self, files: Iterable[str], *, is_inside: bool) -> Iterator[FoundTable]:
         for file in files:

@@ -31,14 +31,18 @@ def read(layout: Layout, context: Context) -> Contents:
         for trail, meaning in plan.meanings.items():
             labels = labels_by_folder.get(meaning.class_name or "")
             for file in listing.images[trail]:
-                yield Record(file, labels, meaning.split, groups_by_file.get(file, meaning.group), layout.name)
+                yield Record(
+                    file, labels, meaning.split, groups_by_file.get(file, meaning.group), layout.name
+                )
 
     records = from_folders()
     from_tables = list(_table_records(layout))
     if from_tables:
         _note_tables(layout, plan, from_tables, contents.notes)
         records = merge_tables(records, from_tables, plan.role, contents.notes)
-    table_classes = [name for located in layout.tables if located.gives_labels for name in located.table.classes]
+    table_classes = [
+        name for located in layout.tables if located.gives_labels for name in located.table.classes
+    ]
     contents.splits = by_split(records, table_classes)
 
     for split, folders in plan.classes.items() if labels_by_folder else ():  # an empty folder is a class too

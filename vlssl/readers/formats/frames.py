@@ -2,4 +2,4 @@
 
 from vlssl.readers.common.sources import is_frame
 
-__all__ = ['is_frame']
+__all__ = ["is_frame"]

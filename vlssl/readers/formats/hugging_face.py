@@ -97,7 +97,9 @@ def read(layout: Layout, context: Context) -> Contents:
         contents.splits[split] = _read_split(dataset, split, context, contents)
     _read_groups(datasets_by_split, context, contents)
     validation = contents.splits_with_role("val")
-    has_test_labels = any(contents.splits[split].is_labelled.any() for split in contents.splits_with_role("test"))
+    has_test_labels = any(
+        contents.splits[split].is_labelled.any() for split in contents.splits_with_role("test")
+    )
     if len(validation) == 1 and not has_test_labels:
         contents.splits["test"] = contents.splits.pop(validation[0])
         text = f"{layout.name} has no test labels, so its split {validation[0]!r} is the test set."
@@ -119,7 +121,9 @@ def _read_split(dataset: Any, split: str, context: Context, contents: Contents) 
     group_column = find_column(columns, [context.group_column]) if context.group_column else None
 
     def choose(kind: str, asked: str | None, feature_type: type, usual: Sequence[str]) -> str | None:
-        typed = [name for name in columns if isinstance(features[name], feature_type) and name != group_column]
+        typed = [
+            name for name in columns if isinstance(features[name], feature_type) and name != group_column
+        ]
         column = named_column(columns, asked, kind, where, required=context.is_main and not is_pool)
         column = column or find_column(typed or columns, usual)
         if column is None and len(typed) > 1:
@@ -168,7 +172,9 @@ def _with_one_label(dataset: Any, store: Rows, column: str, where: str) -> Recor
     if len(labels) and labels.max() >= len(classes):
         raise _label_out_of_range(where, labels.max(), classes)
     if any(split_role(name) == "unlabelled" for name in classes):  # a pool that the library took for a class
-        return Records.of(store, [as_labels(label_text(classes[label])) if label >= 0 else None for label in labels])
+        return Records.of(
+            store, [as_labels(label_text(classes[label])) if label >= 0 else None for label in labels]
+        )
     return Records.numbered(ImageSet.of(store, labels), classes)
 
 
@@ -222,7 +228,9 @@ def _read_groups(datasets_by_split: Mapping[str, Any], context: Context, content
         if column not in dataset.column_names:
             return [None] * len(dataset)
         names = dict(enumerate(getattr(dataset.features[column], "names", [])))
-        return [group_text(names.get(cell) if names else cell, contents.name) for cell in _cells(dataset, column)]
+        return [
+            group_text(names.get(cell) if names else cell, contents.name) for cell in _cells(dataset, column)
+        ]
 
     columns = list(dict.fromkeys(contents.columns))
     column = find_column(columns, [context.group_column]) if context.group_column else None
@@ -230,7 +238,9 @@ def _read_groups(datasets_by_split: Mapping[str, Any], context: Context, content
         labels = [records.labels(row) for records in contents.splits.values() for row in range(len(records))]
         candidates = {}
         for heading in headings:
-            groups = [group for dataset in datasets_by_split.values() for group in groups_in(dataset, heading)]
+            groups = [
+                group for dataset in datasets_by_split.values() for group in groups_in(dataset, heading)
+            ]
             if [as_labels(group) for group in groups] != labels:  # or this is the column of labels
                 candidates[heading] = groups
         if column := recognise_group_column(candidates, labels):

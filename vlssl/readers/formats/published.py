@@ -188,7 +188,10 @@ def _cifar(folder: Path, names_file: str, label_bytes: int, train_files: str, te
     return Contents(str(folder), splits)
 
 
-BY_NAME: dict[str, Callable[[], Contents]] = {"sklearn:digits": _digits, "torchvision:stl10": _downloaded_stl10}
+BY_NAME: dict[str, Callable[[], Contents]] = {
+    "sklearn:digits": _digits,
+    "torchvision:stl10": _downloaded_stl10,
+}
 
 _BY_MARKER: dict[str, Callable[[Path], Contents]] = {
     "image_class_labels.txt": _birds,
@@ -196,9 +199,17 @@ _BY_MARKER: dict[str, Callable[[Path], Contents]] = {
     "meta/train.txt": _food101,
     "train_X.bin": _stl10,
     "batches.meta.txt": partial(
-        _cifar, names_file="batches.meta.txt", label_bytes=1, train_files="data_batch_*.bin", test_files="test_batch.bin"
+        _cifar,
+        names_file="batches.meta.txt",
+        label_bytes=1,
+        train_files="data_batch_*.bin",
+        test_files="test_batch.bin",
     ),
     "fine_label_names.txt": partial(
-        _cifar, names_file="fine_label_names.txt", label_bytes=2, train_files="train.bin", test_files="test.bin"
+        _cifar,
+        names_file="fine_label_names.txt",
+        label_bytes=2,
+        train_files="train.bin",
+        test_files="test.bin",
     ),
 }

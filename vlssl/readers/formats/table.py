@@ -8,7 +8,7 @@ from vlssl.readers.context import Context
 from vlssl.readers.layout import Layout, LocatedTable
 from vlssl.readers.notes import Notes, Topic
 from vlssl.readers.records import Contents, Record, by_split
-from vlssl.readers.resolve.paths import steps
+from vlssl.readers.resolve.paths import shared_folder, steps
 from vlssl.readers.resolve.precedence import merge_tables
 
 
@@ -32,7 +32,7 @@ def read(layout: Layout, context: Context) -> Contents:
 def _splits_in_paths(located: LocatedTable) -> dict[str, str]:
     """The held-out split of each folder whose path tells one, as `test/cat` does beside `train/cat`."""
     folders = set(map(os.path.dirname, located.files))
-    start = len(os.path.commonprefix(located.files).rpartition(os.sep)[0])
+    start = len(shared_folder(located.files))
     trails = {folder: steps(folder[start:]) for folder in folders}
     labels = {name.casefold() for row in located.table.rows for name in row.labels or ()}
     names = {name for trail in trails.values() for name in trail if name.casefold() not in labels}

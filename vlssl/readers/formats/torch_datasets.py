@@ -68,7 +68,9 @@ class _Items:
 
     def _key(self, item: Mapping, asked: str | None, kind: str, usual: Sequence[str]) -> str | None:
         keys = list(item)
-        return named_column(keys, asked, kind, "the Dataset", required=self._is_main) or find_column(keys, usual)
+        return named_column(keys, asked, kind, "the Dataset", required=self._is_main) or find_column(
+            keys, usual
+        )
 
 
 def read(layout: Layout, context: Context) -> Contents:

@@ -54,7 +54,9 @@ def read(layout: Layout, context: Context) -> Contents:
     if not context.listed_names and os.path.isfile(listing.root / _CLASS_NAMES):
         lines = read_text(listing.root / _CLASS_NAMES, context.options.encoding).splitlines()
         names = {str(number): label_text(line) for number, line in enumerate(lines)}
-        splits = {split: batch.renamed(lambda label: names.get(label, label)) for split, batch in splits.items()}
+        splits = {
+            split: batch.renamed(lambda label: names.get(label, label)) for split, batch in splits.items()
+        }
     columns = [context.options.label_column] if context.options.label_column else []  # a key of its JSON
     return Contents(layout.name, splits, skipped=skipped, columns=columns)
 
@@ -64,7 +66,9 @@ def _shards(listing: Listing) -> list[tuple[Trail, Path]]:
         return []
     shards = []
     for trail, files in listing.others.items():
-        shards += [(trail, Path(file)) for file in files if file.endswith(TAR_SUFFIXES) and os.path.isfile(file)]
+        shards += [
+            (trail, Path(file)) for file in files if file.endswith(TAR_SUFFIXES) and os.path.isfile(file)
+        ]
     return shards if shards and _holds_samples(shards[0][1]) else []
 
 
@@ -84,7 +88,9 @@ def _sample_key(file: str) -> str:
     return os.path.join(folder, name.partition(".")[0])
 
 
-def _samples(listing: Listing, shard_trail: Trail, context: Context, skipped: list[Skipped]) -> Iterator[Record]:
+def _samples(
+    listing: Listing, shard_trail: Trail, context: Context, skipped: list[Skipped]
+) -> Iterator[Record]:
     """The path of the shard tells the split, or without one the path of the folder."""
     for trail, images in listing.images.items():
         split = next(filter(None, map(mentioned_role, shard_trail or trail)), "train")

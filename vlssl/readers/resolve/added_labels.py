@@ -77,7 +77,9 @@ def read_label_table(source: Any, context: Context, draft: Draft) -> Contents:
     labelled = [position for position, row in enumerate(table.rows) if row.labels is not None]
     wanted = [position for position in labelled if table.rows[position].split not in HELD_OUT]
     if held_out := len(labelled) - len(wanted):
-        table.notes.add(Topic.SPLITS, f"Left out {counted(held_out, 'validation or test row')} of {table.name}.")
+        table.notes.add(
+            Topic.SPLITS, f"Left out {counted(held_out, 'validation or test row')} of {table.name}."
+        )
     for position in wanted:
         if position in matches.ambiguous:
             raise ambiguous_row(table.name, table.rows[position], matches.ambiguous[position])
@@ -115,13 +117,17 @@ def resolve_labels(
     """Check a source's labelled images, match its classes, and find its pictures among the draft's."""
     origin, notes, skipped = contents.name, contents.notes, contents.skipped
     chosen = preferred_splits(contents, "train")
-    unused = [split for split in contents.splits if split not in chosen and contents.role(split) != "unlabelled"]
+    unused = [
+        split for split in contents.splits if split not in chosen and contents.role(split) != "unlabelled"
+    ]
     if unused:
         notes.add(Topic.SPLITS, f"Took no labels from these parts of {origin}: {some([*map(repr, unused)])}.")
     records = joined(contents, chosen)
     records = readable(records.subset(records.is_labelled), skipped)
 
-    records = with_names(records, draft.names_by_id or decode_ids(records.class_names(), draft.listed, origin))
+    records = with_names(
+        records, draft.names_by_id or decode_ids(records.class_names(), draft.listed, origin)
+    )
     records = records.renamed(rename)
     refuse_typos(ClassList(draft.classes), records, origin, context)
     classes = extend_classes(ClassList(draft.classes), records, draft.listed.names, origin, notes)
@@ -180,7 +186,9 @@ def apply_labels(draft: Draft, added: AddedLabels) -> Draft:
     additions = f", and added {counted(len(new), 'new image')}" if new else ""
     notes.add(Topic.LABELS, f"{added.origin} labelled {counted(gained, 'unlabelled image')}{additions}.")
     if corrected:
-        notes.add(Topic.LABELS, f"{added.origin} corrected {counted(len(corrected), 'label')}: {some(corrected)}.")
+        notes.add(
+            Topic.LABELS, f"{added.origin} corrected {counted(len(corrected), 'label')}: {some(corrected)}."
+        )
     train = Records.join([train.with_labels(changes), added.records.subset(new)])
     return replace(
         draft,

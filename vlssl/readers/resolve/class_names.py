@@ -33,9 +33,13 @@ def drop_placeholders(contents: Contents, layout: Layout, context: Context) -> N
         is_placeholder = means_not_labelled(name) or (is_from_a_cell and is_missing_value(name))
         if is_placeholder and name not in context.stated_classes:
             placeholders.append(name)
-            contents.notes.add(Topic.CLASSES, f"Read {name!r} as unlabelled. If it is a class, list it in --classes.")
+            contents.notes.add(
+                Topic.CLASSES, f"Read {name!r} as unlabelled. If it is a class, list it in --classes."
+            )
     contents.ignored_classes.update(placeholders)
-    contents.splits = {split: without_classes(records, placeholders) for split, records in contents.splits.items()}
+    contents.splits = {
+        split: without_classes(records, placeholders) for split, records in contents.splits.items()
+    }
 
 
 def names_in(splits: Splits) -> list[str]:
@@ -62,7 +66,9 @@ def with_labels_from_file_names(splits: Splits, classes: list[str], layout: Layo
     return Splits(train, splits.pool, val, test)
 
 
-def without_omitted_folders(splits: Splits, listed: list[str], contents: Contents, context: Context) -> Splits:
+def without_omitted_folders(
+    splits: Splits, listed: list[str], contents: Contents, context: Context
+) -> Splits:
     """If the user listed the classes, no other folder is one, and its images are unlabelled."""
     if not listed:
         return splits
@@ -104,7 +110,9 @@ def extend_classes(
 
 def refuse_typos(classes: ClassList, records: Records, where: str, context: Context) -> None:
     """Refuse an added label such as `Bobolnk` where `Bobolink` is a class."""
-    new = [name for name in records.class_names() if name not in classes and name not in context.stated_classes]
+    new = [
+        name for name in records.class_names() if name not in classes and name not in context.stated_classes
+    ]
     if typos := [name for name in new if classes.has_typo(name)]:
         raise VlsslError(
             f"{where} has labels that look like misspelt classes: {classes.describe(typos)}. Correct them. "

@@ -36,7 +36,9 @@ def finish(draft: Draft, *, allow_no_classes: bool = False) -> Data:
         if classes.names:
             cure = "Add them to the training images or to --classes, or remove them."
             classes.require([records], f"The {kind} set", "the training set", cure)
-        batches.append(scorable(records, classes, kind, notes, skipped, keep_conflicts=draft.layout.is_curated))
+        batches.append(
+            scorable(records, classes, kind, notes, skipped, keep_conflicts=draft.layout.is_curated)
+        )
     batches, group_names = share_groups(batches)
     if not group_names:
         _refuse_stated_groups(draft)
@@ -59,7 +61,13 @@ def finish(draft: Draft, *, allow_no_classes: bool = False) -> Data:
 
 
 def scorable(
-    records: Records, classes: ClassList, kind: str, notes: Notes, skipped: list[Skipped], *, keep_conflicts: bool
+    records: Records,
+    classes: ClassList,
+    kind: str,
+    notes: Notes,
+    skipped: list[Skipped],
+    *,
+    keep_conflicts: bool,
 ) -> Records:
     """The held-out images that are readable and have a label among `classes`. `skipped` gains the others."""
     records = records.renamed(lambda name: classes.spelling(name) if name in classes else None)

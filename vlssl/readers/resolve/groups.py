@@ -12,7 +12,7 @@ from vlssl.readers.common.split_names import split_role
 from vlssl.readers.context import Context
 from vlssl.readers.notes import Topic
 from vlssl.readers.records import Contents, Records
-from vlssl.readers.resolve.paths import steps
+from vlssl.readers.resolve.paths import shared_folder, steps
 
 
 def group_at_level(path: str, level: int) -> str | None:
@@ -27,7 +27,9 @@ def add_groups_from_paths(contents: Contents, context: Context) -> None:
     has_groups = any(records.group_names for records in contents.splits.values())
     if has_groups or not (level or context.recognises_groups):
         return
-    paths = [records.images.name(index) for records in contents.splits.values() for index in range(len(records))]
+    paths = [
+        records.images.name(index) for records in contents.splits.values() for index in range(len(records))
+    ]
     if level:
         groups = {path: group_at_level(path, level) for path in paths}
     else:
@@ -36,11 +38,13 @@ def add_groups_from_paths(contents: Contents, context: Context) -> None:
             example = next(filter(None, groups.values()))
             text = f"Took folders such as {example!r} in the paths of {contents.name} for groups."
             contents.notes.add(Topic.GROUPS, text)
-    contents.splits = {split: with_missing_groups(records, groups) for split, records in contents.splits.items()}
+    contents.splits = {
+        split: with_missing_groups(records, groups) for split, records in contents.splits.items()
+    }
 
 
 def _recognised(paths: list[str], classes: set[str]) -> dict[str, str | None]:
-    start = len(os.path.commonprefix(paths).rpartition(os.sep)[0])
+    start = len(shared_folder(paths))
     by_folder = {}
     for folder in set(map(os.path.dirname, paths)):
         candidates = [name for name in steps(folder[start:]) if name not in classes and is_group_folder(name)]
@@ -71,7 +75,9 @@ def share_groups(batches: list[Records]) -> tuple[list[Records], list[str]]:
     numbers = {name.casefold(): number for number, name in enumerate(names)}
     renumbered = []
     for records in batches:
-        table = np.array([*(numbers.get(name.casefold(), NO_GROUP) for name in records.group_names), NO_GROUP])
+        table = np.array(
+            [*(numbers.get(name.casefold(), NO_GROUP) for name in records.group_names), NO_GROUP]
+        )
         images = replace(records.images, groups=table[records.images.groups])
         renumbered.append(replace(records, images=images, group_names=names))
     return renumbered, names

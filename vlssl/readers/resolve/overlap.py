@@ -22,7 +22,9 @@ def check_overlap(data: Data) -> Data:
                 f"flatters the accuracy: {some([repr(name) for name in groups])}. Keep each on one side."
             )
     if pairs := exact_copies(data.val, data.test):
-        notes.append(f"{counted(len(pairs), 'test image')} also in the validation images: {_describe(pairs)}.")
+        notes.append(
+            f"{counted(len(pairs), 'test image')} also in the validation images: {_describe(pairs)}."
+        )
     return replace(data, notes=[*data.notes, *notes])
 
 
@@ -39,7 +41,7 @@ def exact_copies(train: ImageSet, held_out: ImageSet) -> list[tuple[str, str]]:
 
 def shared_groups(data: Data, held_out: ImageSet) -> list[str]:
     """The groups with images both in `held_out` and among the training images, labelled or not."""
-    numbers = np.intersect1d(data.train.groups, held_out.groups) if data.group_names else []
+    numbers = np.intersect1d(data.train.groups, held_out.groups)
     return [data.group_names[number] for number in numbers if number != NO_GROUP]
 
 

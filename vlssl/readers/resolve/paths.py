@@ -46,6 +46,14 @@ def steps(path: str) -> Steps:
     return tuple(step for step in text.split("/") if step not in ("", ".")) or ("",)
 
 
+def shared_folder(names: Iterable[str]) -> str:
+    """The deepest folder that holds all the files among these images, or nothing if none is a file."""
+    folders = [folder for folder in set(map(os.path.dirname, names)) if os.path.isabs(folder)]
+    with suppress(ValueError):  # no folders, or folders on several drives
+        return os.path.commonpath(folders)
+    return ""
+
+
 def stem(name: str) -> str:
     """A name without its suffix, if that is an image's."""
     return name.rpartition(".")[0] if has_image_suffix(name) else name
@@ -95,7 +103,7 @@ class _Candidates:
 
     @cached_property
     def _by_upload_stem(self) -> dict[str, list[str]]:
-        index = defaultdict(list)
+        index: dict[str, list[str]] = defaultdict(list)
         for name_stem, names in self._by_stem.items():
             index[_as_uploaded(name_stem)] += names
         return index
@@ -104,7 +112,9 @@ class _Candidates:
         wanted = stem(steps(reference.path)[-1])
         if reference.stored_name is None:
             return self._by_stem.get(wanted, [])
-        names = self._by_stem.get(stem(reference.stored_name)) or self._by_upload_stem.get(_as_uploaded(wanted))
+        names = self._by_stem.get(stem(reference.stored_name)) or self._by_upload_stem.get(
+            _as_uploaded(wanted)
+        )
         if not names and (shortened := _SHORTENED_UPLOAD.fullmatch(wanted)):
             longer = [key for key in self._by_upload_stem if key.startswith(shortened[1])]
             names = [name for key in longer for name in self._by_upload_stem[key]]
@@ -162,7 +172,12 @@ class PathMatcher:
     """
 
     def __init__(
-        self, table: Any, *, listing: Listing | None = None, known: ImageSet | None = None, search_folder: bool = True
+        self,
+        table: Any,
+        *,
+        listing: Listing | None = None,
+        known: ImageSet | None = None,
+        search_folder: bool = True,
     ) -> None:
         self.folder = os.getcwd() if is_frame(table) else os.path.abspath(Path(table).parent)
         is_beside_images = os.path.basename(self.folder).lower() in _TABLE_FOLDERS
@@ -184,8 +199,8 @@ class PathMatcher:
 
     @cached_property
     def _known(self) -> _Candidates:
-        shared_folder = os.path.commonprefix(list(self.known_indices)).rpartition(os.sep)[0]
-        return _Candidates(self.known_indices, steps(shared_folder) if shared_folder else ())
+        top = shared_folder(self.known_indices)
+        return _Candidates(self.known_indices, steps(top) if top else ())
 
     def is_image_id(self, cell: str) -> bool:
         """Whether any image has this cell's file name, with any suffix."""
@@ -221,7 +236,9 @@ class PathMatcher:
                 lost[position] = _parse(reference)
         splits = splits or [None] * len(references)
         if lost and self.known_indices:
-            lost = self._match_by_name(lost, self._known, splits, direct_styles, matches)
+            # The known images may lie in many folders, so one bare name says nothing about the next.
+            relative = Counter({_Style.RELATIVE: direct_styles[_Style.RELATIVE]})
+            lost = self._match_by_name(lost, self._known, splits, relative, matches)
         if lost:
             lost = self._match_by_name(lost, self._nearby, splits, direct_styles, matches)
         matches.missing = set(lost)
@@ -238,7 +255,9 @@ class PathMatcher:
 
     def require_files(self, table: Table, matches: Matches) -> None:
         if matches.missing:
-            raise self.missing_rows(table.name, [table.rows[position] for position in sorted(matches.missing)])
+            raise self.missing_rows(
+                table.name, [table.rows[position] for position in sorted(matches.missing)]
+            )
 
     def missing_rows(self, table_name: str, rows: Sequence[Row]) -> VlsslError:
         if all(_is_on_the_web(row.reference) for row in rows):
@@ -251,8 +270,8 @@ class PathMatcher:
         places = [f"row {row.number} ({self.direct(row.reference):.300})" for row in shown]
         more = f" and {len(rows) - len(shown):,} more" if len(rows) > len(shown) else ""
         return VlsslError(
-            f"{table_name} names {counted(len(rows), 'image')} that cannot be found: {', '.join(places)}{more}. "
-            "Correct or remove those rows. Paths start at the table's folder."
+            f"{table_name} names {counted(len(rows), 'image')} that cannot be found: "
+            f"{', '.join(places)}{more}. Correct or remove those rows. Paths start at the table's folder."
         )
 
     def _match_by_name(
@@ -266,7 +285,9 @@ class PathMatcher:
         """Enter in `matches` the `lost` rows that fit any of the `candidates`, and return the others."""
         choices = {}
         for position, reference in lost.items():
-            choices[position] = _plausible(candidates.namesakes(reference), reference, matches.files[position])
+            choices[position] = _plausible(
+                candidates.namesakes(reference), reference, matches.files[position]
+            )
         choices = _in_own_split(choices, splits, candidates.role)
         ballot = _Ballot(_Move((), steps(self._root)), direct_styles)
         for position, moves in choices.items():

@@ -128,7 +128,9 @@ def settle_copies(records: Records, where: str, notes: Notes) -> Records:
     united = {}
     keep = np.ones(len(records), bool)
     for first, *others in conflicts:
-        united[first] = tuple(sorted({name for index in (first, *others) for name in records.labels(index) or ()}))
+        united[first] = tuple(
+            sorted({name for index in (first, *others) for name in records.labels(index) or ()})
+        )
         keep[others] = False
     count = counted(len(conflicts), "picture")
     notes.add(Topic.LABELS, f"Gave {count} with several copies the classes of them all.")
@@ -141,7 +143,9 @@ def _conflicting_copies(records: Records) -> list[list[int]]:
     digests = records.images.digests
     in_order = labelled[np.argsort(digests[labelled], kind="stable")]
     sorted_digests, sorted_labels = digests[in_order], records.images.labels[in_order]
-    differs_from_last = (sorted_digests[1:] == sorted_digests[:-1]) & (sorted_labels[1:] != sorted_labels[:-1])
+    differs_from_last = (sorted_digests[1:] == sorted_digests[:-1]) & (
+        sorted_labels[1:] != sorted_labels[:-1]
+    )
     disputed = np.unique(sorted_digests[1:][differs_from_last])
     starts = np.searchsorted(sorted_digests, disputed, "left")
     ends = np.searchsorted(sorted_digests, disputed, "right")
@@ -161,8 +165,9 @@ def without_guesses(records: Records, sorted_folders: Sequence[Path], notes: Not
             records = records.with_labels(dict.fromkeys(guesses))
             notes.add(
                 Topic.GUESSES,
-                f"Left out {counted(len(guesses), 'unchanged guess')} in {root}. To use them, move those that "
-                "you checked into a subfolder of their class, such as `checked`, or give --accept-guesses.",
+                f"Left out {counted(len(guesses), 'unchanged guess')} in {root}. To use them, move "
+                "those that you checked into a subfolder of their class, such as `checked`, "
+                "or give --accept-guesses.",
             )
     return records
 

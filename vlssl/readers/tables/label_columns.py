@@ -120,7 +120,9 @@ def flag_columns(spare: Columns) -> list[str]:
 
 def numbered_columns(columns: Collection[str]) -> list[str]:
     """`label_1`, `label_2` and so on."""
-    return [column for column in columns if re.fullmatch(r"(label|tag|class|category)\d*", simplified(column))]
+    return [
+        column for column in columns if re.fullmatch(r"(label|tag|class|category)\d*", simplified(column))
+    ]
 
 
 def _is_row_number(column: str) -> bool:
@@ -147,7 +149,9 @@ def remaining_column(sheet: Sheet, spare: Columns, where: str, notes: Notes) -> 
     pattern = _WORD if sheet.has_header else _STARTS_WITH_LETTER
     worded = [column for column, cells in spare.items() if pattern.search(_last_filled(cells))]
     # A column such as `patient_id` is no rival to a column of words, unless it could be a word itself.
-    identifiers = [column for column in group_headings(spare) if re.search(r"\d", _last_filled(spare[column]))]
+    identifiers = [
+        column for column in group_headings(spare) if re.search(r"\d", _last_filled(spare[column]))
+    ]
     if set(worded) - set(identifiers):
         worded = [column for column in worded if column not in identifiers]
     rivals = [column for column in spare if column not in worded + identifiers and not _is_row_number(column)]
@@ -229,5 +233,5 @@ def _joined_parts(label: str, single_names: set[str]) -> list[str]:
             return parts
     if len(words) > 1 and all(word.isdecimal() for word in words):
         return words
-    parts = re.split(r" ?[;|] ?", label)
+    parts = list(filter(None, re.split(r" ?[;|] ?", label)))
     return parts if len(parts) > 1 and single_names.intersection(parts) else []

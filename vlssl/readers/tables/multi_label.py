@@ -117,7 +117,9 @@ def _from_flags(
             classes[column] = checked_text(name, where)
     used_columns = [*classes, *no_class_columns]
     if others := [repr(column) for column in spare if column not in used_columns]:
-        notes.add(Topic.FILES, f"Took the columns of 0 and 1 in {where} for classes, and not: {some(others)}.")
+        notes.add(
+            Topic.FILES, f"Took the columns of 0 and 1 in {where} for classes, and not: {some(others)}."
+        )
 
     labels: list[Labels | None] = []
     for position, row in enumerate(sheet.rows):
@@ -151,7 +153,9 @@ def labels_in_cells(
     """
     rows = [values_in(cell) for cell in cells]
     plain_texts = {
-        position: cell for position, cell in enumerate(cells) if isinstance(cell, str) and rows[position] == [cell]
+        position: cell
+        for position, cell in enumerate(cells)
+        if isinstance(cell, str) and rows[position] == [cell]
     }
     has_lists = any(len(row) > 1 for row in rows)
     if infer_separator and not has_lists:

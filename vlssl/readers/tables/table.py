@@ -165,7 +165,9 @@ def interpret(sheet: Sheet, name: str, context: Context, images: ImageIndex, *, 
         splits: Sequence[str | None] = [None] * len(references)
         if with_labels:
             labels, splits = _read_labels_and_splits(sheet, table, path_column, references, context)
-        groups = _read_groups(sheet, table, (path_column, table.label_column, *table.classes), labels, context)
+        groups = _read_groups(
+            sheet, table, (path_column, table.label_column, *table.classes), labels, context
+        )
     except RecursionError as error:
         raise nested_too_deeply(name) from error
 
@@ -174,7 +176,9 @@ def interpret(sheet: Sheet, name: str, context: Context, images: ImageIndex, *, 
         if row.reference:
             table.rows.append(row)
         elif row.labels is not None:
-            raise VlsslError(f"{name}, row {row.number}, has a label but no path. Add one, or remove the row.")
+            raise VlsslError(
+                f"{name}, row {row.number}, has a label but no path. Add one, or remove the row."
+            )
     if with_labels:
         table.rows = _merge_repeats(table, images.folder, is_export, context.options.multi_label)
     return table
@@ -185,7 +189,9 @@ def _path_column(sheet: Sheet, name: str, context: Context, images: ImageIndex) 
     if column := named_column(columns, context.options.path_column, "path", name, required=context.is_main):
         return column
     samples = {column: [row.cells.get(column) for row in sheet.rows[:_SAMPLE_ROWS]] for column in columns}
-    candidates = [column for column in columns if any(has_image_suffix(str(cell)) for cell in samples[column])]
+    candidates = [
+        column for column in columns if any(has_image_suffix(str(cell)) for cell in samples[column])
+    ]
     if column := find_column(candidates or columns, PATH_HEADINGS):
         return column
     if not candidates:  # the table has ids, and the right column is the one that names the most images
@@ -242,7 +248,9 @@ def _read_labels_and_splits(
     taken = (path_column, group_column, *split_columns)
     if context.options.multi_label:
         repeats = len(set(references)) < len(references)
-        labels = read_multi_labels(sheet, label_column, taken, context, name, notes, has_repeated_images=repeats)
+        labels = read_multi_labels(
+            sheet, label_column, taken, context, name, notes, has_repeated_images=repeats
+        )
     else:
         labels = read_single_labels(sheet, label_column, taken, name, notes)
         if not label_studio.is_export(sheet) and not guesses.is_written_by_vlssl(sheet):
@@ -294,7 +302,11 @@ def _named_group_column(sheet: Sheet, context: Context) -> str | None:
 
 
 def _read_groups(
-    sheet: Sheet, table: Table, taken: Collection[str | None], labels: Sequence[Labels | None], context: Context
+    sheet: Sheet,
+    table: Table,
+    taken: Collection[str | None],
+    labels: Sequence[Labels | None],
+    context: Context,
 ) -> list[str | None]:
     """Each row's group, from the column that the user named or else from one with a usual heading."""
 
@@ -304,7 +316,9 @@ def _read_groups(
     table.group_column = _named_group_column(sheet, context)
     if context.recognises_groups:
         candidates = group_headings(column for column in sheet.columns if column not in taken)
-        table.group_column = recognise_group_column({column: groups_in(column) for column in candidates}, labels)
+        table.group_column = recognise_group_column(
+            {column: groups_in(column) for column in candidates}, labels
+        )
     return groups_in(table.group_column) if table.group_column else [None] * len(sheet.rows)
 
 

@@ -14,6 +14,8 @@ def read(document: dict[str, Any]) -> Sheet:
     classes = dict(enumerate(document.get("classes") or []))
     sheet = Sheet([], "a FiftyOne export", [str(name) for name in classes.values()])
     for number, (image, target) in enumerate(document["labels"].items(), 1):
-        labels = [classes[label] if classes and isinstance(label, int) else label for label in values_in(target)]
+        labels = [
+            classes[label] if classes and isinstance(label, int) else label for label in values_in(target)
+        ]
         sheet.rows.append(SheetRow(number, {"path": image, "label": labels}))
     return sheet

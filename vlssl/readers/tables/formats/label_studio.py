@@ -57,7 +57,9 @@ def _dicts_in(value: Any) -> list[dict[str, Any]]:
 
 
 def _annotations(task: dict[str, Any]) -> list[dict[str, Any]]:
-    return [annotation for annotation in _dicts_in(task.get("annotations")) if not annotation.get("was_cancelled")]
+    return [
+        annotation for annotation in _dicts_in(task.get("annotations")) if not annotation.get("was_cancelled")
+    ]
 
 
 def _results(annotation: dict[str, Any]) -> list[dict[str, Any]]:
