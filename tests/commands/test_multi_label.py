@@ -87,7 +87,7 @@ def test_predict_python_and_the_pool_agree(cli, fitted, lights, tmp_path):
             for name, p in zip(CLASSES, result.probabilities, strict=True)
         ]
         assert result.confidence == pytest.approx(np.prod(sure))
-    sorted_again = vlssl.inspect(tmp_path / "sorted", multi_label=True).images
+    sorted_again = vlssl.inspect(tmp_path / "sorted", multi_label=True, accept_guesses=True).images
     assert len(sorted_again) == 48 and all(image.labels == truth(image.path) for image in sorted_again)
 
     (tmp_path / "p.csv").write_text((tmp_path / "p.csv").read_text().replace(",none,", ",red,", 1))

@@ -132,8 +132,10 @@ def test_upload_names_as_label_studio_1_23_spelt_them(flawed_photos, tmp_path):
     rows = [
         {"annotation_id": 1, "choice": "a", "image": f"/data/upload/5/{name}"} for name in uploads.values()
     ]
-    write_rows(tmp_path / "export.csv", rows)
-    assert gained(pool, tmp_path / "export.csv", classes="a,b") == {str(pool / name): "a" for name in uploads}
+    export = tmp_path / "exports/export.csv"  # beside the pool, it would label it without being asked
+    export.parent.mkdir()
+    write_rows(export, rows)
+    assert gained(pool, export, classes="a,b") == {str(pool / name): "a" for name in uploads}
 
 
 def test_a_fast_fit_leaves_nothing_to_embed(cli, flawed_photos, encoders, tmp_path, capsys):

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from inspect import Parameter, signature
 from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple, overload
@@ -228,3 +229,12 @@ def inspect(source: Source, *, allow_no_classes: bool = False, **options: Any) -
     given = {key: value for key, value in checked.given().items() if value is not None and value is not False}
     fitting = Fitting({"source": source, **given})
     return Inspection(fitting.read(fitting.arguments, allow_no_classes=allow_no_classes))
+
+
+# `help` and editors then show each option by name, although `DataOptions` alone declares them.
+_named = [
+    entry for entry in signature(inspect).parameters.values() if entry.kind is not Parameter.VAR_KEYWORD
+]
+inspect.__signature__ = signature(inspect).replace(  # type: ignore[attr-defined]
+    parameters=[*_named, *signature(DataOptions).parameters.values()]
+)

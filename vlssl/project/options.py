@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from vlssl.project.labels_file import LABELS
-from vlssl.project.migration import migrate_options
 from vlssl.readers.common.sources import as_sources, is_path
+from vlssl.readers.migration import migrate_options
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.files import check_format, write_json
 from vlssl.storage.run_folder import RECORD, read_record

@@ -12,6 +12,7 @@ from vlssl.data.collection import UNLABELLED, Data, ImageSet, counted
 from vlssl.data.label_choice import choose_labels
 from vlssl.readers.cells import read_text
 from vlssl.readers.classes import ClassList
+from vlssl.readers.migration import migrate_options
 from vlssl.readers.reading import read_data
 from vlssl.readers.tables import write_csv
 from vlssl.readers.usb_indices import read_indices
@@ -50,8 +51,10 @@ class Split:
         return (self.data.train.labels < 0) & (self.truth != UNLABELLED)
 
 
-def read_run_data(settings: DataSettings) -> Data:
+def read_run_data(settings: DataSettings, *, has_begun: bool = False) -> Data:
+    """A run that `has_begun` may be a release's, which needed no mark on a Hub id and no encoding."""
     given = settings.model_dump(include=READER_KEYS)
+    given = migrate_options(given) if has_begun else given
     return read_data(**{key: borrow(value, f"data.{key}") for key, value in given.items()})
 
 

@@ -27,7 +27,7 @@ from vlssl.training.lost_images import ImageAudit
 from vlssl.training.metrics import METRICS, MetricsLogger
 from vlssl.training.recipe import Recipe
 from vlssl.training.record import record_run, split_for_run
-from vlssl.training.stored_settings import START_A_NEW_RUN, recipe_to_resume
+from vlssl.training.stored_settings import START_A_NEW_RUN, has_work, recipe_to_resume
 
 
 class FinishedRun(NamedTuple):
@@ -54,7 +54,8 @@ def train(recipe: Recipe, data: Data | None = None, cache: PixelCache | None = N
         recipe = recipe_to_resume(folder, recipe)
         _check_batch(recipe)
         _check_teacher(recipe, folder)
-        run_data = split_for_run(folder, recipe, data or read_run_data(recipe.data))
+        data = data or read_run_data(recipe.data, has_begun=has_work(folder))
+        run_data = split_for_run(folder, recipe, data)
         data, split = run_data.source.data, run_data.split
         say(split.data.summary())
         _check_data(recipe, split)

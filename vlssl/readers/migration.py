@@ -27,24 +27,30 @@ def migrate_options(options: Mapping[str, Any]) -> dict[str, Any]:
     stated = options.get("encoding")
     places = [*(options.get(key) for key in (*_SOURCES, "classes")), *options.get("labels", ())]
     existing = [Path(place) for place in places if isinstance(place, str) and os.path.exists(place)]
-    if stated or any(map(_needs_another_encoding, existing)):
+    if any(_needs_two_encodings(place, stated) for place in existing):
         migrated["encoding"] = f"utf-8,{stated or WESTERN}"
     return migrated
 
 
-def _needs_another_encoding(place: Path) -> bool:
+def _needs_two_encodings(place: Path, stated: str | None) -> bool:
+    """Whether anything here would be read differently in the one encoding that is stated, or in UTF-8."""
+    both = f"utf-8,{stated or WESTERN}"
     try:
         if is_archive(place):
-            if place.suffix.lower() == ".zip":
-                zip_name_encoding(place, None)
-            place = unpack(place)
-        for file in _text_files(place):
-            read_text(file)
-    except WrongEncoding:
-        return True
+            is_zip = place.suffix.lower() == ".zip"
+            if is_zip and zip_name_encoding(place, both) != (stated or "utf-8"):
+                return True
+            place = unpack(place, stated)
+        return any(_text_or_none(file, stated) != _text_or_none(file, both) for file in _text_files(place))
     except (VlsslError, OSError):  # reading the data will report it
         return False
-    return False
+
+
+def _text_or_none(file: Path, encoding: str | None) -> str | None:
+    try:
+        return read_text(file, encoding)
+    except WrongEncoding:
+        return None
 
 
 def _text_files(place: Path) -> Iterator[Path]:
