@@ -142,7 +142,7 @@ awkward = st.text("=+-@'\",;|# <>aé猫1", min_size=1, max_size=6).map(tidy).fil
 @given(st.dictionaries(awkward, awkward, min_size=1, max_size=4))
 def test_our_own_csv_reads_back(tmp_path, labels):
     rows = [(f"{name}.jpg", label) for name, label in labels.items()]
-    write_csv(tmp_path / "o.csv", ["path", "label", "confidence"], [(*row, 0.5) for row in rows])
+    write_csv(tmp_path / "o.csv", ["path", "label", "guess", "confidence"], [(*row, "", 0.5) for row in rows])
     assert [
         (row.reference, *row.labels)
         for row in read_table(tmp_path / "o.csv", Context(), PathMatcher(tmp_path / "t")).rows

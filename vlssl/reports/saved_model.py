@@ -127,7 +127,7 @@ def _training_data(saved: SavedModel) -> Data:
         settings = settings.model_copy(update={"chosen_labels": str(saved.folder.absolute() / "labels.csv")})
     home = saved.record["started_in"]
     with chdir(home if os.path.isdir(home) else "."):
-        return make_split(settings, recipe.seed, read_run_data(settings)).data
+        return make_split(settings, recipe.seed, read_run_data(settings, has_begun=True)).data
 
 
 def _without_others(saved: SavedModel, data: Data) -> Data:

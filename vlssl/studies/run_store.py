@@ -131,7 +131,8 @@ class RunStore:
     def data_of(self, recipe: Recipe) -> Data:
         reader_settings = recipe.data.model_dump_json(include=READER_KEYS)
         if self._last_data is None or self._last_data[0] != reader_settings:
-            self._last_data = (reader_settings, read_run_data(recipe.data))
+            has_begun = has_work(Path(recipe.output))
+            self._last_data = (reader_settings, read_run_data(recipe.data, has_begun=has_begun))
         return self._last_data[1]
 
     def fingerprint(self, recipe: Recipe) -> Fingerprint:
