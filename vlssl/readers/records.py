@@ -87,6 +87,9 @@ class Records:
     @classmethod
     def join(cls, batches: Sequence["Records"]) -> "Records":
         """All the records in order. Group names that differ only in case become one group."""
+        filled = [batch for batch in batches if len(batch) or batch.class_names()]
+        if len(filled) == 1 and not filled[0].group_names:  # which saves copying the columns
+            return filled[0]
         label_numbers: dict[Labels, int] = {}
         group_numbers: dict[str, int] = {}
         group_names: dict[str, str] = {}

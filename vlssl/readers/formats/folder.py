@@ -31,9 +31,8 @@ def read(layout: Layout, context: Context) -> Contents:
         for trail, meaning in plan.meanings.items():
             labels = labels_by_folder.get(meaning.class_name or "")
             for file in listing.images[trail]:
-                yield Record(
-                    file, labels, meaning.split, groups_by_file.get(file, meaning.group), layout.name
-                )
+                group = groups_by_file.get(file, meaning.group) if groups_by_file else meaning.group
+                yield Record(file, labels, meaning.split, group, layout.name)
 
     records = from_folders()
     from_tables = list(_table_records(layout))
