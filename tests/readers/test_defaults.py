@@ -70,6 +70,12 @@ def test_recognised_groups_are_used(put):
     assert not read_data(root, group_column="none").group_names
 
 
+@pytest.mark.parametrize("place", ["facts.csv", "../facts.csv"])
+def test_a_table_of_patients_groups_class_folders(lay, place):
+    root = lay(f"{FOLDERS} dog/3.jpg", {place: "image,patient_id\n1.jpg,7\n2.jpg,7\n3.jpg,8"})
+    assert read_data(root).train.groups.tolist() == [0, 0, 1]
+
+
 def test_a_misspelt_label_is_refused_and_others_come_as_records(lay, tmp_path):
     root, table = lay("Bobolink/1.jpg Wren/2.jpg 3.jpg"), tmp_path / "l.csv"
     table.write_text("path,label\n3.jpg,Bobolnk")

@@ -83,7 +83,7 @@ def _tables_above_with_groups(
     """Class folders take only groups from the tables above them, so other tables there are not remarked."""
     quiet = TableSearch(listing, plan, context, needs_labels=False)
     try:
-        tables = quiet.above()
+        tables = quiet.above(with_group_heading=context.recognises_groups)
     except VlsslError:
         if context.group_column:
             raise

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from vlssl.readers.common.group_names import group_headings
 from vlssl.readers.common.split_names import mentioned_role, split_role
 from vlssl.readers.common.text import WrongEncoding
 from vlssl.readers.common.walking import Listing, is_clutter
@@ -70,10 +71,13 @@ class TableSearch:
     def inside(self) -> list[FoundTable]:
         return list(self._read_all(self._files_inside(), is_inside=True))
 
-    def above(self) -> list[FoundTable]:
+    def above(self, *, with_group_heading: bool = False) -> list[FoundTable]:
         """A bare name up there may mean a namesake in another folder, so such names must all be here."""
         tables = []
-        for found in self._read_all(self._files_above(), is_inside=False):
+        files = self._files_above()
+        if with_group_heading:  # this test is cheap, whereas matching paths may index every image
+            files = [file for file in files if self._has_group_heading(file)]
+        for found in self._read_all(files, is_inside=False):
             rows = self.rows_here(found)
             are_exact = all(found.matcher.direct(row.reference) == file for row, file in rows)
             if are_exact or len(rows) == len(found.table.rows):
@@ -89,6 +93,11 @@ class TableSearch:
         """The table read again for its groups alone."""
         table = interpret(found.sheet, found.table.name, self.context, found.matcher, with_labels=False)
         return FoundTable(table, found.matcher, found.matcher.locate(table), found.sheet)
+
+    def _has_group_heading(self, file: str) -> bool:
+        with suppress(VlsslError):
+            return bool(group_headings(read_sheet(file, self.context).columns))
+        return False
 
     def _files_inside(self) -> Iterator[str]:
         for trail, files in self.listing.others.items():
