@@ -1,34 +1,29 @@
 """`./run gpu-check`, in its tiny form."""
 
-import importlib
 import json
 import time
-from pathlib import Path
 
 import forks
 import pytest
 import torch
 
+from benchmarks.gpu.check import parse
+from benchmarks.gpu.meter import busy_share
+from benchmarks.gpu.results import targets
 from vlssl.training.checkpoints import latest_checkpoint
 
-BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
-MAIN = f"import sys; sys.path.insert(0, {str(BENCHMARKS)!r}); import gpu_check; gpu_check.main()"
+COMMAND = ["-m", "benchmarks.gpu.check"]
 ENDLESS = ["--set", "train.steps=1000000", "--set", "train.save_every=1000000"]
 OURS = ["eager", "replayed", "replayed with edits"]
 
 
 def gpu_check(output, *arguments):
-    ended = forks.python("-c", MAIN, "--output", output, *arguments)
+    ended = forks.python(*COMMAND, "--output", output, *arguments)
     return ended, results_in(output)
 
 
 def results_in(output):
     return json.loads((output / "gpu-check.json").read_text())
-
-
-def benchmark(name, monkeypatch):
-    monkeypatch.syspath_prepend(BENCHMARKS)
-    return importlib.import_module(name)
 
 
 @pytest.mark.download
@@ -61,7 +56,7 @@ def interrupt_study_once_it_trains(output):
         return sum(file.read_text().count("\n") for file in output.glob("study/runs/*/metrics.jsonl"))
 
     before = steps_logged()
-    command = ["-c", MAIN, "study", "--tiny", "--output", str(output), *ENDLESS]
+    command = [*COMMAND, "study", "--tiny", "--output", str(output), *ENDLESS]
     check = forks.process(forks._interpret, command)
     check.start()
     while check.is_alive() and steps_logged() <= before:
@@ -88,7 +83,7 @@ def test_cuda_tests_that_would_all_be_skipped_are_no_pass(tmp_path):
     assert ended.returncode == 1 and "no CUDA GPU" in results["tests"]["error"]
 
 
-def test_the_targets_are_judged_by_the_medians_of_paired_rounds(monkeypatch):
+def test_the_targets_are_judged_by_the_medians_of_paired_rounds():
     def figures(speed, busy):
         return {"steps_per_second": speed, "busy": busy, "peak_gib": 5, "first_step_seconds": 130}
 
@@ -96,7 +91,7 @@ def test_the_targets_are_judged_by_the_medians_of_paired_rounds(monkeypatch):
         {"USB": figures(usb, 0.5), "eager": figures(1.5 * usb, 0.6), "replayed": figures(replayed, 0.95)}
         for usb, replayed in ((10, 21), (20, 30), (10, 25))
     ]
-    rows = benchmark("gpu_check_results", monkeypatch).targets(rounds, judged=True)
+    rows = targets(rounds, judged=True)
     assert [(row["measured"], row["met"]) for row in rows] == [
         *[(1.5, False), (0.6, False), (1, True)],
         *[(2.1, True), (0.95, True), (1, True)],
@@ -104,15 +99,15 @@ def test_the_targets_are_judged_by_the_medians_of_paired_rounds(monkeypatch):
     ]
 
 
-def test_the_busy_share_counts_overlapping_kernels_once(monkeypatch):
-    assert benchmark("step_meter", monkeypatch).busy_share([(8, 10), (0, 4), (1, 2), (3, 5)]) == 0.7
+def test_the_busy_share_counts_overlapping_kernels_once():
+    assert busy_share([(8, 10), (0, 4), (1, 2), (3, 5)]) == 0.7
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [(["sped"], "Did you mean 'speed'"), (["study"], "need --data"), (["--minutes", "0"], "above 0")],
 )
-def test_bad_arguments_are_refused(monkeypatch, capsys, arguments, message):
+def test_bad_arguments_are_refused(capsys, arguments, message):
     with pytest.raises(SystemExit):
-        benchmark("gpu_check", monkeypatch).parse(arguments)
+        parse(arguments)
     assert message in capsys.readouterr().err

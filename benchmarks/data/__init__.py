@@ -1,0 +1,1 @@
+"""Benchmarks of reading data, and scripts that prepare the studies' data."""

@@ -1,0 +1,1 @@
+"""The time, memory and accuracy of `vlssl fit` and of its options."""

@@ -1,0 +1,94 @@
+"""Folders of images for `vlssl fit`, with their features already in the cache, which spares embedding."""
+
+import io
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import vlssl
+from benchmarks.probe.tasks import FeatureSet, embed_names
+from vlssl.data.collection import DIGEST
+from vlssl.data.images import digest
+from vlssl.features.cache import FeatureCache
+from vlssl.features.encoder_choice import EncoderChoice
+from vlssl.features.spec import FeatureSpec
+from vlssl.probe.solvers.arrays import unit
+from vlssl.readers.classes.lists import read_classes
+from vlssl.runtime.defaults import PROBE_ENCODERS
+
+ROWS_PER_CACHE_FILE = 32  # about as many as a processor embeds between two writes
+LABELS_PER_CLASS = 4  # of a generated folder
+DISTINCT_PICTURES = 16  # in a generated folder
+CLUSTER_NOISE = 0.2  # the standard deviation of each generated feature, around a centre of length 1
+
+
+def _default_specs() -> list[FeatureSpec]:
+    return EncoderChoice(PROBE_ENCODERS).extractor().specs
+
+
+def _fill_cache(spec: FeatureSpec, files: Sequence[Path], features: np.ndarray) -> None:
+    """Put `features` where `fit` will find them, as if they had been computed from `files`."""
+    cache = FeatureCache(spec.cache_name, spec.encoder.width)
+    digests = np.array([digest(file) for file in files], DIGEST)
+    for start in range(0, len(files), ROWS_PER_CACHE_FILE):
+        rows = slice(start, start + ROWS_PER_CACHE_FILE)
+        cache.add(digests[rows], features[rows])
+        cache.flush()
+
+
+def write_real_folder(data: FeatureSet, folder: Path, per_class: int, split: int) -> dict[str, Path]:
+    """Copy a set as a user would hold it, and cache its stored features. Returns where each path went.
+
+    The split's labelled images and the test images go in class folders. The others go in train/unlabelled/,
+    under names that do not tell their class.
+    """
+    labelled = set(data.splits["labelled"][str(per_class)][split])
+    numbers = np.random.default_rng(0).permutation(len(data.paths))
+    copies = {}
+    for number, path in zip(numbers, data.paths.tolist(), strict=True):
+        is_pool = path.startswith("train/") and path not in labelled
+        copy = folder / (f"train/unlabelled/{number}{Path(path).suffix}" if is_pool else path)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copies[path] = shutil.copyfile(data.folder / path, copy)
+    for spec, features in zip(_default_specs(), data.features.arrays, strict=True):
+        _fill_cache(spec, data.files, features)
+    return copies
+
+
+def _generated_jpeg(width: int, rng: np.random.Generator) -> bytes:
+    """Blotches under a grain, which takes about as many bytes as a photo."""
+    blotches = Image.fromarray(rng.integers(256, size=(6, 8, 3), dtype=np.uint8))
+    pixels = np.asarray(blotches.resize((width, width * 3 // 4), Image.Resampling.BICUBIC))
+    grain = rng.normal(0, 6, (*pixels.shape[:2], 1))
+    file = io.BytesIO()
+    Image.fromarray((pixels + grain).clip(0, 255).astype(np.uint8)).save(file, "jpeg")
+    return file.getvalue()
+
+
+def write_generated_folder(folder: Path, n_images: int, n_classes: int, width: int) -> None:
+    """Write JPEG files named CLASS-NUMBER.jpg, and cache noisy clusters as the default encoders' features.
+
+    Each class has a few labelled images, and the rest are in unlabelled/. The class names are CIFAR-100's.
+    """
+    rng = np.random.default_rng(0)
+    classes = sorted(read_classes("cifar100")[0])[:n_classes]
+    pictures = [_generated_jpeg(width, rng) for _ in range(DISTINCT_PICTURES)]
+    labels = np.arange(n_images) % len(classes)
+    files = []
+    for number, label in enumerate(labels):
+        is_labelled = number < LABELS_PER_CLASS * len(classes)
+        file = folder / (classes[label] if is_labelled else "unlabelled") / f"{classes[label]}-{number}.jpg"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(pictures[number % len(pictures)] + str(number).encode())  # so that none is a copy
+        files.append(file)
+    vlssl.inspect(folder)  # as after any earlier command, the files are known to be readable
+
+    for spec in _default_specs():
+        centres = unit(rng.standard_normal((len(classes), spec.encoder.width)))
+        if spec.encoder.name == PROBE_ENCODERS[0]:
+            centres += unit(embed_names(classes))
+        noise = CLUSTER_NOISE * rng.standard_normal((n_images, spec.encoder.width), np.float32)
+        _fill_cache(spec, files, centres[labels] + noise)

@@ -1,0 +1,51 @@
+"""The time and memory of a whole `vlssl fit` on many images whose features are in the cache.
+
+    python -m benchmarks.fit.scale 10000 100000
+
+The images are tiny generated files, and their features are noisy clusters. There are four labels per class
+and no test set, so `fit` also cross-validates.
+"""
+
+import csv
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from benchmarks.commands import run_vlssl, use_cache
+from benchmarks.fit.inputs import write_generated_folder
+from benchmarks.recording import Recorder, benchmark_parser
+
+IMAGE_WIDTH = 16
+
+
+def pool_accuracy(table: Path) -> float:
+    """In percent. It shows that the fit did its work, since a file's name begins with its class."""
+    with table.open(encoding="utf-8-sig", newline="") as file:
+        is_right = [Path(row["path"]).name.startswith(f"{row['label']}-") for row in csv.DictReader(file)]
+    return 100 * float(np.mean(is_right))
+
+
+def main() -> None:
+    parser = benchmark_parser("fit.scale", __doc__)
+    parser.add_argument("images", type=int, nargs="+", help="the sizes to measure")
+    parser.add_argument("--classes", type=int, default=100, help="up to 100")
+    parser.add_argument("--rounds", type=int, default=1)
+    options = parser.parse_args()
+    recorder = Recorder(options)
+    for n_images in options.images:
+        with TemporaryDirectory() as scratch:
+            use_cache(Path(scratch, "cache"))
+            photos = Path(scratch, "photos")
+            write_generated_folder(photos, n_images, options.classes, IMAGE_WIDTH)
+            recorder.start_timing()
+            trials = []
+            for number in range(options.rounds):
+                project = Path(scratch, f"project-{number}")
+                cost = run_vlssl("fit", photos, "-o", project)
+                trials.append(cost | {"pool accuracy": pool_accuracy(project / "pool.csv")})
+            recorder.record(f"{n_images} images, {options.classes} classes", trials, seeds=[0])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The accuracy of the probe's solvers, on features that are computed once."""

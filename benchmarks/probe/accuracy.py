@@ -1,0 +1,107 @@
+"""The probe's test accuracy, calibration and confidence interval, and its accuracy in harder settings.
+
+    python -m benchmarks.probe.accuracy SHARED
+    python -m benchmarks.probe.accuracy SHARED --parts default --sets plankton traffic_signs
+
+The number in a figure's name is the labels per class. `benchmarks.probe.tasks` describes SHARED.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from benchmarks.probe.tasks import EVERYDAY, SPECIALIST, Split, Task, load_pooled, run_parts
+from benchmarks.recording import Trial
+from vlssl.probe.solvers.baselines import labels_only, names_only
+from vlssl.probe.solvers.single_label import probabilities
+
+CALIBRATION_BINS = 10
+USUAL_LABELS = 4  # per class, in the settings that are measured at only one count
+
+
+def calibration_error(predicted: np.ndarray, labels: np.ndarray) -> float:
+    """The expected calibration error of probabilities (images, classes), over bins of equal mass."""
+    confidence = predicted.max(1)
+    is_right = predicted.argmax(1) == labels
+    bins = np.array_split(np.argsort(confidence), CALIBRATION_BINS)
+    return sum(abs(confidence[rows].sum() - is_right[rows].sum()) for rows in bins) / len(labels)
+
+
+def default(split: Split) -> Trial:
+    """`fit` as it is, beside the two baselines that it prints."""
+    figures: dict[str, float] = {}
+    for count in split.label_counts:
+        task = split.task(count)
+        solution = task.solve()
+        predicted = probabilities(solution.head, task.test_features)
+        figures |= task.scores(f"fit, {count}", predicted.argmax(1))
+        figures[f"calibration error, {count}"] = calibration_error(predicted, task.test_labels)
+        if solution.held_out:
+            low, high = 100 * np.array(solution.held_out.interval)
+            figures[f"interval holds, {count}"] = low <= figures[f"fit, {count}"] <= high
+            figures[f"interval width, {count}"] = high - low
+            figures[f"a baseline was chosen, {count}"] = solution.baseline is not None
+        supervised = labels_only(task.features, task.labels, task.n_classes, task.layout)
+        figures |= task.scores(f"labels only, {count}", task.predict(supervised))
+    zero_shot = names_only(task.features, task.text, task.layout)
+    return figures | task.scores("names only", task.predict(zero_shot))
+
+
+def _solved(title: str, task: Task, class_prior: np.ndarray | None = None) -> dict[str, float]:
+    return task.scores(title, task.predict(task.solve(class_prior).head))
+
+
+def no_labels(split: Split) -> Trial:
+    return _solved("fit, 0", split.task(0)) if split.name in EVERYDAY else {}
+
+
+def long_tail(split: Split) -> Trial:
+    """The pool's classes fall off 10 to 1."""
+    figures: dict[str, float] = {}
+    for count in split.label_counts if split.name in EVERYDAY else ():
+        figures |= _solved(f"long tail, {count}", split.task(count, long_tail=True))
+    return figures
+
+
+def no_names(split: Split) -> Trial:
+    """As when the classes are numbers."""
+    if split.name not in EVERYDAY:
+        return {}
+    return _solved(f"no names, {USUAL_LABELS}", replace(split.task(USUAL_LABELS), names=None))
+
+
+def shuffled_names(split: Split) -> Trial:
+    """Names that mislead."""
+    if split.name not in EVERYDAY:
+        return {}
+    names = np.random.default_rng(split.seed).permutation(split.data.text)
+    return _solved(f"shuffled names, {USUAL_LABELS}", replace(split.task(USUAL_LABELS), names=names))
+
+
+def no_pool(split: Split) -> Trial:
+    task = split.task(USUAL_LABELS)
+    return _solved(f"no pool, {USUAL_LABELS}", task.subset(task.labels >= 0))
+
+
+def no_details(split: Split) -> Trial:
+    """As with --no-details."""
+    figures: dict[str, float] = {}
+    for count in split.label_counts if split.name in SPECIALIST else ():
+        task = split.task(count, data=load_pooled(split.shared, split.name))
+        figures |= _solved(f"without details, {count}", task)
+    return figures
+
+
+def shares(split: Split) -> Trial:
+    """As with --shares, on the set whose classes are the most unequal."""
+    figures: dict[str, float] = {}
+    for count in split.label_counts if split.name == "dermoscopy" else ():
+        task = split.task(count)
+        figures |= _solved(f"shares stated, {count}", task, np.bincount(task.truth) / len(task.truth))
+    return figures
+
+
+PARTS = (default, no_labels, long_tail, no_names, shuffled_names, no_pool, no_details, shares)
+
+if __name__ == "__main__":
+    run_parts("probe.accuracy", __doc__, {part.__name__: part for part in PARTS}, EVERYDAY + SPECIALIST)

@@ -1,0 +1,1 @@
+"""The speed of `vlssl serve` and of the labelling page, and the page's screenshot."""
