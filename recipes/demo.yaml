@@ -3,7 +3,7 @@
 # Cost: 75 steps on a CPU, and as many for each of the three controls.
 # It prints its accuracy beside theirs.
 format: 1
-data: {source: "sklearn:digits", labels_per_class: 4, flip: false}
+data: {source: "sklearn:digits", labels_per_class: 4, framing: encoder, flip: false}
 encoder: {name: facebook/dinov2-small, image_size: 56}
 head: {init: fitted}
 method: {name: freematch}

@@ -2,7 +2,7 @@
 #     vlssl train eurosat_cpu data.source=FOLDER
 # Cost: 150 steps of DINOv2-small's last 4 blocks, sized for a CPU.
 format: 1
-data: {source: timm/eurosat-rgb, labels_per_class: 4}
+data: {source: timm/eurosat-rgb, labels_per_class: 4, framing: encoder, flip: true}
 encoder: {name: facebook/dinov2-small, image_size: 98, tune: last_blocks, blocks: 4}
 head: {init: fitted}
 method: {name: freematch}

@@ -3,7 +3,7 @@
 # Cost: embedding each image's cached views once, and then 1,500 steps without the encoder.
 # Several studies in recipes/studies/cpu build on it.
 format: 1
-data: {source: ethz/food101, labels_per_class: 4}
+data: {source: ethz/food101, labels_per_class: 4, framing: encoder, flip: true}
 encoder: {name: facebook/dinov2-small, tune: frozen, cached_views: 4}
 head: {adapter: 384}
 method: {name: freematch}

@@ -1,6 +1,7 @@
 # The recipe behind `vlssl fit --tune`. docs/fit.md has its time and accuracy.
 #     vlssl train tune data.source=photos/
 # Cost: fitting the probe, and then 100 steps, sized for a CPU.
+# It knows nothing of the images, so it keeps the default views: the whole frame, never mirrored.
 format: 1
 data: {source: photos}
 encoder: {name: facebook/dinov2-small, image_size: 112, tune: lora}

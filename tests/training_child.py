@@ -66,7 +66,7 @@ if __name__ == "__main__":
     after_selection = ForwardPasses.after_selection
 
     def noting_idle_ranks(self, targets):
-        if targets.weights.any() and not processes.own_rows(targets.weights).any():
+        if targets.weights.any() and not processes.local_rows(targets.weights).any():
             Path(f"{output}.idle-rank").touch()
         return after_selection(self, targets)
 

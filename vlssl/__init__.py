@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from vlssl.commands.inspect import Inspection, inspect
     from vlssl.commands.report import report
     from vlssl.commands.research.functions import run_recipe, run_study
-    from vlssl.commands.research.outcomes import RunResult, StudyResult
+    from vlssl.commands.research.results import RunResult, StudyResult
     from vlssl.commands.suggest.command import suggest
     from vlssl.inference.classifier import Classifier, Prediction, load
 
@@ -66,8 +66,8 @@ _MODULES = {
     "Classifier": "vlssl.inference.classifier",
     "Inspection": "vlssl.commands.inspect",
     "Prediction": "vlssl.inference.classifier",
-    "RunResult": "vlssl.commands.research.outcomes",
-    "StudyResult": "vlssl.commands.research.outcomes",
+    "RunResult": "vlssl.commands.research.results",
+    "StudyResult": "vlssl.commands.research.results",
     "evaluate": "vlssl.commands.evaluate",
     "export": "vlssl.commands.export.command",
     "fit": "vlssl.commands.fit.command",

@@ -78,6 +78,7 @@ def test_each_operation_is_pillows(name):
         (Augment(), None),
         (Augment(), 40),
         (Augment("photo"), 36),
+        (Augment("uncropped", flip_vertical=True), None),
         (Augment("whole", flip_vertical=True), None),
     ],
     ids=str,

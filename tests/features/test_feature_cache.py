@@ -13,12 +13,13 @@ from vlssl import VlsslError
 from vlssl.data.batches import Stream, generator
 from vlssl.data.collection import DIGEST, ImageSet
 from vlssl.data.stores import Files
-from vlssl.data.viewers import PixelViewer, View
+from vlssl.data.view_makers import PixelViewMaker, View
 from vlssl.data.views import Augment, plain_view
 from vlssl.features import progress
 from vlssl.features.cache import FeatureCache
 from vlssl.features.cached_views import ViewCache
 from vlssl.features.extractor import CacheUse, FeatureExtractor
+from vlssl.inference.scoring import features_and_logits
 from vlssl.models.encoders import load_encoder, restore_encoder, store_encoder
 from vlssl.models.heads import LinearHead
 from vlssl.models.network import Network
@@ -177,16 +178,16 @@ def test_a_long_wait_is_estimated_once_with_ways_to_shorten_it(monkeypatch, caps
 @torch.no_grad()
 def test_views_follow_an_images_place_and_are_embedded_again_only_if_damaged(photos, vit, tmp_path, capsys):
     encoder, images = load_encoder(vit), images_in(photos).subset([4, 4, 9])
-    table = ViewCache(encoder, 2, Augment()).viewer(images, None).table
+    table = ViewCache(encoder, 2, Augment()).view_maker(images, None).table
     for image in range(3):
-        pixels, rng = PixelViewer(images, encoder.preprocess, Augment()), generator(0, Stream.CACHE, image)
+        pixels, rng = PixelViewMaker(images, encoder.preprocess, Augment()), generator(0, Stream.CACHE, image)
         views = [view for _ in range(2) for view in pixels(image, [View(), View(strong=True)], rng)]
         np.testing.assert_allclose(table[image], encoder(torch.stack(views)), atol=1e-5)
-    assert np.array_equal(ViewCache(encoder, 2, Augment()).viewer(images, None).table, table)
+    assert np.array_equal(ViewCache(encoder, 2, Augment()).view_maker(images, None).table, table)
     assert capsys.readouterr().out.count("Embedding 12 views") == 1
     (file,) = (tmp_path / "vlssl-cache").rglob("*.safetensors")
     file.write_bytes(file.read_bytes()[:-9])
-    assert np.array_equal(ViewCache(encoder, 2, Augment()).viewer(images, None).table, table)
+    assert np.array_equal(ViewCache(encoder, 2, Augment()).view_maker(images, None).table, table)
     assert "Embedding 12 views" in capsys.readouterr().out
 
 
@@ -198,7 +199,7 @@ def test_an_image_that_changes_is_never_stored_under_its_old_key(photos, vit, em
     with pytest.raises(VlsslError, match=rf"{file.name} \(changed"):
         embed(encoder, images)
     with pytest.raises(VlsslError, match=rf"{file.name}: changed"):
-        ViewCache(encoder, 1, Augment()).viewer(images, None)
+        ViewCache(encoder, 1, Augment()).view_maker(images, None)
     file.write_bytes(before)
     np.testing.assert_allclose(embed(encoder, images), right, atol=1e-5)
     assert len(embedded) == len(images)
@@ -257,5 +258,5 @@ def test_a_large_photo_has_the_features_that_the_whole_network_sees(vit, tmp_pat
     alone = embed(encoders[0], images)
     together = embed_all(encoders, images)
     network = Network(encoders, LinearHead(2 * encoders[0].width, 2), "ab")
-    np.testing.assert_allclose(np.hstack(together), network.score(images)[0], atol=1e-5)
+    np.testing.assert_allclose(np.hstack(together), features_and_logits(network, images)[0], atol=1e-5)
     assert not np.array_equal(alone, together[0])

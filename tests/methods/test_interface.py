@@ -17,7 +17,7 @@ from vlssl import load
 from vlssl.data.batches import Batches
 from vlssl.data.view_makers import PixelViewMaker, View, independent
 from vlssl.data.views import Augment
-from vlssl.features.cached_views import FeatureViewer
+from vlssl.features.cached_views import CachedViewMaker
 from vlssl.methods import METHODS, Method, Setup, Use, code_digest, find_method
 from vlssl.methods.stacking import recipe_keys
 from vlssl.models.encoders import load_encoder
@@ -77,7 +77,7 @@ def test_views_of_one_kind_are_independent(colour_photos):
     images = read_data(colour_photos).train
     views = {"labelled": View(labelled=True)} | {name: View(strong=name > "c") for name in "abcdef"}
     pixels = PixelViewMaker(images, load_encoder(**TIMM_VIT).preprocess, Augment(framing="photo"))
-    cached = FeatureViewer(np.random.default_rng(0).random((len(images), 6, 5)))
+    cached = CachedViewMaker(np.random.default_rng(0).random((len(images), 6, 5)))
     for viewer in (pixels, cached):
         made = Batches(viewer, images.labels, independent(views), 0, 4, 4)[0].views
         assert len({made[name].numpy().tobytes() for name in "abcdef"}) == 6
@@ -202,7 +202,7 @@ def test_batch_norm_learns_from_one_pass_a_step(model, batch, name):
 def test_labelled_places_lead_to_the_labels(colour_photos):
     images, views = read_data(colour_photos).train, {"labelled": View(labelled=True)}
     labels = np.where(np.arange(len(images)) % 3, -1, images.labels)
-    viewer = FeatureViewer(np.arange(len(images))[:, None, None].repeat(2, 1))
+    viewer = CachedViewMaker(np.arange(len(images))[:, None, None].repeat(2, 1))
     batch = Batches(viewer, labels, views, 0, 4, 4)[1].to(torch.device("cpu"))
     assert torch.equal(3 * batch.labelled_index, batch.views["labelled"][:, 0])
 

@@ -139,8 +139,16 @@ def test_a_study_is_redrawn_and_goes_on_with_a_further_seed(capsys):
 
 def test_a_new_study_does_not_take_runs_from_before_a_setting_for_todays(capsys):
     shutil.copy("study.yaml", "another.yaml")
-    app(["study", "another.yaml", "-o", "studies", "--dry-run"], standalone_mode=False)
-    assert "Left: 4 runs" in capsys.readouterr().out
-    arguments = ["study", "another.yaml", "optimizer.decay_final_norm=false", "-o", "studies", "--dry-run"]
+    arguments = [
+        "study",
+        "another.yaml",
+        "data.framing=encoder",
+        "data.flip=true",
+        "-o",
+        "studies",
+        "--dry-run",
+    ]
     app(arguments, standalone_mode=False)
+    assert "Left: 4 runs" in capsys.readouterr().out
+    app([*arguments, "optimizer.decay_final_norm=false"], standalone_mode=False)
     assert "Left: 0 runs" in capsys.readouterr().out

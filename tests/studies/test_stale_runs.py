@@ -1,21 +1,25 @@
 """No result is reused unless its inputs are the same, and no stale run is deleted."""
 
+import importlib
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 import yaml
-from tiny import TIMM_VIT, tiny_recipe
+from safetensors.torch import load_file, save_file
+from tiny import TIMM_VIT, tiny_recipe, tiny_vit
 
 import vlssl
 from vlssl import VlsslError
-from vlssl.storage.migrations import settings as migration
-from vlssl.storage.run_folder import update_record
+from vlssl.storage.fingerprint import changed_parts
+from vlssl.storage.run_folder import read_record, update_record
 from vlssl.studies import running
-from vlssl.studies.plan import read_study
-from vlssl.studies.run_store import run_name
-from vlssl.training.recipe.layers import Layer
+from vlssl.training import record as record_module
+from vlssl.training import run as run_module
+from vlssl.training.fingerprint import pretrained_fingerprint
+from vlssl.training.recipe.settings import EncoderSettings
 from vlssl.training.run import train
 
 METHOD = "from vlssl.methods.fixmatch import FixMatch\nclass Mine(FixMatch):\n    edition = {}\n"
@@ -140,8 +144,71 @@ def test_a_module_that_the_method_imports_is_part_of_its_code(monkeypatch):
     Path("mine.py").write_text("from stale_constants import EDITION\n" + METHOD.format("EDITION"))
     run("method.name=mine.py:Mine")
     Path("stale_constants.py").write_text("EDITION = 2\n")
+    del sys.modules["stale_constants"]
+    importlib.import_module("stale_constants")  # as the next process would
     with pytest.raises(VlsslError, match="restore its imported modules"):
         run("method.name=mine.py:Mine")
+
+
+@pytest.mark.parametrize("edited", ["method", "helper"])
+def test_a_module_that_was_edited_after_its_import_is_refused(edited, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    files = {part: Path(f"{part}_when_{edited}_is_edited.py") for part in ("method", "helper")}
+    files["helper"].write_text("EDITION = 1\n")
+    files["method"].write_text(f"from {files['helper'].stem} import EDITION\n" + METHOD.format("EDITION"))
+    name = f"method.name={files['method'].stem}:Mine"
+    run(name)
+    files[edited].write_text(files[edited].read_text() + "EDITION = 2\n")
+    with pytest.raises(VlsslError, match=f"{files[edited]} was edited.*Restart Python"):
+        run(name, output="second")
+    assert not Path("second/summary.json").exists()
+
+
+def change_weights(file):
+    weights = {key: value + 0.01 for key, value in load_file(file).items()}
+    save_file(weights, file, {"format": "pt"})
+
+
+def test_a_local_probe_encoder_is_an_input():
+    settings = ["head.init=probe", f"probe.encoders=[{tiny_vit('vit')}]"]
+    run(*settings)
+    change_weights("vit/model.safetensors")
+    with pytest.raises(VlsslError, match="restore its probe encoders"):
+        run(*settings)
+
+
+def test_a_hub_model_counts_by_the_weights_in_the_local_cache(monkeypatch):
+    repository = Path("hub/models--someone--vit")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "hub")
+    recipe = tiny_recipe("photos", "run")
+    recipe = recipe.model_copy(update={"encoder": EncoderSettings(name="someone/vit")})
+    assert pretrained_fingerprint(recipe) == {}
+
+    def download(commit):
+        (repository / "refs").mkdir(parents=True, exist_ok=True)
+        (repository / "refs/main").write_text(commit)
+        return tiny_vit(repository / "snapshots" / commit)
+
+    download("a" * 40)
+    first = pretrained_fingerprint(recipe)
+    snapshot = download("b" * 40)  # a new commit with the same weights
+    assert changed_parts(first, pretrained_fingerprint(recipe)) == []
+    change_weights(f"{snapshot}/model.safetensors")
+    assert changed_parts(first, pretrained_fingerprint(recipe)) == ["encoder"]
+
+
+def test_a_run_records_the_weights_that_it_downloads(monkeypatch):
+    downloaded = {}
+    monkeypatch.setattr(record_module, "pretrained_fingerprint", lambda _: downloaded)
+    build = run_module.build_trainer
+
+    def downloading(*arguments, **options):
+        downloaded["encoder"] = "newest"
+        return build(*arguments, **options)
+
+    monkeypatch.setattr(run_module, "build_trainer", downloading)
+    run()
+    assert read_record(Path("run"))["fingerprint"]["encoder"] == "newest"
 
 
 def test_a_run_whose_inputs_change_during_the_study_is_not_published(monkeypatch):
@@ -161,7 +228,7 @@ def test_a_study_whose_data_is_gone_keeps_its_results():
 def test_a_record_without_a_part_is_reused_and_completed():
     run("method.name=mine.py:Mine")
     record = json.loads(Path("run/run.json").read_text())
-    del record["fingerprint"]
+    record["data"] = {"classes": record.pop("fingerprint")["classes"]}  # as a release recorded it
     Path("run/run.json").write_text(json.dumps(record))
     assert run("method.name=mine.py:Mine").summary.steps == 2
     edit_method()
@@ -169,27 +236,27 @@ def test_a_record_without_a_part_is_reused_and_completed():
         run("method.name=mine.py:Mine")
 
 
-def test_one_line_of_the_migration_changes_a_default(monkeypatch):
-    """As if the default of data.flip had been False, and were now True."""
-    names = {flip: run_name(tiny_recipe("photos", "run", f"data.flip={flip}")) for flip in (True, False)}
-    run("data.flip=false")
-    stored = study({"data.flip": False}).result.folder
-    change = migration.NewDefault(migration.current_revision() + 1, "data.flip", before=False, after=True)
-    monkeypatch.setattr(migration, "CHANGES", [*migration.CHANGES, change])
+EARLIER_VIEWS = {"data.framing": "encoder", "data.flip": True}
 
-    assert run().summary.steps == 2  # the same command still means the stored run
-    update_record(Path("run"), settings_revision=change.revision)
-    with pytest.raises(VlsslError, match=r"data\.flip was False and is now True"):
+
+def test_a_run_keeps_a_default_that_has_changed_unless_the_command_states_another():
+    run("data.framing=encoder", "data.flip=true")
+    with pytest.raises(VlsslError, match=r"data\.flip was True and is now False"):
         run()
-
-    # The name that leaves the key out goes with the earlier default.
-    assert run_name(tiny_recipe("photos", "run", "data.flip=false")) == names[True]
-    assert run_name(tiny_recipe("photos", "run")) not in names.values()
-    stored = stored.rename(stored.with_name(Path(study_folder({"data.flip": False})).name))
-    assert study({"data.flip": False}).result.folder == stored
-    assert study({}).result.settings["data.flip"] is True
+    update_record(Path("run"), settings_revision=3)
+    assert run().summary.steps == 2  # the same command still means the stored run
+    with pytest.raises(VlsslError, match=r"data\.flip was True and is now False"):
+        run("data.flip=false")
 
 
-def study_folder(settings):
-    file = Layer("study", {"recipe": "tiny.yaml", "seeds": [0], "variants": {"a": settings}})
-    return read_study(file, root=Path("elsewhere")).runs[0].recipe.output
+def test_a_study_keeps_a_default_that_has_changed_and_a_new_study_does_not():
+    stored = study(EARLIER_VIEWS).result.folder
+    update_record(stored, settings_revision=3)
+    file = {"recipe": "tiny.yaml", "seeds": [0, 1], "variants": {"a": {}}}
+    first, further = (run.result for run in vlssl.run_study(file, output="out").runs)
+    assert first.folder == stored and EARLIER_VIEWS.items() <= further.settings.items()
+    new = vlssl.run_study(file | {"title": "New", "seeds": [0]}, output="out").runs[0].result
+    assert new.folder != stored and (new.settings["data.framing"], new.settings["data.flip"]) == (
+        "uncropped",
+        False,
+    )

@@ -10,8 +10,9 @@ from vlssl import VlsslError
 from vlssl.data.pixel_cache import PixelCache
 from vlssl.training.build import build_trainer
 from vlssl.training.controls import control_recipe
-from vlssl.training.hidden_labels import make_split, read_run_data
+from vlssl.training.hidden_labels import make_split
 from vlssl.training.run import train
+from vlssl.training.run_data import read_run_data
 
 
 def assembled(recipe, folder, cache=None):

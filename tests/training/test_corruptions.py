@@ -17,7 +17,7 @@ from vlssl.data.stores import Memory
 from vlssl.data.view_makers import View
 from vlssl.readers.reading import read_data
 from vlssl.readers.usb_indices import read_indices
-from vlssl.reports.survey import open_run, run_data
+from vlssl.reports.saved_model import model_data, open_saved_model
 from vlssl.training import build
 from vlssl.training.hidden_labels import make_split
 from vlssl.training.metrics import read_metrics
@@ -202,7 +202,7 @@ def test_a_hard_run_reports_its_thirds_and_outsiders_and_can_be_found_again(colo
     assert f"head {recall['blue']:.1%}, tail {recall['green']:.1%}" in capsys.readouterr().out
     page = report(result.folder).read_text(encoding="utf-8")
     assert f"head {recall['blue']:.1%}, tail {recall['green']:.1%}." in page and "share of those used" in page
-    assert run_data(open_run(result.folder)).fingerprint() == result.split.data.fingerprint()
+    assert model_data(open_saved_model(result.folder)).fingerprint() == result.split.data.fingerprint()
     assert read_recipe(result.folder / "recipe.yaml") == recipe
 
 

@@ -14,9 +14,8 @@ from tiny import same_weights, tiny_recipe, write_photos
 from vlssl import VlsslError, load
 from vlssl.data import pixel_cache
 from vlssl.data.images import UnreadableImage
-from vlssl.models.network import Network
 from vlssl.readers.reading import read_data
-from vlssl.reports.ending import report_finished_run
+from vlssl.reports.after_run import report_finished_run
 from vlssl.training import finish, loop
 from vlssl.training.checkpoints import latest_checkpoint
 from vlssl.training.hidden_labels import make_split
@@ -105,14 +104,14 @@ def test_the_report_is_written_without_a_lost_image(run, split):
 
 
 def test_an_image_that_vanishes_during_the_scoring(run, photos, monkeypatch):
-    measure, victim = Network.measure, min((photos / "test").rglob("*.png"))
+    measure, victim = finish._measure, min((photos / "test").rglob("*.png"))
 
-    def too_late(self, images):
+    def too_late(model, images):
         if len(images):
             victim.unlink(missing_ok=True)
-        return measure(self, images)
+        return measure(model, images)
 
-    monkeypatch.setattr(Network, "measure", too_late)
+    monkeypatch.setattr(finish, "_measure", too_late)
     assert run().summary.test.images == 8
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import load_file
+from tiny import tiny_recipe
 
 from vlssl.data.batches import Stream, generator
 from vlssl.data.collection import Data, ImageSet
@@ -43,7 +44,8 @@ def taught(folder, text):
     pool = ImageSet.of(Memory([b"%d" % n for n in range(len(TRUTH))], "pool"))
     data = Data(CLASSES, {}, pool, pool.subset([]), pool.subset([]))
     bank = text_bank(text, 0, data, folder)
-    teacher = frozen_teacher(TEACHER, 0, Split(data, TRUTH, pool, TRUTH), folder, bank, None, None)
+    recipe = tiny_recipe("photos", folder).model_copy(update={"teacher": TEACHER})
+    teacher = frozen_teacher(recipe, Split(data, TRUTH, pool, TRUTH), folder, bank, None)
     return teacher.table.argmax(1).tolist(), bank
 
 

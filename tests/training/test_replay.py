@@ -16,10 +16,11 @@ from vlssl.models.tuning import compile_blocks
 from vlssl.objective.loss import Objective
 from vlssl.runtime import processes
 from vlssl.training import build, replay
-from vlssl.training.hidden_labels import make_split, read_run_data
+from vlssl.training.hidden_labels import make_split
 from vlssl.training.metrics import read_metrics
 from vlssl.training.precision import choose_precision
 from vlssl.training.run import train
+from vlssl.training.run_data import read_run_data
 from vlssl.training.step import eager_backward, take_step
 
 pytestmark = pytest.mark.usefixtures("common_cache")

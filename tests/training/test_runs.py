@@ -13,7 +13,7 @@ from tiny import same_weights, tiny_recipe, weights_of, write_photos
 
 from vlssl import VlsslError, load
 from vlssl.cli import main
-from vlssl.models.network import Network
+from vlssl.inference import scoring
 from vlssl.objective.loss import Objective
 from vlssl.storage import run_folder
 from vlssl.training import checkpoints
@@ -287,13 +287,13 @@ def test_a_class_without_labels_is_refused_before_training(run, colour_photos, t
 @pytest.mark.parametrize("select", ["last", "best"])
 def test_the_last_weights_are_scored_on_the_test_set_once(run, tmp_path, monkeypatch, select):
     val = write_photos(tmp_path / "other", test=2, seed=1) / "test"
-    sizes, score = [], Network.score
+    sizes, score = [], scoring._local_outputs
 
     def counting(model, images, *arguments):
         sizes.append(len(images))
         return score(model, images, *arguments)
 
-    monkeypatch.setattr(Network, "score", counting)
+    monkeypatch.setattr(scoring, "_local_outputs", counting)
     finished = run("a", "train.eval_every=4", f"data.val={val}", f"train.select={select}")
     test, last_row = finished.summary.test, list(read_metrics(finished.folder))[-1]
     assert sizes.count(test.images) == 1

@@ -1,9 +1,10 @@
 """`vlssl train`: a run, its report and its figures."""
 
+from vlssl.inference.classifier import open_classifier
 from vlssl.inference.model_card import card
 from vlssl.inference.model_folder import FORMAT, MANIFEST, load_model
 from vlssl.models.network import Network
-from vlssl.reports.ending import report_finished_run
+from vlssl.reports.after_run import report_finished_run
 from vlssl.runtime import processes
 from vlssl.storage.atomic import together
 from vlssl.storage.files import read_json, write_json
@@ -12,7 +13,7 @@ from vlssl.training.recipe import Recipe
 from vlssl.training.run import FinishedRun, announce, train
 
 
-def _add_controls_to_model(run: FinishedRun) -> None:
+def _add_controls_to_model(run: FinishedRun, recipe: Recipe) -> None:
     """The model is saved before its controls are trained, so its `info` and its card gain them afterwards."""
     folder = run.folder / "model"
     summary = run.summary.as_json()
@@ -20,8 +21,7 @@ def _add_controls_to_model(run: FinishedRun) -> None:
     info = manifest["info"] | {control: summary[control] for control in CONTROLS if control in summary}
     if info == manifest["info"]:
         return
-    with processes.alone():
-        model = load_model(folder, Network)
+    model = load_model(folder, Network, module=recipe.user_module)
     model.info = info
     with together(folder) as draft:
         write_json(draft / MANIFEST, manifest | {"info": info})
@@ -32,8 +32,11 @@ def train_and_report(recipe: Recipe) -> FinishedRun:
     """Train or resume `recipe`, write its report, and print its scores."""
     run = train(recipe)
     if recipe.train.compare:
-        processes.on_main(_add_controls_to_model, run)
+        processes.on_main(_add_controls_to_model, run, recipe)
     if recipe.train.report:
-        report_finished_run(run.folder, recipe.train.device, data=run.split.data)
+        model = None  # the report opens the model itself, unless that takes the caller's module
+        if recipe.user_module is not None:
+            model = open_classifier(run.folder, recipe.train.device, recipe.user_module)
+        report_finished_run(run.folder, recipe.train.device, model=model, data=run.split.data)
     announce(run)
     return run

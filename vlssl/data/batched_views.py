@@ -9,7 +9,7 @@ from torch import Tensor
 
 from vlssl.data.decoded import Decoded
 from vlssl.data.operations import OPERATIONS
-from vlssl.data.views import CUTOUT_GREY, Plan, Preprocess, centre_box, reflected
+from vlssl.data.views import CUTOUT_GREY, Inset, Plan, Preprocess, centre_box, edge_padded, reflected
 
 
 def padded(images: Sequence[Decoded]) -> Tensor:
@@ -25,13 +25,18 @@ def _samples(image: Decoded, plan: Plan, preprocess: Preprocess) -> np.ndarray:
     """Down and across: the stored length, the filter's width, and where each of the view's pixels lies."""
     left, top, right, bottom = plan.box or centre_box(image.size, preprocess)
     size = preprocess.size
+    inset = plan.inset or Inset(0, 0, size, size)
+    spans = [(inset.top, inset.height), (inset.left, inset.width)]
     axes = []
     extents = [(top, bottom, plan.upside_down), (left, right, plan.mirrored)]
     for axis, (start, end, flipped) in enumerate(extents):
         length = image.pixels.shape[axis]
         shrunk = length / image.size[1 - axis]
-        pitch = (end - start) * shrunk / size
-        places = reflected(size, plan.shift[axis])[:: -1 if flipped else 1]
+        offset, span = spans[axis]
+        pitch = (end - start) * shrunk / span
+        places = edge_padded(size, offset, span)[reflected(size, plan.shift[axis])]
+        if flipped:
+            places = places[::-1]
         axes.append([length, max(1, pitch), *(start * shrunk + (places + 0.5) * pitch)])
     return np.array(axes, np.float32)
 

@@ -18,7 +18,7 @@ from vlssl.data.collection import DIGEST, ImageSet
 from vlssl.data.pinning import pinned
 from vlssl.storage.files import cache_folder
 
-FORMAT = 1
+FORMAT = 2  # raise it whenever the same file decodes to other pixels
 _HEADER = struct.Struct("<5I")  # a checksum of the rest, the stored height and width, and the image's size
 
 

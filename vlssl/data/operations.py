@@ -111,8 +111,8 @@ def _affine(matrix: Callable[..., tuple]) -> Operation:
     return Operation(single, _warp(source), -0.3, 0.3)
 
 
-# The order is part of what a checkpoint resumes to.
-OPERATIONS = {
+# These move no pixel, so they keep all of the frame in view.
+COLOUR_OPERATIONS = {
     "identity": Operation(lambda image, _: image, lambda images, _: images),
     "autocontrast": Operation(lambda image, _: ImageOps.autocontrast(image), _autocontrast),
     "equalize": Operation(lambda image, _: ImageOps.equalize(image), _equalize),
@@ -124,6 +124,10 @@ OPERATIONS = {
     "sharpness": _enhancement(ImageEnhance.Sharpness, _smooth),
     "posterize": Operation(lambda image, bits: ImageOps.posterize(image, int(bits)), _posterize, 4, 8),
     "solarize": Operation(lambda image, level: ImageOps.solarize(image, math.ceil(level)), _solarize, 0, 256),
+}
+# A plan names an operation by its place here, so stored runs rely on the order.
+OPERATIONS = {
+    **COLOUR_OPERATIONS,
     "rotate": Operation(lambda image, degrees: image.rotate(degrees), _warp(_turned), -30, 30),
     "shear x": _affine(lambda shear, _: (1, shear, 0, 0, 1, 0)),
     "shear y": _affine(lambda shear, _: (1, 0, 0, shear, 1, 0)),

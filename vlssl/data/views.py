@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
-from vlssl.data.operations import OPERATIONS
+from vlssl.data.operations import COLOUR_OPERATIONS, OPERATIONS
 
 CROP_RATIO = 0.875  # the share of the side that the weak view keeps
 THUMBNAIL_SIDE = 96  # images this small are shifted, not cropped, as USB does for CIFAR
@@ -23,12 +23,16 @@ _LARGEST_CUTOUT = 0.5  # as a share of the side
 _SMALLEST_CROP_AREA = 0.08
 _WIDEST_CROP_ASPECT = 4 / 3
 _CROP_ATTEMPTS = 10
+# The least share of each side that an uncropped view shrinks the frame to.
+_SMALLEST_WEAK_SCALE = 0.875
+_SMALLEST_STRONG_SCALE = 0.625
 _SLIVER_ASPECT = 16  # a longer image is cropped before it is resized, or it would not fit in memory
 CUTOUT_GREY = (125, 123, 114)
 _FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 
 Box = tuple[float, float, float, float]
 Size = tuple[int, int]  # width and height
+Framing = Literal["uncropped", "encoder", "photo", "whole"]
 
 
 @dataclass(frozen=True)
@@ -44,21 +48,35 @@ class Preprocess:
 
 @dataclass(frozen=True)
 class Augment:
-    """How a recipe frames and flips its views. docs/recipes.md describes each framing."""
+    """How a recipe frames and flips its views. docs/recipes.md describes each framing.
 
-    framing: Literal["encoder", "photo", "whole"] = "encoder"
+    The defaults here are the papers' crop and flip. A recipe has other defaults, and passes all three.
+    """
+
+    framing: Framing = "encoder"
     flip: bool = True
     flip_vertical: bool = False
 
     def plain(self, preprocess: Preprocess) -> Preprocess:
         """How the trained model is to frame the images that it scores."""
-        sides = {"encoder": preprocess.resize, "photo": int(preprocess.size / CROP_RATIO), "whole": None}
-        return replace(preprocess, resize=sides[self.framing])
+        if self.framing == "encoder":
+            return preprocess
+        short_side = int(preprocess.size / CROP_RATIO) if self.framing == "photo" else None
+        return replace(preprocess, resize=short_side)
 
     def view(
         self, image: Image.Image, preprocess: Preprocess, rng: np.random.Generator, strong: bool
     ) -> torch.Tensor:
         return render(image, preprocess, plan_view(image.size, preprocess, rng, self, strong))
+
+
+class Inset(NamedTuple):
+    """The rectangle of a view that the image is shrunk into. The image's edges are repeated around it."""
+
+    left: int
+    top: int
+    width: int
+    height: int
 
 
 class Plan(NamedTuple):
@@ -70,6 +88,7 @@ class Plan(NamedTuple):
     upside_down: bool
     operations: tuple[tuple[int, float], ...] = ()  # places in OPERATIONS, with strengths
     hole: tuple[int, int, int] = (0, 0, 0)  # Cutout's left, top and side
+    inset: Inset | None = None  # part of the first step, where the crop is resized
 
 
 def decode_side(preprocess: Preprocess) -> int:
@@ -85,7 +104,13 @@ def plain_view(image: Image.Image, preprocess: Preprocess) -> torch.Tensor:
 def plan_view(
     image: Size, preprocess: Preprocess, rng: np.random.Generator, augment: Augment, strong: bool
 ) -> Plan:
-    """Weak: a crop of 7/8 of the side, and a flip. Strong: a resized crop, a flip, RandAugment and Cutout."""
+    """Draw the random choices of one view of an image of this size.
+
+    As in FixMatch, a weak view is a crop of 7/8 of the side or a shift, and a strong view adds RandAugment
+    and Cutout. The framing "uncropped" has neither, since each of them can hide what tells the classes apart.
+    """
+    if augment.framing == "uncropped":
+        return _plan_uncropped(image, preprocess.size, rng, augment, strong)
     size = preprocess.size
     shift = (0, 0)
     box: Box | None
@@ -101,23 +126,52 @@ def plan_view(
         resized = (side, side) if is_squashed else _short_side_to(image, side)
         left, top = (int(rng.integers(length - size + 1)) for length in resized)
         box = _window(image, size, resized, left, top)
-    # The first number is drawn even without flips, and the second only with them. Stored runs rely on that.
-    mirrored = rng.random() < _FLIP_PROBABILITY and augment.flip
-    upside_down = augment.flip_vertical and rng.random() < _FLIP_PROBABILITY
-    plan = Plan(box, shift, mirrored, upside_down)
+    plan = Plan(box, shift, *_draw_flips(rng, augment))
     if not strong:
         return plan
-    table = list(OPERATIONS.values())
-    chosen = rng.integers(len(table), size=_OPERATIONS_A_VIEW).tolist()
-    operations = tuple((place, rng.uniform(table[place].low, table[place].high)) for place in chosen)
+    operations = _draw_operations(rng, len(OPERATIONS))
     side = round(rng.uniform(0, _LARGEST_CUTOUT) * size)
     left, top = (max(0, int(rng.uniform(0, size) - side / 2)) for _ in range(2))
     return plan._replace(operations=operations, hole=(left, top, side))
 
 
+def _plan_uncropped(image: Size, size: int, rng: np.random.Generator, augment: Augment, strong: bool) -> Plan:
+    """The whole frame, shrunk along each axis and placed at random. A strong view also changes colours."""
+    smallest = _SMALLEST_STRONG_SCALE if strong else _SMALLEST_WEAK_SCALE
+    # Shares are drawn, and not pixels, so that a teacher of another size sees the same view.
+    width, height = (round(size * scale) for scale in rng.uniform(smallest, 1, size=2))
+    left = round(rng.random() * (size - width))
+    top = round(rng.random() * (size - height))
+    mirrored, upside_down = _draw_flips(rng, augment)
+    operations = _draw_operations(rng, len(COLOUR_OPERATIONS)) if strong else ()
+    return Plan(
+        (0, 0, *image), (0, 0), mirrored, upside_down, operations, inset=Inset(left, top, width, height)
+    )
+
+
+def _draw_flips(rng: np.random.Generator, augment: Augment) -> tuple[bool, bool]:
+    """Whether the view is mirrored, and whether it is upside down."""
+    # The first number is drawn even without flips, and the second only with them. Stored runs rely on that.
+    mirrored = rng.random() < _FLIP_PROBABILITY and augment.flip
+    upside_down = augment.flip_vertical and rng.random() < _FLIP_PROBABILITY
+    return mirrored, upside_down
+
+
+def _draw_operations(rng: np.random.Generator, among: int) -> tuple[tuple[int, float], ...]:
+    """RandAugment's choices from the first `among` of `OPERATIONS`: each one's place and strength."""
+    table = list(OPERATIONS.values())
+    chosen = rng.integers(among, size=_OPERATIONS_A_VIEW).tolist()
+    return tuple((place, rng.uniform(table[place].low, table[place].high)) for place in chosen)
+
+
 def render(image: Image.Image, preprocess: Preprocess, plan: Plan) -> torch.Tensor:
     """Follow `plan` with Pillow, to a uint8 tensor (3, size, size)."""
-    view = _cut(image, preprocess, plan.box) if plan.box else _centre(image, preprocess)
+    if plan.inset:
+        view = _shrunk_into(plan.inset, image, preprocess, plan.box)
+    elif plan.box:
+        view = _cut(image, preprocess, plan.box)
+    else:
+        view = _centre(image, preprocess)
     if any(plan.shift):
         rows, columns = (reflected(preprocess.size, shift) for shift in plan.shift)
         pixels = np.asarray(view).take(rows, 0).take(columns, 1)
@@ -141,6 +195,11 @@ def reflected(size: int, shift: int) -> np.ndarray:
     return size - 1 - np.abs(size - 1 - np.abs(np.arange(size) + shift))
 
 
+def edge_padded(size: int, start: int, length: int) -> np.ndarray:
+    """Where each of `size` pixels comes from, if a line of `length` begins at `start` and its ends repeat."""
+    return np.clip(np.arange(size) - start, 0, length - 1)
+
+
 def centre_box(image: Size, preprocess: Preprocess) -> Box:
     """What the plain view shows."""
     if preprocess.resize is None:
@@ -157,6 +216,13 @@ def _tensor(image: Image.Image | np.ndarray) -> torch.Tensor:
 def _cut(image: Image.Image, preprocess: Preprocess, box: Box) -> Image.Image:
     """Crop and resize in one pass, so that no pixel outside the view is computed."""
     return image.resize((preprocess.size, preprocess.size), _FILTERS[preprocess.interpolation], box)
+
+
+def _shrunk_into(inset: Inset, image: Image.Image, preprocess: Preprocess, box: Box | None) -> Image.Image:
+    shrunk = image.resize((inset.width, inset.height), _FILTERS[preprocess.interpolation], box)
+    rows = edge_padded(preprocess.size, inset.top, inset.height)
+    columns = edge_padded(preprocess.size, inset.left, inset.width)
+    return Image.fromarray(np.asarray(shrunk).take(rows, 0).take(columns, 1))
 
 
 def _window(image: Size, size: int, resized: Size, left: int, top: int) -> Box:

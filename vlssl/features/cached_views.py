@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from vlssl.data.batches import Stream, generator
 from vlssl.data.collection import DIGEST, ImageSet
 from vlssl.data.pinning import pinned
-from vlssl.data.viewers import PixelViewer, View
+from vlssl.data.view_makers import PixelViewMaker, View
 from vlssl.data.views import Augment
 from vlssl.features.cache import FeatureCache
 from vlssl.features.extractor import FeatureExtractor
@@ -39,18 +39,22 @@ class ViewCache:
     """Augmented views in the feature cache, where all runs on the same encoder and images share them."""
 
     def __init__(self, encoder: Encoder, views: int, augment: Augment) -> None:
-        self.encoder, self.views, self.augment = encoder, views, augment
+        """`views` is how many weak views each image gets, and how many strong ones."""
+        self.encoder = encoder
+        self.views = views
+        self.augment = augment
         self.key = encoder.feature_key()
 
     @torch.no_grad()
-    def viewer(self, images: ImageSet, autocast: torch.dtype | None) -> "FeatureViewer":
-        """Embed the views of `images` that the cache lacks, and give a viewer over all of them."""
+    def view_maker(self, images: ImageSet, autocast: torch.dtype | None) -> "CachedViewMaker":
+        """Embed the views of `images` that the cache lacks, and return a maker of views for all of them."""
         encoder = self.encoder
         digests = [images.digest(index) for index in range(len(images))]
-        pixels = PixelViewer(pinned(images, np.array(digests, DIGEST)), encoder.preprocess, self.augment)
+        pixels = PixelViewMaker(pinned(images, np.array(digests, DIGEST)), encoder.preprocess, self.augment)
 
         def render(image: int) -> list[Tensor]:
-            rng, pair = generator(0, Stream.CACHE, image), [View(), View(strong=True)]
+            rng = generator(0, Stream.CACHE, image)
+            pair = [View(), View(strong=True)]
             return [view for _ in range(self.views) for view in pixels(image, pair, rng)]
 
         # Views are drawn from an image's place in the set, so the set names the cache and places are keys.
@@ -74,12 +78,12 @@ class ViewCache:
                     cache.add(places[chunk], table[chunk])
             encoder.autocast = None
             cache.flush()
-        return FeatureViewer(table.reshape(len(images), -1, encoder.width))
+        return CachedViewMaker(table.reshape(len(images), -1, encoder.width))
 
 
 @dataclass(frozen=True)
-class FeatureViewer:
-    """Draws an image's views from its cached ones, where a `PixelViewer` would render them."""
+class CachedViewMaker:
+    """Draws an image's views from its cached ones, where a `PixelViewMaker` would render them."""
 
     table: np.ndarray  # images × (weak, strong, weak, strong, ...) × width
     rows: np.ndarray | None = None  # of the pool's images, if the table holds more
@@ -112,9 +116,7 @@ class CachedNetwork(Network):
         )
         self.cache = cache
 
-    @torch.no_grad()
-    def score(self, images: ImageSet) -> tuple[Tensor, Tensor]:
-        """In full precision, so that scores are those of the saved model."""
+    def plain_features(self, images: ImageSet) -> Tensor:
+        """The head's input (images, width) for the plain views, in full precision as in the saved model."""
         (cached,) = FeatureExtractor.of([self.cache.encoder]).extract(images).complete().arrays
-        features = self.features([torch.from_numpy(cached).to(self.device)])
-        return features.cpu(), self.logits(features).cpu()
+        return self.features([torch.from_numpy(cached).to(self.device)])

@@ -20,8 +20,8 @@ from vlssl.features.progress import no_progress
 from vlssl.features.spec import ImageFeatures
 from vlssl.inference.model_folder import load_model, save_model
 from vlssl.inference.predictions import Prediction, Predictions
+from vlssl.inference.scoring import features_and_logits
 from vlssl.inference.table import Schema
-from vlssl.models.encoders.from_module import TO_OPEN
 from vlssl.models.frozen import FrozenEncoder, with_weights
 from vlssl.models.heads import apply_to_features
 from vlssl.models.network import Network, NotFinite
@@ -31,7 +31,7 @@ from vlssl.readers.reading import iter_images
 from vlssl.runtime import processes
 from vlssl.runtime.defaults import DEVICE
 from vlssl.runtime.errors import VlsslError, explaining_memory
-from vlssl.runtime.user_objects import is_lent, lending
+from vlssl.runtime.user_objects import is_object_name
 from vlssl.storage.files import Place
 
 NamedImage = tuple[str, ImageInput]
@@ -55,9 +55,20 @@ class ScoredImages:
 class Classifier(Network):
     """An image classifier, from `vlssl.fit` or `vlssl.load`.
 
+    Call `predict` for a list of answers, `stream` for one at a time, and `save` to keep the model:
+
+        model = vlssl.load("birds")
+        prediction = model.predict("robin.jpg")[0]
+        print(prediction.label, prediction.confidence)
+
+    Pass it to `vlssl.evaluate` to measure it, or to `vlssl.export` for use without vlssl. It is also an
+    `nn.Module` in evaluation mode: it takes one batch (images, 3, size, size) of pixels from 0 to 255 for
+    each of its encoders, and returns logits. Its other methods serve vlssl's commands.
+
     Attributes:
         classes: The names, in the order of the probabilities.
-        info: How it was made, and how well it did.
+        info: How it was made, and how well it did, as JSON values.
+        multi_label: Whether an image can have several classes.
     """
 
     @property
@@ -81,9 +92,15 @@ class Classifier(Network):
         return all(isinstance(encoder, FrozenEncoder) for encoder in self.encoders)
 
     def predict(self, images: Any, *, encoding: str | None = None) -> Predictions:
-        """Classify a file, a folder, a table, a PIL image, an array or a list of those.
+        """Classify images.
 
-        An image that cannot be read gets a prediction with an `error`. `encoding` is that of a table.
+        Args:
+            images: An image file, a folder, a table of paths, a PIL image, an array, or a list of those.
+            encoding: That of a table, if it is not UTF-8.
+
+        Returns:
+            A list with a `Prediction` for each image, in order. Each has a `path`, a `label`, a `confidence`
+            and the `probabilities` of the `classes`. An image that cannot be read has an `error` instead.
         """
         return Predictions(self.stream(images, encoding=encoding))
 
@@ -129,6 +146,10 @@ class Classifier(Network):
             else self._prediction(schema, name, *next(answers))
             for index, (name, _) in enumerate(named)
         ]
+
+    def score(self, images: ImageSet) -> tuple[Tensor, Tensor]:
+        """The features and logits of `images`, without the cache. See `features_and_logits`."""
+        return features_and_logits(self, images)
 
     def score_features(self, images: ImageSet, features: ImageFeatures) -> ScoredImages:
         """Apply the head to features that are at hand."""
@@ -193,9 +214,9 @@ def _is_image_file(image: ImageInput) -> bool:
 
 
 @explaining_memory()
-def open_classifier(folder: Path, device: str = DEVICE) -> Classifier:
+def open_classifier(folder: Path, device: str = DEVICE, module: Any = None) -> Classifier:
     """`load`, for one command: a probe's weights are read only if the cache lacks an image's features."""
-    return load_model(folder, Classifier, freeze_probe=True).to(processes.start(device))
+    return load_model(folder, Classifier, freeze_probe=True, module=module).to(processes.start(device))
 
 
 @explaining_memory()
@@ -205,11 +226,22 @@ def load(folder: Place, device: str = DEVICE, *, encoder: Any = None) -> Classif
     Args:
         folder: The model's folder, or that of the fit or run which made it.
         device: "auto", "cpu", "cuda", "cuda:1" or "mps".
-        encoder: For a model that was trained on your own `nn.Module`, that module.
+        encoder: For a model that was trained on your own `nn.Module`, that module, or a class or function
+            that makes one. A copy of it gets the saved weights.
+
+    Returns:
+        The model, with all its weights in memory, so that it outlives its folder.
+
+    Raises:
+        VlsslError: If the folder holds no model or a damaged one, or `encoder` is absent or does not fit.
+
+    Example:
+        model = vlssl.load("birds")
+        for prediction in model.predict("new_photos"):
+            print(prediction.path, prediction.label, prediction.confidence)
     """
-    with lending({} if encoder is None else {TO_OPEN: encoder}):
-        model = open_classifier(Path(folder), device)
-    if encoder is not None and not is_lent(model.encoders[0].name):
+    model = open_classifier(Path(folder), device, encoder)
+    if encoder is not None and not is_object_name(model.encoders[0].name):
         raise VlsslError(f"The model in {folder} has its own encoder. Leave out `encoder`.")
     for each in model.encoders:
         with_weights(each)  # so that the model outlives its folder

@@ -23,6 +23,7 @@ from vlssl.models.probe_head import ProbeHead
 from vlssl.models.revisions import revision_of
 from vlssl.models.task import MultiLabel, SingleLabel, task_from_json
 from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.user_objects import UserObjects, is_object_name, title_of
 from vlssl.storage.atomic import replacing, settle_around
 from vlssl.storage.files import read_json, write_json
 from vlssl.storage.overwriting import Folder, guard
@@ -77,9 +78,9 @@ def _explaining_damage(folder: Path) -> Iterator[None]:
         ) from error
 
 
-def _restore(entry: Entry, encoder_folder: Path) -> Encoder:
+def _restore(entry: Entry, encoder_folder: Path, module: Any = None) -> Encoder:
     with _explaining_damage(encoder_folder.parent):
-        return restore_encoder(entry, encoder_folder).requires_grad_(False)
+        return restore_encoder(entry, encoder_folder, module).requires_grad_(False)
 
 
 def _stored_source(entry: Entry, encoder_folder: Path) -> EncoderSource:
@@ -102,10 +103,11 @@ def _check_parts_fit(model: Network) -> None:
             raise ValueError("its thresholds do not fit its classes")
 
 
-def load_model(path: Path, kind: type[N], *, freeze_probe: bool = False) -> N:
+def load_model(path: Path, kind: type[N], *, freeze_probe: bool = False, module: Any = None) -> N:
     """Open the model in `path`, on the CPU, as an instance of `kind`.
 
     With `freeze_probe`, a probe gets `FrozenEncoder`s: they share `fit`'s cache, and cannot be trained.
+    `module` is the code of the encoder, if the model was trained on a user's `nn.Module`.
     """
     folder = model_folder(path)
     stored = read_json(folder / MANIFEST, FORMAT)
@@ -117,7 +119,7 @@ def load_model(path: Path, kind: type[N], *, freeze_probe: bool = False) -> N:
             if freeze_probe and isinstance(head, ProbeHead):
                 encoders.append(FrozenEncoder(_stored_source(entry, _encoder_folder(folder, number))))
             else:
-                encoders.append(_restore(entry, _encoder_folder(folder, number)))
+                encoders.append(_restore(entry, _encoder_folder(folder, number), module))
         model = kind(
             encoders,
             head,
@@ -130,6 +132,21 @@ def load_model(path: Path, kind: type[N], *, freeze_probe: bool = False) -> N:
         _head_and_adapter(model).requires_grad_(False).load_state_dict(load_file(folder / HEAD_WEIGHTS))
         _check_parts_fit(model)
     return model
+
+
+def find_user_module(path: Path, objects: UserObjects) -> Any:
+    """The one of `objects` that is the code of this model's encoder, or None.
+
+    A module's name follows its initial weights, which loading replaces. So one of the same class serves too.
+    """
+    folder = model_folder(path)
+    with _explaining_damage(folder):
+        name = read_json(folder / MANIFEST, FORMAT)["encoders"][0]["name"]
+    if not is_object_name(name):
+        return None
+    if name in objects:
+        return objects[name]
+    return next((module for other, module in objects.items() if title_of(other) == title_of(name)), None)
 
 
 def check_replaceable(folder: Path) -> None:

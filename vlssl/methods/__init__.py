@@ -38,9 +38,10 @@ from vlssl.methods.components import (
     sharpen,
     write_rows,
 )
+from vlssl.methods.source_files import require_unedited
 from vlssl.methods.stacking import OnTop, stacked
 from vlssl.runtime.errors import VlsslError, did_you_mean
-from vlssl.runtime.user_objects import borrow, is_lent
+from vlssl.runtime.user_objects import UserObjects, is_object_name, object_or_value
 
 __all__ = [
     "Alignment",
@@ -100,25 +101,31 @@ METHODS: dict[str, type[Method]] = {
 }
 
 
-def find_method(name: str, options: Mapping[str, Any] | None = None, key: str = "name") -> type[Method]:
+def find_method(
+    name: str, options: Mapping[str, Any] | None = None, key: str = "name", objects: UserObjects | None = None
+) -> type[Method]:
     """The class that a recipe's `method.name` stands for.
 
     Args:
         name: A shipped method's name, `module:Class` or `file.py:Class`.
         options: The method's other keys. An `OnTop` method is stacked on the `base` among them.
         key: The key under `method` that gave `name`, for messages.
+        objects: A Python caller's objects, if `name` or the base is the name of one.
     """
-    kind = _named(name, key)
+    kind = _named(name, key, objects or {})
     if issubclass(kind, OnTop):
-        return stacked(kind, find_method(_base(kind, options), key="base"))  # type: ignore[arg-type]
+        base = find_method(_base(kind, options), key="base", objects=objects)
+        return stacked(kind, base)  # type: ignore[arg-type]
     return kind
 
 
-def code_digest(name: str, options: Mapping[str, Any] | None = None) -> str | None:
+def code_digest(
+    name: str, options: Mapping[str, Any] | None = None, objects: UserObjects | None = None
+) -> str | None:
     """A hash of the files that define a user's method, its superclasses and its base. None if all ship."""
-    kind = _named(name, "name")
-    base_digest = code_digest(_base(kind, options)) if issubclass(kind, OnTop) else None
-    if name in METHODS or is_lent(name):  # the name of a Python object holds its hash already
+    kind = _named(name, "name", objects or {})
+    base_digest = code_digest(_base(kind, options), objects=objects) if issubclass(kind, OnTop) else None
+    if name in METHODS or is_object_name(name):  # the name of a Python object holds its hash already
         return base_digest
     files = [name.rpartition(":")[0]]
     for cls in kind.__mro__:
@@ -132,9 +139,9 @@ def _base(kind: type[OnTop], options: Mapping[str, Any] | None) -> str:
     return str((options or {}).get("base", kind.default_base))
 
 
-def _named(name: str, key: str) -> type[Method]:
-    if is_lent(name):
-        return _checked(borrow(name, f"method.{key}"), name, key)
+def _named(name: str, key: str, objects: UserObjects) -> type[Method]:
+    if is_object_name(name):
+        return _checked(object_or_value(name, f"method.{key}", objects), name, key)
     if name in METHODS:
         return METHODS[name]
     return _imported(name, _content(name.rpartition(":")[0]), key)
@@ -164,6 +171,7 @@ def _imported(name: str, content: bytes, key: str) -> type[Method]:
         raise VlsslError(
             f"method.{key} {name!r} cannot be imported: {error}. Write file.py:Class."
         ) from error
+    require_unedited(name)
     return _checked(found, name, key)
 
 

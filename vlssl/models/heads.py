@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vlssl.evaluation.calibration import fitted_temperature as fitted_temperature
 from vlssl.models.regression import logistic_regression
 
 COSINE_SCALE = 100.0  # CLIP's; at lower scales no image reaches a confidence threshold

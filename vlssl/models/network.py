@@ -1,22 +1,16 @@
 """The one kind of network that vlssl trains and stores, whether the probe or the trainer made it."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from vlssl.data.collection import ImageSet
-from vlssl.data.images import UnreadableImage
-from vlssl.data.views import decode_side, plain_view
-from vlssl.evaluation.scores import Scores, scores
+from vlssl.data.views import decode_side
 from vlssl.models.encoders.base import Edit
 from vlssl.models.frozen import AnyEncoder
 from vlssl.models.probe_head import ProbeHead
 from vlssl.models.task import SingleLabel, Task
-from vlssl.runtime import processes
 from vlssl.runtime.errors import VlsslError
 
 CPU_BATCH_SIZE = 16
@@ -102,47 +96,3 @@ class Network(nn.Module):
 
     def forward(self, *pixels: Tensor) -> Tensor:
         return self.logits(self.features(pixels))
-
-    @torch.no_grad()
-    def score(self, images: ImageSet) -> tuple[Tensor, Tensor]:
-        """The features and logits of one or more images, on the CPU. A launch's processes share the work.
-
-        No cache is involved, so this serves a network whose weights are still changing.
-        """
-        result: list[tuple[Tensor, Tensor]] | UnreadableImage
-        try:
-            result = self._score_share(images)
-        except UnreadableImage as error:  # every process must hear of it, or the others would wait forever
-            result = error
-        batches = []
-        for part in processes.collect(result):
-            if isinstance(part, UnreadableImage):
-                raise part
-            batches += part
-        features = torch.cat([features for features, _ in batches])
-        logits = torch.cat([logits for _, logits in batches])
-        if self.task.probabilities(logits).isnan().any():
-            raise NotFinite()
-        return features, logits
-
-    def _score_share(self, images: ImageSet) -> list[tuple[Tensor, Tensor]]:
-        share = processes.local_range(len(images))
-        results = []
-        with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-            for start in range(0, len(share), self.batch_size):
-                views = threads.map(partial(self._views, images), share[start : start + self.batch_size])
-                pixels = [torch.stack(batch).to(self.device) for batch in zip(*views, strict=True)]
-                features = self.features(pixels)
-                results.append((features.cpu(), self.logits(features).cpu()))
-        return results
-
-    def _views(self, images: ImageSet, index: int) -> list[Tensor]:
-        image = images.open(index, shared_decode_side(self.encoders))
-        return [plain_view(image, encoder.preprocess) for encoder in self.encoders]
-
-    def measure(self, images: ImageSet) -> Scores | None:
-        """The accuracy of `score` on labelled images, or None if there are none."""
-        if not len(images):
-            return None
-        _, logits = self.score(images)
-        return scores(logits.argmax(1).numpy(), images.labels, self.classes)

@@ -32,6 +32,9 @@ _MODEL_FILES = (
     "open_clip_model.safetensors",
     "open_clip_pytorch_model.bin",
 )
+# The files that may hold a model's weights, in the order in which its library prefers them.
+_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+_OPEN_CLIP_WEIGHT_FILES = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
 
 
 def digest_of(*values: Any) -> str:
@@ -44,7 +47,8 @@ def _library_versions() -> list[str]:
     return [__version__, *map(version, ("transformers", "timm", "open_clip_torch"))]
 
 
-def _local_folder(source: str) -> str | None:
+def local_folder(source: str) -> str | None:
+    """The real path of the folder that `source` names, or None if it names none."""
     path = source.removeprefix("details:").removeprefix("open_clip:")
     return os.path.realpath(path) if os.path.isdir(path) else None
 
@@ -100,7 +104,8 @@ def revision_of(source: str, *, downloaded: bool = False) -> str:
 
     For a Hub model this describes what would be loaded now or, with `downloaded`, what was loaded last.
     """
-    if folder := _local_folder(source):
+    folder = local_folder(source)
+    if folder:
         return digest_of(_library_versions(), _file_states(folder))
     library = library_of(source)
     repository = _repository_of(source, library)
@@ -111,6 +116,20 @@ def revision_of(source: str, *, downloaded: bool = False) -> str:
         file = "open_clip_config.json" if library == "open_clip" else "config.json"
         commit = _latest_commit(repository, file, time.monotonic() // HUB_ANSWER_SECONDS)
     return digest_of(_library_versions(), commit or _downloaded_commit(repository))
+
+
+def downloaded_weights(source: str) -> Path | None:
+    """The file in the Hub's local cache that holds the weights of `source`, or None. The Hub is not asked."""
+    from huggingface_hub import try_to_load_from_cache
+
+    library = library_of(source)
+    repository = _repository_of(source, library)
+    with suppress(OSError, ValueError):  # a name that is no valid id, which loading it will explain
+        for file in _OPEN_CLIP_WEIGHT_FILES if library == "open_clip" else _WEIGHT_FILES:
+            cached = try_to_load_from_cache(repository, file) if repository else None
+            if isinstance(cached, str):
+                return Path(cached)
+    return None
 
 
 def _fact_file(subject: Any) -> Path:
@@ -132,13 +151,13 @@ def _write_fact(subject: Any, state: Any, fact: Any) -> None:
 
 def recall(source: str, revision: str, question: Any) -> Any:
     """The answer that was remembered for this revision of `source`, or None. Both are any JSON values."""
-    return _read_fact([_local_folder(source) or source, question], revision)
+    return _read_fact([local_folder(source) or source, question], revision)
 
 
 def remember(source: str, revision: str, question: Any, answer: Any) -> None:
     """Keep an answer that was found by loading `source`, unless `source` has left `revision` meanwhile."""
     if revision_of(source, downloaded=True) == revision:
-        _write_fact([_local_folder(source) or source, question], revision, answer)
+        _write_fact([local_folder(source) or source, question], revision, answer)
 
 
 def memoised(source: str, question: Any, find_answer: Callable[[], Any]) -> Any:

@@ -178,7 +178,7 @@ class ForwardPasses:
         with self.encoder.tokens_at(-1):
             features = self._features(self.model, pixels, updates_batch_norm=False, tokens=tokens)
             logits = self.model.head(features)
-        class_logits = logits.gather(1, processes.own_rows(classes)[:, None])
+        class_logits = logits.gather(1, processes.local_rows(classes)[:, None])
         (gradient,) = torch.autograd.grad(class_logits.sum(), tokens)
         evidence = (gradient * tokens[0].detach()).sum(3).nan_to_num().relu() + 1e-12
         maps = F.interpolate(evidence[:, None], pixels.shape[2:], mode="bilinear")[:, 0]
@@ -192,7 +192,7 @@ class ForwardPasses:
         """This process's rows that the global mask `wanted` marks, padded to the bucket. None is all rows."""
         if self._bucket is None:
             return None
-        wanted = processes.own_rows(wanted)
+        wanted = processes.local_rows(wanted)
         count = math.ceil(int(wanted.sum()) / self._bucket) * self._bucket
         if count >= len(wanted):
             return None
@@ -244,7 +244,7 @@ class ForwardPasses:
         statistics = features.new_zeros(0, len(GRADIENT_STATISTICS))
         if rows is None or len(rows):
             tokens, span, plain_logits = self._strong_pass
-            labels = _take(processes.own_rows(targets.labels), rows)
+            labels = _take(processes.local_rows(targets.labels), rows)
             plain_score = score(plain_logits, tokens, labels, span)
             draws = {name: _take(draw, rows) for name, draw in self.batch.draws.items()}
             edited = edits(tokens[span], plain_score.direction, **draws)

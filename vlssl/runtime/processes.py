@@ -189,10 +189,6 @@ def local_rows(rows: Tensor) -> Tensor:
     return rows[part.start : part.stop]
 
 
-own_share = local_range
-own_rows = local_rows
-
-
 def collect(value: T) -> list[T]:
     """Every process's `value`, in order of rank."""
     if count() == 1:

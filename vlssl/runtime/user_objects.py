@@ -1,39 +1,31 @@
-"""Objects that a Python program lends to a run. A recipe or a stored model holds only their names.
+"""Objects that a Python program gives as settings, such as its data set or its `nn.Module`.
 
-Such a name is a key into what the program has handed over. Nothing is ever imported for it.
+Settings and stored files hold only a name for each, `python::TITLE-HASH`. The objects travel beside the
+settings, in a mapping from those names. Nothing is ever imported for such a name.
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
-from types import MappingProxyType
+from collections.abc import Mapping
 from typing import Any
 
 from vlssl.runtime.errors import VlsslError
 
 PREFIX = "python::"  # which no `module:Class` and no model's id can start with
-_HELD: ContextVar[Mapping[str, Any]] = ContextVar("lent", default=MappingProxyType({}))
+UserObjects = Mapping[str, Any]  # by name
 
 
-def held() -> dict[str, Any]:
-    return dict(_HELD.get())
-
-
-@contextmanager
-def lending(objects: Mapping[str, Any]) -> Iterator[None]:
-    token = _HELD.set(held() | dict(objects))
-    try:
-        yield
-    finally:
-        _HELD.reset(token)
-
-
-def is_lent(value: object) -> bool:
+def is_object_name(value: object) -> bool:
     return isinstance(value, str) and value.startswith(PREFIX)
 
 
-def borrow(value: Any, key: str) -> Any:
-    """The object behind the setting `key`, or `value` itself if that names none."""
-    if is_lent(value) and value not in held():
+def title_of(name: str) -> str:
+    """The name of the object's class or function, without the hash."""
+    return name.removeprefix(PREFIX).rpartition("-")[0]
+
+
+def object_or_value(value: Any, key: str, objects: UserObjects) -> Any:
+    """The object that the setting `key` names, or `value` itself if it names none."""
+    if not is_object_name(value):
+        return value
+    if value not in objects:
         raise VlsslError(f"{key} is {value}, an object of a Python program. Run that program again.")
-    return held()[value] if is_lent(value) else value
+    return objects[value]

@@ -74,7 +74,7 @@ class _Record(Stored, strict=True):
     settings: _FitSettings = Field(None)  # type: ignore[assignment]
     tune: dict[str, Any] | None = None
     recipe: dict[str, Any] = Field(default_factory=dict)
-    data: dict[str, str] = Field(default_factory=dict)
+    data: dict[str, str] = Field(default_factory=dict)  # what releases 0.1 and 0.2 had for a fingerprint
     fingerprint: dict[str, str] = Field(default_factory=dict)
     settings_revision: int = 0
     id: str = ""
@@ -84,11 +84,13 @@ class _Record(Stored, strict=True):
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
         fit_keys = {"inputs", "settings"}
-        train_keys = {"recipe", "data", "id", "found", "started_in"}
+        train_keys = {"recipe", "id", "found", "started_in"}
         for keys in (fit_keys, train_keys):
             missing = keys - self.model_fields_set
             if missing and missing != keys:
                 raise ValueError(f"{min(missing)} is missing")
+        if "recipe" in self.model_fields_set and not {"fingerprint", "data"} & self.model_fields_set:
+            raise ValueError("fingerprint is missing")
         sections = (self.recipe.get(name) for name in ("data", "encoder", "method", "train"))
         if "recipe" in self.model_fields_set and not all(isinstance(section, dict) for section in sections):
             raise ValueError("the recipe lacks a section")

@@ -15,7 +15,7 @@ from pathlib import Path
 import torch
 
 from vlssl.data.pixel_cache import PixelCache
-from vlssl.runtime import processes, user_objects
+from vlssl.runtime import processes
 from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import VlsslError, WriteError, writing
 from vlssl.runtime.spawning import ADD_GUARD, script_lacks_guard
@@ -49,18 +49,16 @@ def _stop_with_parent() -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _work(
-    study: Study, objects: bytes, device: str, sharing: int, log: Path, faults: "SimpleQueue[str]"
-) -> None:
+def _work(pickled_study: bytes, device: str, sharing: int, log: Path, faults: "SimpleQueue[str]") -> None:
     """Take each job that no other process has. One that has just failed elsewhere is not tried again."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent, which passes it on once
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the parent may have been started with it ignored
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     processes.share_cores(sharing)
+    study: Study = pickle.loads(pickled_study)
     cache = PixelCache(keeps_views=True)
     try:
         with (
-            user_objects.lending(pickle.loads(objects)),
             writing(log),
             log.open("a", 1, "utf-8") as file,
             redirect_stdout(file),
@@ -83,7 +81,7 @@ def run_together(study: Study, devices: list[str], each: int) -> int:
     if script_lacks_guard():
         raise VlsslError(f"{ADD_GUARD}.")
     try:
-        objects = pickle.dumps(user_objects.held())
+        pickled_study = pickle.dumps(study)  # with any objects of the caller that its recipes hold
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         raise VlsslError(
             f"Your objects cannot be sent to other processes: {error}. Define them at the top of a file, "
@@ -100,7 +98,7 @@ def run_together(study: Study, devices: list[str], each: int) -> int:
     faults: SimpleQueue[str] = context.SimpleQueue()
     workers = []
     for number, device in enumerate(worker_devices):
-        arguments = (study, objects, device, len(worker_devices), logs / f"{study.name}-{number}.log", faults)
+        arguments = (pickled_study, device, len(worker_devices), logs / f"{study.name}-{number}.log", faults)
         workers.append(context.Process(target=_work, args=arguments))
     say(f"Training {len(workers)} at a time. Their progress is in {logs}.")
     previous_handlers = {}

@@ -14,7 +14,7 @@ from vlssl.runtime.console import say
 from vlssl.runtime.defaults import STUDIES
 from vlssl.runtime.errors import VlsslError, did_you_mean
 from vlssl.studies import control_rows
-from vlssl.studies.run_store import RunStore
+from vlssl.studies.run_store import RunStore, with_defaults
 from vlssl.training.controls import Control
 from vlssl.training.recipe import Recipe, build_recipe, flat_settings, resolved
 from vlssl.training.recipe.layers import Layer, file_layers, find_file, merge, override_layer, with_bases
@@ -148,7 +148,7 @@ def read_study(given: str | Layer, overrides: Sequence[str] | Layer = (), root: 
     earlier = store.earlier_settings(root / name / RESULTS, [run.recipe for run in runs])
     if earlier:
         say(f"The study began under an earlier vlssl, and keeps its settings: {as_overrides(earlier)}.")
-        runs = [replace(run, recipe=_with_defaults(run.recipe, earlier)) for run in runs]
+        runs = [replace(run, recipe=with_defaults(run.recipe, earlier)) for run in runs]
     control_runs, controls = _controls(file, runs)
     # The controls come last, so that they change no job's --index.
     placed = [replace(run, recipe=store.place(run.recipe)) for run in runs + control_runs]
@@ -198,17 +198,6 @@ def _effects(layers: list[Layer], shared: range, recipe: Recipe) -> Iterator[tup
             is_last_word = key in merged and merged[key].layer in (number, max(number, command_line))
             turns_something_off = not value
             yield (layers[number].origin, key), turns_something_off or (key in effective and is_last_word)
-
-
-def _with_defaults(recipe: Recipe, defaults: dict[str, Any]) -> Recipe:
-    """`recipe` with these values, by dotted key, for the settings that take effect and were not given."""
-    effective = flat_settings(resolved(recipe))
-    for key, value in defaults.items():
-        section_name, _, name = key.partition(".")
-        section = getattr(recipe, section_name)
-        if key in effective and name not in section.model_fields_set:
-            recipe = recipe.model_copy(update={section_name: section.model_copy(update={name: value})})
-    return recipe
 
 
 def _with_paired_teachers(runs: list[PlannedRun]) -> list[PlannedRun]:

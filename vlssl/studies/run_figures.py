@@ -48,7 +48,8 @@ def _draw_tokens(run: PlannedRun, store: RunStore, path: Path) -> None:
     test = store.data_of(run.recipe).test
     if edits and len(test) and (folder / "model").exists():
         images = test.subset(np.linspace(0, len(test) - 1, TOKEN_IMAGES).round())
-        figure = token_maps(load(folder), images, share=edits.mask_share, stage=edits.stage)
+        model = load(folder, encoder=run.recipe.user_module)
+        figure = token_maps(model, images, share=edits.mask_share, stage=edits.stage)
         shows = (
             "How much each prediction depends on each token. Brighter is more, and masked ones are outlined."
         )

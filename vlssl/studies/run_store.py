@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,17 +20,19 @@ from vlssl.storage.fingerprint import Fingerprint, changed_parts
 from vlssl.storage.migrations.settings import (
     ALWAYS_IN_RUN_NAMES,
     absent_from_earlier_names,
+    first_defaults,
     with_first_defaults,
 )
 from vlssl.storage.run_folder import FORMAT, SUMMARY, read_record
 from vlssl.training.controls import teacher_recipe
 from vlssl.training.fingerprint import data_fingerprint, run_fingerprint, sources_fingerprint
-from vlssl.training.hidden_labels import READER_KEYS, make_split, read_run_data
+from vlssl.training.hidden_labels import make_split
 from vlssl.training.lost_images import LOST_IMAGES
 from vlssl.training.recipe import Recipe, flat_settings, resolved
 from vlssl.training.recipe.layers import OPTIONAL_SECTIONS
 from vlssl.training.recipe.settings import TeacherSettings
 from vlssl.training.record import split_for_run
+from vlssl.training.run_data import READER_KEYS, read_run_data
 from vlssl.training.stored_settings import INCIDENTAL_KEYS, differences, has_work, superseded_settings
 
 _NAME_HASH_LENGTH = 10
@@ -68,6 +71,23 @@ def run_name(recipe: Recipe, without: Collection[str] = ()) -> str:
     return f"{method}-seed{recipe.seed}-{digest[:_NAME_HASH_LENGTH]}"
 
 
+def with_defaults(recipe: Recipe, defaults: dict[str, Any]) -> Recipe:
+    """`recipe` with these values, by dotted key, for the settings that take effect and were not given."""
+    effective = flat_settings(resolved(recipe))
+    for key, value in defaults.items():
+        section_name, _, name = key.partition(".")
+        section = getattr(recipe, section_name)
+        if key in effective and name not in section.model_fields_set:
+            recipe = recipe.model_copy(update={section_name: section.model_copy(update={name: value})})
+    return recipe
+
+
+def _possible_names(recipe: Recipe) -> list[str]:
+    """The run's name, and any other that an earlier release gave to the same settings."""
+    left_out = absent_from_earlier_names(flat_settings(resolved(recipe)))
+    return list(dict.fromkeys([run_name(recipe), run_name(recipe, without=left_out)]))
+
+
 class RunStore:
     """Gives each recipe a folder under `root/runs`. A stale run is neither reused nor deleted.
 
@@ -97,7 +117,7 @@ class RunStore:
         return _with_output(recipe, self._places[name])
 
     def earlier_settings(self, results: Path, recipes: list[Recipe]) -> dict[str, Any]:
-        """The values of later keys that a study's runs had, if it began before those keys existed.
+        """The values that a study's runs had, if it began before some key existed or had today's default.
 
         Its further runs must have them too, or one row of its table would mix two kinds of run.
         """
@@ -108,10 +128,12 @@ class RunStore:
         if not published:
             return settings
         for recipe in recipes:
-            name = run_name(recipe)
-            record = _record_or_nothing(self.folder / name) if name in published else {}
-            if "recipe" in record:
-                settings |= superseded_settings(record, recipe)
+            candidates = self._stored_folders(recipe)
+            candidates += self._stored_folders(with_defaults(recipe, first_defaults()))
+            for folder in candidates:
+                record = _record_or_nothing(folder) if folder.name in published else {}
+                if "recipe" in record:
+                    settings |= superseded_settings(record, recipe)
         return settings
 
     def teacher_of(self, recipe: Recipe) -> Recipe | None:
@@ -131,9 +153,17 @@ class RunStore:
     def data_of(self, recipe: Recipe) -> Data:
         reader_settings = recipe.data.model_dump_json(include=READER_KEYS)
         if self._last_data is None or self._last_data[0] != reader_settings:
-            has_begun = has_work(Path(recipe.output))
+            has_begun = recipe.data.source in self._sources_of_releases
             self._last_data = (reader_settings, read_run_data(recipe.data, has_begun=has_begun))
         return self._last_data[1]
+
+    @cached_property
+    def _sources_of_releases(self) -> set[str]:
+        """The data of the stored runs from releases 0.1 and 0.2, whose reading options must be migrated."""
+        records = [_record_or_nothing(folder) for folders in self._stored.values() for folder in folders]
+        return {
+            record["recipe"]["data"]["source"] for record in records if record.get("read_by_earlier_rules")
+        }
 
     def fingerprint(self, recipe: Recipe) -> Fingerprint:
         """The fingerprint that a new run of `recipe` would record."""
@@ -164,12 +194,11 @@ class RunStore:
             ) from error
         return not changed_parts(record["fingerprint"], fingerprint)
 
+    def _stored_folders(self, recipe: Recipe) -> list[Path]:
+        return [folder for name in _possible_names(recipe) for folder in self._stored[name]]
+
     def _find_folder(self, name: str, recipe: Recipe) -> Path:
-        stored = list(self._stored[name])
-        earlier_name = run_name(recipe, without=absent_from_earlier_names(flat_settings(resolved(recipe))))
-        if earlier_name != name:
-            stored += self._stored[earlier_name]
-        occupied = [folder for folder in stored if has_work(folder)]
+        occupied = [folder for folder in self._stored_folders(recipe) if has_work(folder)]
         for folder in occupied:
             if self.is_current(_with_output(recipe, folder)):
                 return folder

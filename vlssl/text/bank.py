@@ -15,7 +15,7 @@ from torch import Tensor
 from vlssl.models.encoders import library_of
 from vlssl.models.pretrained import fetch, fetch_network
 from vlssl.models.revisions import digest_of, memoised, revision_of
-from vlssl.readers.names import clean_names
+from vlssl.readers.classes.names import clean_names
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import replacing
 from vlssl.storage.files import cache_folder

@@ -17,6 +17,7 @@ from vlssl.data.view_makers import DeviceViewMaker, PixelViewMaker, ViewMaker
 from vlssl.data.views import Augment
 from vlssl.features.cached_views import CachedNetwork, ViewCache
 from vlssl.inference.classifier import Classifier
+from vlssl.inference.scoring import features_and_logits
 from vlssl.methods import Setup
 from vlssl.methods.base import usual_momentum
 from vlssl.models.encoders import Encoder, load_encoder
@@ -33,7 +34,7 @@ from vlssl.objective.token_edits import EditDraws, TokenEdits
 from vlssl.runtime import processes
 from vlssl.runtime.console import say
 from vlssl.runtime.errors import VlsslError
-from vlssl.runtime.user_objects import is_lent
+from vlssl.runtime.user_objects import is_object_name, object_or_value
 from vlssl.text.bank import embed_texts, has_text_tower
 from vlssl.training import replay
 from vlssl.training.frozen import frozen_teacher, probe_probabilities, text_bank, texts_for
@@ -94,13 +95,13 @@ def build_trainer(
 
     probe = None
     if recipe.needs_probe:
-        probe = probe_probabilities(recipe.probe, seed, settings.device, data, folder)
+        probe = probe_probabilities(recipe, data, folder)
     teacher = None
     if recipe.teacher:
         if recipe.teacher.kind == "supervised":
             say("Training the teacher on the labels alone.")
             train_teacher()
-        teacher = frozen_teacher(recipe.teacher, seed, split, folder, bank, probe, recipe.data.encoding)
+        teacher = frozen_teacher(recipe, split, folder, bank, probe)
     model_teacher = teacher if isinstance(teacher, ModelTeacher) else None
     teacher_encoders = list(model_teacher.model.encoders) if model_teacher else []
     if continues_teacher and model_teacher:
@@ -116,7 +117,7 @@ def build_trainer(
     if recipe.encoder.cached_views:
         feature_cache = ViewCache(encoder, recipe.encoder.cached_views, augment)
         # It covers all of the training images, so that one cache serves every split of them.
-        view_maker = replace(feature_cache.viewer(split.whole, autocast_type(precision)), rows=split.rows)
+        view_maker = replace(feature_cache.view_maker(split.whole, autocast_type(precision)), rows=split.rows)
         network = CachedNetwork(network, feature_cache)
         if model_teacher:
             _use_feature_cache(model_teacher, feature_cache)
@@ -177,14 +178,16 @@ def build_trainer(
 def _load_encoder(recipe: Recipe) -> Encoder:
     settings = recipe.encoder
     torch.manual_seed(recipe.seed)
+    is_user_module = is_object_name(settings.name)
     encoder = load_encoder(
         settings.name,
         weights=settings.weights,
         image_size=settings.image_size,
         drop_path=settings.drop_path,
-        options=settings.model_dump(include={"mean", "std"}) if is_lent(settings.name) else settings.options,
+        options=settings.model_dump(include={"mean", "std"}) if is_user_module else settings.options,
         mean=settings.mean,
         std=settings.std,
+        module=object_or_value(settings.name, "encoder.name", recipe.objects) if is_user_module else None,
     )
     encoder.preprocess = Augment(recipe.data.framing).plain(encoder.preprocess)
     return encoder
@@ -205,7 +208,7 @@ def build_encoder(recipe: Recipe, loaded: Encoder | None = None) -> tuple[Encode
     origin = "" if settings.tune == "full" else encoder.identity()
 
     frozen_by_user = (
-        [p for p in encoder.parameters() if not p.requires_grad] if is_lent(settings.name) else []
+        [p for p in encoder.parameters() if not p.requires_grad] if is_object_name(settings.name) else []
     )
     encoder.requires_grad_(settings.tune == "full")
     if settings.tune == "lora":
@@ -269,7 +272,7 @@ def _initial_head(recipe: Recipe, model: Network, data: Data, probe: Tensor | No
     rows = rows[readable_mask(data.train.subset(rows))]
     if not len(rows):
         raise VlsslError("No labelled image can be read any more. Restore the data, and run again.")
-    features, _ = model.score(guarded_pool(data).subset(rows))
+    features, _ = features_and_logits(model, guarded_pool(data).subset(rows))
     return fitted_head(features, targets[rows])
 
 
@@ -302,7 +305,7 @@ def _choose_arithmetic(encoder: Encoder, recipe: Recipe, precision: str) -> None
     settings = recipe.train
     encoder.autocast = autocast_type(precision)
     # A user's module may `view` its feature maps, which fails in another layout.
-    encoder.channels_last = settings.channels_last and not encoder.is_vit and not is_lent(encoder.name)
+    encoder.channels_last = settings.channels_last and not encoder.is_vit and not is_object_name(encoder.name)
     encoder.plain_attention = encoder.is_vit and not (settings.compile or settings.gradient_checkpointing)
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from vlssl.training.recipe import Recipe, build_recipe, resolved
+from vlssl.training.recipe import Recipe, as_layer, build_recipe
 from vlssl.training.recipe.layers import Layer
 
 # Each is a field of the run's summary, and the name of the control's folder within the run's.
@@ -44,5 +44,5 @@ def _supervised(recipe: Recipe, output: Path, changes: dict[str, Any]) -> Recipe
     settings |= dict.fromkeys(("guidance", "token_edits", "teacher", "history"))
     if recipe.head.init == "probe":  # the probe has seen the pool
         settings["head.init"] = "fitted"
-    layers = [Layer("the recipe", resolved(recipe)), Layer("the supervised run", settings | changes)]
+    layers = [as_layer(recipe), Layer("the supervised run", settings | changes)]
     return build_recipe(layers)

@@ -4,9 +4,11 @@ import os
 from pathlib import Path
 
 from vlssl.inference.model_folder import model_folder
-from vlssl.methods.source_files import imported_files
-from vlssl.readers.class_lists import read_classes
+from vlssl.methods.source_files import imported_files, require_unedited
+from vlssl.models.revisions import downloaded_weights, local_folder
+from vlssl.readers.classes.lists import read_classes
 from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.user_objects import is_object_name
 from vlssl.storage.fingerprint import Fingerprint, hash_bytes, hash_files, hash_json, hash_weights
 from vlssl.training.hidden_labels import Split
 from vlssl.training.recipe import Recipe, resolved
@@ -19,6 +21,7 @@ SOURCE_SETTINGS = {
     "text model": "text.model",
     "encoder": "encoder.name",
     "encoder weights": "encoder.weights",
+    "probe encoders": "probe.encoders",
     "teacher": "teacher.path",
     "method code": "method.name",
     "imported modules": "method.name",
@@ -33,29 +36,54 @@ def data_fingerprint(split: Split) -> Fingerprint:
     return split.data.fingerprint() | {"hidden labels": hash_bytes(split.truth.astype("<i8").tobytes())}
 
 
+def pretrained_fingerprint(recipe: Recipe) -> Fingerprint:
+    """The weights of the pretrained models that the run loads, as far as they are on this machine.
+
+    A model from the Hub counts by its weights and not by its commit, which an edit of its card changes too.
+    """
+    encoder = recipe.encoder
+    parts = {}
+    if "model" in resolved(recipe).get("text", {}):
+        parts["text model"] = _hash_model(recipe.text.model)
+    if encoder.weights == "pretrained" or local_folder(encoder.name):
+        parts["encoder"] = _hash_model(encoder.name)
+    if recipe.needs_probe:
+        hashes = [_hash_model(name) for name in recipe.probe.encoders]
+        parts["probe encoders"] = hash_json(hashes) if all(hashes) else None
+    return {name: value for name, value in parts.items() if value}
+
+
 def sources_fingerprint(recipe: Recipe) -> Fingerprint:
-    """The texts, the teacher, weights from local files, and the code of a user's method."""
+    """The texts, the teacher, the pretrained weights, and the code of a user's method."""
     descriptions = recipe.text.descriptions
-    uses_text_model = "model" in resolved(recipe).get("text", {})
     weights = recipe.encoder.weights
     parts = {
         "descriptions": hash_json(read_classes(descriptions)[1]) if descriptions else None,
-        "text model": _hash_local(recipe.text.model) if uses_text_model else None,
-        "encoder": _hash_local(recipe.encoder.name),
         "encoder weights": None if weights in ("pretrained", "random") else _hash_local(weights),
         "teacher": _hash_teacher(recipe.teacher),
         "method code": recipe.method.code,
         "imported modules": _hash_imports(recipe.method),
     }
-    return {name: value for name, value in parts.items() if value}
+    return pretrained_fingerprint(recipe) | {name: value for name, value in parts.items() if value}
 
 
 def run_fingerprint(recipe: Recipe, split: Split) -> Fingerprint:
     return data_fingerprint(split) | sources_fingerprint(recipe)
 
 
+def _hash_model(name: str) -> str | None:
+    """The hash of the weights in a model's folder or in the Hub's local cache, or None if there are none."""
+    if is_object_name(name):  # which holds a hash already
+        return None
+    folder = local_folder(name)
+    if folder:
+        return hash_weights(Path(folder))
+    weights = downloaded_weights(name)
+    return hash_files([weights]) if weights else None
+
+
 def _hash_local(name: str) -> str | None:
-    """The hash of a file or of a model's folder, or None if `name` is neither, such as an id on the Hub."""
+    """The hash of a file or of a model's folder, or None if `name` is neither, such as a web address."""
     if os.path.isdir(name):
         return hash_weights(Path(name))
     return hash_files([Path(name)]) if os.path.isfile(name) else None
@@ -64,6 +92,8 @@ def _hash_local(name: str) -> str | None:
 def _hash_imports(method: MethodSettings) -> str | None:
     if not method.code:  # which also loads the method
         return None
+    require_unedited(method.name)
+    require_unedited(base_method(method))
     files = imported_files(method.name) + imported_files(base_method(method))
     return hash_files(files)
 

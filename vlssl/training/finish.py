@@ -5,11 +5,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from vlssl.data.collection import counted
+from vlssl.data.collection import ImageSet, counted
 from vlssl.data.corruptions import thirds
+from vlssl.evaluation.calibration import fitted_temperature
+from vlssl.evaluation.scores import Scores, scores
 from vlssl.evaluation.summary import TrainSummary
-from vlssl.models.heads import fitted_temperature
-from vlssl.models.predictions import NotFinite
+from vlssl.inference.scoring import features_and_logits
+from vlssl.models.network import Network, NotFinite
 from vlssl.models.tuning import merge_lora
 from vlssl.runtime import processes
 from vlssl.runtime.console import say
@@ -62,7 +64,7 @@ def finish(
 def _log_last_accuracies(metrics: MetricsLogger, summary: TrainSummary) -> None:
     """The final scores end the curve of `train.eval_every`, which leaves the last step to them."""
     scores_by_name = {"val_accuracy": summary.val, "test_accuracy": summary.test}
-    accuracies = {name: scores.accuracy for name, scores in scores_by_name.items() if scores}
+    accuracies = {name: result.accuracy for name, result in scores_by_name.items() if result}
     metrics.add_to_step(summary.model_step, accuracies)
 
 
@@ -114,14 +116,22 @@ def _check_model(trainer: Trainer, folder: Path, step: int, audit: ImageAudit) -
     images = pool.subset(np.flatnonzero(pool.labels >= 0)[:CHECKED_IMAGES])  # by digest, so at random
     rows = (row for row in read_metrics(folder) if row["step"] <= step)
     losses = [row["loss_labelled" if "loss_labelled" in row else "loss"] for row in rows]
-    _, logits = trainer.state.predictor.score(images)
+    _, logits = features_and_logits(trainer.state.predictor, images)
     check_converged(step, losses, logits, torch.from_numpy(images.labels))
 
 
 def _score(trainer: Trainer, summary: TrainSummary, audit: ImageAudit) -> None:
     summary.calibrated_on = _calibrate(trainer, audit)
-    summary.val = trainer.state.predictor.measure(audit.readable("val"))
-    summary.test = trainer.state.predictor.measure(audit.readable("test"))
+    summary.val = _measure(trainer.state.predictor, audit.readable("val"))
+    summary.test = _measure(trainer.state.predictor, audit.readable("test"))
+
+
+def _measure(model: Network, images: ImageSet) -> Scores | None:
+    """The model's scores on labelled images, or None if there are none."""
+    if not len(images):
+        return None
+    _, logits = features_and_logits(model, images)
+    return scores(logits.argmax(1).numpy(), images.labels, model.classes)
 
 
 def _calibrate(trainer: Trainer, audit: ImageAudit) -> str | None:
@@ -139,5 +149,6 @@ def _calibrate(trainer: Trainer, audit: ImageAudit) -> str | None:
         return None
     model = trainer.state.predictor
     model.temperature = 1.0  # an earlier attempt, which lost an image, may have changed it
-    model.temperature = trainer.model.temperature = fitted_temperature(model.score(images)[1], targets)
+    _, logits = features_and_logits(model, images)
+    model.temperature = trainer.model.temperature = fitted_temperature(logits, targets)
     return source

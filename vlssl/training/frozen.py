@@ -14,12 +14,16 @@ from torch import Tensor
 
 from vlssl.data.batches import Stream, generator
 from vlssl.data.collection import UNLABELLED, Data
-from vlssl.inference.model_folder import load_model, model_folder
+from vlssl.data.views import Augment
+from vlssl.features.extractor import FeatureExtractor
+from vlssl.inference.model_folder import find_user_module, load_model, model_folder
+from vlssl.models.encoders import Encoder, load_encoder
+from vlssl.models.frozen import AnyEncoder, EncoderSource, FrozenEncoder
 from vlssl.models.network import Network
 from vlssl.objective.teachers import ModelTeacher, TableTeacher, Teacher, synthetic_labels, transition_labels
-from vlssl.probe.pipeline import ProbeOptions, fit_probe
-from vlssl.readers.class_lists import read_classes
-from vlssl.readers.names import names_can_guide
+from vlssl.probe.pipeline import ProbeOptions, Problem, embed_class_names
+from vlssl.readers.classes.lists import read_classes
+from vlssl.readers.classes.names import names_can_guide
 from vlssl.readers.teacher_tables import read_pseudo_labels, read_transitions
 from vlssl.runtime import processes
 from vlssl.runtime.console import say, warn
@@ -28,7 +32,8 @@ from vlssl.storage.atomic import replacing
 from vlssl.storage.run_folder import FORMAT, read_record
 from vlssl.text.bank import class_texts, embed_texts
 from vlssl.training.hidden_labels import Split
-from vlssl.training.recipe.settings import ProbeSettings, TeacherSettings, TextSettings
+from vlssl.training.recipe import Recipe
+from vlssl.training.recipe.settings import TeacherSettings, TextSettings
 
 TEACHER_TABLE = "teacher.safetensors"
 
@@ -76,16 +81,44 @@ def text_bank(settings: TextSettings, seed: int, data: Data, folder: Path) -> Te
     return _load_or_make(path, lambda: embed_texts(settings.model, texts_for(settings, seed, data)))
 
 
-def probe_probabilities(settings: ProbeSettings, seed: int, device: str, data: Data, folder: Path) -> Tensor:
+def probe_probabilities(recipe: Recipe, data: Data, folder: Path) -> Tensor:
     """The probe's probabilities (images, classes) for the training images."""
+    return _load_or_make(
+        _discard_unless_started(folder / "probe.safetensors"), lambda: _fit_probe(recipe, data)
+    )
 
-    def make() -> Tensor:
-        say("Fitting the probe.")
-        # A recipe names all of its probe's encoders, so none is added for details.
-        options = ProbeOptions(**settings.model_dump(), details=False, device=device, seed=seed)
-        return torch.from_numpy(fit_probe(data, options).single_label.probabilities).float()
 
-    return _load_or_make(_discard_unless_started(folder / "probe.safetensors"), make)
+def _fit_probe(recipe: Recipe, data: Data) -> Tensor:
+    """If the student sees the whole frame, the probe must too, or it would teach guesses about the ends.
+
+    One encoder that sees it is enough, as among the default ones. Then `fit`'s cached features serve.
+    """
+    say("Fitting the probe.")
+    # A recipe names all of its probe's encoders, so none is added for details.
+    options = ProbeOptions(
+        **recipe.probe.model_dump(), details=False, device=recipe.train.device, seed=recipe.seed
+    )
+    names = embed_class_names(data, options)
+    extractor = options.encoder_choice().extractor()
+    all_crop = all(encoder.preprocess.resize for encoder in extractor.encoders)
+    if recipe.data.framing == "uncropped" and all_crop:
+        encoders = [_uncropped_encoder(encoder) for encoder in extractor.encoders]
+        extractor = FeatureExtractor.of(encoders, fast=options.fast)
+    probe = Problem(data, extractor.extract(data.train).complete(), names, seed=recipe.seed).solve()
+    return torch.from_numpy(probe.single_label.probabilities).float()
+
+
+def _uncropped_encoder(cropping: AnyEncoder) -> FrozenEncoder:
+    """The same pretrained encoder, with each image squashed to its size."""
+    size = cropping.preprocess.size
+
+    def build() -> Encoder:
+        encoder = load_encoder(cropping.name, image_size=size)
+        encoder.preprocess = Augment("uncropped").plain(encoder.preprocess)
+        return encoder
+
+    source = EncoderSource(cropping.name, {"image_size": size, "framing": "uncropped"}, build)
+    return FrozenEncoder(source).to(cropping.mean.device)
 
 
 def _teachers_bank(data: Data, folder: Path, students_bank: Tensor | None) -> Tensor | None:
@@ -93,9 +126,10 @@ def _teachers_bank(data: Data, folder: Path, students_bank: Tensor | None) -> Te
 
     It holds the data's plain names, whatever prompt, descriptions or shuffle the student is given.
     """
-    recipe = read_record(folder)["recipe"]
-    if "all_labels" not in recipe["data"]:  # a run from before that key drew its errors from the student's
+    record = read_record(folder)
+    if record["near_errors_from_student_bank"]:
         return students_bank
+    recipe = record["recipe"]
     model = recipe["teacher"].get("text_model") or recipe["text"]["model"]
     return embed_texts(model, class_texts(data.classes, "{}", data.descriptions))
 
@@ -128,15 +162,21 @@ def _labels_from_truth(
 
 
 def frozen_teacher(
-    settings: TeacherSettings,
-    seed: int,
-    split: Split,
-    folder: Path,
-    bank: Tensor | None,
-    probe: Tensor | None,
-    encoding: str | None,
+    recipe: Recipe, split: Split, folder: Path, bank: Tensor | None, probe: Tensor | None
 ) -> Teacher:
-    """A supervised teacher has been trained into `folder/teacher` by now. Any other model is copied there."""
+    """The recipe's teacher. A supervised one is in `folder/teacher` by now. Another model is copied there.
+
+    Args:
+        recipe: The run's settings, with a `teacher` section.
+        split: The run's data.
+        folder: The run's folder.
+        bank: The student's text bank (classes, width), if it has one.
+        probe: The probe's probabilities (pool images, classes), if the recipe needs them.
+    """
+    settings = recipe.teacher
+    assert settings is not None
+    seed = recipe.seed
+    encoding = recipe.data.encoding
     classes = split.data.classes
     if settings.kind == "probe":
         assert probe is not None
@@ -160,8 +200,10 @@ def frozen_teacher(
         return TableTeacher(F.one_hot(labels, len(classes)).float())
     copy = folder / "teacher"
     copied = processes.collect(copy.exists())[0]
-    model = load_model(copy if copied else Path(str(settings.path)), Network)
-    if odd := sorted(set(model.classes) ^ set(classes)):
+    source = copy if copied else Path(str(settings.path))
+    model = load_model(source, Network, module=find_user_module(source, recipe.objects))
+    odd = sorted(set(model.classes) ^ set(classes))
+    if odd:
         raise VlsslError(f"The teacher in {settings.path} and the data differ in the class {odd[0]!r}.")
     if not copied and processes.is_main():
         with replacing(copy) as draft:

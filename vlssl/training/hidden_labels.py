@@ -1,6 +1,5 @@
 """The data of a run, with the hidden labels taken out of it."""
 
-import csv
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,21 +9,14 @@ from vlssl.data import corruptions
 from vlssl.data.batches import Stream, generator
 from vlssl.data.collection import UNLABELLED, Data, ImageSet, counted
 from vlssl.data.label_choice import choose_labels
-from vlssl.readers.cells import read_text
-from vlssl.readers.classes import ClassList
-from vlssl.readers.migration import migrate_options
-from vlssl.readers.reading import read_data
-from vlssl.readers.tables import write_csv
+from vlssl.readers.classes.matching import ClassList
+from vlssl.readers.tables.table import read_column
+from vlssl.readers.tables.writing import write_csv
 from vlssl.readers.usb_indices import read_indices
 from vlssl.runtime.errors import VlsslError
-from vlssl.runtime.user_objects import borrow
 from vlssl.training.recipe.settings import DataSettings
-
-# The settings under `data` that the reader takes.
-READER_KEYS = {
-    *("source", "unlabelled", "val", "test", "classes"),
-    *("path_column", "label_column", "train_split", "test_split", "encoding"),
-}
+from vlssl.training.run_data import read_outside
+from vlssl.training.run_data import read_run_data as read_run_data  # for reports/saved_model.py
 
 
 @dataclass(frozen=True)
@@ -51,30 +43,16 @@ class Split:
         return (self.data.train.labels < 0) & (self.truth != UNLABELLED)
 
 
-def read_run_data(settings: DataSettings, *, has_begun: bool = False) -> Data:
-    """A run that `has_begun` may be a release's, which needed no mark on a Hub id and no encoding."""
-    given = settings.model_dump(include=READER_KEYS)
-    given = migrate_options(given) if has_begun else given
-    return read_data(**{key: borrow(value, f"data.{key}") for key, value in given.items()})
-
-
-def read_outside(settings: DataSettings) -> Data | None:
-    """The images of `data.outside`, which belong to no class."""
-    if not settings.outside:
-        return None
-    return read_data(borrow(settings.outside, "data.outside"), allow_no_classes=True)
-
-
 def _digests(images: ImageSet) -> np.ndarray:
     return np.array([images.digest(index) for index in range(len(images))], dtype="S")
 
 
 def _read_chosen_labels(path: Path, images: ImageSet) -> np.ndarray:
     """The images that an earlier run's labels.csv lists, found by their content."""
-    wanted = {row.get("digest") or "" for row in csv.DictReader(read_text(path).splitlines())}
+    wanted = set(read_column(path, "digest"))
     digests = _digests(images)
     chosen = np.flatnonzero(np.isin(digests, np.array(sorted(wanted), dtype="S")) & (images.labels >= 0))
-    if len(set(digests[chosen])) < len(wanted):
+    if not wanted or len(set(digests[chosen])) < len(wanted):
         raise VlsslError(
             f"{path} lists images that this data lacks. data.chosen_labels takes a run's labels.csv."
         )

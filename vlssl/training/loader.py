@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from vlssl.data.batches import Batch, Batches
-from vlssl.features.cached_views import FeatureViewer
+from vlssl.features.cached_views import CachedViewMaker
 from vlssl.runtime import processes
 from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError
@@ -50,7 +50,7 @@ def _worker_obstacle(batches: Batches) -> str | None:
 
 def _count_workers(batches: Batches, wanted: int | None, device: torch.device) -> int:
     """`wanted` is train.workers. On a CPU, workers would only take cores from the model."""
-    decodes_images = device.type != "cpu" and not isinstance(batches.view_maker, FeatureViewer)
+    decodes_images = device.type != "cpu" and not isinstance(batches.view_maker, CachedViewMaker)
     default = min(MOST_WORKERS, processes.cores() - 1) if decodes_images else 0
     workers = default if wanted is None else wanted
     obstacle = _worker_obstacle(batches) if workers else None

@@ -2,7 +2,8 @@
 
 import torch
 
-from vlssl.models.predictions import NotFinite
+from vlssl.inference.scoring import features_and_logits
+from vlssl.models.network import NotFinite
 from vlssl.training.batch_norm import fit_batch_norm
 from vlssl.training.build import Trainer
 from vlssl.training.divergence import diverged
@@ -39,7 +40,7 @@ def _accuracy(state: TrainState, audit: ImageAudit, part: str) -> MetricsRow:
         images = audit.readable(part)
         if not len(images):
             return {}
-        _, logits = state.predictor.score(images)
+        _, logits = features_and_logits(state.predictor, images)
         return {f"{part}_accuracy": float((logits.argmax(1).numpy() == images.labels).mean())}
 
     try:

@@ -11,11 +11,12 @@ from vlssl.storage.files import write_text
 from vlssl.storage.fingerprint import Fingerprint, changed_parts
 from vlssl.storage.migrations.settings import current_revision
 from vlssl.storage.run_folder import SUMMARY, read_record, update_record, write_record
-from vlssl.training.fingerprint import SOURCE_SETTINGS, run_fingerprint
-from vlssl.training.hidden_labels import Split, make_split, read_outside, write_labels
+from vlssl.training.fingerprint import SOURCE_SETTINGS, pretrained_fingerprint, run_fingerprint
+from vlssl.training.hidden_labels import Split, make_split, write_labels
 from vlssl.training.lost_images import LOST_IMAGES
 from vlssl.training.manifest import MANIFEST, Source, restore_lost_images, write_manifest
 from vlssl.training.recipe import Recipe, flat_settings, resolved, to_yaml
+from vlssl.training.run_data import LABELS, read_outside
 from vlssl.training.stored_settings import START_A_NEW_RUN, has_work
 
 
@@ -65,11 +66,16 @@ def complete_fingerprint(folder: Path, fingerprint: Fingerprint) -> None:
         update_record(folder, fingerprint=fingerprint | recorded)
 
 
+def record_pretrained_weights(folder: Path, recipe: Recipe) -> None:
+    """Record the weights that a new run has loaded, which may have been downloaded since it was recorded."""
+    update_record(folder, fingerprint=read_record(folder)["fingerprint"] | pretrained_fingerprint(recipe))
+
+
 def _write_new_record(folder: Path, recipe: Recipe, run_data: RunData, fingerprint: Fingerprint) -> None:
     split = run_data.split
     remove(folder / LOST_IMAGES)
     write_manifest(folder, run_data.source)
-    write_labels(folder / "labels.csv", split)
+    write_labels(folder / LABELS, split)
     write_text(folder / "recipe.yaml", to_yaml(recipe))
     write_record(
         folder,
@@ -79,7 +85,6 @@ def _write_new_record(folder: Path, recipe: Recipe, run_data: RunData, fingerpri
         settings_revision=current_revision(),
         recipe=resolved(recipe),
         fingerprint=fingerprint,
-        data=split.data.fingerprint(),
         found=split.data.totals(),
     )
 

@@ -19,14 +19,15 @@ from vlssl.training.checkpoints import latest_checkpoint
 from vlssl.training.controls import CONTROLS, control_recipe, teacher_recipe
 from vlssl.training.finish import finish
 from vlssl.training.frozen import text_bank
-from vlssl.training.hidden_labels import Split, read_run_data
+from vlssl.training.hidden_labels import Split
 from vlssl.training.label_history import HistoryRecorder
 from vlssl.training.launch import accelerator_for
 from vlssl.training.loop import run_steps
 from vlssl.training.lost_images import ImageAudit
 from vlssl.training.metrics import METRICS, MetricsLogger
 from vlssl.training.recipe import Recipe
-from vlssl.training.record import record_run, split_for_run
+from vlssl.training.record import record_pretrained_weights, record_run, split_for_run
+from vlssl.training.run_data import read_data_to_resume, read_run_data
 from vlssl.training.stored_settings import START_A_NEW_RUN, has_work, recipe_to_resume
 
 
@@ -54,7 +55,10 @@ def train(recipe: Recipe, data: Data | None = None, cache: PixelCache | None = N
         recipe = recipe_to_resume(folder, recipe)
         _check_batch(recipe)
         _check_teacher(recipe, folder)
-        data = data or read_run_data(recipe.data, has_begun=has_work(folder))
+        if data is None:
+            data = (
+                read_data_to_resume(folder, recipe.data) if has_work(folder) else read_run_data(recipe.data)
+            )
         run_data = split_for_run(folder, recipe, data)
         data, split = run_data.source.data, run_data.split
         say(split.data.summary())
@@ -101,6 +105,8 @@ def _train(
         f"on {device} in {trainer.precision}."
     )
     history = _history_recorder(recipe, split, folder, state.step)
+    if state.step == 0:
+        processes.on_main(record_pretrained_weights, folder, recipe)
     with accelerator_for(folder, list(recipe.train.trackers), device) as accelerator:
         metrics = MetricsLogger(folder, split, recipe.train.steps, state.step, accelerator.log, history)
         run_steps(recipe, trainer, accelerator, metrics, audit)

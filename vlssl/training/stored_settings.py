@@ -9,10 +9,11 @@ from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.user_objects import PREFIX
 from vlssl.storage.migrations.settings import superseded_values
 from vlssl.storage.run_folder import RECORD, SUMMARY, read_record
-from vlssl.training.hidden_labels import READER_KEYS
-from vlssl.training.recipe import Recipe, build_recipe, flat_settings, resolved
+from vlssl.training.recipe import Recipe, as_layer, build_recipe, flat_settings, resolved
 from vlssl.training.recipe.layers import Layer
 from vlssl.training.recipe.method_defaults import base_method
+from vlssl.training.recipe.settings import Section
+from vlssl.training.run_data import READER_KEYS
 
 START_A_NEW_RUN = "To start a new run, set output=ANOTHER_FOLDER."
 _OBJECTS_HINT = "An object's name follows its code and weights, so give a module as its class, or seed it. "
@@ -77,8 +78,14 @@ def differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
 def _shipped_ancestors(recipe: Recipe) -> list[str]:
     """The names of the shipped methods that the recipe's method is, inherits from or sits on top of."""
     method = recipe.method.kind
-    base = find_method(base_method(recipe.method), key="base")
+    base = find_method(base_method(recipe.method), key="base", objects=recipe.objects)
     return [name for name, cls in METHODS.items() if issubclass(method, cls) or issubclass(base, cls)]
+
+
+def _stated_keys(recipe: Recipe) -> set[str]:
+    """The dotted keys that some layer gave, as opposed to those left to their defaults."""
+    sections = {name: section for name, section in recipe if isinstance(section, Section)}
+    return {f"{name}.{key}" for name, section in sections.items() for key in section.model_fields_set}
 
 
 def superseded_settings(record: dict[str, Any], recipe: Recipe) -> dict[str, Any]:
@@ -86,6 +93,7 @@ def superseded_settings(record: dict[str, Any], recipe: Recipe) -> dict[str, Any
     values = superseded_values(
         stored=flat_settings(record["recipe"]),
         requested=flat_settings(resolved(recipe)),
+        stated=_stated_keys(recipe),
         revision=record["settings_revision"],
         methods=_shipped_ancestors(recipe),
     )
@@ -101,7 +109,7 @@ def recipe_to_resume(folder: Path, recipe: Recipe) -> Recipe:
         raise VlsslError(f"{folder / RECORD} has lost its recipe. Restore it from a copy. {START_A_NEW_RUN}")
     kept = superseded_settings(record, recipe)
     if kept:
-        recipe = build_recipe([Layer("the recipe", resolved(recipe)), Layer(str(folder), kept)])
+        recipe = build_recipe([as_layer(recipe), Layer(str(folder), kept)])
     changes = "; ".join(differences(flat_settings(record["recipe"]) | kept, resolved(recipe)))
     if changes:
         hint = _OBJECTS_HINT if PREFIX in changes else ""

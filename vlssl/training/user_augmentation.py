@@ -14,10 +14,10 @@ from vlssl.data.collection import ImageSet
 from vlssl.data.images import open_image
 from vlssl.data.views import Augment, Preprocess, plain_view
 from vlssl.objective.seeding import seed_host
-from vlssl.readers import arrays
+from vlssl.readers.common import arrays
 from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError
-from vlssl.runtime.user_objects import borrow, is_lent
+from vlssl.runtime.user_objects import UserObjects, is_object_name, object_or_value
 from vlssl.training.recipe.settings import DataSettings
 
 _GENERATORS = threading.Lock()  # the global ones, which the cached mode's threads would share
@@ -62,17 +62,17 @@ class UserAugment(Augment):
 
 def build_augment(settings: DataSettings, pool: ImageSet) -> Augment:
     """The recipe's augmentation. A user's transforms are first tried on an image of `pool`."""
-    weak = _user_transform("data.weak", settings.weak, pool)
-    strong = _user_transform("data.strong", settings.strong, pool)
+    weak = _user_transform("data.weak", settings.weak, settings.objects, pool)
+    strong = _user_transform("data.strong", settings.strong, settings.objects, pool)
     if weak or strong:
         return UserAugment(settings.framing, settings.flip, settings.flip_vertical, weak, strong)
     return Augment(settings.framing, settings.flip, settings.flip_vertical)
 
 
-def _user_transform(key: str, name: str | None, pool: ImageSet) -> UserTransform | None:
-    if not is_lent(name):
+def _user_transform(key: str, name: str | None, objects: UserObjects, pool: ImageSet) -> UserTransform | None:
+    if not is_object_name(name):
         return None
-    transform = UserTransform(key, str(name), borrow(name, key))
+    transform = UserTransform(key, str(name), object_or_value(name, key, objects))
     image = pool.open(0)
     if any(transform(image, seed) != transform(image, seed) for seed in range(_TRIALS)):
         warn(f"{key} draws from a generator of its own, so this run cannot be repeated exactly.")

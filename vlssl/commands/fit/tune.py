@@ -20,13 +20,15 @@ from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import SettingError, VlsslError
 from vlssl.storage.atomic import remove
 from vlssl.storage.files import shipped
-from vlssl.storage.run_folder import read_record
-from vlssl.training.assembly import build_encoder
+from vlssl.storage.fingerprint import changed_parts
+from vlssl.storage.run_folder import SUMMARY, read_record
+from vlssl.training.build import build_encoder
+from vlssl.training.fingerprint import run_fingerprint
 from vlssl.training.hidden_labels import make_split
-from vlssl.training.recipe import Recipe, build_recipe, resolved
+from vlssl.training.recipe import Recipe, as_layer, build_recipe, resolved
 from vlssl.training.recipe.layers import Layer, file_layers
 from vlssl.training.run import train
-from vlssl.training.stored_settings import differences
+from vlssl.training.stored_settings import differences, superseded_settings
 
 # recipes/tune.yaml is sized for a CPU. An accelerator tunes the probe's first encoder, at its own size.
 ON_ACCELERATOR = {"train.steps": 2000, "train.batch_size": 16, "train.save_every": 500}
@@ -34,7 +36,7 @@ ON_ACCELERATOR = {"train.steps": 2000, "train.batch_size": 16, "train.save_every
 
 def tuning_recipe(data: Data, folder: Path, probe: ProbeOptions, student: StudentOptions) -> Recipe:
     """The shipped recipe for this data and device. Call it early, since it refuses a bad student."""
-    readers = text_encoders(data, probe)
+    text_models = text_encoders(data, probe)
     if not (data.train.labels >= 0).any():
         raise VlsslError("--tune needs labelled images. Label a few, or fit from the names without --tune.")
     changes: dict[str, Any] = {
@@ -47,7 +49,9 @@ def tuning_recipe(data: Data, folder: Path, probe: ProbeOptions, student: Studen
         "train.device": probe.device,
         "train.report": False,
     }
-    changes |= {"text.model": readers[0], "text.prompt": probe.prompt} if readers else {"guidance": None}
+    changes |= (
+        {"text.model": text_models[0], "text.prompt": probe.prompt} if text_models else {"guidance": None}
+    )
     if processes.start(probe.device).type != "cpu":
         changes |= ON_ACCELERATOR | {"encoder.name": probe.encoders[0], "encoder.image_size": None}
     if student.student:
@@ -141,7 +145,16 @@ def _train(recipe: Recipe, data: Data) -> tuple[Classifier, TrainSummary]:
 
 
 def _resumable(recipe: Recipe, data: Data) -> bool:
-    """Whether the trainer's folder holds this very run. Any other was given up when the user changed it."""
-    record = read_record(Path(recipe.output))
-    same_data = record.get("data") == make_split(recipe.data, recipe.seed, data).data.fingerprint()
-    return same_data and not differences(record["recipe"], resolved(recipe))
+    """Whether the trainer's folder holds this very run. Any other was given up when the user changed it.
+
+    A run that an earlier vlssl left unfinished goes on with its settings. A finished one is tuned afresh.
+    """
+    folder = Path(recipe.output)
+    record = read_record(folder)
+    if "recipe" not in record:
+        return False
+    kept = {} if (folder / SUMMARY).exists() else superseded_settings(record, recipe)
+    if differences(record["recipe"], resolved(build_recipe([as_layer(recipe), Layer(str(folder), kept)]))):
+        return False
+    split = make_split(recipe.data, recipe.seed, data, among_copies=record["labels_drawn_among_copies"])
+    return not changed_parts(record["fingerprint"], run_fingerprint(recipe, split))

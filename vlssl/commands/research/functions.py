@@ -7,14 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from vlssl.commands.research.objects import Objects
+from vlssl.commands.research.objects import ObjectNamer
 from vlssl.commands.research.results import RunResult, StudyResult, StudyRow, StudyRun
 from vlssl.commands.study import run_and_publish
 from vlssl.commands.train import train_and_report
 from vlssl.runtime.defaults import STUDIES
 from vlssl.runtime.errors import VlsslError, explaining_memory
 from vlssl.runtime.spawning import end_if_trial
-from vlssl.runtime.user_objects import lending
 from vlssl.storage.files import Place, as_path
 from vlssl.studies.result_tables import groups
 from vlssl.studies.results import ResultRow
@@ -25,20 +24,21 @@ Settings = Mapping[str, Any]
 
 
 @contextmanager
-def _running(objects: Objects) -> Iterator[None]:
+def _running() -> Iterator[None]:
     """Ctrl-C saves a checkpoint, and then reaches the caller as it would from any function."""
     end_if_trial()
     try:
-        with lending(objects.lent), explaining_memory():
+        with explaining_memory():
             yield
     except SystemExit as stop:
         raise KeyboardInterrupt if stop.code == 128 + signal.SIGINT else stop from None
 
 
-def _overrides(objects: Objects, settings: Settings | None) -> Layer:
+def _overrides(namer: ObjectNamer, settings: Settings | None) -> Layer:
+    """The layer that every run gets. So it carries all of the caller's objects, wherever they were given."""
     if not isinstance(settings, Mapping | None):
         raise VlsslError('settings must be a dict, as in {"train.steps": 100}.')
-    return Layer("the settings", objects.settings(settings or {}))
+    return Layer("the settings", namer.settings(settings or {}), namer.by_name)
 
 
 def run_recipe(
@@ -58,21 +58,34 @@ def run_recipe(
 
     Raises:
         VlsslError: If the settings are wrong, or the folder holds a run with other settings or inputs.
+
+    Example:
+        recipe = {
+            "data": {"source": "photos", "labels_per_class": 4},  # photos/train/CLASS and photos/test/CLASS
+            "encoder": {"name": "facebook/dinov2-small"},
+            "method": {"name": "fixmatch"},
+        }
+        run = vlssl.run_recipe(recipe, {"train.steps": 200}, output="runs/first")
+        print(run.test.accuracy, run.load().predict("new.jpg")[0].label)
+
+    A recipe needs `data.source` and `encoder.name`. Its other sections are `head`, `method`, `text`,
+    `guidance`, `token_edits`, `teacher`, `probe`, `history`, `optimizer` and `train`. docs/recipes.md
+    lists their keys, and `run.settings` holds all that took effect.
     """
-    objects = Objects(by_content=False)
+    namer = ObjectNamer(by_content=False)
     if isinstance(recipe, Mapping):
         name = "run"
-        layers = with_bases(Layer("the recipe", objects.settings(recipe)))
+        layers = with_bases(Layer("the recipe", namer.settings(recipe), namer.by_name))
     else:
         path = find_file(os.path.expanduser(recipe))
         name = path.stem
         layers = file_layers(path)
     layers += [
-        _overrides(objects, settings),
+        _overrides(namer, settings),
         Layer("output", {"output": os.fspath(output)} if output else {}),
     ]
-    with _running(objects):
-        return RunResult.read(train_and_report(build_recipe(layers, name)).folder, objects.lent)
+    with _running():
+        return RunResult.read(train_and_report(build_recipe(layers, name)).folder, namer.by_name)
 
 
 def run_study(
@@ -96,16 +109,34 @@ def run_study(
 
     Returns:
         The table's `rows`, and the `runs`, each with its status.
+
+    Raises:
+        VlsslError: If the study or its settings are wrong. A failed run raises nothing: see its `error`.
+
+    Example:
+        study = {
+            "recipe": "digits_small",
+            "seeds": [0, 1, 2],
+            "axes": {"data.labels_per_class": [2, 4]},
+            "variants": {"without text": {"guidance": None}, "with text": {}},
+        }
+        result = vlssl.run_study(study, {"train.steps": 50})
+        print(result)  # the table
+        gain = result.row("with text", {"data.labels_per_class": 4}).figures["difference"]
+        print(gain.mean, gain.interval)
+
+    Each variant holds overrides of the `recipe`, and is trained at every point of the `axes` with every seed.
+    Differences are from the first variant, unless `baseline` names another. docs/studies.md lists all keys.
     """
-    objects = Objects(by_content=True)
+    namer = ObjectNamer(by_content=True)
     root = as_path(output)
     given: str | Layer
     if isinstance(study, Mapping):
-        given = Layer("the study", objects.study(study))
+        given = Layer("the study", namer.study(study))
     else:
         given = os.path.expanduser(study)
-    overrides = _overrides(objects, settings)
-    with _running(objects):
+    overrides = _overrides(namer, settings)
+    with _running():
         published = run_and_publish(given, overrides, root, False, None, parallel, devices)
     assert published
 
@@ -114,7 +145,7 @@ def run_study(
         failure = Path(f"{folder}.error.txt")
         result = error = None
         if row.status == "done" and folder.is_dir():
-            result = RunResult.read(folder, objects.lent)
+            result = RunResult.read(folder, namer.by_name)
         if row.status == "failed" and failure.is_file():
             error = failure.read_text("utf-8", "replace")
         return StudyRun(row.variant, row.cell, row.seed, row.status, result, error)

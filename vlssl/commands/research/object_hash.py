@@ -16,7 +16,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from vlssl.readers.formats.frames import is_frame
+from vlssl.readers.common.sources import is_frame
 
 _DEEPEST = 100  # levels of nesting that are followed
 _PLAIN = (type(None), bool, int, float, str, range, np.generic)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from vlssl.commands.research.object_hash import object_hash
-from vlssl.readers import torch_sets
 from vlssl.readers.checks import check
-from vlssl.readers.parts import Options
+from vlssl.readers.common.sources import is_torch_dataset
+from vlssl.readers.formats.torch_datasets import images_and_classes
 from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.user_objects import PREFIX
 
@@ -22,15 +22,15 @@ _CODE = {"encoder.name", "data.weak", "data.strong", "method.name", "method.base
 
 
 @dataclass
-class Objects:
-    """Collects the user's objects by name.
+class ObjectNamer:
+    """Replaces a user's objects by names, and collects them in `by_name`.
 
     Code is named by its hash. Data is too if `by_content` is set, as a study needs to name its runs. A single
     run has no such need, since it compares its data's fingerprint.
     """
 
     by_content: bool
-    lent: dict[str, Any] = field(default_factory=dict)
+    by_name: dict[str, Any] = field(default_factory=dict)
 
     def settings(self, value: Any, key: str = "") -> Any:
         """`value`, which is the setting or section `key`, as plain values."""
@@ -65,7 +65,7 @@ class Objects:
         return {key: part(key, value) for key, value in values.items()}
 
     def _name(self, thing: Any, key: str) -> str:
-        for name, known in self.lent.items():
+        for name, known in self.by_name.items():
             if known is thing:
                 return name
         if key in _CODE and not callable(thing):
@@ -73,13 +73,13 @@ class Objects:
                 f"{key} cannot be of type {type(thing).__name__}. docs/python.md says what it takes."
             )
         if key in _SOURCES and not self.by_content:
-            mark = str(len(self.lent))
-        elif key in _SOURCES and torch_sets.is_dataset(thing):
-            part = torch_sets.read_dataset(thing, Options(required=False), "train").splits["train"]
-            mark = object_hash([part.names, part.images.labels, check(part.images)[0].digests])
+            mark = str(len(self.by_name))
+        elif key in _SOURCES and is_torch_dataset(thing):
+            images, classes = images_and_classes(thing)
+            mark = object_hash([classes, images.labels, check(images)[0].digests])
         else:
             mark = object_hash(thing)
         title = re.sub(r"\W", "", str(getattr(thing, "__name__", type(thing).__name__)))
         name = f"{PREFIX}{title[:LONGEST_TITLE]}-{mark}"
-        self.lent[name] = thing
+        self.by_name[name] = thing
         return name

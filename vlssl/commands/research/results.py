@@ -1,4 +1,4 @@
-"""What `run_recipe` and `run_study` give. Shares run from 0 to 1."""
+"""What `run_recipe` and `run_study` return. Accuracies and other shares run from 0 to 1."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +9,7 @@ from vlssl.evaluation.summary import TrainSummary
 from vlssl.inference.classifier import Classifier, load
 from vlssl.runtime.defaults import DEVICE
 from vlssl.runtime.errors import VlsslError
-from vlssl.runtime.user_objects import lending
+from vlssl.runtime.user_objects import UserObjects
 from vlssl.storage.run_folder import FORMAT, SUMMARY, read_record
 from vlssl.studies.result_tables import Group, markdown
 from vlssl.studies.results import Results
@@ -20,22 +20,35 @@ from vlssl.training.recipe import flat_settings
 
 @dataclass(frozen=True)
 class RunResult:
-    """A finished run."""
+    """A finished run. `load()` gives its model, and `metrics()` what it logged.
+
+    Attributes:
+        folder: Where the run is.
+        test: The model's scores on the test images, such as `test.accuracy`, or None without any.
+        val: The same for the validation images.
+        labels_only: With `train.compare`, the test scores of a control trained on the labels alone.
+        labels_strong: The same for the control with strong augmentation.
+        all_labels: The same for the control that is given the hidden labels too.
+        thirds: For a long tail, the mean recall of the head, middle and tail classes.
+        final: Each metric's mean over the last tenth of the run.
+        seconds: How long it trained.
+        settings: All that took effect, by dotted key.
+    """
 
     folder: Path
     test: Scores | None
     val: Scores | None
-    labels_only: Scores | None  # this and the next two are the controls of train.compare, on the test set
+    labels_only: Scores | None
     labels_strong: Scores | None
     all_labels: Scores | None
-    thirds: dict[str, float]  # the mean recall of the head, middle and tail classes
-    final: dict[str, float]  # each metric's mean over the last tenth of the run
+    thirds: dict[str, float]
+    final: dict[str, float]
     seconds: float
-    settings: dict[str, Any] = field(repr=False)  # all that took effect, by dotted key
-    _lent: dict[str, Any] = field(repr=False, compare=False)
+    settings: dict[str, Any] = field(repr=False)
+    _module: Any = field(repr=False, compare=False)  # the caller's encoder, if the run had one
 
     @staticmethod
-    def read(folder: Path, lent: dict[str, Any]) -> "RunResult":
+    def read(folder: Path, objects: UserObjects) -> "RunResult":
         summary = TrainSummary.read(folder / SUMMARY, FORMAT)
         recorded = flat_settings(read_record(folder)["recipe"])
         settings = {key: value for key, value in recorded.items() if value != {}}
@@ -50,16 +63,15 @@ class RunResult:
             final=summary.final,
             seconds=summary.seconds,
             settings=settings,
-            _lent=lent,
+            _module=objects.get(settings["encoder.name"]),
         )
 
     def load(self, device: str = DEVICE) -> Classifier:
         """The trained model."""
-        with lending(self._lent):
-            return load(self.folder, device)
+        return load(self.folder, device, encoder=self._module)
 
     def metrics(self) -> list[dict[str, Any]]:
-        """A row a step."""
+        """A dict of the logged values for each step, such as `step`, `loss` and `lr`."""
         return list(read_metrics(self.folder))
 
     def history(self) -> Any:
@@ -111,7 +123,13 @@ class StudyRow:
 
 @dataclass(frozen=True)
 class StudyResult:
-    """Printed, it is the study's table."""
+    """A study's outcome. Printed, it is the study's table.
+
+    Attributes:
+        folder: Where the tables and plots are.
+        rows: One for each variant at each point of the axes. `row(variant)` finds one.
+        runs: One for each row and seed, with its `status`, and its `result` or `error`.
+    """
 
     folder: Path
     rows: list[StudyRow] = field(repr=False)

@@ -8,20 +8,21 @@ from types import ModuleType
 from typing import Any
 
 from vlssl.data.views import Preprocess
+from vlssl.models.encoders import from_module
 from vlssl.models.encoders.base import Encoder
 from vlssl.models.encoders.drop_path import set_drop_path
 from vlssl.models.encoders.licences import stated_licence
 from vlssl.models.encoders.request import Request
 from vlssl.models.encoders.wide_resnet import shape_of
 from vlssl.runtime.errors import VlsslError
-from vlssl.runtime.user_objects import is_lent
+from vlssl.runtime.user_objects import is_object_name
 
 __all__ = ["Encoder", "library_of", "load_encoder", "preprocess_of", "restore_encoder", "store_encoder"]
 
 
 def library_of(name: str) -> str:
     folder = Path(name)
-    if is_lent(name):
+    if is_object_name(name):
         return "python"
     if name.startswith("details:"):
         return "details"
@@ -39,7 +40,6 @@ def _module(library: str) -> ModuleType:
     from vlssl.models.encoders import (
         compact,
         details,
-        from_module,
         from_open_clip,
         from_timm,
         from_transformers,
@@ -76,18 +76,19 @@ def load_encoder(
     options: Mapping[str, Any] | None = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
+    module: Any = None,
 ) -> Encoder:
     """An encoder in evaluation mode. `weights` is "pretrained", "random", a file or its address.
 
     `mean` and `std` replace the encoder's own normalisation of pixels from 0 to 1.
     """
-    request = Request(name, weights, image_size, drop_path, dict(options or {}))
+    request = Request(name, weights, image_size, drop_path, dict(options or {}), module)
     encoder: Encoder = _module(library_of(name)).load(request)
     if mean or std:
         _normalise_by(encoder, mean or encoder.preprocess.mean, std or encoder.preprocess.std)
-    if weights == "pretrained" and not is_lent(name):
+    if weights == "pretrained" and not is_object_name(name):
         encoder.licence = stated_licence(name, encoder)
-    if drop_path or not is_lent(name):  # a user's module keeps its own
+    if drop_path or not is_object_name(name):  # a user's module keeps its own
         set_drop_path(encoder, drop_path)
     return encoder
 
@@ -108,9 +109,12 @@ def preprocess_of(stored: Mapping[str, Any]) -> Preprocess:
     return Preprocess(**fields)
 
 
-def restore_encoder(entry: Mapping[str, Any], folder: Path) -> Encoder:
+def restore_encoder(entry: Mapping[str, Any], folder: Path, module: Any = None) -> Encoder:
     """Rebuild what `store_encoder` wrote, with no network and no code from the folder."""
     preprocess = preprocess_of(entry["preprocess"])
-    encoder = _module(entry["library"]).restore(entry["name"], entry["config"], preprocess, folder)
+    if entry["library"] == from_module.LIBRARY:
+        encoder = from_module.restore(entry["name"], preprocess, folder, module)
+    else:
+        encoder = _module(entry["library"]).restore(entry["name"], entry["config"], preprocess, folder)
     encoder.licence = entry.get("licence")
     return encoder

@@ -10,11 +10,10 @@ from torch import Tensor, nn
 from vlssl.data.views import Preprocess
 from vlssl.models.encoders.base import WEIGHTS, Encoder
 from vlssl.models.encoders.request import Request, fill, read_weights
-from vlssl.runtime import user_objects
 from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.user_objects import title_of
 
 LIBRARY = "python"
-TO_OPEN = f"{user_objects.PREFIX}to open"  # the name under which `vlssl.load` lends its `encoder`
 
 
 def _has_convolution(module: nn.Module) -> bool:
@@ -69,23 +68,20 @@ class UserEncoder(Encoder):
 
 def load(request: Request) -> Encoder:
     size, (mean, std) = request.image_size or 224, (tuple(request.options[key]) for key in ("mean", "std"))
-    given = user_objects.borrow(request.name, "encoder.name")
-    encoder = UserEncoder(request.name, given, Preprocess(size, size, mean, std, "bilinear"))
+    encoder = UserEncoder(request.name, request.module, Preprocess(size, size, mean, std, "bilinear"))
     if request.weights_file:
         fill(encoder.net, read_weights(request.weights_file), request.weights_file)
     return encoder
 
 
-def restore(name: str, stored: dict[str, Any], preprocess: Preprocess, folder: Path) -> Encoder:
-    held, kind = user_objects.held(), name.rpartition("-")[0]
-    choices = [TO_OPEN, name, *(other for other in held if other.rpartition("-")[0] == kind)]
-    if not (found := next((choice for choice in choices if choice in held), None)):
-        network = kind.removeprefix(user_objects.PREFIX)
+def restore(name: str, preprocess: Preprocess, folder: Path, module: Any) -> Encoder:
+    """Load the weights in `folder` into a copy of `module`, which is None if the caller gave none."""
+    if module is None:
         raise VlsslError(
-            f"The model in {folder.parent} has its author's own network, {network}, "
+            f"The model in {folder.parent} has its author's own network, {title_of(name)}, "
             "whose code is not stored. Open it in Python, with vlssl.load(FOLDER, encoder=THE_MODULE)."
         )
-    encoder = UserEncoder(name, held[found], preprocess)
+    encoder = UserEncoder(name, module, preprocess)
     try:
         load_model(encoder.net, folder / WEIGHTS)
     except RuntimeError as error:

@@ -31,6 +31,7 @@ class Request:
     image_size: int | None
     drop_path: float
     options: dict[str, Any]
+    module: Any = None
 
     @property
     def weights_file(self) -> Path | None:

@@ -21,6 +21,7 @@ def migrate_run_record(record: dict[str, Any]) -> dict[str, Any]:
     fingerprint: Those of its parts that were recorded.
     labels_drawn_among_copies: Whether each copy of a picture had its own chance to keep its label.
     near_errors_from_student_bank: Whether a synthetic teacher measured nearness in the student's text bank.
+    read_by_earlier_rules: Whether its data was read as releases 0.1 and 0.2 did. See `training/run_data.py`.
     """
     revision = record.get("settings_revision") or _unstated_revision(record["recipe"])
     fingerprint = record.get("fingerprint")
@@ -34,6 +35,7 @@ def migrate_run_record(record: dict[str, Any]) -> dict[str, Any]:
         "fingerprint": fingerprint,
         "labels_drawn_among_copies": revision < 2,
         "near_errors_from_student_bank": revision < 3,
+        "read_by_earlier_rules": revision < 4,
     }
 
 

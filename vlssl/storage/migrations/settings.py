@@ -51,6 +51,7 @@ CHANGES: list[Change] = [
     NewSetting(2, "optimizer.decay_final_norm", before=False),
     NewSetting(2, "teacher.student", before="pretrained"),
     NewSetting(3, "data.labelled_in_pool", before=True, after=True),
+    NewSetting(3, "data.all_labels", before=False, after=False),
     NewSetting(3, "encoder.norm_momentum", before=0.1),
     NewSetting(3, "optimizer.schedule", before="cosine"),
     NewSetting(3, "train.ema_warmup", before=False),
@@ -75,6 +76,8 @@ CHANGES: list[Change] = [
     NewDefault(3, "method.queue_batches", before=32, after=5, method="comatch"),
     NewDefault(3, "method.align_batches", before=128, after="auto", method="iomatch"),
     NewDefault(3, "method.darp_warmup", before=0.4, after=0.78, method="darp"),
+    NewDefault(4, "data.framing", before="encoder", after="uncropped"),
+    NewDefault(4, "data.flip", before=True, after=False),
 ]
 
 # The names of a study's stored runs hash these keys even at their defaults.
@@ -99,13 +102,18 @@ def with_new_settings(recipe: dict[str, Any], revision: int) -> dict[str, Any]:
 
 
 def superseded_values(
-    stored: Mapping[str, Any], requested: Mapping[str, Any], revision: int, methods: Collection[str]
+    stored: Mapping[str, Any],
+    requested: Mapping[str, Any],
+    stated: Collection[str],
+    revision: int,
+    methods: Collection[str],
 ) -> dict[str, Any]:
     """The stored values that differ from the requested ones because vlssl has changed, and not the command.
 
     Args:
         stored: The run's settings, by dotted key.
         requested: The settings that the command gives today, by dotted key.
+        stated: The keys that the command states, to which a changed default makes no difference.
         revision: The revision that the run began under.
         methods: The shipped methods that the run's method is, inherits from or sits on top of.
     """
@@ -113,6 +121,8 @@ def superseded_values(
     for change in CHANGES:
         is_later = change.revision > revision
         if not is_later or change.key not in requested or (change.method and change.method not in methods):
+            continue
+        if isinstance(change, NewDefault) and not change.method and change.key in stated:
             continue
         # A record lacks a method's later key, or holds null for it.
         had_old_value = stored.get(change.key) == change.before or (
@@ -131,16 +141,23 @@ def absent_from_earlier_names(settings: Mapping[str, Any]) -> set[str]:
     return {key for key, value in implied if settings.get(key, ANY_VALUE) == value and "method." not in key}
 
 
+def first_defaults() -> dict[str, Any]:
+    """By dotted key, the default that each setting first had, if that has changed since."""
+    changes = [change for change in CHANGES if isinstance(change, NewDefault) and not change.method]
+    return {
+        change.key: change.before for change in reversed(changes)
+    }  # so the first change has the last word
+
+
 def with_first_defaults(not_default: set[str], settings: Mapping[str, Any]) -> set[str]:
     """The keys that are off the default that they first had, given those that are off today's default.
 
     A study names its runs by these, so that a name always stands for the same `settings`.
     """
     keys = set(not_default)
-    for change in reversed(CHANGES):  # so a key's first change has the last word
-        if isinstance(change, NewDefault) and not change.method and change.key in settings:
-            if settings[change.key] == change.before:
-                keys.discard(change.key)
-            else:
-                keys.add(change.key)
+    for key, default in first_defaults().items():
+        if key in settings and settings[key] == default:
+            keys.discard(key)
+        elif key in settings:
+            keys.add(key)
     return keys

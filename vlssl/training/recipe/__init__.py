@@ -14,13 +14,14 @@ from pydantic import BaseModel, ValidationError, create_model
 from vlssl.methods.stacking import positional_arguments, recipe_keys
 from vlssl.runtime.console import say, warn, warn_once
 from vlssl.runtime.errors import VlsslError, did_you_mean
+from vlssl.runtime.user_objects import UserObjects
 from vlssl.training.recipe.layers import Layer, Setting, file_layers, find_file, merge, nested, override_layer
 from vlssl.training.recipe.method_defaults import method_defaults
 from vlssl.training.recipe.rules import conflicts, idle_settings
 from vlssl.training.recipe.settings import FORMAT, MethodSettings, Recipe, Section
 from vlssl.training.recipe.usb import is_usb_config, translate
 
-__all__ = ["Recipe", "build_recipe", "flat_settings", "read_recipe", "resolved", "to_yaml"]
+__all__ = ["Recipe", "as_layer", "build_recipe", "flat_settings", "read_recipe", "resolved", "to_yaml"]
 
 
 def read_recipe(name: str | Path, overrides: Iterable[str] = (), *, show: bool = False) -> Recipe:
@@ -37,13 +38,16 @@ def build_recipe(
     The layers numbered in `shared` also serve other runs of a study. `show` prints the recipe, as is done
     anyway for a config of USB's outside a study.
     """
+    objects: dict[str, Any] = {}
+    for layer in layers:
+        objects |= layer.objects
     if not is_usb_config(layers[0].values):
-        recipe = _merged(layers, name, shared)
+        recipe = _merged(layers, name, shared, objects)
         if show:
             say(to_yaml(recipe).rstrip())
         return recipe
     translation = translate(layers)
-    recipe = _merged(translation.layers, name, shared)
+    recipe = _merged(translation.layers, name, shared, objects)
     if show or not shared:
         say(translation.heading() + to_yaml(recipe).rstrip())
     for warning in translation.warnings():
@@ -51,7 +55,7 @@ def build_recipe(
     return recipe
 
 
-def _merged(layers: list[Layer], name: str, shared: range) -> Recipe:
+def _merged(layers: list[Layer], name: str, shared: range, objects: UserObjects) -> Recipe:
     """Merge and check. A setting with no effect is an error, unless a later layer is what made it idle.
 
     The idle settings of a shared layer are dropped too.
@@ -62,12 +66,12 @@ def _merged(layers: list[Layer], name: str, shared: range) -> Recipe:
         settings["output"] = Setting(f"runs/{name}-seed{seed}", 0, layers[0].origin)
     _check_format(settings)
     _drop_replaced_label_budget(settings)
-    recipe = _validate(Recipe, nested(settings), settings)
+    recipe = _validate(Recipe, nested(settings), settings, objects=objects)
     _drop_idle_settings(recipe, settings, shared)
 
     tree = nested(settings)
     tree["method"] = _method_section(recipe, tree.get("method", {}), settings)
-    recipe = _validate(Recipe, tree, settings)
+    recipe = _validate(Recipe, tree, settings, objects=objects)
     for key, problem in conflicts(recipe):
         raise VlsslError(f"{_place(key, settings)}{key} {problem}.")
     return recipe
@@ -150,10 +154,16 @@ def _known_keys() -> list[str]:
     return keys
 
 
-def _validate(model: type[BaseModel], values: Any, settings: dict[str, Setting], section: str = "") -> Any:
+def _validate(
+    model: type[BaseModel],
+    values: Any,
+    settings: dict[str, Setting],
+    section: str = "",
+    objects: UserObjects | None = None,
+) -> Any:
     """`values` as a `model`, or an error that names the key and where it was set."""
     try:
-        return model.model_validate(values)
+        return model.model_validate(values, context=objects)
     except ValidationError as error:
         # A missing key is reported last, because a typo is its likelier cause.
         fault = min(error.errors(), key=lambda fault: fault["type"] == "missing")
@@ -185,6 +195,11 @@ def resolved(recipe: Recipe) -> dict[str, Any]:
         section, inner = key.split(".")
         (tree[section] or {}).pop(inner, None)
     return {key: value for key, value in tree.items() if value != {}}
+
+
+def as_layer(recipe: Recipe) -> Layer:
+    """`recipe` as the first layer of another recipe, which differs from it in what later layers set."""
+    return Layer("the recipe", resolved(recipe), recipe.objects)
 
 
 def flat_settings(tree: dict[str, Any]) -> dict[str, Any]:

@@ -2,15 +2,16 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from vlssl.readers.cells import read_text
+from vlssl.readers.common.text import read_text
 from vlssl.runtime.errors import VlsslError, did_you_mean
+from vlssl.runtime.user_objects import UserObjects
 from vlssl.storage.files import shipped
 from vlssl.training.recipe.variables import expand_path, expand_setting
 
@@ -30,6 +31,7 @@ class Layer:
 
     origin: str
     values: dict[str, Any]
+    objects: UserObjects = field(default_factory=dict)  # of a Python caller, which `values` name
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from vlssl.data.view_makers import independent
 from vlssl.models.encoders import library_of
 from vlssl.models.encoders.request import is_address
 from vlssl.models.encoders.wide_resnet import shape_of
-from vlssl.runtime.user_objects import is_lent
+from vlssl.runtime.user_objects import is_object_name
 from vlssl.training.recipe.settings import MOST_IMAGES, DataSettings, EncoderSettings, Recipe
 
 
@@ -83,7 +83,7 @@ def _conflicts_in_data(data: DataSettings) -> Iterator[tuple[str, str]]:
     if data.labels_per_class and data.label_share:
         yield "data.label_share", "and data.labels_per_class both choose the labels. Set one of them to null"
     for key, view in (("data.weak", data.weak), ("data.strong", data.strong)):
-        if view and not is_lent(view):
+        if view and not is_object_name(view):
             yield key, "must be a function of a PIL image. Give it in Python, to vlssl.run_recipe"
     if data.chosen_labels and data.labelled_indices:
         yield "data.labelled_indices", "and data.chosen_labels both fix the labels. Set one of them to null"

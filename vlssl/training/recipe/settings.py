@@ -13,15 +13,17 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    PrivateAttr,
     ValidationError,
     ValidatorFunctionWrapHandler,
     field_validator,
     model_validator,
 )
 
+from vlssl.data.views import Framing
 from vlssl.methods import Method, code_digest, find_method
 from vlssl.runtime.defaults import PROBE_ENCODERS, PROBE_PROMPT
-from vlssl.runtime.user_objects import is_lent
+from vlssl.runtime.user_objects import UserObjects, is_object_name
 
 FORMAT = 1
 # Limits far above real use, so that a slip of the hand is refused before it exhausts the memory.
@@ -63,7 +65,21 @@ class Section(BaseModel):
             raise
 
 
-class DataSettings(Section):
+class SectionWithObjects(Section):
+    """A section that also holds the Python objects which its settings name. Copies and pickles keep them."""
+
+    _objects: UserObjects = PrivateAttr(default_factory=dict)
+
+    def model_post_init(self, objects: UserObjects | None, /) -> None:
+        """`build_recipe` passes the objects as the context of `model_validate`."""
+        self._objects = objects or {}
+
+    @property
+    def objects(self) -> UserObjects:
+        return self._objects
+
+
+class DataSettings(SectionWithObjects):
     source: Place
     unlabelled: Place | None = None
     val: Place | None = None
@@ -91,8 +107,8 @@ class DataSettings(Section):
     label_errors: Literal["any", "next"] = "any"
     split_seed: Seed | None = None
     max_test: Count | None = None
-    framing: Literal["encoder", "photo", "whole"] = "encoder"
-    flip: bool = True
+    framing: Framing = "uncropped"
+    flip: bool = False
     flip_vertical: bool = False
     weak: str | None = None
     strong: str | None = None
@@ -124,7 +140,7 @@ class EncoderSettings(Section):
     @classmethod
     def _normalise_user_module(cls, given: Any) -> Any:
         """A library's encoder brings its own statistics. A user's module has ImageNet's, unless given."""
-        if not isinstance(given, dict) or not is_lent(given.get("name")):
+        if not isinstance(given, dict) or not is_object_name(given.get("name")):
             return given
         return given | {key: usual for key, usual in _IMAGENET_STATISTICS.items() if given.get(key) is None}
 
@@ -141,7 +157,7 @@ class TextSettings(Section):
     shuffle: bool = False
 
 
-class MethodSettings(Section):
+class MethodSettings(SectionWithObjects):
     """Any further key is an argument of the method's class."""
 
     model_config = ConfigDict(extra="allow")
@@ -156,12 +172,12 @@ class MethodSettings(Section):
 
     @property
     def kind(self) -> type[Method]:
-        return find_method(self.name, self.options)
+        return find_method(self.name, self.options, objects=self.objects)
 
     @property
     def code(self) -> str | None:
         """A hash of a user's own code, if the method has any."""
-        return code_digest(self.name, self.options)
+        return code_digest(self.name, self.options, self.objects)
 
 
 class GuidanceSettings(Section):
@@ -257,7 +273,7 @@ class TrainSettings(Section):
         return max(1, round(self.batch_size * self.unlabelled_ratio))
 
 
-class Recipe(Section):
+class Recipe(SectionWithObjects):
     format: Annotated[Count, Field(le=FORMAT)] = FORMAT
     output: Place
     seed: Seed = 0
@@ -273,6 +289,11 @@ class Recipe(Section):
     probe: ProbeSettings = ProbeSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     train: TrainSettings = TrainSettings()
+
+    @property
+    def user_module(self) -> Any:
+        """The module or factory that a Python caller gave as `encoder.name`, or None."""
+        return self.objects.get(self.encoder.name)
 
     @property
     def needs_bank(self) -> bool:

@@ -14,7 +14,7 @@ from starlette.datastructures import FormData, UploadFile
 from starlette.requests import ClientDisconnect
 
 from vlssl.inference.classifier import Classifier
-from vlssl.models.predictions import Predictions
+from vlssl.inference.predictions import Predictions
 from vlssl.runtime import __version__
 from vlssl.runtime.defaults import MAX_MEGABYTES, MAX_MEGAPIXELS, MAX_WAITING
 from vlssl.web.access import BYTES_PER_MEGABYTE, Access

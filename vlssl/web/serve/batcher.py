@@ -8,7 +8,7 @@ from typing import IO, NamedTuple
 
 from vlssl.data.images import pixel_count
 from vlssl.inference.classifier import Classifier
-from vlssl.models.predictions import Prediction
+from vlssl.inference.predictions import Prediction
 
 PIXELS_PER_MEGAPIXEL = 10**6
 

@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import FastAPI
 from pydantic import BaseModel, Field
 
-from vlssl.models.predictions import Prediction
+from vlssl.inference.predictions import Prediction
 from vlssl.web.access import Access
 
 _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}

@@ -1,0 +1,62 @@
+"""A run reads its data as it did when it began, and a recipe's bare Hub id is no leak."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from tiny import tiny_recipe
+
+from vlssl import VlsslError
+from vlssl.readers.reading import read_data
+from vlssl.storage.run_folder import update_record
+from vlssl.training import run_data
+from vlssl.training.recipe.settings import DataSettings
+from vlssl.training.run import train
+
+
+@pytest.fixture
+def photos(colour_photos, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Path(shutil.copytree(colour_photos, "photos"))
+
+
+def begin_as_a_release(data):
+    """A finished run on `data`, which is how a release read the photos."""
+    recipe = tiny_recipe("photos", "run", "train.steps=1", "data.labels_per_class=null")
+    train(recipe, data)
+    with pytest.raises(VlsslError, match=r"data of the run.*has changed"):
+        train(recipe)
+    update_record(Path("run"), settings_revision=3)
+    return recipe
+
+
+def test_a_releases_run_keeps_its_class_called_unsorted(photos):
+    for part in ("train", "test"):
+        (photos / part / "red").rename(photos / part / "unsorted")
+    recipe = begin_as_a_release(read_data(photos, classes=["blue", "green", "unsorted"]))
+    assert train(recipe).split.data.classes == ["blue", "green", "unsorted"]
+
+
+def test_a_releases_run_keeps_both_labels_of_a_copy_but_notices_a_real_change(photos):
+    original = min((photos / "train/red").iterdir())
+    shutil.copy(original, photos / "train/blue/copy.png")
+    data = read_data(photos)
+    assert (data.train.labels < 0).sum() == 2
+    folders = [Path(data.train.name(row)).parent.name for row in range(len(data.train))]
+    labels = np.array([data.classes.index(folder) for folder in folders])
+    recipe = begin_as_a_release(replace(data, train=data.train.with_labels(labels)))
+    assert train(recipe).split.label_share == 1
+    max((photos / "train/red").iterdir()).rename(photos / "train/green/moved.png")
+    with pytest.raises(VlsslError, match="Relabelled"):
+        train(recipe)
+
+
+def test_a_bare_id_goes_to_the_hub_only_if_it_came_from_there_before(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(run_data, "read_data", lambda source, *_, **__: source)
+    settings = DataSettings(source="someone/birds", outside="someone/birds")
+    assert run_data.read_run_data(settings) == "someone/birds"
+    (tmp_path / "datasets--someone--birds/snapshots").mkdir(parents=True)
+    assert run_data.read_run_data(settings) == run_data.read_outside(settings) == "hf://someone/birds"
