@@ -67,8 +67,8 @@ def test_a_checkpoint_resumes_to_the_same_model(name, capsys):
     said = capsys.readouterr().out
     assert f"Resuming from step {2 if name == 'run' else 3}" in said
     kept = {"taught": "decay_final_norm=false", "soc": "clusters=even", "wide": "norm_momentum=0.1"}
-    kept["run"] = "ema_warmup=false"
-    assert kept[name] in said if name in kept else "earlier vlssl" not in said
+    kept |= {"run": "ema_warmup=false", "custom": "data.framing=encoder"}
+    assert kept[name] in said
     assert "channels_last" not in said
 
 

@@ -332,7 +332,7 @@ def test_runs_of_an_edited_method_are_stale(study, tmp_path, released):
     folder = tmp_path / run()[0].output
     if released:  # with no hash of the code, in the record
         record = json.loads((folder / "run.json").read_text())
-        del record["fingerprint"]
+        record["data"] = {"classes": record.pop("fingerprint")["classes"]}
         (folder / "run.json").write_text(json.dumps(record))
     assert run() == []
     (tmp_path / "mine.py").write_text(METHOD.format(2))

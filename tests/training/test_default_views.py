@@ -107,7 +107,7 @@ def test_a_teacher_of_another_size_sees_the_same_view():
     large = Preprocess(192, None, (0.5,) * 3, (0.5,) * 3, "bilinear")
     for seed in range(10):
         views = [weak_view(image, size, np.random.default_rng(seed), AUGMENT) for size in (PREPROCESS, large)]
-        small_share, large_share = ((view[0] > 190).float().mean() for view in views)
+        small_share, large_share = ((view[0] > 190).float().mean().item() for view in views)
         assert small_share == pytest.approx(large_share, abs=0.03)
 
 

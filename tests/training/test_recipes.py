@@ -10,7 +10,8 @@ from vlssl import VlsslError
 from vlssl.methods import find_method
 from vlssl.storage.files import shipped
 from vlssl.training.recipe import _known_keys, build_recipe, flat_settings, read_recipe, resolved, to_yaml
-from vlssl.training.recipe.layers import file_layers, find_file, override_layer, parse_yaml
+from vlssl.training.recipe.layers import file_layers, find_file, override_layer
+from vlssl.training.recipe.yaml_text import parse_yaml
 
 LEAST = "data: {source: photos}\nencoder: {name: facebook/dinov2-small}\n"
 SHIPPED = sorted(path.stem for path in shipped("recipes").glob("*.yaml"))
@@ -68,11 +69,16 @@ def test_values_take_the_type_of_their_key(read):
     assert recipe.text.prompt == "{}, a kind of food: tasty"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_windows_files(read, encoding):
     assert (
         read(LEAST.replace("photos", "café").replace("\n", "\r\n"), encoding=encoding).data.source == "café"
     )
+
+
+def test_a_recipe_in_a_code_page_is_refused_with_the_cure(read):
+    with pytest.raises(VlsslError, match=r"mine\.yaml is not text in UTF-8\. Save it as UTF-8\.$"):
+        read(LEAST.replace("photos", "café"), encoding="cp1252")
 
 
 def test_a_later_choice_drops_the_inherited_settings_that_it_idles():

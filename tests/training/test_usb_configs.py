@@ -186,7 +186,7 @@ def test_every_key_is_honoured_or_named(capsys):
     path = config(**unhonoured, save_dir="x", gpu="None", clip=1.0, T=0.5)
     translation = translate(file_layers(path))
     assert translation.unhonoured.keys() == {*unhonoured, "num_labels"}
-    assert (translation.of_launcher, translation.without_effect) == (
+    assert (translation.launcher_keys, translation.idle_keys) == (
         ["gpu", "save_dir"],
         ["T", "clip", "epoch"],
     )

@@ -1,7 +1,8 @@
-"""FixMatch's RandAugment. Each operation has two forms: for one PIL image, and for a batch on any device.
+"""The operations of RandAugment (Cubuk et al., 2020), with the ranges of FixMatch (Sohn et al., 2020).
 
-A batch is images × 3 × side × side in uint8, with strengths of images × 1 × 1 × 1. Its form keeps to Pillow's
-arithmetic, uses no float64, and reads nothing back from the device.
+Each has two forms: one for a PIL image, and one for a batch on any device. A batch is (images, 3, side, side)
+in uint8, with strengths (images, 1, 1, 1). The batched form follows Pillow's arithmetic, uses no float64, and
+reads nothing back from the device.
 """
 
 import math
@@ -13,34 +14,57 @@ import torch.nn.functional as F
 from PIL import Image, ImageEnhance, ImageOps
 from torch import Tensor
 
-Batched = Callable[[Tensor, Tensor], Tensor]
+Batched = Callable[[Tensor, Tensor], Tensor]  # from images and strengths to images
+# From the output pixels' x and y, the strengths and the side, to the x and y that those pixels come from.
+InverseMap = Callable[[Tensor, Tensor, Tensor, int], tuple[Tensor, Tensor]]
+
+_WHITE = 255
+_BITS = 8
+_LUMA_WEIGHTS = (19595, 38470, 7471)  # Pillow's, for red, green and blue
+_LUMA_SCALE = 2**16  # their sum
+_ENHANCEMENT_RANGE = (0.05, 0.95)  # the weight of the original image in a blend
+_AFFINE_RANGE = (-0.3, 0.3)  # a shear, or a translation as a share of the side
 
 
 class Operation(NamedTuple):
+    """Both forms of an operation, and the range from which its strength is drawn."""
+
     single: Callable[[Image.Image, float], Image.Image]
     batched: Batched
-    low: float = 0  # the range of its strength
+    low: float = 0
     high: float = 1
 
 
 def _autocontrast(images: Tensor, _: Tensor) -> Tensor:
-    low = images.amin((2, 3), keepdim=True)
-    high = images.amax((2, 3), keepdim=True)
-    return torch.where(high > low, ((images - low).int() * 255 // (high - low).clamp_min(1)).byte(), images)
+    """Stretch each channel to the full range. A flat channel stays as it is."""
+    darkest = images.amin((2, 3), keepdim=True)
+    brightest = images.amax((2, 3), keepdim=True)
+    stretched = (images - darkest).int() * _WHITE // (brightest - darkest).clamp_min(1)
+    return torch.where(brightest > darkest, stretched.byte(), images)
 
 
 def _equalize(images: Tensor, _: Tensor) -> Tensor:
-    levels = images.flatten(2).long()
-    counts = levels.new_zeros(*levels.shape[:2], 256).scatter_add_(2, levels, torch.ones_like(levels))
-    step = (levels.shape[2] - counts.gather(2, levels.amax(2, keepdim=True))) // 255
-    table = ((counts.cumsum(2) - counts + step // 2) // step.clamp_min(1)).clamp_max(255)
-    return torch.where(step > 0, table.gather(2, levels), levels).byte().view_as(images)
+    """Flatten each channel's histogram, with the integer arithmetic of `ImageOps.equalize`."""
+    levels = images.flatten(2).long()  # (images, 3, pixels)
+    histogram = levels.new_zeros(*levels.shape[:2], _WHITE + 1)
+    histogram.scatter_add_(2, levels, torch.ones_like(levels))
+    brightest_pixels = histogram.gather(2, levels.amax(2, keepdim=True))
+    pixels_per_level = (levels.shape[2] - brightest_pixels) // _WHITE
+    darker_pixels = histogram.cumsum(2) - histogram
+    new_levels = ((darker_pixels + pixels_per_level // 2) // pixels_per_level.clamp_min(1)).clamp_max(_WHITE)
+    return torch.where(pixels_per_level > 0, new_levels.gather(2, levels), levels).byte().view_as(images)
+
+
+def _black(images: Tensor) -> Tensor:
+    return images.new_zeros((), dtype=torch.float32)
 
 
 def _grey(images: Tensor) -> Tensor:
-    """Pillow's luma, in its 16-bit fixed-point arithmetic."""
+    """Pillow's luma (images, 1, side, side), in its fixed-point arithmetic."""
     red, green, blue = images.int().split(1, dim=1)
-    return ((19595 * red + 38470 * green + 7471 * blue + 2**15) // 2**16).float()
+    red_weight, green_weight, blue_weight = _LUMA_WEIGHTS
+    weighted = red_weight * red + green_weight * green + blue_weight * blue
+    return ((weighted + _LUMA_SCALE // 2) // _LUMA_SCALE).float()
 
 
 def _mean_grey(images: Tensor) -> Tensor:
@@ -48,48 +72,58 @@ def _mean_grey(images: Tensor) -> Tensor:
 
 
 def _smooth(images: Tensor) -> Tensor:
-    """Pillow's 3 × 3 smoothing, which weighs the centre 5 and leaves the border alone."""
+    """Pillow's smoothing: the centre of 3 × 3 pixels weighs 5, and the others 1. The border is kept."""
     smooth = images.float()
     inner = smooth[..., 1:-1, 1:-1]
-    inner.copy_(((9 * F.avg_pool2d(smooth, 3, stride=1) + 4 * inner) / 13).round())
+    sums_of_nine = 9 * F.avg_pool2d(smooth, 3, stride=1)
+    inner.copy_(((sums_of_nine + 4 * inner) / 13).round())
     return smooth
 
 
 def _enhancement(
-    kind: Callable[[Image.Image], ImageEnhance._Enhance], dull: Callable[[Tensor], Tensor]
+    enhancer: Callable[[Image.Image], ImageEnhance._Enhance], degenerate: Callable[[Tensor], Tensor]
 ) -> Operation:
-    """A blend of the image with a `dull` version of it."""
+    """A blend of the image with a `degenerate` version of it, such as a black or a grey one."""
+
+    def single(image: Image.Image, factor: float) -> Image.Image:
+        return enhancer(image).enhance(factor)
 
     def batched(images: Tensor, factor: Tensor) -> Tensor:
-        base = dull(images)
+        base = degenerate(images)
         return (base + factor * (images - base)).byte()
 
-    return Operation(lambda image, factor: kind(image).enhance(factor), batched, 0.05, 0.95)
+    return Operation(single, batched, *_ENHANCEMENT_RANGE)
 
 
 def _posterize(images: Tensor, bits: Tensor) -> Tensor:
-    return images - images % torch.exp2(8 - bits.floor()).round().byte()
+    """Keep the highest `bits` bits of each level."""
+    step = torch.exp2(_BITS - bits.floor()).round().byte()
+    return images - images % step
 
 
-def _solarize(images: Tensor, level: Tensor) -> Tensor:
-    return torch.where(images < level.ceil(), images, 255 - images)
+def _solarize(images: Tensor, threshold: Tensor) -> Tensor:
+    """Invert the levels from `threshold` up."""
+    return torch.where(images < threshold.ceil(), images, _WHITE - images)
 
 
-def _warp(source: Callable[[Tensor, Tensor, Tensor, int], tuple[Tensor, Tensor]]) -> Batched:
-    """Each pixel from the nearest to `source(x, y, strength, side)`, or black if that lies outside."""
+def _warp(inverse_map: InverseMap) -> Batched:
+    """Each pixel comes from the nearest to where `inverse_map` points, or is black if that is outside."""
 
     def batched(images: Tensor, strength: Tensor) -> Tensor:
         side = images.shape[3]
         centres = torch.arange(side, device=images.device) + 0.5
-        x, y = (along.floor().long() for along in source(centres, centres[:, None], strength, side))
-        inside = (x >= 0) & (x < side) & (y >= 0) & (y < side)
-        places = ((y * side + x) * inside).expand_as(images).flatten(2)
-        return images.flatten(2).gather(2, places).view_as(images) * inside
+        source_x, source_y = inverse_map(centres, centres[:, None], strength, side)
+        column = source_x.floor().long()
+        row = source_y.floor().long()
+        is_inside = (column >= 0) & (column < side) & (row >= 0) & (row < side)
+        flat_indices = ((row * side + column) * is_inside).expand_as(images).flatten(2)
+        return images.flatten(2).gather(2, flat_indices).view_as(images) * is_inside
 
     return batched
 
 
-def _turned(x: Tensor, y: Tensor, degrees: Tensor, side: int) -> tuple[Tensor, Tensor]:
+def _rotation(x: Tensor, y: Tensor, degrees: Tensor, side: int) -> tuple[Tensor, Tensor]:
+    """The `InverseMap` of a rotation about the centre."""
     cos = degrees.deg2rad().cos()
     sin = degrees.deg2rad().sin()
     middle = side / 2
@@ -104,11 +138,11 @@ def _affine(matrix: Callable[..., tuple]) -> Operation:
     def single(image: Image.Image, strength: float) -> Image.Image:
         return image.transform(image.size, Image.Transform.AFFINE, matrix(strength, image.width))
 
-    def source(x: Tensor, y: Tensor, strength: Tensor, side: int) -> tuple[Tensor, Tensor]:
+    def inverse_map(x: Tensor, y: Tensor, strength: Tensor, side: int) -> tuple[Tensor, Tensor]:
         a, b, c, d, e, f = matrix(strength, side)
         return a * x + b * y + c, d * x + e * y + f
 
-    return Operation(single, _warp(source), -0.3, 0.3)
+    return Operation(single, _warp(inverse_map), *_AFFINE_RANGE)
 
 
 # These move no pixel, so they keep all of the frame in view.
@@ -116,9 +150,7 @@ COLOUR_OPERATIONS = {
     "identity": Operation(lambda image, _: image, lambda images, _: images),
     "autocontrast": Operation(lambda image, _: ImageOps.autocontrast(image), _autocontrast),
     "equalize": Operation(lambda image, _: ImageOps.equalize(image), _equalize),
-    "brightness": _enhancement(
-        ImageEnhance.Brightness, lambda images: images.new_zeros((), dtype=torch.float32)
-    ),
+    "brightness": _enhancement(ImageEnhance.Brightness, _black),
     "colour": _enhancement(ImageEnhance.Color, _grey),
     "contrast": _enhancement(ImageEnhance.Contrast, _mean_grey),
     "sharpness": _enhancement(ImageEnhance.Sharpness, _smooth),
@@ -128,7 +160,7 @@ COLOUR_OPERATIONS = {
 # A plan names an operation by its place here, so stored runs rely on the order.
 OPERATIONS = {
     **COLOUR_OPERATIONS,
-    "rotate": Operation(lambda image, degrees: image.rotate(degrees), _warp(_turned), -30, 30),
+    "rotate": Operation(lambda image, degrees: image.rotate(degrees), _warp(_rotation), -30, 30),
     "shear x": _affine(lambda shear, _: (1, shear, 0, 0, 1, 0)),
     "shear y": _affine(lambda shear, _: (1, 0, 0, shear, 1, 0)),
     "move x": _affine(lambda share, side: (1, 0, share * side, 0, 1, 0)),

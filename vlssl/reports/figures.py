@@ -17,19 +17,22 @@ from vlssl.data.collection import ImageSet
 from vlssl.data.views import plain_view
 from vlssl.evaluation.scores import Scores
 from vlssl.inference.classifier import Classifier
-from vlssl.models.encoders.base import keep
+from vlssl.models.encoders.base import DEFAULT_TOKEN_STAGE, keep
 from vlssl.models.frozen import with_weights
 from vlssl.models.network import shared_decode_side
 from vlssl.objective.token_edits import mask_factors, score
 from vlssl.probe.solvers.arrays import unit
 from vlssl.reports.matrix import DARK, NAMED_CLASSES, confusions, short
 
-CURVE_POINTS = 200
+CURVE_POINTS = 200  # the most that a curve is drawn with
+_MARKED_POINTS = 12  # a curve with fewer points than this has a marker on each
+_SHARP_CELLS = 200  # a larger matrix is resampled, or its SVG would hold every cell
 SIMILARITY_COLUMNS = 4
 COMPARED_CLASSES = 500  # the most in a picture of cosines, which has about as many pixels a side
 
 
 def name_axes(axes: Axes, names: Sequence[str]) -> None:
+    """Label the rows and the columns of a matrix with the same class names."""
     shown = [short(name) for name in names]
     style: dict[str, Any] = {"parse_math": False, "fontsize": 8}
     axes.set_xticks(range(len(shown)), shown, rotation=90, **style)
@@ -37,19 +40,22 @@ def name_axes(axes: Axes, names: Sequence[str]) -> None:
     axes.tick_params(length=0)
 
 
+def _averaged(curve: np.ndarray) -> np.ndarray:
+    """A curve (2, points) with at most `CURVE_POINTS` points, each the mean of an equal stretch of steps."""
+    stretches = np.array_split(curve, min(curve.shape[1], CURVE_POINTS), axis=1)
+    return np.stack([stretch.mean(1) for stretch in stretches], axis=1)
+
+
 def curve_figure(
     title: str, curves: Mapping[str, tuple[ArrayLike, ArrayLike]], *, percent: bool = False
 ) -> Figure:
-    """Named (steps, values) curves. A long one is averaged over equal runs of steps."""
+    """A plot of curves, each given by its name as (steps, values). With `percent`, the values are shares."""
     figure = Figure((4.4, 3.0), layout="constrained")
     axes = figure.subplots()
     for name, curve in curves.items():
-        points = np.array(curve, dtype=float)
-        runs = np.array_split(points, min(points.shape[1], CURVE_POINTS), axis=1)
-        steps, values = np.transpose([run.mean(1) for run in runs])
-        axes.plot(
-            steps, values, label=name, linewidth=1.3, marker="o" if len(steps) < 12 else "", markersize=3
-        )
+        steps, values = _averaged(np.array(curve, dtype=float))
+        marker = "o" if len(steps) < _MARKED_POINTS else ""
+        axes.plot(steps, values, label=name, linewidth=1.3, marker=marker, markersize=3)
     axes.set_title(title, loc="left", fontsize=11)
     axes.set_xlabel("step")
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
@@ -64,6 +70,7 @@ def curve_figure(
 
 
 def confusion_figure(result: Scores, classes: Sequence[str], limit: int = NAMED_CLASSES) -> Figure:
+    """The confusion matrix of at most `limit` classes, shaded by each true class's shares."""
     shown, matrix, shares = confusions(result, classes, limit)
     side = 3.2 + 0.13 * len(shown)
     figure = Figure((side, side), layout="constrained")
@@ -78,7 +85,7 @@ def confusion_figure(result: Scores, classes: Sequence[str], limit: int = NAMED_
 
 
 def cosines(vectors: ArrayLike) -> np.ndarray:
-    """Rows × rows, for `vectors` (rows × width)."""
+    """The cosine (rows, rows) of each pair of `vectors` (rows, width)."""
     rows = unit(np.asarray(vectors))
     return rows @ rows.T
 
@@ -98,12 +105,13 @@ def similarity_figure(panels: Mapping[str, ArrayLike], classes: Sequence[str]) -
         axes.tick_params(labelleft=number % columns == 0)
         matrix = cosines(np.asarray(vectors)[::stride])
         end = stride * len(matrix) - 0.5
-        cells = "none" if len(matrix) <= 200 else "auto"  # an SVG would hold every cell of a large matrix
+        interpolation = "none" if len(matrix) <= _SHARP_CELLS else "auto"
         image = axes.imshow(
-            matrix, cmap="RdBu_r", vmin=-1, vmax=1, interpolation=cells, extent=(-0.5, end, end, -0.5)
+            matrix, cmap="RdBu_r", vmin=-1, vmax=1, interpolation=interpolation, extent=(-0.5, end, end, -0.5)
         )
-        overlap = np.abs(matrix[~np.eye(len(matrix), dtype=bool)]).mean()
-        axes.set_title(f"{title}\nmean |cosine| {overlap:.2f}", loc="left", fontsize=10, parse_math=False)
+        off_diagonal = ~np.eye(len(matrix), dtype=bool)
+        mean_cosine = np.abs(matrix[off_diagonal]).mean()
+        axes.set_title(f"{title}\nmean |cosine| {mean_cosine:.2f}", loc="left", fontsize=10, parse_math=False)
         if len(classes) <= NAMED_CLASSES:
             name_axes(axes, classes)
         else:
@@ -113,44 +121,61 @@ def similarity_figure(panels: Mapping[str, ArrayLike], classes: Sequence[str]) -
 
 
 class TokenImportance(NamedTuple):
-    pixels: np.ndarray  # images × height × width × 3, as the model saw them
-    importance: np.ndarray  # images × rows × columns, relative to each image's largest
-    masked: np.ndarray
-    predicted: np.ndarray
+    pixels: np.ndarray  # (images, height, width, 3), as the model saw them
+    importance: np.ndarray  # (images, rows, columns), relative to each image's largest
+    masked: np.ndarray  # (images, rows, columns), true for the tokens that would be masked
+    predicted: np.ndarray  # (images,), class numbers
 
 
 def token_importance(
-    model: Classifier, images: ImageSet, share: float = 0.1, stage: int = -2
+    model: Classifier, images: ImageSet, share: float = 0.1, stage: int = DEFAULT_TOKEN_STAGE
 ) -> TokenImportance:
-    """The length of ∂CE/∂token for each image's prediction, and the `share` that TA-FixMatch masks."""
-    first = with_weights(model.encoders[0])
+    """How much each image's prediction depends on each token of the model's first encoder.
+
+    As in TA-FixMatch, a token's importance is the norm of the cross-entropy's gradient with respect to it.
+
+    Args:
+        model: The classifier.
+        images: A few images, since they go through the model as one batch.
+        share: The share of the tokens that TA-FixMatch masks.
+        stage: For a CNN, the stage whose output is its tokens.
+    """
     side = shared_decode_side(model.encoders)
     opened = [images.open(index, side) for index in range(len(images))]
-    pixels = [torch.stack([plain_view(image, e.preprocess) for image in opened]) for e in model.encoders]
-    seen: list[torch.Tensor] = []
-    with torch.enable_grad(), first.tokens_at(stage):
+    pixels = []  # a batch for each encoder
+    for encoder in model.encoders:
+        pixels.append(torch.stack([plain_view(image, encoder.preprocess) for image in opened]))
+
+    tokens_by_encoder: list[torch.Tensor] = []
+    with torch.enable_grad(), with_weights(model.encoders[0]).tokens_at(stage):
         batches = [batch.to(model.device) for batch in pixels]
-        logits = model.logits(model.features(batches, lambda tokens: keep(seen, tokens)))
-        lengths = score(logits, seen[0], logits.argmax(1)).direction.norm(dim=2).cpu()
-    grid = seen[0].shape[:3]
+        logits = model.logits(model.features(batches, lambda tokens: keep(tokens_by_encoder, tokens)))
+        predicted = logits.argmax(1)
+        norms = score(logits, tokens_by_encoder[0], predicted).direction.norm(dim=2).cpu()  # (images, tokens)
+    grid_shape = tokens_by_encoder[0].shape[:3]
+    relative_norms = norms / norms.amax(1, keepdim=True).clamp_min(1e-30)
+    masked = mask_factors(norms, share, 1.0)[0]
     return TokenImportance(
-        pixels[0].permute(0, 2, 3, 1).numpy(),
-        (lengths / lengths.amax(1, keepdim=True).clamp_min(1e-30)).reshape(grid).numpy(),
-        mask_factors(lengths, share, 1.0)[0].reshape(grid).numpy(),
-        logits.argmax(1).cpu().numpy(),
+        pixels=pixels[0].permute(0, 2, 3, 1).numpy(),
+        importance=relative_norms.reshape(grid_shape).numpy(),
+        masked=masked.reshape(grid_shape).numpy(),
+        predicted=predicted.cpu().numpy(),
     )
 
 
 def token_maps(model: Classifier, images: ImageSet, *, columns: int = 6, **edits: Any) -> Figure:
-    """Each image under its predicted class, above its tokens' importance. Masked tokens are outlined."""
-    found = token_importance(model, images, **edits)
+    """Each image under its predicted class, above its tokens' importance. Masked tokens are outlined.
+
+    `edits` are the `share` and `stage` of `token_importance`.
+    """
+    maps = token_importance(model, images, **edits)
     columns = min(columns, len(images))
-    bands = math.ceil(len(images) / columns)
+    bands = math.ceil(len(images) / columns)  # each is a row of images above a row of maps
     figure = Figure((1.6 * columns, 3.4 * bands), layout="compressed")
     grid = figure.subplots(2 * bands, columns, squeeze=False)
     for axes in grid.flat:
         axes.set_axis_off()
-    for index, (pixels, importance, masked, predicted) in enumerate(zip(*found, strict=True)):
+    for index, (pixels, importance, masked, predicted) in enumerate(zip(*maps, strict=True)):
         band, column = divmod(index, columns)
         above, below = grid[2 * band : 2 * band + 2, column]
         extent = (0, importance.shape[1], importance.shape[0], 0)

@@ -1,4 +1,7 @@
-"""Which of a study's variants are supervised controls, and the recipes of those that it lacks."""
+"""Which of a study's variants are supervised controls, and the recipes of those that it lacks.
+
+`training/controls.py` describes the three controls.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -7,6 +10,7 @@ from vlssl.training.controls import CONTROLS, Control, control_recipe
 from vlssl.training.recipe import Recipe
 
 Cell = Mapping[str, Recipe]  # each variant's recipe, at one seed and one point of the axes
+# The variant's name for each control that a study adds.
 NAMES: dict[Control, str] = {
     "labels_only": "labels only",
     "labels_strong": "labels only, strong augmentation",
@@ -15,13 +19,13 @@ NAMES: dict[Control, str] = {
 _BY_METHOD: dict[str, Control] = {"supervised": "labels_only", "supervised_strong": "labels_strong"}
 
 
-def _kind(recipe: Recipe) -> Control | None:
-    """The control that `recipe` is, if its text guidance is overlooked."""
+def _as_control(recipe: Recipe) -> Control | None:
+    """The control that `recipe` is, apart from any text guidance, or None."""
     return "all_labels" if recipe.data.all_labels else _BY_METHOD.get(recipe.method.name)
 
 
 def _is_labels_alone(recipe: Recipe) -> bool:
-    return _kind(recipe) == "labels_only" and not recipe.guidance
+    return _as_control(recipe) == "labels_only" and not recipe.guidance
 
 
 def _is_semi_supervised(recipe: Recipe) -> bool:
@@ -29,16 +33,20 @@ def _is_semi_supervised(recipe: Recipe) -> bool:
 
 
 def _hides_labels(recipe: Recipe) -> bool:
+    """Whether the recipe leaves some of the data's labels out of training."""
     data = recipe.data
-    chooses = data.labels_per_class or data.chosen_labels or data.labelled_indices
-    return bool(chooses) or (data.label_share or 1) < 1
+    if data.labels_per_class or data.chosen_labels or data.labelled_indices:
+        return True
+    return data.label_share is not None and data.label_share < 1
 
 
 def compares_with_labels_alone(cells: Sequence[Cell]) -> bool:
-    return any(
-        any(map(_is_labels_alone, cell.values())) and any(map(_is_semi_supervised, cell.values()))
-        for cell in cells
-    )
+    """Whether some cell has both a semi-supervised variant and one on the labels alone."""
+    for cell in cells:
+        recipes = cell.values()
+        if any(map(_is_labels_alone, recipes)) and any(map(_is_semi_supervised, recipes)):
+            return True
+    return False
 
 
 def given_controls(cells: Sequence[Cell]) -> dict[Control, str]:
@@ -46,10 +54,12 @@ def given_controls(cells: Sequence[Cell]) -> dict[Control, str]:
     found: dict[Control, str] = {}
     for variant in cells[0]:
         recipes = [cell[variant] for cell in cells]
-        kind, *others = {_kind(recipe) for recipe in recipes}
-        plain = kind == "all_labels" or not all(recipe.guidance for recipe in recipes)
-        if kind and plain and not others:
-            found.setdefault(kind, variant)
+        control = _as_control(recipes[0])
+        if control is None or any(_as_control(recipe) != control for recipe in recipes):
+            continue
+        is_always_guided = all(recipe.guidance for recipe in recipes)
+        if control == "all_labels" or not is_always_guided:
+            found.setdefault(control, variant)
     return found
 
 
@@ -67,17 +77,18 @@ def missing_controls(cells: Sequence[Cell]) -> dict[Control, str]:
 
 
 def control_recipes(cell: Cell, controls: Mapping[Control, str]) -> Iterator[tuple[str, Recipe]]:
-    """Each of `controls` by its name, yet to be placed.
+    """The name and the recipe of each of `controls`, as yet without a folder.
 
     They follow the first semi-supervised variant, as `train.compare` would. The strong augmentation follows
     the labels alone where those are a variant, so that the two differ in nothing else.
     """
     recipes = list(cell.values())
-    compared = next(filter(_is_semi_supervised, recipes), recipes[0])
-    alone = next(filter(_is_labels_alone, recipes), compared)
+    semi_supervised = next(filter(_is_semi_supervised, recipes), recipes[0])
+    labels_alone = next(filter(_is_labels_alone, recipes), semi_supervised)
     for control, name in controls.items():
         if control != "all_labels":
-            given_labels = alone.data.model_copy(update={"all_labels": False})
-            yield name, control_recipe(alone.model_copy(update={"data": given_labels}), control, Path())
-        elif _hides_labels(compared):
-            yield name, control_recipe(compared, control, Path())
+            given_labels = labels_alone.data.model_copy(update={"all_labels": False})
+            base = labels_alone.model_copy(update={"data": given_labels})
+            yield name, control_recipe(base, control, Path())
+        elif _hides_labels(semi_supervised):
+            yield name, control_recipe(semi_supervised, control, Path())

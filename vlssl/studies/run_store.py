@@ -29,8 +29,8 @@ from vlssl.training.fingerprint import data_fingerprint, run_fingerprint, source
 from vlssl.training.hidden_labels import make_split
 from vlssl.training.lost_images import LOST_IMAGES
 from vlssl.training.recipe import Recipe, flat_settings, resolved
-from vlssl.training.recipe.layers import OPTIONAL_SECTIONS
 from vlssl.training.recipe.settings import TeacherSettings
+from vlssl.training.recipe.yaml_text import OPTIONAL_SECTIONS
 from vlssl.training.record import split_for_run
 from vlssl.training.run_data import READER_KEYS, read_run_data
 from vlssl.training.stored_settings import INCIDENTAL_KEYS, differences, has_work, superseded_settings

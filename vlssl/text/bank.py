@@ -1,6 +1,10 @@
-"""One frozen embedding for each class, from its name or its description."""
+"""The text bank: one frozen embedding for each class, from its name or its description.
+
+The text model may be the text tower of CLIP, SigLIP or an open_clip model, or a language model.
+"""
 
 import re
+import string
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -20,13 +24,17 @@ from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import replacing
 from vlssl.storage.files import cache_folder
 
-SETTING = "text.model"
-BATCH = 32
-LANGUAGE_MODEL_TOKENS = 256  # the most that one without an image tower is given at once
+SETTING = "text.model"  # the key that messages name
+BATCH_SIZE = 32
+MAX_LANGUAGE_MODEL_TOKENS = 256  # a longer text is embedded in pieces, even if the model could take it
+# ASCII punctuation without + and #, which can be all that tells two names apart.
+_SIGLIP_PUNCTUATION = re.compile(f"[{re.escape(string.punctuation.replace('+', '').replace('#', ''))}]")
 
 
 class TextModel(NamedTuple):
-    embed: Callable[[list[str]], Tensor]  # texts × width, for texts that fit
+    """A loaded text model, whichever library it comes from."""
+
+    embed: Callable[[list[str]], Tensor]  # (texts, width), for texts that fit
     fits: Callable[[str], bool]  # whether a text is within the model's length
 
 
@@ -36,9 +44,12 @@ def class_texts(
     """What is embedded for each class: `prompt` with its cleaned name for `{}`, then any description."""
     if "{}" not in prompt:
         raise VlsslError(f"The prompt {prompt!r} has no {{}} for the class name. Try 'a photo of {{}}'.")
-    texts = [prompt.replace("{}", name) for name in clean_names(list(classes))]
-    extras = [(descriptions or {}).get(name) for name in classes]
-    return [f"{text}, {extra}" if extra else text for text, extra in zip(texts, extras, strict=True)]
+    texts = []
+    for name, cleaned in zip(classes, clean_names(list(classes)), strict=True):
+        text = prompt.replace("{}", cleaned)
+        description = descriptions.get(name) if descriptions else None
+        texts.append(f"{text}, {description}" if description else text)
+    return texts
 
 
 def has_text_tower(name: str) -> bool:
@@ -46,12 +57,12 @@ def has_text_tower(name: str) -> bool:
     if library_of(name) != "transformers":
         return library_of(name) == "open_clip"
 
-    def ask() -> bool:
+    def read_from_config() -> bool:
         from transformers import AutoConfig
 
         return fetch(AutoConfig, name, "encoder.name (--encoder)").model_type in ("clip", "siglip")
 
-    return memoised(name, "text tower", ask)
+    return memoised(name, "text tower", read_from_config)
 
 
 def embed_texts(model: str, texts: Sequence[str]) -> Tensor:
@@ -83,10 +94,11 @@ def pieces(text: str, fits: Callable[[str], bool]) -> list[str]:
 
 @torch.no_grad()
 def _embed(model: str, texts: Sequence[str]) -> Tensor:
+    """`embed_texts` without the cache."""
     embed, fits = _load(model)
     pieces_by_text = [pieces(text, fits) for text in texts]
     every_piece = list(chain.from_iterable(pieces_by_text))
-    batches = [every_piece[start : start + BATCH] for start in range(0, len(every_piece), BATCH)]
+    batches = [every_piece[start : start + BATCH_SIZE] for start in range(0, len(every_piece), BATCH_SIZE)]
     embedded = torch.cat([embed(batch) for batch in batches])
     rows_by_text = embedded.split([len(parts) for parts in pieces_by_text])
     means = []
@@ -106,11 +118,14 @@ def _load(model: str) -> TextModel:
     if hasattr(config, "num_channels") or library_of(model) != "transformers":
         raise VlsslError(f"{model} reads images, not text. Set {SETTING} to a text or image-text model.")
     tokenizer = fetch(transformers.AutoTokenizer, model, SETTING)
-    load = {"clip": _clip, "siglip": _siglip}.get(config.model_type, _language_model)
-    return load(model, config, tokenizer)
+    if config.model_type == "clip":
+        return _clip(model, config, tokenizer)
+    if config.model_type == "siglip":
+        return _siglip(model, config, tokenizer)
+    return _language_model(model, config, tokenizer)
 
 
-def _within(tokenizer: Any, length: int, text: str) -> bool:
+def _fits(tokenizer: Any, length: int, text: str) -> bool:
     return len(tokenizer(text, verbose=False).input_ids) <= length
 
 
@@ -119,14 +134,15 @@ def _open_clip(model: str) -> TextModel:
 
     from vlssl.models.encoders.from_open_clip import create, resolve
 
-    clip, tokenizer = create(model, SETTING), open_clip.get_tokenizer(resolve(model)[0])
+    clip = create(model, SETTING)
+    tokenizer = open_clip.get_tokenizer(resolve(model)[0])
     length = tokenizer.context_length
-    padding = tokenizer([""], context_length=length + 1)[0, -1]
+    padding_token = tokenizer([""], context_length=length + 1)[0, -1]
 
     def fits(text: str) -> bool:
         """These tokenizers always truncate. One more place changes nothing for a text that fits."""
-        roomier = tokenizer([text], context_length=length + 1)[0]
-        return bool(roomier[-1] == padding) and torch.equal(roomier[:-1], tokenizer([text])[0])
+        longer = tokenizer([text], context_length=length + 1)[0]
+        return bool(longer[-1] == padding_token) and torch.equal(longer[:-1], tokenizer([text])[0])
 
     return TextModel(lambda batch: clip.encode_text(tokenizer(batch)), fits)
 
@@ -140,7 +156,7 @@ def _clip(model: str, config: Any, tokenizer: Any) -> TextModel:
     def embed(batch: list[str]) -> Tensor:
         return net(**tokenizer(batch, padding=True, return_tensors="pt")).text_embeds
 
-    return TextModel(embed, partial(_within, tokenizer, net.config.max_position_embeddings))
+    return TextModel(embed, partial(_fits, tokenizer, net.config.max_position_embeddings))
 
 
 def _siglip(model: str, config: Any, tokenizer: Any) -> TextModel:
@@ -150,16 +166,15 @@ def _siglip(model: str, config: Any, tokenizer: Any) -> TextModel:
     net = fetch_network(SiglipTextModel, model, SETTING, config=config.text_config)
     length = net.config.max_position_embeddings
 
-    def plain(text: str) -> str:
-        # + and # stay, because they can be all that tells two names apart.
-        return " ".join(re.sub(r"[!-\"$-*,-/:-@\[-`{-~]", " ", text.lower()).split())
+    def normalised(text: str) -> str:
+        return " ".join(_SIGLIP_PUNCTUATION.sub(" ", text.lower()).split())
 
     def embed(batch: list[str]) -> Tensor:
-        texts = [plain(text) for text in batch]
+        texts = [normalised(text) for text in batch]
         tokens = tokenizer(texts, padding="max_length", max_length=length, return_tensors="pt")
         return net(tokens.input_ids).pooler_output
 
-    return TextModel(embed, lambda text: _within(tokenizer, length, plain(text)))
+    return TextModel(embed, lambda text: _fits(tokenizer, length, normalised(text)))
 
 
 def _language_model(model: str, config: Any, tokenizer: Any) -> TextModel:
@@ -167,20 +182,24 @@ def _language_model(model: str, config: Any, tokenizer: Any) -> TextModel:
     from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_MASKED_LM_MAPPING, AutoModel
 
     net = fetch_network(AutoModel, model, SETTING)
-    decoder = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING and type(config) not in MODEL_FOR_MASKED_LM_MAPPING
+    is_decoder = (
+        type(config) in MODEL_FOR_CAUSAL_LM_MAPPING and type(config) not in MODEL_FOR_MASKED_LM_MAPPING
+    )
     if getattr(config, "is_encoder_decoder", False):
-        net, decoder = net.get_encoder(), False
+        net = net.get_encoder()
+        is_decoder = False
     tokenizer.padding_side = "right"
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     positions = getattr(config, "max_position_embeddings", 0)  # absent or -1 where they are relative
-    length = min(LANGUAGE_MODEL_TOKENS, positions) if positions > 0 else LANGUAGE_MODEL_TOKENS
+    length = min(MAX_LANGUAGE_MODEL_TOKENS, positions) if positions > 0 else MAX_LANGUAGE_MODEL_TOKENS
 
     def embed(batch: list[str]) -> Tensor:
         inputs = tokenizer(batch, padding=True, return_tensors="pt")
         mask = inputs["attention_mask"]
         states = net(input_ids=inputs["input_ids"], attention_mask=mask).last_hidden_state
-        if decoder:
-            return states[torch.arange(len(batch)), mask.sum(1) - 1]
+        if is_decoder:
+            last_tokens = mask.sum(1) - 1
+            return states[torch.arange(len(batch)), last_tokens]
         return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
 
-    return TextModel(embed, partial(_within, tokenizer, length))
+    return TextModel(embed, partial(_fits, tokenizer, length))

@@ -83,7 +83,7 @@ def build_trainer(
     settings, seed, data = recipe.train, recipe.seed, split.data
     augment = build_augment(recipe.data, data.train)
     precision = choose_precision(settings.precision, device)
-    bank = text_bank(recipe.text, seed, data, folder) if recipe.needs_bank else None
+    bank = text_bank(recipe.text, seed, data, folder, recipe.data.encoding) if recipe.needs_bank else None
 
     # The encoder is prepared before the teacher is trained, so that a fault in its settings shows at once.
     # A student that continues from its teacher is then prepared again, from the teacher's weights.
@@ -260,7 +260,8 @@ def _copy_weights(teacher: nn.Module | None, student: nn.Module | None) -> None:
 def _initial_head(recipe: Recipe, model: Network, data: Data, probe: Tensor | None) -> LinearHead:
     """The head of `head.init`: the classes' texts, or a fit to the labels and any probe's probabilities."""
     if recipe.head.init == "names":
-        return head_from_texts(embed_texts(recipe.encoder.name, texts_for(recipe.text, recipe.seed, data)))
+        texts = texts_for(recipe.text, recipe.seed, data, recipe.data.encoding)
+        return head_from_texts(embed_texts(recipe.encoder.name, texts))
     labels = torch.from_numpy(data.train.labels)
     is_used = labels >= 0
     targets = F.one_hot(labels.clamp_min(0), len(data.classes)).float()

@@ -7,6 +7,7 @@ from vlssl.inference.model_folder import model_folder
 from vlssl.methods.source_files import imported_files, require_unedited
 from vlssl.models.revisions import downloaded_weights, local_folder
 from vlssl.readers.classes.lists import read_classes
+from vlssl.readers.common.text import WESTERN
 from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.user_objects import is_object_name
 from vlssl.storage.fingerprint import Fingerprint, hash_bytes, hash_files, hash_json, hash_weights
@@ -55,10 +56,9 @@ def pretrained_fingerprint(recipe: Recipe) -> Fingerprint:
 
 def sources_fingerprint(recipe: Recipe) -> Fingerprint:
     """The texts, the teacher, the pretrained weights, and the code of a user's method."""
-    descriptions = recipe.text.descriptions
     weights = recipe.encoder.weights
     parts = {
-        "descriptions": hash_json(read_classes(descriptions)[1]) if descriptions else None,
+        "descriptions": _hash_descriptions(recipe),
         "encoder weights": None if weights in ("pretrained", "random") else _hash_local(weights),
         "teacher": _hash_teacher(recipe.teacher),
         "method code": recipe.method.code,
@@ -69,6 +69,14 @@ def sources_fingerprint(recipe: Recipe) -> Fingerprint:
 
 def run_fingerprint(recipe: Recipe, split: Split) -> Fingerprint:
     return data_fingerprint(split) | sources_fingerprint(recipe)
+
+
+def _hash_descriptions(recipe: Recipe) -> str | None:
+    """The file is decoded as releases 0.1 and 0.2 did, so that their runs resume."""
+    if not recipe.text.descriptions:
+        return None
+    _, descriptions = read_classes(recipe.text.descriptions, f"utf-8,{recipe.data.encoding or WESTERN}")
+    return hash_json(descriptions)
 
 
 def _hash_model(name: str) -> str | None:

@@ -38,11 +38,11 @@ from vlssl.training.recipe.settings import TeacherSettings, TextSettings
 TEACHER_TABLE = "teacher.safetensors"
 
 
-def texts_for(settings: TextSettings, seed: int, data: Data) -> list[str]:
-    """The text that stands for each class in the bank."""
+def texts_for(settings: TextSettings, seed: int, data: Data, encoding: str | None = None) -> list[str]:
+    """The text that stands for each class in the bank. `encoding` is that of a file of descriptions."""
     descriptions = data.descriptions
     if settings.descriptions:
-        descriptions = read_classes(settings.descriptions)[1]
+        descriptions = read_classes(settings.descriptions, encoding)[1]
         absent = [name for name in data.classes if name not in descriptions]
         if absent:
             raise VlsslError(f"text.descriptions ({settings.descriptions}) lacks {absent[0]!r}. Add a line.")
@@ -76,9 +76,12 @@ def _discard_unless_started(path: Path) -> Path:
     return path
 
 
-def text_bank(settings: TextSettings, seed: int, data: Data, folder: Path) -> Tensor:
+def text_bank(
+    settings: TextSettings, seed: int, data: Data, folder: Path, encoding: str | None = None
+) -> Tensor:
+    """The embeddings (classes, width) of the class texts."""
     path = _discard_unless_started(folder / "text_bank.safetensors")
-    return _load_or_make(path, lambda: embed_texts(settings.model, texts_for(settings, seed, data)))
+    return _load_or_make(path, lambda: embed_texts(settings.model, texts_for(settings, seed, data, encoding)))
 
 
 def probe_probabilities(recipe: Recipe, data: Data, folder: Path) -> Tensor:

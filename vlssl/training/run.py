@@ -172,7 +172,7 @@ def _history_recorder(recipe: Recipe, split: Split, folder: Path, step: int) -> 
         return None
     if recipe.history.names and not recipe.needs_bank:
         try:
-            text_bank(recipe.text, recipe.seed, split.data, folder)  # saves it for the report
+            text_bank(recipe.text, recipe.seed, split.data, folder, recipe.data.encoding)  # for the report
         except VlsslError as error:
             warn(f"The report will not compare the errors with the class names. {error}")
     if not processes.is_main():

@@ -1,4 +1,8 @@
-"""Image encoders by name or from local files, one module for each library."""
+"""Image encoders by name or from local files, with one module for each library.
+
+A library's module has `load(request)` for pretrained or random weights, and `restore(...)` for a saved model.
+To add a library, write that module, recognise its names in `library_of`, and list it in `_library_module`.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -21,22 +25,25 @@ __all__ = ["Encoder", "library_of", "load_encoder", "preprocess_of", "restore_en
 
 
 def library_of(name: str) -> str:
-    folder = Path(name)
+    """The library that builds the encoder `name`, which is an id or a local folder."""
     if is_object_name(name):
-        return "python"
+        return from_module.LIBRARY
     if name.startswith("details:"):
         return "details"
-    if name.startswith("open_clip:") or os.path.isfile(folder / "open_clip_config.json"):
+    if name.startswith("open_clip:") or os.path.isfile(Path(name) / "open_clip_config.json"):
         return "open_clip"
-    config = folder / "config.json"
-    if name.startswith(("timm:", "timm/")) or (
-        os.path.isfile(config) and b'"architecture"' in config.read_bytes()
-    ):
+    if name.startswith(("timm:", "timm/")) or _is_timm_folder(Path(name)):
         return "timm"
     return "wide_resnet" if shape_of(name) else "transformers"
 
 
-def _module(library: str) -> ModuleType:
+def _is_timm_folder(folder: Path) -> bool:
+    """timm's config.json has the key "architecture", where that of transformers has "architectures"."""
+    config = folder / "config.json"
+    return os.path.isfile(config) and b'"architecture"' in config.read_bytes()
+
+
+def _library_module(library: str) -> ModuleType:
     from vlssl.models.encoders import (
         compact,
         details,
@@ -61,7 +68,9 @@ def _module(library: str) -> ModuleType:
 
 
 def _normalise_by(encoder: Encoder, mean: Sequence[float], std: Sequence[float]) -> None:
-    mean, std = tuple(map(float, mean)), tuple(map(float, std))
+    """Replace the encoder's normalisation. `mean` and `std` are those of pixels from 0 to 1."""
+    mean = tuple(map(float, mean))
+    std = tuple(map(float, std))
     encoder.preprocess = replace(encoder.preprocess, mean=mean, std=std)
     for buffer, channels in ((encoder.mean, mean), (encoder.std, std)):
         buffer.copy_(255 * buffer.new_tensor(channels).view_as(buffer))
@@ -78,12 +87,20 @@ def load_encoder(
     std: Sequence[float] | None = None,
     module: Any = None,
 ) -> Encoder:
-    """An encoder in evaluation mode. `weights` is "pretrained", "random", a file or its address.
+    """Build an encoder, in evaluation mode.
 
-    `mean` and `std` replace the encoder's own normalisation of pixels from 0 to 1.
+    Args:
+        name: An id on the Hub, in timm or in open_clip, a local folder, or a wide ResNet's name.
+        weights: "pretrained", "random", or a file or its web address.
+        image_size: The side of its images in pixels. By default it is the model's.
+        drop_path: The rate of stochastic depth in the last block.
+        options: Arguments for timm's constructor. For a user's module, its `mean` and `std`.
+        mean: For each channel of pixels from 0 to 1, in place of the encoder's own normalisation.
+        std: Likewise.
+        module: The user's module or its factory, if `name` is the name of a Python object.
     """
     request = Request(name, weights, image_size, drop_path, dict(options or {}), module)
-    encoder: Encoder = _module(library_of(name)).load(request)
+    encoder: Encoder = _library_module(library_of(name)).load(request)
     if mean or std:
         _normalise_by(encoder, mean or encoder.preprocess.mean, std or encoder.preprocess.std)
     if weights == "pretrained" and not is_object_name(name):
@@ -94,6 +111,7 @@ def load_encoder(
 
 
 def store_encoder(encoder: Encoder, folder: Path) -> dict[str, Any]:
+    """Write the weights into the new `folder`, and return the encoder's entry for the model's manifest."""
     folder.mkdir(parents=True)
     return {
         "library": encoder.library,
@@ -105,16 +123,22 @@ def store_encoder(encoder: Encoder, folder: Path) -> dict[str, Any]:
 
 
 def preprocess_of(stored: Mapping[str, Any]) -> Preprocess:
+    """A `Preprocess` from its JSON form, in which its tuples are lists."""
     fields: Any = {key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()}
     return Preprocess(**fields)
 
 
 def restore_encoder(entry: Mapping[str, Any], folder: Path, module: Any = None) -> Encoder:
-    """Rebuild what `store_encoder` wrote, with no network and no code from the folder."""
+    """Rebuild what `store_encoder` wrote, with no network and no code from the folder.
+
+    `module` is the code of an encoder that was a user's `nn.Module`.
+    """
     preprocess = preprocess_of(entry["preprocess"])
     if entry["library"] == from_module.LIBRARY:
         encoder = from_module.restore(entry["name"], preprocess, folder, module)
     else:
-        encoder = _module(entry["library"]).restore(entry["name"], entry["config"], preprocess, folder)
+        encoder = _library_module(entry["library"]).restore(
+            entry["name"], entry["config"], preprocess, folder
+        )
     encoder.licence = entry.get("licence")
     return encoder

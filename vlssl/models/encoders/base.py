@@ -16,9 +16,11 @@ from vlssl.data.views import Preprocess
 from vlssl.models.cpu_kernels import onednn_linear_layers, plain_attention
 from vlssl.runtime.errors import SettingError, VlsslError
 
-# Takes tokens as images × rows × columns × width, and gives the tokens with which to go on.
+# A token edit takes tokens (images, rows, columns, width), and returns those that the network goes on with.
 Edit = Callable[[Tensor], Tensor]
 WEIGHTS = "model.safetensors"
+DEFAULT_TOKEN_STAGE = -2  # a CNN's tokens are the feature map of its last stage but one
+_HASH_LENGTH = 16  # hexadecimal digits
 
 
 def branches(block: nn.Module) -> list[nn.Module]:
@@ -37,7 +39,20 @@ def resized(preprocess: Preprocess, size: int | None) -> Preprocess:
 
 
 class Encoder(nn.Module):
-    """Pixels from 0 to 255 to pooled features. A library's subclass adds `pool`, `stages` and `store`."""
+    """Maps pixels (images, 3, size, size) from 0 to 255 to pooled features (images, width).
+
+    A library's subclass overrides `pool`, `stages`, `architecture` and `store` where it has to.
+
+    Attributes:
+        name: The name that it was loaded by.
+        net: The library's network.
+        preprocess: How an image is framed and normalised for it.
+        width: The number of features.
+        is_vit: Whether it is a plain vision transformer, with one stack of blocks.
+        autocast: The type for mixed precision, or None for full precision.
+        channels_last: Whether its convolutions run in that memory layout.
+        token_stage: For a CNN, the stage whose output is taken as its tokens.
+    """
 
     library: str
     mean: Tensor
@@ -52,19 +67,24 @@ class Encoder(nn.Module):
         self.autocast: torch.dtype | None = None
         self.channels_last = False
         self.plain_attention = False  # see models/cpu_kernels.py
-        self.token_stage = -2
+        self.token_stage = DEFAULT_TOKEN_STAGE
         self.register_buffer("mean", 255 * torch.tensor(preprocess.mean).view(3, 1, 1), persistent=False)
         self.register_buffer("std", 255 * torch.tensor(preprocess.std).view(3, 1, 1), persistent=False)
         self._batch_norms = [module for module in net.modules() if isinstance(module, _BatchNorm)]
         self.is_vit = len(self._transformer_stacks()) == 1  # hierarchical transformers have several
-        patch = self._patch_embedding().stride[0] if self.is_vit else 1
-        if preprocess.size % patch:
-            fault = f"{name} cuts images into patches of {patch} px, which do not divide {preprocess.size}."
-            nearest = max(1, round(preprocess.size / patch)) * patch
-            raise SettingError(fault, "encoder.image_size", f"Set {{}} to {nearest}.")
+        if self.is_vit:
+            self._require_whole_patches()
         self.eval()
         with torch.no_grad():
             self.width: int = self(self.blank()).shape[1]
+
+    def _require_whole_patches(self) -> None:
+        size = self.preprocess.size
+        patch = self._patch_embedding().stride[0]
+        if size % patch:
+            fault = f"{self.name} cuts images into patches of {patch} px, which do not divide {size}."
+            nearest = max(1, round(size / patch)) * patch
+            raise SettingError(fault, "encoder.image_size", f"Set {{}} to {nearest}.")
 
     def pool(self, pixels: Tensor) -> Tensor:
         """The pooled features of normalised pixels."""
@@ -86,7 +106,7 @@ class Encoder(nn.Module):
         digest = hashlib.sha256(repr(self.preprocess).encode())
         for tensor in self.net.state_dict().values():
             digest.update(tensor.detach().cpu().contiguous().numpy().data)
-        return digest.hexdigest()[:16]
+        return digest.hexdigest()[:_HASH_LENGTH]
 
     def architecture(self) -> dict[str, Any]:
         """What shapes the features beside the weights, such as the number of heads or the activation."""
@@ -95,7 +115,9 @@ class Encoder(nn.Module):
     def feature_key(self) -> str:
         """A hash of all that an image's features depend on. Saving and loading keep it."""
         parts = [self.identity(), type(self.net).__name__, self.architecture()]
-        return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[
+            :_HASH_LENGTH
+        ]
 
     def blank(self) -> Tensor:
         """A batch of one black image."""
@@ -106,6 +128,7 @@ class Encoder(nn.Module):
         return list(self._transformer_stacks()[0].children()) if self.is_vit else self.stages()
 
     def _transformer_stacks(self) -> list[nn.Module]:
+        """The containers that hold nothing but transformer blocks."""
         return [
             module
             for module in self.net.modules()
@@ -132,11 +155,12 @@ class Encoder(nn.Module):
     @contextmanager
     def tokens_at(self, stage: int) -> Iterator[None]:
         """Take a CNN's tokens from another stage for a while."""
-        usual, self.token_stage = self.token_stage, stage
+        previous = self.token_stage
+        self.token_stage = stage
         try:
             yield
         finally:
-            self.token_stage = usual
+            self.token_stage = previous
 
     @property
     def mixes_images(self) -> bool:
@@ -152,6 +176,7 @@ class Encoder(nn.Module):
         ]
 
     def train(self, mode: bool = True) -> Self:
+        """A frozen BatchNorm layer stays in evaluation mode, and so keeps its statistics."""
         super().train(mode)
         for norm in self._batch_norms:
             if not any(parameter.requires_grad for parameter in norm.parameters()):
@@ -171,16 +196,18 @@ class Encoder(nn.Module):
                 norm.track_running_stats = True
 
     def forward(self, pixels: Tensor, edit: Edit | None = None) -> Tensor:
+        """The pooled features. With `edit`, the output of `token_source` passes through it on the way."""
         pixels = (pixels.to(self.mean.dtype) - self.mean) / self.std
         if self.channels_last:  # the convolutions follow their input's layout, so the weights can keep theirs
             pixels = pixels.contiguous(memory_format=torch.channels_last)
         if edit is None:
             return self._pool_in_precision(pixels)
 
-        def swap(module: nn.Module, inputs: object, grid: Tensor) -> Tensor:
-            return edit(grid.permute(0, 2, 3, 1).to(pixels.dtype)).permute(0, 3, 1, 2).to(grid.dtype)
+        def edit_output(module: nn.Module, inputs: object, feature_map: Tensor) -> Tensor:
+            tokens = feature_map.permute(0, 2, 3, 1).to(pixels.dtype)
+            return edit(tokens).permute(0, 3, 1, 2).to(feature_map.dtype)
 
-        with self.token_source().register_forward_hook(swap):
+        with self.token_source().register_forward_hook(edit_output):
             return self._pool_in_precision(pixels)
 
     def _pool_in_precision(self, pixels: Tensor) -> Tensor:
@@ -193,7 +220,7 @@ class Encoder(nn.Module):
             return self.pool(pixels).to(pixels.dtype)
 
     def tokens(self, pixels: Tensor) -> Tensor:
-        """The tokens that an edit would be given."""
+        """The tokens (images, rows, columns, width) that an edit would be given."""
         seen: list[Tensor] = []
         self(pixels, lambda tokens: keep(seen, tokens))
         return seen[0]
@@ -207,6 +234,6 @@ class Encoder(nn.Module):
 
 
 def keep(seen: list[Tensor], tokens: Tensor) -> Tensor:
-    """An edit that changes nothing, and notes the tokens so that a gradient can be taken there."""
+    """An edit that changes nothing. It appends the tokens to `seen`, for taking a gradient there."""
     seen.append(tokens.requires_grad_(True) if torch.is_grad_enabled() else tokens)
     return tokens

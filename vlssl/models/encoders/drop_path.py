@@ -9,44 +9,59 @@ from vlssl.models.encoders.base import Encoder, branches
 from vlssl.runtime.errors import VlsslError
 
 
-def _dropping(branch: Any, *inputs: Any, **options: Any) -> Any:
+def _forward_with_drop_path(branch: Any, *inputs: Any, **options: Any) -> Any:
     """A residual branch's own `forward`, with its result dropped for some of the images."""
     from timm.layers import drop_path
 
     output = type(branch).forward(branch, *inputs, **options)
-    x = output[0] if isinstance(output, tuple) else output
+    residual = output[0] if isinstance(output, tuple) else output  # attention also returns its weights
     if not torch.compiler.is_compiling():
-        x = drop_path(x, branch.drop_rate, branch.training)
-    elif branch.training:  # the rate as a tensor, or each block would need a separate graph
-        x = x * ((torch.rand(len(x), 1, 1, device=x.device) < branch.kept) / branch.kept).to(x.dtype)
-    return (x, *output[1:]) if isinstance(output, tuple) else x
+        residual = drop_path(residual, branch.drop_rate, branch.training)
+    elif branch.training:  # with the rate as a tensor, or each block would need a separate graph
+        is_kept = torch.rand(len(residual), 1, 1, device=residual.device) < branch.kept
+        residual = residual * (is_kept / branch.kept).to(residual.dtype)
+    return (residual, *output[1:]) if isinstance(output, tuple) else residual
 
 
-def _drop(branch: Any, rate: float, device: torch.device) -> None:
-    branch.drop_rate, branch.forward = rate, MethodType(_dropping, branch)
+def _add_drop_path(branch: Any, rate: float, device: torch.device) -> None:
+    """Change `branch` in place, because a wrapper module would rename its weights."""
+    branch.drop_rate = rate
     branch.register_buffer("kept", torch.tensor(1 - rate, device=device), persistent=False)
+    branch.forward = MethodType(_forward_with_drop_path, branch)
+
+
+def _built_in_drop_paths(encoder: Encoder) -> list[Any]:
+    """The library's own drop-path layers that have a rate above 0."""
+    return [module for module in encoder.modules() if getattr(module, "drop_prob", 0)]
 
 
 def hide_drop_rates(encoder: Encoder) -> None:
     """Take over a ViT's own drop path before compiling, where its rates would be constants."""
-    for module in encoder.modules() if encoder.is_vit else ():
-        if rate := getattr(module, "drop_prob", 0):
-            module.drop_prob = 0.0  # type: ignore[assignment]
-            _drop(module, rate, encoder.mean.device)
+    if not encoder.is_vit:
+        return
+    for layer in _built_in_drop_paths(encoder):
+        _add_drop_path(layer, layer.drop_prob, encoder.mean.device)
+        layer.drop_prob = 0.0
 
 
 def set_drop_path(encoder: Encoder, rate: float) -> None:
-    """Stochastic depth that rises from 0 in the first block to `rate` in the last, whatever the default."""
-    built_in: list[Any] = [module for module in encoder.modules() if getattr(module, "drop_prob", 0)]
-    deepest = max((module.drop_prob for module in built_in), default=0)
-    for module in built_in:
-        module.drop_prob *= rate / deepest
-    if built_in or not rate:
+    """Stochastic depth (Huang et al., 2016) that rises from 0 in the first block to `rate` in the last.
+
+    It replaces whatever rate the library built the encoder with.
+    """
+    built_in = _built_in_drop_paths(encoder)
+    if built_in:
+        highest_rate = max(layer.drop_prob for layer in built_in)
+        for layer in built_in:
+            layer.drop_prob *= rate / highest_rate
+        return
+    if not rate:
         return
     if not encoder.is_vit:
         raise VlsslError(f"{encoder.name} has no drop path. Set encoder.drop_path=0.")
     blocks = encoder.blocks()
-    for depth, block in enumerate(blocks):
-        share = depth / (len(blocks) - 1) if len(blocks) > 1 else 1.0
-        for branch in branches(block) if share else []:
-            _drop(branch, rate * share, encoder.mean.device)
+    for number, block in enumerate(blocks):
+        relative_depth = number / (len(blocks) - 1) if len(blocks) > 1 else 1.0
+        if relative_depth:
+            for branch in branches(block):
+                _add_drop_path(branch, rate * relative_depth, encoder.mean.device)

@@ -14,6 +14,7 @@ from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.user_objects import title_of
 
 LIBRARY = "python"
+DEFAULT_IMAGE_SIZE = 224
 
 
 def _has_convolution(module: nn.Module) -> bool:
@@ -23,10 +24,10 @@ def _has_convolution(module: nn.Module) -> bool:
 class UserEncoder(Encoder):
     library = LIBRARY
 
-    def __init__(self, name: str, given: Any, preprocess: Preprocess) -> None:
-        """`given` is a module, which is copied, or a class or function that makes one."""
+    def __init__(self, name: str, module: Any, preprocess: Preprocess) -> None:
+        """`module` is a module, which is copied, or a class or function that makes one."""
         try:
-            net = given if isinstance(given, nn.Module) else given()
+            net = module if isinstance(module, nn.Module) else module()
         except TypeError as error:
             raise VlsslError(
                 f"The encoder must be an nn.Module, or make one when called with no arguments: {error}."
@@ -42,24 +43,34 @@ class UserEncoder(Encoder):
             ) from error
 
     def pool(self, pixels: Tensor) -> Tensor:
-        made = self.net(pixels)
-        if not isinstance(made, Tensor) or made.ndim not in (2, 3, 4) or len(made) > len(pixels) == 1:
-            what = (
-                f"the shape {tuple(made.shape)}" if isinstance(made, Tensor) else f"a {type(made).__name__}"
-            )
-            raise VlsslError(
-                f"{self.name} gave {what}. Its forward must return a tensor of images × features."
-            )
-        return made if made.ndim == 2 else made.mean(1 if made.ndim == 3 else (2, 3))
+        """The module may return features, tokens or a feature map. The last two are averaged."""
+        output = self.net(pixels)
+        if not isinstance(output, Tensor):
+            raise self._wrong_output(f"a {type(output).__name__}")
+        lacks_batch_axis = len(pixels) == 1 and output.ndim > 0 and len(output) > 1
+        if output.ndim not in (2, 3, 4) or lacks_batch_axis:
+            raise self._wrong_output(f"the shape {tuple(output.shape)}")
+        if output.ndim == 4:  # (images, features, rows, columns)
+            return output.mean((2, 3))
+        if output.ndim == 3:  # (images, tokens, features)
+            return output.mean(1)
+        return output
+
+    def _wrong_output(self, found: str) -> VlsslError:
+        return VlsslError(f"{self.name} gave {found}. Its forward must return a tensor of images × features.")
 
     def stages(self) -> list[nn.Module]:
-        """The children that convolve, looked for inside any that is the only one."""
-        found = [self.net]
-        while len(found) == 1 and (inner := [*filter(_has_convolution, found[0].children())]):
-            found = inner
-        return [*filter(_has_convolution, found)]
+        """The children that hold a convolution. If only one does, its children are looked at instead."""
+        stages = [self.net] if _has_convolution(self.net) else []
+        while len(stages) == 1:
+            children = [child for child in stages[0].children() if _has_convolution(child)]
+            if not children:
+                break
+            stages = children
+        return stages
 
     def _transformer_stacks(self) -> list[nn.Module]:
+        """A transformer without a convolution has no patch embedding to take tokens from, so it is no ViT."""
         return super()._transformer_stacks() if _has_convolution(self.net) else []
 
     def architecture(self) -> dict[str, Any]:
@@ -67,7 +78,9 @@ class UserEncoder(Encoder):
 
 
 def load(request: Request) -> Encoder:
-    size, (mean, std) = request.image_size or 224, (tuple(request.options[key]) for key in ("mean", "std"))
+    size = request.image_size or DEFAULT_IMAGE_SIZE
+    mean = tuple(request.options["mean"])
+    std = tuple(request.options["std"])
     encoder = UserEncoder(request.name, request.module, Preprocess(size, size, mean, std, "bilinear"))
     if request.weights_file:
         fill(encoder.net, read_weights(request.weights_file), request.weights_file)

@@ -12,8 +12,9 @@ from vlssl.models.encoders.from_timm import check_architecture, timm_stages
 from vlssl.models.encoders.request import Request, fill, read_weights
 from vlssl.runtime.errors import VlsslError, download_failed
 
-# An image tower is rebuilt inside a CLIP, beside the least text tower that open_clip will make.
-_NO_TEXT = {"context_length": 2, "vocab_size": 2, "width": 8, "heads": 1, "layers": 1}
+# An image tower is rebuilt inside a CLIP, beside the smallest text tower that open_clip will make.
+_MINIMAL_TEXT_TOWER = {"context_length": 2, "vocab_size": 2, "width": 8, "heads": 1, "layers": 1}
+_DEFAULT_IMAGE_SIZE = 224  # open_clip's, for a configuration that states none
 
 
 class OpenClipEncoder(Encoder):
@@ -24,6 +25,7 @@ class OpenClipEncoder(Encoder):
         self.config = config
 
     def stages(self) -> list[nn.Module]:
+        """Those of a timm network inside the tower, or else the layers of CLIP's ResNet."""
         if hasattr(self.net, "trunk"):
             return timm_stages(self.net.get_submodule("trunk"))
         return [stage for name, stage in self.net.named_children() if name.startswith("layer")]
@@ -53,43 +55,51 @@ def resolve(name: str) -> tuple[str, str | None]:
 
 
 def create(name: str, setting: str, weights: str = "pretrained", **options: Any) -> Any:
-    """Both towers of an open_clip model."""
+    """Both towers of an open_clip model. `setting` is the key that gave `name`, for messages."""
     import open_clip
 
     model, tag = resolve(name)
     if weights == "pretrained" and tag is None and ":" not in model:
         raise VlsslError(f"{name} names no weights. Add a tag to {setting}, as in open_clip:ViT-B-32/openai.")
-    source = {"pretrained": tag, "random": None}.get(weights, weights)
-    wanted = weights != "random"
+    tag_or_file = {"pretrained": tag, "random": None}.get(weights, weights)
+    has_weights = weights != "random"
     try:
         return open_clip.create_model(
-            model, source, load_weights=wanted, require_pretrained=wanted, pretrained_text=False, **options
+            model,
+            tag_or_file,
+            load_weights=has_weights,
+            require_pretrained=has_weights,
+            pretrained_text=False,
+            **options,
         ).eval()
     except Exception as error:
         raise download_failed(f"the model {name!r}", error, setting) from error
 
 
-def load(request: Request) -> Encoder:
+def _model_config(name: str) -> dict[str, Any]:
     import open_clip
 
+    model, _ = resolve(name)
+    if not model.startswith("local-dir:"):
+        return open_clip.get_model_config(model)
+    file = Path(model.removeprefix("local-dir:")) / "open_clip_config.json"
+    return json.loads(file.read_text(encoding="utf-8"))["model_cfg"]
+
+
+def load(request: Request) -> Encoder:
     clip = create(request.name, "encoder.name", request.weights, force_image_size=request.image_size)
-    model = resolve(request.name)[0]
-    if model.startswith("local-dir:"):
-        file = Path(model.removeprefix("local-dir:")) / "open_clip_config.json"
-        config = json.loads(file.read_text(encoding="utf-8"))["model_cfg"]
-    else:
-        config = open_clip.get_model_config(model)
-    size = request.image_size or config["vision_cfg"].get("image_size", 224)
-    given = clip.visual.preprocess_cfg
-    resize = None if given["resize_mode"] == "squash" else size
-    interpolation: Any = "bilinear" if given["interpolation"] == "bilinear" else "bicubic"
-    preprocess = Preprocess(size, resize, tuple(given["mean"]), tuple(given["std"]), interpolation)
-    tower = {
+    config = _model_config(request.name)
+    size = request.image_size or config["vision_cfg"].get("image_size", _DEFAULT_IMAGE_SIZE)
+    stated = clip.visual.preprocess_cfg
+    resize = None if stated["resize_mode"] == "squash" else size
+    interpolation: Any = "bilinear" if stated["interpolation"] == "bilinear" else "bicubic"
+    preprocess = Preprocess(size, resize, tuple(stated["mean"]), tuple(stated["std"]), interpolation)
+    tower_config = {
         "embed_dim": config["embed_dim"],
         "vision_cfg": config["vision_cfg"] | {"image_size": size},
         "quick_gelu": config.get("quick_gelu", False),
     }
-    return OpenClipEncoder(request.name, clip.visual, preprocess, tower)
+    return OpenClipEncoder(request.name, clip.visual, preprocess, tower_config)
 
 
 def restore(name: str, stored: dict[str, Any], preprocess: Preprocess, folder: Path) -> Encoder:
@@ -99,6 +109,8 @@ def restore(name: str, stored: dict[str, Any], preprocess: Preprocess, folder: P
     if vision.get("timm_model_name"):
         check_architecture(vision["timm_model_name"], vision.get("timm_model_kwargs") or {})
         vision["timm_model_pretrained"] = False
-    net = open_clip.CLIP(stored["embed_dim"], vision, _NO_TEXT, quick_gelu=stored["quick_gelu"]).visual
+    net = open_clip.CLIP(
+        stored["embed_dim"], vision, _MINIMAL_TEXT_TOWER, quick_gelu=stored["quick_gelu"]
+    ).visual
     fill(net, read_weights(folder / WEIGHTS), folder / WEIGHTS)
     return OpenClipEncoder(name, net, preprocess, stored)

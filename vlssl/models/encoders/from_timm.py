@@ -16,12 +16,16 @@ OPTIONS = (
     *("act_layer", "channels", "depth", "embed_dim", "global_pool", "img_size", "in_chans"),
     *("layers", "mlp_ratio", "num_classes", "num_heads", "output_stride", "patch_size"),
 )
+_USUAL_IMAGE_SIZE = 224
+_LONGEST_HINT = 200  # characters; without a near match, the hint would list all of timm's models
 
 
 def timm_stages(net: nn.Module) -> list[nn.Module]:
+    """The modules at whose ends timm extracts feature maps, without those that have no parameters."""
     info: Any = getattr(net, "feature_info", [])
-    stages = [net.get_submodule(entry["module"]) for entry in getattr(info, "info", info)]
-    return [stage for stage in stages if any(True for _ in stage.parameters())]
+    entries = getattr(info, "info", info)  # a list, or a `FeatureInfo` that holds one
+    stages = [net.get_submodule(entry["module"]) for entry in entries]
+    return [stage for stage in stages if list(stage.parameters())]
 
 
 class TimmEncoder(Encoder):
@@ -43,12 +47,13 @@ class TimmEncoder(Encoder):
 
 
 def check_architecture(architecture: str, options: dict[str, Any]) -> None:
+    """Refuse a name or an option that could make timm open a file or an address, or that it does not know."""
     import timm
 
     if ":" in architecture or not timm.is_model(architecture):
         hint = did_you_mean(architecture, timm.list_models())
         raise VlsslError(
-            f"timm has no model {architecture!r}. {hint if len(hint) < 200 else 'Check the name.'}"
+            f"timm has no model {architecture!r}. {hint if len(hint) < _LONGEST_HINT else 'Check the name.'}"
         )
     for key in options:
         if key not in OPTIONS:
@@ -57,18 +62,15 @@ def check_architecture(architecture: str, options: dict[str, Any]) -> None:
             )
 
 
-def _describe(name: str) -> tuple[str, str, dict[str, Any]]:
+def _look_up(name: str) -> tuple[str, str, dict[str, Any]]:
     """The name for `create_model`, the architecture, and what timm knows of the weights."""
     import timm
 
     if (Path(name) / "config.json").is_file():
         saved = json.loads((Path(name) / "config.json").read_text(encoding="utf-8"))
-        return (
-            f"local-dir:{name}",
-            saved["architecture"],
-            saved.get("pretrained_cfg", {}) | {"model_args": saved.get("model_args", {})},
-        )
-    model = name[len("timm/") :]
+        weights_config = saved.get("pretrained_cfg", {}) | {"model_args": saved.get("model_args", {})}
+        return f"local-dir:{name}", saved["architecture"], weights_config
+    model = name[len("timm/") :]  # or "timm:"
     check_architecture(model, {})
     try:
         known = timm.get_pretrained_cfg(model)
@@ -77,27 +79,43 @@ def _describe(name: str) -> tuple[str, str, dict[str, Any]]:
     return model, model.split(".")[0], known.to_dict() if known else {}
 
 
+def _network_options(
+    request: Request, architecture: str, weights_config: dict[str, Any], size: int
+) -> dict[str, Any]:
+    """The arguments for `timm.create_model`. A saved model is rebuilt from these alone."""
+    stated = weights_config.get("model_args", {}) | request.options
+    check_architecture(architecture, stated)
+    # A CLIP tower's "classifier" is its projection into the space of the texts, unless it was fine-tuned.
+    is_fine_tuned = "_ft_" in (weights_config.get("tag") or "")
+    keeps_projection = "_clip_" in architecture and not is_fine_tuned and not request.weights_file
+    derived: dict[str, Any] = {"num_classes": weights_config.get("num_classes", 0) if keeps_projection else 0}
+    if weights_config.get("fixed_input_size"):
+        derived["img_size"] = size
+    if "QuickGELU" in str(weights_config.get("notes")) and "quickgelu" not in architecture:
+        derived["act_layer"] = "quick_gelu"
+    return stated | derived | request.options
+
+
+def _preprocess(net: nn.Module, native_size: int) -> Preprocess:
+    import timm
+
+    config = timm.data.resolve_model_data_config(net)
+    resize = None if config["crop_mode"] == "squash" else int(native_size / config["crop_pct"])
+    interpolation: Any = "bilinear" if config["interpolation"] == "bilinear" else "bicubic"
+    return Preprocess(native_size, resize, tuple(config["mean"]), tuple(config["std"]), interpolation)
+
+
 def load(request: Request) -> Encoder:
     import timm
 
-    model, architecture, known = _describe(request.name)
-    given = known.get("model_args", {}) | request.options  # the saved model is rebuilt from these alone
-    check_architecture(architecture, given)
-    native = known.get("input_size", (3, 224, 224))[-1]
-    size = request.image_size or (224 if "dinov2" in architecture else native)  # timm's DINOv2 says 518
-    # A CLIP tower's "classifier" is its projection into the space of the texts.
-    projects = (
-        "_clip_" in architecture and "_ft_" not in (known.get("tag") or "") and not request.weights_file
-    )
-    options: dict[str, Any] = {"num_classes": known.get("num_classes", 0) if projects else 0}
-    if known.get("fixed_input_size"):
-        options["img_size"] = size
-    if "QuickGELU" in str(known.get("notes")) and "quickgelu" not in architecture:
-        options["act_layer"] = "quick_gelu"
-    options = given | options | request.options
-    extra = {"drop_path_rate": request.drop_path} if request.drop_path else {}
+    model, architecture, weights_config = _look_up(request.name)
+    native_size = weights_config.get("input_size", [_USUAL_IMAGE_SIZE])[-1]
+    default_size = _USUAL_IMAGE_SIZE if "dinov2" in architecture else native_size  # timm's DINOv2 says 518
+    size = request.image_size or default_size
+    options = _network_options(request, architecture, weights_config, size)
+    drop_path = {"drop_path_rate": request.drop_path} if request.drop_path else {}
     try:
-        net = timm.create_model(model, pretrained=request.weights == "pretrained", **options, **extra)
+        net = timm.create_model(model, pretrained=request.weights == "pretrained", **options, **drop_path)
     except TypeError as error:
         raise VlsslError(f"{request.name} refuses a setting under `encoder`: {error}. Remove it.") from error
     except Exception as error:
@@ -107,11 +125,7 @@ def load(request: Request) -> Encoder:
         if isinstance(net, timm.models.VisionTransformer):  # resamples the position embeddings
             state = timm.models.vision_transformer.checkpoint_filter_fn(state, net)
         fill(net, state, request.weights_file)
-    data = timm.data.resolve_model_data_config(net)
-    resize = None if data["crop_mode"] == "squash" else int(native / data["crop_pct"])
-    interpolation: Any = "bilinear" if data["interpolation"] == "bilinear" else "bicubic"
-    preprocess = Preprocess(native, resize, tuple(data["mean"]), tuple(data["std"]), interpolation)
-    return TimmEncoder(request.name, net, resized(preprocess, size), options)
+    return TimmEncoder(request.name, net, resized(_preprocess(net, native_size), size), options)
 
 
 def restore(name: str, stored: dict[str, Any], preprocess: Preprocess, folder: Path) -> Encoder:

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
 from torch import Tensor, nn
 
 from vlssl.data.views import Preprocess
@@ -14,15 +15,17 @@ from vlssl.models.pretrained import fetch, fetch_network, hushed
 from vlssl.runtime.errors import SettingError, VlsslError
 
 SETTING = "encoder.name (--encoder for `vlssl fit`)"
+# The keys of MAE's configuration that describe its encoder.
 _VIT_SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "image_size")
 _VIT_DETAILS = ("patch_size", "hidden_act", "layer_norm_eps", "qkv_bias")
 # Keys with these words can name code to import, a kernel to download, or other weights to open.
 _UNSAFE = ("auto_map", "implementation", "quantization", "transformers_weights", "kernel")
-# These say where a model came from or how it trains.
+# These say where a model came from or how it trains, and change no feature.
 _INCIDENTAL = ("transformers_version", "architectures", "dtype", "id2label", "label2id", "drop_path_rate")
+_CONVNEXT_SQUASH_SIZE = 384  # from this size on, ConvNeXt's processor does not crop
 
 
-def _safe(values: dict[str, Any]) -> dict[str, Any]:
+def _without_unsafe_keys(values: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if not any(word in key for word in _UNSAFE)}
 
 
@@ -31,10 +34,12 @@ class TransformersEncoder(Encoder):
     net: Any
 
     def pool(self, pixels: Tensor) -> Tensor:
-        config = self.net.config
-        fixed_grid = "interpolate_pos_encoding" in inspect.signature(self.net.forward).parameters
-        other_size = fixed_grid and self.preprocess.size != config.image_size
-        output = self.net(pixel_values=pixels, **({"interpolate_pos_encoding": True} if other_size else {}))
+        """CLIP's projected embedding, or else the network's pooled output, or else its class token."""
+        options = {}
+        has_fixed_positions = "interpolate_pos_encoding" in inspect.signature(self.net.forward).parameters
+        if has_fixed_positions and self.preprocess.size != self.net.config.image_size:
+            options["interpolate_pos_encoding"] = True
+        output = self.net(pixel_values=pixels, **options)
         pooled = output.get("image_embeds", output.get("pooler_output"))
         return output.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)
 
@@ -42,7 +47,7 @@ class TransformersEncoder(Encoder):
         return list(getattr(getattr(self.net, "encoder", None), "stages", []))
 
     def architecture(self) -> dict[str, Any]:
-        values = _safe(self.net.config.to_dict())
+        values = _without_unsafe_keys(self.net.config.to_dict())
         return {key: value for key, value in values.items() if key not in _INCIDENTAL and key[0] != "_"}
 
     def store(self, folder: Path) -> dict[str, Any]:
@@ -63,39 +68,52 @@ def _vision_part(config: Any, name: str) -> tuple[Any, Any, dict[str, Any]]:
     config = getattr(config, "vision_config", config)
     if config.model_type == "clip_vision_model":
         return transformers.CLIPVisionModelWithProjection, config, {}
-    kind = transformers.MODEL_MAPPING.get(type(config), None)
-    kind = kind[0] if isinstance(kind, tuple) else kind
-    if kind is None or kind.main_input_name != "pixel_values" or config.model_type == "timm_wrapper":
+    model_class = transformers.MODEL_MAPPING.get(type(config), None)
+    model_class = model_class[0] if isinstance(model_class, tuple) else model_class
+    if (
+        model_class is None
+        or model_class.main_input_name != "pixel_values"
+        or config.model_type == "timm_wrapper"
+    ):
         raise SettingError(f"{name} is a {config.model_type} model, not an image encoder.", SETTING)
     # A ViT's pooler is a dense layer that checkpoints leave untrained; its class token is the feature.
-    return kind, config, {"add_pooling_layer": False} if config.model_type in ("vit", "deit") else {}
+    return model_class, config, {"add_pooling_layer": False} if config.model_type in ("vit", "deit") else {}
 
 
 def _preprocess(name: str) -> Preprocess:
+    """What the model's own image processor does."""
     from transformers import AutoImageProcessor
 
     processor = fetch(AutoImageProcessor, name, SETTING)
-    short = processor.size.get("shortest_edge")
-    size = short or processor.size["height"]
-    resize = short
-    if getattr(processor, "crop_pct", None) and short:
-        resize = int(short / processor.crop_pct) if short < 384 else None
+    short_side = processor.size.get("shortest_edge")
+    size = short_side or processor.size["height"]
+    resize = short_side
+    if getattr(processor, "crop_pct", None) and short_side:
+        resize = int(short_side / processor.crop_pct) if short_side < _CONVNEXT_SQUASH_SIZE else None
     elif getattr(processor, "do_center_crop", False):
-        size, resize = processor.crop_size["height"], size
-    mean, std = tuple(processor.image_mean), tuple(processor.image_std)
-    return Preprocess(size, resize, mean, std, "bicubic" if int(processor.resample) == 3 else "bilinear")
+        resize = size
+        size = processor.crop_size["height"]
+    mean = tuple(processor.image_mean)
+    std = tuple(processor.image_std)
+    return Preprocess(
+        size,
+        resize,
+        mean,
+        std,
+        "bicubic" if int(processor.resample) == Image.Resampling.BICUBIC else "bilinear",
+    )
 
 
 def load(request: Request) -> Encoder:
     from transformers import AutoConfig
 
-    kind, config, arguments = _vision_part(fetch(AutoConfig, request.name, SETTING), request.name)
+    model_class, config, arguments = _vision_part(fetch(AutoConfig, request.name, SETTING), request.name)
     if hasattr(config, "drop_path_rate"):  # ViTs get ours, which grows with depth
         config.drop_path_rate = request.drop_path if hasattr(config, "depths") else 0.0
     if request.weights == "random":
-        net = kind(config, **arguments)
+        net = model_class(config, **arguments)
     else:
-        net = fetch_network(kind, request.name, SETTING, config=config, **arguments)
+        net = fetch_network(model_class, request.name, SETTING, config=config, **arguments)
     return TransformersEncoder(request.name, net, resized(_preprocess(request.name), request.image_size))
 
 
@@ -106,15 +124,18 @@ def restore(
     folder: Path,
     wrapper: type[Encoder] = TransformersEncoder,
 ) -> Encoder:
+    """Open a saved encoder as a `wrapper`. Nothing in its files can name code or another model."""
     from transformers import CONFIG_MAPPING
 
-    values = _safe(json.loads((folder / "config.json").read_text(encoding="utf-8")))
+    values = _without_unsafe_keys(json.loads((folder / "config.json").read_text(encoding="utf-8")))
     if (folder / "adapter_config.json").exists() or any(key.endswith("_config") for key in values):
         raise VlsslError(
             f"{folder} refers to other models, so vlssl did not write it. Restore it from a copy."
         )
-    kind, config, arguments = _vision_part(CONFIG_MAPPING[values["model_type"]].from_dict(values), name)
+    model_class, config, arguments = _vision_part(
+        CONFIG_MAPPING[values["model_type"]].from_dict(values), name
+    )
     options = {"config": config, "use_safetensors": True, "local_files_only": True, **arguments}
     # A later fit replaces these files, which Windows and NFS refuse while they are mapped.
     options["disable_mmap"] = True
-    return wrapper(name, fetch_network(kind, str(folder), "the model's path", **options), preprocess)
+    return wrapper(name, fetch_network(model_class, str(folder), "the model's path", **options), preprocess)

@@ -5,8 +5,11 @@ from pathlib import Path
 
 from vlssl.models.encoders.base import Encoder
 
+_HUB_TIMEOUT_SECONDS = 3
+
 
 def _card(name: str) -> Path:
+    """The model card of a folder or of a Hub id, which is downloaded if need be."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 
     if Path(name).is_dir():
@@ -14,7 +17,7 @@ def _card(name: str) -> Path:
     cached = try_to_load_from_cache(name, "README.md")
     if cached is None:  # not yet asked for. A card known to be absent gives a marker, not None.
         # This fails at once without a network, where the download would go on trying for half a minute.
-        get_hf_file_metadata(hf_hub_url(name, "README.md"), timeout=3)
+        get_hf_file_metadata(hf_hub_url(name, "README.md"), timeout=_HUB_TIMEOUT_SECONDS)
         cached = hf_hub_download(name, "README.md")
     return Path(str(cached))
 
@@ -28,7 +31,9 @@ def _from_card(name: str) -> str | None:
         stated = fields.get("license_name") or fields.get("license")
     except Exception:  # no card, no network or no front matter: none of them may stop a run
         return None
-    return ", ".join(map(str, stated)) if isinstance(stated, list) else stated and str(stated)
+    if isinstance(stated, list):
+        return ", ".join(map(str, stated))
+    return str(stated) if stated else None
 
 
 def hub_repository(name: str, library: str) -> str:
@@ -37,7 +42,7 @@ def hub_repository(name: str, library: str) -> str:
     if library == "timm":
         import timm
 
-        with suppress(RuntimeError):  # no such weights, which loading them says better
+        with suppress(RuntimeError):  # no such weights, which loading them will report
             return getattr(timm.get_pretrained_cfg(name[len("timm/") :]), "hf_hub_id", None) or ""
         return ""
     if library == "open_clip" and "hf-hub:" not in name and not Path(source).is_dir():

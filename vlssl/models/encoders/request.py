@@ -26,6 +26,8 @@ _NUMPY_NUMBERS: list[Any] = [
 
 @dataclass(frozen=True)
 class Request:
+    """The arguments of `load_encoder`, as a library's `load` gets them."""
+
     name: str
     weights: str
     image_size: int | None
@@ -35,6 +37,7 @@ class Request:
 
     @property
     def weights_file(self) -> Path | None:
+        """The file that `weights` names, if it names one. A web address is downloaded first."""
         if self.weights in ("pretrained", "random"):
             return None
         return _downloaded(self.weights) if is_address(self.weights) else Path(self.weights)
@@ -49,15 +52,18 @@ def _place_in_cache(address: str) -> Path:
 
     Many addresses end in `model.safetensors`, so a note says which one has the name. The others add a hash.
     """
-    name, digest = Path(urlsplit(address).path).name, hashlib.sha256(address.encode()).hexdigest()[:16]
-    plain, note = (Path(torch.hub.get_dir(), folder, name) for folder in ("checkpoints", "vlssl-addresses"))
+    name = Path(urlsplit(address).path).name
+    digest = hashlib.sha256(address.encode()).hexdigest()[:16]
+    plain = Path(torch.hub.get_dir(), "checkpoints", name)
     hashed = plain.parent / f"{digest}-{name}"
+    note = Path(torch.hub.get_dir(), "vlssl-addresses", name)
     if hashed.is_file():
         return hashed
     if not plain.is_file():
         note.parent.mkdir(parents=True, exist_ok=True)
         note.write_text(digest)
-    return hashed if note.is_file() and note.read_text() != digest else plain
+    name_is_taken = note.is_file() and note.read_text() != digest
+    return hashed if name_is_taken else plain
 
 
 def _downloaded(address: str) -> Path:
@@ -84,10 +90,11 @@ def read_weights(path: Path) -> dict[str, Tensor]:
             f"Could not read tensors from {path} ({type(error).__name__}). "
             "Point encoder.weights at a .safetensors file, or a PyTorch file of tensors only."
         ) from error
-    for wrapper in ("model", "state_dict"):
-        if isinstance(inner := state.get(wrapper), dict):
+    for wrapper in ("model", "state_dict"):  # the keys under which training checkpoints keep their weights
+        inner = state.get(wrapper)
+        if isinstance(inner, dict):
             state = inner
-    return {key.removeprefix("module."): value for key, value in state.items()}
+    return {key.removeprefix("module."): value for key, value in state.items()}  # which DataParallel adds
 
 
 def fill(net: nn.Module, state: dict[str, Tensor], origin: Path) -> None:

@@ -15,10 +15,13 @@ from vlssl.models.encoders.base import WEIGHTS, Encoder
 from vlssl.models.encoders.request import Request, fill, read_weights
 from vlssl.runtime.errors import VlsslError
 
-SLOPE = 0.1  # FixMatch's leaky ReLU
+LEAKY_SLOPE = 0.1  # of the leaky ReLU, as in FixMatch
 STEM_WIDTH = 16
 NORM_EPS = 1e-5
 USB_LAST_NORM_EPS = 1e-3
+DEFAULT_IMAGE_SIZE = 32
+_PIXEL_MEAN = (0.5, 0.5, 0.5)
+_PIXEL_STD = (0.25, 0.25, 0.25)
 # USB's names for the layers, and ours.
 _USB_BLOCK = re.compile(r"block(\d)\.layer\.(\d+)\.(.*)")
 _USB_BLOCK_PARTS = {
@@ -34,7 +37,7 @@ _USB_OUTER_PARTS = {"conv1": "stem", "bn1": "top.0.0"}
 class Shape(NamedTuple):
     depth: int  # as if there were three stages
     width: int  # the factor on each stage's channels
-    usb: bool
+    usb: bool  # whether it is USB's variant
     strides: tuple[int, ...] = (1, 2, 2)  # one for each stage
 
 
@@ -43,18 +46,21 @@ def shape_of(name: str) -> Shape | None:
     if name == "wrn_var_37_2":  # for 96 px: WRN-28-2 with a fourth stage, and a stride in the first
         return Shape(28, 2, usb=True, strides=(2, 2, 2, 2))
     match = re.fullmatch(r"wrn([-_])([0-9]{1,99})\1([0-9]{1,99})", name)
-    return Shape(int(match[2]), int(match[3]), usb=match[1] == "_") if match else None
+    if not match:
+        return None
+    separator, depth, width = match.groups()
+    return Shape(int(depth), int(width), usb=separator == "_")
 
 
-def _activation(width: int, eps: float = NORM_EPS) -> nn.Module:
-    return nn.Sequential(nn.BatchNorm2d(width, eps), nn.LeakyReLU(SLOPE))
+def _norm_and_activation(width: int, eps: float = NORM_EPS) -> nn.Module:
+    return nn.Sequential(nn.BatchNorm2d(width, eps), nn.LeakyReLU(LEAKY_SLOPE))
 
 
 def _convolution(
     shape: Shape, inputs: int, outputs: int, side: int, stride: int = 1, bias: bool = False
 ) -> nn.Conv2d:
     layer = nn.Conv2d(inputs, outputs, side, stride, padding=side // 2, bias=bias)
-    nn.init.kaiming_normal_(layer.weight, 0 if shape.usb else SLOPE, mode="fan_out")
+    nn.init.kaiming_normal_(layer.weight, 0 if shape.usb else LEAKY_SLOPE, mode="fan_out")
     return layer
 
 
@@ -63,17 +69,17 @@ class Block(nn.Module):
 
     def __init__(self, shape: Shape, inputs: int, outputs: int, stride: int, activates: bool = True) -> None:
         super().__init__()
-        self.before = _activation(inputs) if activates else nn.Identity()
+        self.before = _norm_and_activation(inputs) if activates else nn.Identity()
         self.branch = nn.Sequential(
             _convolution(shape, inputs, outputs, 3, stride),
-            _activation(outputs),
+            _norm_and_activation(outputs),
             _convolution(shape, outputs, outputs, 3),
         )
         self.shortcut = _convolution(shape, inputs, outputs, 1, stride) if inputs != outputs else None
 
     def forward(self, x: Tensor) -> Tensor:
-        active = self.before(x)
-        return self.branch(active) + (x if self.shortcut is None else self.shortcut(active))
+        activated = self.before(x)
+        return self.branch(activated) + (x if self.shortcut is None else self.shortcut(activated))
 
 
 class WideResNet(Encoder):
@@ -85,17 +91,17 @@ class WideResNet(Encoder):
             raise VlsslError(
                 f"encoder.name {name}: the depth must be 10, 16, 22, 28 and so on, as in wrn-28-8."
             )
-        blocks_a_stage = (shape.depth - 4) // 6
+        blocks_per_stage = (shape.depth - 4) // 6  # three stages, and two convolutions in a block
         stages = []
         inputs = STEM_WIDTH
         for stage, stride in enumerate(shape.strides):
             outputs = STEM_WIDTH * shape.width * 2**stage
             # USB's enters every stage but the first without normalising or activating.
             first = Block(shape, inputs, outputs, stride, activates=stage == 0 or not shape.usb)
-            others = [Block(shape, outputs, outputs, 1) for _ in range(blocks_a_stage - 1)]
+            others = [Block(shape, outputs, outputs, 1) for _ in range(blocks_per_stage - 1)]
             stages.append(nn.Sequential(first, *others))
             inputs = outputs
-        last_norm = _activation(inputs, USB_LAST_NORM_EPS if shape.usb else NORM_EPS)
+        last_norm = _norm_and_activation(inputs, USB_LAST_NORM_EPS if shape.usb else NORM_EPS)
         parts = OrderedDict(
             stem=_convolution(shape, 3, STEM_WIDTH, 3, bias=shape.usb),
             stages=nn.Sequential(*stages),
@@ -107,9 +113,14 @@ class WideResNet(Encoder):
         return list(self.net.get_submodule("stages").children())
 
 
+def _is_usb_variant(name: str) -> bool:
+    shape = shape_of(name)
+    return shape is not None and shape.usb
+
+
 def initialise_head(head: nn.Linear, encoder_name: str) -> None:
     """USB's wide ResNets start their classifier from Xavier's normal. Any other keeps PyTorch's start."""
-    if (shape := shape_of(encoder_name)) and shape.usb:
+    if _is_usb_variant(encoder_name):
         nn.init.xavier_normal_(head.weight)
         nn.init.zeros_(head.bias)
 
@@ -117,19 +128,22 @@ def initialise_head(head: nn.Linear, encoder_name: str) -> None:
 def _our_name(key: str) -> str:
     """Our name for one of USB's tensors. Any other name stays as it is."""
     key = key.replace("backbone.", "")  # where USB's methods with heads of their own keep the network
-    if block := _USB_BLOCK.fullmatch(key):
-        part, _, tensor = block[3].partition(".")
-        return f"stages.{int(block[1]) - 1}.{block[2]}.{_USB_BLOCK_PARTS.get(part, part)}.{tensor}"
+    match = _USB_BLOCK.fullmatch(key)
+    if match:
+        stage, block, rest = match.groups()
+        part, _, tensor = rest.partition(".")
+        return f"stages.{int(stage) - 1}.{block}.{_USB_BLOCK_PARTS.get(part, part)}.{tensor}"
     part, dot, tensor = key.partition(".")
     return f"{_USB_OUTER_PARTS.get(part, part)}{dot}{tensor}"
 
 
 def load(request: Request) -> Encoder:
-    size = request.image_size or 32
-    encoder = WideResNet(request.name, Preprocess(size, size, (0.5,) * 3, (0.25,) * 3, "bilinear"))
-    if file := request.weights_file:
+    size = request.image_size or DEFAULT_IMAGE_SIZE
+    encoder = WideResNet(request.name, Preprocess(size, size, _PIXEL_MEAN, _PIXEL_STD, "bilinear"))
+    file = request.weights_file
+    if file:
         state = read_weights(file)
-        if (shape := shape_of(request.name)) and shape.usb:
+        if _is_usb_variant(request.name):
             state = {_our_name(key): tensor for key, tensor in state.items()}
         fill(encoder.net, state, file)
     return encoder

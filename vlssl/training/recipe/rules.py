@@ -1,8 +1,12 @@
-"""Settings that cannot take effect, and settings that cannot go together."""
+"""The rules between a recipe's settings: which have no effect, and which cannot go together.
+
+An idle setting is one that would change nothing, such as a LoRA rank for a fully tuned encoder. A recipe that
+gives one is refused, since its author expects an effect. Idle settings are also left out of a run's record.
+"""
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.util import find_spec
 from typing import NamedTuple
 
@@ -14,206 +18,297 @@ from vlssl.runtime.user_objects import is_object_name
 from vlssl.training.recipe.settings import MOST_IMAGES, DataSettings, EncoderSettings, Recipe
 
 
-class Idle(NamedTuple):
+class IdleSetting(NamedTuple):
     key: str
-    reason: str
-    causes: tuple[str, ...]  # the keys whose values make it so
+    reason: str  # it follows "KEY has no effect: "
+    causes: Sequence[str]  # the keys whose values make it idle
 
 
-# Keys that take effect only while another key has one of some values.
+class Conflict(NamedTuple):
+    key: str
+    problem: str  # it follows the key in a message, and ends with the cure
+
+
+# Each key takes effect only while another key has one of these values.
 _ONLY_WITH = {
-    "encoder.blocks": ("encoder.tune", "last_blocks"),
-    "encoder.lora_rank": ("encoder.tune", "lora"),
-    "optimizer.momentum": ("optimizer.name", "sgd"),
-    "teacher.steps": ("teacher.kind", "supervised"),
-    "teacher.path": ("teacher.kind", "model", "table", "transition"),
-    "teacher.student": ("teacher.kind", "supervised", "model"),
-    "teacher.accuracy": ("teacher.kind", "synthetic"),
-    "teacher.errors": ("teacher.kind", "synthetic"),
-    "teacher.text_model": ("teacher.errors", "near"),
+    "encoder.blocks": ("encoder.tune", ["last_blocks"]),
+    "encoder.lora_rank": ("encoder.tune", ["lora"]),
+    "optimizer.momentum": ("optimizer.name", ["sgd"]),
+    "teacher.steps": ("teacher.kind", ["supervised"]),
+    "teacher.path": ("teacher.kind", ["model", "table", "transition"]),
+    "teacher.student": ("teacher.kind", ["supervised", "model"]),
+    "teacher.accuracy": ("teacher.kind", ["synthetic"]),
+    "teacher.errors": ("teacher.kind", ["synthetic"]),
+    "teacher.text_model": ("teacher.errors", ["near"]),
 }
-# Each stage of the token edits, by the key that turns it on, with a key that only it reads.
-_STAGES = {
+# The key that turns on each kind of token edit, and the key that only that kind reads.
+_TOKEN_EDIT_DETAILS = {
     "mask_share": "mask_strength",
     "perturb_size": "perturb_direction",
     "inject_share": "inject_quantile",
 }
-# The most that a timm option may be. Any that is not listed is a width or a size.
-_LARGEST_OPTION = {"depth": 256, "layers": 256, "mlp_ratio": 64, "num_classes": 2**20}
-_WIDEST, _DEEPEST_WRN, _WIDEST_WRN = 16_384, 1000, 32
-# At the start of a word, since RepViT, MobileViT and TinyViT are no ViTs. Others are judged once loaded.
-_VIT = re.compile("(?<![a-z])(?<!tiny_)(vit(?!amin)|dinov2|siglip)")
-# The keys that decide whether anything reads the class texts.
-_TEXT_USERS = "guidance teacher teacher.kind teacher.errors head.init history history.names method.name"
+# The keys that decide whether anything reads the class texts or the probe.
+_TEXT_USERS = (
+    *("guidance", "teacher", "teacher.kind", "teacher.errors"),
+    *("head.init", "history", "history.names", "method.name"),
+)
+_LABEL_BUDGET = ("data.labels_per_class", "data.label_share")
+# Limits far above real use, so that a typing error is refused before it exhausts the memory.
+_MAX_TIMM_OPTION = {"depth": 256, "layers": 256, "mlp_ratio": 64, "num_classes": 2**20}
+_MAX_TIMM_WIDTH = 16_384  # for any other option, each of which is a width or a size
+_MAX_WRN_DEPTH = 1000
+_MAX_WRN_WIDTH = 32
+# The names of plain ViTs. RepViT, MobileViT, TinyViT and ViTamin are none. Others are judged once loaded.
+_VIT_NAME = re.compile("(?<![a-z])(?<!tiny_)(vit(?!amin)|dinov2|siglip)")
 
 
-def _idle(keys: str, reason: str, causes: str) -> list[Idle]:
-    """`keys` and `causes` are lists of dotted keys, with spaces between them."""
-    return [Idle(key, reason, tuple(causes.split())) for key in keys.split()]
-
-
-def _idle_in_data(data: DataSettings) -> Iterator[Idle]:
-    fixed = ""  # the key that fixes which images are labelled, if one does
-    if data.chosen_labels:
-        fixed = "data.chosen_labels"
-    elif data.labelled_indices:
-        fixed = "data.labelled_indices"
-    budget = "data.labels_per_class data.label_share"
-    if fixed:
-        yield from _idle(budget, f"{fixed} fixes the labels", fixed)
-    if data.unlabelled_indices:
-        keys = "data.pool_imbalance data.pool_per_class"
-        yield from _idle(keys, "data.unlabelled_indices fixes the pool", "data.unlabelled_indices")
-    thinned = data.pool_ratio and not data.unlabelled_indices
-    if (fixed or not data.labels_per_class) and not (thinned and data.pool_imbalance in ("same", "reversed")):
-        reason = f"{fixed} fixes the labels" if fixed else "data.labels_per_class gives no head to fall from"
-        yield from _idle("data.label_imbalance", reason, f"{budget} {fixed}")
-    if not data.outside and not data.outside_classes:
-        reason = "neither data.outside nor data.outside_classes is set"
-        yield from _idle("data.outside_share", reason, "data.outside data.outside_classes")
-    if not data.label_noise:
-        yield from _idle("data.label_errors", "data.label_noise is 0", "data.label_noise")
-    drawn = thinned or data.label_noise or data.outside_share is not None
-    if not drawn and (fixed or not (data.labels_per_class or data.label_share)):
-        reason = f"{fixed} fixes the labels" if fixed else "every label is used"
-        yield from _idle("data.split_seed", reason, fixed or budget)
-
-
-def _conflicts_in_data(data: DataSettings) -> Iterator[tuple[str, str]]:
-    if data.labels_per_class and data.label_share:
-        yield "data.label_share", "and data.labels_per_class both choose the labels. Set one of them to null"
-    for key, view in (("data.weak", data.weak), ("data.strong", data.strong)):
-        if view and not is_object_name(view):
-            yield key, "must be a function of a PIL image. Give it in Python, to vlssl.run_recipe"
-    if data.chosen_labels and data.labelled_indices:
-        yield "data.labelled_indices", "and data.chosen_labels both fix the labels. Set one of them to null"
-    if data.unlabelled_indices and not data.labelled_indices:
-        yield "data.unlabelled_indices", "needs data.labelled_indices, the other file of its split"
-    if data.labels_per_class and data.labels_per_class < data.label_imbalance:
-        yield "data.label_imbalance", "leaves the last class no label. Raise data.labels_per_class"
-    if isinstance(data.pool_imbalance, float) and abs(data.pool_imbalance) < 1:
-        yield "data.pool_imbalance", "must be a ratio of 1 or more, or of -1 or less to reverse the tail"
-
-
-def idle_settings(recipe: Recipe) -> Iterator[Idle]:
+def idle_settings(recipe: Recipe) -> Iterator[IdleSetting]:
     """The keys that would change nothing in this recipe, whether or not it gives them."""
-    encoder, method = recipe.encoder, recipe.method.kind
-    for key, (cause, *values) in _ONLY_WITH.items():
-        section, inner = cause.split(".")
-        settings = getattr(recipe, section)
-        if settings and getattr(settings, inner) not in values:
-            yield from _idle(key, f"{cause} is not {' or '.join(values)}", cause)
+    for key, (cause, values) in _ONLY_WITH.items():
+        section_name, name = cause.split(".")
+        section = getattr(recipe, section_name)
+        if section and getattr(section, name) not in values:
+            yield IdleSetting(key, f"{cause} is not {' or '.join(values)}", [cause])
+    yield from _idle_by_encoder(recipe)
+    yield from _idle_in_data(recipe.data)
+    yield from _idle_text_and_probe(recipe)
+    yield from _idle_by_method(recipe)
+    yield from _idle_by_architecture(recipe)
+    if not recipe.train.ema:
+        yield IdleSetting("train.ema_warmup", "train.ema is 0", ["train.ema"])
+
+
+def _all_idle(keys: Iterable[str], reason: str, causes: Sequence[str]) -> list[IdleSetting]:
+    return [IdleSetting(key, reason, causes) for key in keys]
+
+
+def _idle_by_encoder(recipe: Recipe) -> Iterator[IdleSetting]:
+    encoder = recipe.encoder
     if encoder.tune == "frozen":
-        keys = "encoder.drop_path optimizer.layer_decay optimizer.head_lr train.gradient_checkpointing"
-        yield from _idle(keys, "the encoder is frozen, and optimizer.lr is the head's rate", "encoder.tune")
+        keys = [
+            "encoder.drop_path",
+            "optimizer.layer_decay",
+            "optimizer.head_lr",
+            "train.gradient_checkpointing",
+        ]
+        yield from _all_idle(
+            keys, "the encoder is frozen, and optimizer.lr is the head's rate", ["encoder.tune"]
+        )
     if encoder.tune == "frozen" or recipe.optimizer.layer_decay == 1:
-        yield from _idle("optimizer.decay_final_norm", "no rate decays", "optimizer.layer_decay encoder.tune")
+        yield IdleSetting(
+            "optimizer.decay_final_norm", "no rate decays", ["optimizer.layer_decay", "encoder.tune"]
+        )
+
     library = library_of(encoder.name)
     if library != "timm":
-        yield from _idle("encoder.options", "only timm's encoders take options", "encoder.name")
+        yield IdleSetting("encoder.options", "only timm's encoders take options", ["encoder.name"])
     if library == "python" and encoder.weights in ("pretrained", "random"):
-        yield from _idle("encoder.weights", "your module has the weights that you gave it", "encoder.name")
+        yield IdleSetting("encoder.weights", "your module has the weights that you gave it", ["encoder.name"])
     if library == "wide_resnet":
-        yield from _idle("encoder.drop_path", "a wide ResNet has no drop path", "encoder.name")
+        yield IdleSetting("encoder.drop_path", "a wide ResNet has no drop path", ["encoder.name"])
     else:
-        yield from _idle("encoder.norm_momentum", "it is for a wide ResNet", "encoder.name")
+        yield IdleSetting("encoder.norm_momentum", "it is for a wide ResNet", ["encoder.name"])
+
     if encoder.cached_views:
-        keys = "train.device_views train.decoded_gib"
-        yield from _idle(keys, "the cached mode trains on features", "encoder.cached_views")
+        keys = ["train.device_views", "train.decoded_gib"]
+        yield from _all_idle(keys, "the cached mode trains on features", ["encoder.cached_views"])
     if not recipe.train.device_views:
-        yield from _idle("train.decoded_gib", "train.device_views is off", "train.device_views")
-    yield from _idle_in_data(recipe.data)
-    reads_names = recipe.needs_bank or (recipe.history and recipe.history.names and method.uses_pool())
-    if not reads_names:
-        yield from _idle("text.model", "nothing uses the text bank; turn guidance on", _TEXT_USERS)
-    if not reads_names and recipe.head.init != "names":
-        yield from _idle(
-            "text.prompt text.descriptions text.shuffle", "nothing uses the class texts", _TEXT_USERS
+        yield IdleSetting("train.decoded_gib", "train.device_views is off", ["train.device_views"])
+
+
+def _idle_in_data(data: DataSettings) -> Iterator[IdleSetting]:
+    fixed_by = []  # the key that fixes which images are labelled, if one does
+    if data.chosen_labels:
+        fixed_by = ["data.chosen_labels"]
+    elif data.labelled_indices:
+        fixed_by = ["data.labelled_indices"]
+    labels_are_fixed = f"{fixed_by[0]} fixes the labels" if fixed_by else ""
+    if fixed_by:
+        yield from _all_idle(_LABEL_BUDGET, labels_are_fixed, fixed_by)
+    if data.unlabelled_indices:
+        keys = ["data.pool_imbalance", "data.pool_per_class"]
+        yield from _all_idle(keys, "data.unlabelled_indices fixes the pool", ["data.unlabelled_indices"])
+
+    thins_pool = data.pool_ratio and not data.unlabelled_indices
+    labels_have_tail = data.labels_per_class and not fixed_by
+    pool_follows_labels = thins_pool and data.pool_imbalance in ("same", "reversed")
+    if not labels_have_tail and not pool_follows_labels:
+        reason = labels_are_fixed or "data.labels_per_class gives no head to fall from"
+        yield IdleSetting("data.label_imbalance", reason, [*_LABEL_BUDGET, *fixed_by])
+
+    if not data.outside and not data.outside_classes:
+        reason = "neither data.outside nor data.outside_classes is set"
+        yield IdleSetting("data.outside_share", reason, ["data.outside", "data.outside_classes"])
+    if not data.label_noise:
+        yield IdleSetting("data.label_errors", "data.label_noise is 0", ["data.label_noise"])
+
+    draws_labels = (data.labels_per_class or data.label_share) and not fixed_by
+    draws_corruption = thins_pool or data.label_noise or data.outside_share is not None
+    if not draws_labels and not draws_corruption:
+        yield IdleSetting(
+            "data.split_seed", labels_are_fixed or "every label is used", fixed_by or _LABEL_BUDGET
         )
+
+
+def _idle_text_and_probe(recipe: Recipe) -> Iterator[IdleSetting]:
+    history_uses_bank = recipe.history and recipe.history.names and recipe.method.kind.uses_pool()
+    if not recipe.needs_bank and not history_uses_bank:
+        yield IdleSetting("text.model", "nothing uses the text bank; turn guidance on", _TEXT_USERS)
+        if recipe.head.init != "names":
+            keys = ["text.prompt", "text.descriptions", "text.shuffle"]
+            yield from _all_idle(keys, "nothing uses the class texts", _TEXT_USERS)
     if not recipe.needs_probe:
-        keys = "probe.encoders probe.prompt probe.fast"
-        yield from _idle(keys, "neither head.init nor teacher.kind is probe", _TEXT_USERS)
+        keys = ["probe.encoders", "probe.prompt", "probe.fast"]
+        yield from _all_idle(keys, "neither head.init nor teacher.kind is probe", _TEXT_USERS)
+
+
+def _idle_by_method(recipe: Recipe) -> Iterator[IdleSetting]:
+    method = recipe.method.kind
     if not method.uses_pool():
-        keys = "method.weight method.debias train.unlabelled_ratio train.compare history.rows history.names"
-        keys += " data.labelled_in_pool"
-        yield from _idle(keys, f"{recipe.method.name} uses no unlabelled images", "method.name")
+        keys = ["method.weight", "method.debias", "train.unlabelled_ratio", "train.compare"]
+        keys += ["history.rows", "history.names", "data.labelled_in_pool"]
+        yield from _all_idle(keys, f"{recipe.method.name} uses no unlabelled images", ["method.name"])
     if recipe.teacher or method.student_view != "strong":
         reason = "it needs a model that pseudo-labels its own strong views"
-        yield from _idle("guidance.weak_rows", reason, "teacher method.name")
-    for stage, detail in _STAGES.items():
-        if recipe.token_edits and not getattr(recipe.token_edits, stage):
-            yield from _idle(f"token_edits.{detail}", f"token_edits.{stage} is 0", f"token_edits.{stage}")
-    if _VIT.search(encoder.name.rpartition("/")[2].lower()):
-        yield from _idle("token_edits.stage", "a ViT's tokens are its patches", "encoder.name")
-        yield from _idle("train.norm_batches", "a ViT has no BatchNorm", "encoder.name")
-        yield from _idle("train.channels_last", "it is for convolutional networks", "encoder.name")
-    elif encoder.tune in ("frozen", "lora"):
-        yield from _idle("train.norm_batches", "frozen BatchNorm keeps its statistics", "encoder.tune")
-    if not recipe.train.ema:
-        yield from _idle("train.ema_warmup", "train.ema is 0", "train.ema")
+        yield IdleSetting("guidance.weak_rows", reason, ["teacher", "method.name"])
+    for switch, detail in _TOKEN_EDIT_DETAILS.items():
+        if recipe.token_edits and not getattr(recipe.token_edits, switch):
+            yield IdleSetting(
+                f"token_edits.{detail}", f"token_edits.{switch} is 0", [f"token_edits.{switch}"]
+            )
 
 
-def _oversized(encoder: EncoderSettings) -> Iterator[tuple[str, str]]:
+def _idle_by_architecture(recipe: Recipe) -> Iterator[IdleSetting]:
+    model_name = recipe.encoder.name.rpartition("/")[2].lower()
+    if _VIT_NAME.search(model_name):
+        yield IdleSetting("token_edits.stage", "a ViT's tokens are its patches", ["encoder.name"])
+        yield IdleSetting("train.norm_batches", "a ViT has no BatchNorm", ["encoder.name"])
+        yield IdleSetting("train.channels_last", "it is for convolutional networks", ["encoder.name"])
+    elif recipe.encoder.tune in ("frozen", "lora"):
+        yield IdleSetting("train.norm_batches", "frozen BatchNorm keeps its statistics", ["encoder.tune"])
+
+
+def conflicts(recipe: Recipe) -> Iterator[Conflict]:
+    """Each key that is at odds with another key or with this machine."""
+    yield from _oversized_encoder(recipe.encoder)
+    if recipe.train.unlabelled_batch_size > MOST_IMAGES:
+        yield Conflict("train.unlabelled_ratio", f"makes batches of over {MOST_IMAGES:,} images. Lower it")
+    yield from _conflicts_with_method(recipe)
+    yield from _conflicts_in_data(recipe.data)
+    yield from _conflicts_in_views(recipe)
+    yield from _conflicts_in_weights(recipe.encoder)
+    if recipe.token_edits and recipe.token_edits.shuffle_window == 1:
+        yield Conflict("token_edits.shuffle_window", "of 1 moves nothing. Use 2 or more, or 0 for no shuffle")
+    yield from _conflicts_in_teacher(recipe)
+    yield from _conflicts_in_loop(recipe)
+
+
+def _oversized_encoder(encoder: EncoderSettings) -> Iterator[Conflict]:
     for option, value in encoder.options.items():
-        most = _LARGEST_OPTION.get(option, _WIDEST)
-        numbers = [] if isinstance(value, str) else value if isinstance(value, list) else [value]
-        if not all(0 <= number <= most for number in numbers):
-            yield "encoder.options", f"must keep {option} from 0 to {most:,}"
+        if isinstance(value, str):
+            continue
+        limit = _MAX_TIMM_OPTION.get(option, _MAX_TIMM_WIDTH)
+        numbers = value if isinstance(value, list) else [value]
+        if not all(0 <= number <= limit for number in numbers):
+            yield Conflict("encoder.options", f"must keep {option} from 0 to {limit:,}")
     shape = shape_of(encoder.name)
-    if shape and (shape.depth > _DEEPEST_WRN or shape.width > _WIDEST_WRN):
-        yield "encoder.name", f"must be no deeper or wider than wrn-{_DEEPEST_WRN}-{_WIDEST_WRN}"
+    if shape and (shape.depth > _MAX_WRN_DEPTH or shape.width > _MAX_WRN_WIDTH):
+        yield Conflict(
+            "encoder.name", f"must be no deeper or wider than wrn-{_MAX_WRN_DEPTH}-{_MAX_WRN_WIDTH}"
+        )
 
 
-def conflicts(recipe: Recipe) -> Iterator[tuple[str, str]]:
-    """Each key that is at odds with another or with this machine, and the cure."""
-    encoder, edits, teacher, train = recipe.encoder, recipe.token_edits, recipe.teacher, recipe.train
+def _conflicts_with_method(recipe: Recipe) -> Iterator[Conflict]:
     method = recipe.method.kind
-    yield from _oversized(encoder)
-    if train.unlabelled_batch_size > MOST_IMAGES:
-        yield "train.unlabelled_ratio", f"makes batches of over {MOST_IMAGES:,} images. Lower it"
+    name = recipe.method.name
     for key in ("token_edits", "teacher"):
         if getattr(recipe, key) and method.student_view != "strong":
             need = "needs a method that trains a strong view towards a pseudo-label"
-            yield (
-                key,
-                f"{need}, and {recipe.method.name} does not. Set {key}=null, or use one such as fixmatch",
-            )
-    if recipe.guidance and encoder.tune == "frozen" and not recipe.head.adapter:
-        yield "guidance", "cannot move the features of a frozen encoder. Set head.adapter, or guidance=null"
-    least = 1 + max((view.draw for view in independent(method.views).values()), default=0)
-    if encoder.cached_views and encoder.cached_views < least:
-        yield "encoder.cached_views", f"must be {least} or more, since {recipe.method.name} compares views"
-    yield from _conflicts_in_data(recipe.data)
-    if train.device_views and not encoder.cached_views and (recipe.data.weak or recipe.data.strong):
-        yield "train.device_views", "renders only vlssl's own views. Turn it off"
-    if encoder.cached_views and encoder.tune != "frozen":
-        yield "encoder.cached_views", "needs encoder.tune=frozen"
-    if encoder.cached_views and (edits or method.needs_pixels):
-        what = "token edits" if edits else recipe.method.name
-        yield "encoder.cached_views", f"keeps features only, and {what} cannot work on those. Set it to null"
-    if encoder.weights not in ("pretrained", "random"):
-        if not (is_address(encoder.weights) or os.path.isfile(encoder.weights)):
-            yield "encoder.weights", f"must be pretrained, random or a file, and {encoder.weights} is no file"
-        elif library_of(encoder.name) == "transformers":
-            yield "encoder.weights", "cannot be a file for transformers. Point encoder.name at a local folder"
-    elif encoder.weights == "pretrained" and library_of(encoder.name) == "wide_resnet":
-        yield "encoder.weights", f"must be random or a file: {encoder.name} has no pretrained weights"
-    if edits and edits.shuffle_window == 1:
-        yield "token_edits.shuffle_window", "of 1 moves nothing. Use 2 or more, or 0 for no shuffle"
-    if teacher and teacher.kind == "model" and not teacher.path:
-        yield "teacher.path", "is needed by teacher.kind=model. Give the folder of a saved model or run"
-    if teacher and teacher.kind in ("table", "transition") and not teacher.path:
-        yield "teacher.path", f"is needed by teacher.kind={teacher.kind}. Give its file"
-    if teacher and teacher.kind == "synthetic" and teacher.accuracy is None:
-        yield "teacher.accuracy", "is needed by a synthetic teacher. Give a share such as 0.5"
-    if train.warmup >= 1 and (train.warmup_steps > train.steps or train.warmup % 1):
-        yield "train.warmup", f"must be a share below 1, or whole steps up to train.steps ({train.steps})"
+            yield Conflict(key, f"{need}, and {name} does not. Set {key}=null, or use one such as fixmatch")
+    if recipe.guidance and recipe.encoder.tune == "frozen" and not recipe.head.adapter:
+        yield Conflict(
+            "guidance", "cannot move the features of a frozen encoder. Set head.adapter, or guidance=null"
+        )
+    draws_needed = 1 + max((view.draw for view in independent(method.views).values()), default=0)
+    if recipe.encoder.cached_views and recipe.encoder.cached_views < draws_needed:
+        yield Conflict("encoder.cached_views", f"must be {draws_needed} or more, since {name} compares views")
+
+
+def _conflicts_in_data(data: DataSettings) -> Iterator[Conflict]:
+    if data.labels_per_class and data.label_share:
+        yield Conflict(
+            "data.label_share", "and data.labels_per_class both choose the labels. Set one of them to null"
+        )
+    for key, transform in (("data.weak", data.weak), ("data.strong", data.strong)):
+        if transform and not is_object_name(transform):
+            yield Conflict(key, "must be a function of a PIL image. Give it in Python, to vlssl.run_recipe")
+    if data.chosen_labels and data.labelled_indices:
+        yield Conflict(
+            "data.labelled_indices", "and data.chosen_labels both fix the labels. Set one of them to null"
+        )
+    if data.unlabelled_indices and not data.labelled_indices:
+        yield Conflict("data.unlabelled_indices", "needs data.labelled_indices, the other file of its split")
+    if data.labels_per_class and data.labels_per_class < data.label_imbalance:
+        yield Conflict("data.label_imbalance", "leaves the last class no label. Raise data.labels_per_class")
+    if isinstance(data.pool_imbalance, float) and abs(data.pool_imbalance) < 1:
+        yield Conflict(
+            "data.pool_imbalance", "must be a ratio of 1 or more, or of -1 or less to reverse the tail"
+        )
+
+
+def _conflicts_in_views(recipe: Recipe) -> Iterator[Conflict]:
+    if not recipe.encoder.cached_views:
+        if recipe.train.device_views and (recipe.data.weak or recipe.data.strong):
+            yield Conflict("train.device_views", "renders only vlssl's own views. Turn it off")
+        return
+    if recipe.encoder.tune != "frozen":
+        yield Conflict("encoder.cached_views", "needs encoder.tune=frozen")
+    if recipe.token_edits or recipe.method.kind.needs_pixels:
+        needs_pixels = "token edits" if recipe.token_edits else recipe.method.name
+        problem = f"keeps features only, and {needs_pixels} cannot work on those. Set it to null"
+        yield Conflict("encoder.cached_views", problem)
+
+
+def _conflicts_in_weights(encoder: EncoderSettings) -> Iterator[Conflict]:
+    key = "encoder.weights"
+    library = library_of(encoder.name)
+    if encoder.weights in ("pretrained", "random"):
+        if encoder.weights == "pretrained" and library == "wide_resnet":
+            yield Conflict(key, f"must be random or a file: {encoder.name} has no pretrained weights")
+    elif not is_address(encoder.weights) and not os.path.isfile(encoder.weights):
+        yield Conflict(key, f"must be pretrained, random or a file, and {encoder.weights} is no file")
+    elif library == "transformers":
+        yield Conflict(key, "cannot be a file for transformers. Point encoder.name at a local folder")
+
+
+def _conflicts_in_teacher(recipe: Recipe) -> Iterator[Conflict]:
+    teacher = recipe.teacher
+    if not teacher:
+        return
+    if teacher.kind == "model" and not teacher.path:
+        yield Conflict(
+            "teacher.path", "is needed by teacher.kind=model. Give the folder of a saved model or run"
+        )
+    if teacher.kind in ("table", "transition") and not teacher.path:
+        yield Conflict("teacher.path", f"is needed by teacher.kind={teacher.kind}. Give its file")
+    if teacher.kind == "synthetic" and teacher.accuracy is None:
+        yield Conflict("teacher.accuracy", "is needed by a synthetic teacher. Give a share such as 0.5")
+
+
+def _conflicts_in_loop(recipe: Recipe) -> Iterator[Conflict]:
+    train = recipe.train
+    counts_steps = train.warmup >= 1
+    if counts_steps and (train.warmup_steps > train.steps or train.warmup % 1):
+        yield Conflict(
+            "train.warmup", f"must be a share below 1, or whole steps up to train.steps ({train.steps})"
+        )
     if train.select == "best" and not train.eval_every:
-        yield "train.select", "can pick the best only among evaluations. Set train.eval_every"
-    if train.batch_size % train.accumulate or (
-        method.uses_pool() and train.unlabelled_batch_size % train.accumulate
-    ):
-        yield "train.accumulate", "must divide the labelled and the unlabelled batch size"
+        yield Conflict("train.select", "can pick the best only among evaluations. Set train.eval_every")
+    unlabelled_batch_size = train.unlabelled_batch_size if recipe.method.kind.uses_pool() else 0
+    if train.batch_size % train.accumulate or unlabelled_batch_size % train.accumulate:
+        yield Conflict("train.accumulate", "must divide the labelled and the unlabelled batch size")
     for tracker in train.trackers:
         if find_spec(tracker) is None:
-            yield "train.trackers", f"names {tracker}, which is not installed. Run: pip install {tracker}"
+            yield Conflict(
+                "train.trackers", f"names {tracker}, which is not installed. Run: pip install {tracker}"
+            )

@@ -6,43 +6,46 @@ from typing import Any, NamedTuple
 from vlssl.methods import dash
 from vlssl.training.recipe.usb.config import Config
 
-EPASS_HEADS = 3
-DASH_EPOCHS_A_STAGE = 10
+EPASS_HEADS = 3  # the projection heads that `use_epass` averages
+DASH_EPOCHS_PER_STAGE = 10  # USB lowers Dash's bound this often
 REMIXMATCH_MOMENTUM = 0.999  # of its alignment, for which USB has no key
 # For any other data set, USB's SimMatch fills its bank from the averaged encoder.
 _SMALL_BANKS = ("cifar10", "cifar100", "eurosat", "stl10", "svhn", "tissuemnist")
 
 
-class Key(NamedTuple):
-    """A key of USB's that is one of ours under another name."""
+class Renamed(NamedTuple):
+    """A key of USB's that the method has under another name."""
 
-    ours: str
-    default: bool | int | float | str
+    recipe_key: str
+    default: bool | int | float | str  # USB's
 
 
 class Fixed(NamedTuple):
-    """A key of USB's of which vlssl has only the default."""
+    """A key of USB's for which vlssl has no setting. Any value but USB's default gives a warning."""
 
     default: bool | float
-    instead: str  # what vlssl does
+    behaviour: str  # what vlssl does, whatever the value
 
 
-def _nothing_more(config: Config) -> dict[str, Any]:
+def _no_derived_keys(config: Config) -> dict[str, Any]:
     return {}
 
 
 class Algorithm(NamedTuple):
+    """How one of USB's algorithms becomes a method and its keys."""
+
     method: str | None  # None if it only changes keys of the algorithm below it
-    keys: dict[str, Key | Fixed] = {}  # noqa: RUF012
-    derived: Callable[[Config], dict[str, Any]] = _nothing_more  # the keys that need a calculation
+    keys: dict[str, Renamed | Fixed] = {}  # noqa: RUF012
+    derived: Callable[[Config], dict[str, Any]] = _no_derived_keys  # the keys that need a calculation
 
 
-def _first_epoch(config: Config) -> float:
-    """As a share of the run."""
+def _epoch_share(config: Config) -> float:
+    """The length of one epoch, as a share of the run."""
     return 1 / config["epoch"]
 
 
 def _without_easing(config: Config) -> dict[str, Any]:
+    """vlssl eases some methods in on a pretrained encoder, and USB does not."""
     return {"ease_in": None}
 
 
@@ -82,17 +85,18 @@ def _dash(config: Config) -> dict[str, Any]:
     )
     warmup_steps = config.option("num_wu_iter", 2048)
     if warmup_steps >= config["num_train_iter"]:
-        raise config.fault("num_wu_iter", f"is {warmup_steps:,}, the whole run. Lower it.")
-    stages = config["epoch"] / DASH_EPOCHS_A_STAGE
+        raise config.error("num_wu_iter", f"is {warmup_steps:,}, the whole run. Lower it.")
+    stages = config["epoch"] / DASH_EPOCHS_PER_STAGE
     return {"warmup": warmup_steps / config["num_train_iter"], "stages": stages}
 
 
 def _smoothing_and_heads(config: Config) -> dict[str, Any]:
     """What CoMatch and SimMatch share."""
+    smoothing = 1 - config.option("smoothing_alpha", 0.9)
     return {
-        "smoothing": round(1 - config.option("smoothing_alpha", 0.9), 12),
+        "smoothing": round(smoothing, 12),  # so that the recipe shows 0.1, and not 0.09999999999999998
         "projection_heads": EPASS_HEADS if config.option("use_epass", False) else 1,
-        "warmup": _first_epoch(config),
+        "warmup": _epoch_share(config),
     }
 
 
@@ -128,7 +132,7 @@ def _darp(config: Config) -> dict[str, Any]:
         difference = "The threshold sees the refined probabilities, and USB's the original ones."
     config.cannot_honour("imb_algorithm", difference)
     waiting_epochs = config.option("darp_warmup_epochs", 200) + 1  # USB starts after that epoch
-    return {"darp_warmup": min(1.0, waiting_epochs * _first_epoch(config))}
+    return {"darp_warmup": min(1.0, waiting_epochs * _epoch_share(config))}
 
 
 def _debiaspl(config: Config) -> dict[str, Any]:
@@ -137,20 +141,21 @@ def _debiaspl(config: Config) -> dict[str, Any]:
     return {}
 
 
+# Keys that several algorithms share.
 _HARD = {"hard_label": Fixed(True, "The pseudo-labels are hard.")}
-_THRESHOLD = {"p_cutoff": Key("threshold", 0.95)}
-_MOMENTUM = {"ema_p": Key("momentum", 0.999)}
+_THRESHOLD = {"p_cutoff": Renamed("threshold", 0.95)}
+_MOMENTUM = {"ema_p": Renamed("momentum", 0.999)}
 _FIXED_RAMP = {"unsup_warm_up": Fixed(0.4, "The loss ramps up over 0.4 of the run.")}
-_MIXING: dict[str, Key | Fixed] = {
-    "T": Key("temperature", 0.5),
-    "unsup_warm_up": Key("ramp", 1 / 64),
+_MIXING: dict[str, Renamed | Fixed] = {
+    "T": Renamed("temperature", 0.5),
+    "unsup_warm_up": Renamed("ramp", 1 / 64),
     "mixup_manifold": Fixed(False, "Pixels are mixed, not features."),
 }
-_EMBEDDING: dict[str, Key | Fixed] = {
+_EMBEDDING: dict[str, Renamed | Fixed] = {
     **_THRESHOLD,
-    "T": Key("temperature", 0.5),
-    "proj_size": Key("projection", 128),
-    "da_len": Key("align_batches", 256),
+    "T": Renamed("temperature", 0.5),
+    "proj_size": Renamed("projection", 128),
+    "da_len": Renamed("align_batches", 256),
 }
 
 ALGORITHMS = {
@@ -158,28 +163,28 @@ ALGORITHMS = {
     "fullysupervised": Algorithm("supervised"),
     "pseudolabel": Algorithm("pseudo_label", {**_THRESHOLD, **_FIXED_RAMP}),
     "pimodel": Algorithm("pi_model", {**_FIXED_RAMP}),
-    "meanteacher": Algorithm("mean_teacher", {"unsup_warm_up": Key("ramp", 0.4)}, _mean_teacher),
+    "meanteacher": Algorithm("mean_teacher", {"unsup_warm_up": Renamed("ramp", 0.4)}, _mean_teacher),
     "vat": Algorithm(
         "vat",
         {
-            "vat_eps": Key("radius", 6.0),
-            "ent_loss_ratio": Key("entropy_weight", 0.06),
-            "unsup_warm_up": Key("ramp", 0.4),
+            "vat_eps": Renamed("radius", 6.0),
+            "ent_loss_ratio": Renamed("entropy_weight", 0.06),
+            "unsup_warm_up": Renamed("ramp", 0.4),
             "vat_embed": Fixed(False, "Pixels are perturbed, not embeddings."),
         },
         _vat,
     ),
     "uda": Algorithm(
-        "uda", {"p_cutoff": Key("threshold", 0.8), "tsa_schedule": Key("annealing", "none")}, _uda
+        "uda", {"p_cutoff": Renamed("threshold", 0.8), "tsa_schedule": Renamed("annealing", "none")}, _uda
     ),
-    "mixmatch": Algorithm("mixmatch", {**_MIXING, "mixup_alpha": Key("alpha", 0.5)}, _mixmatch),
+    "mixmatch": Algorithm("mixmatch", {**_MIXING, "mixup_alpha": Renamed("alpha", 0.5)}, _mixmatch),
     "remixmatch": Algorithm(
         "remixmatch",
         {
             **_MIXING,
-            "mixup_alpha": Key("alpha", 0.75),
-            "kl_loss_ratio": Key("unmixed_weight", 0.5),
-            "rot_loss_ratio": Key("rotation_weight", 0.5),
+            "mixup_alpha": Renamed("alpha", 0.75),
+            "kl_loss_ratio": Renamed("unmixed_weight", 0.5),
+            "rot_loss_ratio": Renamed("rotation_weight", 0.5),
         },
         _remixmatch,
     ),
@@ -192,7 +197,7 @@ ALGORITHMS = {
         {
             **_HARD,
             **_MOMENTUM,
-            "ent_loss_ratio": Key("fairness_weight", 0.01),
+            "ent_loss_ratio": Renamed("fairness_weight", 0.01),
             "use_quantile": Fixed(False, "The threshold follows the mean confidence."),
             "clip_thresh": Fixed(False, "The threshold may rise above 0.95."),
         },
@@ -202,7 +207,7 @@ ALGORITHMS = {
         {
             **_HARD,
             **_MOMENTUM,
-            "n_sigma": Key("n_sigma", 2.0),
+            "n_sigma": Renamed("n_sigma", 2.0),
             "dist_uniform": Fixed(True, "Probabilities are aligned towards even classes."),
             "per_class": Fixed(False, "All classes share one Gaussian."),
         },
@@ -223,32 +228,35 @@ ALGORITHMS = {
         "comatch",
         {
             **_EMBEDDING,
-            "contrast_p_cutoff": Key("graph_threshold", 0.8),
-            "contrast_loss_ratio": Key("graph_weight", 1.0),
+            "contrast_p_cutoff": Renamed("graph_threshold", 0.8),
+            "contrast_loss_ratio": Renamed("graph_weight", 1.0),
         },
         _comatch,
     ),
     "simmatch": Algorithm(
-        "simmatch", {**_EMBEDDING, "in_loss_ratio": Key("instance_weight", 1.0)}, _simmatch
+        "simmatch", {**_EMBEDDING, "in_loss_ratio": Renamed("instance_weight", 1.0)}, _simmatch
     ),
 }
+# USB's `imb_algorithm`, which sits on top of its `algorithm`.
 LONG_TAIL_ALGORITHMS = {
     "abc": Algorithm(
-        "abc", {"abc_p_cutoff": Key("abc_threshold", 0.95), "abc_loss_ratio": Key("abc_weight", 1.0)}, _abc
+        "abc",
+        {"abc_p_cutoff": Renamed("abc_threshold", 0.95), "abc_loss_ratio": Renamed("abc_weight", 1.0)},
+        _abc,
     ),
     "darp": Algorithm(
         "darp",
         {
-            "darp_alpha": Key("darp_keep", 2.0),
-            "darp_num_refine_iter": Key("darp_every", 10),
-            "darp_iter_T": Key("darp_rounds", 10),
+            "darp_alpha": Renamed("darp_keep", 2.0),
+            "darp_num_refine_iter": Renamed("darp_every", 10),
+            "darp_iter_T": Renamed("darp_rounds", 10),
         },
         _darp,
     ),
     "debiaspl": Algorithm(
         None,
         {
-            "debiaspl_tau": Key("debias", 0.4),
+            "debiaspl_tau": Renamed("debias", 0.4),
             "debiaspl_ema_p": Fixed(0.999, "The momentum is 0.999, or less in a short run."),
         },
         _debiaspl,
@@ -260,28 +268,31 @@ ALGORITHM_KEYS |= {"num_wu_iter", "smoothing_alpha", "use_epass", "queue_batch",
 
 
 def uses_pool(config: Config) -> bool:
+    """Whether the algorithm trains on unlabelled images."""
     return config["algorithm"] not in ("supervised", "fullysupervised")
 
 
 def _algorithm(config: Config, key: str, table: dict[str, Algorithm]) -> Algorithm:
     name = config[key]
     if name not in table:
-        raise config.fault(key, f"is {name}, which vlssl does not have. Choose from {', '.join(table)}.")
+        raise config.error(key, f"is {name}, which vlssl does not have. Choose from {', '.join(table)}.")
     return table[name]
 
 
 def _options(config: Config, algorithm: Algorithm) -> dict[str, Any]:
+    """The method's keys for one algorithm."""
     options = {}
     for name, key in algorithm.keys.items():
         value = config.option(name, key.default)
-        if isinstance(key, Key):
-            options[key.ours] = value
+        if isinstance(key, Renamed):
+            options[key.recipe_key] = value
         elif value != key.default:
-            config.cannot_honour(name, key.instead)
+            config.cannot_honour(name, key.behaviour)
     return options | algorithm.derived(config)
 
 
 def method_section(config: Config) -> dict[str, Any]:
+    """The `algorithm`, with any `imb_algorithm` on top of it."""
     base = _algorithm(config, "algorithm", ALGORITHMS)
     section = {"name": base.method, **_options(config, base)}
     if uses_pool(config):

@@ -10,7 +10,7 @@ from vlssl.runtime.errors import VlsslError
 from vlssl.training.recipe.layers import Setting
 
 Count = Annotated[int, Field(ge=1)]
-Whole = Annotated[int, Field(ge=0)]
+NonNegative = Annotated[int, Field(ge=0)]
 Number = Annotated[float, Field(allow_inf_nan=False)]
 
 # The keys that USB's train.py reads for every algorithm, each with its type and its default there.
@@ -19,7 +19,7 @@ COMMON_KEYS: dict[str, tuple[Any, Any]] = {
     "imb_algorithm": (str | None, None),
     "epoch": (Count, 1),
     "num_train_iter": (Count, 20),
-    "num_warmup_iter": (Whole, 0),
+    "num_warmup_iter": (NonNegative, 0),
     "num_eval_iter": (Count, 10),
     "batch_size": (Count, 8),
     "uratio": (Count, 1),
@@ -49,16 +49,21 @@ COMMON_KEYS: dict[str, tuple[Any, Any]] = {
     "img_size": (Count, 32),
     "crop_ratio": (Number, 0.875),
     "world_size": (int, 1),
-    "seed": (Whole, 1),
+    "seed": (NonNegative, 1),
 }
 
 
 class Config:
-    """Reading a key gives its value, or USB's default, and marks the key as dealt with."""
+    """`config[key]` gives the value of one of `COMMON_KEYS`, or USB's default, and marks the key as read.
 
-    def __init__(self, given: dict[str, Setting], replaced: Collection[str]) -> None:
+    Args:
+        given: USB's keys, from its file and any overrides.
+        overridden: The recipe's keys that the user sets on top of the config.
+    """
+
+    def __init__(self, given: dict[str, Setting], overridden: Collection[str]) -> None:
         self.given = given
-        self.replaced = replaced  # the recipe's keys that the user sets on top of the config
+        self.overridden = overridden
         self.read: set[str] = set()
         self.unhonoured: dict[str, str] = {}  # by key, how the run will differ from USB's
 
@@ -67,7 +72,8 @@ class Config:
 
     def option(self, key: str, default: bool | int | float | str) -> Any:
         """One of an algorithm's own keys, which has the type of its default."""
-        return self._value(key, Number if isinstance(default, float) else type(default), default)
+        kind = Number if isinstance(default, float) else type(default)
+        return self._value(key, kind, default)
 
     def _value(self, key: str, kind: Any, default: Any) -> Any:
         self.read.add(key)
@@ -78,11 +84,13 @@ class Config:
             return TypeAdapter(kind).validate_python(None if value == "None" else value)  # as USB writes null
         except ValidationError as error:
             wanted = error.errors()[0]["msg"]
-            raise self.fault(key, f"cannot be {reprlib.repr(value)}: {wanted.lower()}.") from None
+            raise self.error(key, f"cannot be {reprlib.repr(value)}: {wanted.lower()}.") from None
 
-    def fault(self, key: str, problem: str) -> VlsslError:
+    def error(self, key: str, problem: str) -> VlsslError:
+        """An error that names the place of `key`, then the key, then `problem`."""
         place = f"In {self.given[key].origin}" if key in self.given else "By USB's default"
         return VlsslError(f"{place}, {key} {problem}")
 
     def cannot_honour(self, key: str, difference: str) -> None:
+        """Note how the run will differ from USB's in `key`. The user gets it as a warning."""
         self.unhonoured[key] = f"{self.unhonoured.get(key, '')} {difference}".strip()

@@ -7,7 +7,7 @@ from vlssl.data.views import CROP_RATIO
 from vlssl.training.recipe.usb.algorithms import uses_pool
 from vlssl.training.recipe.usb.config import Config
 
-IMAGENET_IMAGES = 1_281_167  # for training
+IMAGENET_IMAGES = 1_281_167  # in its training split
 Channels = tuple[float, float, float]
 
 
@@ -18,8 +18,12 @@ class Normalisation(NamedTuple):
 
 def _from_bytes(mean: Channels, std: Channels) -> Normalisation:
     """Statistics of pixels from 0 to 255, as those of pixels from 0 to 1."""
-    scaled: Any = [tuple(round(value / 255, 6) for value in channels) for channels in (mean, std)]
-    return Normalisation(*scaled)
+
+    def scaled(channels: Channels) -> Channels:
+        red, green, blue = (round(value / 255, 6) for value in channels)
+        return red, green, blue
+
+    return Normalisation(scaled(mean), scaled(std))
 
 
 _IMAGENET = Normalisation((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
@@ -27,6 +31,8 @@ _HALVES = Normalisation((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
 
 
 class Dataset(NamedTuple):
+    """What USB's code, and not its config, says about one data set."""
+
     normalisation: Normalisation
     # How USB chooses the labels: some of each class, with the rest as the pool ("drawn") or with every
     # image as the pool ("drawn_labels"); a "share" of each class; or as the data set "given" them.
@@ -64,7 +70,9 @@ DATASETS = {
     "imagenet": Dataset(_IMAGENET, "share", folder="imagenet", framing="photo"),
     "imagenet127": Dataset(_IMAGENET, "share", folder="imagenet127", framing="photo"),
 }
-_IN_ANOTHER_ORDER = ("uoft-cs/cifar10", "uoft-cs/cifar100", "timm/eurosat-rgb")  # than USB's indices count in
+# USB's files of indices do not fit these copies, which hold the images in another order.
+_IN_ANOTHER_ORDER = ("uoft-cs/cifar10", "uoft-cs/cifar100", "timm/eurosat-rgb")
+# A user who sets one of these chooses the labels, so USB's files of indices are not used.
 _CHOICES_OF_LABELS = (
     "data.labels_per_class",
     "data.label_share",
@@ -78,12 +86,13 @@ _OTHER_MODALITIES = {
 
 
 def dataset_of(config: Config) -> Dataset:
+    """The config's data set. One of text or audio, or an unknown one, is refused."""
     name = config["dataset"]
     for modality, names in _OTHER_MODALITIES.items():
         if name in names:
-            raise config.fault("dataset", f"is {name}, which is {modality}. vlssl classifies images only.")
+            raise config.error("dataset", f"is {name}, which is {modality}. vlssl classifies images only.")
     if name not in DATASETS:
-        raise config.fault(
+        raise config.error(
             "dataset",
             f"is {name}, which is none of USB's vision data sets: {', '.join(DATASETS)}. "
             "Name the one whose views suit your images, and pass data.source=FOLDER.",
@@ -92,14 +101,18 @@ def dataset_of(config: Config) -> Dataset:
 
 
 def _source(config: Config, dataset: Dataset) -> dict[str, Any]:
-    if "data.source" in config.replaced:
+    """Where the images are: in the user's `data.source`, or in USB's folder, or else in a download."""
+    if "data.source" in config.overridden:
         return {}
     if dataset.folder:
         folder = os.path.join(config["data_dir"], dataset.folder)
-        if os.path.isdir(os.path.expanduser(os.path.expandvars(folder))) or not dataset.download:
-            return {"source": folder} | ({"test_split": "val"} if dataset.split == "share" else {})
+        is_present = os.path.isdir(os.path.expanduser(os.path.expandvars(folder)))
+        if is_present or not dataset.download:
+            if dataset.split == "share":  # ImageNet's test labels are not public
+                return {"source": folder, "test_split": "val"}
+            return {"source": folder}
     if not dataset.download:
-        raise config.fault(
+        raise config.error(
             "dataset",
             f"is {config['dataset']}, whose files vlssl cannot read. "
             "Save its images in train/CLASS and test/CLASS, and pass data.source=FOLDER.",
@@ -109,42 +122,43 @@ def _source(config: Config, dataset: Dataset) -> dict[str, Any]:
     return dict(dataset.download)
 
 
-def _a_class(config: Config, count_key: str, ratio_key: str) -> int:
+def _count_per_class(config: Config, count_key: str, ratio_key: str) -> int:
     """USB's count is of the largest class under a long tail, and otherwise of all classes together."""
     count = config[count_key]
     classes = config["num_classes"]
     if config[ratio_key] != 1:
         return count
     if count % classes:
-        raise config.fault(count_key, f"is {count:,}. Make it a multiple of num_classes, {classes:,}.")
+        raise config.error(count_key, f"is {count:,}. Make it a multiple of num_classes, {classes:,}.")
     return count // classes
 
 
 def _counts(config: Config, dataset: Dataset) -> dict[str, Any]:
     """How many labels and unlabelled images each class has."""
-    counts: dict[str, Any] = {"labels_per_class": _a_class(config, "num_labels", "lb_imb_ratio")}
+    counts: dict[str, Any] = {"labels_per_class": _count_per_class(config, "num_labels", "lb_imb_ratio")}
     if config["lb_imb_ratio"] != 1:
         counts["label_imbalance"] = config["lb_imb_ratio"]
     if dataset.split != "drawn" or not uses_pool(config):
         return counts
     if config["ulb_num_labels"]:
-        counts["pool_per_class"] = _a_class(config, "ulb_num_labels", "ulb_imb_ratio")
+        counts["pool_per_class"] = _count_per_class(config, "ulb_num_labels", "ulb_imb_ratio")
         counts["pool_imbalance"] = config["ulb_imb_ratio"]
     elif config["ulb_imb_ratio"] != 1:
-        raise config.fault("ulb_imb_ratio", "needs ulb_num_labels, the size of the largest class.")
+        raise config.error("ulb_imb_ratio", "needs ulb_num_labels, the size of the largest class.")
     return counts
 
 
 def _index_file(config: Config, kind: Literal["lb", "ulb"]) -> str:
     """Where USB, run from this folder, has written the indices of its labelled or unlabelled images."""
-    name = f"{kind}_labels{config['num_labels']}_{config[f'{kind}_imb_ratio']:g}_seed{config['seed']}_idx.npy"
+    ratio = config[f"{kind}_imb_ratio"]
+    name = f"{kind}_labels{config['num_labels']}_{ratio:g}_seed{config['seed']}_idx.npy"
     return os.path.join("data", config["dataset"], "labeled_idx", name)
 
 
-def _drawn(config: Config, dataset: Dataset, source: str | None) -> dict[str, Any]:
+def _drawn_split(config: Config, dataset: Dataset, source: str | None) -> dict[str, Any]:
     """The labels and the pool: USB's own if its files are here and fit the source, or else our draw."""
     counts = _counts(config, dataset)
-    if any(key in config.replaced for key in _CHOICES_OF_LABELS):
+    if any(key in config.overridden for key in _CHOICES_OF_LABELS):
         return counts
     files = {"labelled_indices": _index_file(config, "lb")}
     if "pool_per_class" in counts:
@@ -157,6 +171,7 @@ def _drawn(config: Config, dataset: Dataset, source: str | None) -> dict[str, An
 
 
 def _split(config: Config, dataset: Dataset, source: str | None) -> dict[str, Any]:
+    """The keys that say which images keep their labels, and which are in the pool."""
     if dataset.split == "given":
         return {"labelled_in_pool": False}
     if dataset.split == "share":
@@ -164,13 +179,14 @@ def _split(config: Config, dataset: Dataset, source: str | None) -> dict[str, An
         share = config["num_labels"] / IMAGENET_IMAGES
         return {"label_share": share, "labelled_in_pool": config["include_lb_to_ulb"]}
     if dataset.split == "drawn_labels":
-        return _drawn(config, dataset, source)
+        return _drawn_split(config, dataset, source)
     if config["algorithm"] == "fullysupervised":  # USB gives it every label only on these data sets
         return {}
-    return _drawn(config, dataset, source) | {"labelled_in_pool": config["include_lb_to_ulb"]}
+    return _drawn_split(config, dataset, source) | {"labelled_in_pool": config["include_lb_to_ulb"]}
 
 
 def _views(config: Config, dataset: Dataset) -> dict[str, Any]:
+    """USB's crops and flips. All three keys are stated, since a recipe's defaults are not USB's."""
     if config["crop_ratio"] != CROP_RATIO:
         config.cannot_honour("crop_ratio", f"Views are cropped or shifted at a ratio of {CROP_RATIO}.")
     if config["dataset"] == "tissuemnist" and uses_pool(config):

@@ -6,7 +6,7 @@ from vlssl.models.encoders.wide_resnet import shape_of
 from vlssl.training.recipe.usb.config import Config
 from vlssl.training.recipe.usb.datasets import Normalisation
 
-WRN_NORM_MOMENTUM = 0.001
+WRN_NORM_MOMENTUM = 0.001  # of BatchNorm in USB's wide ResNets
 
 
 class Vit(NamedTuple):
@@ -27,10 +27,11 @@ VITS = {
 
 
 def _weights(config: Config) -> str:
+    """The value of `encoder.weights`, which the user's own then replaces."""
     if not config["use_pretrain"]:
         return "random"
-    if not config["pretrain_path"] and "encoder.weights" not in config.replaced:
-        raise config.fault("use_pretrain", "needs pretrain_path, a file of weights or its address.")
+    if not config["pretrain_path"] and "encoder.weights" not in config.overridden:
+        raise config.error("use_pretrain", "needs pretrain_path, a file of weights or its address.")
     return config["pretrain_path"] or "random"
 
 
@@ -40,11 +41,10 @@ def _vit(config: Config, vit: Vit) -> dict[str, Any]:
         config.cannot_honour("net", "Its random weights are drawn as timm draws them, not as USB does.")
     elif config["net"] == "vit_base_patch16_96":
         config.cannot_honour("net", "Position embeddings for another size are resampled with antialiasing.")
-    options = {"patch_size": vit.patch_size}
     return {
         "name": f"timm:{vit.timm_name}",
         "weights": weights,
-        "options": options,
+        "options": {"patch_size": vit.patch_size},
         "drop_path": vit.drop_path,
     }
 
@@ -52,7 +52,7 @@ def _vit(config: Config, vit: Vit) -> dict[str, Any]:
 def _network(config: Config) -> dict[str, Any]:
     name = config["net"]
     if config["net_from_name"]:
-        raise config.fault("net_from_name", "asks for a model of torchvision's. Pass encoder.name=timm:NAME.")
+        raise config.error("net_from_name", "asks for a model of torchvision's. Pass encoder.name=timm:NAME.")
     if name in VITS:
         return _vit(config, VITS[name])
     shape = shape_of(name)
@@ -64,12 +64,12 @@ def _network(config: Config) -> dict[str, Any]:
         )
         return {"name": "timm:resnet50", "weights": "random"}
     known = ", ".join(["wrn_28_2", "wrn_28_8", "wrn_var_37_2", "resnet50", *VITS])
-    raise config.fault("net", f"is {name}, which is none of USB's vision networks. Choose from {known}.")
+    raise config.error("net", f"is {name}, which is none of USB's vision networks. Choose from {known}.")
 
 
 def encoder_section(config: Config, normalisation: Normalisation) -> dict[str, Any]:
     """An encoder that the user names instead keeps its own weights and normalisation."""
     size = {"image_size": config["img_size"]}
-    if "encoder.name" in config.replaced:
+    if "encoder.name" in config.overridden:
         return size
     return _network(config) | size | {"mean": list(normalisation.mean), "std": list(normalisation.std)}

@@ -9,7 +9,7 @@ _OPTIMISERS = {"SGD": "sgd", "AdamW": "adamw"}
 
 
 def _has_schedule(config: Config) -> bool:
-    """USB keeps the rate constant under a long-tail algorithm, except on these."""
+    """Whether the rate warms up and decays. Under a long-tail algorithm USB mostly keeps it constant."""
     if not config["imb_algorithm"] or config["dataset"] in ("imagenet", "imagenet127"):
         return True
     return "vit" in config["net"] and config["dataset"] in ("cifar100", "semi_aves")
@@ -17,7 +17,7 @@ def _has_schedule(config: Config) -> bool:
 
 def optimizer_section(config: Config) -> dict[str, Any]:
     if config["optim"] not in _OPTIMISERS:
-        raise config.fault("optim", f"is {config['optim']}. Write SGD or AdamW.")
+        raise config.error("optim", f"is {config['optim']}. Write SGD or AdamW.")
     section = {key: config[key] for key in ("lr", "weight_decay", "layer_decay")}
     section["name"] = _OPTIMISERS[config["optim"]]
     section["clip"] = config["clip_grad"] or None
@@ -29,9 +29,9 @@ def optimizer_section(config: Config) -> dict[str, Any]:
     return section
 
 
-def _name_what_is_fixed(config: Config) -> None:
-    """The keys for which vlssl's loop has no setting, or keeps its own default."""
-    if not config["amp"] and "train.precision" not in config.replaced:
+def _note_unhonoured_keys(config: Config) -> None:
+    """Note the keys for which vlssl's loop has no setting, or keeps its own default."""
+    if not config["amp"] and "train.precision" not in config.overridden:
         difference = (
             "Mixed precision is used where it is faster. For USB's float32, pass train.precision=fp32."
         )
@@ -46,11 +46,11 @@ def _name_what_is_fixed(config: Config) -> None:
 
 
 def train_section(config: Config) -> dict[str, Any]:
-    _name_what_is_fixed(config)
+    _note_unhonoured_keys(config)
     steps = config["num_train_iter"]
     warmup_steps = config["num_warmup_iter"] if _has_schedule(config) else 0
     if warmup_steps >= steps:
-        raise config.fault("num_warmup_iter", f"is {warmup_steps:,}, and the run has {steps:,}. Lower it.")
+        raise config.error("num_warmup_iter", f"is {warmup_steps:,}, and the run has {steps:,}. Lower it.")
     section = {
         "steps": steps,
         "warmup": warmup_steps / steps,  # a share, so that it follows train.steps
