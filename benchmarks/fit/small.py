@@ -9,15 +9,15 @@ from pathlib import Path
 from benchmarks.probe.tasks import EVERYDAY, SPECIALIST, FeatureSet, Split, load_pooled, run_parts
 from benchmarks.recording import Trial
 from vlssl.commands.fit.small import small_extractor
-from vlssl.commands.fit.student import StudentOptions
 from vlssl.probe.solvers.distillation import distil
+from vlssl.project.options import FitOptions
 
 LABELS_PER_CLASS = 4
 
 
 @cache
 def load_student(shared: Path, name: str) -> FeatureSet:
-    return load_pooled(shared, name).embedded_by(small_extractor(StudentOptions()))
+    return load_pooled(shared, name).embedded_by(small_extractor(FitOptions()))
 
 
 def accuracy(split: Split) -> Trial:

@@ -129,7 +129,7 @@ def test_nothing_of_the_users_is_overwritten(photos, vit, tmp_path):
         vlssl.fit(photos, encoders=[vit], output=photos)
     vlssl.fit(photos, encoders=[vit], output=out)
     with pytest.raises(VlsslError, match="Copy it to another name"):
-        vlssl.fit(photos, encoders=[vit], output=out, labels=[out / "pool.csv"])
+        vlssl.fit(photos, encoders=[vit], output=out, unlabelled=out / "pool.csv")
     (out / "model" / "notes.txt").write_text("mine")
     with pytest.raises(VlsslError, match=r"notes\.txt"):
         vlssl.fit(photos, encoders=[vit], output=out)
@@ -259,8 +259,11 @@ def test_tune_resumes_and_keeps_the_probe_beside_the_tuned_model(
     metrics = (out / "tuning" / "metrics.jsonl").read_text()
     assert "loss_contrastive" in metrics and "loss_edited" in metrics
 
-    vlssl.fit(photos, output=out, encoders=[siglip])
+    weights = contents(out / "model").values()
+    vlssl.fit(photos, output=out, tune=False)
     assert not (out / "probe").exists() and not (out / "tuning").exists()
+    assert sorted(contents(out / "tuned-earlier/model").values()) == sorted(weights)
+    assert vlssl.load(out / "tuned-earlier").encoders[0].preprocess.size == 16
 
 
 def test_two_processes_share_the_embedding_and_give_the_same_result(
@@ -298,10 +301,10 @@ def test_a_refit_keeps_an_edited_pool_and_names_it(photos, vit, tmp_path, capsys
         vlssl.fit(photos, encoders=[vit], output=out)
     assert not list(out.glob("pool-*")) and not capsys.readouterr().err
     for kept in ("pool-edited.csv", "pool-edited-2.csv"):
-        edited = (out / "pool.csv").read_text().replace(",red,", f",{kept},")
+        edited = (out / "pool.csv").read_text().replace(",red,,", f",red,{kept},")
         (out / "pool.csv").write_text(edited)
         vlssl.fit(photos, encoders=[vit], output=out)
-        said = capsys.readouterr().err
+        said = capsys.readouterr().out
         assert (out / kept).read_text() == edited != (out / "pool.csv").read_text()
         assert str(out / kept) in said
 
@@ -316,7 +319,7 @@ def test_any_edit_to_the_pool_is_kept(fitted, tmp_path, common_cache, edit):
     edited = written.replace(*edit, 1) if edit else "".join(written.splitlines(True)[:-1])
     assert edited != written
     (out / "pool.csv").write_bytes(edited.encode())
-    vlssl.fit(out)
+    assert vlssl.fit(out).info["labelled"] == 18
     assert (out / "pool-edited.csv").read_bytes() == edited.encode()
 
 

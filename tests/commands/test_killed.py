@@ -68,7 +68,7 @@ def test_fit(survives, fitted, photos, vit, out, tune):
     shutil.copytree(fitted, out / "fit")
     (out / "fit/mine.txt").write_text("mine")
     options = {"tune": True, "student": vit, "student_size": 16, "steps": 1} if tune else {}
-    new = survives(lambda: vlssl.fit(photos, output="out/fit", encoders=[vit], **options), fit_result)
+    new = survives(lambda: vlssl.fit("out/fit", moved_to=photos, encoders=[vit], **options), fit_result)
     assert (new / "fit/mine.txt").read_text() == "mine" and (new / "fit/tuning/run.json").exists() == tune
 
 

@@ -18,7 +18,7 @@ import vlssl
 from vlssl import Prediction, VlsslError
 from vlssl.commands.predict import classify
 from vlssl.inference.table import Schema, csv_cells
-from vlssl.readers.folders import is_clutter
+from vlssl.readers.common.walking import is_clutter
 from vlssl.readers.sorted_copies import class_name, folder_name
 from vlssl.training.recipe import to_yaml
 

@@ -29,7 +29,7 @@ def model(fitted):
 def test_every_option_of_a_command_is_an_argument(name):
     options = {own.name for own in typer.main.get_command(app).commands[name].params}
     missing = options - set(inspect.signature(getattr(vlssl, name)).parameters)
-    assert missing == ({"encoder"} if name == "suggest" else set())  # which is `encoders`, as in fit
+    assert not missing
 
 
 def test_the_functions_give_what_the_commands_write(cli, fitted, model, flawed_photos, tmp_path, monkeypatch):

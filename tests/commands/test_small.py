@@ -108,7 +108,7 @@ def test_a_project_remembers_it_until_it_is_turned_off(photos, vit, embedded, tm
     [
         ({"tune": True}, "--no-small or --no-tune"),
         ({"steps": 3}, "--steps has no effect without --tune"),
-        ({"multi_label": True}, "--small is for one class an image"),
+        ({"multi_label": True}, "--small needs one class for each image"),
         ({"student_size": 30}, "Set --student-size to 32"),
         ({"student": "siglip"}, "is neither. Choose another --student"),
     ],

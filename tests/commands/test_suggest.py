@@ -68,9 +68,9 @@ def test_copies_are_corrected_by_dragging(cli, flawed_photos, encoders, tmp_path
     pool, classes = flawed_photos / "train/unlabelled", "red,green/yellow,.blue"
     cli("suggest", pool, "-n", 4, "-o", tmp_path / "drag", "--classes", classes, *encoders)
     assert sorted(p.name for p in (tmp_path / "drag").glob("*/")) == ["%2Eblue", "green%2Fyellow", "red"]
-    copies = list((tmp_path / "drag").glob("*/*"))
+    copies = list((tmp_path / "drag").glob("*/*.png"))
     assert not gained(pool, tmp_path / "drag", classes=classes)
-    (checked := tmp_path / "drag/green%2Fyellow/checked").mkdir()
+    (checked := tmp_path / "drag/green%2Fyellow/checked").mkdir(exist_ok=True)
     for copy in copies:
         copy.rename(checked / copy.name)
     assert gained(pool, tmp_path / "drag", classes=classes) == {
@@ -78,6 +78,22 @@ def test_copies_are_corrected_by_dragging(cli, flawed_photos, encoders, tmp_path
     }
     with pytest.raises(VlsslError, match="may hold your labels"):
         cli("suggest", pool, "-o", tmp_path / "drag", *encoders)
+
+
+def test_right_guesses_are_confirmed_as_the_round_says(cli, fitted, tmp_path, capsys, common_cache):
+    project, round_folder = shutil.copytree(fitted, tmp_path / "run"), tmp_path / "round"
+    cli("suggest", project, "-n", 6, "-o", round_folder)
+    instructions, _, command = capsys.readouterr().out.partition("Then run: vlssl")
+    assert "dragging it into `checked`" in instructions
+    untouched, *confirmed = sorted(round_folder.glob("*/*.png"))
+    for copy in confirmed:
+        copy.rename(copy.parent / "checked" / copy.name)
+    before = vlssl.inspect(project)
+    cli(*shlex.split(command))
+    after = vlssl.inspect(project)
+    labels = {Path(image.path).name: image.label for image in after.images if "unlabelled" in image.path}
+    assert all(labels[copy.name] == copy.parent.name for copy in confirmed) and not labels[untouched.name]
+    assert (after.classes, after.unlabelled) == (before.classes, before.unlabelled - 5)
 
 
 def test_label_studio_tasks(cli, flawed_photos, encoders, tmp_path):
@@ -160,7 +176,7 @@ def test_the_printed_command_keeps_every_round_and_option(
     cli, flawed_photos, encoders, tmp_path, monkeypatch, capsys
 ):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("vlssl.reports.ending.report_finished_run", lambda *_, **__: None)
+    monkeypatch.setattr("vlssl.reports.after_run.report_finished_run", lambda *_, **__: None)
     pool = shutil.copytree(flawed_photos / "train/unlabelled", tmp_path / "my pool")
 
     def answer(table, *arguments):
@@ -188,7 +204,7 @@ def test_an_image_left_blank_is_not_suggested_again(cli, flawed_photos, encoders
     command = ["suggest", pool, "--classes", "red,green,blue", *encoders]
     cli(*command, "-n", 4, "-o", answers)
     if form == "folders":
-        min(answers.glob("*/*")).unlink()
+        min(answers.glob("*/*.png")).unlink()
     elif form.endswith(".csv"):
         answers.write_text(answers.read_text().replace(",,", ",red,", 1).replace(",", ";"))
     cli(*command, "-n", 99, "--labels", answers, "-o", tmp_path / "next.csv")

@@ -85,7 +85,7 @@ def test_without_a_lead_the_probe_is_kept_unchanged(many, vit, runs, tmp_path, c
     (out / "tuning/model/onnx").mkdir()
     (out / "tuning/model/onnx/model.onnx").write_text("mine")
     vlssl.fit(out, tune=False)
-    assert (out / "tuning-onnx-stale/model.onnx").read_text() == "mine"
+    assert (out / "tuned-earlier/model/onnx/model.onnx").read_text() == "mine"
 
 
 def test_a_clear_winner_is_tuned_again_with_every_label(many, vit, runs, tmp_path, monkeypatch, capsys):

@@ -4,8 +4,8 @@ import shutil
 import pytest
 
 from vlssl.readers.reading import read_data
-from vlssl.readers.tables import write_csv
 from vlssl.runtime.errors import VlsslError
+from vlssl.storage.csv_files import write_csv
 
 BEFORE = {"a.jpg": "cat", "b.jpg": "dog", "c d.jpg": None, "e.jpg": None, "f.jpg": None}
 

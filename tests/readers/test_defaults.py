@@ -8,11 +8,11 @@ import openpyxl
 import pytest
 
 import vlssl
+from vlssl.commands.sorting import class_folder, place
 from vlssl.commands.suggest.earlier_rounds import rounds_so_far
 from vlssl.project.project import Project
 from vlssl.readers.options import DataOptions
 from vlssl.readers.reading import read_data, read_labelled, read_labels, read_source
-from vlssl.readers.sorted_copies import class_folder, place
 from vlssl.runtime.errors import VlsslError
 
 PLAIN, TESTED = "1=cat 2=dog 3=", "1=cat 2=dog test:3=dog"
@@ -122,16 +122,16 @@ def test_an_unpacked_archive_is_private(lay, tmp_path):
 
 def test_a_released_project_keeps_its_encoding_and_its_hub_id(lay, tmp_path):
     root = lay(FLAT, {"t.csv": "1.jpg,café\n2.jpg,thé".encode("cp1252")})
-    project = Project.create(tmp_path / "run", root)
     with pytest.raises(VlsslError, match="--encoding"):
-        project.read()
+        Project.create(tmp_path / "run", root)
+    project = Project.create(tmp_path / "run", root, encoding="cp1252")
     record = json.loads((project.folder / "run.json").read_text())
-    del record["project"]["format"]
+    del record["project"]["format"], record["project"]["options"]["encoding"]
     (project.folder / "run.json").write_text(json.dumps(record))
     assert project.read().classes == ["café", "thé"]
     record["project"]["options"]["source"] = "some/set"
     (project.folder / "run.json").write_text(json.dumps(record))
-    assert project.options == {"source": "hf://some/set"}
+    assert project.remembered.source == "hf://some/set"
 
 
 def test_an_answered_round_may_be_a_workbook(lay, tmp_path):

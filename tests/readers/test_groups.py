@@ -157,7 +157,7 @@ def test_inspect_shows_the_groups(table):
 
 
 def test_a_fit_records_its_groups_for_other_commands(table, vit, tmp_path):
-    from vlssl.reports.survey import open_run, run_data
+    from vlssl.reports.saved_model import model_data, open_saved_model
 
     vlssl.fit(table, group_column="patient_id", encoders=[vit], output=tmp_path / "run")
-    assert run_data(open_run(tmp_path / "run")).train.groups.tolist() == [0, 0, 1, 2]
+    assert model_data(open_saved_model(tmp_path / "run")).train.groups.tolist() == [0, 0, 1, 2]

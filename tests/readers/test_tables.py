@@ -11,9 +11,9 @@ from vlssl.readers.common.text import tidy
 from vlssl.readers.context import Context
 from vlssl.readers.reading import read_data
 from vlssl.readers.resolve.paths import PathMatcher
-from vlssl.readers.tables import write_csv
 from vlssl.readers.tables.table import read_table
 from vlssl.runtime.errors import VlsslError
+from vlssl.storage.csv_files import write_csv
 
 EXPECTED = {"a.jpg": "café", "b.jpg": "dog, big", "c.jpg": None}
 CLEAN = 'path,label\nimg/a.jpg,café\nimg/b.jpg,"dog, big"\nimg/c.jpg,\n'

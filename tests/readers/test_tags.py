@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import vlssl
 from vlssl.data.collection import NONE_OF_THESE
-from vlssl.data.tags import spell, unspell
+from vlssl.data.tags import spell
 from vlssl.project.project import Project
 from vlssl.project.state import Answer
 from vlssl.readers.reading import read_data, read_labelled
@@ -199,4 +199,6 @@ def test_held_out_images_index_the_same_classes(table):
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.text('ab; ["]none', min_size=1), max_size=3) | st.just(["none"]))
 def test_spelling_can_be_undone(names):
-    assert unspell(spell(names)) == names
+    text = spell(names)
+    is_json = text.startswith("[")
+    assert (json.loads(text) if is_json else [] if text == "none" else text.split("; ")) == names

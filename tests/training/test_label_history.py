@@ -10,7 +10,7 @@ from tiny import same_weights, tiny_recipe
 from vlssl import VlsslError
 from vlssl.data.collection import Data, ImageSet
 from vlssl.data.stores import Memory
-from vlssl.readers.tables import write_csv
+from vlssl.storage.csv_files import write_csv
 from vlssl.training.hidden_labels import Split
 from vlssl.training.label_history import HISTORY, HistoryRecorder, read_history
 from vlssl.training.metrics import read_metrics

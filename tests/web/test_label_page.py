@@ -70,9 +70,8 @@ def on_disk(folder, page=None):
     """Each answered file's label, or `skip`, once the page says that all is saved."""
     if page:
         expect(page.locator("#saved")).to_have_text("✓ Saved")
-    return {
-        Path(last.path).name: last.label or last.action for last in Project(folder).state().answers.values()
-    }
+    pictures = [picture for picture in Project(folder).state().pictures.values() if picture.decisions]
+    return {Path(picture.path).name: picture.labels[0] if picture.labels else "skip" for picture in pictures}
 
 
 def truth(files):
@@ -239,7 +238,7 @@ def test_two_tabs_a_reload_a_fit_and_a_killed_server_lose_nothing(tab, vit, tmp_
         server.join()
         late = {answer(first) for _ in range(2)}
         expect(first.locator("#saved")).to_have_text("2 not saved yet")
-        expect(first.locator("#notices")).to_contain_text(f"vlssl label {run}")
+        expect(first.locator("#notices")).to_contain_text(f"vlssl label {run} --port {port} --no-browser")
         first.close()
         assert on_disk(run) == truth(given)
 
@@ -311,6 +310,37 @@ def test_an_open_tab_delivers_its_answers_to_a_server_with_a_new_token(labelling
         tab(other_port).close()
         later = answer(page)
         assert on_disk(tmp_path / "run", page) == truth([given, later])
+
+
+def test_skip_undo_and_waiting_answers_never_cost_another_tabs_label(labelling, tab, tmp_path):
+    session, address = labelling(classes=CLASSES)
+    session.wait()
+    first, second, run = tab(address), tab(address), tmp_path / "run"
+    file = on_show(first)
+    assert on_show(second) == file
+    second.route("**/api/next*", lambda route: route.abort())  # so that it never hears of the other's answer
+    assert answer(first, "1") == file
+    assert on_disk(run, first) == {file: "red"}
+    assert answer(second, "s") == file
+    assert on_disk(run, second) == {file: "red"}
+
+    second.keyboard.press("z")
+    assert answer(second, "2") == file
+    assert on_disk(run, second) == {file: "green"}
+    second.keyboard.press("z")
+    assert on_disk(run, second) == {file: "red"}
+
+    second.route("**/api/answers*", lambda route: route.abort())
+    assert answer(second, "2") == file
+    expect(second.locator("#saved")).to_have_text("1 not saved yet")
+    (id,) = session.project.state().labels
+    session.answer([Marking(id, Mark("class", "blue"))])
+    second.unroute("**/api/answers*")
+    assert on_disk(run, second) == {file: "blue"}
+
+    first.keyboard.press("z")
+    expect(first.locator("#toast")).to_contain_text("Undo changed nothing for 1 image")
+    assert on_disk(run, first) == {file: "blue"}
 
 
 def test_labels_go_on_when_the_model_or_an_image_fails(labelling, tab, tmp_path):

@@ -4,6 +4,7 @@ import shutil
 import sys
 import threading
 from collections import Counter
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,7 @@ from vlssl.runtime.errors import VlsslError
 from vlssl.web.label import learning, review
 from vlssl.web.label.notes import Notes
 from vlssl.web.label.opening import open_session
-from vlssl.web.label.results import Accuracy, ClassCounts, Mark, Marking, Need, Unknown
+from vlssl.web.label.results import Accuracy, ClassCounts, Delivery, Mark, Marking, Need, Unknown
 from vlssl.web.label.worker import Worker
 
 OPEN, SKIP, NONE = Mark("open"), Mark("skip"), Mark("none")
@@ -63,7 +64,7 @@ def test_from_no_classes_to_a_saved_model(opened, embedded):
 
     teach(session, 3)
     status = session.status()
-    assert [(own.labels, own.guesses, own.right) for own in status.classes] == [(3, 9, 3)] * 3
+    assert [(entry.labels, entry.guesses, entry.right) for entry in status.classes] == [(3, 9, 3)] * 3
     assert (status.waiting, status.embedding, status.refitting) == (None, None, False)
     assert status.estimate.accuracy == 1
     assert status.estimate.low == pytest.approx(
@@ -96,7 +97,7 @@ def test_what_the_model_waited_for_is_not_asked_for_once_it_is_there(opened):
 
 def test_names_alone_give_guesses_and_no_labels(opened, siglip):
     status = opened(start=True, encoders=[siglip], classes="red,green,blue").status()
-    assert (status.labelled, sum(own.guesses for own in status.classes), status.estimate) == (0, 36, None)
+    assert (status.labelled, sum(entry.guesses for entry in status.classes), status.estimate) == (0, 36, None)
 
 
 def test_it_guesses_before_the_embedding_ends_and_takes_labelled_images_first(opened, monkeypatch):
@@ -113,8 +114,12 @@ def test_it_guesses_before_the_embedding_ends_and_takes_labelled_images_first(op
     assert len(session.next()) == 33
     session.start()
     session.wait()
-    assert [own.embedding.done for own in seen] == [0, 24]
-    assert [sum(own.guesses for own in status.classes) for status in [*seen, session.status()]] == [0, 21, 33]
+    assert [entry.embedding.done for entry in seen] == [0, 24]
+    assert [sum(entry.guesses for entry in status.classes) for status in [*seen, session.status()]] == [
+        0,
+        21,
+        33,
+    ]
 
 
 def test_skipped_and_foreign_images_leave_the_queue_and_the_guesses(opened):
@@ -129,7 +134,7 @@ def test_skipped_and_foreign_images_leave_the_queue_and_the_guesses(opened):
     }
     again = opened()
     assert (again.pile("skip").ids, again.pile("none").ids) == ([skipped], [foreign])
-    assert [own.name for own in again.status().classes] == CLASSES
+    assert [entry.name for entry in again.status().classes] == CLASSES
 
 
 def test_the_page_learns_as_fit_does_and_finish_saves_fits_model(opened, photos, monkeypatch, tmp_path):
@@ -142,7 +147,7 @@ def test_the_page_learns_as_fit_does_and_finish_saves_fits_model(opened, photos,
     session.project.rename_class("red", "warm")
     status = session.status()
     session.wait()
-    assert ([own.name for own in status.classes], status.none) == (["green", "warm"], 4)
+    assert ([entry.name for entry in status.classes], status.none) == (["green", "warm"], 4)
     labels, options = asked[-1]
     assert Counter(labels.tolist()) == {NO_CLASS: 4, -1: 11, 0: 3, 1: 3}
     assert options["class_prior"].tolist() == [0.25, 0.75]
@@ -171,7 +176,7 @@ def test_outsiders_come_first_in_the_grid_and_their_like_is_not_asked_about_agai
 def test_many_images_keep_their_space_until_the_classes_change(opened, monkeypatch):
     built, space = [], learning.Space
     monkeypatch.setattr(learning, "MAX_FOLD_POOL", 30)
-    monkeypatch.setattr(learning, "Space", lambda *own: built.append(own[1]) or space(*own))
+    monkeypatch.setattr(learning, "Space", lambda *given: built.append(given[1]) or space(*given))
     session = opened(start=True, classes="red,green,blue")
     teach(session, 2)
     teach(session, 3)
@@ -204,7 +209,7 @@ def test_details_join_when_fit_would_use_them(opened, vit, monkeypatch, embedded
     monkeypatch.setattr(encoder_choice, "PROBE_DETAILS", f"details:{vit}")
     session = opened(start=True, classes="red,green,blue", details=option)
     teach(session, 3)
-    assert [own.guesses for own in session.status().classes] == [9] * 3
+    assert [entry.guesses for entry in session.status().classes] == [9] * 3
     assert (len(session._model._problem.embedded.features.arrays), embedded.count(vit)) == (used, 36)
     embedded.clear()
     assert len(vlssl.fit(session.project.folder).encoders) == used
@@ -214,43 +219,64 @@ def test_details_join_when_fit_would_use_them(opened, vit, monkeypatch, embedded
 def test_a_bad_option_is_refused_and_not_kept(opened):
     session = opened(classes="red,green,blue", shares="red=50%")
     before = session.project.options
-    for option in ({"other": "junk"}, {"shares": "mauve=1%"}, {"test": "/no/such/folder"}):
-        with pytest.raises(VlsslError, match=r"junk|mauve|no/such"):
+    for option in (
+        {"other": "junk"},
+        {"shares": "mauve=1%"},
+        {"test": "/no/such/folder"},
+        {"label_column": "lable"},
+    ):
+        with pytest.raises(VlsslError, match=r"junk|mauve|no/such|lable"):
             opened(**option)
-        assert session.project.options == before
+        assert Project(session.project.folder).options == before
 
 
-def test_any_mark_can_follow_any_other_even_over_a_folders_label(opened, photos):
+def test_any_mark_can_follow_any_other_but_skip_keeps_a_label(opened, photos):
     session = opened(photos)
     labels, marks = session.snapshot().labels, [OPEN, SKIP, NONE, Mark("class", "red"), Mark("class", "blue")]
     ids = [session.album.ids[labels.argmin()], session.album.ids[labels.argmax()]]
-    for mark in [own for first in marks for second in marks for own in (first, second)]:
-        give(session, ids, mark)
-        assert [session.card(id).mark for id in ids] == [mark, mark]
-    give(session, ids, OPEN)
-    assert list(Project(session.project.folder).state().answers) == ids[1:]
+    give(session, ids, SKIP)
+    assert [session.card(id).mark for id in ids] == [SKIP, Mark("class", "red")]
+    for first, second in product(marks, marks):
+        for mark in (OPEN, first, second):
+            give(session, ids, mark)
+        expected = first if second == SKIP and first != OPEN else second
+        assert [session.card(id).mark for id in ids] == [expected, expected]
 
 
 def test_an_undo_or_a_repeat_never_overrides_a_later_answer(opened):
     first, second = opened(classes="red,green,blue"), opened()
     mine, shared = first.album.ids[:2]
     red = [Marking(id, Mark("class", "red")) for id in (mine, shared)]
-    first.answer(red, "batch")
+    first.answer(red, Delivery("batch"))
     give(second, [shared], "blue")
-    first.answer(red, "batch")
+    first.answer(red, Delivery("batch"))
     second.project.rename_class("red", "crimson")
-    give(first, [mine, shared], OPEN, expected=Mark("class", "red"))
+    assert first.answer([Marking(id, OPEN, undoes="batch") for id in (mine, shared)]) == 1
     assert [second.card(id).mark for id in (mine, shared)] == [OPEN, Mark("class", "blue")]
     give(first, [mine], "red")
     assert second.card(mine).mark.name == "crimson"
 
 
+def test_answers_count_from_when_they_were_given_and_one_tabs_stay_in_order(opened):
+    session = opened(classes="red,green,blue")
+    id = session.album.ids[0]
+    for name, tab, waited, expected in [
+        ("red", "a", 0, "red"),
+        ("blue", "b", 60, "red"),
+        ("green", "a", 30, "green"),  # its first answer was slow in transit, and this one waited behind it
+    ]:
+        session.answer([Marking(id, Mark("class", name))], Delivery(name, tab, waited))
+        assert session.card(id).mark.name == expected
+
+
 def test_a_batch_saves_what_it_can(opened):
     session = opened(classes="red,green")
     one, two = session.album.ids[:2]
+    absent = Marking("0" * 32, Mark("class", "red"))
     with pytest.raises(Unknown, match="of 2 answers"):
-        session.answer([Marking("0" * 32, SKIP), Marking(one, Mark("class", "mauve")), Marking(two, SKIP)])
+        session.answer([Marking("?", SKIP), Marking(one, Mark("class", "mauve")), Marking(two, SKIP), absent])
     assert [session.card(id).mark for id in (one, two)] == [OPEN, SKIP]
+    assert session.project.state().labels == {absent.id: ("red",)}
 
 
 def test_a_wrong_label_is_disputed_until_somebody_has_checked_it(opened):
@@ -258,11 +284,11 @@ def test_a_wrong_label_is_disputed_until_somebody_has_checked_it(opened):
     teach(session, 8)
     give(session, [wrong := ids_of(session, "red")[0]], "blue")
     doubts = session.doubts()
-    assert [(own.id, own.label, own.likelier) for own in doubts.suspects] == [(wrong, "blue", "red")]
-    assert [(own.first, own.second, own.mistakes) for own in doubts.pairs] == [("red", "blue", 1)]
+    assert [(entry.id, entry.label, entry.likelier) for entry in doubts.suspects] == [(wrong, "blue", "red")]
+    assert [(entry.first, entry.second, entry.mistakes) for entry in doubts.pairs] == [("red", "blue", 1)]
     assert session.pile("labelled", "blue").ids[0] == wrong
     between = [session.card(id).guesses for id in session.pile("between", "red", "blue").ids]
-    assert {frozenset(guess.name for guess in own[:2]) for own in between} == {frozenset(["red", "blue"])}
+    assert {frozenset(guess.name for guess in entry[:2]) for entry in between} == {frozenset(["red", "blue"])}
     give(session, [wrong], "blue", checked=True)
     assert opened(start=True).doubts().suspects == []
     give(session, [wrong], "blue")
@@ -278,7 +304,7 @@ def test_old_guesses_follow_a_rename_and_a_merge(opened):
     assert session.status().classes == [ClassCounts("warm", 3, 9, 3, 3), ClassCounts("blue", 6, 18, 6, 6)]
     assert sum(guess.confidence for guess in session.next()[0].guesses) == pytest.approx(1, abs=1e-3)
     with pytest.raises(VlsslError, match="has 3 labels"):
-        session.remove_class("warm")
+        session.project.remove_class("warm")
 
 
 def test_labels_given_during_a_fit_and_by_it_all_stay(opened, monkeypatch, tmp_path):
@@ -349,7 +375,7 @@ def test_bad_starts_name_the_cure_and_leave_nothing(cli, opened, tmp_path):
     with pytest.raises(VlsslError, match="Leave out -o"):
         cli("label", tmp_path / "run", "-o", tmp_path / "other", "--port", 0)
     (tmp_path / "loose").rename(tmp_path / "moved")
-    with pytest.raises(VlsslError, match="If the images have moved"):
+    with pytest.raises(VlsslError, match="--moved-to"):
         cli("label", tmp_path / "run", "--port", 0)
     assert len(opened(tmp_path / "moved").album) == 36
 
@@ -367,13 +393,13 @@ def test_the_history_follows_an_undo_stays_short_and_opens_at_format_1(tmp_path)
     stored = {"format": 1, "history": [point | {"labels": n} for n in range(8, 208)], "checked": ["a" * 32]}
     (tmp_path / "labelling.json").write_text(json.dumps(stored))
     Notes(tmp_path).add(Accuracy(**point | {"labels": 300}))
-    assert [own.labels for own in Notes(tmp_path).history] == [*range(8, 208, 2), 300]
+    assert [entry.labels for entry in Notes(tmp_path).history] == [*range(8, 208, 2), 300]
     Notes(tmp_path).add(Accuracy(**point | {"labels": 10, "accuracy": 0.75}))
-    assert [(own.labels, own.accuracy) for own in Notes(tmp_path).history] == [(8, 0.5), (10, 0.75)]
+    assert [(entry.labels, entry.accuracy) for entry in Notes(tmp_path).history] == [(8, 0.5), (10, 0.75)]
     assert Notes(tmp_path).checked == {"a" * 32}
 
 
-def test_a_chore_runs_once_more_for_all_that_came_meanwhile():
+def test_a_worker_runs_once_more_for_all_that_came_meanwhile():
     started, gate, runs = threading.Event(), threading.Event(), []
     worker = Worker(lambda: (started.set(), gate.wait(), runs.append(1)))
     worker.wake()
@@ -386,10 +412,10 @@ def test_a_chore_runs_once_more_for_all_that_came_meanwhile():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux gives a thread its own priority")
-def test_a_chore_keeps_its_own_priority_whoever_wakes_it():
-    seen, own = [], os.nice(0)
+def test_a_worker_keeps_its_own_priority_whoever_wakes_it():
+    seen, usual = [], os.nice(0)
     urgent = Worker(lambda: seen.append(os.nice(0)))
     idle = Worker(lambda: (seen.append(os.nice(0)), urgent.wake()), nice=5)
     idle.wake()
     assert idle.wait() and urgent.wait()
-    assert [*seen, os.nice(0)] == [min(own + 5, 19), own, own]
+    assert [*seen, os.nice(0)] == [min(usual + 5, 19), usual, usual]

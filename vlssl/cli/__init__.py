@@ -28,7 +28,13 @@ from vlssl.runtime.errors import VlsslError, explaining_memory
 _COMMANDS = (inspect, label, fit, predict, evaluate, report, suggest, export, serve, train, study)
 _COLLECTIONS_PER_FULL_GC = 1000  # Python's default is 10
 
-app = typer.Typer(cls=Group, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    cls=Group,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+)
 for _command in _COMMANDS:
     app.command(cls=Command)(_command)
 

@@ -1,3 +1,5 @@
+"""The command line of `vlssl evaluate`."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -11,17 +13,25 @@ from vlssl.runtime.defaults import DEVICE
 def evaluate(
     model: Model,
     data: Annotated[str, typer.Argument(help="Labelled images: class folders, a table or a data set.")],
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="Write all figures as JSON.")] = None,
-    path_column: Annotated[str | None, typer.Option(help="The table's column of paths.")] = None,
-    label_column: Annotated[str | None, typer.Option(help="The table's column of labels.")] = None,
-    split: Annotated[str | None, typer.Option(help="The data set's split, if not its test split.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write all the figures to this JSON file.")
+    ] = None,
+    path_column: Annotated[
+        str | None, typer.Option(help="The column of a table that names the images.")
+    ] = None,
+    label_column: Annotated[
+        str | None, typer.Option(help="The column of a table that holds the labels.")
+    ] = None,
+    split: Annotated[
+        str | None, typer.Option(help="The split to measure on. By default it is the test split.")
+    ] = None,
     encoding: Encoding = None,
     device: Device = DEVICE,
 ) -> None:
     """Measure a model's accuracy on labelled images."""
-    from vlssl.commands import evaluate as workflow
+    from vlssl.commands import evaluate as command
 
-    result = workflow.evaluate(
+    result = command.evaluate(
         model,
         data,
         output=output,

@@ -1,3 +1,5 @@
+"""The command line of `vlssl export`."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -10,14 +12,22 @@ from vlssl.runtime.defaults import DEVICE
 
 def export(
     model: Model,
-    onnx: Annotated[bool, typer.Option("--onnx", help="Write a graph from pixels to probabilities.")] = False,
+    onnx: Annotated[
+        bool, typer.Option("--onnx", help="Write the model as an ONNX graph, from pixels to probabilities.")
+    ] = False,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="The graph's folder, if not onnx/ in the model's.")
+        Path | None,
+        typer.Option(
+            "--output", "-o", help="The folder for the graph. By default it is onnx/ in the model's folder."
+        ),
     ] = None,
     arrays: Annotated[
         Path | None, typer.Option(help="Write each image's features and probabilities to this .npz file.")
     ] = None,
-    data: Annotated[str | None, typer.Option(help="The images for --arrays, if not the run's own.")] = None,
+    data: Annotated[
+        str | None,
+        typer.Option(help="The images for --arrays. By default they are those that the model learnt from."),
+    ] = None,
     encoding: Encoding = None,
     device: Device = DEVICE,
 ) -> None:
@@ -25,11 +35,11 @@ def export(
     from vlssl.commands.export import command
     from vlssl.data.collection import counted
 
-    _, images, made = command.export(
+    _, images, exported = command.export(
         model, onnx=onnx, output=output, arrays=arrays, data=data, encoding=encoding, device=device
     )
     if images is not None:
         say(f"Wrote the features and probabilities of {counted(images, 'image')} to {arrays}.")
-    if made:
-        say(f"Wrote {made.graph}, whose probabilities were within {made.difference:.0e} of the model's.")
-        say(f"To run it without vlssl or torch: python {made.script} IMAGE...")
+    if exported:
+        say(f"Wrote {exported.graph}, which agrees with the model to within {exported.difference:.0e}.")
+        say(f"To run it without vlssl or torch: python {exported.script} IMAGE...")

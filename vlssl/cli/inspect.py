@@ -1,55 +1,40 @@
+"""The command line of `vlssl inspect`."""
+
 import json
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from rich.table import Column, Table
+from rich.text import Text
 
-from vlssl.cli.options import GROUP_COLUMN, GROUP_LEVEL, MULTI_LABEL, AcceptGuesses, Encoding
+from vlssl.cli.options import with_flags
+from vlssl.readers.options import DataOptions
+from vlssl.runtime.console import say
 
 if TYPE_CHECKING:
     from vlssl.commands.inspect import Inspection
 
 
+@with_flags(DataOptions)
 def inspect(
-    data: Annotated[str, typer.Argument(help="A folder, a table, an archive or a data set.")],
-    classes: Annotated[str | None, typer.Option(help="Names between commas, or a file of names.")] = None,
-    unlabelled: Annotated[str | None, typer.Option(help="More images, without labels.")] = None,
-    test: Annotated[str | None, typer.Option(help="Labelled images that only measure the model.")] = None,
-    labels: Annotated[list[str] | None, typer.Option(metavar="PATH", help="More labels. Repeatable.")] = None,
-    path_column: Annotated[str | None, typer.Option(help="The table's column of paths.")] = None,
-    label_column: Annotated[str | None, typer.Option(help="The table's column of labels.")] = None,
-    group_column: Annotated[str | None, typer.Option(metavar="NAME", help=GROUP_COLUMN)] = None,
-    group_level: Annotated[int | None, typer.Option(metavar="N", help=GROUP_LEVEL)] = None,
-    multi_label: Annotated[bool, typer.Option("--multi-label", help=MULTI_LABEL)] = False,
-    encoding: Encoding = None,
-    accept_guesses: AcceptGuesses = False,
-    sheet: Annotated[Path | None, typer.Option(help="Write a contact sheet to this PNG file.")] = None,
+    source: Annotated[str, typer.Argument(help="A folder, a table, an archive, a data set or a project.")],
+    sheet: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write sample images of each class to this PNG file.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print everything as JSON.")] = False,
+    **options: Any,
 ) -> None:
-    """Show what `fit` would read, with no model: classes, splits, duplicates and skipped files."""
-    from vlssl.commands import inspect as workflow
-    from vlssl.runtime.console import say
+    """Show how your data is read: its classes, splits, duplicates and skipped files."""
+    from vlssl.commands import inspect as command
 
     if sheet:
-        workflow.check_sheet(sheet)
+        command.check_sheet(sheet)
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
-        found = workflow.inspect(
-            data,
-            allow_no_classes=sheet is not None,  # a sheet helps to choose the classes
-            classes=classes,
-            unlabelled=unlabelled,
-            test=test,
-            labels=labels or (),
-            path_column=path_column,
-            label_column=label_column,
-            group_column=group_column,
-            group_level=group_level,
-            multi_label=multi_label,
-            encoding=encoding,
-            accept_guesses=accept_guesses,
-        )
+        # A contact sheet helps to choose the classes, so it needs none.
+        found = command.inspect(source, allow_no_classes=sheet is not None, **options)
         if not as_json:
             _print(found)
         if sheet:
@@ -60,13 +45,9 @@ def inspect(
 
 
 def _print(found: "Inspection") -> None:
-    from rich.table import Column, Table
-    from rich.text import Text
-
-    from vlssl.runtime.console import say
-
     splits = [split for split, counts in found.counts.items() if split == "train" or any(counts.values())]
-    table = Table(Column("Class", overflow="fold"), *(Column(s, justify="right") for s in splits), box=None)
+    columns = [Column(split, justify="right") for split in splits]
+    table = Table(Column("Class", overflow="fold"), *columns, box=None)
     for name in found.classes:
         table.add_row(Text(name), *(f"{found.counts[split][name]:,}" for split in splits))
     if found.unlabelled:

@@ -1,3 +1,5 @@
+"""The command line of `vlssl predict`."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -13,11 +15,14 @@ def predict(
     paths: Annotated[list[Path], typer.Argument(help="Images, folders of them, or tables of paths.")],
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", help="The CSV file to write. Without it, rows are printed."),
+        typer.Option("--output", "-o", help="The CSV file to write. Without it, the rows are printed."),
     ] = None,
-    top_k: Annotated[int, typer.Option(min=1, help="List this many classes for each image.")] = 1,
+    top_k: Annotated[
+        int, typer.Option(min=1, help="List this many of the likeliest classes for each image.")
+    ] = 1,
     min_confidence: Annotated[
-        float, typer.Option(min=0, max=1, help="Leave the label empty below this confidence.")
+        float,
+        typer.Option(min=0, max=1, help="Leave an image's label empty if the confidence is below this."),
     ] = 0.0,
     sort_into: Annotated[
         Path | None,
@@ -26,7 +31,9 @@ def predict(
             help="Also copy each image into this folder, under its class or under 'none of these'.",
         ),
     ] = None,
-    link: Annotated[bool, typer.Option("--link", help="Sort symbolic links instead of copies.")] = False,
+    link: Annotated[
+        bool, typer.Option("--link", help="With --sort-into, make symbolic links in place of copies.")
+    ] = False,
     encoding: Encoding = None,
     device: Device = DEVICE,
 ) -> None:
@@ -36,11 +43,9 @@ def predict(
 
     counts = write_predictions(model, paths, output, top_k, min_confidence, sort_into, link, device, encoding)
     if output:
-        unsure = f", and left {counts.unsure:,} below {min_confidence:g} empty" if min_confidence else ""
+        unsure = f", and left {counts.unsure:,} without a label" if min_confidence else ""
         say(f"Labelled {counted(counts.labelled, 'image')} in {output}{unsure}.")
         if counts.outsiders:
-            say(
-                f"The outsider column flags {counted(counts.outsiders, 'image')} as like none of the classes."
-            )
+            say(f"The outsider column flags {counted(counts.outsiders, 'image')} as none of the classes.")
     if counts.unreadable:
         warn(f"Could not read {counted(counts.unreadable, 'file')}. The error column says why.")

@@ -1,4 +1,4 @@
-"""`vlssl serve`."""
+"""The command line of `vlssl serve`."""
 
 from typing import Annotated
 
@@ -13,27 +13,32 @@ PORT = 8000
 def serve(
     model: Model,
     port: Annotated[
-        int, typer.Option(min=0, max=65535, help="The port to listen on. 0 takes any free one.")
+        int, typer.Option(min=0, max=65535, help="The port to listen on. Give 0 for any that is free.")
     ] = PORT,
     host: Annotated[
-        str, typer.Option(help="The address to listen on. Any but loopback needs a token.")
+        str, typer.Option(help="The address to listen on. Clients on other machines need a token.")
     ] = "127.0.0.1",
     allow_host: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Another name by which clients reach this server. Repeatable."),
+        typer.Option(
+            metavar="NAME", help="Another name by which clients reach this server. May be repeated."
+        ),
     ] = None,
     max_megabytes: Annotated[
-        int, typer.Option(min=1, metavar="N", help="The largest request.")
+        int, typer.Option(min=1, metavar="N", help="The largest request to accept, in megabytes.")
     ] = MAX_MEGABYTES,
     max_megapixels: Annotated[
-        int, typer.Option(min=1, metavar="N", help="The largest image.")
+        int, typer.Option(min=1, metavar="N", help="The largest image to accept, in megapixels.")
     ] = MAX_MEGAPIXELS,
     max_waiting: Annotated[
-        int, typer.Option(min=1, metavar="N", help="The most requests at once. Further ones get status 503.")
+        int,
+        typer.Option(
+            min=1, metavar="N", help="The most requests to hold at once. Further ones get status 503."
+        ),
     ] = MAX_WAITING,
     device: Device = DEVICE,
 ) -> None:
-    """Keep a model loaded, with an HTTP API and a page to drop a photo on."""
+    """Serve a model over HTTP, with an API and a page on which to try it."""
     from vlssl.web.serve.app import Limits
     from vlssl.web.serve.command import run_service
 

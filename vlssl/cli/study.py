@@ -12,20 +12,35 @@ from vlssl.runtime.errors import VlsslError
 
 def study(
     file: Annotated[
-        str, typer.Argument(help="A study file, a shipped study's name, or a results.json to redraw.")
+        str,
+        typer.Argument(
+            help="A study file, the name of a shipped study, or a results.json whose tables to redraw."
+        ),
     ],
     overrides: Annotated[
         list[str] | None, typer.Argument(help="Settings for every run, as key=value.")
     ] = None,
-    output: Annotated[Path, typer.Option("--output", "-o", help="Where runs and tables go.")] = STUDIES,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan and its cost, and stop.")] = False,
-    index: Annotated[int | None, typer.Option(min=0, help="Run this job only, for a job array.")] = None,
-    parallel: Annotated[int, typer.Option(min=1, max=64, help="Runs at once on each device.")] = 1,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="The folder for the runs, tables and plots.")
+    ] = STUDIES,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the runs and their cost, and train nothing.")
+    ] = False,
+    index: Annotated[
+        int | None,
+        typer.Option(min=0, help="Run only the job with this number, as in a cluster's job array."),
+    ] = None,
+    parallel: Annotated[
+        int, typer.Option(min=1, max=64, help="How many runs to train at once on each device.")
+    ] = 1,
     devices: Annotated[
-        str, typer.Option(help="Spread the runs over these, as in cuda:0,cuda:1, or all.")
+        str, typer.Option(help="The devices to spread the runs over, such as cuda:0,cuda:1, or all.")
     ] = "",
 ) -> None:
-    """Compare variants of a recipe over axes and seeds. Runs with unchanged inputs are reused."""
+    """Compare variants of a recipe over several settings and seeds.
+
+    A stored run is reused if its inputs have not changed.
+    """
     from vlssl.commands.study import run_and_publish
     from vlssl.studies.result_tables import markdown
 

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from inspect import Parameter, signature
 from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple, overload
@@ -13,27 +12,35 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from vlssl.data.collection import UNLABELLED, Data, ImageSet, counted
-from vlssl.data.contact_sheet import SIDE, contact_sheet
+from vlssl.data.contact_sheet import THUMBNAIL_SIDE, contact_sheet
 from vlssl.data.tags import spell
-from vlssl.project.fitting import Fitting
-from vlssl.project.options import is_project
+from vlssl.project.options import FitOptions
+from vlssl.project.record import source_paths
+from vlssl.project.update import ProjectUpdate
 from vlssl.readers.common.sources import Source
 from vlssl.readers.options import DataOptions
-from vlssl.readers.reading import read_data
 from vlssl.readers.resolve.overlap import exact_copies
 from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.options import documented_with
 from vlssl.storage.atomic import replacing
 from vlssl.storage.overwriting import guard
+from vlssl.storage.permissions import restrict_to_sources
 
-SHEET_ROWS, SHEET_COLUMNS = 60, 8
+SHEET_ROWS = 60  # the most that a contact sheet has
+SHEET_COLUMNS = 8
 _SHEET_MARK = "vlssl inspect"
 
 
 @dataclass(frozen=True)
 class FoundImage:
-    """`split` is `train`, `val` or `test`. `label` is a class's name, and `group` a group's, or None.
+    """One image, as the reader found it.
 
-    `labels` lists all of an image's classes, and is None if it is unlabelled. `label` then joins them.
+    Attributes:
+        path: Its file, or a name such as `train/123` if it has none.
+        split: `train`, `val` or `test`.
+        label: The name of its class, or None. With several labels an image, it joins them.
+        group: The name of its group, or None.
+        labels: All of its classes, or None if it is unlabelled.
     """
 
     path: str
@@ -76,25 +83,23 @@ class _Images(Sequence[FoundImage]):
     @overload
     def __getitem__(self, index: slice) -> list[FoundImage]: ...
     def __getitem__(self, index: int | slice) -> FoundImage | list[FoundImage]:
-        place = range(len(self))[index]
-        if isinstance(place, range):
-            return [self[position] for position in place]
+        position = range(len(self))[index]
+        if isinstance(position, range):
+            return [self[each] for each in position]
         for split, images in self._splits.items():
-            if place < len(images):
-                label, group = images.labels[place], images.groups[place]
-                labels = tuple(compress(self._classes, images.subset([place]).present(len(self._classes))[0]))
-                name = None if label < 0 else labels[0] if images.tags is None else spell(labels)
-                return FoundImage(
-                    images.name(place),
-                    split,
-                    name,
-                    images,
-                    place,
-                    self._groups[group] if group >= 0 else None,
-                    None if label < 0 else labels,
-                )
-            place -= len(images)
+            if position < len(images):
+                return self._found_image(split, images, position)
+            position -= len(images)
         raise IndexError(index)
+
+    def _found_image(self, split: str, images: ImageSet, index: int) -> FoundImage:
+        label, labels = None, None
+        if images.labels[index] != UNLABELLED:
+            labels = tuple(compress(self._classes, images.subset([index]).present(len(self._classes))[0]))
+            label = labels[0] if images.tags is None else spell(labels)
+        group_number = images.groups[index]
+        group = self._groups[group_number] if group_number >= 0 else None
+        return FoundImage(images.name(index), split, label, images, index, group, labels)
 
 
 @dataclass(frozen=True, repr=False)
@@ -102,6 +107,7 @@ class Inspection:
     """What was found, and what was left out."""
 
     data: Data
+    _source_paths: Sequence[str] = ()  # which may hold images that have no file of their own
 
     def __repr__(self) -> str:
         return f"{self.describe_layout()}\n{self.data.summary()}"
@@ -171,38 +177,46 @@ class Inspection:
 
     def contact_sheet(self) -> Image.Image:
         """Evenly spaced pictures of each class and split, decoded as for training."""
-        groups = list(self._groups())
+        all_rows = list(self._sheet_rows())
         rows = []
-        for caption, images, label in groups[:SHEET_ROWS]:
-            members = np.flatnonzero(
-                images.labels == label if label < 0 or images.tags is None else images.tags[:, label]
-            )
-            chosen = members[np.linspace(0, len(members) - 1, min(len(members), SHEET_COLUMNS)).astype(int)]
-            rows.append(
-                (f"{caption}: {counted(len(members), 'image')}", [images.open(i, SIDE) for i in chosen])
-            )
-        if len(groups) > SHEET_ROWS:
-            rows.append((f"and {counted(len(groups) - SHEET_ROWS, 'more row')}, not shown", []))
+        for caption, images in all_rows[:SHEET_ROWS]:
+            rows.append((caption, [images.open(index, THUMBNAIL_SIDE) for index in range(len(images))]))
+        if len(all_rows) > SHEET_ROWS:
+            rows.append((f"and {counted(len(all_rows) - SHEET_ROWS, 'more row')}, not shown", []))
         return contact_sheet(rows, SHEET_COLUMNS)
 
-    def _groups(self) -> Iterator[tuple[str, ImageSet, int]]:
+    def _sheet_rows(self) -> Iterator[tuple[str, ImageSet]]:
+        """Each row's caption, and the images that it shows."""
+
+        def row(title: str, images: ImageSet, is_member: np.ndarray) -> tuple[str, ImageSet]:
+            members = np.flatnonzero(is_member)
+            evenly_spaced = np.linspace(0, len(members) - 1, min(len(members), SHEET_COLUMNS)).astype(int)
+            return f"{title}: {counted(len(members), 'image')}", images.subset(members[evenly_spaced])
+
         if self.unlabelled:
-            yield "No label", self.data.train, UNLABELLED
+            yield row("No label", self.data.train, self.data.train.labels == UNLABELLED)
         for label, name in enumerate(self.classes):
             for split, images in _splits(self.data).items():
                 if self.counts[split][name] or split == "train":
-                    yield f"{name} ({split})", images, label
+                    has_class = images.labels == label if images.tags is None else images.tags[:, label]
+                    yield row(f"{name} ({split})", images, has_class)
 
     def save_sheet(self, path: str | os.PathLike) -> None:
-        """Write the contact sheet as a PNG file. Only an earlier sheet is ever replaced."""
+        """Write the contact sheet as a PNG file, which is no more open to other users than its images are.
+
+        Only an earlier sheet is ever replaced.
+        """
         check_sheet(path)
         mark = PngImagePlugin.PngInfo()
         mark.add_text("Software", _SHEET_MARK)
+        shown = [images.name(index) for _, images in self._sheet_rows() for index in range(len(images))]
         with replacing(Path(path).expanduser()) as draft:
             self.contact_sheet().save(draft, "PNG", pnginfo=mark)
+            restrict_to_sources(draft, [*self._source_paths, *shown])
 
 
 def check_sheet(path: str | os.PathLike) -> None:
+    """Refuse a path at which no contact sheet can be written."""
     if not os.fspath(path).lower().endswith(".png"):
         raise VlsslError(f"The contact sheet is a PNG file, so {path} must end in .png.")
     guard(Path(path).expanduser(), _is_sheet, "a contact sheet of vlssl's", "Give --sheet another name.")
@@ -213,28 +227,19 @@ def _is_sheet(path: Path) -> bool:
         return old.info.get("Software") == _SHEET_MARK
 
 
-def inspect(source: Source, *, allow_no_classes: bool = False, **options: Any) -> Inspection:
-    """Read the data as `fit` and `train` would, and refuse what they would refuse.
+@documented_with(DataOptions)
+def inspect(source: Source, *, allow_no_classes: bool = False, **keywords: Any) -> Inspection:
+    """Read the data as `fit` would, and refuse what it would refuse. No model is loaded, and nothing changes.
+
+    The options take the same values as those of `vlssl.fit`.
 
     Args:
         source: A folder, a table, an archive, a data set, images that Python holds, or a project.
         allow_no_classes: Whether to accept images that nobody has sorted into classes yet.
-        **options: The data options of `fit`: classes, unlabelled, val, test, labels, path_column,
-            label_column, group_column, group_level, multi_label, train_split, test_split, encoding and
-            accept_guesses.
+
+    Returns:
+        The classes, the images with their labels, the files that were skipped, and notes on the reading.
     """
-    checked = DataOptions.of(**options)
-    if not is_project(source):
-        return Inspection(read_data(source, checked, allow_no_classes=allow_no_classes))
-    given = {key: value for key, value in checked.given().items() if value is not None and value is not False}
-    fitting = Fitting({"source": source, **given})
-    return Inspection(fitting.read(fitting.arguments, allow_no_classes=allow_no_classes))
-
-
-# `help` and editors then show each option by name, although `DataOptions` alone declares them.
-_named = [
-    entry for entry in signature(inspect).parameters.values() if entry.kind is not Parameter.VAR_KEYWORD
-]
-inspect.__signature__ = signature(inspect).replace(  # type: ignore[attr-defined]
-    parameters=[*_named, *signature(DataOptions).parameters.values()]
-)
+    project = ProjectUpdate(source, FitOptions.of(**DataOptions.of(**keywords).given()))
+    data = project.read(allow_no_classes=allow_no_classes)
+    return Inspection(data, source_paths(project.source, project.options))

@@ -11,20 +11,20 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from vlssl.commands.sorting import class_folder, place
 from vlssl.data.collection import NONE_OF_THESE, counted
 from vlssl.data.images import ImageInput
 from vlssl.features.extractor import CacheUse
 from vlssl.inference.classifier import Classifier, NamedImage, open_classifier
 from vlssl.inference.predictions import Prediction
 from vlssl.inference.table import Schema, csv_cells
-from vlssl.readers.guesses import CONFIRMED, NOT_YET
 from vlssl.readers.reading import iter_images
-from vlssl.readers.sorted_copies import class_folder, place
-from vlssl.readers.tables import write_csv, write_rows
+from vlssl.readers.tables.guesses import CONFIRMED, NOT_YET
 from vlssl.runtime import processes
 from vlssl.runtime.console import track, warn
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import replacing
+from vlssl.storage.csv_files import write_csv, write_rows
 from vlssl.storage.overwriting import guard, unused
 from vlssl.storage.written import is_unedited, mark_as_written
 
@@ -33,10 +33,12 @@ BATCHES_PER_EXCHANGE = 4  # how much each process classifies before a launch gat
 
 @dataclass
 class PredictionCounts:
+    """How many images got each kind of result."""
+
     labelled: int = 0
     unsure: int = 0  # below the minimum confidence
     unreadable: int = 0
-    outsiders: int = 0  # which count among the first two as well
+    outsiders: int = 0  # flagged as out of distribution, and also counted as labelled or unsure
 
     def add(self, prediction: Prediction, has_label: bool) -> None:
         if prediction.error:
@@ -59,9 +61,21 @@ def write_predictions(
     device: str,
     encoding: str | None = None,
 ) -> PredictionCounts:
-    """Classify the images under `paths` with the model in `folder`. No image or row is held for long."""
+    """Classify images as a stream, so that their number does not matter for memory.
+
+    Args:
+        folder: The model's folder.
+        paths: Images, folders of them, or tables of paths.
+        output: The CSV file to write. Without one, the rows are printed.
+        top_k: How many classes to list for each image.
+        min_confidence: Below this, the label is left empty.
+        sort_into: A folder into which to copy each image, under its class.
+        link: Whether to sort symbolic links in place of copies.
+        device: Where the model runs.
+        encoding: That of the tables among `paths`.
+    """
     if link and not sort_into:
-        raise VlsslError("--link says how to sort. Add --sort-into FOLDER.")
+        raise VlsslError("--link has no effect without --sort-into. Add --sort-into FOLDER.")
     if output:
         _check_replaceable(output)
     if sort_into:
@@ -83,7 +97,7 @@ def write_predictions(
             counts.add(prediction, has_label)
             if sort_into and not prediction.error and processes.is_main():
                 for name in _folders_for(prediction, has_label):
-                    place(class_folder(sort_into, name), prediction.path, image, link=link)
+                    place(class_folder(sort_into, name), prediction.path, image, link=link, containers=paths)
             yield csv_cells(record, columns)
         if not counts.labelled and not counts.unsure:
             raise VlsslError(

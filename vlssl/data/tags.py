@@ -1,4 +1,4 @@
-"""Several labels as one cell of text, in a spelling that can be read back."""
+"""A set of labels as one cell of text, in a spelling that the table reader reads back."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -9,7 +9,7 @@ SEPARATOR = "; "
 
 
 def spell(names: Iterable[str]) -> str:
-    """`cat; dog`, or `none`. Names that would be misread so are written as a JSON list."""
+    """`cat; dog`, or `none`. If that would be ambiguous, the names are written as a JSON list."""
     names = list(names)
     if any(";" in name or name.startswith("[") or name.casefold() == NO_CLASS for name in names):
         return json.dumps(names, ensure_ascii=False)
@@ -17,11 +17,5 @@ def spell(names: Iterable[str]) -> str:
 
 
 def spell_row(present: Iterable[bool], classes: Sequence[str]) -> str:
+    """`spell` for one row of a matrix of images by classes."""
     return spell(compress(classes, present))
-
-
-def unspell(text: str) -> list[str]:
-    """The inverse of `spell`."""
-    if text.startswith('["') and text.endswith('"]'):
-        return json.loads(text)
-    return [] if text == NO_CLASS else text.split(SEPARATOR)

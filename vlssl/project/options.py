@@ -1,138 +1,200 @@
-"""The options of `fit` that a project keeps in its run.json, by the names of `fit`'s arguments."""
+"""The options of `fit`, which are also those that a project remembers.
+
+To add one, declare a field here and use it in `vlssl.commands.fit`. The command line, `help(vlssl.fit)`,
+`vlssl label` and the project's run.json take it from the declaration. Projects store options by these names,
+so renaming a field needs a step in `vlssl.storage.migrations.projects`.
+"""
 
 import os
-from collections.abc import Iterable, Mapping
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
+from pydantic import field_validator
 
-from vlssl.project.labels_file import LABELS
-from vlssl.readers.common.sources import as_sources, is_path
-from vlssl.readers.migration import migrate_options
+from vlssl.readers.options import DATA_SECTION, DataOptions
+from vlssl.runtime.defaults import PROBE_ENCODERS, PROBE_PROMPT, SEED
 from vlssl.runtime.errors import VlsslError
-from vlssl.storage.files import check_format, write_json
-from vlssl.storage.run_folder import RECORD, read_record
+from vlssl.runtime.options import UserPath, device_option, option
 
-FORMAT = 2  # of the entry `project` in run.json. The releases wrote none, and their options are migrated.
-IMAGES = ("source", "unlabelled", "val", "test")
-# Text in these is a path if something lies there, and is kept as one that works from any folder.
-PLACES = (*IMAGES, "classes", "labels", "encoders", "student")
-_FOR_ONE_CALL = ("output", "device", "moved_to")
+if TYPE_CHECKING:
+    from vlssl.probe.pipeline import ProbeOptions
 
+MIN_STUDENT_SIZE = 4  # pixels
+MAX_SEED = 2**32 - 1  # the largest that NumPy's global generator takes
 
-def _plain(value: Any, is_place: bool) -> Any:
-    if is_path(value):
-        path = os.path.expanduser(value)
-        is_there = (is_place or not isinstance(value, str)) and os.path.exists(path)
-        return os.path.abspath(path) if is_there else os.fspath(value)
-    if isinstance(value, np.generic):
-        return value.item()
-    if isinstance(value, Mapping):
-        return {str(key): _plain(own, False) for key, own in value.items()}
-    if isinstance(value, Iterable) and not isinstance(value, bytes):
-        return [_plain(own, is_place) for own in value]
-    if not isinstance(value, bool | int | float | None):
-        raise TypeError(value)
-    return value
+MODEL_SECTION = "Model"
+STUDENT_SECTION = "Small and tuned models"
+PROJECT_SECTION = "Project"
+
+_STUDENT_OPTIONS = ("student", "student_size")  # these serve --small and --tune alike
+_SINGLE_LABEL_OPTIONS = ("small", "tune", "other", "shares", "details")
 
 
-def storable(options: Mapping[str, Any]) -> dict[str, Any] | None:
-    """As JSON, or None if images or labels that it names are only in memory."""
-    kept = {key: value for key, value in options.items() if key not in _FOR_ONE_CALL and value is not None}
-    if "labels" in kept:
-        kept["labels"] = as_sources(kept["labels"])
-    if not all(map(is_path, [*(kept[key] for key in IMAGES if key in kept), *kept.get("labels", ())])):
+class EmbeddingOptions(DataOptions):
+    """How to read images and embed them. `fit`, `label` and `suggest` share these."""
+
+    prompt: str = option(
+        PROBE_PROMPT,
+        "The text that describes a class, with {} for its name, as in 'a satellite photo of {}'.",
+        section=MODEL_SECTION,
+        value_name="TEXT",
+    )
+    encoders: tuple[str, ...] = option(
+        PROBE_ENCODERS,
+        "A pretrained encoder, by its name or folder, in place of SigLIP2 and DINOv2.",
+        section=MODEL_SECTION,
+        flags=("--encoder",),
+        value_name="NAME",
+        may_be_path=True,
+    )
+    details: bool | None = option(
+        None,
+        "Add an encoder that sees small details. By default it is added if the images all look alike.",
+        section=MODEL_SECTION,
+    )
+    fast: bool = option(
+        False,
+        "Embed with cheaper arithmetic and smaller images, at some cost in accuracy.",
+        section=MODEL_SECTION,
+    )
+    device: str = device_option()
+    seed: int = option(SEED, "The seed of every random choice.", least=0, most=MAX_SEED, value_name="N")
+
+    @field_validator("encoders", mode="before")
+    @classmethod
+    def _list_encoders(cls, encoders: Any) -> tuple[str, ...]:
+        names = [encoders] if isinstance(encoders, str | os.PathLike) else list(encoders)
+        if not names:
+            raise VlsslError("The list of encoders is empty. Name one, or leave it out for the defaults.")
+        return tuple(dict.fromkeys(map(str, names)))
+
+    def for_probe(self) -> "ProbeOptions":
+        """The part that the probe's pipeline takes. The trainer gives it the same part of a recipe."""
+        from vlssl.probe.pipeline import ProbeOptions  # which imports torch
+
+        details = False if self.multi_label else self.details
+        return ProbeOptions(list(self.encoders), self.prompt, details, self.fast, self.device, self.seed)
+
+
+class FitOptions(EmbeddingOptions):
+    """Every argument of `vlssl.fit` except its source."""
+
+    output: UserPath | None = option(
+        None,
+        "The folder of the project, which holds the model, its figures and your labels.",
+        flags=("--output", "-o"),
+        value_name="FOLDER",
+        remembered=False,
+    )
+    moved_to: Any = option(
+        None,
+        "Where a project's images are now, if they have moved.",
+        section=PROJECT_SECTION,
+        value_name="SOURCE",
+        remembered=False,
+    )
+    forget: tuple[str, ...] = option(
+        (),
+        "An option that the project should no longer remember, such as test, or an earlier source of labels "
+        "whose labels it should take back.",
+        section=PROJECT_SECTION,
+        value_name="NAME",
+        remembered=False,
+    )
+    other: str | None = option(
+        None,
+        "The label that your data gives to images that belong to none of the classes.",
+        section=DATA_SECTION,
+        value_name="NAME",
+    )
+    shares: Any = option(
+        None,
+        "How common each class is (the class prior), as in 'robin=70%,wren=20%', or 'equal'. "
+        "By default it is estimated.",
+        section=DATA_SECTION,
+    )
+    max_pool: int | None = option(
+        None,
+        "Learn from at most this many unlabelled images.",
+        least=0,
+        section=MODEL_SECTION,
+        value_name="N",
+    )
+    small: bool = option(
+        False, "Distil the model into a small, fast one, and report what that costs.", section=STUDENT_SECTION
+    )
+    tune: bool = option(
+        False, "Also fine-tune one encoder, and use it if it is clearly better.", section=STUDENT_SECTION
+    )
+    student: str | None = option(
+        None,
+        "The encoder of the small or tuned model, in place of the default.",
+        section=STUDENT_SECTION,
+        value_name="NAME",
+        may_be_path=True,
+    )
+    student_size: int | None = option(
+        None,
+        "The side of that encoder's input images, in pixels.",
+        least=MIN_STUDENT_SIZE,
+        section=STUDENT_SECTION,
+        value_name="N",
+    )
+    steps: int | None = option(
+        None,
+        "The number of fine-tuning steps. The default depends on the device.",
+        least=1,
+        section=STUDENT_SECTION,
+        value_name="N",
+    )
+
+    @field_validator("student", mode="before")
+    @classmethod
+    def _path_as_text(cls, student: Any) -> Any:
+        return os.fspath(student) if isinstance(student, os.PathLike) else student
+
+    @field_validator("forget", mode="before")
+    @classmethod
+    def _list_forgotten(cls, forget: Any) -> tuple[str, ...]:
+        return tuple(map(str, [forget] if isinstance(forget, str | os.PathLike) else forget))
+
+    @classmethod
+    def remembered_name(cls, word: str) -> str | None:
+        """The remembered option that a word such as `max-pool` or `max_pool` means, if it means one."""
+        for name in cls.model_fields:
+            if cls.traits(name).remembered and word.lstrip("-") in (name, cls.flag(name).lstrip("-")):
+                return name
         return None
-    if not is_path(classes := kept.get("classes", "")) and not isinstance(classes, Mapping):
-        kept["classes"] = [own if isinstance(own, Mapping) else str(own) for own in classes]
-    try:
-        return {
-            key: _plain(value, key in PLACES and (key != "classes" or is_path(value)))
-            for key, value in kept.items()
-        }
-    except TypeError:
-        return None
 
+    def over(self, remembered: Mapping[str, Any]) -> Self:
+        """These options, completed by those that a project remembers, and checked as a whole."""
+        given = self.given()
+        dropped = set(map(self.remembered_name, self.forget))
+        if "group_column" in given or "group_level" in given:
+            dropped |= {"group_column", "group_level"}
+        for stage in ("small", "tune"):
+            is_turned_off = stage in dropped or given.get(stage) is False
+            if remembered.get(stage) and is_turned_off:
+                dropped |= {*_STUDENT_OPTIONS, "steps"}
+        kept = {name: value for name, value in remembered.items() if name not in dropped}
+        options = self.of(**(kept | given))
+        options._check_combination()
+        return options
 
-def is_project(folder: Any) -> bool:
-    """Whether this is the folder of a fit, or of labelling that has had no fit yet."""
-    if not is_path(folder):
-        return False
-    path = Path(folder).expanduser()
-    try:
-        return read_record(path).get("kind") == "fit"
-    except VlsslError:  # a folder of images may have a run.json of its own
-        if (path / LABELS).exists() or (path / "model" / "model.json").exists():
-            raise
-        return False
-
-
-def label_files(record: Mapping[str, Any]) -> list[str]:
-    """Every file or folder that --labels has named."""
-    return record.get("project", {}).get("label_files", (record.get("inputs") or {}).get("labels", []))
-
-
-def label_files_now(folder: Path, source: Any) -> list[str]:
-    """The same, with those that have moved with the project, or inside a source that is now `source`."""
-    record = read_record(folder)
-    files, project = label_files(record), record.get("project", {})
-    if project.get("options") and is_path(source):
-        files = _followed(files, project["options"]["source"], Path(source).expanduser())
-    return _followed(files, project.get("folder", folder), folder)
-
-
-def entry(folder: Path, options: dict[str, Any] | None, files: Iterable[str]) -> dict[str, Any]:
-    """What run.json holds for the project."""
-    label_sources = list(dict.fromkeys(files))
-    project = {"format": FORMAT, "folder": os.path.abspath(folder), "options": options}
-    return {"project": project | {"label_files": label_sources}}
-
-
-def write_options(folder: Path, options: dict[str, Any]) -> None:
-    record = read_record(folder)
-    write_json(folder / RECORD, record | entry(folder, options, label_files(record)))
-
-
-def read_options(folder: Path) -> dict[str, Any] | None:
-    """None if the images were in memory. `labels` lists the files whose labels labels.jsonl lacks."""
-    record = read_record(folder)
-    options = _stored_options(record, folder)
-    version = record.get("project", {}).get("format", 1)
-    check_format(version, FORMAT, folder / RECORD)
-    return migrate_options(options) if options and version < FORMAT else options
-
-
-def _stored_options(record: Mapping[str, Any], folder: Path) -> dict[str, Any] | None:
-    if "project" in record:
-        options, home = record["project"]["options"], record["project"]["folder"]
-        return options and {
-            key: _followed(value, home, folder) if key in PLACES else value for key, value in options.items()
-        }
-    if not record.get("inputs"):
-        return None
-    tuning = {} if record.get("tune") is None else {"tune": True, **record["tune"]}
-    guesses = {"accept_guesses": bool(record["inputs"]["labels"])}  # a fit that does not say took them all
-    options = guesses | record["inputs"] | record["settings"] | tuning
-    return {key: value for key, value in options.items() if value is not None}
-
-
-def _followed(value: Any, home: str, folder: Path) -> Any:
-    """A path that is gone, if it has moved together with the project."""
-    if isinstance(value, list):
-        return [_followed(own, home, folder) for own in value]
-    if not isinstance(value, str) or not os.path.isabs(value) or os.path.exists(value):
-        return value
-    moved = os.path.abspath(folder / os.path.relpath(value, home))
-    return moved if os.path.exists(moved) else value
-
-
-def is_gone(place: Any) -> bool:
-    return isinstance(place, str) and os.path.isabs(place) and not os.path.exists(place)
-
-
-def overridden(remembered: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """An option that is given again wins."""
-    is_off = any(given.get(key) is False and remembered.get(key) for key in ("tune", "small"))
-    idle = ("student", "student_size", "steps") if is_off else ()
-    return {key: value for key, value in remembered.items() if key not in idle} | dict(given)
+    def _check_combination(self) -> None:
+        """This is no validator, since an option may rely on another that only the project remembers."""
+        if self.small and self.tune:
+            raise VlsslError("--small and --tune make different models. Give --no-small or --no-tune.")
+        for name in _STUDENT_OPTIONS:
+            if getattr(self, name) is not None and not (self.small or self.tune):
+                raise VlsslError(
+                    f"{self.flag(name)} has no effect without --tune or --small. Add one, or remove it."
+                )
+        if self.steps is not None and not self.tune:
+            raise VlsslError("--steps has no effect without --tune. Add that, or remove it.")
+        for name in _SINGLE_LABEL_OPTIONS if self.multi_label else ():
+            if getattr(self, name):
+                raise VlsslError(
+                    f"{self.flag(name)} needs one class for each image, so it cannot go with --multi-label. "
+                    f"Remove it, or give --forget {name} if the project remembers it."
+                )

@@ -1,218 +1,306 @@
-"""A project, for a program that labels: the labelling page, or a test."""
+"""A project that is open for labelling."""
 
 import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
+from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-from vlssl.data.collection import NONE_OF_THESE, Data
-from vlssl.project import options as stored
-from vlssl.project.applying import ProjectData, apply, overlay, read_project_data
-from vlssl.project.labels_file import LabelsFile, Stamp
-from vlssl.project.state import Answer, State
-from vlssl.readers.classes import ClassList
+import numpy as np
+
+from vlssl.data.collection import NONE_OF_THESE, Data, counted
+from vlssl.project.applying import apply_log, current_classes, labelled_records, note_absent_images
+from vlssl.project.lines import Line
+from vlssl.project.log import LabelLog, Stamp
+from vlssl.project.options import FitOptions
+from vlssl.project.record import ProjectRecord, is_project, read_project_record
+from vlssl.project.source_images import SourceImages
+from vlssl.project.state import Answer, State, follow_renames, receipt_key
+from vlssl.project.update import ProjectUpdate
+from vlssl.readers.classes.matching import ClassList
 from vlssl.readers.classes.names import label_text
 from vlssl.readers.common.text import checked_text, tidy
-from vlssl.readers.records import Records
-from vlssl.readers.resolve.draft import Draft
+from vlssl.readers.resolve.finish import finish
 from vlssl.runtime.errors import VlsslError, did_you_mean
-from vlssl.storage.run_folder import claim
+from vlssl.storage.files import Place, as_path
 
-LONGEST_NAME = 200
-
-
-class Change(NamedTuple):
-    """An answer, and the one that it replaced."""
-
-    before: Answer | None
-    after: Answer | None
+LONGEST_NAME = 200  # characters, of a class
 
 
-def require_options(folder: Path) -> dict[str, Any]:
-    if not (options := stored.read_options(folder)):
-        raise VlsslError(f"{folder} does not record where its images are. Give fit its source again.")
-    return options
+class _CheckedData(NamedTuple):
+    """The result of the reader's last checks, which are too slow to repeat for every answer."""
+
+    depends_on: tuple[Any, ...]
+    data: Data
+    rows: np.ndarray  # the index in the source of each of its training images
 
 
 class Project:
-    """Any number of threads and processes may use one folder at once, beside a `fit`.
+    """Any number of threads and processes may use one project at once, beside a `fit`.
 
     A method that changes something returns once that is on disk. To fit and save, call `vlssl.fit(folder)`.
     """
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    def __init__(self, folder: Place) -> None:
         """Open the folder of a fit of any release, or one that `create` made."""
-        self.folder = Path(folder).expanduser()
-        if not stored.is_project(self.folder):
-            raise VlsslError(f"{self.folder} is no project. Give the images, and a folder with -o.")
-        self._file, self._reading = LabelsFile(self.folder), threading.Lock()
-        self._base: tuple[State, ProjectData] | None = None
+        self.folder = as_path(folder)
+        if not is_project(self.folder):
+            raise VlsslError(f"{self.folder} is not a project. Give the images, and a folder with -o.")
+        self._log = LabelLog(self.folder)
+        self._lock = threading.RLock()  # guards the four below
+        self._images: SourceImages | None = None
+        self._table_times: dict[str, float | None] = {}
+        self._folders_reread: set[str] = set()
+        self._checked: _CheckedData | None = None
 
     @classmethod
-    def create(cls, folder: str | os.PathLike[str], source: str | os.PathLike[str], **options: Any) -> Self:
-        """Start a project, which needs no classes and no fit. `options` are `fit`'s, and None is not given.
+    def create(cls, folder: Place, source: Place, **options: Any) -> Self:
+        """Start a project, which needs no classes and no fit, or change the options of an existing one."""
+        update = ProjectUpdate(source, FitOptions.of(output=folder, **options))
+        update.read(allow_no_classes=True)
+        return cls.saved_from(update)
 
-        If `folder` is a project of this source already, it is opened, and `options` override its own. So
-        it is if its source is gone, since the images may have moved. The images are first read by `data`.
-        """
-        folder = Path(folder).expanduser()
-        if not (given := stored.storable({"source": source, **options})):
-            raise VlsslError("A project needs its images in files. Give a folder, a table or a data set.")
-        old = (stored.read_options(folder) if stored.is_project(folder) else None) or {}
-        sources = [old.get("source", given["source"]), given["source"]]
-        if len(set(map(os.path.realpath, sources))) > 1 and os.path.exists(sources[0]):
-            raise VlsslError(f"{folder} is the project of {sources[0]}. Choose another folder with -o.")
-        if given.get("labels"):
-            given["labels"] = list(dict.fromkeys([*old.get("labels", ()), *given["labels"]]))
-        if (new := stored.overridden(old, given)) != old:
-            with claim(folder, "fit", "Choose another folder with -o."):
-                stored.write_options(folder, new)
-        return cls(folder)
+    @classmethod
+    def saved_from(cls, update: ProjectUpdate) -> Self:
+        """Save an update that has been read, and open its project without reading the images again."""
+        assert update.folder is not None
+        update.save()
+        project = cls(update.folder)
+        project._use(update.images)
+        return project
 
-    @property
-    def options(self) -> dict[str, Any]:
-        """`fit`'s arguments as they were last given, `source` among them. The rest have their defaults."""
-        return require_options(self.folder)
+    @cached_property
+    def remembered(self) -> ProjectRecord:
+        return read_project_record(self.folder)
+
+    @cached_property
+    def options(self) -> FitOptions:
+        return FitOptions.of(**self.remembered.options)
 
     def stamp(self) -> Stamp:
-        """Changes whenever anybody changes a label or a class. It costs one `stat`."""
-        return self._file.stamp()
+        """A value that changes whenever anybody changes a label or a class. It costs one `stat`."""
+        return self._log.stamp()
 
     def state(self) -> State:
-        """The answers and the skipped images. The file is read again only if somebody else has changed it."""
-        return self._file.state()
+        return self._log.state()
 
     def read(self, *, allow_no_classes: bool = False) -> Data:
-        """Read the source afresh, exactly as the next `fit` will."""
-        return self._read(self.state(), allow_no_classes, answers=True).data
-
-    def apply(self, draft: Draft) -> Draft:
-        """What the reader found, with this project's renames, classes and labels."""
-        return apply(draft, self.state(), str(self._file.path))
+        """Read the source afresh, exactly as the next `fit` will. This writes nothing."""
+        return ProjectUpdate(self.folder, FitOptions()).read(allow_no_classes=allow_no_classes)
 
     def data(self) -> Data:
-        """The images, the classes and the labels as they are now. There may be no classes.
+        """The images, with the classes and the labels as they are now. There may be no classes.
 
-        Only the first call reads the source, and the first after a rename or a fit's --labels. Any other
-        takes milliseconds. A name that is NONE_OF_THESE is among the classes once an image has it.
+        Only the first call reads the source, so a later one takes milliseconds. NONE_OF_THESE is among the
+        classes once an image has it.
         """
-        state = self.state()
-        base, classes = self._classes(state)
-        records = overlay(Records.from_images(base.train, base.classes), state.labels)
+        with self._lock:
+            images = self._source_images()
+            state = self.state()
+            records = labelled_records(images, state)
+            classes = current_classes(images, state, records)
+            depends_on = images, classes, state.renames, images.outside.intersection(state.labels)
+            if self._checked is None or self._checked.depends_on != depends_on:
+                self._checked = _CheckedData(depends_on, *self._check(images, state))
+            _, data, rows = self._checked
         positions = {name: position for position, name in enumerate(classes)}
-        return replace(base, classes=classes, train=records.to_images(positions.get, len(classes)))
+        labelled = records.subset(rows).to_images(positions.get, len(classes))
+        return replace(data, train=replace(data.train, labels=labelled.labels, tags=labelled.tags))
 
     def classes(self) -> list[str]:
         """Those of `data`, without NONE_OF_THESE."""
-        return [name for name in self._classes(self.state())[1] if name != NONE_OF_THESE]
+        return _classes(self._source_images(), self.state())
 
-    def _read(self, state: State, allow_no_classes: bool, *, answers: bool) -> ProjectData:
-        options = self.options
-        files = stored.label_files_now(self.folder, options["source"])
-        return read_project_data(
-            options, state, self._file.path, files, with_answers=answers, allow_no_classes=allow_no_classes
-        )
+    def record(self, answers: Iterable[Answer], batch: str = "", given_at: datetime | None = None) -> None:
+        """Save answers. None is saved if one names an unknown class.
 
-    @staticmethod
-    def _with_added(classes: list[str], state: State) -> list[str]:
-        used = sorted({answer.label for answer in state.answers.values() if answer.label})
-        return list(dict.fromkeys([*classes, *state.added, *used]))
-
-    def _classes(self, state: State) -> tuple[Data, list[str]]:
-        """The data before any answer, and today's classes, which begin with its own."""
-        with self._reading:
-            if self._base:
-                then, base = self._base
-                classes = self._with_added(base.data.classes, state)
-                same = (then.renames, then.given, then.outside) == (state.renames, state.given, state.outside)
-                new_classes = ClassList(classes[len(base.data.classes) :])
-                # A new class may give held-out images, or a folder that was no class, their labels.
-                wakes_a_folder = any(name in new_classes for name in base.ignored_classes)
-                if same and not (base.has_held_out and new_classes.names) and not wakes_a_folder:
-                    return base.data, classes
-            base = self._read(state, True, answers=False)
-            self._base = state, base
-            return base.data, list(base.data.classes)
-
-    @contextmanager
-    def _turn(self) -> Iterator[State]:
-        self._classes(self.state())  # which may be slow, so not while others wait
-        with self._file.turn() as state:
-            yield state
-
-    def record(self, answers: Iterable[Answer]) -> list[Change]:
-        """Save a batch, and give what `undo` needs to take it back. A class's former name is followed."""
+        Args:
+            answers: The label of an absent image is kept until the image returns.
+            batch: A name for these answers, which `undo` takes. If they are sent again, they are passed over.
+            given_at: When the person gave them, if they have waited. Whatever was done since then stays.
+        """
         answers = list(answers)
-        with self._turn() as before:
-            known = [*self._classes(before)[1], NONE_OF_THESE]
-            for position, answer in enumerate(answers):
-                if answer.action == "label" and answer.label not in known:
-                    now = before.renamed.get(answer.label or "") or answer.label
-                    answers[position] = replace(answer, label=self._existing(now, known))
-            self._file.append([answer.line() for answer in answers])
+        digests = [answer.digest for answer in answers]
+        self._reread_if_changed(digests)
+        facts = self._source_images().facts(digests, self.state())  # slow, so not while others wait
+        with self._turn() as (images, state):
+            now = datetime.now(UTC)
+            time = given_at or now
+            renames = state.renames_after(given_at) if given_at else []
+            known = {*_classes(images, state), *state.former, NONE_OF_THESE}
+            lines = []
+            for answer in answers:
+                picture = state.picture(answer.digest)
+                if batch and receipt_key("", batch) in picture.receipts:
+                    continue
+                fields = facts.get(answer.digest) or {"path": "" if picture.path else answer.path}
+                # A time in the future comes from a clock that was wrong, and must not outrank this answer.
+                is_late = any(decision.time and time < decision.time <= now for decision in picture.decisions)
+                fields = fields | {"digest": answer.digest, "batch": batch, "time": time, "late": is_late}
+                if answer.action == "skip":
+                    lines.append(Line.of("skip", **fields))
+                elif answer.action == "clear":
+                    lines.append(Line.of("label", label=None, **fields))
+                else:
+                    name = _existing(follow_renames(answer.label or "", renames), known)
+                    lines.append(Line.of("label", label=state.current_name(name), **fields))
+            self._log.append(lines)
+
+    def undo(self, batch: str) -> set[str]:
+        """Take back a batch of answers. Gives the digests of the images whose answer that changed."""
+        with self._log.turn() as before:
+            keys = set()
+            for key, picture in before.pictures.items():
+                if batch and any(decision.batch == batch for decision in picture.decisions):
+                    keys.add(key)
+            self._log.append([Line.of("forget", digest=key, only=batch) for key in sorted(keys)])
             after = self.state()
-        digests = dict.fromkeys(answer.digest for answer in answers)
-        return [Change(before.answers.get(digest), after.answers.get(digest)) for digest in digests]
 
-    def undo(self, changes: Sequence[Change]) -> list[str]:
-        """Take back what `record` did, except where somebody has answered since. Gives the digests undone."""
-        with self._turn() as state:
-            known, lines = self._classes(state)[1], []
+        def outcome(state: State, digest: str) -> tuple[Any, ...]:
+            return digest in state.labels, state.labels.get(digest), digest in state.skipped
 
-            def now(answer: Answer | None) -> Answer | None:
-                if not answer or not answer.label or answer.label in known:
-                    return answer
-                label = state.renamed.get(answer.label, answer.label)
-                return replace(answer, action="label" if label else "clear", label=label)
+        digests = [digest for digest, key in before.keys.items() if key in keys]
+        return {digest for digest in digests if outcome(before, digest) != outcome(after, digest)}
 
-            undone = []
-            for before, after in changes:
-                image = after or before
-                if image and before != after and state.answers.get(image.digest) == now(after):
-                    undone.append(image.digest)
-                    lines += [Answer(image.digest, image.path, "forget"), *filter(None, [now(before)])]
-            self._file.append([answer.line() for answer in lines])
-        return undone
-
-    def add_class(self, name: str) -> str:
-        """Gives the name as it is kept, without stray spaces."""
-        with self._turn():
-            name = self._new_name(name, self.classes())
-            self._file.append([{"do": "add class", "label": name}])
-        return name
+    def add_classes(self, names: Sequence[str]) -> list[str]:
+        """Add those that are new. Gives each name as the project spells it."""
+        with self._turn(reread=not self.state().former.keys().isdisjoint(names)) as (images, state):
+            spellings = {name.casefold(): name for name in _classes(images, state)}
+            lines, spelt = [], []
+            for name in map(_checked_name, names):
+                if name.casefold() not in spellings:
+                    spellings[name.casefold()] = name
+                    in_source = _in_source(images, state, name)
+                    lines.append(Line.of("add class", label=name, source_classes=in_source))
+                spelt.append(spellings[name.casefold()])
+            self._log.append(lines)
+        return spelt
 
     def rename_class(self, old: str, new: str) -> str:
         """Labels from the source's folders and the test images follow too. No file of the user's changes."""
-        with self._turn():
-            self._existing(old, classes := self.classes())
-            new = self._new_name(new, [name for name in classes if name != old])
-            self._file.append([{"do": "rename class", "label": old, "to": new}] * (old != new))
+        with self._turn(reread=True) as (images, state):
+            classes = _classes(images, state)
+            _existing(old, classes)
+            new = _checked_name(new)
+            for other in classes:
+                if other != old and other.casefold() == new.casefold():
+                    raise VlsslError(
+                        f"There is a class {other!r} already. Choose another name, or merge the two."
+                    )
+            self._rename(images, state, old, new)
         return new
 
-    def merge_classes(self, old: str, into: str | None) -> None:
-        """`old` goes, and its images join `into`. That may be NONE_OF_THESE, or None for no label."""
-        with self._turn():
-            self._existing(old, classes := self.classes())
-            if into is not None:
-                self._existing(into, [*classes, NONE_OF_THESE])
-            self._file.append([{"do": "rename class", "label": old, "to": into}] * (old != into))
+    def merge_classes(self, old: str, into: str) -> None:
+        """The class `old` goes, and its images join `into`, which may be NONE_OF_THESE."""
+        with self._turn(reread=True) as (images, state):
+            classes = _classes(images, state)
+            self._rename(images, state, _existing(old, classes), _existing(into, [*classes, NONE_OF_THESE]))
 
-    @staticmethod
-    def _existing(name: str | None, classes: list[str]) -> str:
-        if name is None or name not in classes:
-            raise VlsslError(f"There is no class {name!r}. {did_you_mean(name or '', classes)}")
-        return name
+    def remove_class(self, name: str) -> None:
+        """Remove a class that no image has, whether that image is present or absent."""
+        with self._turn(reread=True) as (images, state):
+            _existing(name, _classes(images, state))
+            present_keys = {key for digest, key in state.keys.items() if digest in images.copies}
+            absent = [picture for key, picture in state.pictures.items() if key not in present_keys]
+            n_absent = sum(name in (picture.labels or ()) for picture in absent)
+            n_present = labelled_records(images, state).class_sizes()[name]
+            if n_present or name in state.classes_in_use:
+                of_absent = f", {n_absent:,} of them for images that are absent now" if n_absent else ""
+                count = counted(max(1, n_present + n_absent), "label")
+                raise VlsslError(f"{name!r} has {count}{of_absent}. Merge it into another class.")
+            self._log.append([Line.of("rename class", label=name)])
 
-    @staticmethod
-    def _new_name(name: str, others: list[str]) -> str:
-        name = tidy(checked_text(name, "The name"))
-        if not name or len(name) > LONGEST_NAME or any(ord(letter) < 32 for letter in name):
-            raise VlsslError(f"A class needs a name of 1 to {LONGEST_NAME} printable characters.")
-        if name.casefold() == NONE_OF_THESE or label_text(name) is None:
-            raise VlsslError(f"{name!r} stands for images of no class. Choose another name.")
-        if twin := next((other for other in others if other.casefold() == name.casefold()), None):
-            raise VlsslError(f"There is a class {twin!r} already. Choose another name, or merge the two.")
-        return name
+    def _rename(self, images: SourceImages, state: State, old: str, new: str) -> None:
+        if old != new:
+            in_source = _in_source(images, state, old, new)
+            self._log.append([Line.of("rename class", label=old, to=new, source_classes=in_source)])
+
+    @contextmanager
+    def _turn(self, reread: bool = False) -> Iterator[tuple[SourceImages, State]]:
+        """Keep other writers out. Give `reread` for a change that depends on which folders have images."""
+        if reread:
+            self._try_to_reread()
+        images = self._source_images()  # which may be slow, so not while other writers wait
+        with self._log.turn() as state:
+            yield images, state
+
+    def _check(self, images: SourceImages, state: State) -> tuple[Data, np.ndarray]:
+        draft = apply_log(images, state, allow_unnamed_classes=True)
+        draft = replace(draft, notes=draft.notes.plus(note_absent_images(images, state, str(self._log.path))))
+        data = finish(draft, allow_no_classes=True)
+        indices = {images.images.name(index): index for index in range(len(images.draft.train))}
+        return data, np.array([indices[data.train.name(row)] for row in range(len(data.train))], int)
+
+    def _source_images(self) -> SourceImages:
+        with self._lock:
+            if self._images is None:
+                return self._reread()
+            # The reader takes a folder that --classes omits for unlabelled, until the project has its class.
+            if ignored := self._images.draft.ignored_classes - self._folders_reread:
+                state = self.state()
+                classes = ClassList(dict.fromkeys([*state.added, *filter(None, state.renamed.values())]))
+                if now_classes := {name for name in ignored if name in classes}:
+                    self._folders_reread |= now_classes
+                    self._try_to_reread()
+            return self._images
+
+    def _reread_if_changed(self, digests: Sequence[str]) -> None:
+        """An answer records what the source says of its image, so a move or an edited table must be seen."""
+        with self._lock:
+            images = self._source_images()
+            files = [
+                images.images.path(index) for digest in digests for index in images.copies.get(digest, ())
+            ]
+            if _table_times(images) != self._table_times or not all(file.exists() for file in files if file):
+                self._try_to_reread()
+
+    def _try_to_reread(self) -> None:
+        with self._lock, suppress(VlsslError):  # answers must still be saved, and the next fit names a fault
+            self._reread()
+
+    def _reread(self) -> SourceImages:
+        update = ProjectUpdate(self.folder, FitOptions())
+        update.read(allow_no_classes=True)
+        update.save()
+        self._use(update.images)
+        return update.images
+
+    def _use(self, images: SourceImages) -> None:
+        self._images, self._table_times = images, _table_times(images)
+
+
+def _table_times(images: SourceImages) -> dict[str, float | None]:
+    """When each table of the source was last changed."""
+    layout = images.draft.layout
+    paths = [layout.name, *(located.table.name for located in layout.tables)]
+    return {path: os.path.getmtime(path) if os.path.isfile(path) else None for path in paths}
+
+
+def _classes(images: SourceImages, state: State) -> list[str]:
+    classes = current_classes(images, state, labelled_records(images, state))
+    return [name for name in classes if name != NONE_OF_THESE]
+
+
+def _in_source(images: SourceImages, state: State, *names: str) -> list[str]:
+    """The source's classes with images whose meaning a change to the classes `names` could alter."""
+    unsettled = [name for name in images.classes_with_images if name not in state.source_classes]
+    return [name for name in unsettled if name in names or state.source_name(name) in names]
+
+
+def _existing(name: str, classes: Iterable[str]) -> str:
+    if name not in classes:
+        raise VlsslError(f"There is no class {name!r}. {did_you_mean(name, classes)}")
+    return name
+
+
+def _checked_name(name: str) -> str:
+    """A new class's name, without stray spaces."""
+    name = tidy(checked_text(name, "The name"))
+    if not name or len(name) > LONGEST_NAME or any(letter < " " for letter in name):
+        raise VlsslError(f"A class needs a name of 1 to {LONGEST_NAME} printable characters.")
+    if name.casefold() == NONE_OF_THESE or label_text(name) is None:
+        raise VlsslError(f"{name!r} stands for images of no class. Choose another name.")
+    return name

@@ -1,6 +1,5 @@
-"""The folder that `fit` writes. A new result replaces the last one only once all of it is on disk."""
+"""The result that `fit` writes into a project. It replaces the last one only once all of it is on disk."""
 
-import hashlib
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,76 +12,77 @@ from vlssl.inference.exports import EXPORT_FOLDER, is_export_of, place_for_stale
 from vlssl.inference.model_folder import check_replaceable, remember_encoders, save_model
 from vlssl.inference.predictions import Prediction
 from vlssl.inference.table import csv_cells
-from vlssl.readers.finding import is_path
-from vlssl.readers.tables import write_csv
+from vlssl.project.options import FitOptions
+from vlssl.project.pool_table import DIGEST_KEY, POOL, POOL_AS_WRITTEN, file_digest, may_hold_edits
+from vlssl.project.record import IMAGE_OPTIONS, KIND, stored_options, stored_place
+from vlssl.project.update import ANOTHER_FOLDER
+from vlssl.readers.common.sources import Source, as_sources, is_path
+from vlssl.readers.options import DataOptions
 from vlssl.runtime import processes
-from vlssl.runtime.console import warn
+from vlssl.runtime.console import say
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import remove, together
-from vlssl.storage.files import write_json
+from vlssl.storage.csv_files import write_csv
+from vlssl.storage.files import as_path, write_json
 from vlssl.storage.overwriting import unused
 from vlssl.storage.run_folder import RECORD, SUMMARY, claim, read_record, write_record
 
-POOL = "pool.csv"
 EDITED_POOL = "pool-edited.csv"
 MODEL = "model"
 PROBE = "probe"  # the teacher of a small or tuned model
-TUNING = "tuning"  # the trainer's records of --tune
+TUNING = "tuning"  # the trainer's records of --tune, with the tuned model if it lost to the probe
+EARLIER_TUNING = "tuned-earlier"  # the tuned model and the records of a fit that has been replaced
 UNFINISHED = "tuning-unfinished"  # the trainer's folder, from which an interrupted --tune resumes
 ALL_LABELS = "all-labels"  # inside that, the second run, of a student that won without some labels
-_RESULT = (MODEL, PROBE, TUNING, POOL, "report.html", SUMMARY, RECORD)  # what every fit replaces
-_PLACES = ("source", "unlabelled", "val", "test", "classes")
+
+_RESULT = (MODEL, PROBE, TUNING, POOL, POOL_AS_WRITTEN, "report.html", SUMMARY, RECORD)  # what a fit replaces
+_SETTINGS = ("encoders", "prompt", "seed", "fast", "max_pool")  # the options that reports need
+_TUNING_OPTIONS = ("student", "student_size", "steps")
 
 
 @contextmanager
-def holding(folder: Path, inputs: Mapping[str, Any]) -> Iterator[None]:
+def holding(folder: Path, source: Source, options: FitOptions) -> Iterator[None]:
     """Claim the folder, and refuse before any work if a new result would replace something of the user's."""
-    for given in [*(inputs[key] for key in _PLACES), *inputs["labels"]]:
-        if not is_path(given) or not os.path.exists(given):
-            continue
-        if any(Path(given).resolve().is_relative_to((folder / name).resolve()) for name in _RESULT):
+    for place in filter(
+        is_path, [source, options.classes, *(getattr(options, name) for name in IMAGE_OPTIONS)]
+    ):
+        real = as_path(place).resolve()
+        if real.exists() and any(real.is_relative_to((folder / name).resolve()) for name in _RESULT):
             raise VlsslError(
-                f"{given} is replaced by every fit into {folder}. Copy it to another name, and give that."
+                f"{place} is replaced by every fit into {folder}. Copy it to another name, and give that."
             )
-    new = not os.path.exists(folder)
+    is_new = not os.path.exists(folder)
     try:
-        with claim(folder, "fit", "Choose another folder with -o."):
+        with claim(folder, KIND, ANOTHER_FOLDER):
             check_replaceable(folder / MODEL)
             check_replaceable(folder / PROBE)
             check_replaceable(folder / TUNING / MODEL)
             yield
     finally:
         with suppress(OSError):  # a fit that came to nothing leaves no folder behind
-            if new and processes.is_main() and {p.name for p in folder.glob("[!.]*")} == {RECORD}:
+            if is_new and processes.is_main() and {path.name for path in folder.glob("[!.]*")} == {RECORD}:
                 for name in (RECORD, ".lock"):
                     remove(folder / name)
                 folder.rmdir()
 
 
-def recorded_inputs(inputs: Mapping[str, Any]) -> dict[str, Any] | None:
-    """`read_data`'s arguments as JSON that works from any folder, or None if images came from memory."""
-
-    def absolute(value: Any) -> Any:
-        if not is_path(value):
-            return value
-        path = os.path.expanduser(value)
-        return os.path.abspath(path) if os.path.exists(path) else os.fspath(value)
-
-    images = [*(inputs[key] for key in _PLACES if key != "classes"), *inputs["labels"]]
-    if not all(given is None or is_path(given) for given in images):
-        return None
-    record = {key: absolute(value) if key in _PLACES else value for key, value in inputs.items()}
-    if isinstance(classes := record["classes"], Mapping):
-        record["classes"] = {str(name): text for name, text in classes.items()}
-    elif not isinstance(classes, str | None):
-        record["classes"] = [dict(item) if isinstance(item, Mapping) else str(item) for item in classes]
-    return record | {"labels": [absolute(file) for file in inputs["labels"]]}
+def describe_fit(source: Source, options: FitOptions) -> dict[str, Any]:
+    """The entries of run.json that say how this model was made. `inputs` is None for images in memory."""
+    inputs = stored_options(options, [name for name in DataOptions.model_fields if name != "labels"])
+    inputs["source"] = stored_place(source)
+    inputs["labels"] = list(filter(None, map(stored_place, as_sources(options.labels))))
+    is_in_files = is_path(source) and all(name in inputs for name in IMAGE_OPTIONS)
+    return {
+        "inputs": inputs if is_in_files else None,
+        "settings": stored_options(options, _SETTINGS),
+        "tune": stored_options(options, _TUNING_OPTIONS) if options.tune else None,
+    }
 
 
 def write_result(
     folder: Path, model: Classifier, probe: Classifier, pool: Iterable[Prediction], record: dict[str, Any]
 ) -> None:
-    """Replace the last result in `folder`, all of it or none.
+    """Replace the last result in `folder`, all of it or none. What cost a person work is kept beside it.
 
     Args:
         folder: It must be held with `holding`.
@@ -102,18 +102,18 @@ def write_result(
         if PROBE in models:  # a file that `model` has taken over must not be linked a second time
             save_model(probe, draft / PROBE, [] if probe is model else replaced)
         write_csv(draft / POOL, columns, (csv_cells(prediction.to_dict(), columns) for prediction in pool))
+        shutil.copyfile(draft / POOL, draft / POOL_AS_WRITTEN)
+        if (folder / POOL).is_file():  # the hidden copy must be no more open than the table
+            shutil.copymode(folder / POOL, draft / POOL_AS_WRITTEN)
         write_json(draft / SUMMARY, model.info)
-        write_record(draft, "fit", **record, pool_digest=_digest(draft / POOL))
+        write_record(draft, KIND, **record, **{DIGEST_KEY: file_digest(draft / POOL)})
         if was_tuned:
             _copy_tuning_records(folder / UNFINISHED, draft / TUNING, with_model=probe is model)
+        _keep_tuned_model(folder, draft)
         _keep_exports(folder, draft, models)
         _keep_edited_pool(folder, draft)
     for name, saved in models.items():
         remember_encoders(saved, folder / name)
-
-
-def _digest(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def _copy_tuning_records(unfinished: Path, target: Path, with_model: bool) -> None:
@@ -123,11 +123,31 @@ def _copy_tuning_records(unfinished: Path, target: Path, with_model: bool) -> No
     shutil.copytree(last_run, target, symlinks=True, ignore=shutil.ignore_patterns(*left_out))
 
 
+def _tuned_model(folder: Path) -> Path | None:
+    """The folder of the model that the last fit tuned, whether it beat the probe or not."""
+    if read_record(folder).get("tune") is None:
+        return None
+    return next((path for path in (folder / TUNING / MODEL, folder / MODEL) if path.is_dir()), None)
+
+
+def _keep_tuned_model(folder: Path, draft: Path) -> None:
+    """Tuning can take hours, so its model is never deleted. It keeps its records and its export."""
+    tuned = _tuned_model(folder)
+    if tuned is None:
+        return
+    kept = unused(folder / EARLIER_TUNING)
+    if (folder / TUNING).is_dir():
+        shutil.copytree(folder / TUNING, draft / kept.name, symlinks=True)
+    if tuned == folder / MODEL:
+        shutil.copytree(tuned, draft / kept.name / MODEL, symlinks=True)
+    say(f"The model that the last fit tuned is kept in {kept}. Delete it if you no longer need it.")
+
+
 def _keep_exports(folder: Path, draft: Path, models: Mapping[str, Classifier]) -> None:
     """An export stays in its place only if the new model is the very one that it came from."""
-    for name, inner in ((MODEL, ""), (PROBE, ""), (TUNING, MODEL)):
-        export = folder / name / inner / EXPORT_FOLDER
-        if not export.is_dir():
+    for name in (MODEL, PROBE):
+        export = folder / name / EXPORT_FOLDER
+        if not export.is_dir() or folder / name == _tuned_model(folder):
             continue
         if name in models and is_export_of(export, models[name]):
             shutil.copytree(export, draft / name / EXPORT_FOLDER, symlinks=True)
@@ -138,8 +158,11 @@ def _keep_exports(folder: Path, draft: Path, models: Mapping[str, Classifier]) -
 
 
 def _keep_edited_pool(folder: Path, draft: Path) -> None:
-    """Any change to the bytes is an edit. A record with no digest cannot tell, so its table is kept too."""
-    if (folder / POOL).is_file() and _digest(folder / POOL) != read_record(folder).get("pool_digest"):
+    """Its corrections were taken as labels when this fit began, but it may hold other edits too."""
+    if may_hold_edits(folder):
         kept = unused(folder / EDITED_POOL)
-        shutil.copyfile(folder / POOL, draft / kept.name)
-        warn(f"The last {POOL} may hold your edits, so it is kept as {kept}. --labels can read it.")
+        shutil.copy(folder / POOL, draft / kept.name)
+        say(
+            f"The last {POOL} may hold your edits, so it is kept as {kept}. "
+            "If you corrected it while this fit ran, give that file to --labels."
+        )

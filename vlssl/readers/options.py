@@ -1,68 +1,88 @@
-"""The options that say how to read the data. This module imports nothing heavy, so `--help` can use it."""
+"""The options that say how to read the data."""
 
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import field_validator, model_validator
 
-from vlssl.runtime.errors import VlsslError, did_you_mean
+from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.options import Options, option
 
 NO_GROUPS = "none"  # as `group_column`, this turns off the groups that would be recognised
+DATA_SECTION = "Data"
+ENCODING_HELP = "The encoding of your tables and of the names in a zip, if it is not UTF-8, such as gbk."
 
 
-class DataOptions(BaseModel):
-    """Everything about the data except its main source. `model_fields_set` tells which were given.
+class DataOptions(Options):
+    """Everything about the data except its main source.
 
     `unlabelled`, `val`, `test` and each of `labels` take whatever the main source can be: a path, the name
     of a data set, or images that Python holds.
     """
 
-    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
-
-    classes: Any = Field(default=None, description="The class names between commas, or a file of names.")
-    unlabelled: Any = Field(default=None, description="More images, to be used without labels.")
-    val: Any = Field(default=None, description="Labelled validation images, in place of the source's.")
-    test: Any = Field(default=None, description="Labelled images that only measure the model.")
-    labels: Any = Field(
-        default=(), description="More labels, in a table or in class folders. Later ones correct earlier."
+    classes: Any = option(
+        None,
+        "The class names, separated by commas, or a file of names with optional descriptions.",
+        section=DATA_SECTION,
+        may_be_path=True,
     )
-    path_column: str | None = Field(default=None, description="The table's column of paths.")
-    label_column: str | None = Field(default=None, description="The table's column of labels.")
-    group_column: str | None = Field(
-        default=None,
-        description="The table's column of groups, such as patients, whose images belong together. "
-        f"Usual names are recognised; '{NO_GROUPS}' uses no groups.",
+    unlabelled: Any = option(
+        None,
+        "More images, which are used without labels.",
+        section=DATA_SECTION,
+        value_name="SOURCE",
+        may_be_path=True,
     )
-    group_level: int | None = Field(
-        default=None,
-        description="The folder that is an image's group: 1 is the one that holds it, 2 the one above.",
+    val: Any = option(
+        None,
+        "Labelled validation images, in place of any that the source has.",
+        section=DATA_SECTION,
+        value_name="SOURCE",
+        may_be_path=True,
     )
-    multi_label: bool = Field(default=False, description="An image may have several classes, or none.")
-    train_split: str | None = Field(
-        default=None, description="The source's split to train on. Join several with +."
+    test: Any = option(
+        None,
+        "Labelled images that only measure the model. Without any, the accuracy is cross-validated.",
+        section=DATA_SECTION,
+        value_name="SOURCE",
+        may_be_path=True,
     )
-    test_split: str | None = Field(default=None, description="The source's split to test on.")
-    encoding: str | None = Field(
-        default=None, description="The encoding of tables and of names in a zip, if not UTF-8, such as gbk."
+    labels: Any = option(
+        (),
+        "More labels: a table, class folders or a Label Studio export. A later one corrects an earlier one.",
+        section=DATA_SECTION,
+        value_name="SOURCE",
+        remembered=False,  # a project keeps the labels themselves, in its log
     )
-    accept_guesses: bool = Field(
-        default=False, description="Also take as labels the guesses of vlssl's that nobody has confirmed."
+    path_column: str | None = option(
+        None, "The column of a table that names the images.", section=DATA_SECTION
     )
-
-    @classmethod
-    def of(cls, **given: Any) -> Self:
-        """Build the options, and raise a `VlsslError` that names the option if one is wrong."""
-        for name in given:
-            if name not in cls.model_fields:
-                raise VlsslError(f"There is no option {name!r}. {did_you_mean(name, cls.model_fields)}")
-        try:
-            return cls(**given)
-        except ValidationError as error:
-            fault = error.errors()[0]
-            raise VlsslError(f"{fault['loc'][0]} cannot be {fault['input']!r}. {fault['msg']}.") from error
-
-    def given(self) -> dict[str, Any]:
-        """The options that were given, even if at their defaults."""
-        return {name: value for name, value in self if name in self.model_fields_set}
+    label_column: str | None = option(
+        None, "The column of a table that holds the labels.", section=DATA_SECTION
+    )
+    group_column: str | None = option(
+        None,
+        "The column of a table that names groups, such as patients, whose images must stay on one side of "
+        f"a split. The usual headings are recognised. Give '{NO_GROUPS}' to use no groups.",
+        section=DATA_SECTION,
+    )
+    group_level: int | None = option(
+        None,
+        "The folder that names an image's group: 1 is the folder that holds it, and 2 the one above.",
+        section=DATA_SECTION,
+        value_name="N",
+    )
+    multi_label: bool = option(False, "Let an image have several classes, or none.", section=DATA_SECTION)
+    train_split: str | None = option(
+        None, "The split of the source to train on. Join several with +.", section=DATA_SECTION
+    )
+    test_split: str | None = option(None, "The split of the source to test on.", section=DATA_SECTION)
+    encoding: str | None = option(None, ENCODING_HELP, section=DATA_SECTION, value_name="NAME")
+    accept_guesses: bool = option(
+        False,
+        "Take vlssl's own guesses as labels, in a table of predictions or a folder of sorted copies, even "
+        "where nobody has confirmed them.",
+        section=DATA_SECTION,
+    )
 
     @field_validator("group_level", mode="before")
     @classmethod

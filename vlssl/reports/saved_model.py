@@ -17,21 +17,21 @@ from vlssl.features.extractor import FeatureExtractor
 from vlssl.inference.classifier import Classifier, ScoredImages, open_classifier
 from vlssl.inference.model_folder import model_folder
 from vlssl.models.probe_head import ProbeHead
-from vlssl.project.options import read_options
 from vlssl.project.pool import choose_pool
 from vlssl.project.project import Project
 from vlssl.project.result_folder import MODEL, PROBE, TUNING
-from vlssl.readers.classes import ClassList
-from vlssl.readers.finding import Source
-from vlssl.readers.none_of_these import set_apart
-from vlssl.readers.parts import Part
+from vlssl.readers.classes.matching import ClassList
+from vlssl.readers.classes.none_of_these import set_apart
+from vlssl.readers.common.sources import Source
 from vlssl.readers.reading import read_data
+from vlssl.readers.records import Records
 from vlssl.runtime.defaults import DEVICE
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.files import Place, as_path
 from vlssl.storage.run_folder import FORMAT, RECORD, SUMMARY, read_record
-from vlssl.training.hidden_labels import make_split, read_run_data
+from vlssl.training.hidden_labels import make_split
 from vlssl.training.recipe import Recipe
+from vlssl.training.run_data import read_data_to_resume
 
 Model = Classifier | Place
 
@@ -76,17 +76,15 @@ class SavedModel:
     def training_folder(self) -> Path | None:
         """Where the trainer left this model's metrics."""
         folders = () if self.is_probe else (self.folder / TUNING, self.folder)
-        return next((f for f in folders if read_record(f).get("recipe")), None)
+        return next((folder for folder in folders if read_record(folder).get("recipe")), None)
 
     @property
     def project(self) -> Project | None:
         """That of the fit which made this model, if its images are in files."""
-        if "settings" not in self.record:
+        if not self.record.get("inputs"):
             return None
-        folder = (
-            self.folder if (self.folder / RECORD).is_file() else Path(os.path.normpath(self.folder / ".."))
-        )
-        return Project(folder) if read_options(folder) else None
+        is_inside = not (self.folder / RECORD).is_file()  # as probe/ is
+        return Project(os.path.normpath(self.folder / "..") if is_inside else self.folder)
 
     def probe(self) -> "SavedModel":
         """The teacher of a small or tuned model, whose features are in the cache. Otherwise, this model."""
@@ -121,13 +119,15 @@ def _training_data(saved: SavedModel) -> Data:
         raise VlsslError(
             f"The recipe in {saved.folder / RECORD} is not one that this vlssl knows."
         ) from error
-    settings = recipe.data
+    settings, folder = recipe.data, saved.folder.absolute()
     if settings.labels_per_class or settings.label_share or settings.chosen_labels:
         # Drawing again from changed data could pass a hidden label off as one that was given.
-        settings = settings.model_copy(update={"chosen_labels": str(saved.folder.absolute() / "labels.csv")})
+        settings = settings.model_copy(update={"chosen_labels": str(folder / "labels.csv")})
     home = saved.record["started_in"]
     with chdir(home if os.path.isdir(home) else "."):
-        return make_split(settings, recipe.seed, read_run_data(settings, has_begun=True)).data
+        data = read_data_to_resume(folder, settings)
+        among_copies = saved.record["labels_drawn_among_copies"]
+        return make_split(settings, recipe.seed, data, among_copies=among_copies).data
 
 
 def _without_others(saved: SavedModel, data: Data) -> Data:
@@ -158,9 +158,9 @@ def model_data(saved: SavedModel, source: Source | None = None, encoding: str | 
         except VlsslError as error:
             raise VlsslError(f"The model's images are not at hand. {error} Name them with --data.") from error
     known = ClassList(saved.model.classes)
-    parts = [Part(images, data.classes) for images in (data.train, data.val, data.test)]
-    known.require(parts, "The data", "the model", "Fit the model again.")
-    train, val, test = (known.relabel([part]) for part in parts)
+    splits = [Records.from_images(images, data.classes) for images in (data.train, data.val, data.test)]
+    known.require(splits, "The data", "the model", "Fit the model again.")
+    train, val, test = (known.relabel([records]) for records in splits)
     return replace(data, classes=saved.model.classes, train=train, val=val, test=test)
 
 

@@ -4,8 +4,14 @@ from pathlib import Path
 
 DEVICE = "auto"
 SEED = 0
-MAX_MEGABYTES, MAX_MEGAPIXELS, MAX_WAITING = 100, 70, 64  # the limits of `vlssl serve`
-STUDIES = Path("runs/studies")
+STUDIES = Path("runs/studies")  # where `vlssl study` writes
+
+# The limits of `vlssl serve`.
+MAX_MEGABYTES = 100  # of one request
+MAX_MEGAPIXELS = 70  # of one image
+MAX_WAITING = 64  # requests at once
+
+# The probe that `vlssl fit` makes.
 PROBE_ENCODERS = ("google/siglip2-base-patch16-224", "facebook/dinov2-small")
 PROBE_PROMPT = "this is a photo of {}"
-PROBE_DETAILS = f"details:{PROBE_ENCODERS[1]}"  # joins them where the images look alike
+PROBE_DETAILS = f"details:{PROBE_ENCODERS[1]}"  # the encoder that is added if the images look alike

@@ -8,8 +8,8 @@ from statistics import mean, stdev
 from scipy.special import stdtrit
 
 from vlssl.data.corruptions import THIRDS
-from vlssl.readers.tables import write_csv
 from vlssl.runtime.markdown import plain, table
+from vlssl.storage.csv_files import write_csv
 from vlssl.storage.files import write_text
 from vlssl.studies.results import ResultRow, Results
 

@@ -11,12 +11,11 @@ from vlssl.data.collection import UNLABELLED, Data, ImageSet, counted
 from vlssl.data.label_choice import choose_labels
 from vlssl.readers.classes.matching import ClassList
 from vlssl.readers.tables.table import read_column
-from vlssl.readers.tables.writing import write_csv
 from vlssl.readers.usb_indices import read_indices
 from vlssl.runtime.errors import VlsslError
+from vlssl.storage.csv_files import write_csv
 from vlssl.training.recipe.settings import DataSettings
 from vlssl.training.run_data import read_outside
-from vlssl.training.run_data import read_run_data as read_run_data  # for reports/saved_model.py
 
 
 @dataclass(frozen=True)

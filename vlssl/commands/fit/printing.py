@@ -8,6 +8,7 @@ from vlssl.commands.fit.results import FitResult
 from vlssl.evaluation.summary import LABELS, MODEL, NAMES, TEACHER, Comparison, FitSummary
 from vlssl.models.task import MultiLabel
 from vlssl.project import result_folder
+from vlssl.project.pool_table import POOL
 from vlssl.runtime.console import say, warn
 
 _HEADINGS = {MODEL: "this model", TEACHER: "probe", NAMES: "names only", LABELS: "labels only"}
@@ -26,15 +27,15 @@ def print_result(result: FitResult) -> None:
 
 
 def print_where_models_are(result: FitResult, folder: Path) -> None:
-    """After saving, for a fit that made two models."""
+    say(f"\nThe model is in {folder}, and its predictions for the unlabelled images in {folder / POOL}.")
     if result.summary.student == "small":
         model = folder / result_folder.MODEL
         size = sum(file.stat().st_size for file in model.rglob("*.safetensors"))
         say(f"To deploy it, copy only {model}. Its weights take {size / 1e6:.1f} MB.")
     if result.model is not result.probe_model:
-        say(f"The probe is in {folder / result_folder.PROBE}. Every command opens either.")
+        say(f"The probe is in {folder / result_folder.PROBE}. Every command can open either model.")
     elif result.summary.choice:
-        say(f"The tuned model is in {folder / result_folder.TUNING}. Every command opens either.")
+        say(f"The tuned model is in {folder / result_folder.TUNING}. Every command can open either model.")
 
 
 def _print_figures(summary: FitSummary) -> None:
@@ -64,8 +65,8 @@ def _print_what_is_unknown(summary: FitSummary) -> None:
         if not summary.test and not summary.estimate:
             say(
                 "\nThere is no test set, and the labels are too few to estimate the accuracy. "
-                "Label two or more images a class, no near copies or of one group, and eight or more in all. "
-                "Or give --test."
+                "Give --test, or label at least eight images, with two or more in each class that are not "
+                "near copies or in one group."
             )
         return
     if not summary.multi_label:
@@ -95,14 +96,14 @@ def _print_cost(summary: FitSummary) -> None:
         change = (
             f"{'gains' if points > 0 else 'loses'} {abs(points):.1f} points of" if points else "keeps the"
         )
-        say(f"Beside the probe, it {change} accuracy on the {student.images:,} {nouns[key]} images.")
+        say(f"Compared with the probe, it {change} accuracy on the {student.images:,} {nouns[key]} images.")
     if summary.agreement is not None and key != "test":
         say(
-            f"On pool images that it was not taught on, it differs from the probe for "
+            f"On unlabelled images that it did not learn from, it differs from the probe for "
             f"{1 - summary.agreement:.0%}. Photos from another day or place may cost more. See --test."
         )
     elif not key:
-        say("The images are too few to tell how much accuracy it loses beside the probe. Give --test.")
+        say("The images are too few to tell how much accuracy it loses against the probe. Give --test.")
 
 
 def _print_choice(summary: FitSummary) -> None:
@@ -125,7 +126,7 @@ def _print_choice(summary: FitSummary) -> None:
     why = "Tuning brought no clear lead" if choice.images else "Too few labels could be held out"
     say(f"{why}, so the probe is kept. For a fast model, see --small.")
     if choice.tuned_test:
-        say(f"The tuned model's test figures, which had no say: {choice.tuned_test}.")
+        say(f"The tuned model's test figures, which played no part in the choice: {choice.tuned_test}.")
 
 
 def _table(comparison: Comparison, headings: dict[str, str]) -> Table:

@@ -7,7 +7,7 @@ import numpy as np
 
 from vlssl.commands.fit.measurement import cross_validated, head_scores
 from vlssl.commands.fit.results import FitResult, SplitFeatures
-from vlssl.commands.fit.student import StudentOptions, as_option_error, images_per_second
+from vlssl.commands.fit.student import as_option_error, images_per_second
 from vlssl.evaluation.cross_validation import HeldOutPredictions
 from vlssl.features.changed_files import not_among, unreadable_now
 from vlssl.features.extractor import FeatureExtractor
@@ -19,8 +19,8 @@ from vlssl.models.frozen import EncoderSource, FrozenEncoder
 from vlssl.probe.pipeline import Probe
 from vlssl.probe.solvers.distillation import distil
 from vlssl.probe.solvers.single_label import probabilities
+from vlssl.project.options import FitOptions
 from vlssl.runtime import processes
-from vlssl.runtime.defaults import DEVICE
 from vlssl.runtime.errors import SettingError
 
 DEFAULT_STUDENT = "facebook/dinov2-small"
@@ -29,14 +29,14 @@ AGREEMENT_SHARE = 0.2  # of the pool, which is held out to measure agreement wit
 MIN_AGREEMENT_IMAGES = 10
 
 
-def small_extractor(options: StudentOptions, device: str = DEVICE, fast: bool = False) -> FeatureExtractor:
+def small_extractor(options: FitOptions) -> FeatureExtractor:
     """The student's extractor. Call it early, since it refuses an encoder that cannot be made small."""
     if options.student:
         name, size = str(options.student), options.student_size
     else:
         name, size = DEFAULT_STUDENT, options.student_size or DEFAULT_SIZE
     encoder = FrozenEncoder(EncoderSource(name, {"compact": size}, partial(_compact_encoder, name, size)))
-    return FeatureExtractor.of([encoder.to(processes.start(device))], fast=fast)
+    return FeatureExtractor.of([encoder.to(processes.start(options.device))], fast=options.fast)
 
 
 def _compact_encoder(name: str, size: int | None) -> Encoder:

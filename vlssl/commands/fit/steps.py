@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from vlssl.commands.fit import diagnostics
 from vlssl.commands.fit.measurement import summarise
+from vlssl.commands.fit.printing import print_where_models_are
 from vlssl.commands.fit.results import EmbeddedData, FitResult, LoadedData, SplitFeatures
 from vlssl.data.collection import Data, ImageSet, Skipped, counted
 from vlssl.features.changed_files import ImagesLost, not_among, warn_of_lost
@@ -16,47 +15,44 @@ from vlssl.features.extractor import FeatureExtractor
 from vlssl.features.spec import ImageFeatures
 from vlssl.inference.classifier import Classifier
 from vlssl.inference.predictions import Prediction
-from vlssl.probe.pipeline import Probe, ProbeOptions, Problem, embed_class_names, text_encoders
+from vlssl.probe.pipeline import Probe, Problem, embed_class_names, text_encoders
 from vlssl.probe.solvers.single_label import Solution
 from vlssl.project import result_folder
-from vlssl.project.fitting import Fitting
 from vlssl.project.label_errors import label_errors_entry
+from vlssl.project.options import FitOptions
 from vlssl.project.pool import choose_pool, held_out_twins, is_unanswered
-from vlssl.readers.class_prior import Shares, read_shares
-from vlssl.readers.none_of_these import for_fit
+from vlssl.project.update import ProjectUpdate
+from vlssl.readers.classes.none_of_these import for_fit
+from vlssl.readers.classes.prior import read_shares
+from vlssl.runtime import processes
 from vlssl.runtime.console import say
 from vlssl.runtime.errors import VlsslError
 
 NOT_EMBEDDED = "beyond --max-pool, so not embedded; `vlssl predict` can classify it"
 
 
-def load(
-    project: Fitting,
-    inputs: dict[str, Any],
-    *,
-    other: str | None,
-    shares: Shares | None,
-    max_pool: int | None,
-    seed: int,
-) -> LoadedData:
-    """Read the images with the project's labels, and choose the pool. `inputs` are for `read_data`."""
-    data = project.read(inputs)
+def load(project: ProjectUpdate) -> LoadedData:
+    """Read the images with the project's labels, and choose the unlabelled ones to learn from."""
+    options = project.options
+    data = project.read()
     say(data.summary())
     if not data.multi_label:
-        data, notes = for_fit(data, other)
+        data, notes = for_fit(data, options.other)
         for note in notes:
             say(note)
-    class_prior = read_shares(shares, data.classes, project.renamed)
-    chosen = choose_pool(data, max_pool, seed)
+    class_prior = read_shares(options.shares, data.classes, project.state.renamed)
+    chosen = choose_pool(data, options.max_pool, options.seed)
     _explain_pool(data, chosen)
     return LoadedData(replace(data, train=data.train.subset(chosen)), data.train.subset(~chosen), class_prior)
 
 
-def embed(loaded: LoadedData, options: ProbeOptions, student: FeatureExtractor | None = None) -> EmbeddedData:
+def embed(loaded: LoadedData, options: FitOptions, student: FeatureExtractor | None = None) -> EmbeddedData:
     """Embed the class names and every image. One that has changed or vanished meanwhile is skipped."""
+    probe_options = options.for_probe()
     data, left_out = loaded.data, loaded.left_out
-    names = embed_class_names(data, options)
-    choice = options.encoder_choice()
+    names = embed_class_names(data, probe_options)
+    choice = probe_options.encoder_choice()
+    # An image that is not learnt from still gets a prediction, if its features cost nothing more.
     is_free = np.isin(left_out.digests, ImageSet.join([data.train, data.val, data.test]).digests)
     if not is_free.all():
         is_free |= choice.extractor().is_cached(left_out)
@@ -68,7 +64,7 @@ def embed(loaded: LoadedData, options: ProbeOptions, student: FeatureExtractor |
     lost = list(dict.fromkeys(extraction.lost + (student_extraction.lost if student_extraction else [])))
     if lost:
         data, extra = skip_lost(data, lost), extra.subset(not_among(extra, lost))
-        text_encoders(data, options)  # which refuses a class that has lost its only label
+        text_encoders(data, probe_options)  # which refuses a class that has lost its only label
 
     def by_split(extractor: FeatureExtractor, features: ImageFeatures) -> SplitFeatures:
         sizes = [len(data.train), len(data.val), len(data.test), len(extra)]
@@ -86,12 +82,12 @@ def embed(loaded: LoadedData, options: ProbeOptions, student: FeatureExtractor |
     )
 
 
-def solve(embedded: EmbeddedData, class_prior: np.ndarray | None, seed: int) -> Probe:
+def solve(embedded: EmbeddedData, class_prior: np.ndarray | None, options: FitOptions) -> Probe:
     """Fit the head to the training images and the class names."""
-    return Problem(embedded.data, embedded.features.train, embedded.names, class_prior, seed).solve()
+    return Problem(embedded.data, embedded.features.train, embedded.names, class_prior, options.seed).solve()
 
 
-def evaluate(probe: Probe, embedded: EmbeddedData, other: str | None) -> FitResult:
+def evaluate(probe: Probe, embedded: EmbeddedData, options: FitOptions) -> FitResult:
     """Put the head on its encoders, measure the model beside its baselines, and label the pool."""
     data, features = embedded.data, embedded.features
     encoders = features.extractor.encoders
@@ -99,7 +95,7 @@ def evaluate(probe: Probe, embedded: EmbeddedData, other: str | None) -> FitResu
         encoders, probe.solution.head.to(encoders[0].mean.device), data.classes, task=probe.task
     )
     summary = summarise(probe, model, features)
-    summary.other = other
+    summary.other = options.other
     model.info = summary.as_json()
     train = model.score_features(data.train, features.train)
     return FitResult(
@@ -116,13 +112,20 @@ def evaluate(probe: Probe, embedded: EmbeddedData, other: str | None) -> FitResu
     )
 
 
-def save(result: FitResult, folder: Path, record: dict[str, Any]) -> None:
-    """Replace the result in `folder`. `record` holds the entries of run.json that say how it was made."""
-    solution = result.probe.solution
-    if isinstance(solution, Solution):
-        record = record | label_errors_entry(solution.label_errors, result.probe.problem.data)
-    result_folder.write_result(folder, result.model, result.probe_model, _pool_predictions(result), record)
-    say(f"\nThe model is in {folder}, and its labels for the pool in {folder / result_folder.POOL}.")
+def save(result: FitResult, project: ProjectUpdate) -> None:
+    """Save the new labels, and replace the result in the project's folder, if there is one."""
+    folder = project.folder
+    if folder and processes.is_main():
+        record = result_folder.describe_fit(project.source, project.options)
+        record["project"] = project.save_labels()
+        solution = result.probe.solution
+        if isinstance(solution, Solution):
+            record |= label_errors_entry(solution.label_errors, result.probe.problem.data)
+        result_folder.write_result(
+            folder, result.model, result.probe_model, _pool_predictions(result), record
+        )
+        print_where_models_are(result, folder)
+    processes.wait()
 
 
 def skip_lost(data: Data, lost: list[Skipped]) -> Data:

@@ -1,21 +1,11 @@
 """What --small and --tune share. Each trains a student, with the probe as its teacher."""
 
 import time
-from dataclasses import dataclass
 
 from vlssl.data.collection import ImageSet
 from vlssl.inference.classifier import Classifier
 from vlssl.runtime import processes
 from vlssl.runtime.errors import SettingError
-
-
-@dataclass(frozen=True)
-class StudentOptions:
-    """`vlssl.fit`'s arguments of the same names. None stands for the stage's default."""
-
-    student: str | None = None
-    student_size: int | None = None
-    steps: int | None = None
 
 
 def as_option_error(error: SettingError) -> SettingError:

@@ -7,14 +7,15 @@ from typing import Any
 from vlssl.commands.fit.model_selection import MIN_LABELS, selection_split
 from vlssl.commands.fit.results import FitResult
 from vlssl.commands.fit.steps import skip_lost
-from vlssl.commands.fit.student import StudentOptions, as_option_error, images_per_second
+from vlssl.commands.fit.student import as_option_error, images_per_second
 from vlssl.data.collection import Data
 from vlssl.evaluation.summary import Choice, TrainSummary
 from vlssl.features.changed_files import not_among, unreadable_now
 from vlssl.features.spec import ImageFeatures
 from vlssl.inference.classifier import Classifier, load
-from vlssl.probe.pipeline import ProbeOptions, text_encoders
+from vlssl.probe.pipeline import text_encoders
 from vlssl.project import result_folder
+from vlssl.project.options import FitOptions
 from vlssl.runtime import processes
 from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import SettingError, VlsslError
@@ -34,8 +35,9 @@ from vlssl.training.stored_settings import differences, superseded_settings
 ON_ACCELERATOR = {"train.steps": 2000, "train.batch_size": 16, "train.save_every": 500}
 
 
-def tuning_recipe(data: Data, folder: Path, probe: ProbeOptions, student: StudentOptions) -> Recipe:
+def tuning_recipe(data: Data, folder: Path, options: FitOptions) -> Recipe:
     """The shipped recipe for this data and device. Call it early, since it refuses a bad student."""
+    probe = options.for_probe()
     text_models = text_encoders(data, probe)
     if not (data.train.labels >= 0).any():
         raise VlsslError("--tune needs labelled images. Label a few, or fit from the names without --tune.")
@@ -54,12 +56,12 @@ def tuning_recipe(data: Data, folder: Path, probe: ProbeOptions, student: Studen
     )
     if processes.start(probe.device).type != "cpu":
         changes |= ON_ACCELERATOR | {"encoder.name": probe.encoders[0], "encoder.image_size": None}
-    if student.student:
-        changes |= {"encoder.name": student.student, "encoder.image_size": None}
-    if student.student_size:
-        changes["encoder.image_size"] = student.student_size
-    if student.steps:
-        changes["train.steps"] = student.steps
+    if options.student:
+        changes |= {"encoder.name": options.student, "encoder.image_size": None}
+    if options.student_size:
+        changes["encoder.image_size"] = options.student_size
+    if options.steps:
+        changes["train.steps"] = options.steps
 
     layers = [*file_layers(shipped("recipes") / "tune.yaml"), Layer("the options of --tune", changes)]
     recipe = build_recipe(layers)

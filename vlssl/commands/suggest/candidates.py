@@ -3,12 +3,12 @@
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from vlssl.commands.options import SuggestOptions
 from vlssl.commands.suggest.earlier_rounds import rounds_so_far
-from vlssl.commands.suggest.next_fit import arguments_for_folder, arguments_for_project
 from vlssl.data.collection import DIGEST, Data, ImageSet
 from vlssl.features.spec import ImageFeatures
 from vlssl.inference.classifier import Classifier
@@ -16,43 +16,52 @@ from vlssl.inference.model_folder import MANIFEST
 from vlssl.probe.pipeline import ProbeOptions, Problem, embed_class_names
 from vlssl.probe.solvers.arrays import TextEmbeddings
 from vlssl.probe.solvers.selection import select_for_labelling
-from vlssl.project.options import label_files
+from vlssl.project.options import EmbeddingOptions
 from vlssl.project.pool import held_out_twins
-from vlssl.readers.class_lists import ClassSpec
-from vlssl.readers.finding import Source, is_path
-from vlssl.readers.none_of_these import set_apart
+from vlssl.project.project import Project
+from vlssl.project.record import source_paths
+from vlssl.readers.classes.none_of_these import set_apart
+from vlssl.readers.common.sources import Source, as_sources, is_path
+from vlssl.readers.options import DataOptions
 from vlssl.readers.reading import read_data
 from vlssl.reports.saved_model import as_saved_model, model_data
 from vlssl.runtime.console import say
-from vlssl.runtime.defaults import PROBE_ENCODERS
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import settle_around
 from vlssl.storage.files import as_path
 from vlssl.storage.run_folder import RECORD
 
+_FOR_ANY_SOURCE = ("encoding", "device", "seed")  # the other options of `fit` cannot change a model
 
-class FolderOptions(NamedTuple):
-    """How to read and embed a folder that has no model yet."""
-
-    classes: ClassSpec | None
-    labels: Sequence[Source] | None
-    encoder: Sequence[str] | None
-    fast: bool
-    accept_guesses: bool = False
-    encoding: str | None = None  # which also serves a model's images
+_NEEDS_ONE_CLASS = (
+    "`suggest` asks for one class for each image, and this model gives several. "
+    "Correct the rows of its pool.csv that have the lowest confidence, and fit it again."
+)
 
 
 @dataclass(frozen=True)
 class Candidates:
-    """The images from which to pick, and what the next `fit` needs to know."""
+    """The images from which to pick, and what the next `fit` needs to know.
+
+    Attributes:
+        data: The images, with their labels so far.
+        features: Of `data.train`.
+        probabilities: (training images, classes), or None if there can be no guesses yet.
+        is_open: A mask of the training images that may be suggested.
+        label_files: The answers to earlier rounds.
+        source_paths: Where the images came from.
+        is_from_a_model: Whether a model was given, and not only images.
+        project: The project that made that model, if one did.
+    """
 
     data: Data
-    features: ImageFeatures  # of `data.train`
-    probabilities: np.ndarray | None  # None without a model
-    is_open: np.ndarray  # a mask of the training images that may be suggested
-    label_files: list[str]  # the answers to earlier rounds
-    fit_arguments: dict[str, Any]  # empty if no command can fit these images
-    label_files_in_project: Sequence[str] = ()
+    features: ImageFeatures
+    probabilities: np.ndarray | None
+    is_open: np.ndarray
+    label_files: list[str]
+    source_paths: list[str]
+    is_from_a_model: bool = False
+    project: Project | None = None
 
 
 class Suggestion(NamedTuple):
@@ -71,23 +80,28 @@ class Picks(NamedTuple):
     classes: list[str]
 
 
-def find_candidates(
-    source: Source, data: Source | None, options: FolderOptions, device: str, seed: int
-) -> Candidates:
-    """`source` is a model, whose images `data` may name, or images that have no model yet."""
+def find_candidates(source: Source, options: SuggestOptions) -> Candidates:
+    """`source` is a model, or images that have no model yet."""
+    if options.multi_label:
+        raise VlsslError(_NEEDS_ONE_CLASS)
     if not _is_model(source):
-        if data is not None:
+        if options.data is not None:
             where = source if is_path(source) else "the source"
-            raise VlsslError(f"--data goes with a model, and {where} holds none. Check the path.")
-        return _from_folder(source, options, device, seed)
-    for name, value in options._asdict().items():
-        if value and name != "encoding":
-            flag, where = name.replace("_", "-"), source if is_path(source) else "memory"
-            raise VlsslError(f"--{flag} cannot change the model in {where}. Give it to `vlssl fit` first.")
-    return _from_model(source, data, options.encoding, device)
+            raise VlsslError(f"--data needs a model, and {where} holds none. Check the path.")
+        return _from_images(source, options)
+    for name, value in options.given().items():
+        is_for_images = name in EmbeddingOptions.model_fields and name not in _FOR_ANY_SOURCE
+        is_empty = value is False or (isinstance(value, list | tuple) and not value)
+        if is_for_images and not is_empty:
+            where = source if is_path(source) else "memory"
+            raise VlsslError(
+                f"{options.flag(name)} cannot change the model in {where}. Give it to `vlssl fit` first."
+            )
+    return _from_model(source, options)
 
 
 def pick(candidates: Candidates, number: int, seed: int) -> Picks:
+    """Choose up to `number` of the open images."""
     data = candidates.data
     rows = np.flatnonzero(candidates.is_open | (data.train.labels >= 0))
     features = candidates.features.subset(rows)
@@ -115,14 +129,14 @@ def _is_model(source: Source) -> bool:
 
 
 def _open_images(
-    data: Data, given: Sequence[str], skipped: Collection[str] = ()
+    data: Data, given: Sequence[str], encoding: str | None, skipped: Collection[str] = ()
 ) -> tuple[np.ndarray, list[str]]:
     """A mask of the images that are worth asking about, and the files with the answers so far.
 
     That is one copy of each picture, and none that has a label or was left blank in an earlier round.
     """
     train = data.train
-    answer_files, was_asked = rounds_so_far(train, given)
+    answer_files, was_asked = rounds_so_far(train, given, encoding)
     was_asked |= np.isin(train.digests, np.array(list(skipped), DIGEST)) | data.others(train)
     is_first_copy = np.zeros(len(train), bool)
     is_first_copy[np.unique(train.digests, return_index=True)[1]] = True
@@ -136,59 +150,44 @@ def _open_images(
     return is_open, answer_files
 
 
-def _from_model(model: Source, images: Source | None, encoding: str | None, device: str) -> Candidates:
-    saved = as_saved_model(model, device)
+def _from_model(model: Source, options: SuggestOptions) -> Candidates:
+    saved = as_saved_model(model, options.device)
     if saved.model.multi_label:
-        raise VlsslError(
-            "`suggest` asks for one class an image, and this model gives several. Label the rows of its "
-            "pool.csv with the lowest confidence, and give a copy of that table to `fit` with --labels."
+        raise VlsslError(_NEEDS_ONE_CLASS)
+    data = model_data(saved, options.data, options.encoding)
+    project, paths = saved.project, source_paths(options.data, options)
+    if project:
+        encoding = options.encoding or project.options.encoding
+        is_open, label_files = _open_images(
+            data, project.remembered.label_files, encoding, project.state().skipped
         )
-    data = model_data(saved, images, encoding)
-    project, in_project = saved.project, label_files(saved.record)
-    is_open, answer_files = _open_images(data, in_project, project.state().skipped if project else ())
+        paths += source_paths(project.remembered.source, project.options)
+    else:
+        is_open, label_files = _open_images(data, [], options.encoding)
+        paths += filter(None, [saved.record.get("recipe", {}).get("data", {}).get("source")])
     scored = saved.probe().score_all(data.train)
-    arguments = arguments_for_project(project, images if is_path(images) else None) if project else {}
-    return Candidates(
-        data, scored.features, scored.probabilities, is_open, answer_files, arguments, in_project
-    )
+    return Candidates(data, scored.features, scored.probabilities, is_open, label_files, paths, True, project)
 
 
-def _from_folder(source: Source, folder: FolderOptions, device: str, seed: int) -> Candidates:
+def _from_images(source: Source, options: SuggestOptions) -> Candidates:
     """With a probe's guesses if there is enough to fit one. The features serve the next `fit` too."""
-    data = read_data(
-        source,
-        classes=folder.classes,
-        labels=folder.labels or (),
-        encoding=folder.encoding,
-        accept_guesses=folder.accept_guesses,
-        allow_no_classes=True,
-    )
+    data_options = {
+        name: value for name, value in options.given().items() if name in DataOptions.model_fields
+    }
+    data = read_data(source, DataOptions.of(**data_options), allow_no_classes=True)
     say(data.summary())
     data = set_apart(data)
-    is_open, answer_files = _open_images(
-        data, [os.fspath(file) for file in folder.labels or () if is_path(file)]
-    )
+    given_files = [os.fspath(file) for file in as_sources(options.labels) if is_path(file)]
+    is_open, label_files = _open_images(data, given_files, options.encoding)
 
-    options = ProbeOptions(folder.encoder or PROBE_ENCODERS, fast=folder.fast, device=device, seed=seed)
-    names = _names_if_guesses_are_possible(data, options)
-    _, extraction = options.encoder_choice().extract(data.train, len(data.train))
+    probe_options = options.for_probe()
+    names = _names_if_guesses_are_possible(data, probe_options)
+    _, extraction = probe_options.encoder_choice().extract(data.train, len(data.train))
     features = extraction.complete()
     probabilities = None
     if names is not None:
-        probabilities = Problem(data, features, names, seed=seed).solve_single_label().probabilities
-
-    arguments = {}
-    if is_path(source):
-        arguments = arguments_for_folder(
-            os.fspath(source),
-            classes=folder.classes,
-            encoders=list(options.encoders),
-            fast=folder.fast,
-            seed=seed,
-            encoding=folder.encoding,
-            accept_guesses=folder.accept_guesses,
-        )
-    return Candidates(data, features, probabilities, is_open, answer_files, arguments)
+        probabilities = Problem(data, features, names, seed=options.seed).solve_single_label().probabilities
+    return Candidates(data, features, probabilities, is_open, label_files, source_paths(source, options))
 
 
 def _names_if_guesses_are_possible(data: Data, options: ProbeOptions) -> TextEmbeddings | None:

@@ -1,24 +1,23 @@
 """From a model or a folder to a round of images to label."""
 
-from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from vlssl.commands.options import SuggestOptions
 from vlssl.commands.suggest import forms
-from vlssl.commands.suggest.candidates import FolderOptions, Suggestion, find_candidates, pick
+from vlssl.commands.suggest.candidates import Suggestion, find_candidates, pick
+from vlssl.commands.suggest.next_fit import next_fit_command
 from vlssl.inference.table import SUGGESTION_COLUMNS
-from vlssl.readers.class_lists import ClassSpec
-from vlssl.readers.finding import Source, as_sources, is_path
+from vlssl.readers.common.sources import Source
 from vlssl.runtime import processes
-from vlssl.runtime.defaults import DEVICE, SEED
-from vlssl.runtime.errors import check_whole
-from vlssl.storage.files import Place, as_path
+from vlssl.runtime.options import documented_with
 
 if TYPE_CHECKING:
     import pandas
 
 
 class Suggestions(list[Suggestion]):
+    """Images to label, the most useful first."""
+
     def to_frame(self) -> "pandas.DataFrame":
         """The table of `vlssl suggest`. Fill in `label`, and give it to `fit` as `labels`."""
         import pandas
@@ -26,67 +25,40 @@ class Suggestions(list[Suggestion]):
         return pandas.DataFrame(map(forms.suggestion_record, self), columns=SUGGESTION_COLUMNS)
 
 
-def next_round(
-    source: str,
-    number: int,
-    output: Path | None,
-    data: str | None,
-    options: FolderOptions,
-    local_files: Path | None,
-    device: str,
-    seed: int,
-) -> forms.Round | None:
-    """The command, which always writes. None on all but the first process of a launch."""
-    forms.check_output(output, local_files)
-    candidates = find_candidates(source, data, options, device, seed)
-    picks = pick(candidates, number, seed)
-    return forms.write(output, candidates, picks, local_files) if processes.is_main() else None
+class NextRound(NamedTuple):
+    written: forms.Round
+    command: str | None  # the `vlssl fit` that takes the answers in, if the images can be fitted again
 
 
-def suggest(
-    source: Source,
-    *,
-    number: int = 40,
-    output: Place | None = None,
-    data: Source | None = None,
-    classes: ClassSpec | None = None,
-    labels: Sequence[Source] = (),
-    encoders: Sequence[str] = (),
-    fast: bool = False,
-    local_files: Place | None = None,
-    encoding: str | None = None,
-    accept_guesses: bool = False,
-    device: str = DEVICE,
-    seed: int = SEED,
-) -> Suggestions:
-    """The images most worth labelling next, the best first.
+@documented_with(SuggestOptions)
+def suggest(source: Source, **keywords: Any) -> Suggestions:
+    """Pick the unlabelled images that are most worth labelling next.
+
+    Nothing but the feature cache is written unless `output` is given. The options for reading and embedding
+    images are for a source that has no model yet, and mean what they mean for `vlssl.fit`.
 
     Args:
-        source: A model or its folder, or images that have no model yet.
-        number: How many images to pick.
-        output: A .csv table, a .json file for Label Studio, or a folder for sorted copies. Without it,
-            nothing but the cache is written.
-        data: For a model, its images if they are not where it found them.
-        classes: For images, the class names.
-        labels: For images, the answers to earlier rounds.
-        encoders: For images, encoders in place of the defaults.
-        fast: For images, whether to embed as `fit` does with `fast`.
-        local_files: For Label Studio, the document root under which to link to the files.
-        encoding: The tables' encoding.
-        accept_guesses: Whether a model's unconfirmed guesses in `labels` count as labels.
-        device: "auto", "cpu", "cuda", "cuda:1" or "mps".
-        seed: Decides every random choice.
+        source: A `Classifier` or its folder, or images that have no model yet.
+
+    Returns:
+        A list of (path, guess, confidence), the most useful first. `to_frame` makes it a table to fill in.
     """
-    check_whole("number", number, 1)
-    check_whole("seed", seed, 0)
-    target = None if output is None else as_path(output)
-    root = None if local_files is None else as_path(local_files)
-    if target or root:
-        forms.check_output(target, root)
-    names = [str(name) for name in ([encoders] if is_path(encoders) else encoders)]
-    options = FolderOptions(classes, as_sources(labels), names, fast, accept_guesses, encoding)
-    candidates = find_candidates(source, data, options, device, seed)
-    picks = pick(candidates, number, seed)
-    if target and processes.is_main():
-        forms.write(target, candidates, picks, root)
+    options = SuggestOptions.of(**keywords)
+    if options.output or options.local_files:
+        forms.check_output(options)
+    candidates = find_candidates(source, options)
+    picks = pick(candidates, options.number, options.seed)
+    if options.output and processes.is_main():
+        forms.write(options, candidates, picks)
     return Suggestions(picks.suggestions)
+
+
+def next_round(source: str, options: SuggestOptions) -> NextRound | None:
+    """The command line's `suggest`, which always writes. None on all but the first process of a launch."""
+    forms.check_output(options)
+    candidates = find_candidates(source, options)
+    picks = pick(candidates, options.number, options.seed)
+    if not processes.is_main():
+        return None
+    written = forms.write(options, candidates, picks)
+    return NextRound(written, next_fit_command(source, options, candidates, written.answers))

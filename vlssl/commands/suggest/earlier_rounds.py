@@ -22,9 +22,8 @@ from vlssl.runtime.errors import VlsslError
 from vlssl.storage.files import read_json, write_json
 from vlssl.storage.overwriting import numbered
 
-FORMAT = 1
-HEADER = SUGGESTION_HEADINGS
-DEFAULT = Path("suggestions.csv")
+FORMAT = 1  # of the list beside a folder of copies
+DEFAULT_TABLE = Path("suggestions.csv")
 
 
 class _Round(NamedTuple):
@@ -37,7 +36,7 @@ def _list_beside(folder: Path) -> Path:
     return folder.parent / f".{folder.name}.suggested.json"
 
 
-def remember(folder: Path, images: ImageSet) -> None:
+def remember_copies(folder: Path, images: ImageSet) -> None:
     """A deleted copy leaves no trace in `folder`, so a hidden file beside it lists them all."""
     paths = [images.name(index) for index in range(len(images))]
     with suppress(VlsslError):  # at worst an image is suggested twice
@@ -52,7 +51,7 @@ def _read_round(answers: Path, images: ImageSet, encoding: str | None) -> _Round
         sheet = read_sheet(answers, Context(DataOptions(encoding=encoding)))
         headings = [simplified(column) for column in sheet.columns]
         are_our_tasks = label_studio.is_export(sheet) and {"image", "path"} <= set(headings)
-        if headings[: len(HEADER)] == HEADER or are_our_tasks:
+        if headings[: len(SUGGESTION_HEADINGS)] == SUGGESTION_HEADINGS or are_our_tasks:
             matcher = PathMatcher(answers, known=images, search_folder=False)
             paths = matcher.match(sheet.texts(find_column(sheet.columns, ["path"]))).files
             return _Round(paths, any(sheet.texts(find_column(sheet.columns, ["label"]))))
@@ -68,7 +67,7 @@ def rounds_so_far(
     """
     names = [images.name(index) for index in range(len(images))]
     sources = list(given)
-    for table in takewhile(Path.exists, numbered(DEFAULT)):
+    for table in takewhile(Path.exists, numbered(DEFAULT_TABLE)):
         found = _read_round(table, images, encoding)
         if found.has_answers and set(found.paths) <= set(names) and not is_among(table, given):
             sources.append(str(table))
@@ -79,4 +78,5 @@ def rounds_so_far(
 
 
 def is_among(path: Path, sources: Sequence[str]) -> bool:
+    """Whether one of `sources` is the file or folder `path`, under any spelling."""
     return os.path.realpath(path) in [os.path.realpath(os.path.expanduser(source)) for source in sources]

@@ -1,30 +1,33 @@
-"""Suggestions as a table, as Label Studio tasks or as sorted copies. None replaces anybody's answers."""
+"""A round as a table, as Label Studio tasks or as sorted copies. None of them replaces a person's answers."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from vlssl.commands.options import SuggestOptions
+from vlssl.commands.sorting import class_folder, place
 from vlssl.commands.suggest import tasks
 from vlssl.commands.suggest.candidates import Candidates, Picks, Suggestion
-from vlssl.commands.suggest.earlier_rounds import DEFAULT, is_among, remember
-from vlssl.commands.suggest.next_fit import fit_command
+from vlssl.commands.suggest.earlier_rounds import DEFAULT_TABLE, is_among, remember_copies
 from vlssl.inference.table import SUGGESTION_COLUMNS, Record, csv_cells, rounded
-from vlssl.readers.folders import is_clutter
-from vlssl.readers.sorted_copies import class_folder, place
-from vlssl.readers.tables import write_csv
+from vlssl.readers.common.walking import is_clutter
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import replacing, together
+from vlssl.storage.csv_files import write_csv
 from vlssl.storage.overwriting import guard, is_free, numbered
 from vlssl.storage.written import is_unedited, mark_as_written
 
+CHECKED = "checked"  # within a class's folder, the place for the guesses that a person confirms
+
 
 class Round(NamedTuple):
-    picks: Picks
+    """A round that has been written."""
+
+    size: int
     output: Path
     instructions: str  # how to answer
     answers: str  # what to give to --labels afterwards
-    command: str | None  # the whole `vlssl fit` that does so, where it is known
 
 
 def suggestion_record(suggestion: Suggestion) -> Record:
@@ -40,15 +43,16 @@ def _is_unused(path: Path) -> bool:
     return all(is_clutter(entry.name) for entry in path.iterdir())
 
 
-def check_output(output: Path | None, local_files: Path | None, answered: Sequence[str] = ()) -> Path:
+def check_output(options: SuggestOptions, answered: Sequence[str] = ()) -> Path:
     """Where to write, settled before any long work. The default steps aside for earlier rounds."""
+    output = options.output
     if output is None:
-        free = (path for path in numbered(DEFAULT) if is_free(path, _is_unused))
+        free = (path for path in numbered(DEFAULT_TABLE) if is_free(path, _is_unused))
         output = next(path for path in free if not is_among(path, answered))
     looks_like_a_file = output.suffix[1:].isalpha() and not os.path.isdir(output)
     if looks_like_a_file and output.suffix.lower() not in (".csv", ".json"):
         raise VlsslError(f"Cannot write a {output.suffix} file. Give -o FILE.csv, FILE.json or a folder.")
-    if local_files and output.suffix.lower() != ".json":
+    if options.local_files and output.suffix.lower() != ".json":
         raise VlsslError("--local-files is for Label Studio's tasks. Add -o FILE.json.")
     refusal = "an unused round, so it may hold your labels", "Give -o a new name for this round."
     guard(output, _is_unused, *refusal)
@@ -57,28 +61,28 @@ def check_output(output: Path | None, local_files: Path | None, answered: Sequen
     return output
 
 
-def write(output: Path | None, candidates: Candidates, picks: Picks, local_files: Path | None) -> Round:
-    """Write the round in the form that the name of `output` asks for."""
+def write(options: SuggestOptions, candidates: Candidates, picks: Picks) -> Round:
+    """Write the round in the form that the name of the output asks for."""
     # Checked again, since embedding gave somebody time to start filling it in.
-    output = check_output(output, local_files, candidates.label_files)
-    answers = str(output)
+    output = check_output(options, candidates.label_files)
+    size = len(picks.suggestions)
     if output.suffix.lower() == ".csv":
         _write_table(output, picks)
-        instructions = "Fill in the label column."
-    elif output.suffix.lower() == ".json":
-        interface = tasks.write_tasks(output, picks, local_files)
+        return Round(size, output, "Fill in the label column.", str(output))
+    if output.suffix.lower() == ".json":
+        interface = tasks.write_tasks(output, picks, options.local_files, candidates.source_paths)
         instructions = (
             f"Import it into a Label Studio project whose interface is {interface}, label, and export."
         )
-        answers = "EXPORTED_FILE"
-    else:
-        _write_copies(output, picks)
-        instructions = "Drag each image into the folder of its class, and delete any that you cannot tell."
-    known = [*candidates.label_files_in_project, answers]
-    earlier = [file for file in candidates.label_files if not is_among(Path(file), known)]
-    return Round(
-        picks, output, instructions, answers, fit_command(candidates.fit_arguments, [*earlier, answers])
-    )
+        return Round(size, output, instructions, "EXPORTED_FILE")
+    _write_copies(output, picks, candidates.source_paths)
+    instructions = "Drag each image into the folder of its class, and delete any that you cannot tell."
+    if any(suggestion.guess for suggestion in picks.suggestions):
+        instructions += (
+            f" If an image is in the right folder already, confirm it by dragging it into "
+            f"`{CHECKED}` there. An image that you do not move is still a guess, and does not become a label."
+        )
+    return Round(size, output, instructions, str(output))
 
 
 def _write_table(output: Path, picks: Picks) -> None:
@@ -88,10 +92,13 @@ def _write_table(output: Path, picks: Picks) -> None:
         mark_as_written(draft)
 
 
-def _write_copies(output: Path, picks: Picks) -> None:
-    remember(output, picks.images)
+def _write_copies(output: Path, picks: Picks, source_paths: Sequence[str]) -> None:
+    remember_copies(output, picks.images)
     with together(output) as draft:
         for name in picks.classes:  # also those that nothing is guessed to be, as places to drag to
             class_folder(draft, name)
         for index, suggestion in enumerate(picks.suggestions):
-            place(class_folder(draft, suggestion.guess), suggestion.path, picks.images.source(index))
+            folder = class_folder(draft, suggestion.guess)
+            place(folder, suggestion.path, picks.images.source(index), containers=source_paths)
+            if suggestion.guess:
+                (folder / CHECKED).mkdir(exist_ok=True)

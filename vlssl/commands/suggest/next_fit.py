@@ -2,43 +2,41 @@
 
 import shlex
 from pathlib import Path
-from typing import Any
 
-from vlssl.project.options import is_gone
-from vlssl.project.project import Project
-from vlssl.runtime.defaults import PROBE_ENCODERS, PROBE_PROMPT, SEED
-from vlssl.storage.files import Place
+from vlssl.commands.options import SuggestOptions
+from vlssl.commands.suggest.candidates import Candidates
+from vlssl.commands.suggest.earlier_rounds import is_among
+from vlssl.project.options import EmbeddingOptions
+from vlssl.project.record import is_gone
 from vlssl.storage.overwriting import unused
 
-_DEFAULTS = {"encoders": list(PROBE_ENCODERS), "prompt": PROBE_PROMPT, "seed": SEED}
-_FLAGS = {"encoders": "--encoder", "output": "-o"}
+NEW_PROJECT = Path("classifier")
 
 
-def arguments_for_project(project: Project, data: Place | None) -> dict[str, Any]:
-    """The project remembers the rest. `data` is where its images are now."""
-    return {"source": str(project.folder), "moved_to": data if is_gone(project.options["source"]) else None}
+def next_fit_command(
+    source: str, options: SuggestOptions, candidates: Candidates, answers: str
+) -> str | None:
+    """None for a model that no project made.
 
-
-def arguments_for_folder(source: str, **options: Any) -> dict[str, Any]:
-    return {"source": source, "output": str(unused(Path("classifier"))), **options}
-
-
-def fit_command(arguments: dict[str, Any], labels: list[str]) -> str | None:
-    """None where the command line cannot say it, as for descriptions that were given in Python."""
-    if not arguments:
+    Args:
+        source: What `suggest` was given.
+        options: Its options, all from the command line.
+        candidates: What it picked from.
+        answers: The source of labels that this round will become.
+    """
+    project = candidates.project
+    if project:
+        words = [str(project.folder)]
+        if options.data and is_gone(project.remembered.source):
+            words += ["--moved-to", options.data]
+    elif candidates.is_from_a_model:
         return None
-    options = arguments | {"labels": labels}
-    classes = options.get("classes")
-    if not isinstance(classes, str | None):
-        if not isinstance(classes, list) or not all(isinstance(c, str) and "," not in c for c in classes):
-            return None
-        options["classes"] = ",".join(classes)
-    words = ["vlssl", "fit", options.pop("source")]
-    for name, value in options.items():
-        flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
-        if value is True:
-            words.append(flag)
-        elif value is not None and value is not False and value != _DEFAULTS.get(name):
-            for item in value if isinstance(value, list) else [value]:
-                words += [flag, item]
-    return shlex.join(map(str, words))
+    else:
+        shared_with_fit = EmbeddingOptions.model_fields.keys() - {"labels"}
+        words = [source, "-o", str(unused(NEW_PROJECT)), *options.as_arguments(shared_with_fit)]
+
+    known = [*(project.remembered.label_files if project else []), answers]
+    earlier_rounds = [file for file in candidates.label_files if not is_among(Path(file), known)]
+    for file in [*earlier_rounds, answers]:
+        words += ["--labels", file]
+    return shlex.join(["vlssl", "fit", *words])

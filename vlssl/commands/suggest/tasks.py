@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -10,24 +11,27 @@ from xml.sax.saxutils import quoteattr
 from vlssl.commands.suggest.candidates import Picks
 from vlssl.data.collection import ImageSet
 from vlssl.data.previews import jpeg_uri
-from vlssl.readers.label_studio import CHOICE
+from vlssl.readers.tables.formats.label_studio import CHOICE
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import together
 from vlssl.storage.files import write_text
 from vlssl.storage.permissions import restrict_to_sources
 from vlssl.storage.written import mark_as_written
 
-PREVIEW_SIDE = 800
+PREVIEW_SIDE = 800  # pixels
 _LONGEST_PREVIEW = 120_000  # characters. A CSV export repeats it, and Python reads cells of up to 131,072.
 _MARK = "<!-- Written by vlssl suggest. -->"
 _FILTER_FROM = 15  # classes, from which the interface has a search box
 
 
 def _address(images: ImageSet, index: int, root: Path | None) -> str:
+    """Where Label Studio finds an image: under its document root, or else as a preview in the task."""
     if root is None:
         image, side = images.open(index, PREVIEW_SIDE), PREVIEW_SIDE
-        while len(address := jpeg_uri(image, side)) > _LONGEST_PREVIEW:
+        address = jpeg_uri(image, side)
+        while len(address) > _LONGEST_PREVIEW:
             side = side * 3 // 4
+            address = jpeg_uri(image, side)
         return address
     file, root = images.path(index), Path(os.path.abspath(root))
     if file is None or not file.is_relative_to(root):
@@ -61,7 +65,7 @@ def _interface(classes: list[str]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def write_tasks(output: Path, picks: Picks, local_files: Path | None) -> Path:
+def write_tasks(output: Path, picks: Picks, local_files: Path | None, source_paths: Sequence[str]) -> Path:
     """Write the tasks, and give the interface's file. The image's path travels with each task."""
     tasks = [
         {
@@ -72,9 +76,10 @@ def write_tasks(output: Path, picks: Picks, local_files: Path | None) -> Path:
     ]
     interface = output.with_suffix(".xml")
     with together(output.parent) as draft:
-        write_text(draft / output.name, json.dumps(tasks, indent=1, ensure_ascii=False))
+        write_text(draft / output.name, json.dumps(tasks, indent=1))  # ASCII suits any --encoding
         write_text(draft / interface.name, _interface(picks.classes))
-        restrict_to_sources(draft / output.name, [suggestion.path for suggestion in picks.suggestions])
+        shown = [suggestion.path for suggestion in picks.suggestions]
+        restrict_to_sources(draft / output.name, [*source_paths, *shown])
         mark_as_written(draft / output.name)
         mark_as_written(draft / interface.name)
     return interface

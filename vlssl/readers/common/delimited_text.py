@@ -1,8 +1,7 @@
-"""Splitting delimited text into cells, and keeping spreadsheets from running a cell as a formula."""
+"""Splitting delimited text into cells, without the quotes that keep spreadsheets from running formulas."""
 
 import csv
 import io
-import re
 from collections import Counter
 from collections.abc import Callable
 from itertools import islice
@@ -10,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vlssl.runtime.errors import VlsslError
+from vlssl.storage.csv_files import FORMULA_START
 
-_FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 _SAMPLE_ROWS = 100  # the delimiter is chosen on these first rows
 
 
@@ -20,13 +19,8 @@ class Line(NamedTuple):
     cells: list[str]
 
 
-def escape_formula(text: str) -> str:
-    """Put a quote before text that a spreadsheet would run."""
-    return "'" + text if _FORMULA.match(text) else text
-
-
 def unescape_formula(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+    return cell[1:] if cell.startswith("'") and FORMULA_START.match(cell) else cell
 
 
 def split_cells(text: str, path: Path, is_expected: Callable[[str], bool]) -> list[Line]:

@@ -6,15 +6,16 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, Depends, FastAPI, HTTPException, Request
 from fastapi.responses import FileResponse, Response
 
-from vlssl.project.result_folder import POOL
+from vlssl.project.pool_table import POOL
 from vlssl.reports.page import NAME
 from vlssl.web.access import Access, error_response
-from vlssl.web.label.results import Marking, PileKind, Unknown
+from vlssl.web.label.results import Delivery, Marking, PileKind, Unknown
 from vlssl.web.label.session import Session
 from vlssl.web.label.snapshot import Size
 from vlssl.web.server import make_app
 
 Text = Annotated[str, Body(embed=True)]  # a string field of the JSON body
+Seconds = Annotated[float, Body(embed=True, ge=0, le=2**31)]
 
 # An image's id is the digest of its content, so the browser may keep it for a year.
 _IMAGE_HEADERS = {"Cache-Control": "private, max-age=31536000, immutable"}
@@ -60,8 +61,8 @@ def _api(session: Session) -> APIRouter:
         return _json(session.doubts())
 
     @api.post("/answers")
-    def answer(key: Text, answers: list[Marking]) -> None:
-        session.answer(answers, key)
+    def answer(key: Text, answers: list[Marking], tab: Text = "", waited: Seconds = 0) -> Response:
+        return _json({"not_undone": session.answer(answers, Delivery(key, tab, waited))})
 
     @api.post("/classes")
     def add(names: Annotated[list[str], Body(embed=True)]) -> Response:
@@ -77,7 +78,7 @@ def _api(session: Session) -> APIRouter:
 
     @api.post("/classes/remove")
     def remove(name: Text) -> None:
-        session.remove_class(name)
+        session.project.remove_class(name)
 
     api.post("/retry")(session.start)
     api.post("/finish")(session.finish)

@@ -1,7 +1,6 @@
 """A session's only way to the probe's pipeline. No other file of it looks inside the features."""
 
 import threading
-from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -16,15 +15,15 @@ from vlssl.features.progress import Progress
 from vlssl.features.spec import ImageFeatures
 from vlssl.models.heads import apply_to_features
 from vlssl.models.probe_head import OUTSIDER_THRESHOLD
-from vlssl.probe.pipeline import ProbeOptions, Problem, UnteachableClasses, embed_class_names
+from vlssl.probe.pipeline import Problem, UnteachableClasses, embed_class_names
 from vlssl.probe.solvers.arrays import NO_CLASS, UNLABELLED, TextEmbeddings, concatenated_units
 from vlssl.probe.solvers.label_errors import LabelError
 from vlssl.probe.solvers.neighbours import nearest
 from vlssl.probe.solvers.selection import select_for_labelling
 from vlssl.probe.solvers.single_label import approximate_in_space
 from vlssl.probe.solvers.space import Space
-from vlssl.readers.class_prior import read_shares
-from vlssl.runtime.defaults import PROBE_ENCODERS, PROBE_PROMPT, SEED
+from vlssl.project.options import FitOptions
+from vlssl.readers.classes.prior import read_shares
 from vlssl.runtime.errors import VlsslError
 from vlssl.web.label.snapshot import Snapshot
 
@@ -121,17 +120,9 @@ class LiveProbe:
     `options` are the project's. The lock `loading` keeps apart the threads that may load a model.
     """
 
-    def __init__(self, options: Mapping[str, Any], device: str) -> None:
-        encoders = options.get("encoders", PROBE_ENCODERS)
-        self._options = ProbeOptions(
-            encoders=list(dict.fromkeys([encoders] if isinstance(encoders, str) else encoders)),
-            prompt=options.get("prompt", PROBE_PROMPT),
-            details=options.get("details"),
-            fast=options.get("fast", False),
-            device=device,
-            seed=options.get("seed", SEED),
-        )
-        self._shares = options.get("shares")
+    def __init__(self, options: FitOptions) -> None:
+        self._options = options.for_probe()
+        self._shares = options.shares
         self._choice = self._options.encoder_choice()
         self._has_details = bool(self._choice.details)
         self._images_judged = 0  # on which `_has_details` rests
@@ -206,7 +197,9 @@ class LiveProbe:
         try:
             class_prior = read_shares(self._shares, snapshot.classes, snapshot.renamed)
         except VlsslError as error:
-            raise VlsslError(f"{error} Start `vlssl label` again with other --shares, or `auto`.") from error
+            raise VlsslError(
+                f"{error} Start `vlssl label` again with other --shares, or with --forget shares."
+            ) from error
         problem = Problem(data, embedded.features, names, class_prior, self._options.seed)
         return AlbumProblem(snapshot, embedded, problem)
 

@@ -14,11 +14,11 @@ QUEUED = 72  # open images that the page is sent at once
 def card(album: Album, snapshot: Snapshot, guesses: Guesses, outsiders: np.ndarray, row: int) -> Card:
     probabilities: dict[str, float] = {}
     for best, confidence in zip(guesses.best[row].tolist(), guesses.confidence[row].tolist(), strict=True):
-        if best >= 0 and (place := snapshot.place(guesses.classes[best])) >= 0:
+        place = snapshot.place(guesses.classes[best]) if best >= 0 else -1
+        if place >= 0:
             name = snapshot.classes[place]
-            probabilities[name] = (
-                probabilities.get(name, 0) + confidence
-            )  # two classes may have been merged since
+            # Two classes may have been merged since the guess, and then their probabilities add up.
+            probabilities[name] = probabilities.get(name, 0) + confidence
     likeliest = sorted(probabilities, key=probabilities.__getitem__, reverse=True)
     ranked = [Guess(name, round(probabilities[name], 4)) for name in likeliest]
     return Card(album.ids[row], album.file(row), snapshot.mark(row), ranked, row in outsiders)

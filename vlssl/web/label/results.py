@@ -22,12 +22,21 @@ class Mark:
 
 @dataclass(frozen=True)
 class Marking:
-    """A person's answer. An undo has `expected`, and does nothing unless the image still has that mark."""
+    """A person's answer for one image, or the undoing of one."""
 
     id: str
-    mark: Mark
-    expected: Mark | None = None
+    mark: Mark  # in an undo, only what the page expects to come back
+    undoes: str | None = None  # the key of the batch to take back
     checked: bool = False  # given in the knowledge of the model's doubt, which is then not raised again
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """How a batch of answers reached the server."""
+
+    key: str = ""  # names the batch, so that it is saved once and can be undone
+    tab: str = ""  # names the page that sent it
+    waited: float = 0  # seconds from the person's answer until the page sent it
 
 
 @dataclass(frozen=True)

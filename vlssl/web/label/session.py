@@ -2,49 +2,73 @@
 
 import hashlib
 import os
+import re
 import shlex
 import threading
 import time
 from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
 from vlssl.data.collection import NONE_OF_THESE, counted
+from vlssl.project.lines import DIGEST_PATTERN
 from vlssl.project.project import Project
-from vlssl.project.state import Action, Answer
-from vlssl.readers.cells import tidy
-from vlssl.readers.none_of_these import meaning_none
-from vlssl.runtime.defaults import DEVICE, SEED
+from vlssl.project.state import Answer
+from vlssl.readers.classes.none_of_these import meaning_none
+from vlssl.readers.common.text import tidy
+from vlssl.runtime.defaults import DEVICE
 from vlssl.runtime.errors import VlsslError
 from vlssl.web.label import listing, review
 from vlssl.web.label.background import Background, Guesses
 from vlssl.web.label.finishing import Finisher
 from vlssl.web.label.learning import LiveProbe
 from vlssl.web.label.notes import Notes
-from vlssl.web.label.results import Card, Doubts, Mark, Marking, Pile, PileKind, Status, Unknown
+from vlssl.web.label.results import Card, Delivery, Doubts, Marking, Pile, PileKind, Status, Unknown
 from vlssl.web.label.snapshot import Album, Snapshot
 
 
+def _is_digest(id: str) -> bool:
+    return re.fullmatch(DIGEST_PATTERN, id) is not None
+
+
 class Session:
-    """Its images are those that the source held at the start. `start` sets the model to work."""
+    """A project, and a model that learns from it. Its images are those that the source held at the start.
+
+    Attributes:
+        project: It holds every answer.
+        album: The images.
+        key: Tells this project from any other that is served at the same address.
+        restart_options: The words that `vlssl label` needs to serve the project as it is served now.
+    """
 
     def __init__(self, project: Project, device: str = DEVICE) -> None:
-        self.project, options, folder = project, project.options, project.folder
-        self.album = Album(project.data(), options.get("max_pool"), options.get("seed", SEED))
-        self.key = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:16]
-        word = shlex.quote(str(folder))
-        self.commands = {name: f"vlssl {name} {word}" for name in ("label", "predict", "serve")}
+        options = project.options.model_copy(update={"device": device})
+        self.project = project
+        self.album = Album(project.data(), options.max_pool, options.seed)
+        self.key = hashlib.sha256(os.fsencode(project.folder.resolve())).hexdigest()[:16]
+        self.restart_options: list[str] = []
         self._lock = threading.RLock()
-        self._notes = Notes(folder)
-        self._batches: set[str] = set()  # the keys of those that have been saved
+        self._notes = Notes(project.folder)
+        self._last_given: dict[str, datetime] = {}  # by tab
         self._stamp, self._snapshot = project.stamp(), Snapshot.of(project, self.album)
-        probe = LiveProbe(options, device)
+        probe = LiveProbe(options)
         self._model = Background(self.album, probe, lambda: self._snapshot, self._notes.add)
-        self._finisher = Finisher(folder, device, probe, self._model.embedder, self.snapshot)
+        self._finisher = Finisher(project.folder, device, probe, self._model.embedder, self.snapshot)
         self._workers = (*self._model.workers, self._finisher.worker)
 
+    @property
+    def commands(self) -> dict[str, str]:
+        """The command lines that the page shows. They work from any folder."""
+        folder = os.path.abspath(self.project.folder)
+        return {
+            "label": shlex.join(["vlssl", "label", folder, *self.restart_options]),
+            "predict": shlex.join(["vlssl", "predict", folder]),
+            "serve": shlex.join(["vlssl", "serve", folder]),
+        }
+
     def start(self) -> None:
-        """Also after a fault, to try again."""
+        """Set the model to work. After a fault, this tries again."""
         for worker in self._model.workers:
             worker.fault = None
         self._model.embedder.wake()
@@ -52,20 +76,21 @@ class Session:
         self._model.validator.wake()
 
     def wait(self, seconds: float | None = None) -> bool:
-        """Until the model has caught up. False if that takes longer."""
+        """Wait until the model has caught up. Gives False if that takes longer than `seconds`."""
         end = time.monotonic() + (seconds or 0)
         return all(worker.wait(seconds and end - time.monotonic()) for worker in self._workers)
 
     def close(self, seconds: float | None = None) -> bool:
-        """Every answer is on disk already. False if a thread is still at work after `seconds`."""
+        """Stop the model. Gives False if a thread is still at work after `seconds`."""
         for worker in self._workers:
             worker.stop()
         return self.wait(seconds)
 
     def snapshot(self) -> Snapshot:
-        """With whatever another process has changed."""
+        """The labels as they are now, with whatever another process has changed."""
         with self._lock:
-            if (stamp := self.project.stamp()) != self._stamp:
+            stamp = self.project.stamp()
+            if stamp != self._stamp:
                 self._stamp, self._snapshot = stamp, Snapshot.of(self.project, self.album)
                 self._model.guesser.wake()
             return self._snapshot
@@ -123,62 +148,63 @@ class Session:
         known = self.album, self.snapshot(), self._model.validation
         return Doubts(review.label_errors(*known, self._notes.checked), review.pairs(*known))
 
-    def answer(self, markings: Sequence[Marking], key: str | None = None) -> None:
-        """Returns once they are on disk. A batch whose `key` has been saved before is passed over."""
-        with self._lock:
-            if key in self._batches:
-                return
-            snapshot, rows = self.snapshot(), self.album.rows
-            known = [marking for marking in markings if marking.id in rows and snapshot.knows(marking.mark)]
-            due = {
-                marking.id: marking
-                for marking in known
-                if not marking.expected or snapshot.has(rows[marking.id], marking.expected)
-            }
-            marks = {id: marking.mark for id, marking in due.items()}
-            self._record(marks, "forget")
-            # An image whose label comes from its folder or a table has that again, once its answer is gone.
-            after = self.snapshot()
-            unlabelled = {id: mark for id, mark in marks.items() if mark.kind in ("open", "skip")}
-            self._record(
-                {id: mark for id, mark in unlabelled.items() if not after.has(rows[id], mark)}, "clear"
-            )
-            self._notes.check({id: marking.checked for id, marking in due.items()})
-            self._batches |= {key} if key else set()
-        if lost := len(markings) - len(known):
-            raise Unknown(f"The project no longer has the image or the class of {counted(lost, 'answer')}.")
+    def answer(self, markings: Sequence[Marking], delivery: Delivery | None = None) -> int:
+        """Save answers, or take some back. This returns once that is on disk.
 
-    def _record(self, marks: dict[str, Mark], unlabel: Action) -> None:
-        answers = []
-        for id, mark in marks.items():
-            path = self.album.images.name(self.album.rows[id])
-            label = {"class": mark.name, "none": NONE_OF_THESE}.get(mark.kind)
-            if label or unlabel == "clear" or id in self.project.state().answers:
-                answers.append(Answer(id, path, "label" if label else unlabel, label))
-            if mark.kind == "skip":
-                answers.append(Answer(id, path, "skip"))
-        if answers:
-            self.project.record(answers)
+        Returns:
+            How many of the undos changed nothing, because the image has been answered again since.
+
+        Raises:
+            Unknown: After saving the rest, if an answer names a class that the project never had.
+        """
+        delivery = delivery or Delivery()
+        snapshot = self.snapshot()
+        undos = [marking for marking in markings if marking.undoes]
+        wanted = [marking for marking in markings if not marking.undoes]
+        valid = [marking for marking in wanted if _is_digest(marking.id) and snapshot.knows(marking.mark)]
+
+        changed: set[str] = set()
+        for batch in dict.fromkeys(marking.undoes for marking in undos):
+            changed |= self.project.undo(str(batch))
+        if valid:
+            self.project.record(map(self._as_answer, valid), delivery.key, self._time_given(delivery))
+        self._notes.check({marking.id: marking.checked for marking in [*undos, *valid]})
+        self.snapshot()  # which sets the model to work
+        if refused := len(wanted) - len(valid):
+            raise Unknown(
+                f"The project does not know the image or the class of {counted(refused, 'answer')}."
+            )
+        return sum(marking.id not in changed for marking in undos)
+
+    def _as_answer(self, marking: Marking) -> Answer:
+        """An image may have left the source while its answer waited. The answer is kept for its return."""
+        row = self.album.rows.get(marking.id)
+        path = "" if row is None else self.album.images.name(row)
+        match marking.mark.kind:
+            case "skip":
+                return Answer(marking.id, path, "skip")
+            case "open":
+                return Answer(marking.id, path, "clear")
+            case "none":
+                return Answer(marking.id, path, "label", NONE_OF_THESE)
+        return Answer(marking.id, path, "label", marking.mark.name)
+
+    def _time_given(self, delivery: Delivery) -> datetime:
+        """By this machine's clock, since the browser's may be wrong.
+
+        Time in transit is not part of `waited`, so one tab's answers are also held to their order of arrival.
+        """
+        given = datetime.now(UTC) - timedelta(seconds=delivery.waited)
+        with self._lock:
+            given = self._last_given[delivery.tab] = max(given, self._last_given.get(delivery.tab, given))
+        return given
 
     def add_classes(self, names: Sequence[str]) -> list[str]:
-        """Gives them as the project spells them. One that it has already is no fault."""
-
-        def add(name: str) -> str:
-            if meaning_none([tidy(name)], self.project.options.get("other")):
+        """Gives the names as the project spells them. A class that it has already is not an error."""
+        for name in names:
+            if meaning_none([tidy(name)], self.project.options.other):
                 raise VlsslError(f"{name!r} stands for images of no class. Choose another name.")
-            twins = (known for known in self.project.classes() if known.casefold() == tidy(name).casefold())
-            return next(twins, None) or self.project.add_class(name)
-
-        with self._lock:
-            return [add(name) for name in names]
-
-    def remove_class(self, name: str) -> None:
-        """Only one without labels, of which another tab may have given some."""
-        with self._lock:
-            data = self.snapshot().data
-            if count := data.class_counts(data.train).get(name):
-                raise VlsslError(f"{name!r} has {counted(count, 'label')}. Merge it into another class.")
-            self.project.merge_classes(name, None)
+        return self.project.add_classes(names)
 
     def finish(self) -> None:
         """Fit and save in the background. `status` tells how that goes."""

@@ -14,11 +14,12 @@ from vlssl.data.collection import UNLABELLED, Data
 from vlssl.data.pinning import pinned
 from vlssl.project.pool import choose_pool
 from vlssl.project.project import Project
-from vlssl.readers.none_of_these import meaning_none
+from vlssl.readers.classes.none_of_these import meaning_none
 from vlssl.web.label.results import Mark, Unknown
 
 Size = Literal["small", "medium", "large"]
-_SIDES = {"small": 320, "medium": 1280, "large": 3200}
+_SIDES = {"small": 320, "medium": 1280, "large": 3200}  # pixels
+_JPEG_QUALITY = 88
 _TINY = 128  # a picture this small is shown enlarged, where JPEG's flaws would be too
 
 
@@ -51,7 +52,7 @@ class Album:
         image = self._pinned.open(self.row(id), side // 2)
         image.thumbnail((side, side))
         kind = "png" if max(image.size) <= _TINY else "jpeg"
-        image.save(file, kind, quality=88)
+        image.save(file, kind, quality=_JPEG_QUALITY)
         return file.getvalue(), f"image/{kind}"
 
 
@@ -61,33 +62,47 @@ def _digest(*parts: bytes) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """`data.train` is the album, and the masks are over its rows. "None of these" is no class here."""
+    """The album's labels at one moment. The masks are over its rows.
+
+    Attributes:
+        data: Its training images are the album. "None of these" is not among its classes.
+        none: The images that are labelled "none of these".
+        skipped: The unlabelled images that a person has passed over.
+        gone: The images that are no longer in the source.
+        renamed: Today's name for each former name of a class.
+        positions: Each image's place in the order in which `fit` reads them.
+    """
 
     data: Data
     none: np.ndarray
     skipped: np.ndarray
-    gone: np.ndarray  # no longer in the source
+    gone: np.ndarray
     renamed: dict[str, str | None]
-    positions: np.ndarray  # in the order in which `fit` reads the images
+    positions: np.ndarray
 
     @classmethod
     def of(cls, project: Project, album: Album) -> Self:
         state, data = project.state(), project.data()
-        apart = meaning_none(data.classes, project.options.get("other"))
-        classes = [name for name in data.classes if name not in apart]
+        meaning_no_class = meaning_none(data.classes, project.options.other)
+        classes = [name for name in data.classes if name not in meaning_no_class]
+
+        # Each image gets one code: a class's index, UNLABELLED, or one of these two.
+        gone_code, none_code = UNLABELLED - 1, len(classes)
         places = {name: place for place, name in enumerate(classes)}
-        table = np.array([*(places.get(name, len(classes)) for name in data.classes), UNLABELLED])
+        codes_by_label = np.array([*(places.get(name, none_code) for name in data.classes), UNLABELLED])
         rows = np.array([album.rows.get(id, -1) for id in data.train.digests.astype(str).tolist()])
-        labels = np.full(len(album), UNLABELLED - 1)
-        np.maximum.at(labels, rows[rows >= 0], table[data.train.labels][rows >= 0])  # any copy's label counts
-        gone, none = labels < UNLABELLED, labels == len(classes)
+        in_album = np.flatnonzero(rows >= 0)
+        codes = np.full(len(album), gone_code)
+        np.maximum.at(codes, rows[in_album], codes_by_label[data.train.labels[in_album]])  # of any copy
+        gone, none = codes == gone_code, codes == none_code
+
         skipped = np.zeros(len(album), bool)
         skipped[[album.rows[id] for id in state.skipped if id in album.rows]] = True
-        train = album.images.with_labels(np.where(gone | none, UNLABELLED, labels))
-        album_data = replace(data, classes=classes, train=train)
         positions = np.zeros(len(album), int)
-        positions[rows[rows >= 0]] = np.flatnonzero(rows >= 0)
-        return cls(album_data, none, skipped & (labels == UNLABELLED), gone, state.renamed, positions)
+        positions[rows[in_album]] = in_album
+        train = album.images.with_labels(np.where(gone | none, UNLABELLED, codes))
+        album_data = replace(data, classes=classes, train=train)
+        return cls(album_data, none, skipped & (codes == UNLABELLED), gone, state.renamed, positions)
 
     @property
     def classes(self) -> list[str]:
@@ -127,8 +142,6 @@ class Snapshot:
             return Mark("class", self.classes[self.labels[row]])
         return Mark("none" if self.none[row] else "skip" if self.skipped[row] else "open")
 
-    def has(self, row: int, mark: Mark) -> bool:
-        return self.labels[row] == self.place(mark.name) and self.mark(row).kind == mark.kind
-
     def knows(self, mark: Mark) -> bool:
-        return mark.kind != "class" or self.place(mark.name) >= 0
+        """Whether the mark names no class, or one that the project has or once had."""
+        return mark.kind != "class" or mark.name in self._places or mark.name in self.renamed

@@ -6,7 +6,7 @@
 import { counted } from "../dom.js";
 import { get } from "./api.js";
 import { toast } from "./frame.js";
-import { send } from "./outbox.js";
+import { newKey, send } from "./outbox.js";
 import { refresh } from "./store.js";
 
 export const NONE = { kind: "none" };
@@ -19,19 +19,20 @@ export const inWords = (mark) =>
 
 export const undoStack = []; // of actions, the latest last
 const latest = new Map(); // for each image's id, this tab's last answer and the batch that carried it
+const keys = new WeakMap(); // for each action, the key of the batch that carried it
 const listeners = [];
 
 /** Calls `listener` after each action, and after each undo with the action that was undone. */
 export const onAnswer = (listener) => listeners.push(listener);
 
-/** Sends answers to the server, and remembers when it has saved them. */
-export function deliver(answers, key) {
+/** Sends answers to the server, and remembers when it has saved them. Resolves to the server's reply. */
+export async function deliver(answers, key = newKey()) {
   const batch = { savedAt: Infinity };
   for (const answer of answers) latest.set(answer.id, { answer, batch });
-  send(answers, key).then(() => {
-    batch.savedAt = performance.now();
-    refresh();
-  });
+  const reply = await send(answers, key);
+  batch.savedAt = performance.now();
+  refresh();
+  return reply;
 }
 
 /** Fetches a list. `since(id)` gives this tab's answer for an image, if the list may be older than it. */
@@ -55,15 +56,23 @@ function describe(action) {
 export function give(action, { checked = false, quietly = false } = {}) {
   if (!action.length) return;
   undoStack.push(action);
-  deliver(action.map(({ image, mark }) => ({ id: image.id, mark, checked })));
+  keys.set(action, newKey());
+  const answers = action.map(({ image, mark }) => ({ id: image.id, mark, checked }));
+  deliver(answers, keys.get(action));
   toast(describe(action), { undo, quietly });
   for (const listener of listeners) listener();
 }
 
-export function undo() {
+/** Takes back the last action. The server brings back whatever lay beneath it, also from another tab. */
+export async function undo() {
   const action = undoStack.pop();
   if (!action) return toast("Nothing to undo");
-  deliver(action.map(({ image, mark, was }) => ({ id: image.id, mark: was, expected: mark })));
+  const undoes = keys.get(action);
+  const delivery = deliver(action.map(({ image, was }) => ({ id: image.id, mark: was, undoes })));
   toast(`Undone: ${describe(action).replace(/^./, (letter) => letter.toLowerCase())}`);
   for (const listener of listeners) listener(action);
+  const notUndone = (await delivery)?.not_undone;
+  if (notUndone) {
+    toast(`Undo changed nothing for ${counted(notUndone, "image")}, because another answer stands.`);
+  }
 }

@@ -2,6 +2,7 @@
 
 import { bar, h, number, percent, set } from "../dom.js";
 import { NONE, OPEN, SKIP, fetchList, give, ofClass, sameMark } from "./answers.js";
+import { toast } from "./frame.js";
 import { Grid } from "./grid.js";
 import { allSent } from "./outbox.js";
 import {
@@ -94,6 +95,12 @@ function answer(markOf) {
   grid.selected.clear();
   give(action);
   grid.moveTo(grid.cursor);
+}
+
+/** Skipping never takes a label away, so it does nothing in a pile of labelled images. */
+function skip() {
+  if (holdsGuesses()) answer(() => SKIP);
+  else if (pile.kind !== "skip") toast("Skip keeps a label. To remove one, press Delete.");
 }
 
 const confirm = () => answer(({ guess }) => guess != null && ofClass(guess));
@@ -257,7 +264,7 @@ export const byClass = {
     ...digitKeys((index) => hasDigitKeys() && label(classNames()[index])),
     Enter: () => holdsGuesses() && confirm(),
     x: () => answer(() => NONE),
-    s: () => answer(() => SKIP),
+    s: skip,
     Delete: () => answer(() => OPEN),
     Backspace: () => answer(() => OPEN),
     t: () => grid.toggle(),

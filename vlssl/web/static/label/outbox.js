@@ -6,6 +6,7 @@ import { afterDrawing } from "./parts.js";
 
 const REFUSED = [404, 413, 422]; // sending these again would not help
 const RETRY_MS = 1000;
+const TAB = String(crypto.getRandomValues(new Uint32Array(1))); // the server keeps one tab's answers in order
 
 const waiting = []; // batches of answers, the oldest first
 let prefix; // of this project's keys in localStorage
@@ -34,14 +35,17 @@ export function openOutbox(project, onChange) {
 
 let lastTime = 0;
 
-/** Keys sort by time, and let the server recognise a batch that is sent twice. */
-function newKey() {
+/** Keys sort by time, and let the server recognise a batch that is sent twice or undone. */
+export function newKey() {
   lastTime = Math.max(Date.now(), lastTime + 1);
   return `${lastTime}-${crypto.getRandomValues(new Uint32Array(1))}`;
 }
 
-/** Resolves once the server has dealt with the answers. */
-export function send(answers, key = newKey()) {
+/** Seconds since the answers with this key were given. A later answer from elsewhere wins over them. */
+const secondsWaited = (key) => Math.max(0, Date.now() - parseInt(key)) / 1000;
+
+/** Resolves once the server has dealt with the answers, to its reply if this tab got one. */
+export function send(answers, key) {
   const entry = { key, answers, stored: true };
   try {
     localStorage[prefix + key] = JSON.stringify(answers);
@@ -66,9 +70,12 @@ async function drain() {
   while (waiting.length) {
     const { key, answers, stored, resolve } = waiting[0];
     let refusal;
+    let reply;
     try {
       const sentByAnotherTab = stored && !(prefix + key in localStorage);
-      if (!sentByAnotherTab) await post("answers", { key, answers });
+      if (!sentByAnotherTab) {
+        reply = await post("answers", { key, answers, tab: TAB, waited: secondsWaited(key) });
+      }
     } catch (error) {
       if (!REFUSED.includes(error.status)) {
         sendError = error;
@@ -81,7 +88,7 @@ async function drain() {
     if (stored) localStorage.removeItem(prefix + key);
     waiting.shift();
     sendError = null;
-    resolve();
+    resolve(reply);
     report(refusal);
   }
   sending = false;

@@ -1,0 +1,73 @@
+"""What the commands write is no more open than the images, and reads back rightly."""
+
+import io
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pandas
+import pillow_heif
+import pytest
+
+import vlssl
+from vlssl.commands.sorting import class_folder, place
+from vlssl.storage.csv_files import write_csv
+from vlssl.storage.permissions import mode_of
+
+
+@pytest.fixture
+def open_folder():
+    """A folder that other users can enter, which pytest's are not."""
+    umask = os.umask(0o022)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)
+        yield Path(folder)
+    os.umask(umask)
+
+
+@pytest.mark.parametrize(("folder_mode", "copy_mode"), [(0o755, 0o644), (0o700, 0o600)])
+def test_copies_are_as_private_as_their_images(
+    cli, fitted, flawed_photos, open_folder, common_cache, folder_mode, copy_mode
+):
+    photos = shutil.copytree(flawed_photos / "train", open_folder / "photos")
+    photos.chmod(folder_mode)
+    cli("predict", fitted, photos / "red", "--sort-into", open_folder / "sorted")
+    cli(
+        "suggest",
+        photos,
+        "--encoder",
+        vlssl.load(fitted).encoders[1].name,
+        "-n",
+        2,
+        "-o",
+        open_folder / "round",
+    )
+    cli("inspect", photos, "--sheet", open_folder / "sheet.png")
+    copies = [
+        *open_folder.glob("sorted/*/*.png"),
+        *open_folder.glob("round/*/*.png"),
+        open_folder / "sheet.png",
+    ]
+    assert [mode_of(copy) for copy in copies] == [copy_mode] * 8
+
+
+def test_heic_bytes_are_sorted_as_privately_as_the_file_that_held_them(picture, open_folder):
+    content, container = io.BytesIO(), open_folder / "images.parquet"
+    pillow_heif.from_pillow(picture()).save(content)
+    container.touch(0o600)
+    copy = place(
+        class_folder(open_folder / "s", "cat"), "train/0", content.getvalue(), containers=[container]
+    )
+    assert copy.stem == "train_0" and mode_of(copy) == 0o600
+    assert len(vlssl.inspect(open_folder / "s", allow_no_classes=True).images) == 1
+
+
+@pytest.mark.parametrize("encoding", [None, "cp1252", "gbk"])
+def test_our_tables_read_back_under_any_encoding_and_in_pandas(put, tmp_path, encoding):
+    source, table = put("a.png", "b.png"), tmp_path / "t.csv"
+    write_csv(table, ["path", "label"], [(source / "a.png", "Vögel"), (source / "b.png", "猫")])
+    assert vlssl.inspect(source, labels=table, encoding=encoding).classes == ["Vögel", "猫"]
+    assert list(pandas.read_csv(table)) == ["path", "label"]
+    write_csv(table, ["path", "label"], [("a.png", "bird")])
+    assert table.read_bytes() == b"path,label\r\na.png,bird\r\n"

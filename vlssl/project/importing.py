@@ -1,0 +1,207 @@
+"""Turning sources of labels into lines of the log: --labels, corrections in pool.csv, and --forget."""
+
+import os
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from vlssl.data.collection import NONE_OF_THESE, counted, some
+from vlssl.project.applying import apply_log
+from vlssl.project.lines import Line
+from vlssl.project.pool_table import POOL, edited_pool_version, unanswered_paths
+from vlssl.project.source_images import SourceImages
+from vlssl.project.state import State, follow_all, follow_renames, receipt_key
+from vlssl.readers.classes.matching import ClassList
+from vlssl.readers.common.sources import Source, is_path
+from vlssl.readers.notes import Notes, Topic
+from vlssl.readers.reading import read_labels
+from vlssl.readers.records import Labels
+from vlssl.readers.resolve.added_labels import AddedLabels, LabelRecord
+from vlssl.readers.resolve.precedence import quoted
+from vlssl.storage.migrations.projects import BEFORE_ANY_ANSWER
+
+
+@dataclass(frozen=True)
+class LabelSource:
+    """A source of labels, and how the project takes it.
+
+    Attributes:
+        source: Anything that --labels takes.
+        time: When a person gave these labels.
+        accept_guesses: Whether a model's unconfirmed guesses in it count.
+        is_late: Whether the log may hold labels and renames from after `time`.
+        version: Tells apart the tables that have had this file's name, if vlssl wrote them.
+        encoding: In place of the project's.
+        ignored_paths: Images whose rows are known to hold no label of a person's.
+    """
+
+    source: Source
+    time: datetime
+    accept_guesses: bool = False
+    is_late: bool = False
+    version: str = ""
+    encoding: str | None = None
+    ignored_paths: Collection[str] = ()
+
+    @property
+    def origin(self) -> str:
+        """What the log calls it. Labels from memory have no name."""
+        return os.path.abspath(os.path.expanduser(self.source)) if is_path(self.source) else ""
+
+
+class Imported(NamedTuple):
+    """What one source of labels adds to a project."""
+
+    images: SourceImages  # with any that came with their labels
+    lines: list[Line]
+    added: AddedLabels  # its notes say what changed
+
+
+def pool_corrections(folder: Path, encoding: str | None) -> list[LabelSource]:
+    """The project's pool.csv, if somebody has edited it."""
+    version = edited_pool_version(folder)
+    if version is None:
+        return []
+    saved = datetime.fromtimestamp((folder / POOL).stat().st_mtime, UTC)
+    time = min(saved, datetime.now(UTC))
+    encoding = f"utf-8,{encoding}" if encoding else None  # as vlssl wrote it, or as a spreadsheet saved it
+    ignored = unanswered_paths(folder, encoding)
+    return [
+        LabelSource(
+            folder / POOL, time, is_late=True, version=version, encoding=encoding, ignored_paths=ignored
+        )
+    ]
+
+
+def import_labels(given: LabelSource, images: SourceImages, state: State) -> Imported:
+    """Read one source of labels, and give the lines for all that it says anew."""
+    draft = apply_log(images, state)
+    encoding = given.encoding or draft.context.options.encoding
+    options = draft.context.options.model_copy(
+        update={"accept_guesses": given.accept_guesses, "encoding": encoding}
+    )
+    draft = replace(draft, context=replace(draft.context, options=options))
+    name_today = _namer(given, state, ClassList(draft.classes))
+    added = read_labels(given.source, draft, name_today)
+
+    present_keys = {key for digest, key in state.keys.items() if digest in images.copies}
+    is_absent = [state.keys.get(record.digest) not in present_keys for record in added]
+    images = images.with_outside(added.records.images.subset(is_absent))
+
+    records = [record for record in added if record.image not in given.ignored_paths]
+    facts = images.facts([record.digest for record in records], state)
+    lines = _new_classes(given, added, draft.classes, state)
+    repeats = 0
+    for record in records:
+        stated = facts.get(record.digest, {}) | {"digest": record.digest, "time": given.time}
+        if _is_repeat(record, given, state, name_today):
+            repeats += 1
+            if stated.get("outside") and stated["path"] != state.picture(record.digest).outside_path:
+                lines.append(Line.of("found", **stated))
+            continue
+        label = list(record.labels) if options.multi_label else record.labels[0]
+        provenance = {"origin": given.origin, "batch": given.version, "late": given.is_late}
+        lines.append(Line.of("label", label=label, **stated, **provenance))
+    lines += _new_groups(added, images, state.after(lines))
+
+    after = state.after(lines)
+    before = {record.digest: draft.train.labels(rows[0]) for record, rows in _with_copies(added)}
+    notes = Notes(added.notes).plus(_describe(added.origin, records, before, after, repeats))
+    return Imported(images, lines, replace(added, notes=notes))
+
+
+def forget_origin(name: str, state: State) -> list[Line]:
+    """The lines, if any, that take back a source of labels. `name` is its path or its file's name."""
+    matches = state.origins & {os.path.abspath(os.path.expanduser(name))}
+    if not matches:
+        matches = {origin for origin in state.origins if os.path.basename(origin) == Path(name).name}
+    if len(matches) != 1:
+        return []
+    (origin,) = matches
+    lines = []
+    for key, picture in state.pictures.items():
+        if any(decision.origin == origin for decision in picture.decisions):
+            lines.append(Line.of("forget", digest=key, only=origin))
+    still_in_use = state.after(lines).classes_in_use
+    for class_name, class_origin in state.added.items():
+        if class_origin == origin and class_name not in still_in_use:
+            lines.append(Line.of("rename class", label=class_name))
+    return lines
+
+
+def _namer(given: LabelSource, state: State, classes: ClassList) -> Callable[[str], str]:
+    """A function from a class's name in the source of labels to its name today."""
+
+    def name_today(name: str) -> str:
+        if given.time == BEFORE_ANY_ANSWER:  # a release read this file through all of its renames
+            return state.renamed.get(name) or name
+        if given.is_late:
+            name = follow_renames(name, state.renames_after(given.time))
+        return name if name in classes else state.current_name(name)
+
+    return name_today
+
+
+def _is_repeat(
+    record: LabelRecord, given: LabelSource, state: State, name_today: Callable[[str], str]
+) -> bool:
+    """Whether this row says what the same file said before, in the names of then or of today."""
+    receipt = state.picture(record.digest).receipts.get(receipt_key(given.origin, given.version))
+    if receipt is None or receipt.labels is None:
+        return False
+    if_unedited = tuple(sorted(set(map(name_today, receipt.labels))))
+    if_updated = follow_all(receipt.labels, state.renames[receipt.renames_before :])
+    return record.labels in (if_unedited, if_updated)
+
+
+def _new_classes(given: LabelSource, added: AddedLabels, known: list[str], state: State) -> list[Line]:
+    """A class that was removed, and "none of these", come with a label that has them and need no line."""
+    lines = []
+    for name in added.classes[len(known) :]:
+        if name not in state.former and name.casefold() != NONE_OF_THESE:
+            lines.append(Line.of("add class", label=name, origin=given.origin, time=given.time))
+    return lines
+
+
+def _new_groups(added: AddedLabels, images: SourceImages, state: State) -> list[Line]:
+    groups = {record.digest: record.group for record in added if record.group}
+    for index in range(len(images.images)) if added.groups else ():
+        if group := added.groups.get(images.images.name(index)):
+            groups[images.images.digest(index)] = group
+    changed = {digest: group for digest, group in groups.items() if group != state.picture(digest).group}
+    facts = images.facts(changed, state)
+    return [Line.of("found", digest=digest, group=changed[digest], **facts[digest]) for digest in facts]
+
+
+def _with_copies(added: AddedLabels) -> list[tuple[LabelRecord, list[int]]]:
+    return [(record, rows) for record, rows in zip(added, added.copies, strict=True) if rows]
+
+
+def _describe(
+    origin: str, records: list[LabelRecord], before: dict[str, Labels | None], after: State, repeats: int
+) -> Notes:
+    """`before` has the earlier labels of those images that the project had."""
+    labelled, new_images, corrections = 0, 0, []
+    for record in records:
+        if after.labels.get(record.digest) != record.labels:  # a later label stands
+            continue
+        if record.digest not in before:
+            new_images += 1
+        elif before[record.digest] is None:
+            labelled += 1
+        elif before[record.digest] != record.labels:
+            corrections.append(
+                f"{record.image} from {quoted(before[record.digest])} to {quoted(record.labels)}"
+            )
+    notes = Notes()
+    additions = f", and added {counted(new_images, 'new image')}" if new_images else ""
+    notes.add(Topic.LABELS, f"{origin} labelled {counted(labelled, 'unlabelled image')}{additions}.")
+    if corrections:
+        notes.add(
+            Topic.LABELS, f"{origin} corrected {counted(len(corrections), 'label')}: {some(corrections)}."
+        )
+    if repeats:
+        notes.add(Topic.LABELS, f"The project had already taken {counted(repeats, 'label')} of {origin}.")
+    return notes
