@@ -36,6 +36,23 @@ def write_photos(folder, train=8, test=3, unlabelled=0, seed=0):
     return Path(folder)
 
 
+def scene(seed):
+    """A smooth picture that, unlike noise, survives compression and resizing as a photo does."""
+    brightness = np.random.default_rng(seed).integers(40, 200, (12, 12, 1))
+    coarse = Image.fromarray((brightness + np.array([20, 0, -20])).astype(np.uint8))
+    return coarse.resize((128, 128), Image.Resampling.BICUBIC)
+
+
+def write_scenes(folder, seed=0):
+    """Distinct scenes, numbered from 0.png: 4 to train and 2 to test on for each class, and 4 unlabelled."""
+    counts = {"train/red": 4, "train/blue": 4, "train/unlabelled": 4, "test/red": 2, "test/blue": 2}
+    paths = [Path(folder, part, f"{n}.png") for part, count in counts.items() for n in range(count)]
+    for number, path in enumerate(paths):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        scene(seed + number).save(path)
+    return Path(folder)
+
+
 def _save_tokenizer(folder):
     from tokenizers import Tokenizer, models, pre_tokenizers, processors
     from transformers import PreTrainedTokenizerFast

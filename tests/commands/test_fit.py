@@ -150,7 +150,7 @@ def test_test_images_and_their_labels_never_reach_the_model(photos, siglip, tmp_
     tested = vlssl.fit(photos, encoders=[siglip], output=tmp_path / "out")
     assert same_head(alone, tested)
     assert tested.info["test"]["recall"] == {"blue": 0, "green": 1}
-    assert pool_of(tmp_path / "out")[twin]["label"] == "red"
+    assert pool_of(tmp_path / "out")[twin]["error"].startswith("a copy of a test image")
 
 
 def test_without_a_test_set_the_accuracy_is_estimated_or_said_to_be_unknown(photos, vit, tmp_path, capsys):

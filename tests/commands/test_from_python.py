@@ -79,7 +79,12 @@ def test_a_module_is_copied_and_stored_without_its_code(recipe, colour_photos):
     stored = weights_of(run.folder)
     assert torch.equal(stored["encoder_0/first.bias"], before["first.bias"])
     assert not torch.equal(stored["encoder_0/first.weight"], before["first.weight"])
-    assert {file.suffix for file in (run.folder / "model").rglob("*.*")} == {".json", ".md", ".safetensors"}
+    assert {file.suffix for file in (run.folder / "model").rglob("*.*")} == {
+        ".hashes",
+        ".json",
+        ".md",
+        ".safetensors",
+    }
     assert len(run.metrics()) == 4 and run.settings["encoder.mean"] == [0.485, 0.456, 0.406]
 
     model = vlssl.load(run.folder, encoder=Net)

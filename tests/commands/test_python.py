@@ -34,10 +34,10 @@ def test_every_option_of_a_command_is_an_argument(name):
 
 def test_the_functions_give_what_the_commands_write(cli, fitted, model, flawed_photos, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    cli("evaluate", fitted, flawed_photos / "train", "-o", "scores.json")
-    scores = vlssl.evaluate(model, flawed_photos / "train")
+    cli("evaluate", fitted, flawed_photos / "test", "-o", "scores.json")
+    scores = vlssl.evaluate(model, flawed_photos / "test")
     assert {"format": 1, **scores.as_json()} == json.loads((tmp_path / "scores.json").read_text())
-    assert (scores.images, scores.accuracy) == (18, 17 / 18)
+    assert (scores.images, scores.accuracy) == (9, 1)
 
     picks = vlssl.suggest(str(fitted), number=4).to_frame()
     assert sorted(os.listdir()) == ["scores.json", "vlssl-cache"]
@@ -126,7 +126,15 @@ def test_the_whole_loop_on_arrays(flawed_photos, vit):
     x = np.stack([np.asarray(Image.open(file).convert("RGB").resize((16, 16))) for file in files])
     y = [file.parent.name for file in files]
     model = vlssl.fit((x[::2], y[::2]), unlabelled=x[1::2], encoders=[vit])
-    assert [own.label for own in model.predict(x)] == y and vlssl.evaluate(model, (x, y)).accuracy == 1
+    assert [own.label for own in model.predict(x)] == y
+    new = np.stack(
+        [
+            np.asarray(Image.open(file).resize((16, 16)))
+            for file in sorted(flawed_photos.glob("train/green/*"))
+        ]
+    )
+    scores = vlssl.evaluate(model, (np.concatenate([x, new]), y + ["green"] * len(new)))
+    assert (scores.images, scores.accuracy, scores.left_out.total()) == (6, 1, 9)
     picks = vlssl.suggest(model, data=x, number=3) + vlssl.suggest(x, encoders=vit, number=1)
     assert [y[int(own.path.removeprefix("train/"))] for own in picks[:3]] == [own.guess for own in picks[:3]]
     assert picks[3].guess is None

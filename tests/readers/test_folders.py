@@ -124,13 +124,14 @@ def test_given_classes_meet_the_folders(put):
 
 
 def test_copies_are_found_by_content(put):
-    root = put("train/cat/a.jpg", "train/dog/b.jpg", "test/cat/c.jpg")
+    root = put("train/cat/a.jpg", "train/cat/d.jpg", "train/dog/b.jpg", "test/cat/c.jpg")
     shutil.copy(root / "train/cat/a.jpg", root / "test/cat/leak.jpg")
     shutil.copy(root / "train/dog/b.jpg", root / "train/cat/twin.jpg")
     data = read_data(root)
     twin, _, leak = data.notes
     assert data.train.labels.tolist() == [0, -1, -1]
-    assert "1 test image" in leak and "leak.jpg = " in leak and "a.jpg" in leak
+    assert "Left out 1 training image" in leak
+    assert data.skipped == [(f"{root}/train/cat/a.jpg", f"a copy of a test image ({root}/test/cat/leak.jpg)")]
     assert "twin.jpg ('cat')" in twin and "b.jpg ('dog')" in twin
 
 
@@ -177,7 +178,8 @@ def test_accents_and_scripts_in_an_ascii_locale(put):
     (root / "t.csv").write_text("path,label\ncafé/a.jpg,café\n猫/b.jpg,猫\n", encoding="utf-8")
     script = (
         "import sys; from vlssl.readers.reading import read_data\n"
-        "print(ascii(read_data(sys.argv[1], test=sys.argv[1] + '/t.csv').classes), 'torch' in sys.modules)"
+        "data = read_data(sys.argv[1], test=sys.argv[1] + '/t.csv', check_overlap=False)\n"
+        "print(ascii(data.classes), 'torch' in sys.modules)"
     )
     ascii_locale = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     result = subprocess.run(
@@ -238,8 +240,9 @@ def test_evaluation_takes_the_test_part_by_name(put):
     for source in (root, root / "test", root / "test/dog"):
         images, skipped = read_labelled(source, ["cat", "cow", "dog"])
         assert images.labels.tolist() == [2] and not skipped
-    with pytest.raises(VlsslError, match="the model lacks: 'fox'"):
-        read_labelled(root, ["cat", "dog"], split="train")
+    assert read_labelled(root, ["cat", "dog"], split="train")[0].labels.tolist() == [0, 2]
+    with pytest.raises(VlsslError, match="the model lacks: 'cat', 'fox'"):
+        read_labelled(root, ["bee", "dog"], split="train")
     with pytest.raises(VlsslError, match="no labelled image"):
         read_labelled(put("a.jpg", root="flat"), ["cat", "dog"])
 

@@ -7,13 +7,16 @@ from typer.testing import CliRunner
 
 import vlssl
 from vlssl.cli import app
+from vlssl.commands.inspect import Inspection
 from vlssl.data.collection import ImageSet
 from vlssl.readers.reading import read_data
 from vlssl.runtime.errors import VlsslError
 
 
 def seen(source, **options):
-    return {Path(i.path).stem: (i.split, i.label, i.group) for i in vlssl.inspect(source, **options).images}
+    """Before any group that lies on both sides leaves the training images."""
+    found = Inspection(read_data(source, check_overlap=False, **options))
+    return {Path(i.path).stem: (i.split, i.label, i.group) for i in found.images}
 
 
 EXPECTED = {
@@ -40,7 +43,8 @@ EXPECTED = {
 def test_a_level_of_folders_gives_the_groups_and_is_no_class(put, level, paths):
     root = put(*(f"{path}.jpg" for path in paths.split()))
     assert seen(root, group_level=level) == EXPECTED
-    assert any("1 group among both" in n and "'p2'" in n for n in read_data(root, group_level=level).notes)
+    [(path, reason)] = read_data(root, group_level=level).skipped
+    assert Path(path).stem == "c" and reason.startswith("in the group of a test image")
 
 
 @pytest.mark.parametrize(("level", "layout"), [(1, "{0}/{1}/{2}.jpg"), (2, "{1}/{0}/{2}.jpg")])
@@ -88,7 +92,7 @@ def test_a_column_gives_the_groups_and_is_not_taken_for_the_labels(table):
     assert seen(table, group_column="patient_id") == seen(table.parent, group_column="Patient ID") == EXPECTED
     data = read_data(table, group_column="patient_id")
     assert data.group_names == ["p1", "p2", "p3"] and data.train.groups.dtype == np.int64
-    assert ImageSet.join([data.test, data.train.subset([3, 0])]).groups.tolist() == [1, 2, 0]
+    assert ImageSet.join([data.test, data.train.subset([2, 0])]).groups.tolist() == [1, 2, 0]
     assert not any("--group-column" in note for note in data.notes)
 
 
@@ -128,7 +132,7 @@ def test_a_data_sets_column(picture):
     both = datasets.DatasetDict(train=rows([4, 4, 9]), test=rows([9, None, 2]))
     data = read_data(both, group_column="camera")
     assert data.group_names == ["2", "4", "9"]
-    assert (data.train.groups.tolist(), data.test.groups.tolist()) == ([1, 1, 2], [2, -1, 0])
+    assert (data.train.groups.tolist(), data.test.groups.tolist()) == ([1, 1], [2, -1, 0])
     assert read_data(both).group_names == data.group_names
 
 
@@ -151,13 +155,13 @@ def test_refusals_name_the_cure(table, put):
 
 def test_inspect_shows_the_groups(table):
     words = ["inspect", str(table), "--group-column", "patient_id"]
-    assert "in 3 groups: p1 (2), p2 (1), p3 (1)" in CliRunner().invoke(app, words).output
+    assert "in 2 groups: p1 (2), p3 (1)" in CliRunner().invoke(app, words).output
     groups = json.loads(CliRunner().invoke(app, [*words, "--json"]).stdout)["groups"]
-    assert groups == {"train": {"p1": 2, "p2": 1, "p3": 1}, "val": {}, "test": {"p2": 1}}
+    assert groups == {"train": {"p1": 2, "p3": 1}, "val": {}, "test": {"p2": 1}}
 
 
 def test_a_fit_records_its_groups_for_other_commands(table, vit, tmp_path):
     from vlssl.reports.saved_model import model_data, open_saved_model
 
     vlssl.fit(table, group_column="patient_id", encoders=[vit], output=tmp_path / "run")
-    assert model_data(open_saved_model(tmp_path / "run")).train.groups.tolist() == [0, 0, 1, 2]
+    assert model_data(open_saved_model(tmp_path / "run")).train.groups.tolist() == [0, 0, 2]

@@ -12,11 +12,11 @@ from vlssl.cli import app
 
 
 @pytest.fixture
-def root(lay):
+def root(lay, put):
     root = lay(
         "train/cat/1.jpg train/[b]dog/2.jpg train/3.jpg val/cat/4.jpg test/cat/", {"train/cat/bad.jpg": ""}
     )
-    shutil.copy(root / "train/cat/1.jpg", root / "test/cat/5.jpg")
+    shutil.copy(put("train/cat/6.jpg") / "train/cat/6.jpg", root / "test/cat/5.jpg")
     return root
 
 
@@ -25,10 +25,13 @@ def test_the_result(root):
     assert [(image.split, image.label) for image in found.images] == [
         *(("train", None), ("train", "[b]dog"), ("train", "cat"), ("val", "cat"), ("test", "cat"))
     ]
-    assert found.images[-1].open().tobytes() == Image.open(root / "train/cat/1.jpg").tobytes()
-    assert found.skipped == {str(root / "train/cat/bad.jpg"): "an empty file"}
+    assert found.images[-1].open().tobytes() == Image.open(root / "train/cat/6.jpg").tobytes()
+    assert found.skipped == {
+        str(root / "train/cat/bad.jpg"): "an empty file",
+        str(root / "train/cat/6.jpg"): f"a copy of a test image ({root}/test/cat/5.jpg)",
+    }
     assert found.duplicates == [
-        (str(root / "test/cat/5.jpg"), "test", str(root / "train/cat/1.jpg"), "train")
+        (str(root / "test/cat/5.jpg"), "test", str(root / "train/cat/6.jpg"), "train")
     ]
     assert (found.counts["val"], found.unlabelled) == ({"[b]dog": 0, "cat": 1}, 1)
 
@@ -36,7 +39,7 @@ def test_the_result(root):
 def test_the_command_and_its_sheet(root, tmp_path):
     for _ in range(2):
         text = CliRunner().invoke(app, ["inspect", str(root), "--sheet", str(tmp_path / "s.png")]).stdout
-    assert all(words in text for words in ("split folders", "[b]dog", "an empty file", "flatters"))
+    assert all(words in text for words in ("split folders", "[b]dog", "an empty file", "Left out 1 training"))
     colours = {colour for _, colour in Image.open(tmp_path / "s.png").getcolors(10**6)}
     assert all(image.open().getpixel((0, 0)) in colours for image in vlssl.inspect(root).images)
     Image.new("RGB", (2, 2)).save(tmp_path / "mine.png")

@@ -1,17 +1,21 @@
-"""`vlssl evaluate`: a saved model's scores on labelled images."""
+"""`vlssl evaluate`: a saved model's scores on labelled images that it has not learnt from."""
 
 import json
 from pathlib import Path
 
-from vlssl.data.collection import NONE_OF_THESE, ImageSet, counted
+import numpy as np
+
+from vlssl.data.collection import NO_GROUP, NONE_OF_THESE, ImageSet
 from vlssl.evaluation.multi_label_scores import MultiLabelScores, multi_label_scores
-from vlssl.evaluation.scores import Scores, scores
+from vlssl.evaluation.scores import LeftOut, Scores, scores
 from vlssl.features.extractor import CacheUse, FeatureExtractor
 from vlssl.features.progress import no_progress
 from vlssl.inference.classifier import Classifier, open_classifier
 from vlssl.models.probe_head import ProbeHead
-from vlssl.readers.finding import Source
+from vlssl.readers.common.sources import Source
+from vlssl.readers.copies import find_learnt
 from vlssl.readers.reading import read_labelled
+from vlssl.reports.learnt_images import Recalled, recall_learnt_images
 from vlssl.runtime import processes
 from vlssl.runtime.console import warn
 from vlssl.runtime.defaults import DEVICE
@@ -20,35 +24,7 @@ from vlssl.storage.files import Place, as_path, write_json
 from vlssl.storage.overwriting import guard
 from vlssl.storage.run_folder import FORMAT
 
-
-def _is_scores(path: Path) -> bool:
-    if not path.stat().st_size:
-        return True
-    with path.open("rb") as file:
-        ours = [{"format", *kind.model_fields} for kind in (Scores, MultiLabelScores)]
-        ours.append(ours[0] - {"correct"})  # as releases before that field wrote them
-        return file.read(1) == b"{" and set(json.loads(path.read_bytes())) in ours
-
-
-def _names_of_none(model: Classifier) -> list[str]:
-    """The labels under which the model may have been shown examples of none of the classes."""
-    if not isinstance(model.head, ProbeHead) or not model.head.guard or not model.head.guard.examples.numel():
-        return []
-    return list(dict.fromkeys([model.info.get("other") or NONE_OF_THESE, NONE_OF_THESE]))
-
-
-def _measure(model: Classifier, images: ImageSet) -> Scores | MultiLabelScores:
-    present = images.present(len(model.classes)) if model.multi_label else None
-    if present is not None and not present.any():
-        raise VlsslError("None of the images has a class, so there is no precision. Add some that have one.")
-    cache = CacheUse.READ if model.is_frozen else CacheUse.NONE
-    features = (
-        FeatureExtractor.of(model.encoders).extract(images, progress=no_progress, cache=cache).complete()
-    )
-    probabilities = model.score_features(images, features).probabilities
-    if present is None:
-        return scores(probabilities.argmax(1), images.labels, model.classes)
-    return multi_label_scores(probabilities, model.task.choose(probabilities), present, model.classes)
+_OPTIONAL_KEYS = {"left_out", "correct"}  # of a file of scores. Release 0.1 wrote neither.
 
 
 @explaining_memory()
@@ -65,6 +41,10 @@ def evaluate(
 ) -> Scores | MultiLabelScores:
     """Measure a model on labelled images, and give the figures for its task.
 
+    The images that the model learnt from are left out, and so are their near copies and their groups. That
+    includes its unlabelled images: it has fitted itself to them, so they cannot show how it does on new ones.
+    Images of a class that the model lacks are left out too. The result's `left_out` counts all of those.
+
     Args:
         model: A `Classifier`, or the folder of a model, a fit or a run.
         data: Class folders, a table, a data set, or images with labels.
@@ -74,12 +54,17 @@ def evaluate(
         split: The data set's split, if not its test split.
         encoding: That of a table.
         device: "auto", "cpu", "cuda", "cuda:1" or "mps".
+
+    Raises:
+        VlsslError: If no image is left.
     """
     file = as_path(output) if output else None
     if file:
         guard(file, _is_scores, "the scores of `vlssl evaluate`", "Give -o another file name.")
+    folder = None
     if not isinstance(model, Classifier):
-        model = open_classifier(as_path(model), device)
+        folder = as_path(model)
+        model = open_classifier(folder, device)
     images, skipped = read_labelled(
         data,
         [*model.classes, *_names_of_none(model)],
@@ -91,12 +76,67 @@ def evaluate(
     )
     for entry in skipped:
         warn(f"Skipped {entry.path}: {entry.reason}")
-    outside = images.labels >= len(model.classes)
-    if outside.all():
-        raise VlsslError("All these images are labelled as none of the classes. Add some of the classes.")
-    if outside.any():
-        warn(f"The scores leave out {counted(int(outside.sum()), 'image')} of none of the classes.")
-    result = _measure(model, images.subset(~outside))
+
+    images, left_out = _scorable(images, len(model.classes), recall_learnt_images(model, folder))
+    if left_out.total():
+        warn(f"The scores leave out {left_out.describe()}.")
+    result = _measure(model, images)
+    if left_out.total() or not left_out.overlap_checked:
+        result.left_out = left_out
     if file and processes.is_main():
         write_json(file, {"format": FORMAT, **result.as_json()})
     return result
+
+
+def _is_scores(path: Path) -> bool:
+    if not path.stat().st_size:
+        return True
+    with path.open("rb") as file:
+        ours = [{"format", *kind.model_fields} - _OPTIONAL_KEYS for kind in (Scores, MultiLabelScores)]
+        return file.read(1) == b"{" and set(json.loads(path.read_bytes())) - _OPTIONAL_KEYS in ours
+
+
+def _names_of_none(model: Classifier) -> list[str]:
+    """The labels under which the model may have been shown examples of none of the classes."""
+    if not isinstance(model.head, ProbeHead) or not model.head.guard or not model.head.guard.examples.numel():
+        return []
+    return list(dict.fromkeys([model.info.get("other") or NONE_OF_THESE, NONE_OF_THESE]))
+
+
+def _scorable(images: ImageSet, n_classes: int, recalled: Recalled) -> tuple[ImageSet, LeftOut]:
+    """The images that may measure the model, and the counts of the others."""
+    is_outside = images.labels >= n_classes
+    if is_outside.all():
+        raise VlsslError("All these images are labelled as none of the classes. Add some of the classes.")
+    with_label = is_learnt = np.zeros(len(images), bool)
+    if recalled.images:
+        with_label, is_learnt = find_learnt(images, recalled.images)
+    overlaps = is_learnt | ((images.groups != NO_GROUP) & np.isin(images.groups, images.groups[is_learnt]))
+    left_out = LeftOut(
+        labelled=int(with_label.sum()),
+        unlabelled=int((is_learnt & ~with_label).sum()),
+        same_group=int((overlaps & ~is_learnt).sum()),
+        outside_classes=int((is_outside & ~overlaps).sum()),
+        overlap_checked=recalled.is_complete,
+    )
+    if left_out.total() == len(images):
+        raise VlsslError(
+            f"No image is left to measure the model on, because these are {left_out.describe()}. "
+            "Give other images, or make the model again with these as its test set (--test or data.test), "
+            "so that it does not learn from them."
+        )
+    return images.subset(~overlaps & ~is_outside), left_out
+
+
+def _measure(model: Classifier, images: ImageSet) -> Scores | MultiLabelScores:
+    present = images.present(len(model.classes)) if model.multi_label else None
+    if present is not None and not present.any():
+        raise VlsslError("None of the images has a class, so there is no precision. Add some that have one.")
+    cache = CacheUse.READ if model.is_frozen else CacheUse.NONE
+    features = (
+        FeatureExtractor.of(model.encoders).extract(images, progress=no_progress, cache=cache).complete()
+    )
+    probabilities = model.score_features(images, features).probabilities
+    if present is None:
+        return scores(probabilities.argmax(1), images.labels, model.classes)
+    return multi_label_scores(probabilities, model.task.choose(probabilities), present, model.classes)

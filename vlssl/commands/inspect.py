@@ -11,15 +11,15 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from vlssl.data.collection import UNLABELLED, Data, ImageSet, counted
+from vlssl.data.collection import UNLABELLED, Data, ImageSet, OverlapKind, counted
 from vlssl.data.contact_sheet import THUMBNAIL_SIDE, contact_sheet
+from vlssl.data.overlap import OverlapCounts
 from vlssl.data.tags import spell
 from vlssl.project.options import FitOptions
 from vlssl.project.record import source_paths
 from vlssl.project.update import ProjectUpdate
 from vlssl.readers.common.sources import Source
 from vlssl.readers.options import DataOptions
-from vlssl.readers.resolve.overlap import exact_copies
 from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.options import documented_with
 from vlssl.storage.atomic import replacing
@@ -153,15 +153,16 @@ class Inspection:
 
     @cached_property
     def duplicates(self) -> list[Duplicate]:
-        """Files with the same bytes in two splits."""
-        sets = _splits(self.data)
+        """Exact and near copies across splits. Each `copy` is left out, and so is among `skipped`."""
+        matches = self.data.overlap.matches if self.data.overlap else []
         return [
-            Duplicate(path, later, copy, earlier)
-            for earlier, later in (("train", "val"), ("train", "test"), ("val", "test"))
-            for path, copy in exact_copies(sets[earlier], sets[later])
+            Duplicate(match.held_out_path, match.held_out_split, match.path, match.split)
+            for match in matches
+            if match.kind is not OverlapKind.GROUP
         ]
 
     def as_json(self) -> dict[str, Any]:
+        overlap = OverlapCounts.of(self.data)
         return {
             "format": 1,
             "layout": self.layout,
@@ -171,6 +172,7 @@ class Inspection:
             "unlabelled": self.unlabelled,
             **({"groups": self.groups} if self.data.group_names else {}),
             "duplicates": [duplicate._asdict() for duplicate in self.duplicates],
+            **({"overlap": overlap.as_json()} if overlap else {}),
             "skipped": self.skipped,
             "notes": self.notes,
         }

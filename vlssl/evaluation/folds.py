@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 STRATIFIED_FOLDS = 4
 MULTI_LABEL_FOLDS = 5
@@ -20,6 +22,20 @@ class Fold(NamedTuple):
 def with_singleton_groups(groups: np.ndarray) -> np.ndarray:
     """`groups`, in which each image that has none (-1) gets a new number."""
     return np.where(groups < 0, groups.max() + 1 + np.arange(len(groups)), groups)
+
+
+def joined_groups(groups: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """`groups` (images,), with the groups of each of the `pairs` (pairs, 2) of images joined into one.
+
+    A joined group takes the lowest of its numbers, so every other group keeps its number and its fold.
+    """
+    if not len(pairs):
+        return groups
+    numbers, nodes = np.unique(groups, return_inverse=True)
+    graph = sparse.coo_array((np.ones(len(pairs), bool), tuple(nodes[pairs].T)), (len(numbers), len(numbers)))
+    _, components = connected_components(graph, directed=False)
+    _, first_nodes = np.unique(components, return_index=True)
+    return numbers[first_nodes[components[nodes]]]
 
 
 def stratified_folds(labels: np.ndarray, seed: int, groups: np.ndarray | None = None) -> Iterator[Fold]:

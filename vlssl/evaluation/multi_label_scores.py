@@ -24,8 +24,8 @@ class RankingScores(Metrics):
         return self.average_precision
 
     def __str__(self) -> str:
-        noun = "image" if self.images == 1 else "images"
-        return f"mean average precision {self.mean_average_precision:.1%} on {self.images:,} {noun}"
+        images = "1 image" if self.images == 1 else f"{self.images:,} images"
+        return f"mean average precision {self.mean_average_precision:.1%} on {images}{self.qualification()}"
 
 
 class MultiLabelScores(RankingScores):
@@ -83,7 +83,7 @@ def multi_label_scores(
     positives = present.sum(0)
     occurs = present.any(0)
     return MultiLabelScores(
-        **dict(ranking_scores(scores, present, classes)),
+        **ranking_scores(scores, present, classes).model_dump(exclude_unset=True),
         macro_f1=(2 * true_positives[occurs] / (predicted + positives)[occurs]).mean(),
         micro_f1=2 * true_positives.sum() / (predicted + positives).sum(),
         exact=(chosen == present).all(1).mean(),

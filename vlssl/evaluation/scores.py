@@ -12,8 +12,54 @@ from vlssl.storage.stored import Stored
 _BASE64 = "^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"
 
 
+class LeftOut(Stored):
+    """The images that `evaluate` was given and did not score. Each counts under the first reason that fits.
+
+    Attributes:
+        labelled: The model learnt from these, or from copies of them, with a label.
+        unlabelled: They were in its pool.
+        same_group: They share a group, such as a patient, with one of those.
+        outside_classes: They belong to none of the model's classes.
+        overlap_checked: False if it is not fully known what the model learnt from.
+    """
+
+    labelled: int
+    unlabelled: int
+    same_group: int
+    outside_classes: int
+    overlap_checked: bool
+
+    def total(self) -> int:
+        return self.labelled + self.unlabelled + self.same_group + self.outside_classes
+
+    def describe(self) -> str:
+        """The counts that are not zero, as a list in words."""
+        counts = {
+            "that the model learnt from with a label": self.labelled,
+            "that the model learnt from without a label": self.unlabelled,
+            "in a group with one that the model learnt from": self.same_group,
+            "of none of the classes": self.outside_classes,
+        }
+        phrases = []
+        for text, count in counts.items():
+            if count:
+                phrases.append(f"{count:,} {'image' if count == 1 else 'images'} {text}")
+        return ", ".join(phrases)
+
+
 class Metrics(Stored):
     """What tables, cards and reports ask of a classifier's figures, whatever its task."""
+
+    left_out: LeftOut | None = None  # set by `evaluate`, unless it checked all the images and scored them all
+
+    def qualification(self) -> str:
+        """What must follow the figures wherever they are printed."""
+        if self.left_out is None:
+            return ""
+        parts = [f"{self.left_out.total():,} more left out"] if self.left_out.total() else []
+        if not self.left_out.overlap_checked:
+            parts.append("overlap with the training images could not be checked")
+        return f" ({'; '.join(parts)})"
 
     def headline(self) -> dict[str, float]:
         """The main figures by their titles, the most important first."""
@@ -57,7 +103,7 @@ class Scores(Metrics):
     def __str__(self) -> str:
         return (
             f"accuracy {self.accuracy:.1%}, balanced accuracy {self.balanced_accuracy:.1%}, "
-            f"on {self.images:,} images"
+            f"on {self.images:,} images{self.qualification()}"
         )
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError, model_validator
 
 from vlssl.data.collection import counted
+from vlssl.data.overlap import OverlapCounts
 from vlssl.evaluation.multi_label_scores import MultiLabelScores, RankingScores
 from vlssl.evaluation.scores import Scores
 from vlssl.storage.stored import Stored
@@ -100,6 +101,8 @@ class Summary(Stored):
     labels_strong: Scores | None = None
     all_labels: Scores | None = None
     estimate: CrossValidated | None = None
+    overlap: OverlapCounts | None = None  # of the training images with the test and validation images
+    cautions: list[str] | None = None  # sentences on why a figure may still be too high
     thirds: dict[str, list[str]] | None = None  # the head, middle and tail classes, by their labels
     baseline: str | None = None  # "names" or "labels", where that alone beat the solver and is the model
     shares: dict[str, float] | None = None  # of the classes among the training images, stated or estimated
@@ -122,6 +125,10 @@ class Summary(Stored):
             return Summary.model_validate(info)
         except ValidationError:  # a user may keep anything in a model's `info`
             return Summary()
+
+    def overlap_remarks(self) -> list[str]:
+        """The sentences on overlap that go with the figures, in the model card and the report."""
+        return [*(self.overlap.sentences() if self.overlap else []), *(self.cautions or [])]
 
     def recall_by_third(self) -> dict[str, float]:
         """The mean recall of the head, middle and tail classes, on the test or else the validation images."""

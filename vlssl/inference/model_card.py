@@ -57,7 +57,7 @@ def _accuracy_section(model: Network, summary: Summary) -> list[str]:
             paragraphs.append(remark)
     if not comparisons:
         paragraphs.append("Not measured. Run `vlssl evaluate THIS_FOLDER LABELLED_IMAGES`.")
-    return paragraphs
+    return paragraphs + summary.overlap_remarks()
 
 
 def card(model: Network) -> str:

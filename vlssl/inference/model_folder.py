@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import nn
 
+from vlssl.data.learnt_images import LearntImages
 from vlssl.inference.exports import EXPORT_FOLDER, is_export_of, place_for_stale_export, warn_of_stale_export
 from vlssl.inference.model_card import card
 from vlssl.models.encoders import Encoder, restore_encoder, store_encoder
@@ -31,6 +32,7 @@ from vlssl.storage.overwriting import Folder, guard
 FORMAT = 3
 MANIFEST = "model.json"
 HEAD_WEIGHTS = "head.safetensors"
+LEARNT_IMAGES = "learnt_images.hashes"  # in the safetensors format, but no weights
 _HEADS: dict[str, type[nn.Module]] = {"linear": LinearHead, "probe": ProbeHead}
 
 N = TypeVar("N", bound=Network)
@@ -131,6 +133,8 @@ def load_model(path: Path, kind: type[N], *, freeze_probe: bool = False, module:
         )
         _head_and_adapter(model).requires_grad_(False).load_state_dict(load_file(folder / HEAD_WEIGHTS))
         _check_parts_fit(model)
+        if (folder / LEARNT_IMAGES).exists():
+            model.learnt_images = LearntImages.read(folder / LEARNT_IMAGES)
     return model
 
 
@@ -151,7 +155,8 @@ def find_user_module(path: Path, objects: UserObjects) -> Any:
 
 def check_replaceable(folder: Path) -> None:
     """Refuse a folder that holds anything but a model. Its card and report describe it, and go with it."""
-    ours = Folder(MANIFEST, r"model\.json|head\.safetensors|encoder_\d+|README\.md|report\.html|onnx")
+    names = r"model\.json|head\.safetensors|learnt_images\.hashes|encoder_\d+|README\.md|report\.html|onnx"
+    ours = Folder(MANIFEST, names)
     guard(folder, ours, "a model's", "Save the model to a new folder.")
 
 
@@ -184,6 +189,8 @@ def _write(model: Network, folder: Path, replaced: Sequence[Path]) -> None:
             entries.append(_reuse(encoder, target, replaced) or store_encoder(with_weights(encoder), target))
         state = _head_and_adapter(model).state_dict()
         save_file({key: value.contiguous() for key, value in state.items()}, folder / HEAD_WEIGHTS)
+        if model.learnt_images:
+            model.learnt_images.write(folder / LEARNT_IMAGES)
     except SafetensorError as error:  # how safetensors reports a full disk
         raise OSError(str(error)) from error
     head_kind = next(name for name, head in _HEADS.items() if isinstance(model.head, head))

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from vlssl.data.learnt_images import LearntImages
 from vlssl.data.views import decode_side
 from vlssl.models.encoders.base import Edit
 from vlssl.models.frozen import AnyEncoder
@@ -64,6 +65,7 @@ class Network(nn.Module):
         self.temperature = temperature
         self.task = task or SingleLabel()
         self.info = info or {}
+        self.learnt_images: LearntImages | None = None  # which `evaluate` leaves out, if they are known
         self.eval()
 
     @property

@@ -12,14 +12,17 @@ from functools import cached_property
 import numpy as np
 
 from vlssl.data.collection import Data, ImageSet, some
+from vlssl.data.learnt_images import LearntImages
+from vlssl.evaluation.folds import joined_groups
 from vlssl.features.encoder_choice import EncoderChoice
 from vlssl.features.spec import ImageFeatures
 from vlssl.models.task import MultiLabel, SingleLabel, Task
 from vlssl.probe.solvers import single_label
-from vlssl.probe.solvers.arrays import NO_CLASS, TextEmbeddings
+from vlssl.probe.solvers.arrays import NO_CLASS, UNLABELLED, TextEmbeddings
 from vlssl.probe.solvers.multi_label import MultiLabelSolution, solve_multi_label
 from vlssl.probe.solvers.single_label import Solution
-from vlssl.readers.names import names_can_guide
+from vlssl.readers.classes.names import names_can_guide
+from vlssl.readers.copies import copies_of_labelled, remember
 from vlssl.runtime import processes
 from vlssl.runtime.defaults import DEVICE, PROBE_ENCODERS, PROBE_PROMPT, SEED
 from vlssl.runtime.errors import VlsslError
@@ -119,7 +122,7 @@ class Problem:
             present,
             train.labels >= 0,
             self.text,
-            _groups_or_copies(train),
+            joined_groups(_groups_or_contents(train), copies_of_labelled(train)),
             seed=self.seed,
         )
         return Probe(self, solution)
@@ -132,6 +135,7 @@ class Problem:
             self.text,
             layout=self.features.layout,
             groups=self.data.train.groups,
+            copies=copies_of_labelled(self.data.train),
             class_prior=self.class_prior,
             seed=self.seed,
         )
@@ -149,8 +153,8 @@ class Problem:
         )
 
 
-def _groups_or_copies(images: ImageSet) -> np.ndarray:
-    """The user's groups, and for the other images one group for each content, so that copies share a fold."""
+def _groups_or_contents(images: ImageSet) -> np.ndarray:
+    """The user's groups, and for the other images one group for each content."""
     contents = np.unique(images.digests, return_inverse=True)[1]
     return np.where(images.groups >= 0, images.groups, images.groups.max() + 1 + contents)
 
@@ -167,6 +171,11 @@ class Probe:
         if isinstance(self.solution, MultiLabelSolution):
             return MultiLabel(tuple(self.solution.thresholds.tolist()))
         return SingleLabel()
+
+    @cached_property
+    def learnt_images(self) -> LearntImages:
+        """What this probe, and any model that it teaches, must not be measured on."""
+        return remember(self.problem.data.train, self.problem.labels != UNLABELLED)
 
     @property
     def single_label(self) -> Solution:

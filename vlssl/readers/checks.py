@@ -1,17 +1,21 @@
-"""Finding unreadable images before any long work, with a cache of the files that were readable."""
+"""Decoding each image once before any long work: to find unreadable ones, and for its perceptual hash."""
 
 import hashlib
 import os
 import sqlite3
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from vlssl.data.collection import DIGEST, ImageSet, Skipped
 from vlssl.data.images import ImageInput, UnreadableImage, digest, open_image
+from vlssl.data.perceptual_hash import DECODE_SIDE, HASH_BYTES, HASH_VERSION, NO_HASH, perceptual_hash
 from vlssl.runtime.console import progress_bar
 from vlssl.runtime.cores import cores
 from vlssl.storage.files import cache_folder
@@ -22,41 +26,47 @@ _DECODE_SIZE = 16  # pixels: the smallest decoding is enough to find damage
 _KEY_BYTES = 16
 _ENTRIES_PER_WRITE = 50_000  # the keys are random, so a small write to a large table touches a page an image
 
+_DATABASE = "checked-images-3.sqlite"
+_DIGESTS = "digests"  # the table of each readable file's digest, by its `_cache_key`
+_HASHES = f"hashes_{HASH_VERSION}"  # the table of perceptual hashes, by digest
 
-class _DigestCache:
-    """The digests of readable images. Unreadable ones are tried afresh, and a failure only costs time."""
+
+class _Cache:
+    """What is known of readable images. Unreadable ones are tried afresh, and a failure only costs time."""
 
     def __init__(self) -> None:
-        self._unwritten: list[tuple[bytes, str]] = []
+        self._unwritten: dict[str, list[tuple[bytes, bytes]]] = {_DIGESTS: [], _HASHES: []}
         self._database = sqlite3.connect(":memory:")
         with suppress(OSError, sqlite3.Error):
             cache_folder().mkdir(parents=True, exist_ok=True)
-            self._database = sqlite3.connect(cache_folder() / "checked-images-2.sqlite", timeout=10)
+            self._database = sqlite3.connect(cache_folder() / _DATABASE, timeout=10)
             self._database.execute("PRAGMA synchronous = OFF")
             self._database.execute("PRAGMA cache_size = -65536")  # in KiB: about a million images
-            self._database.execute(
-                "CREATE TABLE IF NOT EXISTS sound (stamp BLOB PRIMARY KEY, digest TEXT) WITHOUT ROWID"
-            )
+            for table in self._unwritten:
+                self._database.execute(
+                    f"CREATE TABLE IF NOT EXISTS {table} (key BLOB PRIMARY KEY, value BLOB) WITHOUT ROWID"
+                )
 
-    def look_up(self, keys: list[bytes | None]) -> dict[bytes | None, str]:
-        query = f"SELECT stamp, digest FROM sound WHERE stamp IN ({','.join('?' * len(keys))})"
+    def look_up(self, table: str, keys: Sequence[bytes | None]) -> dict[bytes | None, bytes]:
+        query = f"SELECT key, value FROM {table} WHERE key IN ({','.join('?' * len(keys))})"
         with suppress(sqlite3.Error):
             return dict(self._database.execute(query, keys))
         return {}
 
-    def add(self, key: bytes, content_digest: str) -> None:
-        self._unwritten.append((key, content_digest))
-        if len(self._unwritten) >= _ENTRIES_PER_WRITE:
-            self._write()
+    def add(self, table: str, key: bytes, value: bytes) -> None:
+        self._unwritten[table].append((key, value))
+        if len(self._unwritten[table]) >= _ENTRIES_PER_WRITE:
+            self._write(table)
 
-    def _write(self) -> None:
+    def _write(self, table: str) -> None:
+        entries, self._unwritten[table] = sorted(self._unwritten[table]), []
         with suppress(sqlite3.Error), self._database:
-            self._database.executemany("INSERT OR REPLACE INTO sound VALUES (?, ?)", sorted(self._unwritten))
-        self._unwritten = []
+            self._database.executemany(f"INSERT OR REPLACE INTO {table} VALUES (?, ?)", entries)
 
     def close(self) -> None:
-        if self._unwritten:
-            self._write()
+        for table, entries in self._unwritten.items():
+            if entries:
+                self._write(table)
         self._database.close()
 
 
@@ -74,43 +84,100 @@ def _cache_key(source: ImageInput) -> bytes | None:
     return hashlib.sha256(key).digest()[:_KEY_BYTES]
 
 
-def _digest_or_error(source: ImageInput) -> str | UnreadableImage:
+class _Decoded(NamedTuple):
+    digest: bytes
+    perceptual_hash: bytes | None
+
+
+def _decode(source: ImageInput, with_hash: bool) -> _Decoded | UnreadableImage:
     try:
-        if not isinstance(source, Image.Image):  # the digest of a PIL image decodes it anyway
+        image_hash = None
+        if with_hash:
+            image_hash = perceptual_hash(open_image(source, DECODE_SIDE))
+        elif not isinstance(source, Image.Image):  # the digest of a PIL image decodes it anyway
             open_image(source, _DECODE_SIZE)
-        return digest(source)
+        return _Decoded(digest(source).encode(), image_hash)
     except UnreadableImage as error:
         return error
 
 
-def check(images: ImageSet) -> tuple[ImageSet, list[Skipped]]:
-    """The images that decode, with their digests, and the others with the reason."""
+def _decode_all(
+    sources: list[ImageInput], threads: ThreadPoolExecutor, with_hashes: bool
+) -> Iterator[_Decoded | UnreadableImage]:
+    decode = partial(_decode, with_hash=with_hashes)
+    # One PIL image may be in a list twice, and loading it in two threads at once is not safe.
+    if any(isinstance(source, Image.Image) for source in sources):
+        return map(decode, sources)
+    return threads.map(decode, sources)
+
+
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(min(_MOST_THREADS, cores()))
+
+
+def _batches(indices: Sequence[int], title: str) -> Generator[Sequence[int], None, None]:
+    """`indices` in batches, with a progress bar if there is more than one."""
+    starts = range(0, len(indices), _BATCH_SIZE)
+    if len(starts) < 2:
+        yield indices
+        return
+    with progress_bar() as bar:
+        task = bar.add_task(title, total=len(indices), status="")
+        for start in starts:
+            batch = indices[start : start + _BATCH_SIZE]
+            yield batch
+            bar.advance(task, len(batch))
+
+
+def check(images: ImageSet, *, with_hashes: bool = False) -> tuple[ImageSet, list[Skipped]]:
+    """The images that decode, with their digests, and the others with the reason.
+
+    Give `with_hashes` if `perceptual_hashes` will be called, which then need not decode a new file again.
+    """
     digests = np.zeros(len(images), DIGEST)
     skipped = []
-    with (
-        closing(_DigestCache()) as cache,
-        ThreadPoolExecutor(min(_MOST_THREADS, cores())) as threads,
-        progress_bar() as bar,
-    ):
-        task = bar.add_task(
-            "Checking images", total=len(images), status="", visible=len(images) > _BATCH_SIZE
-        )
-        for start in range(0, len(images), _BATCH_SIZE):
-            end = min(start + _BATCH_SIZE, len(images))
-            sources = [images.source(index) for index in range(start, end)]
-            keys = [_cache_key(source) for source in sources]
-            cached = cache.look_up(keys)
-            digests[start:end] = [cached.get(key, "") for key in keys]
-            new = [offset for offset, key in enumerate(keys) if key not in cached]
-            # One PIL image may be in a list twice, and loading it in two threads at once is not safe.
-            mapper = map if None in keys else threads.map
-            results = mapper(_digest_or_error, [sources[offset] for offset in new])
-            for offset, result in zip(new, results, strict=True):
+    batches = _batches(range(len(images)), "Checking images")
+    with closing(_Cache()) as cache, _threads() as threads, closing(batches):
+        for batch in batches:
+            sources = {index: images.source(index) for index in batch}
+            keys = {index: _cache_key(source) for index, source in sources.items()}
+            cached = cache.look_up(_DIGESTS, list(keys.values()))
+            digests[list(batch)] = [cached.get(key, b"") for key in keys.values()]
+            new = [index for index in batch if keys[index] not in cached]
+            results = _decode_all([sources[index] for index in new], threads, with_hashes)
+            for index, result in zip(new, results, strict=True):
                 if isinstance(result, UnreadableImage):
-                    skipped.append(Skipped(images.name(start + offset), result.reason))
+                    skipped.append(Skipped(images.name(index), result.reason))
                     continue
-                digests[start + offset] = result
-                if key := keys[offset]:
-                    cache.add(key, result)
-            bar.advance(task, len(sources))
+                digests[index] = result.digest
+                if key := keys[index]:
+                    cache.add(_DIGESTS, key, result.digest)
+                if result.perceptual_hash:
+                    cache.add(_HASHES, result.digest, result.perceptual_hash)
     return replace(images, digests=digests).subset(digests != b""), skipped
+
+
+def perceptual_hashes(images: ImageSet) -> np.ndarray:
+    """The hashes (images, HASH_BYTES). An image that has changed or vanished since its check has none."""
+    digests = images.all_digests().tolist()
+    known: dict[bytes | None, bytes] = {}
+    with closing(_Cache()) as cache:
+        for start in range(0, len(digests), _BATCH_SIZE):
+            known |= cache.look_up(_HASHES, digests[start : start + _BATCH_SIZE])
+        batches = _batches([index for index, key in enumerate(digests) if key not in known], "Seeking copies")
+        with _threads() as threads, closing(batches):
+            for batch in batches:
+                for result in _decode_all(_available_sources(images, batch), threads, with_hashes=True):
+                    if isinstance(result, _Decoded) and result.perceptual_hash:
+                        known[result.digest] = result.perceptual_hash
+                        cache.add(_HASHES, result.digest, result.perceptual_hash)
+    hashes = b"".join(known.get(key, NO_HASH) for key in digests)
+    return np.frombuffer(hashes, np.uint8).reshape(-1, HASH_BYTES)
+
+
+def _available_sources(images: ImageSet, indices: Sequence[int]) -> list[ImageInput]:
+    sources = []
+    for index in indices:
+        with suppress(UnreadableImage):  # a pinned store refuses a file that has changed
+            sources.append(images.source(index))
+    return sources

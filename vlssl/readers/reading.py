@@ -64,7 +64,12 @@ from vlssl.runtime.errors import VlsslError
 
 
 def read_data(
-    source: Source, options: DataOptions | None = None, *, allow_no_classes: bool = False, **keywords: Any
+    source: Source,
+    options: DataOptions | None = None,
+    *,
+    allow_no_classes: bool = False,
+    check_overlap: bool = True,
+    **keywords: Any,
 ) -> Data:
     """Find the images, match their classes by name, and check that each one decodes.
 
@@ -72,6 +77,7 @@ def read_data(
         source: A folder, a table, an archive, a data set, or images that Python holds.
         options: How to read it, and any further sources.
         allow_no_classes: Whether to accept data with fewer than two classes.
+        check_overlap: Whether to leave out the training images that overlap the held-out ones.
         **keywords: The fields of `DataOptions`, in place of `options`.
     """
     options = DataOptions.of(**(options.given() if options else {}) | keywords)
@@ -80,7 +86,7 @@ def read_data(
         draft = apply_labels(draft, read_labels(labels, draft))
     if draft.layout.kind is Kind.FOLDER:
         require_named_columns(options, draft.columns, draft.layout.name)
-    return finish(draft, allow_no_classes=allow_no_classes)
+    return finish(draft, allow_no_classes=allow_no_classes, check_overlap=check_overlap)
 
 
 def read_source(
@@ -224,7 +230,8 @@ def _resolve(
 
     train = replace(Records.join([splits.train, splits.pool]), multi_label=multi_label)
     classes = class_names.extend_classes(ClassList(listed.names), train, listed.names, contents.name, notes)
-    train = readable(class_names.respelled(train, classes, notes), skipped)
+    has_held_out = len(splits.val) + len(splits.test) > 0
+    train = readable(class_names.respelled(train, classes, notes), skipped, with_hashes=has_held_out)
     if multi_label or not layout.is_curated:
         train = settle_copies(train, contents.name, notes)
     return Draft(
@@ -255,7 +262,8 @@ def read_labelled(
 
     Args:
         source: The images. If it has a test split, or else a validation split, only that is read.
-        classes: The model's classes, which the labels will index.
+        classes: The model's classes, which the labels will index. With one class an image, the label of any
+            other class lies beyond them.
         split: The split to read instead.
         **keywords: `path_column`, `label_column`, `encoding` and `multi_label`, as in `DataOptions`.
     """
@@ -278,7 +286,7 @@ def read_labelled(
     elif names_by_id := decode_ids(contents.class_names(), ListedClasses(classes), contents.name):
         notes.add(Topic.CLASSES, describe_ids(names_by_id))
         records = with_names(records, names_by_id)
-    known.require([records], contents.name, "the model", "Rename or remove them.")
+    known = _with_outside_classes(known, records, contents)
     records = scorable(records, known, "test", notes, skipped, keep_conflicts=layout.is_curated)
     if not len(records):
         raise VlsslError(
@@ -291,6 +299,21 @@ def read_labelled(
     if text := _guesses_are_no_truth(contents):
         warn(text.strip())
     return known.relabel([records]), skipped
+
+
+def _with_outside_classes(classes: ClassList, records: Records, contents: Contents) -> ClassList:
+    """`classes`, and then those that only `records` have. A likely misspelling is refused instead."""
+    unknown = [name for name in sorted(records.class_sizes()) if name not in classes]
+    refused = unknown if records.multi_label else list(filter(classes.has_similar, unknown))
+    if refused or (unknown and len(unknown) == len(records.class_sizes())):
+        raise VlsslError(
+            f"{contents.name} has classes that the model lacks: {classes.describe(refused or unknown)}. "
+            "Rename or remove them."
+        )
+    if unknown:
+        names = some([repr(name) for name in unknown])
+        contents.notes.add(Topic.CLASSES, f"The model lacks {names}, whose images are outside its classes.")
+    return ClassList([*classes.names, *unknown])
 
 
 def _guesses_are_no_truth(contents: Contents) -> str:

@@ -114,6 +114,7 @@ def _contents(saved: SavedModel, data: Data | None, sample: int | None) -> dict[
     # A tuned model's probe may have an estimate where the model has none. Those mistakes are not the model's.
     measured = next((comparison for comparison in comparisons if MODEL in comparison.results), None)
     remarks = [HIDDEN_LABELS] if summary.read_hidden_labels else []
+    remarks += summary.overlap_remarks()
     seen, limit = None, 0
     if data:
         limit = sample or (sys.maxsize if saved.is_probe else affordable(model))

@@ -31,7 +31,7 @@ from vlssl.storage.files import Place, as_path
 from vlssl.storage.run_folder import FORMAT, RECORD, SUMMARY, read_record
 from vlssl.training.hidden_labels import make_split
 from vlssl.training.recipe import Recipe
-from vlssl.training.run_data import read_data_to_resume
+from vlssl.training.run_data import LABELS, read_data_to_resume
 
 Model = Classifier | Place
 
@@ -122,7 +122,7 @@ def _training_data(saved: SavedModel) -> Data:
     settings, folder = recipe.data, saved.folder.absolute()
     if settings.labels_per_class or settings.label_share or settings.chosen_labels:
         # Drawing again from changed data could pass a hidden label off as one that was given.
-        settings = settings.model_copy(update={"chosen_labels": str(folder / "labels.csv")})
+        settings = settings.model_copy(update={"chosen_labels": str(folder / LABELS)})
     home = saved.record["started_in"]
     with chdir(home if os.path.isdir(home) else "."):
         data = read_data_to_resume(folder, settings)
@@ -135,14 +135,16 @@ def _without_others(saved: SavedModel, data: Data) -> Data:
     return data if is_class or data.multi_label else set_apart(data, saved.summary.other)
 
 
-def _recorded_data(saved: SavedModel) -> Data:
+def recorded_data(saved: SavedModel, *, lenient: bool = False) -> Data:
+    """The images of the model's run or project. If `lenient`, data that `fit` would refuse is read too."""
     if saved.record.get("recipe"):
         return _training_data(saved)
     project = saved.project
     if not project:
         who = "The model" if saved.folder == Path() else saved.folder
         raise VlsslError(f"{who} does not record where its images are.")
-    data, settings = _without_others(saved, project.read()), saved.record["settings"]
+    data = _without_others(saved, project.read(allow_no_classes=lenient))
+    settings = saved.record["settings"]
     return replace(data, train=data.train.subset(choose_pool(data, settings["max_pool"], settings["seed"])))
 
 
@@ -154,7 +156,7 @@ def model_data(saved: SavedModel, source: Source | None = None, encoding: str | 
         data = _without_others(saved, data)
     else:
         try:
-            data = _recorded_data(saved)
+            data = recorded_data(saved)
         except VlsslError as error:
             raise VlsslError(f"The model's images are not at hand. {error} Name them with --data.") from error
     known = ClassList(saved.model.classes)

@@ -7,12 +7,15 @@ import torch
 
 from vlssl.data.collection import ImageSet, counted
 from vlssl.data.corruptions import thirds
+from vlssl.data.learnt_images import LearntImages
+from vlssl.data.overlap import OverlapCounts
 from vlssl.evaluation.calibration import fitted_temperature
 from vlssl.evaluation.scores import Scores, scores
 from vlssl.evaluation.summary import TrainSummary
 from vlssl.inference.scoring import features_and_logits
 from vlssl.models.network import Network, NotFinite
 from vlssl.models.tuning import merge_lora
+from vlssl.readers.copies import remember
 from vlssl.runtime import processes
 from vlssl.runtime.console import say
 from vlssl.storage.atomic import remove
@@ -40,6 +43,8 @@ def finish(
     with torch.compiler.set_stance("force_eager"):
         _adopt_result(recipe, trainer)
         summary = _summary(recipe, trainer, split, folder)
+        if processes.is_main():
+            model.learnt_images = _learnt_images(recipe, split)
         try:
             audit.retry_without_lost_images(lambda: _check_model(trainer, folder, summary.model_step, audit))
             model.info = summary.as_json()
@@ -108,7 +113,17 @@ def _summary(recipe: Recipe, trainer: Trainer, split: Split, folder: Path) -> Tr
     classes_by_third = thirds(split.truth[split.labelled], data.classes)
     if classes_by_third:
         summary.thirds = classes_by_third
+    if overlap := OverlapCounts.of(data):
+        summary.overlap = overlap
     return summary
+
+
+def _learnt_images(recipe: Recipe, split: Split) -> LearntImages:
+    """The labelled images, and the pool if the method, a teacher or the probe that began the head saw it."""
+    images = split.data.train
+    if not (recipe.method.kind.uses_pool() or recipe.teacher or recipe.head.init == "probe"):
+        images = images.subset(split.labelled)
+    return remember(images, images.labels >= 0)
 
 
 def _check_model(trainer: Trainer, folder: Path, step: int, audit: ImageAudit) -> None:

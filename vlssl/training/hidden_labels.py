@@ -10,6 +10,7 @@ from vlssl.data.batches import Stream, generator
 from vlssl.data.collection import UNLABELLED, Data, ImageSet, counted
 from vlssl.data.label_choice import choose_labels
 from vlssl.readers.classes.matching import ClassList
+from vlssl.readers.resolve.overlap import without_overlap
 from vlssl.readers.tables.table import read_column
 from vlssl.readers.usb_indices import read_indices
 from vlssl.runtime.errors import VlsslError
@@ -63,6 +64,9 @@ def make_split(
 ) -> Split:
     """Choose the labels to keep, hide the others, and apply the recipe's task corruptions.
 
+    First the exact copies and the groups of held-out images leave the training set. A published split stays
+    whole, so that its figures compare with the papers', and so does one that USB's index files describe.
+
     Args:
         settings: The recipe's `data` section.
         seed: The run's seed, which `data.split_seed` replaces.
@@ -73,6 +77,8 @@ def make_split(
     seed = seed if settings.split_seed is None else settings.split_seed
     labelled_list = _read_index_file(settings.labelled_indices, seed, data)
     unlabelled_list = _read_index_file(settings.unlabelled_indices, seed, data)
+    is_indexed = labelled_list is not None or unlabelled_list is not None
+    data = without_overlap(data, near=False, keep=data.keeps_splits or is_indexed)
     data = _with_outside_images(settings, data, outside or read_outside(settings))
 
     # In order of content, because the order of paths would tell the hidden classes.

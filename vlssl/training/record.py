@@ -1,6 +1,7 @@
 """What a run's folder records of how it began, so that it is resumed or reused only with the same inputs."""
 
 import uuid
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,7 +34,10 @@ def split_for_run(folder: Path, recipe: Recipe, data: Data) -> RunData:
     among_copies = False
     if has_work(folder):
         source, changes = restore_lost_images(folder, source)
-        among_copies = read_record(folder)["labels_drawn_among_copies"]
+        record = read_record(folder)
+        among_copies = record["labels_drawn_among_copies"]
+        if record["read_by_earlier_rules"]:  # even if the caller has read the data by today's
+            source = source._replace(data=replace(source.data, keeps_splits=True))
     try:
         split = make_split(recipe.data, recipe.seed, source.data, source.outside, among_copies=among_copies)
     except VlsslError as error:

@@ -25,6 +25,7 @@ READER_KEYS = {
     "classes",
     "path_column",
     "label_column",
+    "group_column",
     "train_split",
     "test_split",
     "encoding",
@@ -32,30 +33,36 @@ READER_KEYS = {
 
 
 def read_run_data(settings: DataSettings, *, has_begun: bool = False) -> Data:
-    """Read by today's rules. A run that `has_begun` may be a release's, whose options are migrated."""
-    return read_data(*_source_and_options(settings, migrate=has_begun))
+    """Read by today's rules. A run that `has_begun` may be a release's, whose options are migrated.
+
+    The overlap between the splits is left to `make_split`, which has the trainer's rule for it.
+    """
+    return read_data(*_source_and_options(settings, migrate=has_begun), check_overlap=False)
 
 
 def read_outside(settings: DataSettings) -> Data | None:
     """The images of `data.outside`, which belong to no class."""
     if not settings.outside:
         return None
-    return read_data(_source(settings.outside, "outside", settings), allow_no_classes=True)
+    source = _source(settings.outside, "outside", settings)
+    return read_data(source, allow_no_classes=True, check_overlap=False)
 
 
 def read_data_to_resume(folder: Path, settings: DataSettings) -> Data:
     """Read the data as the run in `folder` did when it began.
 
     Releases 0.1 and 0.2 took folders such as `unsorted` for classes, took vlssl's guesses for labels, used no
-    groups, and kept both labels of a picture that lay in two class folders. Their runs go on in that way. The
-    run's fingerprint then shows whether the result is the data that it began with.
+    groups, trained on copies of held-out images, and kept both labels of a picture that lay in two class
+    folders. Their runs go on in that way. The run's fingerprint then shows whether the result is the data
+    that it began with.
     """
     if not read_record(folder).get("read_by_earlier_rules"):
         return read_run_data(settings)
     source, options = _source_and_options(settings, migrate=True)
     options = options.model_copy(update={"accept_guesses": True, "group_column": NO_GROUPS})
     classes = sorted(set(read_column(folder / LABELS, "label"))) if (folder / LABELS).exists() else []
-    return _with_copies_labelled_by_folder(finish(read_source(source, options, extra_classes=classes)))
+    data = finish(read_source(source, options, extra_classes=classes), check_overlap=False)
+    return _with_copies_labelled_by_folder(replace(data, keeps_splits=True))
 
 
 def _with_copies_labelled_by_folder(data: Data) -> Data:

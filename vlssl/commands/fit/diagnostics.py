@@ -7,7 +7,7 @@ from vlssl.data.collection import counted, some
 from vlssl.inference.classifier import ScoredImages
 from vlssl.models.probe_head import OUTSIDER_THRESHOLD
 from vlssl.probe.pipeline import Probe
-from vlssl.probe.solvers.near_duplicates import near_duplicates
+from vlssl.probe.solvers.bursts import similar_pairs
 from vlssl.probe.solvers.single_label import Solution
 from vlssl.project.pool import is_unanswered
 
@@ -16,7 +16,7 @@ DOMINANT_CLASS_RATIO = 3.0  # a class with this many times an equal share is wor
 
 
 def notes(probe: Probe, train: ScoredImages) -> list[str]:
-    """On near duplicates, out-of-distribution images and imbalance."""
+    """On bursts, out-of-distribution images and imbalance."""
     data, solution = probe.problem.data, probe.solution
     if not isinstance(solution, Solution):
         return []
@@ -42,8 +42,12 @@ def notes(probe: Probe, train: ScoredImages) -> list[str]:
     return lines
 
 
-def leakage_warnings(probe: Probe, features: SplitFeatures) -> list[str]:
-    """Reasons why an accuracy may be too high."""
+def leakage_warnings(probe: Probe, features: SplitFeatures, *, with_examples: bool = True) -> list[str]:
+    """Reasons why an accuracy may be too high, although copies and known groups are on one side only.
+
+    Features cannot tell the next frame of a burst from a distinct picture that looks alike, so no image is
+    dropped on their word. Without examples, the sentences hold no path, and can go with the model.
+    """
     data, solution = probe.problem.data, probe.solution
     if not isinstance(solution, Solution) or (solution.class_is_one_burst and len(data.test)):
         return []
@@ -60,13 +64,15 @@ def leakage_warnings(probe: Probe, features: SplitFeatures) -> list[str]:
         if not len(images):
             continue
         points, _ = solution.space.transform(held_out.arrays)
-        pairs = near_duplicates(
+        pairs = similar_pairs(
             held_out.arrays, points, features.train.arrays, solution.space.points, LEAK_COSINE
         )
         leaked = [images.name(index) for index in np.flatnonzero(np.diff(pairs.indptr)).tolist()]
         if leaked:
+            examples = f": {some(leaked, 3)}" if with_examples else ""
             lines.append(
-                f"Near copies of {len(leaked):,} of the {counted(len(images), f'{kind} image')} are among "
-                f"the training images, which flatters that accuracy: {some(leaked, 3)}."
+                f"Some training images look very like {len(leaked):,} of the "
+                f"{counted(len(images), f'{kind} image')}{examples}. If they are crops, or frames of one "
+                "burst, that accuracy is too high, so name the groups with --group-column or --group-level."
             )
     return lines

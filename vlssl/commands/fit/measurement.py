@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from vlssl.commands.fit.diagnostics import leakage_warnings
 from vlssl.commands.fit.results import SplitFeatures
 from vlssl.data.collection import ImageSet
+from vlssl.data.overlap import OverlapCounts
 from vlssl.evaluation.cross_validation import HeldOutPredictions
 from vlssl.evaluation.intervals import mean_average_precision_interval
 from vlssl.evaluation.multi_label_scores import RankingScores, multi_label_scores, ranking_scores
@@ -38,6 +40,10 @@ def summarise(probe: Probe, model: Classifier, features: SplitFeatures) -> FitSu
         _add_multi_label_figures(summary, probe.problem, probe.solution, model, features)
     else:
         _add_single_label_figures(summary, probe.problem, probe.solution, features)
+    if overlap := OverlapCounts.of(data):
+        summary.overlap = overlap
+    if cautions := leakage_warnings(probe, features, with_examples=False):
+        summary.cautions = cautions
     return summary
 
 
@@ -55,7 +61,7 @@ def cross_validated(held_out: HeldOutPredictions, classes: Sequence[str]) -> Cro
         None if held_out.names_only is None else scores(held_out.names_only, held_out.labels, classes)
     )
     return CrossValidated(
-        **dict(scores(held_out.predictions, held_out.labels, classes)),
+        **scores(held_out.predictions, held_out.labels, classes).model_dump(exclude_unset=True),
         interval=held_out.interval,
         names_only=names_only,
         labels_only=scores(held_out.labels_only, held_out.labels, classes),

@@ -52,7 +52,7 @@ class SelectionSplit:
 def selection_split(probe: Probe, val_features: ImageFeatures) -> SelectionSplit:
     """The validation set, or the first of the probe's folds if that holds more labels.
 
-    A fold's whole groups leave the data, so neither the student nor its teacher meets a near duplicate.
+    A fold's whole groups leave the data, so neither the student nor its teacher meets a copy of one.
     """
     data, solution = probe.problem.data, probe.single_label
     rows = predictions = np.zeros(0, int)

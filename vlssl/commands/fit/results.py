@@ -55,3 +55,6 @@ class FitResult:
     probe_model: Classifier  # `model` itself, or its teacher
     notes: list[str]  # on the data
     warnings: list[str]  # reasons why an accuracy may be too high
+
+    def __post_init__(self) -> None:
+        self.model.learnt_images = self.probe_model.learnt_images = self.probe.learnt_images

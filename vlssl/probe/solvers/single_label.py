@@ -19,6 +19,7 @@ from vlssl.evaluation.folds import (
     MAX_FOLD_POOL,
     MIN_HELD_OUT,
     Fold,
+    joined_groups,
     stratified_folds,
     with_singleton_groups,
 )
@@ -28,8 +29,8 @@ from vlssl.probe.solvers.anchor import ZERO_SHOT_SCALE
 from vlssl.probe.solvers.arrays import NO_CLASS, UNLABELLED, Features, Layout, TextEmbeddings, take
 from vlssl.probe.solvers.baselines import labels_only, names_only
 from vlssl.probe.solvers.blending import OutOfFoldLogits, out_of_fold_logits, posterior_blend
+from vlssl.probe.solvers.bursts import find_groups
 from vlssl.probe.solvers.label_errors import LabelError, find_label_errors
-from vlssl.probe.solvers.near_duplicates import find_groups
 from vlssl.probe.solvers.out_of_distribution import filter_pool, fit_detector
 from vlssl.probe.solvers.semi_supervised import SemiSupervisedFit, fit_semi_supervised
 from vlssl.probe.solvers.space import LinearModel, Space
@@ -53,7 +54,7 @@ class Solution:
     class_prior: np.ndarray  # (classes,), as given or estimated
     in_distribution: np.ndarray  # (images,): learnt from, and not filtered out as none of the classes
     groups: np.ndarray  # (images,), as given or found
-    class_is_one_burst: bool  # whether some class's images are all near duplicates, which no fold can part
+    class_is_one_burst: bool  # whether some class's images are all like one burst, which no fold can part
     space: Space
     folds: list[Fold]  # empty if no label can be held out, and the head is then not calibrated
     held_out: HeldOutPredictions | None  # None if too few labels can be held out for an estimate
@@ -69,13 +70,15 @@ def solve(
     *,
     layout: Layout | None = None,
     groups: np.ndarray | None = None,
+    copies: np.ndarray | None = None,
     class_prior: np.ndarray | None = None,
     seed: int = 0,
 ) -> Solution:
     """Fit a head. The package's docstring describes the first arguments.
 
     Args:
-        groups: (images,), with -1 for none. No fold parts a group. Without any, near duplicates are sought.
+        groups: (images,), with -1 for none. No fold parts a group. Without any, bursts are sought.
+        copies: (pairs, 2), the indices of images that are one picture. No fold parts those either.
         class_prior: (classes,), if the user knows it.
         seed: For the folds and the samples.
     """
@@ -87,6 +90,8 @@ def solve(
         groups, class_is_one_burst = find_groups(features, space.points, labels)
     else:
         groups, class_is_one_burst = with_singleton_groups(groups), False
+    if copies is not None:
+        groups = joined_groups(groups, copies)
     folds = list(stratified_folds(np.where(in_distribution, labels, NO_CLASS), seed, groups))
     out_of_fold = out_of_fold_logits(space, labels, folds, class_prior, seed)
 

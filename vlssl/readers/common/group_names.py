@@ -15,6 +15,8 @@ _GROUP_WORDS = (
 _WORDS = "|".join(_GROUP_WORDS)
 _GROUP_HEADING = re.compile(rf"({_WORDS})(id|no|nr|num|number|name|code|uid)?")
 _GROUP_FOLDER = re.compile(rf"({_WORDS}|p|pt|sub|subj|cam)[_ #-]?(id[_ -]?)?[a-z]?\d[\w-]*", re.IGNORECASE)
+# Folders with these words are commonly numbered afresh wherever they lie, unlike a patient's or a site's.
+_LOCAL_FOLDER = re.compile(r"(batch|group|session|sequence|seq|burst|track)[_ #-]?\d+", re.IGNORECASE)
 _NO_GROUP = ("", "-1", "-", "?", "na", "n/a", "#n/a", "nan", "none", "null", "unknown")
 
 
@@ -27,6 +29,11 @@ def group_text(cell: object, where: str) -> str | None:
 def is_group_folder(name: str) -> bool:
     """Whether a folder is named like `patient7` or `sub-01`."""
     return _GROUP_FOLDER.fullmatch(name) is not None
+
+
+def is_numbered_locally(name: str) -> bool:
+    """Whether two folders of this name, such as `batch1`, need not be one group."""
+    return _LOCAL_FOLDER.fullmatch(name) is not None
 
 
 def group_headings(columns: Iterable[str]) -> list[str]:

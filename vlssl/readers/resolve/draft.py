@@ -50,11 +50,11 @@ class Draft:
     @cached_property
     def held_out(self) -> ImageSet:
         """The readable validation and test images, with their digests."""
-        return check(ImageSet.join([self.val.images, self.test.images]))[0]
+        return check(ImageSet.join([self.val.images, self.test.images]), with_hashes=True)[0]
 
 
-def readable(records: Records, skipped: list[Skipped]) -> Records:
-    """The records whose images decode, with their digests. `skipped` gains the others."""
-    images, unreadable = check(records.images)
+def readable(records: Records, skipped: list[Skipped], *, with_hashes: bool = False) -> Records:
+    """The records whose images decode, with their digests. `skipped` gains the others. See `check`."""
+    images, unreadable = check(records.images, with_hashes=with_hashes)
     skipped += unreadable
     return replace(records, images=images)

@@ -13,8 +13,8 @@ from vlssl.readers.records import Records
 from vlssl.readers.resolve.advice import advise
 from vlssl.readers.resolve.draft import Draft, readable
 from vlssl.readers.resolve.file_names import leading_words
-from vlssl.readers.resolve.groups import share_groups
-from vlssl.readers.resolve.overlap import check_overlap
+from vlssl.readers.resolve.groups import share_groups, with_local_groups_apart
+from vlssl.readers.resolve.overlap import without_overlap
 from vlssl.readers.resolve.precedence import settle_copies
 from vlssl.readers.tables.sheet import LABEL_HEADINGS, PATH_HEADINGS, UnclearColumn, find_column
 from vlssl.runtime.errors import VlsslError
@@ -22,8 +22,15 @@ from vlssl.runtime.errors import VlsslError
 _MOST_COLUMNS_SHOWN = 50
 
 
-def finish(draft: Draft, *, allow_no_classes: bool = False) -> Data:
-    """Refuse a draft without images, with fewer than two classes, or with unknown held-out classes."""
+def finish(draft: Draft, *, allow_no_classes: bool = False, check_overlap: bool = True) -> Data:
+    """Make the data, without the training images that overlap the held-out ones.
+
+    Args:
+        draft: It is refused without images, or if its held-out images have unknown classes.
+        allow_no_classes: Whether to accept data that is still being labelled: with fewer than two classes,
+            or with a class whose labels all overlap the held-out images.
+        check_overlap: False for a caller that calls `without_overlap` itself.
+    """
     if not len(draft.train):
         raise no_images(draft.layout.name, draft.skipped, draft.notes)
     if len(draft.classes) < 2 and not allow_no_classes:
@@ -39,6 +46,9 @@ def finish(draft: Draft, *, allow_no_classes: bool = False) -> Data:
         batches.append(
             scorable(records, classes, kind, notes, skipped, keep_conflicts=draft.layout.is_curated)
         )
+    if draft.context.recognises_groups:
+        batches[1] = with_local_groups_apart(batches[1], draft.train, "val")
+        batches[2] = with_local_groups_apart(batches[2], draft.train, "test")
     batches, group_names = share_groups(batches)
     if not group_names:
         _refuse_stated_groups(draft)
@@ -56,8 +66,11 @@ def finish(draft: Draft, *, allow_no_classes: bool = False) -> Data:
         layout_details=draft.layout.details(),
         group_names=group_names,
         groups_are_recognised=bool(group_names) and draft.context.recognises_groups,
+        keeps_splits=draft.layout.is_curated,
     )
-    return check_overlap(replace(data, notes=notes.plus(advise(data)).texts()))
+    if check_overlap:
+        data = without_overlap(data, strict=not allow_no_classes)
+    return replace(data, notes=[*notes.plus(advise(data)).texts(), *data.notes])
 
 
 def scorable(
@@ -71,7 +84,9 @@ def scorable(
 ) -> Records:
     """The held-out images that are readable and have a label among `classes`. `skipped` gains the others."""
     records = records.renamed(lambda name: classes.spelling(name) if name in classes else None)
-    records = readable(_labelled(records, f"a {kind} image with no label", skipped), skipped)
+    records = readable(
+        _labelled(records, f"a {kind} image with no label", skipped), skipped, with_hashes=True
+    )
     if keep_conflicts and not records.multi_label:
         return records
     records = settle_copies(records, f"The {kind} set", notes)

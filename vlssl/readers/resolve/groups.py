@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from vlssl.data.collection import NO_GROUP
-from vlssl.readers.common.group_names import is_group_folder
+from vlssl.readers.common.group_names import is_group_folder, is_numbered_locally
 from vlssl.readers.common.split_names import split_role
 from vlssl.readers.context import Context
 from vlssl.readers.notes import Topic
@@ -62,6 +62,34 @@ def with_missing_groups(records: Records, groups: Mapping[str, str | None]) -> R
         if group := groups.get(records.images.name(index)):
             changes[index] = group
     return records.with_groups(changes) if changes else records
+
+
+def with_local_groups_apart(held_out: Records, train: Records, split: str) -> Records:
+    """Give `test/x/batch1` another group than `train/x/batch1`. One folder on both sides stays one group."""
+    in_train = {name.casefold() for name in train.group_names}
+    names = {name for name in held_out.group_names if is_numbered_locally(name)}
+    names = {name.casefold() for name in names} & in_train
+    if not names:
+        return held_out
+    training_folders = set(_group_folders(train, names).values())
+    changes = {
+        index: f"{split}/{held_out.group(index)}"
+        for index, folder in _group_folders(held_out, names).items()
+        if folder not in training_folders
+    }
+    return held_out.with_groups(changes)
+
+
+def _group_folders(records: Records, names: set[str]) -> dict[int, tuple[str, ...]]:
+    """By index, the folder that names each image's group, for the groups with these case-folded `names`."""
+    folders = {}
+    for index in range(len(records)):
+        group = records.group(index)
+        if group and group.casefold() in names:
+            trail = steps(records.images.name(index))[:-1]
+            if group in trail:  # or else a table's column gave the group
+                folders[index] = tuple(trail[: trail.index(group) + 1])
+    return folders
 
 
 def share_groups(batches: list[Records]) -> tuple[list[Records], list[str]]:

@@ -87,6 +87,7 @@ class DataSettings(SectionWithObjects):
     classes: str | list[str] | dict[str, str] | None = None
     path_column: str | None = None
     label_column: str | None = None
+    group_column: str | None = None
     train_split: str | None = None
     test_split: str | None = None
     encoding: str | None = None

@@ -1,4 +1,8 @@
-"""Near duplicates, such as the frames of a burst. A fold that parted them would flatter the estimate."""
+"""Bursts: distinct shots of one scene, found by their features. A fold that parted one would flatter.
+
+Copies of one picture are found by their pixels instead, and given to the solver. Features also join pictures
+that merely look alike, which is harmless in a fold, so they never decide that an image is dropped.
+"""
 
 from itertools import combinations_with_replacement
 
@@ -8,12 +12,12 @@ from scipy.sparse.csgraph import connected_components
 
 from vlssl.probe.solvers.arrays import Features, chunks, concatenated_units, evenly_spaced, take, unit
 
-# Near duplicates exceed both cosines. The second is in the solver's space, which removes what all images
+# Two shots of a burst exceed both cosines. The second is in the solver's space, which removes what all images
 # share. It cannot stand alone, because in a small set it also brings mere classmates that close.
 MIN_RAW_COSINE = 0.92
 MIN_WHITENED_COSINE = 0.75
-# Fixed cosines miss a shaken frame, and any duplicate where all images look alike. So two labels of a class
-# are also near duplicates if their distance is under this share of what is usual for each.
+# Fixed cosines miss a shaken frame, and any burst where all images look alike. So two labels of a class
+# are also in one burst if their distance is under this share of what is usual for each.
 MAX_RELATIVE_DISTANCE = 0.45
 CLASSMATE_QUANTILE = 0.8  # of an image's distances to its class's labels, which is its usual distance
 MAX_BURST_SHARE = 0.4  # of a mean class: more images than this are a kind of picture, and no burst
@@ -21,14 +25,14 @@ SAMPLE_SIZE = 2000  # images that show what is usual
 WHOLE_CLASS_SHARE = 0.8  # of a class's labels that count as all of them, since some may be wrong
 
 
-def near_duplicates(
+def similar_pairs(
     features: Features,
     points: np.ndarray,
     other_features: Features,
     other_points: np.ndarray,
     min_cosine: float = MIN_WHITENED_COSINE,
 ) -> sparse.csr_array:
-    """A mask (images, other images) of the pairs that are near duplicates. The points share one `Space`."""
+    """A mask (images, other images) of the pairs that may be of one burst. The points share one `Space`."""
     other_whitened = unit(other_points)
     other_raw = concatenated_units(other_features) / len(other_features)
     masks = []
@@ -77,9 +81,9 @@ def _close_classmates(features: Features, labels: np.ndarray) -> sparse.csr_arra
 
 
 def find_groups(features: Features, points: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, bool]:
-    """Group the near duplicates of labelled images.
+    """Group the bursts that hold labelled images.
 
-    Only labelled images form chains, and an unlabelled duplicate joins one of them. A burst that is all of a
+    Only labelled images form chains, and an unlabelled shot joins one of them. A burst that is all of a
     class, unlabelled images included, is simply what that class looks like, so it is no group.
 
     Returns:
@@ -89,12 +93,12 @@ def find_groups(features: Features, points: np.ndarray, labels: np.ndarray) -> t
     labelled = np.flatnonzero(labels >= 0)
     if not len(labelled):
         return groups, False
-    pairs = near_duplicates(features, points, take(features, labelled), points[labelled])
+    pairs = similar_pairs(features, points, take(features, labelled), points[labelled])
     pairs += _close_classmates(features, labels)[:, labelled]
     _, components = connected_components(pairs[labelled], directed=False)
-    has_duplicate = np.diff(pairs.indptr) > 0
-    first_duplicate = pairs.indices[pairs.indptr[:-1][has_duplicate]]
-    groups[has_duplicate] = len(labels) + components[first_duplicate]
+    has_match = np.diff(pairs.indptr) > 0
+    first_match = pairs.indices[pairs.indptr[:-1][has_match]]
+    groups[has_match] = len(labels) + components[first_match]
 
     classes = np.unique(labels[labelled])
     class_is_one_burst = False
