@@ -6,7 +6,7 @@ import shutil
 import pytest
 import torch
 from simulated_device import CARD, simulated
-from tiny import same_weights, tiny_recipe, weights_of
+from tiny import same_weights, tiny_recipe, weights_of, write_photos
 
 from vlssl.methods import METHODS
 from vlssl.training.metrics import read_metrics
@@ -56,12 +56,13 @@ def test_every_method_trains_with_guidance_and_edits(device, colour_photos, text
         "encoder.name=wrn-10-1 token_edits=on optimizer.name=sgd train.accumulate=2 train.eval_every=2",
         "train.device_views=true train.workers=1 train.batch_size=16 encoder.drop_path=0.2",
         "train.precision=fp16 optimizer.clip=1 token_edits.log_gradients=true",
-        "train.select=best data.val={photos}/test train.eval_every=1",
+        "train.select=best data.val={val} train.eval_every=1",
         f"{' '.join(CACHED)} head.init=fitted teacher=on guidance=on",
     ],
 )
 def test_every_part_of_the_trainer_runs(device, colour_photos, vit, text_model, tmp_path, overrides):
-    settings = overrides.format(vit=vit, clip=text_model, photos=colour_photos).split()
+    val = write_photos(tmp_path / "other", train=0, seed=1) / "test"
+    settings = overrides.format(vit=vit, clip=text_model, val=val).split()
     if "guidance" in overrides:
         settings.append(f"text.model={text_model}")
     train_on(device, colour_photos, tmp_path / "run", *settings)

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from tiny import tiny_recipe, weights_of
+from tiny import tiny_recipe, weights_of, write_photos
 
 import vlssl
 from vlssl.training.build import build_trainer
@@ -52,8 +52,9 @@ def test_recomputing_changes_neither_the_steps_nor_the_checkpoint(recipe):
     assert changed == {"running_mean", "running_var", "num_batches_tracked"}
 
 
-def test_the_best_model_keeps_the_statistics_that_it_was_chosen_with(recipe, colour_photos):
-    common = [f"data.val={colour_photos / 'test'}", "train.eval_every=1", "train.select=best"]
+def test_the_best_model_keeps_the_statistics_that_it_was_chosen_with(recipe, tmp_path):
+    val = write_photos(tmp_path / "other", seed=1) / "test"
+    common = [f"data.val={val}", "train.eval_every=1", "train.select=best"]
     result = train(recipe("run", *common))
     curve = [row["val_accuracy"] for row in read_metrics(result.folder)]
     assert result.summary.val.accuracy == pytest.approx(max(curve))
