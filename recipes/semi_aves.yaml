@@ -1,4 +1,4 @@
-# SemiVisBooster on Semi-Aves with its 5,959 labels. Point data.source at the archive (docs/public-data.md).
+# SemiVisBooster on Semi-Aves with its 5,959 labels. Point data.source at the archive (docs/data.md).
 #     accelerate launch -m vlssl.train recipes/semi_aves.yaml
 # Cost: hours on a GPU. We have not run it to its end.
 # Accuracy: not measured. USB publishes 67.2% for FreeMatch without text, under its own settings.
