@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from reading import read_data
 from tiny import COLOURS, write_photos
 
 import vlssl
@@ -21,7 +22,6 @@ from vlssl.inference.exports import model_fingerprint
 from vlssl.probe.pipeline import ProbeOptions, fit_probe
 from vlssl.project import result_folder
 from vlssl.project.pool import choose_pool
-from vlssl.readers.reading import read_data
 from vlssl.training.recipe import read_recipe
 
 # Each process has a cache of its own, as on two machines, and reports how many images it embedded.
@@ -349,7 +349,9 @@ def test_images_that_vanish_during_a_fit_are_skipped_and_named(photos, vit, monk
     gone = [min((photos / "train" / name).iterdir()) for name in ("unlabelled", "red")]
     module, name = (command, "embed") if during == "embedding" else (tune, "train")
     original = getattr(module, name)
-    monkeypatch.setattr(module, name, lambda *given: ([path.unlink() for path in gone], original(*given))[1])
+    monkeypatch.setattr(
+        module, name, lambda *given, **named: ([path.unlink() for path in gone], original(*given, **named))[1]
+    )
     options = {"tune": True, "student": vit, "student_size": 16, "steps": 1} if during == "tuning" else {}
     vlssl.fit(photos, encoders=[vit], output=photos.parent / "out", **options)
     rows, said = pool_of(photos.parent / "out"), capsys.readouterr().err

@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
+from reading import read_data
 from tiny import scene, tiny_recipe, write_scenes
 
 import vlssl
@@ -14,7 +15,6 @@ from vlssl.data.collection import ImageSet
 from vlssl.inference.model_folder import LEARNT_IMAGES
 from vlssl.probe.pipeline import ProbeOptions, fit_probe
 from vlssl.readers.layout import Layout
-from vlssl.readers.reading import read_data
 from vlssl.training.run import train
 
 

@@ -10,11 +10,13 @@ import pytest
 import torch
 import typer
 from PIL import Image
+from reading import read_data
 
 import vlssl
 from vlssl import VlsslError
 from vlssl.cli import app
-from vlssl.readers.reading import iter_images, read_data
+from vlssl.data.images import open_image
+from vlssl.readers.reading import iter_images
 
 RGB = np.random.default_rng(0).integers(256, size=(2, 6, 5, 3), dtype=np.uint8)
 GREY = np.random.default_rng(1).integers(256, size=(2, 6, 5), dtype=np.uint8)
@@ -95,7 +97,13 @@ def test_predictions_as_json_and_as_a_frame(cli, fitted, model, flawed_photos, t
     ],
 )
 def test_arrays_become_the_pictures_that_they_hold(given, wanted):
-    assert np.array_equal([np.asarray(image) for _, image in iter_images(given)], wanted)
+    assert np.array_equal(
+        [
+            np.asarray(image if isinstance(image, Image.Image) else open_image(image).convert("L"))
+            for _, image in iter_images(given)
+        ],
+        wanted,
+    )
     assert len(read_data(given, allow_no_classes=True).train) == len(wanted)
 
 

@@ -8,10 +8,10 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from PIL import Image
+from reading import read_data
 
 import vlssl
 from vlssl import VlsslError
-from vlssl.readers.reading import read_data
 
 
 def rows_of(path):

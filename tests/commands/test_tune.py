@@ -31,9 +31,9 @@ def runs(monkeypatch):
     """The number of labels that each run of the trainer gets."""
     counts, train = [], tune.train
 
-    def counting(recipe, data):
+    def counting(recipe, data, **options):
         counts.append(int((data.train.labels >= 0).sum()))
-        return train(recipe, data)
+        return train(recipe, data, **options)
 
     monkeypatch.setattr(tune, "train", counting)
     return counts

@@ -5,10 +5,10 @@ import imagecodecs
 import numpy as np
 import pydicom
 import pytest
-import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from scientific import dicom, tiff
 
 from vlssl.data.images import UnreadableImage, decode, open_image, pixel_count
 
@@ -28,11 +28,6 @@ def pixels(content):
 
 def with_alpha(alpha):
     return np.dstack([COLOURS, np.broadcast_to(alpha, RAMP.shape)]).astype(np.uint8)
-
-
-def tiff(samples, **options):
-    tifffile.imwrite(file := io.BytesIO(), samples, metadata=None, **options)
-    return file.getvalue()
 
 
 def spread(levels, dtype):
@@ -170,16 +165,6 @@ def test_what_is_not_one_photo_says_why(content, reason, caplog):
     with pytest.raises(UnreadableImage, match=reason):
         open_image(content)
     assert not caplog.records
-
-
-def dicom(values, shading="MONOCHROME2", dtype="u2", preamble=None, **tags):
-    scan = pydicom.Dataset()
-    scan.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
-    scan.set_pixel_data(np.asarray(values, dtype), shading, min(12, 8 * np.dtype(dtype).itemsize))
-    scan.update(tags)
-    scan.preamble = preamble
-    scan.save_as(file := io.BytesIO(), enforce_file_format=True)
-    return file.getvalue()
 
 
 def grey_row(content):

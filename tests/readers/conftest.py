@@ -2,8 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
-
-from vlssl.readers.reading import read_data
+from reading import read_data
 
 
 @pytest.fixture

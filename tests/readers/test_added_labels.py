@@ -2,8 +2,8 @@ import json
 import shutil
 
 import pytest
+from reading import read_data
 
-from vlssl.readers.reading import read_data
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.csv_files import write_csv
 

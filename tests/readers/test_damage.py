@@ -10,8 +10,8 @@ import openpyxl
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from reading import read_data
 
-from vlssl.readers.reading import read_data
 from vlssl.runtime.errors import VlsslError
 
 quick = settings(derandomize=True, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck))

@@ -6,13 +6,14 @@ import stat
 
 import openpyxl
 import pytest
+from reading import read_data
 
 import vlssl
 from vlssl.commands.sorting import class_folder, place
 from vlssl.commands.suggest.earlier_rounds import rounds_so_far
 from vlssl.project.project import Project
 from vlssl.readers.options import DataOptions
-from vlssl.readers.reading import read_data, read_labelled, read_labels, read_source
+from vlssl.readers.reading import read_labelled, read_labels, read_source
 from vlssl.runtime.errors import VlsslError
 
 PLAIN, TESTED = "1=cat 2=dog 3=", "1=cat 2=dog test:3=dog"

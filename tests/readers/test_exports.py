@@ -7,9 +7,10 @@ import zipfile
 
 import openpyxl
 import pytest
+from reading import read_data
 
 from vlssl.readers.common import archives
-from vlssl.readers.reading import iter_images, read_data
+from vlssl.readers.reading import iter_images
 from vlssl.runtime.errors import VlsslError
 
 IMAGES = "img/1.jpg img/2.jpg img/3.jpg"

@@ -3,13 +3,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from reading import read_data
 from typer.testing import CliRunner
 
 import vlssl
 from vlssl.cli import app
 from vlssl.commands.inspect import Inspection
 from vlssl.data.collection import ImageSet
-from vlssl.readers.reading import read_data
 from vlssl.runtime.errors import VlsslError
 
 

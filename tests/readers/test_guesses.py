@@ -1,8 +1,8 @@
 """A model's guess becomes a label only by a person's doing."""
 
 import pytest
+from reading import read_data
 
-from vlssl.readers.reading import read_data
 from vlssl.runtime.errors import VlsslError
 
 POOL = "path,label,confidence,error,guess,confirmed\n"

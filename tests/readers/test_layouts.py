@@ -1,9 +1,10 @@
 """Splits and classes in the names of folders and files."""
 
 import pytest
+from reading import read_data
 
 from vlssl.readers.classes.names import near_twins
-from vlssl.readers.reading import read_data, read_labelled
+from vlssl.readers.reading import read_labelled
 from vlssl.runtime.errors import VlsslError
 
 

@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, PngImagePlugin
+from reading import read_data
 from tiny import scene, write_scenes
 
 import vlssl
@@ -15,7 +16,6 @@ from vlssl.data.stores import Memory
 from vlssl.evaluation.folds import joined_groups
 from vlssl.readers import checks
 from vlssl.readers.copies import copies_of_labelled, near_copies, remember
-from vlssl.readers.reading import read_data
 from vlssl.readers.resolve.overlap import without_overlap
 
 

@@ -8,9 +8,10 @@ import datasets
 import numpy as np
 import pytest
 from PIL import Image
+from reading import read_data
 from torchvision.datasets import STL10
 
-from vlssl.readers.reading import iter_images, read_data, read_labelled
+from vlssl.readers.reading import iter_images, read_labelled
 from vlssl.runtime.errors import VlsslError
 
 

@@ -6,10 +6,10 @@ import pyarrow.parquet
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from reading import read_data
 
 from vlssl.readers.common.text import tidy
 from vlssl.readers.context import Context
-from vlssl.readers.reading import read_data
 from vlssl.readers.resolve.paths import PathMatcher
 from vlssl.readers.tables.table import read_table
 from vlssl.runtime.errors import VlsslError

@@ -5,13 +5,14 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from reading import read_data
 
 import vlssl
 from vlssl.data.collection import NONE_OF_THESE
 from vlssl.data.tags import spell
 from vlssl.project.project import Project
 from vlssl.project.state import Answer
-from vlssl.readers.reading import read_data, read_labelled
+from vlssl.readers.reading import read_labelled
 from vlssl.runtime.errors import VlsslError
 
 EXPECTED = {"a": {"cat", "sea lake"}, "b": {"cat"}, "c": set(), "d": None}

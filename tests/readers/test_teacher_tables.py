@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from reading import read_data
 
 from vlssl import VlsslError
 from vlssl.objective.teachers import transition_labels
-from vlssl.readers.reading import read_data
 from vlssl.readers.teacher_tables import read_pseudo_labels, read_transitions
 
 CLASSES = ["cat", "dog", "fox"]

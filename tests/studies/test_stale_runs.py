@@ -14,6 +14,7 @@ from tiny import TIMM_VIT, tiny_recipe, tiny_vit
 import vlssl
 from vlssl import VlsslError
 from vlssl.storage.fingerprint import changed_parts
+from vlssl.storage.migrations.pixels import EARLIER_CONVERSION
 from vlssl.storage.run_folder import read_record, update_record
 from vlssl.studies import running
 from vlssl.training import record as record_module
@@ -260,3 +261,14 @@ def test_a_study_keeps_a_default_that_has_changed_and_a_new_study_does_not():
         "uncropped",
         False,
     )
+
+
+def test_a_further_seed_reads_images_as_the_stored_runs_did():
+    study({})
+    (record,) = Path("out").glob("runs/*/run.json")
+    stored = json.loads(record.read_text())
+    assert stored.pop("conversion") != EARLIER_CONVERSION
+    record.write_text(json.dumps(stored))
+    vlssl.run_study({"recipe": "tiny.yaml", "seeds": [0, 1], "variants": {"a": {}}}, output="out")
+    conversions = [read_record(file.parent)["conversion"] for file in Path("out").glob("runs/*/run.json")]
+    assert conversions == [EARLIER_CONVERSION] * 2

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from reading import read_data
 from tiny import tiny_recipe
 
 from vlssl import VlsslError
-from vlssl.readers.reading import read_data
 from vlssl.storage.run_folder import update_record
 from vlssl.training import run_data
 from vlssl.training.recipe.settings import DataSettings

@@ -133,9 +133,7 @@ def _measure(model: Classifier, images: ImageSet) -> Scores | MultiLabelScores:
     if present is not None and not present.any():
         raise VlsslError("None of the images has a class, so there is no precision. Add some that have one.")
     cache = CacheUse.READ if model.is_frozen else CacheUse.NONE
-    features = (
-        FeatureExtractor.of(model.encoders).extract(images, progress=no_progress, cache=cache).complete()
-    )
+    features = FeatureExtractor.for_model(model).extract(images, progress=no_progress, cache=cache).complete()
     probabilities = model.score_features(images, features).probabilities
     if present is None:
         return scores(probabilities.argmax(1), images.labels, model.classes)

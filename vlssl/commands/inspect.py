@@ -13,6 +13,7 @@ from PIL import Image, PngImagePlugin
 
 from vlssl.data.collection import UNLABELLED, Data, ImageSet, OverlapKind, counted
 from vlssl.data.contact_sheet import THUMBNAIL_SIDE, contact_sheet
+from vlssl.data.conversion import Conversion
 from vlssl.data.overlap import OverlapCounts
 from vlssl.data.tags import spell
 from vlssl.project.options import FitOptions
@@ -20,6 +21,7 @@ from vlssl.project.record import source_paths
 from vlssl.project.update import ProjectUpdate
 from vlssl.readers.common.sources import Source
 from vlssl.readers.options import DataOptions
+from vlssl.readers.scale import find_conversion
 from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.options import documented_with
 from vlssl.storage.atomic import replacing
@@ -48,12 +50,13 @@ class FoundImage:
     label: str | None
     _images: ImageSet = field(repr=False, compare=False)
     _index: int = field(repr=False, compare=False)
+    _conversion: Conversion = field(repr=False, compare=False)
     group: str | None = None
     labels: tuple[str, ...] | None = None
 
     def open(self) -> Image.Image:
         """The RGB picture that training would see."""
-        return self._images.open(self._index)
+        return self._images.open(self._index, conversion=self._conversion)
 
 
 class Duplicate(NamedTuple):
@@ -72,7 +75,8 @@ def _splits(data: Data) -> dict[str, ImageSet]:
 class _Images(Sequence[FoundImage]):
     """Makes each record on demand, since there may be millions."""
 
-    def __init__(self, data: Data) -> None:
+    def __init__(self, data: Data, conversion: Conversion) -> None:
+        self._conversion = conversion
         self._classes, self._groups, self._splits = data.classes, data.group_names, _splits(data)
 
     def __len__(self) -> int:
@@ -99,7 +103,7 @@ class _Images(Sequence[FoundImage]):
             label = labels[0] if images.tags is None else spell(labels)
         group_number = images.groups[index]
         group = self._groups[group_number] if group_number >= 0 else None
-        return FoundImage(images.name(index), split, label, images, index, group, labels)
+        return FoundImage(images.name(index), split, label, images, index, self._conversion, group, labels)
 
 
 @dataclass(frozen=True, repr=False)
@@ -135,7 +139,11 @@ class Inspection:
 
     @property
     def images(self) -> Sequence[FoundImage]:
-        return _Images(self.data)
+        return _Images(self.data, self._conversion)
+
+    @cached_property
+    def _conversion(self) -> Conversion:
+        return find_conversion(self.data.train)
 
     @cached_property
     def counts(self) -> dict[str, dict[str, int]]:
@@ -182,7 +190,8 @@ class Inspection:
         all_rows = list(self._sheet_rows())
         rows = []
         for caption, images in all_rows[:SHEET_ROWS]:
-            rows.append((caption, [images.open(index, THUMBNAIL_SIDE) for index in range(len(images))]))
+            pictures = [images.open(index, THUMBNAIL_SIDE, self._conversion) for index in range(len(images))]
+            rows.append((caption, pictures))
         if len(all_rows) > SHEET_ROWS:
             rows.append((f"and {counted(len(all_rows) - SHEET_ROWS, 'more row')}, not shown", []))
         return contact_sheet(rows, SHEET_COLUMNS)

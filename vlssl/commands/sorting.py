@@ -3,16 +3,13 @@
 Nothing that exists is moved or overwritten. `vlssl.readers.sorted_copies` reads such folders back.
 """
 
-import io
 import json
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from PIL import Image
-
-from vlssl.data.images import ImageInput, digest, has_image_suffix, open_image, suffix_for
+from vlssl.data.images import ImageInput, PixelsInMemory, digest, encode, has_image_suffix, suffix_for
 from vlssl.readers.common.walking import folder_text
 from vlssl.readers.sorted_copies import MANIFEST, MANIFEST_FORMAT, Placement, folder_name
 from vlssl.runtime.errors import VlsslError, writing
@@ -40,7 +37,7 @@ def place(
     Args:
         folder: From `class_folder`.
         name: The image's name. If another file has it, part of the image's digest is added.
-        image: A file, its bytes, or a PIL image.
+        image: A file, its bytes, or pixels in memory.
         link: Whether to make a symbolic link to a file in place of a copy.
         containers: The files that an image without a file of its own came from, such as a Parquet table.
             A copy is no more open to other users than those, or than the image's file.
@@ -72,10 +69,8 @@ def place(
 
 def _as_file(name: str, image: ImageInput) -> tuple[str, bytes]:
     """A name and the content for the copy of an image."""
-    if isinstance(image, Image.Image):
-        encoded = io.BytesIO()
-        open_image(image).save(encoded, "PNG")
-        image = encoded.getvalue()
+    if isinstance(image, PixelsInMemory):
+        image = encode(image)
     if not isinstance(image, bytes):
         return Path(image).name, Path(image).read_bytes()
     name = re.sub(r"[^\w.-]", "_", name).lstrip(".")

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
+from vlssl.data.conversion import WITHOUT_SCALE, Conversion
 from vlssl.data.images import ImageInput, digest, open_image
 from vlssl.data.stores import Store
 
@@ -103,9 +104,11 @@ class ImageSet:
         source = self.source(index)
         return Path(source) if isinstance(source, str) else None
 
-    def open(self, index: int, min_side: int | None = None) -> Image.Image:
+    def open(
+        self, index: int, min_side: int | None = None, conversion: Conversion = WITHOUT_SCALE
+    ) -> Image.Image:
         """Decode the image. See `open_image`."""
-        return open_image(self.source(index), min_side)
+        return open_image(self.source(index), min_side, conversion)
 
     def digest(self, index: int) -> str:
         """The digest of the image's content, which is computed if the image has not been checked."""

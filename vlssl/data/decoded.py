@@ -15,6 +15,7 @@ import numpy as np
 from PIL import Image
 
 from vlssl.data.collection import DIGEST, ImageSet
+from vlssl.data.conversion import WITHOUT_SCALE, Conversion
 from vlssl.data.pinning import pinned
 from vlssl.storage.files import cache_folder
 
@@ -30,15 +31,18 @@ class Decoded(NamedTuple):
 class DecodedImages:
     """Keeps as many of `images` as fit in `budget` bytes. Other pools' files make way, oldest first."""
 
-    def __init__(self, images: ImageSet, min_side: int, budget: int) -> None:
+    def __init__(
+        self, images: ImageSet, min_side: int, budget: int, conversion: Conversion = WITHOUT_SCALE
+    ) -> None:
         digests = [images.digest(index) for index in range(len(images))]
         # A file that has changed since the run began must not be stored as what it was.
         self.images = pinned(images, np.array(digests, DIGEST))
         self.min_side = min_side
+        self.conversion = conversion
         self.longest = 3 * min_side // 2  # leaves a strong view's small crops some detail
         self._slot = _HEADER.size + 3 * self.longest**2
         self.kept = min(len(images), budget // self._slot)
-        content = "".join([str(min_side), *digests])
+        content = "".join([str(min_side), conversion.key, *digests])
         self.path = cache_folder() / f"pixels-{FORMAT}" / hashlib.sha256(content.encode()).hexdigest()[:32]
         with suppress(OSError):
             self._make_room(budget - self.kept * self._slot)
@@ -59,7 +63,7 @@ class DecodedImages:
                 stored = self._read(file, index)
                 if stored:
                     return stored
-        image = self.images.open(index, self.min_side)
+        image = self.images.open(index, self.min_side, self.conversion)
         fitting = (min(image.width, self.longest), min(image.height, self.longest))
         decoded = Decoded(np.asarray(image.resize(fitting, Image.Resampling.LANCZOS)), image.size)
         if index < self.kept:

@@ -45,6 +45,7 @@ def _decode(scan: Any) -> Image.Image | DeepPixels:
         missing=find_missing(samples) | _find_padding(stored, scan),
         levels=levels,
         inverted=scan.PhotometricInterpretation == "MONOCHROME1",
+        is_scan=True,
     )
 
 

@@ -1,4 +1,4 @@
-"""The one way to read an image, from a file, from bytes or from a PIL image.
+"""The one way to read an image, from a file, from bytes or from pixels in memory.
 
 `decode` gives the pixels as the file holds them, and `raw_image.to_rgb` converts those to what a model sees.
 `open_image` does both.
@@ -9,13 +9,16 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import IO
+from typing import IO, NamedTuple
 
+import tifffile
 from PIL import Image, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 from pillow_heif import HeifImageFile
 
 from vlssl.data import png, tiff
+from vlssl.data.conversion import WITHOUT_SCALE, Conversion, depends_on_conversion
+from vlssl.data.deep_pixels import DeepPixels
 from vlssl.data.raw_image import (
     MAX_PIXELS,
     SHRINK_RATIO,
@@ -28,7 +31,8 @@ from vlssl.data.raw_image import (
 )
 from vlssl.runtime.errors import VlsslError
 
-ImageInput = str | os.PathLike | bytes | Image.Image
+PixelsInMemory = Image.Image | DeepPixels
+ImageInput = str | os.PathLike | bytes | PixelsInMemory
 
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
@@ -63,6 +67,11 @@ class UnreadableImage(VlsslError):
         self.reason = reason or name
 
 
+class Converted(NamedTuple):
+    image: Image.Image
+    depends_on_conversion: bool  # false if every conversion gives these pixels, so that caches can share them
+
+
 def has_image_suffix(name: str) -> bool:
     """Whether a file's name says that it is an image in a format that vlssl reads."""
     return name.lower().endswith(SUFFIXES)
@@ -73,34 +82,56 @@ def is_dicom(start: bytes) -> bool:
     return start.startswith(_DICOM_MARK, _DICOM_PREAMBLE_BYTES)
 
 
-def open_image(source: ImageInput, min_side: int | None = None) -> Image.Image:
+def open_image(
+    source: ImageInput, min_side: int | None = None, conversion: Conversion = WITHOUT_SCALE
+) -> Image.Image:
     """Read an image as upright, 8-bit RGB.
 
     Args:
-        source: A path, the bytes of a file, or a PIL image, which is left unchanged.
+        source: A path, the bytes of a file, or pixels in memory, which are left unchanged.
         min_side: The shortest side that the caller needs. An image whose short side is at least four times
             this comes back smaller, but never below `min_side`. Any other keeps its exact pixels, so that
             its features match those from the model's own processor.
+        conversion: That of the model or the data set. Only deep and transparent images depend on it.
 
     Raises:
         UnreadableImage: If the image is missing, damaged, too large or not a single picture.
     """
     raw = decode(source, min_side)
     with _explaining_failure(source):
-        return to_rgb(raw, min_side)
+        return to_rgb(raw, min_side, conversion)
+
+
+def open_for_cache(source: ImageInput, min_side: int | None, conversion: Conversion) -> Converted:
+    """`open_image`, for a caller that stores what it computes from the image."""
+    raw = decode(source, min_side)
+    with _explaining_failure(source):
+        return Converted(to_rgb(raw, min_side, conversion), depends_on_conversion(raw.pixels))
 
 
 def decode(source: ImageInput, min_side: int | None = None) -> RawImage:
     """Read an image's pixels at their full depth, with their transparency. See `open_image`."""
-    with _explaining_failure(source):
-        if isinstance(source, Image.Image):
-            return _decode_within_limit(from_pillow(source))
-        if isinstance(source, bytes):
-            return _decode_within_limit(_read_header(io.BytesIO(source), min_side))
-        if os.fspath(source).lower().endswith(RAW_SUFFIXES):
-            raise UnsupportedImage(RAW_REASON)
-        with open(source, "rb") as file:
-            return _decode_within_limit(_read_header(file, min_side))
+    with _opened(source, min_side) as image:
+        return _decode_within_limit(image)
+
+
+def encode(source: PixelsInMemory) -> bytes:
+    """The bytes of a file for an image in memory: a TIFF that keeps deep samples, or else an RGB PNG."""
+    file = io.BytesIO()
+    pixels = decode(source).pixels
+    if isinstance(pixels, DeepPixels):
+        tifffile.imwrite(
+            file, pixels.samples, photometric="rgb" if pixels.samples.ndim == 3 else "minisblack"
+        )
+    else:
+        open_image(source).save(file, "PNG")
+    return file.getvalue()
+
+
+def may_be_deep(source: ImageInput) -> bool:
+    """False if the header shows that `decode` will give no `DeepPixels`."""
+    with _opened(source) as image:
+        return image.may_be_deep
 
 
 def pixel_count(content: bytes) -> int:
@@ -118,14 +149,42 @@ def suffix_for(content: bytes) -> str:
 
 
 def digest(source: ImageInput) -> str:
-    """32 hexadecimal digits that identify the content: a file's bytes, or a PIL image's upright pixels."""
-    if isinstance(source, Image.Image):
-        image = open_image(source)
-        source = repr(image.size).encode() + image.tobytes()
+    """32 hexadecimal digits that identify the content: a file's bytes, or the pixels of one in memory."""
+    if isinstance(source, PixelsInMemory):
+        raw = decode(source)
+        with _explaining_failure(source):
+            source = _identifying_bytes(raw)
     if isinstance(source, bytes):
         return hashlib.sha256(source).hexdigest()[:_DIGEST_LENGTH]
     with _explaining_failure(source), open(source, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:_DIGEST_LENGTH]
+
+
+def _identifying_bytes(raw: RawImage) -> bytes:
+    """The upright RGB pixels. Deep samples count whole, since images that differ in level convert alike."""
+    if isinstance(raw.pixels, DeepPixels):
+        samples = raw.pixels.samples
+        return repr((samples.shape, samples.dtype.str, raw.orientation)).encode() + samples.tobytes()
+    image = to_rgb(raw)
+    return repr(image.size).encode() + image.tobytes()
+
+
+@contextmanager
+def _opened(source: ImageInput, min_side: int | None = None) -> Iterator[LazyImage]:
+    """The image with its header read. Any failure within the block is an `UnreadableImage`."""
+    with _explaining_failure(source):
+        if isinstance(source, Image.Image):
+            yield from_pillow(source)
+        elif isinstance(source, DeepPixels):
+            height, width = source.samples.shape[:2]
+            yield LazyImage(width, height, lambda: RawImage(source))
+        elif isinstance(source, bytes):
+            yield _read_header(io.BytesIO(source), min_side)
+        elif os.fspath(source).lower().endswith(RAW_SUFFIXES):
+            raise UnsupportedImage(RAW_REASON)
+        else:
+            with open(source, "rb") as file:
+                yield _read_header(file, min_side)
 
 
 def _identify(start: bytes) -> str | None:
@@ -195,7 +254,7 @@ def _explaining_failure(source: ImageInput) -> Iterator[None]:
     except MemoryError:
         raise
     except Exception as error:  # decoders raise almost any type on damaged input
-        name = "the image" if isinstance(source, bytes | Image.Image) else os.fspath(source)
+        name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
         raise UnreadableImage(name, _reason(name, error)) from error
 
 

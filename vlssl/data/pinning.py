@@ -9,8 +9,8 @@ from vlssl.data.collection import ImageSet
 from vlssl.data.images import ImageInput, UnreadableImage, digest
 
 
-class _VerifyingStore:
-    """A store that returns a file's bytes, so that the bytes that were checked are the ones decoded."""
+class StoreOver:
+    """The base of a store that has the images of a set, and reads them in another way in its `source`."""
 
     def __init__(self, images: ImageSet) -> None:
         self._images = images
@@ -20,6 +20,10 @@ class _VerifyingStore:
 
     def name(self, row: int) -> str:
         return self._images.name(row)
+
+
+class _VerifyingStore(StoreOver):
+    """A store that returns a file's bytes, so that the bytes that were checked are the ones decoded."""
 
     def source(self, row: int) -> ImageInput:
         source = self._images.source(row)

@@ -1,4 +1,7 @@
-"""What the decoders of all formats return, and the one conversion from that to 8-bit RGB."""
+"""What the decoders of all formats return, and the one conversion from that to 8-bit RGB.
+
+An export's classify.py holds a copy of this module, so of vlssl it imports only the other two that it holds.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,15 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import ExifTags, Image
 
-from vlssl.data.deep_pixels import DeepPixels, find_missing, to_8_bits
-from vlssl.runtime.errors import VlsslError
+from vlssl.data.conversion import WITHOUT_SCALE, Conversion
+from vlssl.data.deep_pixels import DeepPixels, find_missing
 
 MAX_PIXELS = 150_000_000  # a larger image is refused from its header, before it is decompressed
 TOO_LARGE_REASON = f"more than {MAX_PIXELS // 10**6} megapixels; shrink it"
 GDAL_NO_DATA_TAG = 42113  # the TIFF tag in which a map declares the value of its empty pixels
 SHRINK_RATIO = 4  # an image is shrunk early only if its short side is this many times the size needed
 
-_BACKGROUND = "white"  # what shows through transparent pixels
 _UPRIGHT = 1
 # What turns an image upright, for each of the other EXIF orientations.
 _TRANSPOSITIONS = {
@@ -29,7 +31,7 @@ _TRANSPOSITIONS = {
 }
 
 
-class UnsupportedImage(VlsslError):
+class UnsupportedImage(ValueError):
     """A file that vlssl does not decode, although it may be intact. The message is the reason and cure."""
 
 
@@ -53,21 +55,19 @@ class LazyImage:
     width: int
     height: int
     decode: Callable[[], RawImage]
+    may_be_deep: bool = True  # false if the header shows that the pixels will not be `DeepPixels`
 
 
-def to_rgb(raw: RawImage, min_side: int | None = None) -> Image.Image:
+def to_rgb(raw: RawImage, min_side: int | None = None, conversion: Conversion = WITHOUT_SCALE) -> Image.Image:
     """Convert to a new, upright, 8-bit RGB image without metadata.
 
     Args:
         raw: The decoded image.
         min_side: If the short side is at least `SHRINK_RATIO` times this, the image is shrunk by a whole
             factor, to no less than twice `min_side`.
+        conversion: How deep samples are scaled, and what shows through transparent pixels.
     """
-    image = to_8_bits(raw.pixels) if isinstance(raw.pixels, DeepPixels) else raw.pixels
-    if image.has_transparency_data:
-        background = Image.new("RGBA", image.size, _BACKGROUND)
-        image = Image.alpha_composite(background, image.convert("RGBA"))
-    image = image.convert("RGB")
+    image = conversion.apply(raw.pixels)
     if min_side and min(image.size) >= SHRINK_RATIO * min_side:
         image = image.reduce(min(image.size) // (2 * min_side))
     image.info = {}  # or the orientation would be applied again by the next reader
@@ -81,13 +81,18 @@ def from_pillow(image: Image.Image) -> LazyImage:
 
     def decode() -> RawImage:
         image.load()
-        if image.mode not in ("I", "F") and not image.mode.startswith("I;16"):
+        if not has_deep_mode(image):
             return RawImage(image, exif_orientation(image))
         samples = np.asarray(image)
         no_data = parse_no_data(getattr(image, "tag_v2", {}).get(GDAL_NO_DATA_TAG))
         return RawImage(DeepPixels(samples, find_missing(samples, no_data)), exif_orientation(image))
 
-    return LazyImage(image.width, image.height, decode)
+    return LazyImage(image.width, image.height, decode, has_deep_mode(image))
+
+
+def has_deep_mode(image: Image.Image) -> bool:
+    """Whether Pillow holds more than 8 bits a sample, which it does only for grey."""
+    return image.mode in ("I", "F") or image.mode.startswith("I;16")
 
 
 def exif_orientation(image: Image.Image) -> int:

@@ -46,7 +46,7 @@ class Files:
 
 
 class Memory:
-    """Images from a Python program: PIL images, encoded bytes or paths. Unnamed ones are `prefix/row`."""
+    """Images from a Python program: pixels, encoded bytes or paths. Unnamed ones are `prefix/row`."""
 
     def __init__(self, images: Sequence[ImageInput], prefix: str) -> None:
         self._images = [

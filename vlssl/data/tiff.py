@@ -67,7 +67,7 @@ def open_tiff(file: IO[bytes]) -> LazyImage:
 
     bits = np.max(page.bitspersample)  # the bands can differ
     if bits >= 8 and page.photometric in _COLOUR_BANDS and page.compression in _BOUNDED_COMPRESSIONS:
-        return LazyImage(page.imagewidth, page.imagelength, lambda: _decode(page))
+        return LazyImage(page.imagewidth, page.imagelength, lambda: _decode(page), page.dtype != np.uint8)
     is_big_endian_bigtiff = tiff.is_bigtiff and tiff.byteorder == ">"  # which Pillow cannot open
     if bits > 8 or page.sampleformat != SAMPLEFORMAT.UINT or is_big_endian_bigtiff:
         raise UnsupportedImage(

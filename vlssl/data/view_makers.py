@@ -14,6 +14,7 @@ from torch import Tensor
 
 from vlssl.data.batched_views import Planned, padded
 from vlssl.data.collection import ImageSet
+from vlssl.data.conversion import WITHOUT_SCALE, Conversion
 from vlssl.data.decoded import Decoded, DecodedImages
 from vlssl.data.pixel_cache import PixelCache
 from vlssl.data.views import Augment, Plan, Preprocess, decode_side, plan_view
@@ -76,6 +77,7 @@ class PixelViewMaker:
     augment: Augment
     teacher_preprocessing: Sequence[Preprocess] = ()
     cache: PixelCache | None = None  # for a run that visits each image many times
+    conversion: Conversion = WITHOUT_SCALE
 
     @cached_property
     def side(self) -> int:
@@ -101,7 +103,7 @@ class PixelViewMaker:
     def decode(self, image: int) -> Image.Image:
         picture = self.cache.get(image) if self.cache else None
         if picture is None:
-            picture = self.images.open(image, self.side)
+            picture = self.images.open(image, self.side, self.conversion)
             if self.cache:
                 self.cache.put(image, picture, _BYTES_PER_PIXEL * picture.width * picture.height)
         return picture
@@ -121,7 +123,7 @@ class DeviceViewMaker:
 
     def __init__(self, maker: PixelViewMaker, disk_budget: int) -> None:
         self.maker = maker
-        self.decoded = DecodedImages(maker.images, maker.side, disk_budget)
+        self.decoded = DecodedImages(maker.images, maker.side, disk_budget, maker.conversion)
 
     def __call__(self, image: int, views: Sequence[View], rng: np.random.Generator) -> list[PlannedView]:
         decoded = self.decoded[image]

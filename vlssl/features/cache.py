@@ -19,6 +19,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from vlssl.data.collection import DIGEST
+from vlssl.data.conversion import Conversion
 from vlssl.runtime.console import warn_once
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import replacing
@@ -136,3 +137,31 @@ class FeatureCache:
                     "Free some space, or set VLSSL_CACHE to another folder."
                 )
         self._waiting, self._saved_at = [], time.monotonic()
+
+
+class ImageFeatureCache:
+    """The features of one spec under one conversion, in two caches.
+
+    Those of ordinary images lie in one that all conversions share. Those of deep and transparent images lie
+    in one that is named after the conversion. An image is sought in both, so it need not be decoded first.
+    """
+
+    def __init__(self, name: str, width: int, conversion: Conversion) -> None:
+        self._shared = FeatureCache(name, width)
+        self._converted = FeatureCache(f"{name}-pixels-{conversion.key}", width)
+
+    def look_up(self, digests: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """As `FeatureCache.look_up`."""
+        features, known = self._shared.look_up(digests)
+        if not known.all():
+            known |= self._converted.look_up(digests, into=features)[1]
+        return features, known
+
+    def add(self, digests: np.ndarray, features: np.ndarray, depends_on_conversion: np.ndarray) -> None:
+        for cache, mask in ((self._shared, ~depends_on_conversion), (self._converted, depends_on_conversion)):
+            if mask.any():
+                cache.add(digests[mask], features[mask])
+
+    def flush(self) -> None:
+        self._shared.flush()
+        self._converted.flush()

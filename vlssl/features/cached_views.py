@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from vlssl.data.batches import Stream, generator
 from vlssl.data.collection import DIGEST, ImageSet
+from vlssl.data.conversion import WITHOUT_SCALE, Conversion
 from vlssl.data.pinning import pinned
 from vlssl.data.view_makers import PixelViewMaker, View
 from vlssl.data.views import Augment
@@ -38,11 +39,14 @@ def _table_on_disk(folder: Path, rows: int, width: int) -> np.ndarray:
 class ViewCache:
     """Augmented views in the feature cache, where all runs on the same encoder and images share them."""
 
-    def __init__(self, encoder: Encoder, views: int, augment: Augment) -> None:
+    def __init__(
+        self, encoder: Encoder, views: int, augment: Augment, conversion: Conversion = WITHOUT_SCALE
+    ) -> None:
         """`views` is how many weak views each image gets, and how many strong ones."""
         self.encoder = encoder
         self.views = views
         self.augment = augment
+        self.conversion = conversion
         self.key = encoder.feature_key()
 
     @torch.no_grad()
@@ -50,7 +54,8 @@ class ViewCache:
         """Embed the views of `images` that the cache lacks, and return a maker of views for all of them."""
         encoder = self.encoder
         digests = [images.digest(index) for index in range(len(images))]
-        pixels = PixelViewMaker(pinned(images, np.array(digests, DIGEST)), encoder.preprocess, self.augment)
+        images = pinned(images, np.array(digests, DIGEST))
+        pixels = PixelViewMaker(images, encoder.preprocess, self.augment, conversion=self.conversion)
 
         def render(image: int) -> list[Tensor]:
             rng = generator(0, Stream.CACHE, image)
@@ -58,7 +63,8 @@ class ViewCache:
             return [view for _ in range(self.views) for view in pixels(image, pair, rng)]
 
         # Views are drawn from an image's place in the set, so the set names the cache and places are keys.
-        content = repr([self.views, self.augment, autocast, *digests])
+        conversion = [] if self.conversion == WITHOUT_SCALE else [self.conversion.key]
+        content = repr([self.views, self.augment, autocast, *conversion, *digests])
         name = f"{self.key}-views-{hashlib.sha256(content.encode()).hexdigest()[:32]}"
         cache = FeatureCache(name, 2 * self.views * encoder.width)
         places = np.arange(len(images)).astype(DIGEST)
@@ -112,11 +118,17 @@ class CachedNetwork(Network):
     def __init__(self, model: Network, cache: ViewCache) -> None:
         encoders = [Precomputed(cache.encoder).to(model.device)]
         super().__init__(
-            encoders, model.head, model.classes, adapter=model.adapter, temperature=model.temperature
+            encoders,
+            model.head,
+            model.classes,
+            adapter=model.adapter,
+            temperature=model.temperature,
+            conversion=cache.conversion,
         )
         self.cache = cache
 
     def plain_features(self, images: ImageSet) -> Tensor:
         """The head's input (images, width) for the plain views, in full precision as in the saved model."""
-        (cached,) = FeatureExtractor.of([self.cache.encoder]).extract(images).complete().arrays
+        extractor = FeatureExtractor.of([self.cache.encoder], self.conversion)
+        (cached,) = extractor.extract(images).complete().arrays
         return self.features([torch.from_numpy(cached).to(self.device)])

@@ -6,13 +6,15 @@ from functools import cached_property, partial
 import numpy as np
 
 from vlssl.data.collection import ImageSet
+from vlssl.data.conversion import WITHOUT_SCALE, Conversion
+from vlssl.data.views import Augment
 from vlssl.features.extractor import Extraction, FeatureExtractor
 from vlssl.features.spec import ImageFeatures
-from vlssl.models.encoders import load_encoder
+from vlssl.models.encoders import Encoder, load_encoder
 from vlssl.models.fast import fast_arithmetic, fast_image_size
 from vlssl.models.frozen import EncoderSource, FrozenEncoder
 from vlssl.runtime import processes
-from vlssl.runtime.console import say, warn
+from vlssl.runtime.console import say, warn_once
 from vlssl.runtime.defaults import DEVICE, PROBE_DETAILS, PROBE_ENCODERS
 
 SAMPLE_SIZE = 400  # images whose distances are compared
@@ -39,13 +41,26 @@ def look_alike(features: Sequence[np.ndarray], digests: np.ndarray) -> bool:
     return float(np.quantile(np.exp(np.mean(log_distances, 0)), QUANTILE)) < ALIKE_DISTANCE
 
 
-def load_frozen(name: str, device: str = DEVICE, fast: bool = False) -> FrozenEncoder:
+def load_uncropped(name: str, image_size: int | None = None) -> Encoder:
+    """A pretrained encoder that is given the whole frame, squashed, even if its processor would crop."""
+    encoder = load_encoder(name, image_size=image_size)
+    encoder.preprocess = Augment("uncropped").plain(encoder.preprocess)
+    return encoder
+
+
+def load_frozen(
+    name: str, device: str = DEVICE, fast: bool = False, uncropped: bool = False
+) -> FrozenEncoder:
     """A pretrained encoder. If the cache knows it, its weights are read only when an image needs them."""
     size = fast_image_size(name) if fast else None
-    source = EncoderSource(name, {"image_size": size}, partial(load_encoder, name, image_size=size))
+    if uncropped:
+        settings = {"image_size": size, "framing": "uncropped"}
+        source = EncoderSource(name, settings, partial(load_uncropped, name, size))
+    else:
+        source = EncoderSource(name, {"image_size": size}, partial(load_encoder, name, image_size=size))
     encoder = FrozenEncoder(source).to(processes.start(device))
     if fast and not fast_arithmetic(encoder):
-        warn(f"--fast has no cheaper arithmetic for {name} on this processor. A GPU has.")
+        warn_once(f"--fast has no cheaper arithmetic for {name} on this processor. A GPU has.")
     return encoder
 
 
@@ -57,14 +72,26 @@ class EncoderChoice:
         details: Whether to add `PROBE_DETAILS`. None decides by the images, for the default encoders only.
         fast: Whether to use cheaper arithmetic and smaller images.
         device: Where the encoders run.
+        conversion: That of the data set.
+        whole_frame: Whether the ends of a frame must be seen. If every named encoder would crop them away,
+            all get the whole frame instead. One that sees it is enough, as among the default encoders.
     """
 
     def __init__(
-        self, names: Sequence[str], details: bool | None = None, fast: bool = False, device: str = DEVICE
+        self,
+        names: Sequence[str],
+        details: bool | None = None,
+        fast: bool = False,
+        device: str = DEVICE,
+        *,
+        conversion: Conversion = WITHOUT_SCALE,
+        whole_frame: bool = True,
     ) -> None:
         self._names = list(names)
         self._fast = fast
         self._device = device
+        self._conversion = conversion
+        self._whole_frame = whole_frame
         if PROBE_DETAILS in self._names or (details is None and self._names != list(PROBE_ENCODERS)):
             details = False
         self.details = details
@@ -72,12 +99,15 @@ class EncoderChoice:
     @cached_property
     def _plain(self) -> FeatureExtractor:
         encoders = [load_frozen(name, self._device, self._fast) for name in self._names]
-        return FeatureExtractor.of(encoders, fast=self._fast)
+        if self._whole_frame and all(encoder.preprocess.resize for encoder in encoders):
+            encoders.clear()  # which frees any weights before they are loaded again
+            encoders += [load_frozen(name, self._device, self._fast, uncropped=True) for name in self._names]
+        return FeatureExtractor.of(encoders, self._conversion, fast=self._fast)
 
     @cached_property
     def _detailed(self) -> FeatureExtractor:
         encoders = [*self._plain.encoders, load_frozen(PROBE_DETAILS, self._device, self._fast)]
-        return FeatureExtractor.of(encoders, fast=self._fast)
+        return FeatureExtractor.of(encoders, self._conversion, fast=self._fast)
 
     def extractor(self, with_details: bool | None = None) -> FeatureExtractor:
         """By default, the one to start with, before any image has been seen."""

@@ -7,31 +7,44 @@ from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import islice
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from vlssl.data.collection import DIGEST, ImageSet, Skipped
-from vlssl.data.images import UnreadableImage
+from vlssl.data.conversion import WITHOUT_SCALE, Conversion
+from vlssl.data.images import UnreadableImage, open_for_cache
 from vlssl.data.pinning import pinned
 from vlssl.data.views import plain_view
-from vlssl.features.cache import FeatureCache
+from vlssl.features.cache import ImageFeatureCache
 from vlssl.features.changed_files import ImagesLost
 from vlssl.features.progress import Progress, terminal_progress
 from vlssl.features.spec import Blocks, FeatureSpec, ImageFeatures
 from vlssl.models.fast import fast_arithmetic
 from vlssl.models.frozen import AnyEncoder
-from vlssl.models.network import shared_decode_side
+from vlssl.models.network import Network, shared_decode_side
 from vlssl.runtime import processes
 from vlssl.runtime.errors import VlsslError, explaining_memory
 
 CPU_BATCH = 2  # images for each core
 GPU_BATCH = 64  # images for each device
 
-Views = list[Tensor | None]  # one image's pixels for each spec, or None where the cache has its features
-Batch = tuple[list[np.ndarray], dict[int, str]]  # each spec's new features, and why some images gave none
+
+class _Views(NamedTuple):
+    """One decoded image."""
+
+    pixels: list[Tensor | None]  # for each spec, or None where the cache has its features
+    depends_on_conversion: bool
+
+
+class _Batch(NamedTuple):
+    """What came of some images, which are known by their indices."""
+
+    features: list[np.ndarray]  # the new rows of each spec
+    failures: dict[int, str]
+    depending_on_conversion: list[int]
 
 
 class CacheUse(Enum):
@@ -66,14 +79,23 @@ class Extraction:
 class FeatureExtractor:
     """Computes the features of several specs, decoding each image once and embedding no content twice."""
 
-    def __init__(self, specs: Sequence[FeatureSpec]) -> None:
+    def __init__(self, specs: Sequence[FeatureSpec], conversion: Conversion = WITHOUT_SCALE) -> None:
         self.specs = list(specs)
+        self.conversion = conversion
 
     @classmethod
-    def of(cls, encoders: Sequence[AnyEncoder], *, fast: bool = False) -> Self:
+    def of(
+        cls, encoders: Sequence[AnyEncoder], conversion: Conversion = WITHOUT_SCALE, *, fast: bool = False
+    ) -> Self:
         """For the encoders of one model, on their device. `fast` allows cheaper arithmetic."""
         side = shared_decode_side(encoders)
-        return cls([FeatureSpec(each, side, fast_arithmetic(each) if fast else None) for each in encoders])
+        specs = [FeatureSpec(each, side, fast_arithmetic(each) if fast else None) for each in encoders]
+        return cls(specs, conversion)
+
+    @classmethod
+    def for_model(cls, model: Network, *, fast: bool = False) -> Self:
+        """It reads and embeds images as `model` does."""
+        return cls.of(model.encoders, model.conversion, fast=fast)
 
     @property
     def encoders(self) -> list[AnyEncoder]:
@@ -99,29 +121,32 @@ class FeatureExtractor:
             cache: Whether features are looked up and stored. Interrupted work is stored too.
             distributed: Whether the processes of a launch share the work. All must then make the same call.
         """
-        return _Job(self.specs, images, cache, distributed).run(progress)
+        return _Job(self, images, cache, distributed).run(progress)
 
     def is_cached(self, images: ImageSet) -> np.ndarray:
         """A mask of the images that would cost no embedding. Every process of a launch must ask."""
-        return _Job(self.specs, images, CacheUse.READ, distributed=True).finished()
+        return _Job(self, images, CacheUse.READ, distributed=True).finished()
 
 
-def _cache_of(spec: FeatureSpec) -> FeatureCache:
-    return FeatureCache(spec.cache_name, spec.encoder.width)
+def _cache_of(spec: FeatureSpec, conversion: Conversion) -> ImageFeatureCache:
+    return ImageFeatureCache(spec.cache_name, spec.encoder.width, conversion)
 
 
 class _Job:
     """One call of `extract`. Images with the same content share a *slot*: one row of each spec's table."""
 
-    def __init__(self, specs: list[FeatureSpec], images: ImageSet, use: CacheUse, distributed: bool) -> None:
-        self.specs = specs
+    def __init__(
+        self, extractor: FeatureExtractor, images: ImageSet, use: CacheUse, distributed: bool
+    ) -> None:
+        self.specs = specs = extractor.specs
+        self.conversion = extractor.conversion
         self.images = images
         self.is_distributed = distributed
         self.on_cpu = specs[0].encoder.mean.device.type == "cpu"
         self.failures: dict[int, str] = {}
         # Only the first process of a launch uses the cache, so that its machines need not share a disk.
         uses_cache = use is not CacheUse.NONE and (processes.is_main() or not distributed)
-        self.caches = [_cache_of(spec) for spec in specs] if uses_cache else []
+        self.caches = [_cache_of(spec, self.conversion) for spec in specs] if uses_cache else []
         self.writes = uses_cache and use is CacheUse.READ_WRITE
 
         if use is CacheUse.NONE:
@@ -193,7 +218,7 @@ class _Job:
                 self._record(batch, self._gather(result))
                 tell(len(batch))
 
-    def _results(self, batches: list[np.ndarray]) -> Generator[Batch, None, None]:
+    def _results(self, batches: list[np.ndarray]) -> Generator[_Batch, None, None]:
         """On a CPU each core decodes and embeds a batch. For a GPU, the cores decode ahead of it."""
         if self.on_cpu:
             yield from _map_in_threads(self._decode_and_encode, batches, ahead=0)
@@ -202,47 +227,55 @@ class _Job:
             for batch in batches:
                 yield self._encode_batch(batch, list(islice(decoded, len(batch))))
 
-    def _decode(self, index: int) -> Views | UnreadableImage:
+    def _decode(self, index: int) -> _Views | UnreadableImage:
         is_needed = ~self.known[:, self.slot_of[index]]
         sides = {spec.decode_side for spec, needed in zip(self.specs, is_needed, strict=True) if needed}
         try:
-            decoded = {side: self.images.open(index, side) for side in sides}
+            source = self.images.source(index)
+            decoded = {side: open_for_cache(source, side, self.conversion) for side in sides}
         except UnreadableImage as error:
             return error
-        return [
-            plain_view(decoded[spec.decode_side], spec.encoder.preprocess) if needed else None
+        pixels = [
+            plain_view(decoded[spec.decode_side].image, spec.encoder.preprocess) if needed else None
             for spec, needed in zip(self.specs, is_needed, strict=True)
         ]
+        return _Views(pixels, any(each.depends_on_conversion for each in decoded.values()))
 
-    def _decode_and_encode(self, batch: np.ndarray) -> Batch:
+    def _decode_and_encode(self, batch: np.ndarray) -> _Batch:
         return self._encode_batch(batch, [self._decode(index) for index in batch.tolist()])
 
-    def _encode_batch(self, batch: np.ndarray, decoded: list[Views | UnreadableImage]) -> Batch:
+    def _encode_batch(self, batch: np.ndarray, decoded: list[_Views | UnreadableImage]) -> _Batch:
         pixels: list[list[Tensor]] = [[] for _ in self.specs]
         failures = {}
+        depending = []
         for index, views in zip(batch.tolist(), decoded, strict=True):
             if isinstance(views, UnreadableImage):
                 failures[index] = views.reason
                 continue
-            for of_spec, view in zip(pixels, views, strict=True):
+            if views.depends_on_conversion:
+                depending.append(index)
+            for of_spec, view in zip(pixels, views.pixels, strict=True):
                 if view is not None:
                     of_spec.append(view)
-        return [_encode(spec, views) for spec, views in zip(self.specs, pixels, strict=True)], failures
+        features = [_encode(spec, views) for spec, views in zip(self.specs, pixels, strict=True)]
+        return _Batch(features, failures, depending)
 
-    def _record(self, batch: np.ndarray, results: list[Batch]) -> None:
+    def _record(self, batch: np.ndarray, results: list[_Batch]) -> None:
         """Take in every process's share of one batch."""
         failed: list[int] = []
-        for _, failures in results:
-            self.failures |= failures
-            failed += failures
+        depending: list[int] = []
+        for result in results:
+            self.failures |= result.failures
+            failed += result.failures
+            depending += result.depending_on_conversion
         slots = self.slot_of[batch[~np.isin(batch, failed)]]
         for number, table in enumerate(self.tables):
-            rows = np.concatenate([features[number] for features, _ in results])
+            rows = np.concatenate([result.features[number] for result in results])
             new = slots[~self.known[number, slots]]
             table[new] = rows
             self.known[number, new] = True
             if self.writes and len(new):
-                self.caches[number].add(self.digests[new], rows)
+                self.caches[number].add(self.digests[new], rows, np.isin(new, self.slot_of[depending]))
 
 
 @explaining_memory()

@@ -12,6 +12,7 @@ import numpy as np
 from torch import Tensor
 
 from vlssl.data.collection import ImageSet, Skipped
+from vlssl.data.conversion import Conversion
 from vlssl.data.images import ImageInput, has_image_suffix
 from vlssl.data.stores import Memory
 from vlssl.data.tags import spell
@@ -45,11 +46,14 @@ class ScoredImages:
     features: ImageFeatures
     probabilities: np.ndarray  # (images, classes)
     outsider_scores: np.ndarray  # (images,), NaN from a model that cannot tell
+    conversion: Conversion  # by which the model read them
     lost: list[Skipped] = field(default_factory=list)  # further images that could not be read
 
     def subset(self, rows: np.ndarray) -> "ScoredImages":
         images, features = self.images.subset(rows), self.features.subset(rows)
-        return ScoredImages(images, features, self.probabilities[rows], self.outsider_scores[rows])
+        return ScoredImages(
+            images, features, self.probabilities[rows], self.outsider_scores[rows], self.conversion
+        )
 
 
 class Classifier(Network):
@@ -119,7 +123,7 @@ class Classifier(Network):
 
         `cache` applies to a frozen model's image files. Images in memory, such as uploads, never touch it.
         """
-        extractor = FeatureExtractor.of(self.encoders)
+        extractor = FeatureExtractor.for_model(self)
         # Cached features are cheap, so take enough at once to be worth a look-up and a file.
         size = self.batch_size * (4 if cache is CacheUse.READ_WRITE else 1)
         while batch := list(islice(named, size)):
@@ -156,11 +160,13 @@ class Classifier(Network):
         probabilities = self._probabilities(features)
         if np.isnan(probabilities).any():
             raise NotFinite()
-        return ScoredImages(images, features, probabilities, self._outsider_scores(features))
+        return ScoredImages(images, features, probabilities, self._outsider_scores(features), self.conversion)
 
-    def score_images(self, images: ImageSet, extractor: FeatureExtractor | None = None) -> ScoredImages:
-        """Score the readable `images`, through the cache. Every process of a launch must call this."""
-        extraction = (extractor or FeatureExtractor.of(self.encoders)).extract(images)
+    def score_images(
+        self, images: ImageSet, extractor: FeatureExtractor | None = None, *, distributed: bool = True
+    ) -> ScoredImages:
+        """Score the readable `images`, through the cache. See `FeatureExtractor.extract` on `distributed`."""
+        extraction = (extractor or FeatureExtractor.for_model(self)).extract(images, distributed=distributed)
         readable = extraction.readable
         scored = self.score_features(images.subset(readable), extraction.features.subset(readable))
         scored.lost.extend(extraction.lost)

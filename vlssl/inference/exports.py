@@ -22,6 +22,7 @@ def model_fingerprint(model: Network) -> str:
         model.classes,
         model.temperature,
         model.task.as_json(),
+        model.conversion.key,
         getattr(model.head, "cosine", None),
     ]
     digest = hashlib.sha256(json.dumps(settings).encode())

@@ -60,6 +60,19 @@ def _accuracy_section(model: Network, summary: Summary) -> list[str]:
     return paragraphs + summary.overlap_remarks()
 
 
+def _scale_paragraphs(model: Network) -> list[str]:
+    """The units in which the model expects deep images, if it learnt from any."""
+    scales = {"Integer": model.conversion.integer_scale, "Float": model.conversion.float_scale}
+    if len(set(scales.values())) == 1:
+        scales = {"16-bit and float": model.conversion.integer_scale}
+    return [
+        f"{kind} images are read on the scale of the training images, from {scale[0]:g} (black) to "
+        f"{scale[1]:g} (white). Give new ones in the same units."
+        for kind, scale in scales.items()
+        if scale
+    ]
+
+
 def card(model: Network) -> str:
     """The card as Markdown. It needs no network, as licences were noted when the encoders were loaded."""
     summary = Summary.of(model.info)
@@ -69,6 +82,7 @@ def card(model: Network) -> str:
         _introduction(model),
         "    vlssl predict THIS_FOLDER photos/ -o predictions.csv",
         table(["Fact", "Value"], *facts(model, summary).items()),
+        *_scale_paragraphs(model),
         "## Accuracy",
         *_accuracy_section(model, summary),
         "## Base weights",

@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import nn
 
+from vlssl.data.conversion import Conversion
 from vlssl.data.learnt_images import LearntImages
 from vlssl.inference.exports import EXPORT_FOLDER, is_export_of, place_for_stale_export, warn_of_stale_export
 from vlssl.inference.model_card import card
@@ -27,6 +28,7 @@ from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.user_objects import UserObjects, is_object_name, title_of
 from vlssl.storage.atomic import replacing, settle_around
 from vlssl.storage.files import read_json, write_json
+from vlssl.storage.migrations.pixels import EARLIER_CONVERSION
 from vlssl.storage.overwriting import Folder, guard
 
 FORMAT = 3
@@ -64,7 +66,7 @@ def _migrate(manifest: dict[str, Any]) -> dict[str, Any]:
         thresholds = manifest.get("thresholds")
         task = SingleLabel() if thresholds is None else MultiLabel(tuple(thresholds))
         manifest = manifest | {"task": task.as_json()}
-    return manifest
+    return {"conversion": EARLIER_CONVERSION} | manifest
 
 
 @contextmanager
@@ -129,6 +131,7 @@ def load_model(path: Path, kind: type[N], *, freeze_probe: bool = False, module:
             adapter=Adapter(**manifest["adapter"]) if manifest["adapter"] else None,
             temperature=manifest["temperature"],
             task=task_from_json(manifest["task"]),
+            conversion=Conversion.from_json(manifest["conversion"]),
             info=manifest["info"],
         )
         _head_and_adapter(model).requires_grad_(False).load_state_dict(load_file(folder / HEAD_WEIGHTS))
@@ -136,6 +139,14 @@ def load_model(path: Path, kind: type[N], *, freeze_probe: bool = False, module:
         if (folder / LEARNT_IMAGES).exists():
             model.learnt_images = LearntImages.read(folder / LEARNT_IMAGES)
     return model
+
+
+def stored_conversion(path: Path) -> Conversion:
+    """That of the model in `path`, without loading the model."""
+    folder = model_folder(path)
+    stored = read_json(folder / MANIFEST, FORMAT)
+    with _explaining_damage(folder):
+        return Conversion.from_json(_migrate(stored)["conversion"])
 
 
 def find_user_module(path: Path, objects: UserObjects) -> Any:
@@ -198,6 +209,7 @@ def _write(model: Network, folder: Path, replaced: Sequence[Path]) -> None:
         "format": FORMAT,
         "task": model.task.as_json(),
         "classes": model.classes,
+        "conversion": model.conversion.as_json(),
         "encoders": entries,
         "adapter": model.adapter and model.adapter.config(),  # type: ignore[operator]
         "head": {"kind": head_kind, "config": model.head.config()},  # type: ignore[operator]

@@ -11,7 +11,7 @@ import numpy as np
 from vlssl.inference.table import OUTSIDER_SCORE_DIGITS, PROBABILITY_PREFIX, Record, Schema, rounded
 from vlssl.models.network import NotFinite
 from vlssl.models.probe_head import OUTSIDER_THRESHOLD
-from vlssl.readers.guesses import CONFIRMED, NOT_YET
+from vlssl.readers.tables.guesses import CONFIRMED, NOT_YET
 from vlssl.runtime.errors import VlsslError
 
 if TYPE_CHECKING:

@@ -63,5 +63,5 @@ def _local_outputs(network: Network, images: ImageSet) -> list[Outputs]:
 
 def _plain_views(network: Network, images: ImageSet, index: int) -> list[Tensor]:
     """One image, as each of the network's encoders sees it."""
-    image = images.open(index, shared_decode_side(network.encoders))
+    image = images.open(index, shared_decode_side(network.encoders), network.conversion)
     return [plain_view(image, encoder.preprocess) for encoder in network.encoders]

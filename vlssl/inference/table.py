@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from vlssl.readers.guesses import CONFIRMED
+from vlssl.readers.tables.guesses import CONFIRMED
 
 PROBABILITY_PREFIX = "probability_"
 PROBABILITY_DIGITS = 4

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from vlssl.data.conversion import WITHOUT_SCALE, Conversion
 from vlssl.data.learnt_images import LearntImages
 from vlssl.data.views import decode_side
 from vlssl.models.encoders.base import Edit
@@ -43,6 +44,7 @@ class Network(nn.Module):
         adapter: A module between the encoders and the head.
         temperature: The logits are divided by it.
         task: Whether an image has one class (the default) or several.
+        conversion: How deep and transparent images become the 8-bit RGB that the encoders take.
         info: JSON values on how the model was made. No prediction depends on them.
     """
 
@@ -55,6 +57,7 @@ class Network(nn.Module):
         adapter: nn.Module | None = None,
         temperature: float = 1.0,
         task: Task | None = None,
+        conversion: Conversion = WITHOUT_SCALE,
         info: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
@@ -64,6 +67,7 @@ class Network(nn.Module):
         self.classes = list(classes)
         self.temperature = temperature
         self.task = task or SingleLabel()
+        self.conversion = conversion
         self.info = info or {}
         self.learnt_images: LearntImages | None = None  # which `evaluate` leaves out, if they are known
         self.eval()

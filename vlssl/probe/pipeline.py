@@ -1,7 +1,7 @@
 """From data to a probe. `fit`, `suggest`, the labelling page, reports and the trainer all go through here.
 
 1. `embed_class_names` gives the text embeddings, and refuses a class that nothing could teach.
-2. `ProbeOptions.encoder_choice` gives the extractor of the images' features.
+2. `ProbeOptions.encoder_choice` gives the extractor of the images' features, under `find_conversion`'s scale.
 3. A `Problem` joins both to the labels, and hands them to the solver for its task.
 """
 
@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from vlssl.data.collection import Data, ImageSet, some
+from vlssl.data.conversion import Conversion
 from vlssl.data.learnt_images import LearntImages
 from vlssl.evaluation.folds import joined_groups
 from vlssl.features.encoder_choice import EncoderChoice
@@ -23,6 +24,7 @@ from vlssl.probe.solvers.multi_label import MultiLabelSolution, solve_multi_labe
 from vlssl.probe.solvers.single_label import Solution
 from vlssl.readers.classes.names import names_can_guide
 from vlssl.readers.copies import copies_of_labelled, remember
+from vlssl.readers.scale import find_conversion
 from vlssl.runtime import processes
 from vlssl.runtime.defaults import DEVICE, PROBE_ENCODERS, PROBE_PROMPT, SEED
 from vlssl.runtime.errors import VlsslError
@@ -40,8 +42,15 @@ class ProbeOptions:
     device: str = DEVICE
     seed: int = SEED
 
-    def encoder_choice(self) -> EncoderChoice:
-        return EncoderChoice(self.encoders, self.details, self.fast, self.device)
+    def encoder_choice(self, conversion: Conversion, *, whole_frame: bool = True) -> EncoderChoice:
+        return EncoderChoice(
+            self.encoders,
+            self.details,
+            self.fast,
+            self.device,
+            conversion=conversion,
+            whole_frame=whole_frame,
+        )
 
 
 class UnteachableClasses(VlsslError):
@@ -184,13 +193,18 @@ class Probe:
         return self.solution
 
 
-def fit_probe(data: Data, options: ProbeOptions) -> Probe:
+def fit_probe(
+    data: Data, options: ProbeOptions, conversion: Conversion | None = None, *, whole_frame: bool = True
+) -> Probe:
     """The whole pipeline, for a caller that needs a result for every image of `data.train`.
+
+    Without a `conversion`, that of the data is found. See `EncoderChoice` on `whole_frame`.
 
     Raises:
         ImagesLost: If an image has changed or vanished since it was read.
     """
     processes.start(options.device)
     names = embed_class_names(data, options)
-    _, extraction = options.encoder_choice().extract(data.train, len(data.train))
+    choice = options.encoder_choice(conversion or find_conversion(data.train), whole_frame=whole_frame)
+    _, extraction = choice.extract(data.train, len(data.train))
     return Problem(data, extraction.complete(), names, seed=options.seed).solve()

@@ -7,17 +7,21 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from vlssl.data.collection import Data
+from vlssl.data.conversion import Conversion
 from vlssl.inference.classifier import Classifier
 from vlssl.inference.exports import EXPORT_FOLDER, is_export_of, place_for_stale_export, warn_of_stale_export
-from vlssl.inference.model_folder import check_replaceable, remember_encoders, save_model
+from vlssl.inference.model_folder import check_replaceable, remember_encoders, save_model, stored_conversion
 from vlssl.inference.predictions import Prediction
 from vlssl.inference.table import csv_cells
 from vlssl.project.options import FitOptions
+from vlssl.project.pool import held_out_twins
 from vlssl.project.pool_table import DIGEST_KEY, POOL, POOL_AS_WRITTEN, file_digest, may_hold_edits
 from vlssl.project.record import IMAGE_OPTIONS, KIND, stored_options, stored_place
 from vlssl.project.update import ANOTHER_FOLDER
 from vlssl.readers.common.sources import Source, as_sources, is_path
 from vlssl.readers.options import DataOptions
+from vlssl.readers.scale import find_conversion
 from vlssl.runtime import processes
 from vlssl.runtime.console import say
 from vlssl.runtime.errors import VlsslError
@@ -38,6 +42,15 @@ ALL_LABELS = "all-labels"  # inside that, the second run, of a student that won 
 _RESULT = (MODEL, PROBE, TUNING, POOL, POOL_AS_WRITTEN, "report.html", SUMMARY, RECORD)  # what a fit replaces
 _SETTINGS = ("encoders", "prompt", "seed", "fast", "max_pool")  # the options that reports need
 _TUNING_OPTIONS = ("student", "student_size", "steps")
+
+
+def next_conversion(folder: Path | None, data: Data) -> Conversion:
+    """The conversion for a fit to `data`. It is that of the model in `folder`, if that still suits it."""
+    earlier = None
+    if folder:
+        with suppress(VlsslError):  # there is no model yet, or a damaged one that the fit will replace
+            earlier = stored_conversion(folder / MODEL)
+    return find_conversion(data.train.subset(~held_out_twins(data)), earlier)
 
 
 @contextmanager

@@ -1,20 +1,34 @@
-"""Decoding each image once before any long work: to find unreadable ones, and for its perceptual hash."""
+"""Decoding each image once before any long work: to find unreadable ones, and for its perceptual hash.
+
+The results are cached, and so are the ranges of values from which `scale` works.
+"""
 
 import hashlib
 import os
 import sqlite3
+import struct
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from vlssl.data.collection import DIGEST, ImageSet, Skipped
-from vlssl.data.images import ImageInput, UnreadableImage, digest, open_image
+from vlssl.data.deep_pixels import DeepPixels
+from vlssl.data.images import (
+    ImageInput,
+    PixelsInMemory,
+    UnreadableImage,
+    decode,
+    digest,
+    may_be_deep,
+    open_image,
+)
 from vlssl.data.perceptual_hash import DECODE_SIDE, HASH_BYTES, HASH_VERSION, NO_HASH, perceptual_hash
 from vlssl.runtime.console import progress_bar
 from vlssl.runtime.cores import cores
@@ -29,13 +43,16 @@ _ENTRIES_PER_WRITE = 50_000  # the keys are random, so a small write to a large 
 _DATABASE = "checked-images-3.sqlite"
 _DIGESTS = "digests"  # the table of each readable file's digest, by its `_cache_key`
 _HASHES = f"hashes_{HASH_VERSION}"  # the table of perceptual hashes, by digest
+_RANGES = "ranges_1"  # the table of each image's packed `ContentRange`, or `_NO_RANGE`, by digest
+_PACKED_RANGE = struct.Struct("<dd?")
+_NO_RANGE = b""
 
 
 class _Cache:
     """What is known of readable images. Unreadable ones are tried afresh, and a failure only costs time."""
 
     def __init__(self) -> None:
-        self._unwritten: dict[str, list[tuple[bytes, bytes]]] = {_DIGESTS: [], _HASHES: []}
+        self._unwritten: dict[str, list[tuple[bytes, bytes]]] = {_DIGESTS: [], _HASHES: [], _RANGES: []}
         self._database = sqlite3.connect(":memory:")
         with suppress(OSError, sqlite3.Error):
             cache_folder().mkdir(parents=True, exist_ok=True)
@@ -72,7 +89,7 @@ class _Cache:
 
 def _cache_key(source: ImageInput) -> bytes | None:
     """What stands for the image without decoding it. The change time catches edits that keep the mtime."""
-    if isinstance(source, Image.Image):
+    if isinstance(source, PixelsInMemory):
         return None
     if isinstance(source, bytes):
         return hashlib.sha256(source).digest()[:_KEY_BYTES]
@@ -94,7 +111,7 @@ def _decode(source: ImageInput, with_hash: bool) -> _Decoded | UnreadableImage:
         image_hash = None
         if with_hash:
             image_hash = perceptual_hash(open_image(source, DECODE_SIDE))
-        elif not isinstance(source, Image.Image):  # the digest of a PIL image decodes it anyway
+        elif not isinstance(source, PixelsInMemory):  # whose digest decodes it anyway
             open_image(source, _DECODE_SIZE)
         return _Decoded(digest(source).encode(), image_hash)
     except UnreadableImage as error:
@@ -104,11 +121,11 @@ def _decode(source: ImageInput, with_hash: bool) -> _Decoded | UnreadableImage:
 def _decode_all(
     sources: list[ImageInput], threads: ThreadPoolExecutor, with_hashes: bool
 ) -> Iterator[_Decoded | UnreadableImage]:
-    decode = partial(_decode, with_hash=with_hashes)
+    work = partial(_decode, with_hash=with_hashes)
     # One PIL image may be in a list twice, and loading it in two threads at once is not safe.
     if any(isinstance(source, Image.Image) for source in sources):
-        return map(decode, sources)
-    return threads.map(decode, sources)
+        return map(work, sources)
+    return threads.map(work, sources)
 
 
 def _threads() -> ThreadPoolExecutor:
@@ -181,3 +198,44 @@ def _available_sources(images: ImageSet, indices: Sequence[int]) -> list[ImageIn
         with suppress(UnreadableImage):  # a pinned store refuses a file that has changed
             sources.append(images.source(index))
     return sources
+
+
+class ContentRange(NamedTuple):
+    """See `DeepPixels.content_range`."""
+
+    low: float
+    high: float
+    is_float: bool
+
+
+def content_ranges(images: ImageSet) -> list[ContentRange]:
+    """The range of each readable image that needs a scale. Of the others, only the header is read, once."""
+    digests = images.all_digests().tolist()
+    known: dict[bytes | None, bytes] = {}
+    with closing(_Cache()) as cache:
+        for start in range(0, len(digests), _BATCH_SIZE):
+            known |= cache.look_up(_RANGES, digests[start : start + _BATCH_SIZE])
+        new = [index for index, key in enumerate(digests) if key not in known]
+        with closing(_batches(new, "Measuring images")) as batches:
+            for index in chain.from_iterable(batches):
+                packed = _packed_range(images, index)
+                if packed is not None:
+                    known[digests[index]] = packed
+                    cache.add(_RANGES, digests[index], packed)
+    return [ContentRange(*_PACKED_RANGE.unpack(known[key])) for key in digests if known.get(key)]
+
+
+def _packed_range(images: ImageSet, index: int) -> bytes | None:
+    """None if the image has changed or vanished since its check."""
+    with suppress(UnreadableImage):
+        source = images.source(index)
+        if not may_be_deep(source):
+            return _NO_RANGE
+        pixels = decode(source).pixels
+        if digest(source) != images.digest(index):
+            return None
+        if not isinstance(pixels, DeepPixels) or pixels.levels is not None:
+            return _NO_RANGE
+        content = pixels.content_range()
+        return _PACKED_RANGE.pack(*content, pixels.is_float) if content else _NO_RANGE
+    return None

@@ -5,10 +5,12 @@ from contextlib import suppress
 import numpy as np
 
 from vlssl.data.collection import ImageSet
-from vlssl.data.images import UnreadableImage
+from vlssl.data.conversion import WITHOUT_SCALE
+from vlssl.data.images import UnreadableImage, may_be_deep
 from vlssl.data.learnt_images import LearntImages
 from vlssl.data.perceptual_hash import BEFORE_PIXELS, DECODE_SIDE, WITHOUT_PIXELS, close_pairs, same_picture
 from vlssl.readers.checks import perceptual_hashes
+from vlssl.readers.scale import find_conversion
 
 
 def near_copies(queries: ImageSet, references: ImageSet | LearntImages) -> list[tuple[bytes, bytes]]:
@@ -33,7 +35,11 @@ def near_copies(queries: ImageSet, references: ImageSet | LearntImages) -> list[
 
 def _pixels_agree(queries: ImageSet, references: ImageSet, query: int, reference: int) -> bool:
     with suppress(UnreadableImage):  # it has vanished since it was read, so nothing will learn from it
-        return same_picture(queries.open(query, DECODE_SIDE), references.open(reference, DECODE_SIDE))
+        pair = ImageSet.join([queries.subset([query]), references.subset([reference])])
+        # Stretched alone, two deep frames of one scene at different levels would look the same.
+        both_are_deep = may_be_deep(pair.source(0)) and may_be_deep(pair.source(1))
+        conversion = find_conversion(pair) if both_are_deep else WITHOUT_SCALE
+        return same_picture(pair.open(0, DECODE_SIDE, conversion), pair.open(1, DECODE_SIDE, conversion))
     return False
 
 

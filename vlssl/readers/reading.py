@@ -69,7 +69,6 @@ def read_data(
     *,
     allow_no_classes: bool = False,
     check_overlap: bool = True,
-    **keywords: Any,
 ) -> Data:
     """Find the images, match their classes by name, and check that each one decodes.
 
@@ -78,9 +77,8 @@ def read_data(
         options: How to read it, and any further sources.
         allow_no_classes: Whether to accept data with fewer than two classes.
         check_overlap: Whether to leave out the training images that overlap the held-out ones.
-        **keywords: The fields of `DataOptions`, in place of `options`.
     """
-    options = DataOptions.of(**(options.given() if options else {}) | keywords)
+    options = options or DataOptions()
     draft = read_source(source, options)
     for labels in draft.context.options.labels:
         draft = apply_labels(draft, read_labels(labels, draft))

@@ -1,5 +1,6 @@
 """The report at the end of `fit` and of training."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from vlssl.data.collection import Data
@@ -19,8 +20,8 @@ def report_finished_run(
         from vlssl.reports.page import write_report
         from vlssl.reports.saved_model import open_saved_model
 
-        with processes.alone():
-            page = write_report(open_saved_model(folder, device, model), data=data)
+        saved = replace(open_saved_model(folder, device, model), distributed=False)  # the others have left
+        page = write_report(saved, data=data)
         say(f"The report is in {page}.")
     except Exception as error:
         why = error if isinstance(error, VlsslError) else f"{type(error).__name__}: {error}."

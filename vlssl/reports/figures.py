@@ -141,7 +141,7 @@ def token_importance(
         stage: For a CNN, the stage whose output is its tokens.
     """
     side = shared_decode_side(model.encoders)
-    opened = [images.open(index, side) for index in range(len(images))]
+    opened = [images.open(index, side, model.conversion) for index in range(len(images))]
     pixels = []  # a batch for each encoder
     for encoder in model.encoders:
         pixels.append(torch.stack([plain_view(image, encoder.preprocess) for image in opened]))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vlssl.data.collection import ImageSet, counted
+from vlssl.data.collection import counted
 from vlssl.evaluation.scores import Scores
 from vlssl.inference.classifier import ScoredImages
 from vlssl.probe.solvers.label_errors import LabelError
@@ -40,14 +40,15 @@ class ClassRow(NamedTuple):
     pool: int | None
 
 
-def _card(images: ImageSet, index: int, caption: str, pictured: bool = True) -> Card:
-    return Card(images.name(index), caption, thumbnail(images, index) if pictured else None)
+def _card(seen: ScoredImages, index: int, caption: str, pictured: bool = True) -> Card:
+    picture = thumbnail(seen.images, index, seen.conversion) if pictured else None
+    return Card(seen.images.name(index), caption, picture)
 
 
 def _guess(seen: ScoredImages, index: int, classes: Sequence[str], top: int) -> Card:
     row = seen.probabilities[index]
     best = np.argsort(-row, kind="stable")[:top]
-    return _card(seen.images, index, "\n".join(f"{classes[c]} {row[c]:.0%}" for c in best))
+    return _card(seen, index, "\n".join(f"{classes[c]} {row[c]:.0%}" for c in best))
 
 
 def _pool(seen: ScoredImages) -> np.ndarray:
@@ -96,7 +97,7 @@ def _examples(
         wrong = np.flatnonzero((tested.images.labels == a) & (tested.probabilities.argmax(1) == b))
         caption = "Taken for {} {:.0%}".format
         for index in wrong[np.argsort(-tested.probabilities[wrong, b])][:EXAMPLES]:
-            cards.append(_card(tested.images, index, caption(classes[b], tested.probabilities[index, b])))
+            cards.append(_card(tested, index, caption(classes[b], tested.probabilities[index, b])))
     if not cards:
         pool = _pool(seen)
         lesser = seen.probabilities[:, [a, b]][pool].min(1)
@@ -106,7 +107,7 @@ def _examples(
         members = np.flatnonzero(seen.images.labels == number)
         if len(members):
             index = members[seen.probabilities[members, number].argmax()]
-            cards.append(_card(seen.images, index, f"Labelled {classes[number]}"))
+            cards.append(_card(seen, index, f"Labelled {classes[number]}"))
     return cards
 
 
@@ -129,7 +130,7 @@ def label_errors(seen: ScoredImages, classes: Sequence[str], found: Sequence[Lab
     labels = seen.images.labels
     return [
         _card(
-            seen.images,
+            seen,
             error.index,
             f"Labelled {classes[labels[error.index]]}\nLooks like {classes[error.likelier_class]}",
             rank < LABEL_ERRORS_SHOWN,

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from vlssl.data.collection import UNLABELLED, ImageSet
+from vlssl.data.conversion import WITHOUT_SCALE, Conversion
 from vlssl.data.corruptions import OUTSIDE
 from vlssl.objective.teachers import NEIGHBOURS
 from vlssl.probe.solvers.arrays import unit
@@ -246,7 +247,9 @@ def surest_mistakes(last: np.ndarray, truth: np.ndarray) -> list[int]:
     return sorted(round_of_image, key=lambda image: (is_unused[image], round_of_image[image]))
 
 
-def confidently_wrong(history: History, images: ImageSet) -> list[Card]:
+def confidently_wrong(
+    history: History, images: ImageSet, conversion: Conversion = WITHOUT_SCALE
+) -> list[Card]:
     """Thumbnails of the surest mistakes, as far as those are still among `images`."""
     last, _ = last_turns(history)
     truth = history.truth
@@ -258,7 +261,7 @@ def confidently_wrong(history: History, images: ImageSet) -> list[Card]:
         turn = last[image]
         true = "in no class" if truth[image] == OUTSIDE else history.classes[truth[image]]
         caption = f"Taken for {history.classes[turn['label']]} {turn['confidence']:.0%}\nTruly {true}"
-        cards.append(Card(images.name(index), caption, thumbnail(images, index)))
+        cards.append(Card(images.name(index), caption, thumbnail(images, index, conversion)))
     return cards
 
 
@@ -272,7 +275,9 @@ def _classes_to_show(history: History, confusions: Flows) -> np.ndarray:
     return np.sort(np.lexsort((-weight, -(lost + gained)))[:NAMED_CLASSES])
 
 
-def laboratory(folder: Path, pool: ImageSet | None) -> dict[str, Any] | None:
+def laboratory(
+    folder: Path, pool: ImageSet | None, conversion: Conversion = WITHOUT_SCALE
+) -> dict[str, Any] | None:
     """The variables of the template laboratory.html, or None if the run in `folder` kept no history."""
     if not (folder / HISTORY).exists():
         return None
@@ -306,5 +311,5 @@ def laboratory(folder: Path, pool: ImageSet | None) -> dict[str, Any] | None:
         "shuffled": recipe.get("text", {}).get("shuffle"),
         "frozen": bool(recipe.get("teacher")),
         "fates": fates(history),
-        "wrong": confidently_wrong(history, pool) if pool else [],
+        "wrong": confidently_wrong(history, pool, conversion) if pool else [],
     }

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vlssl.data.collection import Data, ImageSet
+from vlssl.data.collection import Data
 from vlssl.data.tags import spell_row
 from vlssl.evaluation.multi_label_scores import MultiLabelScores
 from vlssl.evaluation.summary import Comparison
@@ -54,8 +54,8 @@ def _rows(
     return sorted(rows, key=lambda row: 2 if row.average_precision is None else row.average_precision)
 
 
-def _card(images: ImageSet, index: int, lines: Sequence[str]) -> Card:
-    return Card(images.name(index), "\n".join(lines), thumbnail(images, index))
+def _card(seen: ScoredImages, index: int, lines: Sequence[str]) -> Card:
+    return Card(seen.images.name(index), "\n".join(lines), thumbnail(seen.images, index, seen.conversion))
 
 
 def _mistakes(saved: SavedModel, seen: ScoredImages) -> list[Card]:
@@ -70,7 +70,7 @@ def _mistakes(saved: SavedModel, seen: ScoredImages) -> list[Card]:
             f"{'Missed' if present[index, c] else 'Added'} {classes[c]} {scores[index, c]:.0%}"
             for c in np.flatnonzero(wrong[index])[:CLASSES_PER_CAPTION]
         ]
-        cards.append(_card(seen.images, index, [f"Labelled {spell_row(present[index], classes)}", *lines]))
+        cards.append(_card(seen, index, [f"Labelled {spell_row(present[index], classes)}", *lines]))
     return cards
 
 
@@ -81,7 +81,7 @@ def _least_certain(saved: SavedModel, seen: ScoredImages) -> list[Card]:
     for index in pool[np.argsort(-uncertainty, kind="stable")[:SHOWN]]:
         row = seen.probabilities[index]
         likeliest = np.argsort(-row, kind="stable")[:CLASSES_PER_CAPTION]
-        cards.append(_card(seen.images, index, [f"{saved.model.classes[c]} {row[c]:.0%}" for c in likeliest]))
+        cards.append(_card(seen, index, [f"{saved.model.classes[c]} {row[c]:.0%}" for c in likeliest]))
     return cards
 
 

@@ -173,7 +173,7 @@ def _training_contents(saved: SavedModel, data: Data | None, seen: ScoredImages 
         "curves": history.curves(folder),
         "similarities": history.similarities(folder, saved.model.classes, seen),
         "tokens": history.tokens(folder, saved.model, seen) if seen else [],
-        "lab": laboratory.laboratory(folder, data.train if data else None),
+        "lab": laboratory.laboratory(folder, data.train if data else None, saved.model.conversion),
     }
 
 

@@ -6,6 +6,7 @@ import warnings
 from typing import TYPE_CHECKING
 
 from vlssl.data.collection import ImageSet
+from vlssl.data.conversion import Conversion
 from vlssl.data.previews import jpeg_uri
 
 if TYPE_CHECKING:
@@ -14,8 +15,8 @@ if TYPE_CHECKING:
 THUMBNAIL_SIDE = 192
 
 
-def thumbnail(images: ImageSet, index: int) -> str:
-    return jpeg_uri(images.open(index, THUMBNAIL_SIDE), THUMBNAIL_SIDE)
+def thumbnail(images: ImageSet, index: int, conversion: Conversion) -> str:
+    return jpeg_uri(images.open(index, THUMBNAIL_SIDE, conversion), THUMBNAIL_SIDE)
 
 
 def svg_uri(svg: bytes) -> str:

@@ -23,6 +23,7 @@ from vlssl.project.result_folder import MODEL, PROBE, TUNING
 from vlssl.readers.classes.matching import ClassList
 from vlssl.readers.classes.none_of_these import set_apart
 from vlssl.readers.common.sources import Source
+from vlssl.readers.options import DataOptions
 from vlssl.readers.reading import read_data
 from vlssl.readers.records import Records
 from vlssl.runtime.defaults import DEVICE
@@ -40,13 +41,15 @@ Model = Classifier | Place
 class SavedModel:
     """A model, with the folder and the record of the fit or run that made it.
 
-    If the model stands alone, `folder` is the model's and `record` is empty.
+    If the model stands alone, `folder` is the model's and `record` is empty. If `distributed`, the processes
+    of a launch share the work of scoring, so all of them must make the same calls.
     """
 
     model: Classifier
     folder: Path
     record: dict[str, Any]
     summary: Summary
+    distributed: bool = True
 
     @property
     def is_probe(self) -> bool:
@@ -56,11 +59,11 @@ class SavedModel:
     def extractor(self) -> FeatureExtractor:
         """It embeds as the fit did, so that it finds the fit's features in the cache."""
         was_fast = self.is_probe and self.record.get("settings", {}).get("fast", False)
-        return FeatureExtractor.of(self.model.encoders, fast=was_fast)
+        return FeatureExtractor.for_model(self.model, fast=was_fast)
 
     def score(self, images: ImageSet) -> ScoredImages:
-        """Score those `images` that can still be read. Every process of a launch must call this."""
-        scored = self.model.score_images(images, self.extractor)
+        """Score those `images` that can still be read."""
+        scored = self.model.score_images(images, self.extractor, distributed=self.distributed)
         if scored.lost and not len(scored.images):
             raise ImagesLost(scored.lost)
         return scored
@@ -89,7 +92,10 @@ class SavedModel:
     def probe(self) -> "SavedModel":
         """The teacher of a small or tuned model, whose features are in the cache. Otherwise, this model."""
         taught = self.record.get("kind") == "fit" and (self.folder / PROBE).is_dir()
-        return open_saved_model(self.folder / PROBE, str(self.model.device)) if taught else self
+        if not taught:
+            return self
+        teacher = open_saved_model(self.folder / PROBE, str(self.model.device))
+        return replace(teacher, distributed=self.distributed)
 
 
 def open_saved_model(path: Path, device: str = DEVICE, model: Classifier | None = None) -> SavedModel:
@@ -152,7 +158,8 @@ def model_data(saved: SavedModel, source: Source | None = None, encoding: str | 
     """The model's images, or those of `source`, with labels that index the model's classes."""
     if source is not None:
         classes = [*saved.model.classes, *([saved.summary.other] if saved.summary.other else [])]
-        data = read_data(source, classes=classes, encoding=encoding, multi_label=saved.model.multi_label)
+        options = DataOptions.of(classes=classes, encoding=encoding, multi_label=saved.model.multi_label)
+        data = read_data(source, options)
         data = _without_others(saved, data)
     else:
         try:

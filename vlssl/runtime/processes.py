@@ -6,9 +6,8 @@ collective operation returns its input.
 
 import os
 import re
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import psutil
@@ -23,9 +22,6 @@ from vlssl.runtime.defaults import DEVICE
 from vlssl.runtime.errors import VlsslError
 
 T = TypeVar("T")
-
-# Set within `alone`. It holds for the whole process, because worker threads also ask for their rows.
-_ALONE = threading.Event()
 
 
 def _launcher() -> tuple[str, dict[str, str]]:
@@ -147,19 +143,9 @@ def start(device: str = DEVICE) -> torch.device:
     return _usable_device(chosen, required=requested is not None)
 
 
-@contextmanager
-def alone() -> Iterator[None]:
-    """Let the main process work as if it were the only one, so that no collective waits for the others."""
-    _ALONE.set()
-    try:
-        yield
-    finally:
-        _ALONE.clear()
-
-
 def count() -> int:
     """The number of processes, or world size."""
-    return dist.get_world_size() if dist.is_initialized() and not _ALONE.is_set() else 1
+    return dist.get_world_size() if dist.is_initialized() else 1
 
 
 def rank() -> int:

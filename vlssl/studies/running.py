@@ -5,16 +5,18 @@ import gc
 import traceback
 from pathlib import Path
 
+from vlssl.data.conversion import Conversion
 from vlssl.data.pixel_cache import PixelCache
 from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import VlsslError, WriteError
 from vlssl.storage.atomic import remove
 from vlssl.storage.files import write_text
+from vlssl.storage.migrations.pixels import EARLIER_CONVERSION
 from vlssl.storage.run_folder import locked
 from vlssl.studies.plan import PlannedRun, Study
 from vlssl.studies.run_store import failure_file, is_finished, summary_of
 from vlssl.training.recipe import Recipe
-from vlssl.training.record import complete_fingerprint
+from vlssl.training.record import complete_fingerprint, recorded_conversion
 from vlssl.training.run import train
 
 TRAINING_PASSES = 3  # what training on an image costs, in forward passes: a backward pass counts as two
@@ -96,13 +98,21 @@ def _run_job(study: Study, job: PlannedRun, cache: PixelCache) -> None:
             complete_fingerprint(Path(recipe.output), study.store.fingerprint(recipe))
 
 
+def _inherited_conversion(study: Study) -> Conversion | None:
+    """A study that reuses runs of a release reads its images as they did, or its table would mix the two."""
+    earlier = Conversion.from_json(EARLIER_CONVERSION)
+    conversions = (recorded_conversion(Path(job.recipe.output)) for job in study.jobs)
+    return earlier if earlier in conversions else None
+
+
 def _train(study: Study, recipe: Recipe, cache: PixelCache) -> None:
     store = study.store
+    conversion = _inherited_conversion(study)
     teacher = store.teacher_of(recipe)
     if teacher:
         with locked(Path(f"{teacher.output}.lock")):
-            train(teacher, store.data_of(teacher), cache)
-    folder = train(store.with_shared_teacher(recipe), store.data_of(recipe), cache).folder
+            train(teacher, store.data_of(teacher), cache, conversion)
+    folder = train(store.with_shared_teacher(recipe), store.data_of(recipe), cache, conversion).folder
     if recipe.seed not in study.file.seeds[: study.file.keep_models]:
         remove(folder / "checkpoints")
         remove(folder / "teacher")

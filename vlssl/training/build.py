@@ -95,7 +95,7 @@ def build_trainer(
 
     probe = None
     if recipe.needs_probe:
-        probe = probe_probabilities(recipe, data, folder)
+        probe = probe_probabilities(recipe, data, folder, split.conversion)
     teacher = None
     if recipe.teacher:
         if recipe.teacher.kind == "supervised":
@@ -109,13 +109,13 @@ def build_trainer(
         torch.set_rng_state(rng_after_loading)
         encoder, origin = build_encoder(recipe, unprepared_encoder)
 
-    network = _build_network(recipe, encoder, data.classes).to(device)
+    network = _build_network(recipe, encoder, split).to(device)
     head, adapter = network.head, network.adapter
 
     view_maker: ViewMaker
     feature_cache = None
     if recipe.encoder.cached_views:
-        feature_cache = ViewCache(encoder, recipe.encoder.cached_views, augment)
+        feature_cache = ViewCache(encoder, recipe.encoder.cached_views, augment, split.conversion)
         # It covers all of the training images, so that one cache serves every split of them.
         view_maker = replace(feature_cache.view_maker(split.whole, autocast_type(precision)), rows=split.rows)
         network = CachedNetwork(network, feature_cache)
@@ -123,7 +123,7 @@ def build_trainer(
             _use_feature_cache(model_teacher, feature_cache)
     else:
         cache = cache or PixelCache()
-        view_maker = _pixel_view_maker(recipe, data, encoder, teacher_encoders, augment, cache)
+        view_maker = _pixel_view_maker(recipe, split, encoder, teacher_encoders, augment, cache)
         for running_encoder in (encoder, *teacher_encoders):
             _choose_arithmetic(running_encoder, recipe, precision)
 
@@ -143,7 +143,8 @@ def build_trainer(
     if settings.compile or (is_replayed and encoder.is_vit and not feature_cache):
         compile_blocks(encoder, fixed_shapes=is_replayed)
 
-    model = Classifier([encoder], objective.method.predicting_head() or head, data.classes, adapter=adapter)
+    predicting_head = objective.method.predicting_head() or head
+    model = Classifier([encoder], predicting_head, data.classes, adapter=adapter, conversion=split.conversion)
     predictor = network
     if model.head is not head:
         predictor = CachedNetwork(model, feature_cache) if feature_cache else model
@@ -235,13 +236,14 @@ def build_encoder(recipe: Recipe, loaded: Encoder | None = None) -> tuple[Encode
     return encoder, origin
 
 
-def _build_network(recipe: Recipe, encoder: Encoder, classes: list[str]) -> Network:
+def _build_network(recipe: Recipe, encoder: Encoder, split: Split) -> Network:
     """The encoder with a random head and any adapter."""
     torch.manual_seed(recipe.seed)
+    classes = split.data.classes
     head = LinearHead(encoder.width, len(classes), cosine=recipe.head.init == "names")
     initialise_head(head, encoder.name)
     adapter = Adapter(encoder.width, recipe.head.adapter) if recipe.head.adapter else None
-    return Network([encoder], head, classes, adapter=adapter)
+    return Network([encoder], head, classes, adapter=adapter, conversion=split.conversion)
 
 
 def _copy_weights(teacher: nn.Module | None, student: nn.Module | None) -> None:
@@ -287,18 +289,21 @@ def _use_feature_cache(teacher: ModelTeacher, feature_cache: ViewCache) -> None:
 
 def _pixel_view_maker(
     recipe: Recipe,
-    data: Data,
+    split: Split,
     encoder: Encoder,
     teacher_encoders: list[Encoder],
     augment: Augment,
     cache: PixelCache,
 ) -> ViewMaker:
+    data = split.data
     teacher_preprocessing = [teacher_encoder.preprocess for teacher_encoder in teacher_encoders]
-    maker = PixelViewMaker(guarded_pool(data), encoder.preprocess, augment, teacher_preprocessing, cache)
+    maker = PixelViewMaker(
+        guarded_pool(data), encoder.preprocess, augment, teacher_preprocessing, cache, split.conversion
+    )
     if recipe.train.device_views:
         return DeviceViewMaker(maker, disk_budget=round(recipe.train.decoded_gib * 2**30))
     drawn_from = (data.fingerprint(), recipe.data.labelled_in_pool, recipe.seed)
-    cache.use_for((drawn_from, encoder.preprocess, augment, maker.side))
+    cache.use_for((drawn_from, encoder.preprocess, augment, maker.side, split.conversion))
     return maker
 
 

@@ -14,14 +14,11 @@ from torch import Tensor
 
 from vlssl.data.batches import Stream, generator
 from vlssl.data.collection import UNLABELLED, Data
-from vlssl.data.views import Augment
-from vlssl.features.extractor import FeatureExtractor
+from vlssl.data.conversion import WITHOUT_SCALE, Conversion
 from vlssl.inference.model_folder import find_user_module, load_model, model_folder
-from vlssl.models.encoders import Encoder, load_encoder
-from vlssl.models.frozen import AnyEncoder, EncoderSource, FrozenEncoder
 from vlssl.models.network import Network
 from vlssl.objective.teachers import ModelTeacher, TableTeacher, Teacher, synthetic_labels, transition_labels
-from vlssl.probe.pipeline import ProbeOptions, Problem, embed_class_names
+from vlssl.probe.pipeline import ProbeOptions, fit_probe
 from vlssl.readers.classes.lists import read_classes
 from vlssl.readers.classes.names import names_can_guide
 from vlssl.readers.teacher_tables import read_pseudo_labels, read_transitions
@@ -84,44 +81,24 @@ def text_bank(
     return _load_or_make(path, lambda: embed_texts(settings.model, texts_for(settings, seed, data, encoding)))
 
 
-def probe_probabilities(recipe: Recipe, data: Data, folder: Path) -> Tensor:
+def probe_probabilities(
+    recipe: Recipe, data: Data, folder: Path, conversion: Conversion = WITHOUT_SCALE
+) -> Tensor:
     """The probe's probabilities (images, classes) for the training images."""
     return _load_or_make(
-        _discard_unless_started(folder / "probe.safetensors"), lambda: _fit_probe(recipe, data)
+        _discard_unless_started(folder / "probe.safetensors"), lambda: _fit_probe(recipe, data, conversion)
     )
 
 
-def _fit_probe(recipe: Recipe, data: Data) -> Tensor:
-    """If the student sees the whole frame, the probe must too, or it would teach guesses about the ends.
-
-    One encoder that sees it is enough, as among the default ones. Then `fit`'s cached features serve.
-    """
+def _fit_probe(recipe: Recipe, data: Data, conversion: Conversion) -> Tensor:
+    """If the student sees the whole frame, the probe must too, or it would teach guesses about the ends."""
     say("Fitting the probe.")
     # A recipe names all of its probe's encoders, so none is added for details.
     options = ProbeOptions(
         **recipe.probe.model_dump(), details=False, device=recipe.train.device, seed=recipe.seed
     )
-    names = embed_class_names(data, options)
-    extractor = options.encoder_choice().extractor()
-    all_crop = all(encoder.preprocess.resize for encoder in extractor.encoders)
-    if recipe.data.framing == "uncropped" and all_crop:
-        encoders = [_uncropped_encoder(encoder) for encoder in extractor.encoders]
-        extractor = FeatureExtractor.of(encoders, fast=options.fast)
-    probe = Problem(data, extractor.extract(data.train).complete(), names, seed=recipe.seed).solve()
+    probe = fit_probe(data, options, conversion, whole_frame=recipe.data.framing == "uncropped")
     return torch.from_numpy(probe.single_label.probabilities).float()
-
-
-def _uncropped_encoder(cropping: AnyEncoder) -> FrozenEncoder:
-    """The same pretrained encoder, with each image squashed to its size."""
-    size = cropping.preprocess.size
-
-    def build() -> Encoder:
-        encoder = load_encoder(cropping.name, image_size=size)
-        encoder.preprocess = Augment("uncropped").plain(encoder.preprocess)
-        return encoder
-
-    source = EncoderSource(cropping.name, {"image_size": size, "framing": "uncropped"}, build)
-    return FrozenEncoder(source).to(cropping.mean.device)
 
 
 def _teachers_bank(data: Data, folder: Path, students_bank: Tensor | None) -> Tensor | None:

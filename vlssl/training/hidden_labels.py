@@ -8,6 +8,7 @@ import numpy as np
 from vlssl.data import corruptions
 from vlssl.data.batches import Stream, generator
 from vlssl.data.collection import UNLABELLED, Data, ImageSet, counted
+from vlssl.data.conversion import WITHOUT_SCALE, Conversion
 from vlssl.data.label_choice import choose_labels
 from vlssl.readers.classes.matching import ClassList
 from vlssl.readers.resolve.overlap import without_overlap
@@ -27,6 +28,7 @@ class Split:
     truth: np.ndarray  # UNLABELLED where nobody knows, and OUTSIDE for an image of no class
     whole: ImageSet  # the training images before any were left out, without labels
     rows: np.ndarray  # the pool's places in those
+    conversion: Conversion = WITHOUT_SCALE  # by which the run reads every image. `train` chooses it.
 
     @property
     def labelled(self) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 
 from vlssl.data.collection import Data, ImageSet, counted, some
 from vlssl.data.images import ImageInput, UnreadableImage
-from vlssl.data.pinning import pinned
+from vlssl.data.pinning import StoreOver, pinned
 from vlssl.features.changed_files import ImagesLost
 from vlssl.readers import checks
 from vlssl.runtime import processes
@@ -73,19 +73,13 @@ def _class_lost(name: str, total: int, files: list[str]) -> DataLost:
     )
 
 
-class _GuardedPool:
+class _GuardedPool(StoreOver):
     """A store of the pinned pool. It stops the run before the loader has passed over most of a class."""
 
     def __init__(self, data: Data) -> None:
-        self._images = pinned(data.train, data.train.digests)
+        super().__init__(pinned(data.train, data.train.digests))
         self._classes = data.classes
         self._spared: set[int] = set()
-
-    def __len__(self) -> int:
-        return len(self._images)
-
-    def name(self, row: int) -> str:
-        return self._images.name(row)
 
     def source(self, row: int) -> ImageInput:
         try:

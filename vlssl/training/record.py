@@ -6,12 +6,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vlssl.data.collection import Data
+from vlssl.data.conversion import Conversion
+from vlssl.inference.model_folder import stored_conversion
+from vlssl.readers.scale import find_conversion
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import remove
 from vlssl.storage.files import write_text
 from vlssl.storage.fingerprint import Fingerprint, changed_parts
 from vlssl.storage.migrations.settings import current_revision
-from vlssl.storage.run_folder import SUMMARY, read_record, update_record, write_record
+from vlssl.storage.run_folder import RECORD, SUMMARY, read_record, update_record, write_record
 from vlssl.training.fingerprint import SOURCE_SETTINGS, pretrained_fingerprint, run_fingerprint
 from vlssl.training.hidden_labels import Split, make_split, write_labels
 from vlssl.training.lost_images import LOST_IMAGES
@@ -45,6 +48,31 @@ def split_for_run(folder: Path, recipe: Recipe, data: Data) -> RunData:
             raise VlsslError(" ".join([str(error), f"Since the run in {folder} began:", *changes])) from error
         raise
     return RunData(source, split, changes)
+
+
+def recorded_conversion(folder: Path) -> Conversion | None:
+    """The conversion that the run in `folder` began with, or None if none has begun."""
+    if not has_work(folder):
+        return None
+    try:
+        return Conversion.from_json(read_record(folder)["conversion"])
+    except (KeyError, TypeError, ValueError) as error:
+        raise VlsslError(
+            f"{folder / RECORD} is damaged. Restore it from a copy. {START_A_NEW_RUN}"
+        ) from error
+
+
+def with_conversion(run_data: RunData, folder: Path, recipe: Recipe, given: Conversion | None) -> RunData:
+    """Choose how the run reads its images.
+
+    A run that has begun keeps its conversion. A student takes that of a saved teacher, because the two are
+    shown the same pixels. Any other run takes the `given` one, or else finds it from its training images.
+    """
+    conversion = recorded_conversion(folder)
+    if not conversion and recipe.teacher and recipe.teacher.kind == "model":
+        conversion = stored_conversion(Path(str(recipe.teacher.path)))
+    conversion = conversion or given or find_conversion(run_data.split.data.train)
+    return run_data._replace(split=replace(run_data.split, conversion=conversion))
 
 
 def record_run(folder: Path, recipe: Recipe, run_data: RunData) -> None:
@@ -89,6 +117,7 @@ def _write_new_record(folder: Path, recipe: Recipe, run_data: RunData, fingerpri
         settings_revision=current_revision(),
         recipe=resolved(recipe),
         fingerprint=fingerprint,
+        conversion=split.conversion.as_json(),
         found=split.data.totals(),
     )
 

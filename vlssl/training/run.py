@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 
 from vlssl.data.collection import Data
+from vlssl.data.conversion import Conversion
 from vlssl.data.pixel_cache import PixelCache
 from vlssl.evaluation.summary import CONTROL_TITLES, TrainSummary
 from vlssl.inference.model_folder import model_folder
@@ -26,7 +27,7 @@ from vlssl.training.loop import run_steps
 from vlssl.training.lost_images import ImageAudit
 from vlssl.training.metrics import METRICS, MetricsLogger
 from vlssl.training.recipe import Recipe
-from vlssl.training.record import record_pretrained_weights, record_run, split_for_run
+from vlssl.training.record import record_pretrained_weights, record_run, split_for_run, with_conversion
 from vlssl.training.run_data import read_data_to_resume, read_run_data
 from vlssl.training.stored_settings import START_A_NEW_RUN, has_work, recipe_to_resume
 
@@ -38,13 +39,19 @@ class FinishedRun(NamedTuple):
 
 
 @explaining_memory()
-def train(recipe: Recipe, data: Data | None = None, cache: PixelCache | None = None) -> FinishedRun:
+def train(
+    recipe: Recipe,
+    data: Data | None = None,
+    cache: PixelCache | None = None,
+    conversion: Conversion | None = None,
+) -> FinishedRun:
     """Run `recipe` to its end, from its last checkpoint if it has one. A finished run is only read.
 
     Args:
         recipe: The settings. Its `output` is the run's folder.
         data: The recipe's data, if it has been read already.
         cache: A cache of pixels to share with other runs.
+        conversion: For a new run that must read its images as some other model or run does.
 
     Raises:
         VlsslError: If the folder holds a run with other settings or other inputs.
@@ -59,7 +66,7 @@ def train(recipe: Recipe, data: Data | None = None, cache: PixelCache | None = N
             data = (
                 read_data_to_resume(folder, recipe.data) if has_work(folder) else read_run_data(recipe.data)
             )
-        run_data = split_for_run(folder, recipe, data)
+        run_data = with_conversion(split_for_run(folder, recipe, data), folder, recipe, conversion)
         data, split = run_data.source.data, run_data.split
         say(split.data.summary())
         _check_data(recipe, split)
@@ -91,7 +98,9 @@ def _train(
         folder,
         device,
         resuming=bool(checkpoint),
-        train_teacher=lambda: train(teacher_recipe(recipe, folder / "teacher"), data),
+        train_teacher=lambda: train(
+            teacher_recipe(recipe, folder / "teacher"), data, conversion=split.conversion
+        ),
         cache=cache,
     )
     state = trainer.state
@@ -121,7 +130,9 @@ def _train_controls(recipe: Recipe, data: Data, split: Split, summary: TrainSumm
         if getattr(summary, control) or (control == "all_labels" and not knows_hidden_labels):
             continue
         say(f"Training a control: {CONTROL_TITLES[control].lower()}.")
-        control_run = train(control_recipe(recipe, control, folder / control), data)
+        control_run = train(
+            control_recipe(recipe, control, folder / control), data, conversion=split.conversion
+        )
         setattr(summary, control, control_run.summary.test)
         processes.on_main(write_json, folder / SUMMARY, summary.as_json())
 

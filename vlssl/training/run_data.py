@@ -6,7 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from vlssl.data.collection import UNLABELLED, Data
+from vlssl.data.collection import UNLABELLED, Data, ImageSet
+from vlssl.data.conversion import Conversion
+from vlssl.data.images import ImageInput, PixelsInMemory, digest, open_image
+from vlssl.data.pinning import StoreOver
 from vlssl.readers.detect.hub_ids import looks_like_hub_id, migrate_hub_id
 from vlssl.readers.migration import migrate_options
 from vlssl.readers.options import NO_GROUPS, DataOptions
@@ -14,6 +17,7 @@ from vlssl.readers.reading import read_data, read_source
 from vlssl.readers.resolve.finish import finish
 from vlssl.readers.tables.table import read_column
 from vlssl.runtime.user_objects import object_or_value
+from vlssl.storage.migrations.pixels import EARLIER_CONVERSION
 from vlssl.storage.run_folder import read_record
 from vlssl.training.recipe.settings import DataSettings
 
@@ -62,7 +66,35 @@ def read_data_to_resume(folder: Path, settings: DataSettings) -> Data:
     options = options.model_copy(update={"accept_guesses": True, "group_column": NO_GROUPS})
     classes = sorted(set(read_column(folder / LABELS, "label"))) if (folder / LABELS).exists() else []
     data = finish(read_source(source, options, extra_classes=classes), check_overlap=False)
+    if settings.objects:
+        data = replace(
+            data,
+            train=_as_first_read(data.train),
+            val=_as_first_read(data.val),
+            test=_as_first_read(data.test),
+        )
     return _with_copies_labelled_by_folder(replace(data, keeps_splits=True))
+
+
+class _ConvertedInMemory(StoreOver):
+    """A store of `images` in which those in memory are 8-bit RGB already, by the releases' conversion."""
+
+    def source(self, row: int) -> ImageInput:
+        source = self._images.source(row)
+        if isinstance(source, PixelsInMemory):
+            return open_image(source, conversion=Conversion.from_json(EARLIER_CONVERSION))
+        return source
+
+
+def _as_first_read(images: ImageSet) -> ImageSet:
+    """The releases knew an image in memory by the digest of its converted pixels, and their runs store it."""
+    store = _ConvertedInMemory(images)
+    digests = images.digests.copy()
+    for row in range(len(images)):
+        source = store.source(row)
+        if isinstance(source, PixelsInMemory):
+            digests[row] = digest(source)
+    return replace(ImageSet.of(store, images.labels), digests=digests, groups=images.groups)
 
 
 def _with_copies_labelled_by_folder(data: Data) -> Data:

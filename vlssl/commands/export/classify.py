@@ -1,28 +1,79 @@
-"""Classify images with the exported model in this folder: python classify.py IMAGE...
+"""Classify images with the exported model in this folder: python classify.py IMAGE_OR_FOLDER...
 
-It needs only `pip install onnxruntime numpy pillow`.
+It needs only `pip install onnxruntime numpy pillow`. It converts pixels with a copy of vlssl's code, and
+refuses a file that Pillow would decode differently from vlssl.
 """
 
+import argparse
 import json
+import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from vlssl.data.conversion import Conversion
+from vlssl.data.raw_image import SHRINK_RATIO, UnsupportedImage, from_pillow, has_deep_mode, to_rgb
+
+FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "AVIF", "JPEG2000", "PPM")
+CURE = "save it as an 8-bit image or as a 16-bit grey PNG, or use `vlssl predict`"
+
+_PNG_BIT_DEPTH = 24  # its place in the file
+_DICOM_MARK = slice(128, 132)
+_TIFF_UNSIGNED, _TIFF_SIGNED, _TIFF_FLOAT = 1, 2, 3
+_TIFF_BLACK_IS_ZERO = 1
+_TIFF_PLAIN_ALPHA = 2
+# The bits and the format of the deep grey samples that Pillow reads rightly from a little-endian TIFF.
+_DEEP_TIFF_SAMPLES = ((16, _TIFF_UNSIGNED), (16, _TIFF_SIGNED), (32, _TIFF_SIGNED), (32, _TIFF_FLOAT))
+_GEOTIFF_TAGS = (33550, 33922, 34264, 34735)  # in a map, a fourth band may be infrared and not transparency
 
 
-def read(path: str, side: int) -> Image.Image:
-    """Upright RGB on a white ground. A large photo is shrunk early, in the same way as by vlssl."""
-    with Image.open(path) as file:
-        if min(file.size) >= 4 * side:
-            file.draft(None, (side, side))
-        image = Image.alpha_composite(Image.new("RGBA", file.size, "white"), file.convert("RGBA"))
-        image = image.convert("RGB")
-        image.info = file.info
-    if min(image.size) >= 4 * side:
-        image = image.reduce(min(image.size) // (2 * side))
-    return ImageOps.exif_transpose(image)
+def _check_tiff(image: Any) -> None:
+    tags = image.tag_v2
+    if image.n_frames > 1 or ExifTags.Base.SubIFDs in tags or ExifTags.Base.DNGVersion in tags:
+        raise UnsupportedImage(f"a TIFF of several pages, or a camera RAW file; {CURE}")
+    bits = max(tags.get(ExifTags.Base.BitsPerSample, (1,)))
+    sample_format = max(tags.get(ExifTags.Base.SampleFormat, (_TIFF_UNSIGNED,)))
+    if has_deep_mode(image):
+        is_plain = (
+            (bits, sample_format) in _DEEP_TIFF_SAMPLES
+            and tags.get(ExifTags.Base.PhotometricInterpretation) == _TIFF_BLACK_IS_ZERO
+            and (tags.prefix == b"II" or sample_format == _TIFF_UNSIGNED)
+        )
+    else:
+        is_plain = bits <= 8 and sample_format == _TIFF_UNSIGNED
+    if image.has_transparency_data:
+        is_map = any(tag in tags for tag in _GEOTIFF_TAGS)
+        is_plain = is_plain and not is_map and tags.get(ExifTags.Base.ExtraSamples) == (_TIFF_PLAIN_ALPHA,)
+    if not is_plain:
+        raise UnsupportedImage(f"a kind of TIFF that Pillow decodes differently from vlssl; {CURE}")
+
+
+def read(path: str, side: int, conversion: Conversion) -> Image.Image:
+    """Upright RGB, as the model saw its training images. A photo far larger than `side` is shrunk early.
+
+    Raises:
+        UnsupportedImage: If the file is not one that Pillow decodes as vlssl does.
+    """
+    with open(path, "rb") as file:
+        start = file.read(_DICOM_MARK.stop)
+        if start[_DICOM_MARK] == b"DICM":
+            raise UnsupportedImage(f"a DICOM file; {CURE}")
+        try:
+            image = Image.open(file, formats=FORMATS)
+        except UnidentifiedImageError:
+            raise UnsupportedImage(f"not an image that Pillow reads; {CURE}") from None
+        if image.format == "PNG" and start[_PNG_BIT_DEPTH] == 16 and not has_deep_mode(image):
+            raise UnsupportedImage(f"a 16-bit PNG with colour or transparency; {CURE}")
+        if image.format == "TIFF":
+            _check_tiff(image)
+        if min(image.size) >= SHRINK_RATIO * side:
+            image.draft(None, (side, side))
+        return to_rgb(from_pillow(image).decode(), side, conversion)
 
 
 def frame(image: Image.Image, wanted: dict) -> np.ndarray:
@@ -35,14 +86,17 @@ def frame(image: Image.Image, wanted: dict) -> np.ndarray:
 
 
 class Classifier:
+    """The exported model in `folder`."""
+
     def __init__(self, folder: str | Path = Path(__file__).parent) -> None:
         self.description = json.loads((Path(folder) / "classifier.json").read_text(encoding="utf-8"))
         self.classes = self.description["classes"]
+        self.conversion = Conversion.from_json(self.description["conversion"])
         self.session = onnxruntime.InferenceSession(str(Path(folder) / "model.onnx"))
 
     def probabilities(self, paths: list[str]) -> np.ndarray:
         """One row an image, and one column for each of `classes`."""
-        images = [read(path, self.description["decode_side"]) for path in paths]
+        images = [read(path, self.description["decode_side"], self.conversion) for path in paths]
         inputs = self.description["inputs"]
         pixels = {wanted["name"]: np.stack([frame(image, wanted) for image in images]) for wanted in inputs}
         return self.session.run(None, pixels)[0]
@@ -53,8 +107,34 @@ class Classifier:
         return np.flatnonzero(row >= np.array(thresholds)).tolist() if thresholds else [int(row.argmax())]
 
 
-if __name__ == "__main__":
+def _files(paths: list[str]) -> Iterator[str]:
+    """The paths, with each folder replaced by the files under it that are not hidden."""
+    for path in paths:
+        if os.path.isdir(path):
+            yield from _files(
+                [os.path.join(path, name) for name in sorted(os.listdir(path)) if name[0] != "."]
+            )
+        else:
+            yield path
+
+
+def main() -> int:
+    """Print a line for each image. The exit status is 1 if some file could not be classified."""
+    parser = argparse.ArgumentParser(description="Print each image's path, class and probability.")
+    parser.add_argument("paths", nargs="+", metavar="IMAGE_OR_FOLDER")
+    paths = parser.parse_args().paths
     classifier = Classifier()
-    for path in sys.argv[1:]:
-        (row,) = classifier.probabilities([path])
+    status = 0
+    for path in _files(paths):
+        try:
+            (row,) = classifier.probabilities([path])
+        except Exception as error:  # decoders raise almost any type on damaged input
+            print(f"Could not read {path}: {error}.", file=sys.stderr)
+            status = 1
+            continue
         print(path, *(f"{classifier.classes[c]}\t{row[c]:.4f}" for c in classifier.chosen(row)), sep="\t")
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,10 +1,11 @@
 """One ONNX graph from pixels to probabilities, checked against the model before it is kept."""
 
 import logging
-import shutil
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,6 +28,7 @@ FORMAT, MULTI_LABEL_FORMAT = 1, 2
 TOLERANCE = 1e-3  # by which a probability of the graph may differ from the model's
 GRAPH = "model.onnx"
 SCRIPT = "classify.py"
+_IMPORT_OF_VLSSL = re.compile(r"^from vlssl\.data\.(\w+) import (?:\([^)]*\)|.*)\n", re.MULTILINE)
 
 
 class Exported(NamedTuple):
@@ -68,6 +70,7 @@ class _Graph(nn.Module):
             "classes": self.model.classes,
             **({"thresholds": self.model.thresholds} if self.model.multi_label else {}),
             "decode_side": shared_decode_side(self.model.encoders),
+            "conversion": self.model.conversion.as_json(),
             "inputs": [
                 {"name": name, "size": size, "resize": resize and max(resize, size), "interpolation": kind}
                 for name, (size, resize, kind) in zip(self.names, self.framings, strict=True)
@@ -140,6 +143,25 @@ def export_onnx(model: Classifier, folder: Path) -> Exported:
         model.to(device)
 
 
+def standalone_script() -> str:
+    """classify.py, with the source of each module of vlssl in place of its first import.
+
+    So the export needs no vlssl, and yet converts pixels with the very code that `predict` uses.
+    """
+    included = set()
+
+    def source_of_module(match: re.Match[str]) -> str:
+        name = match[1]
+        if name in included:
+            return ""
+        included.add(name)
+        source = files("vlssl.data").joinpath(f"{name}.py").read_text(encoding="utf-8")
+        return _IMPORT_OF_VLSSL.sub(source_of_module, source) + "\n\n"
+
+    script = Path(__file__).with_name(SCRIPT).read_text(encoding="utf-8")
+    return _IMPORT_OF_VLSSL.sub(source_of_module, script)
+
+
 def _write(graph: _Graph, folder: Path) -> Exported:
     say("Converting the model. That can take a minute.")
     program = _convert(graph)
@@ -154,5 +176,5 @@ def _write(graph: _Graph, folder: Path) -> Exported:
                 "kept. Upgrade torch, onnxscript and onnxruntime."
             )
         write_json(draft / DESCRIPTION, graph.description())
-        shutil.copyfile(Path(__file__).with_name(SCRIPT), draft / SCRIPT)
+        (draft / SCRIPT).write_text(standalone_script(), encoding="utf-8")
     return Exported(folder / GRAPH, folder / SCRIPT, difference)

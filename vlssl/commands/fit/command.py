@@ -47,7 +47,7 @@ def fit(source: Source, **keywords: Any) -> Classifier:
         loaded = load(project)
 
         # A student that cannot be built is refused here, before any image is embedded.
-        small_student = small_extractor(options) if options.small else None
+        small_student = small_extractor(options, loaded.conversion) if options.small else None
         if options.tune:
             from vlssl.commands.fit.tune import fine_tune, tuning_recipe  # the trainer is slow to import
 

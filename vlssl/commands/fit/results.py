@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from vlssl.data.collection import Data, ImageSet
+from vlssl.data.conversion import Conversion
 from vlssl.evaluation.summary import FitSummary
 from vlssl.features.extractor import FeatureExtractor
 from vlssl.features.spec import ImageFeatures
@@ -18,6 +19,7 @@ class LoadedData:
     data: Data  # to learn from and to measure on
     left_out: ImageSet  # unlabelled images beyond --max-pool, or copies of held-out ones
     class_prior: np.ndarray | None  # from --shares
+    conversion: Conversion
 
 
 @dataclass(frozen=True)

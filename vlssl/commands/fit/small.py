@@ -8,12 +8,14 @@ import numpy as np
 from vlssl.commands.fit.measurement import cross_validated, head_scores
 from vlssl.commands.fit.results import FitResult, SplitFeatures
 from vlssl.commands.fit.student import as_option_error, images_per_second
+from vlssl.data.conversion import WITHOUT_SCALE, Conversion
 from vlssl.evaluation.cross_validation import HeldOutPredictions
 from vlssl.features.changed_files import not_among, unreadable_now
+from vlssl.features.encoder_choice import load_uncropped
 from vlssl.features.extractor import FeatureExtractor
 from vlssl.features.spec import ImageFeatures
 from vlssl.inference.classifier import Classifier
-from vlssl.models.encoders import Encoder, load_encoder
+from vlssl.models.encoders import Encoder
 from vlssl.models.encoders.compact import compacted
 from vlssl.models.frozen import EncoderSource, FrozenEncoder
 from vlssl.probe.pipeline import Probe
@@ -29,19 +31,20 @@ AGREEMENT_SHARE = 0.2  # of the pool, which is held out to measure agreement wit
 MIN_AGREEMENT_IMAGES = 10
 
 
-def small_extractor(options: FitOptions) -> FeatureExtractor:
+def small_extractor(options: FitOptions, conversion: Conversion = WITHOUT_SCALE) -> FeatureExtractor:
     """The student's extractor. Call it early, since it refuses an encoder that cannot be made small."""
     if options.student:
         name, size = str(options.student), options.student_size
     else:
         name, size = DEFAULT_STUDENT, options.student_size or DEFAULT_SIZE
-    encoder = FrozenEncoder(EncoderSource(name, {"compact": size}, partial(_compact_encoder, name, size)))
-    return FeatureExtractor.of([encoder.to(processes.start(options.device))], fast=options.fast)
+    settings = {"compact": size, "framing": "uncropped"}
+    encoder = FrozenEncoder(EncoderSource(name, settings, partial(_compact_encoder, name, size)))
+    return FeatureExtractor.of([encoder.to(processes.start(options.device))], conversion, fast=options.fast)
 
 
 def _compact_encoder(name: str, size: int | None) -> Encoder:
     try:
-        encoder = compacted(load_encoder(name, image_size=size))
+        encoder = compacted(load_uncropped(name, size))
     except SettingError as error:
         raise as_option_error(error) from error
     if encoder is None:
@@ -57,7 +60,10 @@ def distil_small_model(teacher: FitResult, features: SplitFeatures) -> FitResult
     head = distil(
         train.arrays, train.layout, solution.probabilities, probe.problem.labels, solution.in_distribution
     )
-    model = Classifier(features.extractor.encoders, head.to(teacher.model.device), data.classes)
+    extractor = features.extractor
+    model = Classifier(
+        extractor.encoders, head.to(teacher.model.device), data.classes, conversion=extractor.conversion
+    )
 
     summary = teacher.summary.model_copy(
         update={"probe": teacher.summary, "student": "small", "baseline": None}

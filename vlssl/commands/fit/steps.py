@@ -43,7 +43,9 @@ def load(project: ProjectUpdate) -> LoadedData:
     class_prior = read_shares(options.shares, data.classes, project.state.renamed)
     chosen = choose_pool(data, options.max_pool, options.seed)
     _explain_pool(data, chosen)
-    return LoadedData(replace(data, train=data.train.subset(chosen)), data.train.subset(~chosen), class_prior)
+    conversion = result_folder.next_conversion(project.folder, data)
+    left_out = data.train.subset(~chosen)
+    return LoadedData(replace(data, train=data.train.subset(chosen)), left_out, class_prior, conversion)
 
 
 def embed(loaded: LoadedData, options: FitOptions, student: FeatureExtractor | None = None) -> EmbeddedData:
@@ -51,7 +53,7 @@ def embed(loaded: LoadedData, options: FitOptions, student: FeatureExtractor | N
     probe_options = options.for_probe()
     data, left_out = loaded.data, loaded.left_out
     names = embed_class_names(data, probe_options)
-    choice = probe_options.encoder_choice()
+    choice = probe_options.encoder_choice(loaded.conversion)
     # An image that is not learnt from still gets a prediction, if its features cost nothing more.
     is_free = np.isin(left_out.digests, ImageSet.join([data.train, data.val, data.test]).digests)
     if not is_free.all():
@@ -91,8 +93,9 @@ def evaluate(probe: Probe, embedded: EmbeddedData, options: FitOptions) -> FitRe
     """Put the head on its encoders, measure the model beside its baselines, and label the pool."""
     data, features = embedded.data, embedded.features
     encoders = features.extractor.encoders
+    head = probe.solution.head.to(encoders[0].mean.device)
     model = Classifier(
-        encoders, probe.solution.head.to(encoders[0].mean.device), data.classes, task=probe.task
+        encoders, head, data.classes, task=probe.task, conversion=features.extractor.conversion
     )
     summary = summarise(probe, model, features)
     summary.other = options.other

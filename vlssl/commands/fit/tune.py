@@ -9,6 +9,7 @@ from vlssl.commands.fit.results import FitResult
 from vlssl.commands.fit.steps import skip_lost
 from vlssl.commands.fit.student import as_option_error, images_per_second
 from vlssl.data.collection import Data
+from vlssl.data.conversion import Conversion
 from vlssl.evaluation.summary import Choice, TrainSummary
 from vlssl.features.changed_files import not_among, unreadable_now
 from vlssl.features.spec import ImageFeatures
@@ -86,7 +87,7 @@ def fine_tune(teacher: FitResult, recipe: Recipe, val_features: ImageFeatures) -
         say(f"Both do without {len(split.held_out):,} labelled images, which then choose between them.")
     elif len(split.held_out) < MIN_LABELS:
         warn("The labels are too few to show that tuning helps, so the probe will be kept. Label more.")
-    model, trained = _train(recipe, split.data)
+    model, trained = _train(recipe, split.data, teacher.model.conversion)
 
     lost = unreadable_now(teacher.train.images) + unreadable_now(teacher.extra.images)
     choice = split.choose(model, lost)
@@ -100,7 +101,8 @@ def fine_tune(teacher: FitResult, recipe: Recipe, val_features: ImageFeatures) -
     second_run = Path(recipe.output) / result_folder.ALL_LABELS
     if choice.kept == "tuned" and split.takes_training_labels:
         say("\nThe tuned model did better. Tuning again, with all the labels.")
-        model, trained = _train(recipe.model_copy(update={"output": str(second_run)}), teacher.data)
+        second_recipe = recipe.model_copy(update={"output": str(second_run)})
+        model, trained = _train(second_recipe, teacher.data, teacher.model.conversion)
     elif processes.is_main():
         remove(second_run)
 
@@ -138,15 +140,15 @@ def _tuned_result(teacher: FitResult, model: Classifier, trained: TrainSummary, 
     return replace(teacher, model=model, summary=summary, data=data, train=train, extra=extra)
 
 
-def _train(recipe: Recipe, data: Data) -> tuple[Classifier, TrainSummary]:
-    if processes.is_main() and not _resumable(recipe, data):
+def _train(recipe: Recipe, data: Data, conversion: Conversion) -> tuple[Classifier, TrainSummary]:
+    if processes.is_main() and not _resumable(recipe, data, conversion):
         remove(Path(recipe.output))
     processes.wait()
-    summary = train(recipe, data).summary
+    summary = train(recipe, data, conversion=conversion).summary
     return load(recipe.output, recipe.train.device), summary
 
 
-def _resumable(recipe: Recipe, data: Data) -> bool:
+def _resumable(recipe: Recipe, data: Data, conversion: Conversion) -> bool:
     """Whether the trainer's folder holds this very run. Any other was given up when the user changed it.
 
     A run that an earlier vlssl left unfinished goes on with its settings. A finished one is tuned afresh.
@@ -155,7 +157,10 @@ def _resumable(recipe: Recipe, data: Data) -> bool:
     record = read_record(folder)
     if "recipe" not in record:
         return False
-    kept = {} if (folder / SUMMARY).exists() else superseded_settings(record, recipe)
+    is_finished = (folder / SUMMARY).exists()
+    if is_finished and record["conversion"] != conversion.as_json():
+        return False
+    kept = {} if is_finished else superseded_settings(record, recipe)
     if differences(record["recipe"], resolved(build_recipe([as_layer(recipe), Layer(str(folder), kept)]))):
         return False
     split = make_split(recipe.data, recipe.seed, data, among_copies=record["labels_drawn_among_copies"])

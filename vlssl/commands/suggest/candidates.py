@@ -10,6 +10,7 @@ import numpy as np
 from vlssl.commands.options import SuggestOptions
 from vlssl.commands.suggest.earlier_rounds import rounds_so_far
 from vlssl.data.collection import DIGEST, Data, ImageSet
+from vlssl.data.conversion import Conversion
 from vlssl.features.spec import ImageFeatures
 from vlssl.inference.classifier import Classifier
 from vlssl.inference.model_folder import MANIFEST
@@ -20,6 +21,7 @@ from vlssl.project.options import EmbeddingOptions
 from vlssl.project.pool import held_out_twins
 from vlssl.project.project import Project
 from vlssl.project.record import source_paths
+from vlssl.project.result_folder import next_conversion
 from vlssl.readers.classes.none_of_these import set_apart
 from vlssl.readers.common.sources import Source, as_sources, is_path
 from vlssl.readers.options import DataOptions
@@ -46,6 +48,7 @@ class Candidates:
     Attributes:
         data: The images, with their labels so far.
         features: Of `data.train`.
+        conversion: By which those were computed.
         probabilities: (training images, classes), or None if there can be no guesses yet.
         is_open: A mask of the training images that may be suggested.
         label_files: The answers to earlier rounds.
@@ -56,6 +59,7 @@ class Candidates:
 
     data: Data
     features: ImageFeatures
+    conversion: Conversion
     probabilities: np.ndarray | None
     is_open: np.ndarray
     label_files: list[str]
@@ -78,6 +82,7 @@ class Picks(NamedTuple):
     images: ImageSet
     suggestions: list[Suggestion]
     classes: list[str]
+    conversion: Conversion  # for previews
 
 
 def find_candidates(source: Source, options: SuggestOptions) -> Candidates:
@@ -117,7 +122,7 @@ def pick(candidates: Candidates, number: int, seed: int) -> Picks:
         else:
             best = probabilities[index].argmax()
             suggestions.append(Suggestion(path, data.classes[best], float(probabilities[index, best])))
-    return Picks(data.train.subset(rows[chosen]), suggestions, data.classes)
+    return Picks(data.train.subset(rows[chosen]), suggestions, data.classes, candidates.conversion)
 
 
 def _is_model(source: Source) -> bool:
@@ -166,7 +171,17 @@ def _from_model(model: Source, options: SuggestOptions) -> Candidates:
         is_open, label_files = _open_images(data, [], options.encoding)
         paths += filter(None, [saved.record.get("recipe", {}).get("data", {}).get("source")])
     scored = saved.probe().score_all(data.train)
-    return Candidates(data, scored.features, scored.probabilities, is_open, label_files, paths, True, project)
+    return Candidates(
+        data,
+        scored.features,
+        scored.conversion,
+        scored.probabilities,
+        is_open,
+        label_files,
+        paths,
+        True,
+        project,
+    )
 
 
 def _from_images(source: Source, options: SuggestOptions) -> Candidates:
@@ -182,12 +197,14 @@ def _from_images(source: Source, options: SuggestOptions) -> Candidates:
 
     probe_options = options.for_probe()
     names = _names_if_guesses_are_possible(data, probe_options)
-    _, extraction = probe_options.encoder_choice().extract(data.train, len(data.train))
+    conversion = next_conversion(None, data)
+    _, extraction = probe_options.encoder_choice(conversion).extract(data.train, len(data.train))
     features = extraction.complete()
     probabilities = None
     if names is not None:
         probabilities = Problem(data, features, names, seed=options.seed).solve_single_label().probabilities
-    return Candidates(data, features, probabilities, is_open, label_files, source_paths(source, options))
+    paths = source_paths(source, options)
+    return Candidates(data, features, conversion, probabilities, is_open, label_files, paths)
 
 
 def _names_if_guesses_are_possible(data: Data, options: ProbeOptions) -> TextEmbeddings | None:

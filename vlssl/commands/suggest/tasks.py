@@ -9,7 +9,6 @@ from urllib.parse import quote
 from xml.sax.saxutils import quoteattr
 
 from vlssl.commands.suggest.candidates import Picks
-from vlssl.data.collection import ImageSet
 from vlssl.data.previews import jpeg_uri
 from vlssl.readers.tables.formats.label_studio import CHOICE
 from vlssl.runtime.errors import VlsslError
@@ -24,10 +23,11 @@ _MARK = "<!-- Written by vlssl suggest. -->"
 _FILTER_FROM = 15  # classes, from which the interface has a search box
 
 
-def _address(images: ImageSet, index: int, root: Path | None) -> str:
+def _address(picks: Picks, index: int, root: Path | None) -> str:
     """Where Label Studio finds an image: under its document root, or else as a preview in the task."""
+    images = picks.images
     if root is None:
-        image, side = images.open(index, PREVIEW_SIDE), PREVIEW_SIDE
+        image, side = images.open(index, PREVIEW_SIDE, picks.conversion), PREVIEW_SIDE
         address = jpeg_uri(image, side)
         while len(address) > _LONGEST_PREVIEW:
             side = side * 3 // 4
@@ -69,7 +69,7 @@ def write_tasks(output: Path, picks: Picks, local_files: Path | None, source_pat
     """Write the tasks, and give the interface's file. The image's path travels with each task."""
     tasks = [
         {
-            "data": {"image": _address(picks.images, index, local_files), "path": path},
+            "data": {"image": _address(picks, index, local_files), "path": path},
             "predictions": [] if guess is None or confidence is None else [_prediction(guess, confidence)],
         }
         for index, (path, guess, confidence) in enumerate(picks.suggestions)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from vlssl.data.deep_pixels import stretch
+from vlssl.data.deep_pixels import DeepPixels, find_missing
 from vlssl.runtime.errors import VlsslError
 
 _CHANNEL_COUNTS = (1, 3, 4)
@@ -29,10 +29,10 @@ def is_one_image(value: Any) -> bool:
     return len(shape) < 3
 
 
-def to_image(array: Any) -> Image.Image:
+def to_image(array: Any) -> Image.Image | DeepPixels:
     """Convert an array or tensor of shape (H, W), (H, W, C) or (C, H, W).
 
-    Integers run to 255, and floats to 1 or else to 255. Deeper samples are stretched, as in a file.
+    Integers run to 255, and floats to 1 or else to 255. Deeper samples keep their depth, as in a file.
     """
     if hasattr(array, "detach"):
         tensor = array.float() if array.is_floating_point() else array
@@ -58,4 +58,5 @@ def to_image(array: Any) -> Image.Image:
             f"A colour image has values from {low:.3g} to {high:.3g}. Give it before any normalising, "
             "from 0 to 255 or from 0 to 1."
         )
-    return stretch(array if array.ndim == 2 else array[..., :3])
+    samples = np.array(array if array.ndim == 2 else array[..., :3])  # a copy, since the caller may reuse it
+    return DeepPixels(samples, find_missing(samples))

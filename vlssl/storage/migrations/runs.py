@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from vlssl.storage.migrations.pixels import EARLIER_CONVERSION
 from vlssl.storage.migrations.settings import with_new_settings
 
 
@@ -19,6 +20,7 @@ def migrate_run_record(record: dict[str, Any]) -> dict[str, Any]:
     settings_revision: See `migrations.settings`.
     recipe: With the keys that were added since that revision.
     fingerprint: Those of its parts that were recorded.
+    conversion: How its images become 8-bit RGB. See `data/conversion.py`.
     labels_drawn_among_copies: Whether each copy of a picture had its own chance to keep its label.
     near_errors_from_student_bank: Whether a synthetic teacher measured nearness in the student's text bank.
     read_by_earlier_rules: Whether its data was read as releases 0.1 and 0.2 did. See `training/run_data.py`.
@@ -33,6 +35,7 @@ def migrate_run_record(record: dict[str, Any]) -> dict[str, Any]:
         "settings_revision": revision,
         "recipe": with_new_settings(record["recipe"], revision),
         "fingerprint": fingerprint,
+        "conversion": record.get("conversion", EARLIER_CONVERSION),
         "labels_drawn_among_copies": revision < 2,
         "near_errors_from_student_bank": revision < 3,
         "read_by_earlier_rules": revision < 4,

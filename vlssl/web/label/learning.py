@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vlssl.data.collection import Data, ImageSet, Skipped, some
+from vlssl.data.conversion import Conversion
 from vlssl.evaluation.cross_validation import HeldOutPredictions
 from vlssl.evaluation.folds import MAX_FOLD_POOL
 from vlssl.features.extractor import FeatureExtractor
@@ -120,10 +121,10 @@ class LiveProbe:
     `options` are the project's. The lock `loading` keeps apart the threads that may load a model.
     """
 
-    def __init__(self, options: FitOptions) -> None:
+    def __init__(self, options: FitOptions, conversion: Conversion) -> None:
         self._options = options.for_probe()
         self._shares = options.shares
-        self._choice = self._options.encoder_choice()
+        self._choice = self._options.encoder_choice(conversion)
         self._has_details = bool(self._choice.details)
         self._images_judged = 0  # on which `_has_details` rests
         self._extractors: dict[bool, FeatureExtractor] = {}

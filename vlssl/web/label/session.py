@@ -14,6 +14,7 @@ import numpy as np
 from vlssl.data.collection import NONE_OF_THESE, counted
 from vlssl.project.lines import DIGEST_PATTERN
 from vlssl.project.project import Project
+from vlssl.project.result_folder import next_conversion
 from vlssl.project.state import Answer
 from vlssl.readers.classes.none_of_these import meaning_none
 from vlssl.readers.common.text import tidy
@@ -45,14 +46,15 @@ class Session:
     def __init__(self, project: Project, device: str = DEVICE) -> None:
         options = project.options.model_copy(update={"device": device})
         self.project = project
-        self.album = Album(project.data(), options.max_pool, options.seed)
+        data = project.data()
+        self.album = Album(data, options.max_pool, options.seed, next_conversion(project.folder, data))
         self.key = hashlib.sha256(os.fsencode(project.folder.resolve())).hexdigest()[:16]
         self.restart_options: list[str] = []
         self._lock = threading.RLock()
         self._notes = Notes(project.folder)
         self._last_given: dict[str, datetime] = {}  # by tab
         self._stamp, self._snapshot = project.stamp(), Snapshot.of(project, self.album)
-        probe = LiveProbe(options)
+        probe = LiveProbe(options, self.album.conversion)
         self._model = Background(self.album, probe, lambda: self._snapshot, self._notes.add)
         self._finisher = Finisher(project.folder, device, probe, self._model.embedder, self.snapshot)
         self._workers = (*self._model.workers, self._finisher.worker)

@@ -11,6 +11,7 @@ from typing import Literal, Self
 import numpy as np
 
 from vlssl.data.collection import UNLABELLED, Data
+from vlssl.data.conversion import Conversion
 from vlssl.data.pinning import pinned
 from vlssl.project.pool import choose_pool
 from vlssl.project.project import Project
@@ -26,7 +27,8 @@ _TINY = 128  # a picture this small is shown enlarged, where JPEG's flaws would 
 class Album:
     """One of each picture that `fit` would learn from. Its rows are sorted by digest, and so at random."""
 
-    def __init__(self, data: Data, max_pool: int | None, seed: int) -> None:
+    def __init__(self, data: Data, max_pool: int | None, seed: int, conversion: Conversion) -> None:
+        self.conversion = conversion
         images = data.train.subset(choose_pool(data, max_pool, seed))
         self.images = images.subset(np.unique(images.digests, return_index=True)[1])
         self.ids: list[str] = self.images.digests.astype(str).tolist()
@@ -49,7 +51,7 @@ class Album:
     def picture(self, id: str, size: Size) -> tuple[bytes, str]:
         """The pixels that the model sees, and their media type. A file that has changed since is refused."""
         side, file = _SIDES[size], io.BytesIO()
-        image = self._pinned.open(self.row(id), side // 2)
+        image = self._pinned.open(self.row(id), side // 2, self.conversion)
         image.thumbnail((side, side))
         kind = "png" if max(image.size) <= _TINY else "jpeg"
         image.save(file, kind, quality=_JPEG_QUALITY)
