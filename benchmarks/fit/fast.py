@@ -8,7 +8,7 @@ The first run embeds each set. The number in a figure's name is the labels per c
 from functools import cache
 from pathlib import Path
 
-from benchmarks.probe.tasks import FeatureSet, Split, load, run_parts
+from benchmarks.probe.tasks import FeatureSet, Split, load_pooled, needs_details, run_parts
 from benchmarks.recording import Trial
 from vlssl.features.encoder_choice import EncoderChoice
 from vlssl.runtime.defaults import PROBE_ENCODERS
@@ -18,8 +18,8 @@ SETS = ["birds", "cars", "shop"]
 
 @cache
 def load_fast(shared: Path, name: str) -> FeatureSet:
-    exact = load(shared, name)
-    return exact.embedded_by(EncoderChoice(PROBE_ENCODERS, exact.has_details, fast=True).extractor())
+    choice = EncoderChoice(PROBE_ENCODERS, details=needs_details(shared, name), fast=True)
+    return load_pooled(shared, name).embedded_by(choice.extractor())
 
 
 def accuracy(split: Split) -> Trial:

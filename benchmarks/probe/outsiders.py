@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.probe.tasks import EVERYDAY, SPECIALIST, Split, Task, load, run_parts
+from benchmarks.probe.tasks import EVERYDAY, SPECIALIST, Split, Task, needs_details, run_parts
 from benchmarks.recording import Trial
 from vlssl.models.heads import apply_to_features
 from vlssl.models.probe_head import OUTSIDER_THRESHOLD
@@ -81,10 +81,9 @@ def near(split: Split) -> Trial:
 
 def far(split: Split) -> Trial:
     """Each split takes another set, from those that have the same blocks of features."""
+    has_details = needs_details(split.shared, split.name)
     candidates = [
-        name
-        for name in SETS
-        if name != split.name and load(split.shared, name).has_details == split.data.has_details
+        name for name in SETS if name != split.name and needs_details(split.shared, name) == has_details
     ]
     other_name = candidates[(split.seed + SETS.index(split.name)) % len(candidates)]
     other = replace(split, name=other_name, seed=0).task(LABELS_PER_CLASS)

@@ -70,10 +70,6 @@ class FeatureSet:
     def files(self) -> list[Path]:
         return [self.folder / path for path in self.paths]
 
-    @property
-    def has_details(self) -> bool:
-        return len(self.features.arrays) > len(PROBE_ENCODERS)
-
     def embedded_by(self, extractor: FeatureExtractor) -> Self:
         """The same images and splits, with other features."""
         return replace(self, features=embed(extractor, self.files))
@@ -160,6 +156,7 @@ def _embed_subset(folder: Path) -> FeatureSet:
     return FeatureSet(folder, np.array(paths), classes, features, embed_names(classes), {"labelled": {}})
 
 
+@cache
 def load_pooled(shared: Path, name: str) -> FeatureSet:
     """A set with the features of the two default encoders."""
     folder = shared / "data" / name
@@ -179,13 +176,20 @@ def load_pooled(shared: Path, name: str) -> FeatureSet:
 
 
 @cache
-def load(shared: Path, name: str) -> FeatureSet:
-    """A set with the features that `fit` would give it, which include details if its images look alike."""
+def needs_details(shared: Path, name: str) -> bool:
+    """Whether a set's images look so alike that `fit` would add the encoder of details."""
     data = load_pooled(shared, name)
-    pooled = data.features
     sample_order = np.random.default_rng(0).permutation(data.is_train.sum())
-    if not look_alike(pooled.subset(data.is_train).arrays, sample_order):
+    return look_alike(data.features.subset(data.is_train).arrays, sample_order)
+
+
+@cache
+def load(shared: Path, name: str) -> FeatureSet:
+    """A set with the features that `fit` would give it."""
+    data = load_pooled(shared, name)
+    if not needs_details(shared, name):
         return data
+    pooled = data.features
     details = embed(EncoderChoice([PROBE_DETAILS]).extractor(), data.files)
     features = ImageFeatures(pooled.arrays + details.arrays, pooled.layout + details.layout)
     return replace(data, features=features)
