@@ -85,7 +85,8 @@ def test_onnx_runtime_alone_agrees(cli, kind, request, pictures, tmp_path):
     assert done.returncode == 1 and done.stdout.split("\t")[1] == model.predict(pictures[6])[0].label
     assert "notes.txt: not an image" in done.stderr and "Traceback" not in done.stderr
 
-    snippet = (Path(__file__).parents[2] / "docs/export.md").read_text(encoding="utf-8").split("```")[1]
+    page = (Path(__file__).parents[2] / "docs/predict.md").read_text(encoding="utf-8")
+    snippet = page.partition("### ONNX")[2].split("```")[1]
     snippet = snippet.removeprefix("python").replace("birds/model/onnx", folder.as_posix())
     exec(snippet.replace("a.jpg", pictures[0].as_posix()), names := {})
     np.testing.assert_allclose(names["probabilities"], expected[0], atol=1e-4)
