@@ -1,7 +1,7 @@
 """The reader, with its options as keywords."""
 
+from vlssl.options.data import DataOptions
 from vlssl.readers import reading
-from vlssl.readers.options import DataOptions
 
 
 def read_data(source, *, allow_no_classes=False, check_overlap=True, **options):

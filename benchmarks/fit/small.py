@@ -9,8 +9,8 @@ from pathlib import Path
 from benchmarks.probe.tasks import EVERYDAY, SPECIALIST, FeatureSet, Split, load_pooled, run_parts
 from benchmarks.recording import Trial
 from vlssl.commands.fit.small import small_extractor
+from vlssl.options.fit import FitOptions
 from vlssl.probe.solvers.distillation import distil
-from vlssl.project.options import FitOptions
 
 LABELS_PER_CLASS = 4
 

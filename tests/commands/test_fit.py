@@ -91,7 +91,7 @@ def test_the_command_writes_a_model_its_worth_and_every_pool_image(photos, sigli
 
     record = json.loads((out / "run.json").read_text())
     monkeypatch.chdir("/")
-    assert read_data(**record["inputs"]).fingerprint() == read_data(photos).fingerprint()
+    assert read_data(record["project"]["options"]["source"]).fingerprint() == read_data(photos).fingerprint()
     assert record["settings"]["encoders"] == [siglip, vit]
 
 
@@ -194,7 +194,7 @@ def test_python_takes_images_from_memory_and_writes_nothing_unasked(photos, vit,
     assert sorted(os.listdir()) == ["photos", "vlssl-cache"]
     assert model.predict(Image.new("RGB", (9, 9), COLOURS["green"]))[0].label == "green"
     vlssl.fit(labelled, unlabelled=pool, encoders=vit, output="out")
-    assert json.loads((tmp_path / "out" / "run.json").read_text())["inputs"] is None
+    assert json.loads((tmp_path / "out" / "run.json").read_text())["images_in_files"] is False
 
 
 def test_names_are_used_where_they_mean_something(photos, siglip, vit):

@@ -16,7 +16,7 @@ import vlssl
 from vlssl import VlsslError
 from vlssl.cli import app
 from vlssl.data.images import open_image
-from vlssl.readers.reading import iter_images
+from vlssl.readers.streaming import iter_images
 
 RGB = np.random.default_rng(0).integers(256, size=(2, 6, 5, 3), dtype=np.uint8)
 GREY = np.random.default_rng(1).integers(256, size=(2, 6, 5), dtype=np.uint8)

@@ -193,7 +193,7 @@ def test_the_printed_command_keeps_every_round_and_option(
     cli(*answer("suggestions-2.csv", "classifier/model"))
     after, tables = json.loads(Path("classifier/run.json").read_text()), sorted(tmp_path.glob("*.csv"))
     assert after["settings"] == before["settings"]
-    assert after["inputs"] | {"labels": []} == before["inputs"] | {"labels": []}
+    assert after["project"]["options"] == before["project"]["options"]
     assert json.loads(Path("classifier/summary.json").read_text())["labelled"] == 6
     assert len({row["path"] for table in tables for row in rows_of(table)}) == 9
 

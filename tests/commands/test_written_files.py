@@ -71,3 +71,22 @@ def test_our_tables_read_back_under_any_encoding_and_in_pandas(put, tmp_path, en
     assert list(pandas.read_csv(table)) == ["path", "label"]
     write_csv(table, ["path", "label"], [("a.png", "bird")])
     assert table.read_bytes() == b"path,label\r\na.png,bird\r\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252", "gbk"])
+@pytest.mark.parametrize("name", ["bird", "Vögel"])
+def test_our_tables_without_a_byte_order_mark_are_utf_8_under_any_encoding(put, tmp_path, encoding, name):
+    source, table = put("a.png", "b.png"), tmp_path / "t.csv"
+    table.write_bytes(
+        f"path,label,guess,confidence\n{source}/a.png,{name},,\n{source}/b.png,zebra,,\n".encode()
+    )
+    assert vlssl.inspect(source, labels=table, encoding=encoding).classes == [name, "zebra"]
+
+
+def test_our_table_that_a_spreadsheet_saved_is_read_in_the_stated_encoding(put, tmp_path):
+    source, table = put("a.png", "b.png"), tmp_path / "t.csv"
+    rows = f"path,label,guess,confidence\n{source}/a.png,кот,,\n{source}/b.png,пёс,,\n"
+    table.write_bytes(rows.encode("cp1251"))
+    assert vlssl.inspect(source, labels=table, encoding="cp1251").classes == ["кот", "пёс"]
+    with pytest.raises(vlssl.VlsslError, match="--encoding"):
+        vlssl.inspect(source, labels=table)

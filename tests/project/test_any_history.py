@@ -18,6 +18,7 @@ from vlssl import VlsslError
 from vlssl.data.images import digest
 from vlssl.project.project import Project
 from vlssl.project.state import Answer
+from vlssl.storage.csv_files import write_csv
 
 NAMES = st.sampled_from(["cat", "dog", "owl", "eel"])
 FOLDERS = st.sampled_from(["cat", "dog", "unlabelled"])
@@ -152,15 +153,17 @@ class Labelling(RuleBasedStateMachine):
     @precondition(movable)
     @rule(choice=CHOICE, class_choice=CHOICE)
     def give_a_file(self, choice, class_choice):
-        act = self.new_act(choice, class_choice, f"{next(self.numbers)}.csv")
+        act = self.new_act(choice, class_choice, f"round-{next(self.numbers)}/labels.csv")
         self.files.append((act.name, act.picture, act.label))
         self.give(*self.files[-1])
         self.acts[act.picture].append(act)
 
     def give(self, name, picture, label):
+        """All the files have one base name. Each is emptied afterwards, since it must not be needed again."""
+        (self.root / name).parent.mkdir(exist_ok=True)
         file = table(self.root / name, **{label: self.paths[picture]})
         Project.create(self.root / "run", self.photos, labels=file)
-        file.unlink()
+        file.write_text("")
 
     @precondition(lambda self: self.files)
     @rule(choice=CHOICE)
@@ -173,7 +176,7 @@ class Labelling(RuleBasedStateMachine):
     @rule(choice=CHOICE)
     def forget_a_file(self, choice):
         name, _, _ = self.files.pop(choice % len(self.files))
-        Project.create(self.root / "run", self.photos, forget=name)
+        Project.create(self.root / "run", self.photos, forget=self.root / name)
         self.take_back(name)
 
     @precondition(movable)
@@ -222,8 +225,64 @@ class Labelling(RuleBasedStateMachine):
         assert found == {path: self.expected(picture) for picture, path in self.paths.items()}
 
 
+class LabellingATable(RuleBasedStateMachine):
+    """The source is a table with two columns of labels, and the project reads one or the other."""
+
+    COLUMNS = st.sampled_from(["fine", "coarse"])
+    ROWS = st.integers(2, 4)  # the first two rows are never touched, so that each column has both classes
+    LABELS = st.sampled_from(["cat", "dog"])
+
+    def __init__(self):
+        super().__init__()
+        self.root = Path(tempfile.mkdtemp())
+        (self.root / "photos").mkdir()
+        self.paths = [self.root / "photos" / f"{row}.png" for row in range(5)]
+        for row, path in enumerate(self.paths):
+            Image.new("RGB", (4, 4), (row, 0, 0)).save(path)
+        self.cells = {"fine": ["cat", "dog", "cat", "dog", ""], "coarse": ["dog", "cat", "dog", "", "cat"]}
+        self.column, self.answers = "fine", {}
+        self.write_table()
+        self.tab = Project.create(self.root / "run", self.root / "photos/t.csv", label_column=self.column)
+        self.tab.add_classes(["owl"])
+
+    def teardown(self):
+        shutil.rmtree(self.root)
+
+    def write_table(self):
+        rows = zip(self.paths, *self.cells.values(), strict=True)
+        write_csv(self.root / "photos/t.csv", ["path", *self.cells], rows)
+
+    @rule(row=ROWS, label=LABELS | st.just("owl"))
+    def answer(self, row, label):
+        """The tab may have read the table under other options."""
+        self.tab.record([Answer(digest(self.paths[row]), str(self.paths[row]), "label", label)])
+        self.answers[row] = label
+
+    @rule(column=COLUMNS, encoding=st.sampled_from([None, "gbk"]), accept_guesses=st.booleans())
+    def change_the_reading_options(self, column, encoding, accept_guesses):
+        self.column = column
+        options = {"label_column": column, "encoding": encoding, "accept_guesses": accept_guesses}
+        Project.create(self.root / "run", self.root / "run", **options)
+
+    @rule(column=COLUMNS, row=ROWS, label=LABELS)
+    def edit_a_cell(self, column, row, label):
+        Project.create(self.root / "run", self.root / "run")
+        if column == self.column and label not in (self.cells[column][row], self.answers.get(row)):
+            self.answers.pop(row, None)
+        self.cells[column][row] = label
+        self.write_table()
+        self.tab = Project.create(self.root / "run", self.root / "run")
+
+    @invariant()
+    def each_picture_has_its_last_label(self):
+        data = self.tab.read()
+        found = [data.classes[number] if number >= 0 else "" for number in data.train.labels]
+        assert found == [self.answers.get(row, cell) for row, cell in enumerate(self.cells[self.column])]
+
+
+TestLabellingATable = LabellingATable.TestCase
 TestLabelling = Labelling.TestCase
-TestLabelling.settings = settings(
+TestLabelling.settings = TestLabellingATable.settings = settings(
     max_examples=15,
     stateful_step_count=30,
     derandomize=True,

@@ -26,12 +26,12 @@ def test_a_crash_at_any_byte_loses_no_saved_label_and_its_torn_line_is_kept(proj
         file.write_bytes(whole[:length])
         project.record([later])
         state = LabelLog(project.folder).state()
-        assert len(state.labels) == 2 and not state.added
+        assert len(state.labels) == 2 and not state.classes.added
         assert torn.read_bytes() == whole[len(saved) : length]
         torn.unlink()
     file.write_bytes(whole[:-1])
     project.record([later])
-    assert list(LabelLog(project.folder).state().added) == ["é"] and not torn.exists()
+    assert list(LabelLog(project.folder).state().classes.added) == ["é"] and not torn.exists()
 
 
 def test_a_batch_that_a_crash_cut_short_is_completed_when_it_is_sent_again(project):

@@ -11,12 +11,20 @@ import typer.main
 import vlssl
 from vlssl import VlsslError
 from vlssl.cli import app
-from vlssl.commands.options import ReportOptions, SuggestOptions
-from vlssl.project.options import FitOptions
+from vlssl.options.data import DataOptions
+from vlssl.options.evaluate import EvaluateOptions
+from vlssl.options.fit import FitOptions
+from vlssl.options.report import ReportOptions
+from vlssl.options.suggest import SuggestOptions
 from vlssl.project.project import Project
-from vlssl.readers.options import DataOptions
 
-MODELS = {"fit": FitOptions, "inspect": DataOptions, "suggest": SuggestOptions, "report": ReportOptions}
+MODELS = {
+    "fit": FitOptions,
+    "inspect": DataOptions,
+    "suggest": SuggestOptions,
+    "report": ReportOptions,
+    "evaluate": EvaluateOptions,
+}
 
 
 @pytest.mark.parametrize("command", MODELS)
@@ -25,7 +33,9 @@ def test_python_and_the_command_line_show_every_option(command):
     parameters = inspect.signature(function).parameters
     text = " ".join(pydoc.plain(pydoc.render_doc(function)).split())
     flags = {flag.name: flag for flag in typer.main.get_command(app).commands[command].params}
-    for name, field in MODELS[command].model_fields.items():
+    assert "utf8_first" not in [*parameters, *flags]
+    for name in MODELS[command].public_names():
+        field = MODELS[command].model_fields[name]
         assert parameters[name].default == field.default
         assert f"{name}: {field.description}" in text
         assert (command, name) == ("suggest", "multi_label") or field.description in flags[name].help

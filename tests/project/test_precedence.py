@@ -227,3 +227,117 @@ def test_a_copy_in_a_folder_of_labels_labels_the_original(project, source, tmp_p
     give(project, tmp_path / "sorted")
     shutil.rmtree(tmp_path / "sorted")
     assert shown(project) == FOLDERS | {"c": "dog"}
+
+
+def notes_of(project):
+    return " ".join(project.read().notes)
+
+
+@pytest.fixture
+def predictions(put):
+    """A table in which a and b are labelled, and c is only guessed."""
+    file = put("a.png", "b.png", "c.png", "d.png") / "t.csv"
+    rows = [
+        "path,label,confidence,guess",
+        "a.png,cat,0.5,dog",
+        "b.png,dog,0.5,cat",
+        "c.png,cat,0.5,cat",
+        "d.png,,,",
+    ]
+    file.write_text("\n".join(rows))
+    return file
+
+
+def test_accepting_the_guesses_of_a_file_leaves_those_of_the_source(predictions, tmp_path):
+    project = Project.create(tmp_path / "run", predictions)
+    file = table(tmp_path / "1.csv", cat=predictions.with_name("d.png"))
+    for source in (predictions, project.folder):
+        found = vlssl.inspect(source, labels=file, accept_guesses=True)
+        assert [image.label for image in found.images] == ["cat", "dog", None, "cat"]
+    label(project, c="dog")
+    give(project, file, accept_guesses=True)
+    assert shown(project) == FOLDERS | {"c": "dog", "d": "cat"}
+
+
+def test_an_accepted_guess_never_overrules_an_answer_and_a_correction_does(predictions, tmp_path):
+    project = Project.create(tmp_path / "run", predictions)
+    label(project, c="dog", d="dog")
+    give(project, accept_guesses=True)
+    predictions.write_text(predictions.read_text().replace("d.png,,,", "d.png,cat,0.5,cat"))
+    give(project)
+    assert shown(project) == FOLDERS | {"c": "dog", "d": "dog"}
+    predictions.write_text(predictions.read_text().replace("c.png,cat", "c.png,owl"))
+    assert shown(project)["c"] == "owl"
+
+
+def test_reading_another_column_overrules_no_answer(put, tmp_path):
+    source = put("a.png", "b.png", "c.png") / "t.csv"
+    source.write_text("path,fine,coarse\na.png,cat,dog\nb.png,dog,cat\nc.png,cat,dog\n")
+    project = Project.create(tmp_path / "run", source, label_column="fine")
+    project.add_classes(["fox"])
+    label(project, a="fox")
+    give(project, label_column="coarse")
+    label(project, c="fox")  # in a tab that has read the other column
+    assert shown(project) == {"a": "fox", "b": "cat", "c": "fox"}
+    give(project, label_column="fine")
+    assert shown(project) == {"a": "fox", "b": "dog", "c": "fox"} and "overrules" not in notes_of(project)
+    source.write_text(source.read_text().replace("a.png,cat", "a.png,dog"))
+    assert "overrules 1 label of yours" in notes_of(project) and "from 'fox' to 'dog'" in notes_of(project)
+    assert shown(project)["a"] == "dog"
+
+
+def test_another_list_of_classes_for_numeric_labels_overrules_no_answer(put, tmp_path):
+    source = put("a.png", "b.png") / "t.csv"
+    source.write_text("path,label\na.png,0\nb.png,1\n")
+    project = Project.create(tmp_path / "run", source, classes="cat,dog")
+    label(project, a="cat")
+    give(project, classes="dog,cat")
+    assert shown(project) == {"a": "cat", "b": "cat"}
+
+
+def test_a_move_wins_even_if_the_options_change_with_it(project, source):
+    label(project, c="cat")
+    move(source / "unlabelled/c.png", source / "dog")
+    give(project, encoding="gbk")
+    assert shown(project)["c"] == "dog"
+
+
+def test_files_with_one_base_name_are_different_files(project, source, tmp_path):
+    image = source / "unlabelled/c.png"
+    for name in ("r1", "r2"):
+        (tmp_path / name).mkdir()
+    first, second = (table(tmp_path / name / "labels.csv", cat=image) for name in ("r1", "r2"))
+    fix = table(tmp_path / "fix.csv", dog=image)
+    give(project, first, fix, second)
+    assert shown(project)["c"] == "cat"
+    with pytest.raises(VlsslError, match="could mean any of"):
+        give(project, forget="labels.csv")
+    for _ in range(2):
+        give(project, forget=[first, fix])
+        assert shown(project)["c"] == "cat"
+    give(project, forget=second)
+    assert shown(project) == FOLDERS
+
+
+def test_a_file_that_has_moved_is_the_same_file(project, source, tmp_path):
+    file = table(tmp_path / "1.csv", cat=source / "unlabelled/c.png", dog=source / "unlabelled/d.png")
+    give(project, file)
+    label(project, c="dog")
+    file = move(file, tmp_path / "elsewhere")
+    give(project, file)
+    assert shown(project) == FOLDERS | {"c": "dog", "d": "dog"}
+    give(project, forget=file)
+    assert shown(project) == FOLDERS | {"c": "dog"}
+
+
+def test_a_later_folder_joins_a_class_that_differs_only_in_case(project, source):
+    project.add_classes(["Fox"])
+    label(project, c="Fox")
+    move(source / "unlabelled/d.png", source / "fox")
+    assert shown(project) == FOLDERS | {"c": "Fox", "d": "Fox"}
+    assert project.read().classes == ["cat", "dog", "Fox"]
+    project.rename_class("Fox", "Sea lion")
+    move(source / "unlabelled/e.png", source / "sea_lion")
+    assert shown(project) == FOLDERS | dict.fromkeys("cde", "Sea lion")
+    assert project.read().classes == ["cat", "dog", "Sea lion"]
+    assert project.add_classes(["sea_lion"]) == ["Sea lion"]

@@ -12,8 +12,11 @@ from labelling import about, label, shown, table
 import vlssl
 from vlssl import VlsslError
 from vlssl.commands.fit import command
+from vlssl.commands.fit.steps import load
 from vlssl.data.collection import NONE_OF_THESE
+from vlssl.options.fit import FitOptions
 from vlssl.project.project import Project
+from vlssl.project.update import ProjectUpdate
 from vlssl.storage.run_folder import update_record
 from vlssl.web.label.opening import open_session
 
@@ -219,7 +222,9 @@ def test_a_run_from_before_gains_its_project(photos, vit, tmp_path):
         photos, output=out, encoders=[vit], labels=(file := table(tmp_path / "1.csv", red=first)), seed=4
     )
     record = json.loads((out / "run.json").read_text())
-    del record["project"]
+    del record["project"], record["images_in_files"]
+    unset = dict.fromkeys(["unlabelled", "val", "test", "classes", "path_column", "label_column"])
+    record["inputs"] = {"source": str(photos), "labels": [str(file)], **unset}  # as release 0.1 wrote it
     (out / "run.json").write_text(json.dumps(record))
     (out / "labels.jsonl").unlink()
     assert labels_of(out)[first] == "red"
@@ -235,3 +240,74 @@ def test_a_corrected_pool_is_read_as_utf_8_whatever_the_projects_encoding(put, t
     rows = f"path,label,confidence,guess\n{source}/unlabelled/c.png,кот,0.5,пёс\n"
     (project.folder / "pool.csv").write_text(rows, encoding="utf-8")
     assert shown(project)["c"] == "кот"
+
+
+def test_a_correction_of_a_deleted_image_is_a_note(project, source):
+    update_record(project.folder, pool_digest="0" * 64)
+    rows = [f"{source}/unlabelled/{name}.png,cat,0.5,dog\n" for name in "cd"]
+    (project.folder / "pool.csv").write_text("path,label,confidence,guess\n" + "".join(rows))
+    (source / "unlabelled/c.png").unlink()
+    assert shown(project) == {"a": "cat", "b": "dog", "d": "cat"}
+    assert "whose image is gone" in " ".join(project.read().notes)
+
+
+def test_a_release_s_file_of_labels_that_is_gone_names_the_cure(project, tmp_path):
+    gone = str(tmp_path / "gone.csv")
+    update_record(
+        project.folder, project={"options": {"source": project.remembered.source, "labels": [gone]}}
+    )
+    with pytest.raises(VlsslError, match=r"run takes labels from .*--forget \S*gone.csv"):
+        project.read()
+    assert shown(Project.create(project.folder, project.folder, forget="gone.csv")) == {
+        "a": "cat",
+        "b": "dog",
+    }
+
+
+@pytest.mark.parametrize("answer", ["red", "gren"])
+def test_a_correction_that_is_saved_during_a_fit(photos, vit, tmp_path, monkeypatch, capsys, answer):
+    out, image, embed = tmp_path / "run", pool(photos)[0], command.embed
+    vlssl.fit(photos, output=out, encoders=[vit])
+
+    def correct_meanwhile(*arguments):
+        (out / "pool.csv").write_text(f"path,label,confidence,guess\n{image},{answer},0.5,blue\n")
+        return embed(*arguments)
+
+    monkeypatch.setattr(command, "embed", correct_meanwhile)
+    assert vlssl.fit(out).info["labelled"] == 9
+    assert labels_of(out).get(image) == ("red" if answer == "red" else None)
+    assert ("Fit again" if answer == "red" else "Could not take") in "".join(capsys.readouterr())
+    assert answer in (out / "pool-edited.csv").read_text()
+
+
+def test_shares_follow_a_swap_of_names_until_they_are_given_again(source, tmp_path):
+    def prior(**options):
+        update = ProjectUpdate(project.folder, FitOptions.of(**options))
+        loaded = load(update)
+        update.save()
+        return dict(zip(loaded.data.classes, loaded.class_prior.tolist(), strict=True))
+
+    project = Project.create(tmp_path / "run", source, shares="cat=75%,dog=25%")
+    for old, new in [("cat", "x"), ("dog", "cat"), ("x", "dog")]:
+        project.rename_class(old, new)
+    assert prior() == prior() == {"dog": 0.75, "cat": 0.25}
+    assert prior(shares="cat=75%,dog=25%") == prior() == {"cat": 0.75, "dog": 0.25}
+    project.merge_classes("dog", "cat")
+    project.add_classes(["dog"])
+    with pytest.raises(VlsslError, match="leaves nothing for dog"):
+        prior()
+
+
+def test_the_other_class_follows_a_swap_of_names(source, put, tmp_path):
+    put("junk/j.png")
+    project = Project.create(tmp_path / "run", source, other="Junk")
+    for old, new in [("junk", "x"), ("cat", "junk"), ("x", "cat")]:
+        project.rename_class(old, new)
+    for _ in range(2):
+        update = ProjectUpdate(project.folder, FitOptions())
+        data = load(update).data
+        update.save()
+        assert data.classes == ["junk", "dog"] and update.options.other == project.other_class() == "cat"
+        assert Path(data.train.subset(data.others(data.train)).name(0)).name == "j.png"
+    with pytest.raises(VlsslError, match="--forget other"):
+        project.merge_classes("cat", "dog")

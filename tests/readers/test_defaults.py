@@ -11,9 +11,10 @@ from reading import read_data
 import vlssl
 from vlssl.commands.sorting import class_folder, place
 from vlssl.commands.suggest.earlier_rounds import rounds_so_far
+from vlssl.options.data import DataOptions
 from vlssl.project.project import Project
-from vlssl.readers.options import DataOptions
-from vlssl.readers.reading import read_labelled, read_labels, read_source
+from vlssl.readers.evaluation_data import read_labelled
+from vlssl.readers.reading import read_labels, read_source
 from vlssl.runtime.errors import VlsslError
 
 PLAIN, TESTED = "1=cat 2=dog 3=", "1=cat 2=dog test:3=dog"
@@ -147,3 +148,9 @@ def test_an_answered_round_may_be_a_workbook(lay, tmp_path):
 def test_an_unsorted_folder_gets_a_sheet(lay, cli, tmp_path):
     cli("inspect", lay(FLAT), "--sheet", tmp_path / "s.png")
     assert (tmp_path / "s.png").is_file()
+
+
+@pytest.mark.parametrize("encoding", ["western", "utf-8,gbk"])
+def test_an_encoding_is_one_codec(lay, encoding):
+    with pytest.raises(VlsslError, match="no text encoding"):
+        read_data(lay(FOLDERS), encoding=encoding)

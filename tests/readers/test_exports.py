@@ -10,7 +10,7 @@ import pytest
 from reading import read_data
 
 from vlssl.readers.common import archives
-from vlssl.readers.reading import iter_images
+from vlssl.readers.streaming import iter_images
 from vlssl.runtime.errors import VlsslError
 
 IMAGES = "img/1.jpg img/2.jpg img/3.jpg"
@@ -266,7 +266,8 @@ def test_other_encodings_are_named_and_can_be_chosen(lay, reading, tmp_path):
     root = lay(IMAGES, {"t.csv": "img/1.jpg,猫\nimg/2.jpg,狗".encode("gbk"), "u.csv": "img/3.jpg,狗"})
     with pytest.raises(VlsslError, match="--encoding"):
         read_data(root / "t.csv")
-    assert reading(root / "t.csv", labels=[root / "u.csv"], encoding="utf-8,gbk") == "1=猫 2=狗 3=狗"
+    mixed = {"labels": [root / "u.csv"], "encoding": "gbk", "utf8_first": True}  # as in a release's project
+    assert reading(root / "t.csv", **mixed) == "1=猫 2=狗 3=狗"
     with zipfile.ZipFile(archive := tmp_path / "a.zip", "w") as zipped:
         zipped.write(root / "img/1.jpg", "%%/1.jpg")
         zipped.write(root / "img/2.jpg", "&&/2.jpg")

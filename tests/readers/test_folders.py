@@ -9,7 +9,8 @@ from PIL import Image
 from reading import read_data
 
 from vlssl.readers import checks
-from vlssl.readers.reading import iter_images, read_labelled
+from vlssl.readers.evaluation_data import read_labelled
+from vlssl.readers.streaming import iter_images
 from vlssl.runtime.errors import VlsslError
 
 
@@ -179,7 +180,7 @@ def test_accents_and_scripts_in_an_ascii_locale(put):
     (root / "t.csv").write_text("path,label\ncafé/a.jpg,café\n猫/b.jpg,猫\n", encoding="utf-8")
     script = (
         "import sys; from vlssl.readers.reading import read_data\n"
-        "from vlssl.readers.options import DataOptions\n"
+        "from vlssl.options.data import DataOptions\n"
         "data = read_data(sys.argv[1], DataOptions(test=sys.argv[1] + '/t.csv'), check_overlap=False)\n"
         "print(ascii(data.classes), 'torch' in sys.modules)"
     )

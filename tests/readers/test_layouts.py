@@ -4,7 +4,7 @@ import pytest
 from reading import read_data
 
 from vlssl.readers.classes.names import near_twins
-from vlssl.readers.reading import read_labelled
+from vlssl.readers.evaluation_data import read_labelled
 from vlssl.runtime.errors import VlsslError
 
 

@@ -11,7 +11,8 @@ from PIL import Image
 from reading import read_data
 from torchvision.datasets import STL10
 
-from vlssl.readers.reading import iter_images, read_labelled
+from vlssl.readers.evaluation_data import read_labelled
+from vlssl.readers.streaming import iter_images
 from vlssl.runtime.errors import VlsslError
 
 

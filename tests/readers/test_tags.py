@@ -12,7 +12,7 @@ from vlssl.data.collection import NONE_OF_THESE
 from vlssl.data.tags import spell
 from vlssl.project.project import Project
 from vlssl.project.state import Answer
-from vlssl.readers.reading import read_labelled
+from vlssl.readers.evaluation_data import read_labelled
 from vlssl.runtime.errors import VlsslError
 
 EXPECTED = {"a": {"cat", "sea lake"}, "b": {"cat"}, "c": set(), "d": None}

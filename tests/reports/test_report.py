@@ -272,3 +272,19 @@ def test_thumbnails_of_private_photos_are_private(fitted, photos, tmp_path):
     vlssl.report(fitted, data=photos, output=tmp_path / "report.html")
     vlssl.suggest(fitted, data=photos, number=2, output=tmp_path / "tasks.json")
     assert [(tmp_path / name).stat().st_mode & 0o077 for name in ("report.html", "tasks.json")] == [0, 0]
+
+
+def test_a_report_that_solves_again_uses_the_seed_and_the_prior_of_the_fit(
+    photos, vit, tmp_path, monkeypatch
+):
+    vlssl.fit(photos, output=tmp_path / "run", encoders=[vit], seed=7, shares="blue=50%")
+    problems, make_problem = [], page.Problem
+
+    def record_problem(*arguments):
+        problems.append(make_problem(*arguments))
+        return problems[-1]
+
+    monkeypatch.setattr(page, "stored_label_errors", lambda *_: None)
+    monkeypatch.setattr(page, "Problem", record_problem)
+    vlssl.report(tmp_path / "run")
+    assert [(problem.seed, problem.class_prior.tolist()) for problem in problems] == [(7, [0.5, 0.25, 0.25])]

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from vlssl.cli.options import Device, Encoding, Model
+from vlssl.cli.flags import Device, Encoding, Model
 from vlssl.runtime.console import say
 from vlssl.runtime.defaults import DEVICE
 

@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
-from vlssl.cli.options import with_flags
-from vlssl.project.options import FitOptions
+from vlssl.cli.flags import with_flags
+from vlssl.options.fit import FitOptions
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.files import as_path
 

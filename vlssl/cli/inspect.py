@@ -10,8 +10,8 @@ import typer
 from rich.table import Column, Table
 from rich.text import Text
 
-from vlssl.cli.options import with_flags
-from vlssl.readers.options import DataOptions
+from vlssl.cli.flags import with_flags
+from vlssl.options.data import DataOptions
 from vlssl.runtime.console import say
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from vlssl.cli.options import with_flags
-from vlssl.project.options import STUDENT_SECTION, FitOptions
+from vlssl.cli.flags import with_flags
+from vlssl.options.fit import STUDENT_SECTION, FitOptions
 from vlssl.runtime.console import say
 
 HOST = "127.0.0.1"

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from vlssl.cli.options import Model, with_flags
-from vlssl.commands.options import ReportOptions
+from vlssl.cli.flags import Model, with_flags
+from vlssl.options.report import ReportOptions
 from vlssl.runtime.console import say
 
 

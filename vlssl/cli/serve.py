@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from vlssl.cli.options import Device, Model
+from vlssl.cli.flags import Device, Model
 from vlssl.runtime.defaults import DEVICE, MAX_MEGABYTES, MAX_MEGAPIXELS, MAX_WAITING
 
 PORT = 8000

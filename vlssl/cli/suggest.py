@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from vlssl.cli.options import with_flags
-from vlssl.commands.options import SuggestOptions
+from vlssl.cli.flags import with_flags
+from vlssl.options.suggest import SuggestOptions
 from vlssl.runtime.console import say
 
 

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,13 +13,14 @@ from vlssl.features.extractor import CacheUse, FeatureExtractor
 from vlssl.features.progress import no_progress
 from vlssl.inference.classifier import Classifier, open_classifier
 from vlssl.models.probe_head import ProbeHead
+from vlssl.options.base import documented_with
+from vlssl.options.evaluate import EvaluateOptions
 from vlssl.readers.common.sources import Source
 from vlssl.readers.copies import find_learnt
-from vlssl.readers.reading import read_labelled
+from vlssl.readers.evaluation_data import read_labelled
 from vlssl.reports.learnt_images import Recalled, recall_learnt_images
 from vlssl.runtime import processes
 from vlssl.runtime.console import warn
-from vlssl.runtime.defaults import DEVICE
 from vlssl.runtime.errors import VlsslError, explaining_memory
 from vlssl.storage.files import Place, as_path, write_json
 from vlssl.storage.overwriting import guard
@@ -27,18 +29,9 @@ from vlssl.storage.run_folder import FORMAT
 _OPTIONAL_KEYS = {"left_out", "correct"}  # of a file of scores. Release 0.1 wrote neither.
 
 
+@documented_with(EvaluateOptions)
 @explaining_memory()
-def evaluate(
-    model: Classifier | Place,
-    data: Source,
-    *,
-    output: Place | None = None,
-    path_column: str | None = None,
-    label_column: str | None = None,
-    split: str | None = None,
-    encoding: str | None = None,
-    device: str = DEVICE,
-) -> Scores | MultiLabelScores:
+def evaluate(model: Classifier | Place, data: Source, **keywords: Any) -> Scores | MultiLabelScores:
     """Measure a model on labelled images, and give the figures for its task.
 
     The images that the model learnt from are left out, and so are their near copies and their groups. That
@@ -48,30 +41,25 @@ def evaluate(
     Args:
         model: A `Classifier`, or the folder of a model, a fit or a run.
         data: Class folders, a table, a data set, or images with labels.
-        output: A JSON file for the figures.
-        path_column: A table's column of images.
-        label_column: A table's column of labels.
-        split: The data set's split, if not its test split.
-        encoding: That of a table.
-        device: "auto", "cpu", "cuda", "cuda:1" or "mps".
 
     Raises:
         VlsslError: If no image is left.
     """
-    file = as_path(output) if output else None
+    options = EvaluateOptions.of(**keywords)
+    file = options.output
     if file:
         guard(file, _is_scores, "the scores of `vlssl evaluate`", "Give -o another file name.")
     folder = None
     if not isinstance(model, Classifier):
         folder = as_path(model)
-        model = open_classifier(folder, device)
+        model = open_classifier(folder, options.device)
     images, skipped = read_labelled(
         data,
         [*model.classes, *_names_of_none(model)],
-        path_column=path_column,
-        label_column=label_column,
-        split=split,
-        encoding=encoding,
+        path_column=options.path_column,
+        label_column=options.label_column,
+        split=options.split,
+        encoding=options.encoding,
         multi_label=model.multi_label,
     )
     for entry in skipped:

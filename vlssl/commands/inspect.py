@@ -16,14 +16,14 @@ from vlssl.data.contact_sheet import THUMBNAIL_SIDE, contact_sheet
 from vlssl.data.conversion import Conversion
 from vlssl.data.overlap import OverlapCounts
 from vlssl.data.tags import spell
-from vlssl.project.options import FitOptions
+from vlssl.options.base import documented_with
+from vlssl.options.data import DataOptions
+from vlssl.options.fit import FitOptions
 from vlssl.project.record import source_paths
 from vlssl.project.update import ProjectUpdate
 from vlssl.readers.common.sources import Source
-from vlssl.readers.options import DataOptions
 from vlssl.readers.scale import find_conversion
 from vlssl.runtime.errors import VlsslError
-from vlssl.runtime.options import documented_with
 from vlssl.storage.atomic import replacing
 from vlssl.storage.overwriting import guard
 from vlssl.storage.permissions import restrict_to_sources

@@ -1,6 +1,5 @@
 """`vlssl predict`: a table of predictions, written one row at a time, and optionally sorted copies."""
 
-import csv
 import io
 import os
 import shutil
@@ -17,9 +16,12 @@ from vlssl.data.images import ImageInput
 from vlssl.features.extractor import CacheUse
 from vlssl.inference.classifier import Classifier, NamedImage, open_classifier
 from vlssl.inference.predictions import Prediction
-from vlssl.inference.table import Schema, csv_cells
-from vlssl.readers.reading import iter_images
-from vlssl.readers.tables.guesses import CONFIRMED, NOT_YET
+from vlssl.inference.table import csv_cells
+from vlssl.options.predict import PredictOptions
+from vlssl.readers.context import Context
+from vlssl.readers.streaming import iter_images
+from vlssl.readers.tables.guesses import holds_only_guesses
+from vlssl.readers.tables.table import read_sheet
 from vlssl.runtime import processes
 from vlssl.runtime.console import track, warn
 from vlssl.runtime.errors import VlsslError
@@ -50,41 +52,24 @@ class PredictionCounts:
         self.outsiders += bool(prediction.outsider)
 
 
-def write_predictions(
-    folder: Path,
-    paths: Sequence[Path],
-    output: Path | None,
-    top_k: int,
-    min_confidence: float,
-    sort_into: Path | None,
-    link: bool,
-    device: str,
-    encoding: str | None = None,
-) -> PredictionCounts:
+def write_predictions(folder: Path, paths: Sequence[Path], options: PredictOptions) -> PredictionCounts:
     """Classify images as a stream, so that their number does not matter for memory.
 
     Args:
         folder: The model's folder.
         paths: Images, folders of them, or tables of paths.
-        output: The CSV file to write. Without one, the rows are printed.
-        top_k: How many classes to list for each image.
-        min_confidence: Below this, the label is left empty.
-        sort_into: A folder into which to copy each image, under its class.
-        link: Whether to sort symbolic links in place of copies.
-        device: Where the model runs.
-        encoding: That of the tables among `paths`.
+        options: What to write, and where.
     """
-    if link and not sort_into:
-        raise VlsslError("--link has no effect without --sort-into. Add --sort-into FOLDER.")
+    output, sort_into, top_k = options.output, options.sort_into, options.top_k
     if output:
         _check_replaceable(output)
     if sort_into:
         guard(sort_into, Path.is_dir, "a folder", "Give --sort-into another name.")
-    images = find_images(paths, sort_into, encoding)
+    images = find_images(paths, sort_into, options.encoding)
     first = next(images, None)
     if first is None:
         raise VlsslError(f"Found no images in {', '.join(map(str, paths))}. Check the path.")
-    model = open_classifier(folder, device)
+    model = open_classifier(folder, options.device)
     if model.multi_label and top_k > 1:
         raise VlsslError("A multi-label model's table has every class's score already. Leave out --top-k.")
     columns = model.schema.columns(top_k)
@@ -92,12 +77,18 @@ def write_predictions(
 
     def rows() -> Iterator[list[Any]]:
         for image, prediction in classify(model, chain([first], images)):
-            record = prediction.to_dict(top_k=top_k, min_confidence=min_confidence)
+            record = prediction.to_dict(top_k=top_k, min_confidence=options.min_confidence)
             has_label = record["label"] is not None
             counts.add(prediction, has_label)
             if sort_into and not prediction.error and processes.is_main():
                 for name in _folders_for(prediction, has_label):
-                    place(class_folder(sort_into, name), prediction.path, image, link=link, containers=paths)
+                    place(
+                        class_folder(sort_into, name),
+                        prediction.path,
+                        image,
+                        link=options.link,
+                        containers=paths,
+                    )
             yield csv_cells(record, columns)
         if not counts.labelled and not counts.unsure:
             raise VlsslError(
@@ -150,12 +141,10 @@ def _folders_for(prediction: Prediction, has_label: bool) -> Sequence[str | None
 
 
 def _holds_no_answers(path: Path) -> bool:
-    """Whether this is a prediction table in which nobody has corrected, filled in or confirmed a label."""
-    with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
-        table = csv.DictReader(file)
-        if not set(Schema().columns()) <= set(table.fieldnames or ()):
-            return False
-        return all((row["label"], row[CONFIRMED]) in (("", ""), (row["guess"], NOT_YET)) for row in table)
+    try:
+        return holds_only_guesses(read_sheet(path, Context()))
+    except VlsslError:  # it is no table
+        return False
 
 
 def _check_replaceable(output: Path) -> None:

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from vlssl.commands.options import ReportOptions
+from vlssl.options.base import documented_with
+from vlssl.options.report import ReportOptions
 from vlssl.reports.page import write_report
 from vlssl.reports.saved_model import Model, as_saved_model
-from vlssl.runtime.options import documented_with
 
 
 @documented_with(ReportOptions)

@@ -28,7 +28,7 @@ from vlssl.models.heads import apply_to_features
 from vlssl.models.network import Network, NotFinite
 from vlssl.models.probe_head import ProbeHead
 from vlssl.models.task import MultiLabel
-from vlssl.readers.reading import iter_images
+from vlssl.readers.streaming import iter_images
 from vlssl.runtime import processes
 from vlssl.runtime.defaults import DEVICE
 from vlssl.runtime.errors import VlsslError, explaining_memory

@@ -15,14 +15,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from vlssl.readers.tables.guesses import CONFIRMED
+from vlssl.readers.tables.guesses import CONFIRMED, PREDICTION_COLUMNS
 
 PROBABILITY_PREFIX = "probability_"
 PROBABILITY_DIGITS = 4
 OUTSIDER_SCORE_DIGITS = 2
-# A round of `suggest` has these columns only. Readers know it by `guess` coming before `confidence`, and
-# then count every filled-in label as a person's, even one that agrees with the guess.
-SUGGESTION_COLUMNS = ("path", "label", "guess", "confidence")
 
 Record = dict[str, Any]  # one row as JSON values by column, with None for an empty cell
 
@@ -36,7 +33,7 @@ class Schema:
     flags_outsiders: bool = False
 
     def columns(self, top_k: int = 1) -> list[str]:
-        columns = ["path", "label", "confidence", "guess"]
+        columns = list(PREDICTION_COLUMNS)
         for rank in self.runner_up_ranks(top_k):
             columns += [f"guess_{rank}", f"confidence_{rank}"]
         columns += ["error", CONFIRMED]

@@ -1,21 +1,50 @@
 """Laying the state of a project's log over its source."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from vlssl.data.collection import DIGEST, NONE_OF_THESE, counted, some
+from vlssl.options.data import NO_GROUPS
 from vlssl.project.source_images import SourceImages
 from vlssl.project.state import State
 from vlssl.readers.classes.lists import ListedClasses
 from vlssl.readers.classes.matching import ClassList
 from vlssl.readers.notes import Notes, Topic
-from vlssl.readers.options import NO_GROUPS
 from vlssl.readers.records import Labels, Records
 from vlssl.readers.resolve.draft import Draft
 from vlssl.readers.resolve.groups import with_missing_groups
 from vlssl.runtime.errors import VlsslError
+
+
+def in_project_spelling(draft: Draft, state: State) -> Draft:
+    """The source, with the project's spelling for each class that the project knew first.
+
+    So a new folder `fox/` belongs to a class `Fox` that was added on the page.
+    """
+    in_use = sorted(state.classes_in_use - {NONE_OF_THESE})
+    known = ClassList(dict.fromkeys([*state.classes.all_names(), *in_use]))
+    spellings: dict[str, str] = {}
+    for name in draft.classes:
+        spelling = known.spelling(name)
+        if spelling not in draft.classes and spelling not in spellings.values():  # `a` and `A` stay apart
+            spellings[name] = spelling
+    if not spellings:
+        return draft
+
+    def respell(name: str) -> str:
+        return spellings.get(name, name)
+
+    return replace(
+        draft,
+        classes=list(map(respell, draft.classes)),
+        listed=_renamed_list(draft.listed, spellings),
+        train=draft.train.renamed(respell),
+        val=draft.val.renamed(respell),
+        test=draft.test.renamed(respell),
+    )
 
 
 def apply_log(source: SourceImages, state: State, *, allow_unnamed_classes: bool = False) -> Draft:
@@ -34,15 +63,15 @@ def apply_log(source: SourceImages, state: State, *, allow_unnamed_classes: bool
         train = train.subset(~np.isin(train.images.digests, np.array(unwanted, DIGEST)))
 
     def held_out_name(name: str) -> str | None:
-        class_name = state.source_name(name)
-        may_be_dropped = allow_unnamed_classes or class_name in state.former
+        class_name = state.classes.meant_by_source(name)
+        may_be_dropped = allow_unnamed_classes or class_name in state.classes.retired_names
         return None if may_be_dropped and class_name not in classes else class_name
 
     groups = _groups_by_path(source, state)
     return replace(
         draft,
         classes=classes.names,
-        listed=_renamed_list(draft.listed, state),
+        listed=_renamed_list(draft.listed, state.classes.original_names),
         train=with_missing_groups(train, groups),
         val=with_missing_groups(draft.val.renamed(held_out_name), groups),
         test=with_missing_groups(draft.test.renamed(held_out_name), groups),
@@ -51,7 +80,7 @@ def apply_log(source: SourceImages, state: State, *, allow_unnamed_classes: bool
 
 def labelled_records(source: SourceImages, state: State) -> Records:
     """All of the source's training images, with today's labels."""
-    train = source.draft.train.renamed(state.source_name)
+    train = source.draft.train.renamed(state.classes.meant_by_source)
     changes = {}
     for digest, labels in state.labels.items():
         for index in filter(source.is_training, source.copies.get(digest, ())):
@@ -66,10 +95,10 @@ def labelled_records(source: SourceImages, state: State) -> Records:
 
 def current_classes(source: SourceImages, state: State, train: Records) -> list[str]:
     """The source's classes, then those that were added, then any other that some label has."""
-    from_source = [state.renamed.get(name, name) for name in source.draft.classes]
+    from_source = [state.classes.original_names.get(name, name) for name in source.draft.classes]
     in_log = state.classes_in_use - {NONE_OF_THESE} if train.multi_label else state.classes_in_use
     in_use = sorted(in_log.union(train.class_sizes()))
-    return list(dict.fromkeys([*filter(None, from_source), *state.added, *in_use]))
+    return list(dict.fromkeys([*filter(None, from_source), *state.classes.added, *in_use]))
 
 
 def note_absent_images(source: SourceImages, state: State, log_name: str) -> Notes:
@@ -110,11 +139,11 @@ def _groups_by_path(source: SourceImages, state: State) -> dict[str, str]:
     return groups
 
 
-def _renamed_list(listed: ListedClasses, state: State) -> ListedClasses:
-    """What --classes gave, under today's names. Of two merged classes, the one that stays describes both."""
+def _renamed_list(listed: ListedClasses, new_names: Mapping[str, str | None]) -> ListedClasses:
+    """What --classes gave, under new names. Of two merged classes, the one that stays describes both."""
     names, descriptions = [], {}
     for old_name in listed.names:
-        name = state.renamed.get(old_name, old_name)
+        name = new_names.get(old_name, old_name)
         if name is None:
             continue
         names.append(name)

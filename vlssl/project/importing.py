@@ -1,4 +1,4 @@
-"""Turning sources of labels into lines of the log: --labels, corrections in pool.csv, and --forget."""
+"""Turning sources of labels into lines of the log: --labels, and corrections in pool.csv."""
 
 import os
 from collections.abc import Callable, Collection
@@ -7,20 +7,20 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from vlssl.data.collection import NONE_OF_THESE, counted, some
+from vlssl.data.collection import NONE_OF_THESE, counted
+from vlssl.options.data import DataOptions
 from vlssl.project.applying import apply_log
+from vlssl.project.class_history import follow_all, follow_renames
 from vlssl.project.lines import Line
 from vlssl.project.pool_table import POOL, edited_pool_version, unanswered_paths
 from vlssl.project.source_images import SourceImages
-from vlssl.project.state import State, follow_all, follow_renames, receipt_key
+from vlssl.project.state import Picture, Sender, State, Statement
 from vlssl.readers.classes.matching import ClassList
 from vlssl.readers.common.sources import Source, is_path
 from vlssl.readers.notes import Notes, Topic
 from vlssl.readers.reading import read_labels
 from vlssl.readers.records import Labels
-from vlssl.readers.resolve.added_labels import AddedLabels, LabelRecord
-from vlssl.readers.resolve.precedence import quoted
-from vlssl.storage.migrations.projects import BEFORE_ANY_ANSWER
+from vlssl.readers.resolve.added_labels import AddedLabels, Correction, LabelRecord, describe_changes
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,9 @@ class LabelSource:
         accept_guesses: Whether a model's unconfirmed guesses in it count.
         is_late: Whether the log may hold labels and renames from after `time`.
         version: Tells apart the tables that have had this file's name, if vlssl wrote them.
-        encoding: In place of the project's.
         ignored_paths: Images whose rows are known to hold no label of a person's.
+        may_name_missing_images: Whether a row whose image is gone is passed over, and not refused.
+        uses_original_names: Whether a name in it means the first class that had that name.
     """
 
     source: Source
@@ -42,8 +43,9 @@ class LabelSource:
     accept_guesses: bool = False
     is_late: bool = False
     version: str = ""
-    encoding: str | None = None
     ignored_paths: Collection[str] = ()
+    may_name_missing_images: bool = False
+    uses_original_names: bool = False
 
     @property
     def origin(self) -> str:
@@ -59,18 +61,22 @@ class Imported(NamedTuple):
     added: AddedLabels  # its notes say what changed
 
 
-def pool_corrections(folder: Path, encoding: str | None) -> list[LabelSource]:
+def pool_corrections(folder: Path, options: DataOptions) -> list[LabelSource]:
     """The project's pool.csv, if somebody has edited it."""
     version = edited_pool_version(folder)
     if version is None:
         return []
     saved = datetime.fromtimestamp((folder / POOL).stat().st_mtime, UTC)
     time = min(saved, datetime.now(UTC))
-    encoding = f"utf-8,{encoding}" if encoding else None  # as vlssl wrote it, or as a spreadsheet saved it
-    ignored = unanswered_paths(folder, encoding)
+    ignored = unanswered_paths(folder, options)
     return [
         LabelSource(
-            folder / POOL, time, is_late=True, version=version, encoding=encoding, ignored_paths=ignored
+            folder / POOL,
+            time,
+            is_late=True,
+            version=version,
+            ignored_paths=ignored,
+            may_name_missing_images=True,
         )
     ]
 
@@ -78,15 +84,16 @@ def pool_corrections(folder: Path, encoding: str | None) -> list[LabelSource]:
 def import_labels(given: LabelSource, images: SourceImages, state: State) -> Imported:
     """Read one source of labels, and give the lines for all that it says anew."""
     draft = apply_log(images, state)
-    encoding = given.encoding or draft.context.options.encoding
-    options = draft.context.options.model_copy(
-        update={"accept_guesses": given.accept_guesses, "encoding": encoding}
-    )
-    draft = replace(draft, context=replace(draft.context, options=options))
     name_today = _namer(given, state, ClassList(draft.classes))
-    added = read_labels(given.source, draft, name_today)
+    added = read_labels(
+        given.source,
+        draft,
+        name_today,
+        accept_guesses=given.accept_guesses,
+        skip_missing=given.may_name_missing_images,
+    )
 
-    present_keys = {key for digest, key in state.keys.items() if digest in images.copies}
+    present_keys = state.present_keys(images.copies)
     is_absent = [state.keys.get(record.digest) not in present_keys for record in added]
     images = images.with_outside(added.records.images.subset(is_absent))
 
@@ -101,7 +108,7 @@ def import_labels(given: LabelSource, images: SourceImages, state: State) -> Imp
             if stated.get("outside") and stated["path"] != state.picture(record.digest).outside_path:
                 lines.append(Line.of("found", **stated))
             continue
-        label = list(record.labels) if options.multi_label else record.labels[0]
+        label = list(record.labels) if draft.context.options.multi_label else record.labels[0]
         provenance = {"origin": given.origin, "batch": given.version, "late": given.is_late}
         lines.append(Line.of("label", label=label, **stated, **provenance))
     lines += _new_groups(added, images, state.after(lines))
@@ -112,34 +119,15 @@ def import_labels(given: LabelSource, images: SourceImages, state: State) -> Imp
     return Imported(images, lines, replace(added, notes=notes))
 
 
-def forget_origin(name: str, state: State) -> list[Line]:
-    """The lines, if any, that take back a source of labels. `name` is its path or its file's name."""
-    matches = state.origins & {os.path.abspath(os.path.expanduser(name))}
-    if not matches:
-        matches = {origin for origin in state.origins if os.path.basename(origin) == Path(name).name}
-    if len(matches) != 1:
-        return []
-    (origin,) = matches
-    lines = []
-    for key, picture in state.pictures.items():
-        if any(decision.origin == origin for decision in picture.decisions):
-            lines.append(Line.of("forget", digest=key, only=origin))
-    still_in_use = state.after(lines).classes_in_use
-    for class_name, class_origin in state.added.items():
-        if class_origin == origin and class_name not in still_in_use:
-            lines.append(Line.of("rename class", label=class_name))
-    return lines
-
-
 def _namer(given: LabelSource, state: State, classes: ClassList) -> Callable[[str], str]:
     """A function from a class's name in the source of labels to its name today."""
 
     def name_today(name: str) -> str:
-        if given.time == BEFORE_ANY_ANSWER:  # a release read this file through all of its renames
-            return state.renamed.get(name) or name
+        if given.uses_original_names:
+            return state.classes.original_names.get(name) or name
         if given.is_late:
-            name = follow_renames(name, state.renames_after(given.time))
-        return name if name in classes else state.current_name(name)
+            name = follow_renames(name, state.classes.renames_after(given.time))
+        return name if name in classes else state.classes.meant_by_label(name)
 
     return name_today
 
@@ -148,19 +136,36 @@ def _is_repeat(
     record: LabelRecord, given: LabelSource, state: State, name_today: Callable[[str], str]
 ) -> bool:
     """Whether this row says what the same file said before, in the names of then or of today."""
-    receipt = state.picture(record.digest).receipts.get(receipt_key(given.origin, given.version))
-    if receipt is None or receipt.labels is None:
+    earlier = _earlier_statement(state.picture(record.digest), given)
+    if earlier is None or earlier.labels is None:
         return False
-    if_unedited = tuple(sorted(set(map(name_today, receipt.labels))))
-    if_updated = follow_all(receipt.labels, state.renames[receipt.renames_before :])
+    if_unedited = tuple(sorted(set(map(name_today, earlier.labels))))
+    if_updated = follow_all(earlier.labels, state.classes.renames[earlier.n_earlier_renames :])
     return record.labels in (if_unedited, if_updated)
+
+
+def _earlier_statement(picture: Picture, given: LabelSource) -> Statement | None:
+    """What this file last said of a picture, at its present path or at one that it has moved from."""
+    same_path = picture.statements.get(Sender(given.origin, given.version))
+    if same_path:
+        return same_path
+    for sender, statement in reversed(list(picture.statements.items())):
+        if sender.batch == given.version and may_have_moved(sender.origin, given.origin):
+            return statement
+    return None
+
+
+def may_have_moved(old_path: str, new_path: str) -> bool:
+    """Whether these may be one file: they have one base name, and the old one is gone."""
+    has_same_name = bool(old_path) and os.path.basename(old_path) == os.path.basename(new_path)
+    return has_same_name and not os.path.exists(old_path)
 
 
 def _new_classes(given: LabelSource, added: AddedLabels, known: list[str], state: State) -> list[Line]:
     """A class that was removed, and "none of these", come with a label that has them and need no line."""
     lines = []
     for name in added.classes[len(known) :]:
-        if name not in state.former and name.casefold() != NONE_OF_THESE:
+        if name not in state.classes.retired_names and name.casefold() != NONE_OF_THESE:
             lines.append(Line.of("add class", label=name, origin=given.origin, time=given.time))
     return lines
 
@@ -185,23 +190,15 @@ def _describe(
     """`before` has the earlier labels of those images that the project had."""
     labelled, new_images, corrections = 0, 0, []
     for record in records:
-        if after.labels.get(record.digest) != record.labels:  # a later label stands
+        if after.labels.get(record.digest) != record.labels:  # the log has a later label
             continue
         if record.digest not in before:
             new_images += 1
         elif before[record.digest] is None:
             labelled += 1
         elif before[record.digest] != record.labels:
-            corrections.append(
-                f"{record.image} from {quoted(before[record.digest])} to {quoted(record.labels)}"
-            )
-    notes = Notes()
-    additions = f", and added {counted(new_images, 'new image')}" if new_images else ""
-    notes.add(Topic.LABELS, f"{origin} labelled {counted(labelled, 'unlabelled image')}{additions}.")
-    if corrections:
-        notes.add(
-            Topic.LABELS, f"{origin} corrected {counted(len(corrections), 'label')}: {some(corrections)}."
-        )
+            corrections.append(Correction(record.image, before[record.digest], record.labels))
+    notes = describe_changes(origin, labelled, new_images, corrections)
     if repeats:
         notes.add(Topic.LABELS, f"The project had already taken {counted(repeats, 'label')} of {origin}.")
     return notes

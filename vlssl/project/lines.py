@@ -35,9 +35,10 @@ class Line(BaseModel, strict=True, extra="allow", frozen=True):
 
     Any line about an image may also state these facts:
         path: Where the image is.
-        pixels: The hash of its pixels, which survives an edit of its tags.
+        pixels: The hash of its pixels, which survives an edit of its metadata.
         source: The classes that the source gives it, in the source's spelling, or null for no label.
-        was: The digest that the same picture had before its tags were edited.
+        reading: Stands for the options under which `source` was read. See `SourceImages.reading`.
+        was: The digest that the same picture had before its metadata was edited.
         outside: Whether the source lacks it, so that it is read from `path`.
         group: The group that a source of labels put it in.
         by_path: Whether an older release wrote the line, which knew an edited image only by its path.
@@ -52,6 +53,7 @@ class Line(BaseModel, strict=True, extra="allow", frozen=True):
     was: str = ""
     pixels: str = ""
     source: list[str] | None = None
+    reading: str = ""
     outside: bool = False
     by_path: bool = False
     group: str | None = None

@@ -10,20 +10,14 @@ def is_unanswered(data: Data, images: ImageSet) -> np.ndarray:
     return (images.labels < 0) & ~data.others(images)
 
 
-def held_out_twins(data: Data) -> np.ndarray:
-    """A mask of the unlabelled training images that are copies of a test or validation image."""
-    held_out = np.concatenate([data.val.digests, data.test.digests])
-    return (data.train.labels < 0) & np.isin(data.train.digests, held_out)
-
-
 def choose_pool(data: Data, max_pool: int | None, seed: int) -> np.ndarray:
     """A mask of the training images to learn from: all with a label, and at most `max_pool` others.
 
     Each image's random rank is a hash of its content, so new images or labels change the sample very little,
     and a second fit finds nearly all of it in the cache.
     """
-    chosen = ~held_out_twins(data)
-    pool = np.flatnonzero(chosen & is_unanswered(data, data.train))
+    chosen = np.ones(len(data.train), bool)
+    pool = np.flatnonzero(is_unanswered(data, data.train))
     if max_pool is not None and len(pool) > max_pool:
         contents = np.array([int(digest[:16], 16) for digest in data.train.digests[pool]], np.uint64)
         odd_multiplier = np.random.default_rng(seed).integers(2**64, dtype=np.uint64) | np.uint64(1)

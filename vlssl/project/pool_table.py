@@ -3,6 +3,7 @@
 import hashlib
 from pathlib import Path
 
+from vlssl.options.data import DataOptions
 from vlssl.readers.tables.guesses import CONFIRMED
 from vlssl.readers.tables.table import read_column
 from vlssl.storage.run_folder import read_record
@@ -29,7 +30,7 @@ def edited_pool_version(folder: Path) -> str | None:
     return written[:_VERSION_LENGTH] if written and may_hold_edits(folder) else None
 
 
-def unanswered_paths(folder: Path, encoding: str | None) -> set[str]:
+def unanswered_paths(folder: Path, options: DataOptions) -> set[str]:
     """The images whose `label` and `confirmed` are as the fit wrote them.
 
     A reader takes a label that differs from its `guess` for a correction. These rows are none, even if
@@ -39,7 +40,7 @@ def unanswered_paths(folder: Path, encoding: str | None) -> set[str]:
         return set()
 
     def answers(table: Path) -> set[tuple[str, ...]]:
-        columns = [read_column(table, heading, encoding) for heading in ("path", "label", CONFIRMED)]
+        columns = [read_column(table, heading, options) for heading in ("path", "label", CONFIRMED)]
         return set(zip(*columns, strict=False))
 
     return {row[0] for row in answers(folder / POOL_AS_WRITTEN) & answers(folder / POOL)}

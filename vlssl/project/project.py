@@ -12,16 +12,18 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from vlssl.data.collection import NONE_OF_THESE, Data, counted
+from vlssl.options.fit import FitOptions
 from vlssl.project.applying import apply_log, current_classes, labelled_records, note_absent_images
+from vlssl.project.class_history import follow_renames
 from vlssl.project.lines import Line
 from vlssl.project.log import LabelLog, Stamp
-from vlssl.project.options import FitOptions
 from vlssl.project.record import ProjectRecord, is_project, read_project_record
 from vlssl.project.source_images import SourceImages
-from vlssl.project.state import Answer, State, follow_renames, receipt_key
+from vlssl.project.state import Answer, Sender, State
 from vlssl.project.update import ProjectUpdate
 from vlssl.readers.classes.matching import ClassList
 from vlssl.readers.classes.names import label_text
+from vlssl.readers.classes.none_of_these import meaning_none
 from vlssl.readers.common.text import checked_text, tidy
 from vlssl.readers.resolve.finish import finish
 from vlssl.runtime.errors import VlsslError, did_you_mean
@@ -80,6 +82,11 @@ class Project:
     def options(self) -> FitOptions:
         return FitOptions.of(**self.remembered.options)
 
+    def other_class(self) -> str | None:
+        """Today's name of the class that --other names, if that option was given."""
+        other = self.options.other
+        return other and self.remembered.present_name_of_other(other, self.state())
+
     def stamp(self) -> Stamp:
         """A value that changes whenever anybody changes a label or a class. It costs one `stat`."""
         return self._log.stamp()
@@ -102,7 +109,7 @@ class Project:
             state = self.state()
             records = labelled_records(images, state)
             classes = current_classes(images, state, records)
-            depends_on = images, classes, state.renames, images.outside.intersection(state.labels)
+            depends_on = images, classes, state.classes.renames, images.outside.intersection(state.labels)
             if self._checked is None or self._checked.depends_on != depends_on:
                 self._checked = _CheckedData(depends_on, *self._check(images, state))
             _, data, rows = self._checked
@@ -129,12 +136,12 @@ class Project:
         with self._turn() as (images, state):
             now = datetime.now(UTC)
             time = given_at or now
-            renames = state.renames_after(given_at) if given_at else []
-            known = {*_classes(images, state), *state.former, NONE_OF_THESE}
+            renames = state.classes.renames_after(given_at) if given_at else []
+            known = {*_classes(images, state), *state.classes.retired_names, NONE_OF_THESE}
             lines = []
             for answer in answers:
                 picture = state.picture(answer.digest)
-                if batch and receipt_key("", batch) in picture.receipts:
+                if batch and Sender("", batch) in picture.statements:
                     continue
                 fields = facts.get(answer.digest) or {"path": "" if picture.path else answer.path}
                 # A time in the future comes from a clock that was wrong, and must not outrank this answer.
@@ -146,7 +153,7 @@ class Project:
                     lines.append(Line.of("label", label=None, **fields))
                 else:
                     name = _existing(follow_renames(answer.label or "", renames), known)
-                    lines.append(Line.of("label", label=state.current_name(name), **fields))
+                    lines.append(Line.of("label", label=state.classes.meant_by_label(name), **fields))
             self._log.append(lines)
 
     def undo(self, batch: str) -> set[str]:
@@ -167,15 +174,19 @@ class Project:
 
     def add_classes(self, names: Sequence[str]) -> list[str]:
         """Add those that are new. Gives each name as the project spells it."""
-        with self._turn(reread=not self.state().former.keys().isdisjoint(names)) as (images, state):
-            spellings = {name.casefold(): name for name in _classes(images, state)}
+        with self._turn(reread=not self.state().classes.retired_names.keys().isdisjoint(names)) as (
+            images,
+            state,
+        ):
+            classes = ClassList(_classes(images, state))
+            new_names: dict[str, str] = {}  # by their spelling without case
             lines, spelt = [], []
             for name in map(_checked_name, names):
-                if name.casefold() not in spellings:
-                    spellings[name.casefold()] = name
+                if name not in classes and name.casefold() not in new_names:
+                    new_names[name.casefold()] = name
                     in_source = _in_source(images, state, name)
                     lines.append(Line.of("add class", label=name, source_classes=in_source))
-                spelt.append(spellings[name.casefold()])
+                spelt.append(new_names.get(name.casefold()) or classes.spelling(name))
             self._log.append(lines)
         return spelt
 
@@ -185,11 +196,12 @@ class Project:
             classes = _classes(images, state)
             _existing(old, classes)
             new = _checked_name(new)
-            for other in classes:
-                if other != old and other.casefold() == new.casefold():
-                    raise VlsslError(
-                        f"There is a class {other!r} already. Choose another name, or merge the two."
-                    )
+            others = ClassList(name for name in classes if name != old)
+            if new in others:
+                raise VlsslError(
+                    f"There is a class {others.spelling(new)!r} already. "
+                    "Choose another name, or merge the two."
+                )
             self._rename(images, state, old, new)
         return new
 
@@ -197,13 +209,17 @@ class Project:
         """The class `old` goes, and its images join `into`, which may be NONE_OF_THESE."""
         with self._turn(reread=True) as (images, state):
             classes = _classes(images, state)
-            self._rename(images, state, _existing(old, classes), _existing(into, [*classes, NONE_OF_THESE]))
+            _existing(old, classes)
+            _existing(into, [*classes, NONE_OF_THESE])
+            if into not in (old, NONE_OF_THESE) and old in meaning_none(classes, self.other_class()):
+                raise VlsslError(f"--other names {old!r} as none of the classes. Give --forget other first.")
+            self._rename(images, state, old, into)
 
     def remove_class(self, name: str) -> None:
         """Remove a class that no image has, whether that image is present or absent."""
         with self._turn(reread=True) as (images, state):
             _existing(name, _classes(images, state))
-            present_keys = {key for digest, key in state.keys.items() if digest in images.copies}
+            present_keys = state.present_keys(images.copies)
             absent = [picture for key, picture in state.pictures.items() if key not in present_keys]
             n_absent = sum(name in (picture.labels or ()) for picture in absent)
             n_present = labelled_records(images, state).class_sizes()[name]
@@ -240,8 +256,9 @@ class Project:
                 return self._reread()
             # The reader takes a folder that --classes omits for unlabelled, until the project has its class.
             if ignored := self._images.draft.ignored_classes - self._folders_reread:
-                state = self.state()
-                classes = ClassList(dict.fromkeys([*state.added, *filter(None, state.renamed.values())]))
+                history = self.state().classes
+                renamed_to = filter(None, history.original_names.values())
+                classes = ClassList(dict.fromkeys([*history.added, *renamed_to]))
                 if now_classes := {name for name in ignored if name in classes}:
                     self._folders_reread |= now_classes
                     self._try_to_reread()
@@ -286,8 +303,8 @@ def _classes(images: SourceImages, state: State) -> list[str]:
 
 def _in_source(images: SourceImages, state: State, *names: str) -> list[str]:
     """The source's classes with images whose meaning a change to the classes `names` could alter."""
-    unsettled = [name for name in images.classes_with_images if name not in state.source_classes]
-    return [name for name in unsettled if name in names or state.source_name(name) in names]
+    unsettled = [name for name in images.classes_with_images if name not in state.classes.source_names]
+    return [name for name in unsettled if name in names or state.classes.meant_by_source(name) in names]
 
 
 def _existing(name: str, classes: Iterable[str]) -> str:

@@ -1,7 +1,7 @@
 """What a project keeps in its run.json: its source, and the options that it remembers."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
+from vlssl.options.data import DataOptions
+from vlssl.options.fit import FitOptions
 from vlssl.project.log import LABELS
-from vlssl.project.options import FitOptions
+from vlssl.project.state import State
+from vlssl.readers.classes.matching import ClassList
 from vlssl.readers.common.sources import is_path
 from vlssl.readers.migration import migrate_options
-from vlssl.readers.options import DataOptions
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.files import as_path, check_format
 from vlssl.storage.migrations.projects import migrate_project_entry
@@ -21,7 +23,7 @@ from vlssl.storage.run_folder import RECORD, read_record
 
 FORMAT = 2  # of the entry `project` in run.json
 KIND = "fit"
-IMAGE_OPTIONS = ("unlabelled", "val", "test")
+IMAGE_OPTIONS = FitOptions.names_with("holds_images")
 
 
 class _Entry(BaseModel, strict=True):
@@ -32,6 +34,7 @@ class _Entry(BaseModel, strict=True):
     options: dict[str, Any] | None = None
     label_files: list[str] = []
     image_sample: list[str] = []
+    earlier_renames: dict[str, int] = {}
     unread_labels: list[str] = []
     unread_labels_accept_guesses: bool = False
 
@@ -43,8 +46,9 @@ class ProjectRecord:
     Attributes:
         source: None if the images were in memory.
         options: The remembered fields of `FitOptions` that were ever given, as JSON.
-        label_files: Every source that --labels has named. None is part of a source around it.
+        label_files: Every source that --labels has named. They are never read as part of the source.
         image_sample: The digests of some training images, by which the source is known in another place.
+        earlier_renames: For each option that names classes, how many renames the log held when it was given.
         unread_labels: Sources of labels that an older release had not taken into the log.
         unread_labels_accept_guesses: Whether that release took the guesses in them.
     """
@@ -53,6 +57,7 @@ class ProjectRecord:
     options: dict[str, Any] = field(default_factory=dict)
     label_files: list[str] = field(default_factory=list)
     image_sample: list[str] = field(default_factory=list)
+    earlier_renames: dict[str, int] = field(default_factory=dict)
     unread_labels: list[str] = field(default_factory=list)
     unread_labels_accept_guesses: bool = False
 
@@ -64,7 +69,22 @@ class ProjectRecord:
             "options": {"source": self.source, **self.options},
             "label_files": self.label_files,
             "image_sample": self.image_sample,
+            "earlier_renames": self.earlier_renames,
         }
+
+    def with_options_given_now(self, names: Collection[str]) -> "ProjectRecord":
+        """The class names in these options are today's, so that no earlier rename applies to them."""
+        counts = {name: count for name, count in self.earlier_renames.items() if name not in names}
+        return replace(self, earlier_renames=counts)
+
+    def renamed_in(self, option: str, state: State) -> dict[str, str | None]:
+        """From each name that was ever renamed, to the class that it means in this option."""
+        return state.classes.renamed_since(self.earlier_renames.get(option))
+
+    def present_name_of_other(self, other: str, state: State) -> str:
+        """Today's name of the class that --other named."""
+        renamed = self.renamed_in("other", state)
+        return renamed.get(ClassList(renamed).spelling(other)) or other
 
     def following(self, old_folder: str, new_folder: str | os.PathLike[str]) -> "ProjectRecord":
         """With the new place of every path that is gone, if it has moved together with a folder."""
@@ -120,6 +140,8 @@ def read_project_record(folder: Path) -> ProjectRecord:
         raise VlsslError(f"{folder / RECORD} is damaged at project.{key}. Restore it from a copy.") from error
 
     options = dict(entry.options or {})
+    if entry.format < FORMAT and options:
+        options = migrate_options(options)
     source = options.pop("source", None)
     for name in options:
         if name not in FitOptions.model_fields:
@@ -129,20 +151,13 @@ def read_project_record(folder: Path) -> ProjectRecord:
         options,
         entry.label_files,
         entry.image_sample,
+        entry.earlier_renames,
         entry.unread_labels,
         entry.unread_labels_accept_guesses,
     )
     if entry.folder:
         record = record.following(entry.folder, folder)
-    return record if entry.format == FORMAT else _with_todays_reading_options(record)
-
-
-def _with_todays_reading_options(record: ProjectRecord) -> ProjectRecord:
-    """This step looks at the user's files, so it lies with the readers and not with the other migrations."""
-    options = migrate_options({"source": record.source, "labels": record.unread_labels, **record.options})
-    source = options.pop("source")
-    del options["labels"]
-    return replace(record, source=source, options=options)
+    return record
 
 
 def stored_place(place: Any) -> str | None:

@@ -14,13 +14,11 @@ from vlssl.inference.exports import EXPORT_FOLDER, is_export_of, place_for_stale
 from vlssl.inference.model_folder import check_replaceable, remember_encoders, save_model, stored_conversion
 from vlssl.inference.predictions import Prediction
 from vlssl.inference.table import csv_cells
-from vlssl.project.options import FitOptions
-from vlssl.project.pool import held_out_twins
+from vlssl.options.fit import FitOptions
 from vlssl.project.pool_table import DIGEST_KEY, POOL, POOL_AS_WRITTEN, file_digest, may_hold_edits
-from vlssl.project.record import IMAGE_OPTIONS, KIND, stored_options, stored_place
-from vlssl.project.update import ANOTHER_FOLDER
-from vlssl.readers.common.sources import Source, as_sources, is_path
-from vlssl.readers.options import DataOptions
+from vlssl.project.record import IMAGE_OPTIONS, KIND, stored_options
+from vlssl.project.same_source import ANOTHER_FOLDER
+from vlssl.readers.common.sources import Source, is_path
 from vlssl.readers.scale import find_conversion
 from vlssl.runtime import processes
 from vlssl.runtime.console import say
@@ -40,8 +38,6 @@ UNFINISHED = "tuning-unfinished"  # the trainer's folder, from which an interrup
 ALL_LABELS = "all-labels"  # inside that, the second run, of a student that won without some labels
 
 _RESULT = (MODEL, PROBE, TUNING, POOL, POOL_AS_WRITTEN, "report.html", SUMMARY, RECORD)  # what a fit replaces
-_SETTINGS = ("encoders", "prompt", "seed", "fast", "max_pool")  # the options that reports need
-_TUNING_OPTIONS = ("student", "student_size", "steps")
 
 
 def next_conversion(folder: Path | None, data: Data) -> Conversion:
@@ -50,7 +46,7 @@ def next_conversion(folder: Path | None, data: Data) -> Conversion:
     if folder:
         with suppress(VlsslError):  # there is no model yet, or a damaged one that the fit will replace
             earlier = stored_conversion(folder / MODEL)
-    return find_conversion(data.train.subset(~held_out_twins(data)), earlier)
+    return find_conversion(data.train, earlier)
 
 
 @contextmanager
@@ -80,15 +76,17 @@ def holding(folder: Path, source: Source, options: FitOptions) -> Iterator[None]
 
 
 def describe_fit(source: Source, options: FitOptions) -> dict[str, Any]:
-    """The entries of run.json that say how this model was made. `inputs` is None for images in memory."""
-    inputs = stored_options(options, [name for name in DataOptions.model_fields if name != "labels"])
-    inputs["source"] = stored_place(source)
-    inputs["labels"] = list(filter(None, map(stored_place, as_sources(options.labels))))
-    is_in_files = is_path(source) and all(name in inputs for name in IMAGE_OPTIONS)
+    """The entries of run.json that say how this model was made.
+
+    `vlssl label` can change the project's options afterwards, so those that describe the model are kept here.
+    """
+    further_sources = [getattr(options, name) for name in IMAGE_OPTIONS]
     return {
-        "inputs": inputs if is_in_files else None,
-        "settings": stored_options(options, _SETTINGS),
-        "tune": stored_options(options, _TUNING_OPTIONS) if options.tune else None,
+        "inputs": None,  # without this key, older releases report damage and do not ask for an upgrade
+        "images_in_files": is_path(source)
+        and all(is_path(other) or other is None for other in further_sources),
+        "settings": stored_options(options, options.names_with("describes_model")),
+        "tune": stored_options(options, options.names_needing("tune")) if options.tune else None,
     }
 
 
@@ -171,11 +169,8 @@ def _keep_exports(folder: Path, draft: Path, models: Mapping[str, Classifier]) -
 
 
 def _keep_edited_pool(folder: Path, draft: Path) -> None:
-    """Its corrections were taken as labels when this fit began, but it may hold other edits too."""
+    """Its corrections have been taken as labels, but it may hold other edits too."""
     if may_hold_edits(folder):
         kept = unused(folder / EDITED_POOL)
         shutil.copy(folder / POOL, draft / kept.name)
-        say(
-            f"The last {POOL} may hold your edits, so it is kept as {kept}. "
-            "If you corrected it while this fit ran, give that file to --labels."
-        )
+        say(f"The last {POOL} may hold your edits, so it is kept as {kept}.")

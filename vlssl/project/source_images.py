@@ -1,5 +1,7 @@
 """A project's images as the reader found them, before any of the log is applied."""
 
+import hashlib
+import json
 import os
 from collections import defaultdict
 from collections.abc import Iterable
@@ -16,6 +18,8 @@ from vlssl.project.state import Picture, State
 from vlssl.readers.checks import check
 from vlssl.readers.records import Labels, Records
 from vlssl.readers.resolve.draft import Draft
+
+_READING_LENGTH = 8  # hexadecimal digits
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +52,21 @@ class SourceImages:
         splits = (self.draft.train, self.draft.val, self.draft.test)
         return list(dict.fromkeys(name for records in splits for name in records.class_sizes()))
 
+    @cached_property
+    def reading(self) -> str:
+        """A short hash of the options that select the source's labels. It is empty for the defaults.
+
+        Under the same reading, a label can change only because somebody has edited the source.
+        """
+        draft, options = self.draft, self.draft.context.options
+        choices = {name: getattr(options, name) for name in options.names_with("selects_labels")}
+        if draft.labels_depend_on_class_list:
+            choices["classes"] = [draft.listed.names, draft.listed.names_by_id]
+        stated = {name: value for name, value in choices.items() if value}
+        if not stated:
+            return ""
+        return hashlib.sha256(json.dumps(stated, sort_keys=True).encode()).hexdigest()[:_READING_LENGTH]
+
     def is_training(self, index: int) -> bool:
         return index < len(self.draft.train)
 
@@ -56,11 +75,15 @@ class SourceImages:
         return self.draft.train.labels(index) if self.is_training(index) else None
 
     def deciding_copy(self, digests: Iterable[str], picture: Picture) -> int:
-        """The file that speaks for a picture: one that the source labels, and if possible as it did."""
+        """Which of a picture's files to track: one that the source labels, if possible as it did before."""
 
         def rank(index: int) -> tuple[bool, bool, bool]:
             labels = self.labels(index)
-            return labels is not None, labels == picture.source, self.images.name(index) == picture.path
+            return (
+                labels is not None,
+                labels == picture.source_labels,
+                self.images.name(index) == picture.path,
+            )
 
         return max((index for digest in digests for index in self.copies[digest]), key=rank)
 
@@ -80,6 +103,7 @@ class SourceImages:
         return {
             "path": self.images.name(index),
             "source": None if labels is None else list(labels),
+            "reading": self.reading,
             "outside": self.images.digest(index) in self.outside,
         }
 
@@ -98,9 +122,9 @@ class SourceImages:
 
     def with_outside_of(self, state: State) -> "SourceImages":
         """With the images outside the source that the log has labels for."""
-        present = {state.keys[digest] for digest in state.keys if digest in self.copies}
+        present = state.present_keys(self.copies)
         paths = []
         for key, picture in state.pictures.items():
-            if picture.standing and key not in present and os.path.isfile(picture.outside_path):
+            if picture.last_label and key not in present and os.path.isfile(picture.outside_path):
                 paths.append(picture.outside_path)
         return self.with_outside(check(ImageSet.of(Files(paths)))[0]) if paths else self

@@ -1,18 +1,31 @@
 """Following labelled pictures through edits and moves. It gives the lines that bring the log up to date."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import PurePath
 
+from vlssl.data.collection import counted, some
 from vlssl.project.lines import Line
 from vlssl.project.source_images import SourceImages
 from vlssl.project.state import Picture, State
 from vlssl.readers.classes.matching import ClassList
+from vlssl.readers.notes import Notes, Topic
 from vlssl.readers.records import Labels
+from vlssl.readers.resolve.precedence import quoted
 from vlssl.readers.sorted_copies import class_name
 
 
-def track_changes(source: SourceImages, state: State) -> list[Line]:
-    """Lines for the pictures whose tags, place or label in the source have changed since their last line."""
+def track_changes(source: SourceImages, state: State, is_guess: Callable[[str], bool]) -> list[Line]:
+    """Lines for the pictures whose metadata, place or label in the source has changed since their last line.
+
+    A picture that a person has relabelled in the source gets a `forget`, which takes back its labels in the
+    log. Any other change is only recorded, with `found`.
+
+    Args:
+        source: The images as they are now.
+        state: The log.
+        is_guess: Tells by an image's digest whether the source's label for it is only a model's guess.
+    """
     tracked = {key for key, picture in state.pictures.items() if _is_worth_tracking(picture)}
     digests_by_key = defaultdict(list)
     for digest, key in state.keys.items():
@@ -25,30 +38,42 @@ def track_changes(source: SourceImages, state: State) -> list[Line]:
         digests_by_key[key].append(digest)
 
     unhashed = [digests[0] for key, digests in digests_by_key.items() if not state.pictures[key].pixels]
-    hashes = source.pixel_digests(unhashed)
-    source_classes = set(source.draft.classes)
+    new_hashes = source.pixel_digests(unhashed)
     for key, digests in digests_by_key.items():
-        picture, index = state.pictures[key], source.deciding_copy(digests, state.pictures[key])
-        digest, path, labels = source.images.digest(index), source.images.name(index), source.labels(index)
-        pixels = hashes.get(digests[0])
-        if picture.knows_source and (path, labels) == (picture.path, picture.source) and not pixels:
+        picture, pixels = state.pictures[key], new_hashes.get(digests[0])
+        index = source.deciding_copy(digests, picture)
+        as_logged = picture.path, picture.source_labels, picture.source_reading
+        if as_logged == (source.images.name(index), source.labels(index), source.reading) and not pixels:
             continue
-        # If the source only comes to agree, the log's label stays, and so outlives that folder or table.
-        agrees = labels is not None and picture.labels == tuple(sorted(map(state.source_name, labels)))
-        is_overruled = (
-            picture.decisions and not agrees and _was_relabelled(picture, path, labels, source_classes)
-        )
+        digest = source.images.digest(index)
+        is_overruled = _is_overruled(picture, source, index, state) and not is_guess(digest)
         action = "forget" if is_overruled else "found"
         lines.append(Line.of(action, digest=digest, pixels=pixels, **source.facts_of(index)))
     return lines
 
 
+def note_overruled(lines: list[Line], state: State) -> Notes:
+    """A note on the labels that the lines of `track_changes` take back. `state` is the log before them."""
+    keys = state.keys | {line.digest: line.was for line in lines if line.was}
+    changes = []
+    for line in lines:
+        labels = state.pictures[keys[line.digest]].labels
+        if line.do == "forget" and labels is not None:
+            now = tuple(map(state.classes.meant_by_source, line.source or ()))
+            changes.append(f"{line.path} from {quoted(labels)} to {quoted(now)}")
+    notes = Notes()
+    if changes:
+        count = counted(len(changes), "label")
+        notes.add(Topic.LABELS, f"A later change in the source overrules {count} of yours: {some(changes)}.")
+    return notes
+
+
 def _is_worth_tracking(picture: Picture) -> bool:
-    return bool(picture.decisions or picture.receipts or picture.group)
+    return bool(picture.decisions or picture.statements or picture.group)
 
 
 def _recognise_edited(source: SourceImages, state: State, absent: set[str]) -> dict[str, str]:
-    """For each file that the log does not know, the key of the absent picture that it is, if it is one."""
+    """For each file that the log does not know, the key of the absent picture that it is an edit of."""
     in_order = sorted(absent, key=lambda key: state.pictures[key].last_line)  # so that the latest wins
     by_pixels, by_path = {}, {}
     for key in in_order:
@@ -71,17 +96,26 @@ def _recognise_edited(source: SourceImages, state: State, absent: set[str]) -> d
     return recognised
 
 
-def _was_relabelled(picture: Picture, path: str, labels: Labels | None, source_classes: set[str]) -> bool:
-    """Whether a person has given the picture these labels in the source since the log last saw it."""
-    if labels is None or labels == picture.source:
+def _is_overruled(picture: Picture, source: SourceImages, index: int, state: State) -> bool:
+    """Whether a person has given the picture another class in the source since the log last saw it."""
+    labels = source.labels(index)
+    if not picture.decisions or labels is None or labels == picture.source_labels:
         return False
-    folders_then, folders_now = _class_folders(picture.path, labels), _class_folders(path, labels)
-    if not picture.knows_source:  # only its path can tell
-        return bool(picture.path) and folders_now > folders_then
-    if 0 < folders_now <= folders_then:  # it lay there already, and that folder has become a class
+    # If the source only comes to agree, the log's label stays, and so outlives that folder or table.
+    if picture.labels == tuple(sorted(map(state.classes.meant_by_source, labels))):
         return False
-    is_class_renamed = not source_classes.issuperset(picture.source or ())
-    return not is_class_renamed
+    # If its former class has vanished from the source, the class's folder was renamed.
+    if any(name not in source.draft.classes for name in picture.source_labels or ()):
+        return False
+
+    folders_then = _class_folders(picture.path, labels)
+    folders_now = _class_folders(source.images.name(index), labels)
+    if folders_now > folders_then:  # it was moved into the folder of this class
+        return bool(picture.path) or picture.source_reading is not None
+    if folders_now > 0:  # it lay there already, and that folder has become a class
+        return False
+    # The label is from a table or a file name. It was edited, unless it is only being read in another way.
+    return picture.source_reading == source.reading
 
 
 def _class_folders(path: str, labels: Labels) -> int:

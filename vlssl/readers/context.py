@@ -3,9 +3,11 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
+from vlssl.options.data import NO_GROUPS, DataOptions
 from vlssl.readers.classes.matching import ClassList
-from vlssl.readers.options import NO_GROUPS, DataOptions
+from vlssl.readers.common.text import read_text
 
 _DEFAULT_OPTIONS = DataOptions()
 
@@ -51,6 +53,10 @@ class Context:
         """The names that a person has stated to be classes, in the list or elsewhere."""
         others = [name for name in dict.fromkeys(self.extra_names) if name not in self.listed_classes]
         return ClassList([*self.listed_names, *others])
+
+    def read_text(self, path: Path) -> str:
+        """A user's text file, decoded as the options say."""
+        return read_text(path, self.options.encoding, utf8_first=self.options.utf8_first)
 
     @property
     def group_column(self) -> str | None:

@@ -4,21 +4,21 @@ import math
 import re
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from vlssl.data.collection import ImageSet, counted, some
 from vlssl.data.images import digest
+from vlssl.options.data import DataOptions
 from vlssl.readers.classes.matching import ClassList
 from vlssl.readers.classes.names import label_text
 from vlssl.readers.common.delimited_text import Line, split_cells
 from vlssl.readers.common.text import cell_text, read_text
 from vlssl.readers.context import Context
-from vlssl.readers.options import DataOptions
 from vlssl.readers.resolve.paths import PathMatcher, ambiguous_row
 from vlssl.readers.tables.sheet import LABEL_HEADINGS, Sheet, find_column
-from vlssl.readers.tables.table import TABLE_SUFFIXES, interpret, is_table, read_sheet
+from vlssl.readers.tables.table import TABLE_SUFFIXES, Table, interpret, is_table, read_sheet
 from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError
 
@@ -30,64 +30,90 @@ _ABOVE_CHANCE = 1.001  # a label gets at least this multiple of even odds, so th
 _LARGEST_COUNT = 1e100
 
 
-def read_pseudo_labels(path: Path, pool: ImageSet, classes: list[str], encoding: str | None) -> np.ndarray:
-    """Read a probability for each image of `pool` and each class, as an array (n_images, n_classes).
+class _PoolRow(NamedTuple):
+    """A row of a table of pseudo-labels, with the images of the pool that it is about."""
 
-    An image without a row gets its label with certainty, or if it has none, even odds.
+    number: int
+    reference: str  # the image, as the table spells it
+    cells: dict[str, Any]
+    indices: list[int]  # of every copy of the image in the pool
+
+
+def read_pseudo_labels(
+    path: Path, pool: ImageSet, classes: list[str], encoding: str | None, *, utf8_first: bool = False
+) -> np.ndarray:
+    """Read a teacher's probabilities for the images of `pool`, as an array (n_images, n_classes).
+
+    An image without a row gets a one-hot row if it is labelled, and a uniform one if it is not.
     """
     if not is_table(path):
-        raise VlsslError(f"teacher.path must be a table ({' '.join(TABLE_SUFFIXES)}), and {path} is none.")
-    context = Context(DataOptions(encoding=encoding))
+        raise VlsslError(f"teacher.path must be a table ({' '.join(TABLE_SUFFIXES)}), and {path} is not one.")
+    context = Context(DataOptions(encoding=encoding, utf8_first=utf8_first))
     matcher = PathMatcher(path, known=pool, search_folder=False)
     sheet = read_sheet(path, context, matcher)
     table = interpret(sheet, str(path), context, matcher, with_labels=False)
-    matches = matcher.match([row.reference for row in table.rows])
     columns = _ProbabilityColumns(sheet, classes, path)
-    cells_by_number = dict(sheet.rows)
-    copies = defaultdict(list)
-    for index in range(len(pool)):
-        copies[pool.digest(index)].append(index)
-
-    def picture_of(position: int) -> str | None:
-        if position in matches.ambiguous:
-            raise ambiguous_row(str(path), table.rows[position], matches.ambiguous[position])
-        file = matches.files[position]
-        if file in matcher.known_indices:
-            return pool.digest(matcher.known_indices[file])
-        return digest(file) if matches.is_found(position) else None
+    rows = _match_rows(table, sheet, matcher, pool)
 
     probabilities = np.full((len(pool), len(classes)), 1 / len(classes), np.float32)
     is_labelled = pool.labels >= 0
     probabilities[is_labelled] = np.eye(len(classes), dtype=np.float32)[pool.labels[is_labelled]]
     row_numbers = np.zeros(len(pool), int)  # the row that gave each image its probabilities, or 0
-    not_in_pool = []
-    for position, row in enumerate(table.rows):
-        cells, where = cells_by_number[row.number], f"{path}, row {row.number},"
-        indices = copies.get(cell_text(cells.get("digest")) or picture_of(position) or "")
-        if not indices:
-            not_in_pool.append(row.reference)
-            continue
-        stated = columns.read(cells, where)
+    for row in rows:
+        where = f"{path}, row {row.number},"
+        stated = columns.read(row.cells, where) if row.indices else None
         if stated is None:
             continue
-        earlier_row = row_numbers[indices[0]]
-        is_history = "step" in cells  # in a run's history of pseudo-labels, the last one wins
-        if earlier_row and not is_history and stated.argmax() != probabilities[indices[0]].argmax():
+        earlier_row = row_numbers[row.indices[0]]
+        disagrees = earlier_row and stated.argmax() != probabilities[row.indices[0]].argmax()
+        is_history = "step" in row.cells  # in a run's history of pseudo-labels, the last one wins
+        if disagrees and not is_history:
             raise VlsslError(f"{where} and row {earlier_row} give one picture two labels. Keep one.")
-        probabilities[indices], row_numbers[indices] = stated, row.number
+        probabilities[row.indices] = stated
+        row_numbers[row.indices] = row.number
 
     if not row_numbers.any():
         raise VlsslError(f"{path} labels no image of the pool, such as {pool.name(0)}. Check its cells.")
+    _warn_of_gaps(table, rows, n_without_row=int(((row_numbers == 0) & ~is_labelled).sum()))
+    return probabilities
+
+
+def _match_rows(table: Table, sheet: Sheet, matcher: PathMatcher, pool: ImageSet) -> list[_PoolRow]:
+    """Find each row's image in the pool, by its `digest` cell or else by the file that it names."""
+    matches = matcher.match([row.reference for row in table.rows])
+    cells_by_number = dict(sheet.rows)
+    copies = defaultdict(list)
+    for index in range(len(pool)):
+        copies[pool.digest(index)].append(index)
+
+    def digest_of_file(position: int) -> str:
+        if position in matches.ambiguous:
+            raise ambiguous_row(table.name, table.rows[position], matches.ambiguous[position])
+        file = matches.files[position]
+        if file in matcher.known_indices:
+            return pool.digest(matcher.known_indices[file])
+        return digest(file) if matches.is_found(position) else ""
+
+    rows = []
+    for position, row in enumerate(table.rows):
+        cells = cells_by_number[row.number]
+        image_digest = cell_text(cells.get("digest")) or digest_of_file(position)
+        rows.append(_PoolRow(row.number, row.reference, cells, copies.get(image_digest, [])))
+    return rows
+
+
+def _warn_of_gaps(table: Table, rows: list[_PoolRow], n_without_row: int) -> None:
     for text in table.notes.texts():
         warn(text)
+    not_in_pool = [row.reference for row in rows if not row.indices]
     if not_in_pool:
         warn(
-            f"Passed over {counted(len(not_in_pool), 'row')} of {path}, not in the pool: "
+            f"Passed over {counted(len(not_in_pool), 'row')} of {table.name}, not in the pool: "
             f"{some(not_in_pool, 3)}."
         )
-    if absent := int(((row_numbers == 0) & ~is_labelled).sum()):
-        warn(f"{path} says nothing of {counted(absent, 'unlabelled image')}, so all classes get even odds.")
-    return probabilities
+    if n_without_row:
+        images = counted(n_without_row, "unlabelled image")
+        warn(f"{table.name} says nothing of {images}, so all classes get even odds.")
 
 
 class _ProbabilityColumns:
@@ -132,13 +158,15 @@ class _ProbabilityColumns:
         return probabilities
 
 
-def read_transitions(path: Path, classes: list[str], encoding: str | None) -> np.ndarray:
+def read_transitions(
+    path: Path, classes: list[str], encoding: str | None, *, utf8_first: bool = False
+) -> np.ndarray:
     """Read a matrix (n_classes, n_classes) whose row i says how the images of class i are labelled.
 
     The file's rows and columns may have the classes' names, in any order. Each row is scaled to sum to 1.
     """
     n_classes, known = len(classes), ClassList(classes)
-    lines = _matrix_lines(path, encoding, n_classes)
+    lines = _matrix_lines(read_text(path, encoding, utf8_first=utf8_first), path, n_classes)
     sizes = [len(lines), *(len(line.cells) for line in lines)]
     if any(size not in (n_classes, n_classes + 1) for size in sizes):
         raise VlsslError(
@@ -160,10 +188,10 @@ def read_transitions(path: Path, classes: list[str], encoding: str | None) -> np
     return matrix
 
 
-def _matrix_lines(path: Path, encoding: str | None, n_classes: int) -> list[Line]:
+def _matrix_lines(text: str, path: Path, n_classes: int) -> list[Line]:
     """The lines without titles, comments, an empty corner or empty cells at the end."""
     lines = []
-    for number, cells in split_cells(read_text(path, encoding), path, lambda _: True):
+    for number, cells in split_cells(text, path, lambda _: True):
         if len(cells) == 1 and re.fullmatch(r"[\d\s.e+-]+", cells[0]):  # as numpy.savetxt writes it
             cells = cells[0].split()
         while not cells[-1]:

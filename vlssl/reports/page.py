@@ -68,7 +68,8 @@ def _data_quality(saved: SavedModel, data: Data, seen: ScoredImages) -> dict[str
     if errors is None or not can_flag:
         errors, names = [], name_embeddings(probe)
         if _labelled(seen.images) or any(embeddings is not None for embeddings in names):
-            solution = Problem(data, seen.features, names).solve_single_label()
+            problem = Problem(data, seen.features, names, saved.class_prior(), saved.seed)
+            solution = problem.solve_single_label()
             errors = solution.label_errors
             if not can_flag:
                 scores = apply_to_features(solution.head.outsider_scores, seen.features.arrays)

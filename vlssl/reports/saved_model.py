@@ -17,18 +17,20 @@ from vlssl.features.extractor import FeatureExtractor
 from vlssl.inference.classifier import Classifier, ScoredImages, open_classifier
 from vlssl.inference.model_folder import model_folder
 from vlssl.models.probe_head import ProbeHead
+from vlssl.options.data import DataOptions
 from vlssl.project.pool import choose_pool
 from vlssl.project.project import Project
 from vlssl.project.result_folder import MODEL, PROBE, TUNING
 from vlssl.readers.classes.matching import ClassList
 from vlssl.readers.classes.none_of_these import set_apart
+from vlssl.readers.classes.prior import read_shares
 from vlssl.readers.common.sources import Source
-from vlssl.readers.options import DataOptions
 from vlssl.readers.reading import read_data
 from vlssl.readers.records import Records
-from vlssl.runtime.defaults import DEVICE
+from vlssl.runtime.defaults import DEVICE, SEED
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.files import Place, as_path
+from vlssl.storage.migrations.projects import has_images_in_files
 from vlssl.storage.run_folder import FORMAT, RECORD, SUMMARY, read_record
 from vlssl.training.hidden_labels import make_split
 from vlssl.training.recipe import Recipe
@@ -84,10 +86,26 @@ class SavedModel:
     @property
     def project(self) -> Project | None:
         """That of the fit which made this model, if its images are in files."""
-        if not self.record.get("inputs"):
+        if not has_images_in_files(self.record):
             return None
         is_inside = not (self.folder / RECORD).is_file()  # as probe/ is
         return Project(os.path.normpath(self.folder / "..") if is_inside else self.folder)
+
+    @property
+    def seed(self) -> int:
+        """The seed of the fit or run that made the model."""
+        return self.record.get("settings", self.record.get("recipe", {})).get("seed", SEED)
+
+    def class_prior(self) -> np.ndarray | None:
+        """The prior (classes,) that its project's --shares states, if that is about the model's classes."""
+        project = self.project
+        if project is None:
+            return None
+        try:
+            renamed = project.remembered.renamed_in("shares", project.state())
+            return read_shares(project.options.shares, self.model.classes, renamed)
+        except VlsslError:  # the project's classes have changed since the fit
+            return None
 
     def probe(self) -> "SavedModel":
         """The teacher of a small or tuned model, whose features are in the cache. Otherwise, this model."""

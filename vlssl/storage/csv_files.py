@@ -27,8 +27,8 @@ def write_csv(path: str | os.PathLike, header: Sequence[str], rows: Iterable[Seq
     """Stream rows to a UTF-8 file that appears only once it is complete.
 
     A table with any text beyond ASCII begins with a byte-order mark. Excel then reads it as UTF-8, and so
-    does vlssl, whatever --encoding is given for the user's files. Other tables read the same in every code
-    page, so they stay plain for the programs that do not expect a mark.
+    does vlssl, whatever --encoding is given for the user's files. A table that is all ASCII has no mark,
+    because some programs do not expect one. The table reader knows it by its headings.
     """
     with replacing(Path(path)) as draft:
         with draft.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:

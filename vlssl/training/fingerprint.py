@@ -7,7 +7,6 @@ from vlssl.inference.model_folder import model_folder
 from vlssl.methods.source_files import imported_files, require_unedited
 from vlssl.models.revisions import downloaded_weights, local_folder
 from vlssl.readers.classes.lists import read_classes
-from vlssl.readers.common.text import WESTERN
 from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.user_objects import is_object_name
 from vlssl.storage.fingerprint import Fingerprint, hash_bytes, hash_files, hash_json, hash_weights
@@ -75,7 +74,7 @@ def _hash_descriptions(recipe: Recipe) -> str | None:
     """The file is decoded as releases 0.1 and 0.2 did, so that their runs resume."""
     if not recipe.text.descriptions:
         return None
-    _, descriptions = read_classes(recipe.text.descriptions, f"utf-8,{recipe.data.encoding or WESTERN}")
+    _, descriptions = read_classes(recipe.text.descriptions, recipe.data.encoding, utf8_first=True)
     return hash_json(descriptions)
 
 

@@ -10,9 +10,9 @@ from vlssl.data.collection import UNLABELLED, Data, ImageSet
 from vlssl.data.conversion import Conversion
 from vlssl.data.images import ImageInput, PixelsInMemory, digest, open_image
 from vlssl.data.pinning import StoreOver
+from vlssl.options.data import NO_GROUPS, DataOptions
 from vlssl.readers.detect.hub_ids import looks_like_hub_id, migrate_hub_id
 from vlssl.readers.migration import migrate_options
-from vlssl.readers.options import NO_GROUPS, DataOptions
 from vlssl.readers.reading import read_data, read_source
 from vlssl.readers.resolve.finish import finish
 from vlssl.readers.tables.table import read_column

@@ -10,13 +10,13 @@ from vlssl.commands.fit.printing import print_result
 from vlssl.commands.fit.small import distil_small_model, small_extractor
 from vlssl.commands.fit.steps import embed, evaluate, load, save, solve
 from vlssl.inference.classifier import Classifier
+from vlssl.options.base import documented_with
+from vlssl.options.fit import FitOptions
 from vlssl.project import result_folder
-from vlssl.project.options import FitOptions
 from vlssl.project.update import ProjectUpdate
 from vlssl.readers.common.sources import Source
 from vlssl.runtime import processes
 from vlssl.runtime.errors import explaining_memory
-from vlssl.runtime.options import documented_with
 from vlssl.runtime.spawning import end_if_trial
 
 
@@ -41,10 +41,10 @@ def fit(source: Source, **keywords: Any) -> Classifier:
     """
     end_if_trial()
     project = ProjectUpdate(source, FitOptions.of(**keywords))
-    options = project.options
-    processes.start(options.device)
+    processes.start(project.options.device)
     with _work_folder(project) as work_folder:
         loaded = load(project)
+        options = project.options
 
         # A student that cannot be built is refused here, before any image is embedded.
         small_student = small_extractor(options, loaded.conversion) if options.small else None

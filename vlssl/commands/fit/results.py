@@ -17,7 +17,7 @@ from vlssl.probe.solvers.arrays import TextEmbeddings
 @dataclass(frozen=True)
 class LoadedData:
     data: Data  # to learn from and to measure on
-    left_out: ImageSet  # unlabelled images beyond --max-pool, or copies of held-out ones
+    left_out: ImageSet  # unlabelled images beyond --max-pool
     class_prior: np.ndarray | None  # from --shares
     conversion: Conversion
 

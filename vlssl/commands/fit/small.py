@@ -18,10 +18,10 @@ from vlssl.inference.classifier import Classifier
 from vlssl.models.encoders import Encoder
 from vlssl.models.encoders.compact import compacted
 from vlssl.models.frozen import EncoderSource, FrozenEncoder
+from vlssl.options.fit import FitOptions
 from vlssl.probe.pipeline import Probe
 from vlssl.probe.solvers.distillation import distil
 from vlssl.probe.solvers.single_label import probabilities
-from vlssl.project.options import FitOptions
 from vlssl.runtime import processes
 from vlssl.runtime.errors import SettingError
 

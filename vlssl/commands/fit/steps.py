@@ -8,19 +8,20 @@ import numpy as np
 from vlssl.commands.fit import diagnostics
 from vlssl.commands.fit.measurement import summarise
 from vlssl.commands.fit.printing import print_where_models_are
+from vlssl.commands.fit.probe_options import probe_options
 from vlssl.commands.fit.results import EmbeddedData, FitResult, LoadedData, SplitFeatures
-from vlssl.data.collection import Data, ImageSet, Skipped, counted
+from vlssl.data.collection import Data, ImageSet, Skipped
 from vlssl.features.changed_files import ImagesLost, not_among, warn_of_lost
 from vlssl.features.extractor import FeatureExtractor
 from vlssl.features.spec import ImageFeatures
 from vlssl.inference.classifier import Classifier
 from vlssl.inference.predictions import Prediction
+from vlssl.options.fit import FitOptions
 from vlssl.probe.pipeline import Probe, Problem, embed_class_names, text_encoders
 from vlssl.probe.solvers.single_label import Solution
 from vlssl.project import result_folder
 from vlssl.project.label_errors import label_errors_entry
-from vlssl.project.options import FitOptions
-from vlssl.project.pool import choose_pool, held_out_twins, is_unanswered
+from vlssl.project.pool import choose_pool, is_unanswered
 from vlssl.project.update import ProjectUpdate
 from vlssl.readers.classes.none_of_these import for_fit
 from vlssl.readers.classes.prior import read_shares
@@ -33,14 +34,14 @@ NOT_EMBEDDED = "beyond --max-pool, so not embedded; `vlssl predict` can classify
 
 def load(project: ProjectUpdate) -> LoadedData:
     """Read the images with the project's labels, and choose the unlabelled ones to learn from."""
-    options = project.options
     data = project.read()
+    options = project.options
     say(data.summary())
     if not data.multi_label:
         data, notes = for_fit(data, options.other)
         for note in notes:
             say(note)
-    class_prior = read_shares(options.shares, data.classes, project.state.renamed)
+    class_prior = read_shares(options.shares, data.classes, project.renamed_shares())
     chosen = choose_pool(data, options.max_pool, options.seed)
     _explain_pool(data, chosen)
     conversion = result_folder.next_conversion(project.folder, data)
@@ -50,10 +51,10 @@ def load(project: ProjectUpdate) -> LoadedData:
 
 def embed(loaded: LoadedData, options: FitOptions, student: FeatureExtractor | None = None) -> EmbeddedData:
     """Embed the class names and every image. One that has changed or vanished meanwhile is skipped."""
-    probe_options = options.for_probe()
+    for_probe = probe_options(options)
     data, left_out = loaded.data, loaded.left_out
-    names = embed_class_names(data, probe_options)
-    choice = probe_options.encoder_choice(loaded.conversion)
+    names = embed_class_names(data, for_probe)
+    choice = for_probe.encoder_choice(loaded.conversion)
     # An image that is not learnt from still gets a prediction, if its features cost nothing more.
     is_free = np.isin(left_out.digests, ImageSet.join([data.train, data.val, data.test]).digests)
     if not is_free.all():
@@ -66,7 +67,7 @@ def embed(loaded: LoadedData, options: FitOptions, student: FeatureExtractor | N
     lost = list(dict.fromkeys(extraction.lost + (student_extraction.lost if student_extraction else [])))
     if lost:
         data, extra = skip_lost(data, lost), extra.subset(not_among(extra, lost))
-        text_encoders(data, probe_options)  # which refuses a class that has lost its only label
+        text_encoders(data, for_probe)  # which refuses a class that has lost its only label
 
     def by_split(extractor: FeatureExtractor, features: ImageFeatures) -> SplitFeatures:
         sizes = [len(data.train), len(data.val), len(data.test), len(extra)]
@@ -120,6 +121,7 @@ def save(result: FitResult, project: ProjectUpdate) -> None:
     folder = project.folder
     if folder and processes.is_main():
         record = result_folder.describe_fit(project.source, project.options)
+        project.take_late_corrections()
         record["project"] = project.save_labels()
         solution = result.probe.solution
         if isinstance(solution, Solution):
@@ -145,14 +147,11 @@ def skip_lost(data: Data, lost: list[Skipped]) -> Data:
 def _explain_pool(data: Data, chosen: np.ndarray) -> None:
     if not chosen.any():
         raise VlsslError(
-            "No image is left to learn from: none is labelled, and the pool is empty without the test images "
-            "and those beyond --max-pool. Add images, or raise --max-pool."
+            "No image is left to learn from: none is labelled, and --max-pool leaves no unlabelled one. "
+            "Label some images, or raise --max-pool."
         )
-    copies = int(held_out_twins(data).sum())
     pool_size = int((chosen & is_unanswered(data, data.train)).sum())
-    if copies:
-        say(f"Left {counted(copies, 'image')} out of the pool for being in the test or validation set too.")
-    if (~chosen).sum() > copies:
+    if not chosen.all():
         say(f"Learning from {pool_size:,} of the unlabelled images, chosen at random (--max-pool).")
     elif not pool_size:
         say("There are no unlabelled images, so the model learns without them. See --unlabelled.")

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from vlssl.commands.fit.model_selection import MIN_LABELS, selection_split
+from vlssl.commands.fit.probe_options import probe_options
 from vlssl.commands.fit.results import FitResult
 from vlssl.commands.fit.steps import skip_lost
 from vlssl.commands.fit.student import as_option_error, images_per_second
@@ -14,9 +15,9 @@ from vlssl.evaluation.summary import Choice, TrainSummary
 from vlssl.features.changed_files import not_among, unreadable_now
 from vlssl.features.spec import ImageFeatures
 from vlssl.inference.classifier import Classifier, load
+from vlssl.options.fit import FitOptions
 from vlssl.probe.pipeline import text_encoders
 from vlssl.project import result_folder
-from vlssl.project.options import FitOptions
 from vlssl.runtime import processes
 from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import SettingError, VlsslError
@@ -38,7 +39,7 @@ ON_ACCELERATOR = {"train.steps": 2000, "train.batch_size": 16, "train.save_every
 
 def tuning_recipe(data: Data, folder: Path, options: FitOptions) -> Recipe:
     """The shipped recipe for this data and device. Call it early, since it refuses a bad student."""
-    probe = options.for_probe()
+    probe = probe_options(options)
     text_models = text_encoders(data, probe)
     if not (data.train.labels >= 0).any():
         raise VlsslError("--tune needs labelled images. Label a few, or fit from the names without --tune.")

@@ -7,24 +7,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vlssl.commands.options import SuggestOptions
+from vlssl.commands.fit.probe_options import probe_options
 from vlssl.commands.suggest.earlier_rounds import rounds_so_far
 from vlssl.data.collection import DIGEST, Data, ImageSet
 from vlssl.data.conversion import Conversion
 from vlssl.features.spec import ImageFeatures
 from vlssl.inference.classifier import Classifier
 from vlssl.inference.model_folder import MANIFEST
+from vlssl.options.data import DataOptions
+from vlssl.options.fit import EmbeddingOptions
+from vlssl.options.suggest import SuggestOptions
 from vlssl.probe.pipeline import ProbeOptions, Problem, embed_class_names
 from vlssl.probe.solvers.arrays import TextEmbeddings
 from vlssl.probe.solvers.selection import select_for_labelling
-from vlssl.project.options import EmbeddingOptions
-from vlssl.project.pool import held_out_twins
 from vlssl.project.project import Project
 from vlssl.project.record import source_paths
 from vlssl.project.result_folder import next_conversion
 from vlssl.readers.classes.none_of_these import set_apart
 from vlssl.readers.common.sources import Source, as_sources, is_path
-from vlssl.readers.options import DataOptions
 from vlssl.readers.reading import read_data
 from vlssl.reports.saved_model import as_saved_model, model_data
 from vlssl.runtime.console import say
@@ -134,18 +134,18 @@ def _is_model(source: Source) -> bool:
 
 
 def _open_images(
-    data: Data, given: Sequence[str], encoding: str | None, skipped: Collection[str] = ()
+    data: Data, given: Sequence[str], options: DataOptions, skipped: Collection[str] = ()
 ) -> tuple[np.ndarray, list[str]]:
     """A mask of the images that are worth asking about, and the files with the answers so far.
 
     That is one copy of each picture, and none that has a label or was left blank in an earlier round.
     """
     train = data.train
-    answer_files, was_asked = rounds_so_far(train, given, encoding)
+    answer_files, was_asked = rounds_so_far(train, given, options)
     was_asked |= np.isin(train.digests, np.array(list(skipped), DIGEST)) | data.others(train)
     is_first_copy = np.zeros(len(train), bool)
     is_first_copy[np.unique(train.digests, return_index=True)[1]] = True
-    is_settled = np.isin(train.digests, train.digests[(train.labels >= 0) | was_asked]) | held_out_twins(data)
+    is_settled = np.isin(train.digests, train.digests[(train.labels >= 0) | was_asked])
     is_open = is_first_copy & ~is_settled
     if not is_open.any():
         raise VlsslError(
@@ -162,13 +162,15 @@ def _from_model(model: Source, options: SuggestOptions) -> Candidates:
     data = model_data(saved, options.data, options.encoding)
     project, paths = saved.project, source_paths(options.data, options)
     if project:
-        encoding = options.encoding or project.options.encoding
+        decoding = DataOptions(
+            encoding=options.encoding or project.options.encoding, utf8_first=project.options.utf8_first
+        )
         is_open, label_files = _open_images(
-            data, project.remembered.label_files, encoding, project.state().skipped
+            data, project.remembered.label_files, decoding, project.state().skipped
         )
         paths += source_paths(project.remembered.source, project.options)
     else:
-        is_open, label_files = _open_images(data, [], options.encoding)
+        is_open, label_files = _open_images(data, [], options)
         paths += filter(None, [saved.record.get("recipe", {}).get("data", {}).get("source")])
     scored = saved.probe().score_all(data.train)
     return Candidates(
@@ -193,12 +195,12 @@ def _from_images(source: Source, options: SuggestOptions) -> Candidates:
     say(data.summary())
     data = set_apart(data)
     given_files = [os.fspath(file) for file in as_sources(options.labels) if is_path(file)]
-    is_open, label_files = _open_images(data, given_files, options.encoding)
+    is_open, label_files = _open_images(data, given_files, options)
 
-    probe_options = options.for_probe()
-    names = _names_if_guesses_are_possible(data, probe_options)
+    for_probe = probe_options(options)
+    names = _names_if_guesses_are_possible(data, for_probe)
     conversion = next_conversion(None, data)
-    _, extraction = probe_options.encoder_choice(conversion).extract(data.train, len(data.train))
+    _, extraction = for_probe.encoder_choice(conversion).extract(data.train, len(data.train))
     features = extraction.complete()
     probabilities = None
     if names is not None:

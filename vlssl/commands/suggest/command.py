@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from vlssl.commands.options import SuggestOptions
 from vlssl.commands.suggest import forms
 from vlssl.commands.suggest.candidates import Suggestion, find_candidates, pick
 from vlssl.commands.suggest.next_fit import next_fit_command
-from vlssl.inference.table import SUGGESTION_COLUMNS
+from vlssl.options.base import documented_with
+from vlssl.options.suggest import SuggestOptions
 from vlssl.readers.common.sources import Source
+from vlssl.readers.tables.guesses import SUGGESTION_COLUMNS
 from vlssl.runtime import processes
-from vlssl.runtime.options import documented_with
 
 if TYPE_CHECKING:
     import pandas

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from vlssl.data.collection import ImageSet
+from vlssl.options.data import DataOptions
 from vlssl.readers.common.text import simplified
 from vlssl.readers.context import Context
-from vlssl.readers.options import DataOptions
 from vlssl.readers.resolve.paths import PathMatcher
 from vlssl.readers.tables.formats import label_studio
-from vlssl.readers.tables.guesses import SUGGESTION_HEADINGS
+from vlssl.readers.tables.guesses import is_round_of_suggestions
 from vlssl.readers.tables.sheet import find_column
 from vlssl.readers.tables.table import read_sheet
 from vlssl.runtime.errors import VlsslError
@@ -43,15 +43,15 @@ def remember_copies(folder: Path, images: ImageSet) -> None:
         write_json(_list_beside(folder), {"format": FORMAT, "paths": paths})
 
 
-def _read_round(answers: Path, images: ImageSet, encoding: str | None) -> _Round:
+def _read_round(answers: Path, images: ImageSet, options: DataOptions | None) -> _Round:
     """A table, an export or a folder that began with `suggest`. Anything else asked about nothing."""
     with suppress(VlsslError, KeyError):
         if answers.is_dir():
             return _Round(read_json(_list_beside(answers), FORMAT)["paths"])
-        sheet = read_sheet(answers, Context(DataOptions(encoding=encoding)))
+        sheet = read_sheet(answers, Context(options or DataOptions()))
         headings = [simplified(column) for column in sheet.columns]
         are_our_tasks = label_studio.is_export(sheet) and {"image", "path"} <= set(headings)
-        if headings[: len(SUGGESTION_HEADINGS)] == SUGGESTION_HEADINGS or are_our_tasks:
+        if is_round_of_suggestions(sheet) or are_our_tasks:
             matcher = PathMatcher(answers, known=images, search_folder=False)
             paths = matcher.match(sheet.texts(find_column(sheet.columns, ["path"]))).files
             return _Round(paths, any(sheet.texts(find_column(sheet.columns, ["label"]))))
@@ -59,7 +59,7 @@ def _read_round(answers: Path, images: ImageSet, encoding: str | None) -> _Round
 
 
 def rounds_so_far(
-    images: ImageSet, given: Sequence[str], encoding: str | None = None
+    images: ImageSet, given: Sequence[str], options: DataOptions | None = None
 ) -> tuple[list[str], np.ndarray]:
     """The sources of labels, and a mask of the images that they asked about.
 
@@ -68,12 +68,12 @@ def rounds_so_far(
     names = [images.name(index) for index in range(len(images))]
     sources = list(given)
     for table in takewhile(Path.exists, numbered(DEFAULT_TABLE)):
-        found = _read_round(table, images, encoding)
+        found = _read_round(table, images, options)
         if found.has_answers and set(found.paths) <= set(names) and not is_among(table, given):
             sources.append(str(table))
     asked = set()
     for source in sources:
-        asked.update(_read_round(Path(source).expanduser(), images, encoding).paths)
+        asked.update(_read_round(Path(source).expanduser(), images, options).paths)
     return sources, np.array([name in asked for name in names], bool)
 
 

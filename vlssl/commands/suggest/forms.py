@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from vlssl.commands.options import SuggestOptions
 from vlssl.commands.sorting import class_folder, place
 from vlssl.commands.suggest import tasks
 from vlssl.commands.suggest.candidates import Candidates, Picks, Suggestion
 from vlssl.commands.suggest.earlier_rounds import DEFAULT_TABLE, is_among, remember_copies
-from vlssl.inference.table import SUGGESTION_COLUMNS, Record, csv_cells, rounded
+from vlssl.inference.table import Record, csv_cells, rounded
+from vlssl.options.suggest import SuggestOptions
 from vlssl.readers.common.walking import is_clutter
+from vlssl.readers.tables.guesses import SUGGESTION_COLUMNS
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import replacing, together
 from vlssl.storage.csv_files import write_csv

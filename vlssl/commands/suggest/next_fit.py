@@ -3,10 +3,10 @@
 import shlex
 from pathlib import Path
 
-from vlssl.commands.options import SuggestOptions
 from vlssl.commands.suggest.candidates import Candidates
 from vlssl.commands.suggest.earlier_rounds import is_among
-from vlssl.project.options import EmbeddingOptions
+from vlssl.options.fit import EmbeddingOptions
+from vlssl.options.suggest import SuggestOptions
 from vlssl.project.record import is_gone
 from vlssl.storage.overwriting import unused
 

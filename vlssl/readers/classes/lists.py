@@ -40,20 +40,25 @@ class ListedClasses:
     names_by_id: dict[str, str] = field(default_factory=dict)
 
 
-def read_classes(spec: ClassSpec, encoding: str | None = None) -> tuple[list[str], dict[str, str]]:
+def read_classes(
+    spec: ClassSpec, encoding: str | None = None, *, utf8_first: bool = False
+) -> tuple[list[str], dict[str, str]]:
     """The names and the descriptions of `read_class_list`."""
-    listed = read_class_list(spec, encoding)
+    listed = read_class_list(spec, encoding, utf8_first=utf8_first)
     return listed.names, listed.descriptions
 
 
-def read_class_list(spec: ClassSpec, encoding: str | None = None) -> ListedClasses:
+def read_class_list(
+    spec: ClassSpec, encoding: str | None = None, *, utf8_first: bool = False
+) -> ListedClasses:
     """Read a list, a dict of descriptions, `cat,dog`, a file, or the name of a list that vlssl ships."""
     if not isinstance(spec, str | os.PathLike):
         return _collect(_from_object(spec, "The classes"), "The classes")
     text = os.fspath(spec)
     path = os.path.expanduser(text)
     if os.path.isfile(path):
-        return _collect(_from_file(Path(path), encoding), text)
+        content = read_text(Path(path), encoding, utf8_first=utf8_first)
+        return _collect(_from_file(Path(path), content), text)
     shipped_lists = {file.stem: file for file in (shipped("assets") / "classes").glob("*.txt")}
     if simplified(text) in shipped_lists and "," not in text:
         return read_class_list(shipped_lists[simplified(text)])
@@ -121,8 +126,8 @@ def _entry(item: Mapping[str, Any], where: str) -> _Entry:
     )
 
 
-def _from_file(path: Path, encoding: str | None) -> list[_Entry]:
-    text, suffix = read_text(path, encoding), path.suffix.lower()
+def _from_file(path: Path, text: str) -> list[_Entry]:
+    suffix = path.suffix.lower()
     if suffix in (".csv", ".tsv"):
         return _from_table(text, path)
     if suffix == ".json":

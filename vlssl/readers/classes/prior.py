@@ -27,7 +27,8 @@ def read_shares(
         given: `auto`, `equal`, text such as `robin=70%,wren=20%`, or a dict. If every class is named, any
             numbers do, in proportion. Otherwise they are fractions, and the other classes share the rest.
         classes: The classes, in order.
-        renamed: Today's name for each former name of a class. A former class's share goes with its images.
+        renamed: Today's name for each name that has changed since the shares were given, or None if that
+            class was removed. The shares of merged classes add up.
 
     Returns:
         Probabilities of shape (n_classes,), or None if the prior is to be estimated.
@@ -75,8 +76,8 @@ def _parse(text: str) -> list[tuple[str, float]]:
 def _by_class(
     entries: Iterable[tuple[str, float]], classes: list[str], renamed: Mapping[str, str | None]
 ) -> dict[str, float]:
-    former = {old: new for old, new in renamed.items() if old not in classes}
-    known = ClassList([*classes, *former])
+    former = {old: new for old, new in renamed.items() if new or old not in classes}
+    known = ClassList(dict.fromkeys([*classes, *former]))
     seen = set()
     shares: dict[str, float] = {}
     for written, share in entries:
@@ -89,7 +90,7 @@ def _by_class(
             raise VlsslError(f"--shares names {name!r} twice. Keep one.")
         seen.add(name)
         if not isinstance(share, int | float | np.number) or not 0 <= share < math.inf:
-            raise VlsslError(f"--shares gives {written!r} the share {share!r}. Give a number from 0.")
+            raise VlsslError(f"--shares gives {written!r} the share {share!r}. Give a number from 0 up.")
         if current_name := former.get(name, name):
             shares[current_name] = shares.get(current_name, 0.0) + float(share)
     return shares

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from vlssl.readers.common.text import ENCODING_CURE, WrongEncoding, codec_names
+from vlssl.readers.common.text import ENCODING_CURE, WrongEncoding
 from vlssl.runtime.console import say
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import replacing
@@ -25,19 +25,21 @@ ALWAYS_ALLOWED = 10**9  # bytes, whatever the growth
 MAX_MEMBERS = 20_000_000
 
 _OWNER_ONLY = 0o700
+_WESTERN_ZIP_NAMES = "cp437"
 
 
 def is_archive(path: Path) -> bool:
     return path.name.lower().endswith(ARCHIVE_SUFFIXES) and os.path.isfile(path)
 
 
-def unpack(archive: Path, encoding: str | None = None) -> Path:
+def unpack(archive: Path, encoding: str | None = None, *, utf8_first: bool = False) -> Path:
     """Return the folder with the archive's content, which only this user can open.
 
-    `encoding` is for a zip whose names are not UTF-8.
+    `encoding` and `utf8_first` are for the names in a zip, and mean what they do in `DataOptions`.
     """
     try:
-        name_encoding = zip_name_encoding(archive, encoding) if archive.suffix.lower() == ".zip" else None
+        is_zip = archive.suffix.lower() == ".zip"
+        name_encoding = _zip_name_encoding(archive, encoding, utf8_first) if is_zip else None
         folder = _cache_place(archive, name_encoding)
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{folder}.lock"):  # every process of a launch arrives here together
@@ -54,14 +56,17 @@ def unpack(archive: Path, encoding: str | None = None) -> Path:
     return folder
 
 
-def zip_name_encoding(archive: Path, encoding: str | None) -> str:
-    """The encoding, of those that the user gave, in which the names in a zip can be read."""
-    for name in codec_names(encoding, for_zip_names=True):
-        with suppress(UnicodeError), zipfile.ZipFile(archive, metadata_encoding=name):
-            return name
+def _zip_name_encoding(archive: Path, encoding: str | None, utf8_first: bool) -> str:
+    """The encoding of the names in a zip. It is refused if they cannot be decoded."""
+    if utf8_first:
+        with suppress(WrongEncoding):
+            return _zip_name_encoding(archive, None, utf8_first=False)
+        encoding = encoding or _WESTERN_ZIP_NAMES
+    with suppress(UnicodeError), zipfile.ZipFile(archive, metadata_encoding=encoding or "utf-8"):
+        return encoding or "utf-8"
     raise WrongEncoding(
-        f"The names in {archive} are not in {encoding or 'UTF-8'}. Name their encoding with "
-        f"{ENCODING_CURE}. For a zip that Windows made in a western country, give --encoding western."
+        f"The names in {archive} are not in {encoding or 'UTF-8'}. Name their encoding with {ENCODING_CURE}. "
+        f"For a zip that Windows made in a western country it is {_WESTERN_ZIP_NAMES}."
     )
 
 
@@ -78,7 +83,7 @@ def _cache_place(archive: Path, name_encoding: str | None) -> Path:
     """Projects store the paths of unpacked images, so this name must not change between releases."""
     status = archive.stat()
     key = b"%b %d %d" % (os.fsencode(archive.resolve()), status.st_size, status.st_mtime_ns)
-    if name_encoding and name_encoding not in ("utf-8", "cp437"):
+    if name_encoding and name_encoding not in ("utf-8", _WESTERN_ZIP_NAMES):
         key += name_encoding.encode()
     return cache_folder() / "archives" / f"{archive.name}-{hashlib.sha256(key).hexdigest()[:12]}"
 

@@ -12,9 +12,7 @@ import webencodings
 
 from vlssl.runtime.errors import VlsslError
 
-# Windows in western countries writes text in one code page, and the names in a zip in another.
-WESTERN = "western"
-_WESTERN_TEXT, _WESTERN_ZIP_NAMES = "cp1252", "cp437"
+_WESTERN_TEXT = "cp1252"  # the code page of Windows in western countries
 
 ENCODING_CURE = "--encoding (encoding in Python or a recipe), such as cp1252, cp1251, gbk or shift_jis"
 
@@ -26,38 +24,47 @@ class WrongEncoding(VlsslError):
     """A file is not text in the encoding that the user named, or by default in UTF-8."""
 
 
-def codec_names(encoding: str | None, *, for_zip_names: bool = False) -> list[str]:
-    """Python's names of the encodings that the user gave. Several between commas are tried in order."""
-    names = []
-    for name in map(str.strip, (encoding or "utf-8").split(",")):
-        if name == WESTERN:
-            name = _WESTERN_ZIP_NAMES if for_zip_names else _WESTERN_TEXT
-        try:
-            "a".encode(name)  # `codecs.lookup` would also accept codecs that are not for text, such as hex
-        except (LookupError, ValueError) as error:
-            raise VlsslError(
-                f"There is no text encoding called {name!r}. Give --encoding one such as gbk or cp1251."
-            ) from error
-        names.append(name)
-    return names
-
-
-def read_text(path: Path, encoding: str | None = None) -> str:
-    """Read a file in `encoding`, by default UTF-8. A byte-order mark wins, so UTF-16 opens too."""
+def check_encoding(encoding: str | None) -> None:
+    """Refuse a name that is not that of a text codec."""
     try:
-        content = path.read_bytes()
+        "a".encode(encoding or "utf-8")  # `codecs.lookup` would also accept codecs such as hex
+    except (LookupError, ValueError) as error:
+        raise VlsslError(
+            f"There is no text encoding called {encoding!r}. Give --encoding one such as gbk or cp1251."
+        ) from error
+
+
+def read_text(path: Path, encoding: str | None = None, *, utf8_first: bool = False) -> str:
+    """Read a text file. A byte-order mark overrides `encoding`, so UTF-16 opens too.
+
+    Args:
+        path: The file.
+        encoding: The name of one of Python's codecs. The default is UTF-8.
+        utf8_first: Whether to try UTF-8, and then `encoding` or else cp1252. See `DataOptions`.
+    """
+    if utf8_first:
+        with suppress(WrongEncoding):
+            return read_text(path)
+        encoding = encoding or _WESTERN_TEXT
+    check_encoding(encoding)
+    name = encoding or "UTF-8"
+    codec = webencodings.Encoding(name, codecs.lookup(name))  # its own lookup knows fewer names than Python's
+    with suppress(UnicodeError):
+        text, _ = webencodings.decode(read_bytes(path), codec, errors="strict")
+        if "\0" not in text:
+            return _CODE_FENCE.sub("", text.rstrip(_DOS_END_OF_FILE))
+    raise WrongEncoding(
+        f"{path} is not text in {name}. Save it as UTF-8, or name its encoding with {ENCODING_CURE}."
+    )
+
+
+def read_bytes(path: Path, limit: int = -1) -> bytes:
+    """The content of a user's file, or its first `limit` bytes."""
+    try:
+        with path.open("rb") as file:
+            return file.read(limit)
     except OSError as error:
         raise VlsslError(f"Could not read {path}: {error.strerror}. Check the path.") from error
-    for name in codec_names(encoding):
-        codec = webencodings.Encoding(name, codecs.lookup(name))  # it knows fewer names than Python does
-        with suppress(UnicodeError):
-            text, _ = webencodings.decode(content, codec, errors="strict")
-            if "\0" not in text:
-                return _CODE_FENCE.sub("", text.rstrip(_DOS_END_OF_FILE))
-    raise WrongEncoding(
-        f"{path} is not text in {encoding or 'UTF-8'}. "
-        f"Save it as UTF-8, or name its encoding with {ENCODING_CURE}."
-    )
 
 
 def parse_json(text: str, path: Path, first_line: int = 1) -> Any:

@@ -56,7 +56,8 @@ def detect(source: Source, context: Context) -> Layout:
     try:
         if is_archive(path):
             refuse_lfs_pointer(path)
-            layout = _detect_path(unpack(path, context.options.encoding), context, look_above=False)
+            unpacked = unpack(path, context.options.encoding, utf8_first=context.options.utf8_first)
+            layout = _detect_path(unpacked, context, look_above=False)
             return replace(layout, summary=f"{layout.summary}, in an archive")
         return _detect_path(path, context, look_above=True)
     except OSError as error:

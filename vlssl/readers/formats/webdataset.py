@@ -12,7 +12,7 @@ from vlssl.data.images import has_image_suffix
 from vlssl.readers.classes.names import label_text
 from vlssl.readers.common.archives import TAR_SUFFIXES, unpack
 from vlssl.readers.common.split_names import mentioned_role
-from vlssl.readers.common.text import checked_text, parse_json, read_text
+from vlssl.readers.common.text import checked_text, parse_json
 from vlssl.readers.common.walking import Listing, Trail, list_folder
 from vlssl.readers.context import Context
 from vlssl.readers.layout import Layout
@@ -52,7 +52,7 @@ def read(layout: Layout, context: Context) -> Contents:
 
     splits = by_split(records())
     if not context.listed_names and os.path.isfile(listing.root / _CLASS_NAMES):
-        lines = read_text(listing.root / _CLASS_NAMES, context.options.encoding).splitlines()
+        lines = context.read_text(listing.root / _CLASS_NAMES).splitlines()
         names = {str(number): label_text(line) for number, line in enumerate(lines)}
         splits = {
             split: batch.renamed(lambda label: names.get(label, label)) for split, batch in splits.items()
@@ -123,7 +123,7 @@ def _read_labels(file: Path, context: Context) -> Labels | None:
 
 def _read_values(file: Path, context: Context) -> list[Any] | None:
     """None if the file says nothing about the labels."""
-    text = read_text(file, context.options.encoding)
+    text = context.read_text(file)
     if file.suffix != ".json":
         return None if text.strip() in ("", "-1") else text.splitlines()
     sample = parse_json(text, file)

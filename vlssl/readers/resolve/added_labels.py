@@ -34,6 +34,14 @@ class LabelRecord(NamedTuple):
     origin: str
 
 
+class Correction(NamedTuple):
+    """A label that replaced another."""
+
+    image: str
+    before: Labels | None
+    after: Labels
+
+
 @dataclass(frozen=True, eq=False)
 class AddedLabels:
     """One source of labels, resolved against a draft. Iterating gives a `LabelRecord` for each picture.
@@ -67,7 +75,7 @@ class AddedLabels:
             yield LabelRecord(name, images.digest(index), labels, self.records.group(index), self.origin)
 
 
-def read_label_table(source: Any, context: Context, draft: Draft) -> Contents:
+def read_label_table(source: Any, context: Context, draft: Draft, skip_missing: bool) -> Contents:
     """Read a table whose rows may mean the draft's images, wherever those lie now, or other files."""
     known = ImageSet.join([draft.train.images, draft.held_out])
     matcher = PathMatcher(source, known=known)
@@ -83,8 +91,13 @@ def read_label_table(source: Any, context: Context, draft: Draft) -> Contents:
     for position in wanted:
         if position in matches.ambiguous:
             raise ambiguous_row(table.name, table.rows[position], matches.ambiguous[position])
-    if missing := [table.rows[position] for position in wanted if position in matches.missing]:
+    missing = [table.rows[position] for position in wanted if position in matches.missing]
+    if missing and not skip_missing:
         raise matcher.missing_rows(table.name, missing)
+    if missing:
+        rows, names = counted(len(missing), "labelled row"), some([row.reference for row in missing])
+        table.notes.add(Topic.LABELS, f"Left out {rows} of {table.name} whose image is gone: {names}.")
+        wanted = [position for position in wanted if position not in matches.missing]
 
     def as_records(positions: list[int], with_labels: bool) -> Records:
         """Known images come first, because they need not be files."""
@@ -112,7 +125,7 @@ def read_label_table(source: Any, context: Context, draft: Draft) -> Contents:
 
 
 def resolve_labels(
-    contents: Contents, draft: Draft, context: Context, rename: Callable[[str], str | None]
+    contents: Contents, draft: Draft, context: Context, rename: Callable[[str], str | None] | None
 ) -> AddedLabels:
     """Check a source's labelled images, match its classes, and find its pictures among the draft's."""
     origin, notes, skipped = contents.name, contents.notes, contents.skipped
@@ -128,7 +141,7 @@ def resolve_labels(
     records = with_names(
         records, draft.names_by_id or decode_ids(records.class_names(), draft.listed, origin)
     )
-    records = records.renamed(rename)
+    records = records.renamed(rename or str)
     refuse_typos(ClassList(draft.classes), records, origin, context)
     classes = extend_classes(ClassList(draft.classes), records, draft.listed.names, origin, notes)
     records = settle_copies(respelled(records, classes, notes), origin, notes)
@@ -172,23 +185,18 @@ def apply_labels(draft: Draft, added: AddedLabels) -> Draft:
     """Label every copy of each picture, and add the pictures that the draft lacks."""
     train = draft.train
     changes: dict[int, Labels | None] = {}
-    corrected = []
+    corrections = []
     for record, copies in zip(added, added.copies, strict=True):
         for index in copies:
             changes[index] = record.labels
             if train.labels(index) not in (None, record.labels):
-                before, after = quoted(train.labels(index)), quoted(record.labels)
-                corrected.append(f"{train.images.name(index)} from {before} to {after}")
+                corrections.append(Correction(train.images.name(index), train.labels(index), record.labels))
     new = [index for index, copies in enumerate(added.copies) if not copies]
-    gained = sum(train.labels(index) is None for index in changes)
+    n_labelled = sum(train.labels(index) is None for index in changes)
 
-    notes = draft.notes.plus(added.notes)
-    additions = f", and added {counted(len(new), 'new image')}" if new else ""
-    notes.add(Topic.LABELS, f"{added.origin} labelled {counted(gained, 'unlabelled image')}{additions}.")
-    if corrected:
-        notes.add(
-            Topic.LABELS, f"{added.origin} corrected {counted(len(corrected), 'label')}: {some(corrected)}."
-        )
+    notes = draft.notes.plus(added.notes).plus(
+        describe_changes(added.origin, n_labelled, len(new), corrections)
+    )
     train = Records.join([train.with_labels(changes), added.records.subset(new)])
     return replace(
         draft,
@@ -200,3 +208,16 @@ def apply_labels(draft: Draft, added: AddedLabels) -> Draft:
         notes=notes,
         skipped=[*draft.skipped, *added.skipped],
     )
+
+
+def describe_changes(origin: str, n_labelled: int, n_new_images: int, corrections: list[Correction]) -> Notes:
+    """What one source of labels did, with or without a project."""
+    notes = Notes()
+    additions = f", and added {counted(n_new_images, 'new image')}" if n_new_images else ""
+    notes.add(Topic.LABELS, f"{origin} labelled {counted(n_labelled, 'unlabelled image')}{additions}.")
+    if corrections:
+        changes = [
+            f"{image} from {quoted(before)} to {quoted(after)}" for image, before, after in corrections
+        ]
+        notes.add(Topic.LABELS, f"{origin} corrected {counted(len(changes), 'label')}: {some(changes)}.")
+    return notes

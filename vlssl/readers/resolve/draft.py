@@ -25,6 +25,7 @@ class Draft:
         classes: The classes in order. Every label in `train` is one of them.
         listed: What the user gave as --classes.
         names_by_id: What the main source's labels meant, if they were ids.
+        labels_depend_on_class_list: Whether --classes decided the labels, as it does for ids and file names.
         train: The labelled and unlabelled images. They are all readable, and have their digests.
         val: The validation images, which are not checked yet.
         test: The test images, likewise.
@@ -39,6 +40,7 @@ class Draft:
     classes: list[str]
     listed: ListedClasses
     names_by_id: NamesById
+    labels_depend_on_class_list: bool
     train: Records
     val: Records
     test: Records

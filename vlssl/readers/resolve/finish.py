@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from vlssl.data.collection import Data, Skipped, counted, some
+from vlssl.options.data import DataOptions
 from vlssl.readers.classes.matching import ClassList
+from vlssl.readers.layout import Kind
 from vlssl.readers.notes import Notes
-from vlssl.readers.options import DataOptions
 from vlssl.readers.records import Records
 from vlssl.readers.resolve.advice import advise
 from vlssl.readers.resolve.draft import Draft, readable
@@ -97,6 +98,12 @@ def _labelled(records: Records, reason: str, skipped: list[Skipped]) -> Records:
     for index in np.flatnonzero(~records.is_labelled).tolist():
         skipped.append(Skipped(records.images.name(index), reason))
     return records.subset(records.is_labelled)
+
+
+def require_columns_of_folder(options: DataOptions, draft: Draft) -> None:
+    """A folder may have no table at all, so a misspelt column shows only once every table has been read."""
+    if draft.layout.kind is Kind.FOLDER:
+        require_named_columns(options, draft.columns, draft.layout.name)
 
 
 def require_named_columns(options: DataOptions, columns: Sequence[str], where: str) -> None:

@@ -4,9 +4,9 @@ import os
 from typing import NamedTuple
 
 from vlssl.data.collection import counted, some
+from vlssl.options.data import DataOptions
 from vlssl.readers.common.split_names import HELD_OUT, split_role
 from vlssl.readers.notes import Topic
-from vlssl.readers.options import DataOptions
 from vlssl.readers.records import Contents, Records
 from vlssl.runtime.errors import VlsslError, did_you_mean
 

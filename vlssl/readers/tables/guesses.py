@@ -8,7 +8,11 @@ from vlssl.readers.tables.sheet import Sheet, find_column
 
 # Beside each guess that vlssl puts under `label`, it writes NOT_YET in the column CONFIRMED.
 CONFIRMED, NOT_YET = "confirmed", "no"
-SUGGESTION_HEADINGS = ["path", "label", "guess", "confidence"]  # `suggest` leaves the labels empty
+# The first columns of a table of predictions. `vlssl.inference.table` has the whole schema.
+PREDICTION_COLUMNS = ("path", "label", "confidence", "guess")
+# A round of `suggest` has only these, and its labels are empty. It is known by `guess` coming before
+# `confidence`. Every label in it is a person's, even one that agrees with the guess.
+SUGGESTION_COLUMNS = ("path", "label", "guess", "confidence")
 
 _NOT_CONFIRMED = ("", NOT_YET, "n", "false", "0")
 
@@ -26,15 +30,28 @@ def is_written_by_vlssl(sheet: Sheet) -> bool:
 def holds_predictions(sheet: Sheet) -> bool:
     """Whether vlssl wrote its guesses into this table's column of labels."""
     headings = _headings(sheet)
-    if headings[:4] == ["path", "label", "confidence", "guess"]:
+    if tuple(headings[: len(PREDICTION_COLUMNS)]) == PREDICTION_COLUMNS:
         return True
     present = set(headings)
     has_our_columns = {"confidence", "error"} <= present or {"guess", CONFIRMED} <= present
     return {"path", "label"} <= present and has_our_columns
 
 
+def is_round_of_suggestions(sheet: Sheet) -> bool:
+    """Whether this table began as the output of `suggest`."""
+    return tuple(_headings(sheet)[: len(SUGGESTION_COLUMNS)]) == SUGGESTION_COLUMNS
+
+
+def holds_only_guesses(sheet: Sheet) -> bool:
+    """Whether this is a table of predictions in which nobody has changed, filled in or confirmed a label."""
+    if not {*PREDICTION_COLUMNS, CONFIRMED} <= set(sheet.columns):
+        return False
+    rows = zip(sheet.texts("label"), sheet.texts(CONFIRMED), sheet.texts("guess"), strict=True)
+    return all((label, mark) in (("", ""), (guess, NOT_YET)) for label, mark, guess in rows)
+
+
 def shows_edits(sheet: Sheet) -> bool:
-    """A pool.csv of release 0.1 has neither of these columns, so a corrected label looks like any other."""
+    """Without either of these columns, a corrected label looks like any other."""
     return find_column(sheet.columns, ["guess", CONFIRMED]) is not None
 
 

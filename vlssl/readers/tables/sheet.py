@@ -33,6 +33,7 @@ class TableFile(NamedTuple):
 
     path: Path
     encoding: str | None
+    utf8_first: bool  # see `DataOptions`
     path_column: str | None  # the heading that the user named
     is_image_id: Callable[[str], bool]  # whether a cell without a suffix names an image
 

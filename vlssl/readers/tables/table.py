@@ -14,6 +14,7 @@ from PIL import Image
 from vlssl.data.collection import counted, some
 from vlssl.data.images import has_image_suffix
 from vlssl.data.tags import spell
+from vlssl.options.data import DataOptions
 from vlssl.readers.classes.names import label_text
 from vlssl.readers.common.group_names import group_headings, group_text, recognise_group_column
 from vlssl.readers.common.sources import is_frame
@@ -22,7 +23,6 @@ from vlssl.readers.common.text import cell_text, checked_text, nested_too_deeply
 from vlssl.readers.common.walking import refuse_lfs_pointer
 from vlssl.readers.context import Context
 from vlssl.readers.notes import Notes, Topic
-from vlssl.readers.options import DataOptions
 from vlssl.readers.records import Labels
 from vlssl.readers.tables import guesses
 from vlssl.readers.tables.formats import READERS, frames, label_studio
@@ -131,15 +131,16 @@ def read_sheet(source: Any, context: Context, images: ImageIndex | None = None) 
             raise VlsslError(f"{path} is not a table. Give one of these kinds: {' '.join(TABLE_SUFFIXES)}.")
         refuse_lfs_pointer(path)
         is_image_id = images.is_image_id if images else lambda _: False
-        file = TableFile(path, context.options.encoding, context.options.path_column, is_image_id)
+        options = context.options
+        file = TableFile(path, options.encoding, options.utf8_first, options.path_column, is_image_id)
         return READERS[path.suffix.lower()](file)
     except RecursionError as error:
         raise nested_too_deeply(table_name(source)) from error
 
 
-def read_column(source: Any, heading: str, encoding: str | None = None) -> list[str]:
+def read_column(source: Any, heading: str, options: DataOptions | None = None) -> list[str]:
     """The text of each cell under one heading, in a table of any format. It is empty without that column."""
-    sheet = read_sheet(source, Context(DataOptions(encoding=encoding)))
+    sheet = read_sheet(source, Context(options or DataOptions()))
     return sheet.texts(find_column(sheet.columns, [heading]))
 
 

@@ -36,6 +36,11 @@ def migrate_project_entry(record: Mapping[str, Any]) -> Any:
     }
 
 
+def has_images_in_files(record: Mapping[str, Any]) -> bool:
+    """Whether a fit's images can be read again. The releases showed that by recording them in `inputs`."""
+    return bool(record.get("images_in_files", record.get("inputs")))
+
+
 def _options_of_first_release(record: Mapping[str, Any]) -> dict[str, Any]:
     if not record.get("inputs"):
         return {}

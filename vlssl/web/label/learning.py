@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from vlssl.commands.fit.probe_options import probe_options
 from vlssl.data.collection import Data, ImageSet, Skipped, some
 from vlssl.data.conversion import Conversion
 from vlssl.evaluation.cross_validation import HeldOutPredictions
@@ -16,6 +17,7 @@ from vlssl.features.progress import Progress
 from vlssl.features.spec import ImageFeatures
 from vlssl.models.heads import apply_to_features
 from vlssl.models.probe_head import OUTSIDER_THRESHOLD
+from vlssl.options.fit import FitOptions
 from vlssl.probe.pipeline import Problem, UnteachableClasses, embed_class_names
 from vlssl.probe.solvers.arrays import NO_CLASS, UNLABELLED, TextEmbeddings, concatenated_units
 from vlssl.probe.solvers.label_errors import LabelError
@@ -23,7 +25,6 @@ from vlssl.probe.solvers.neighbours import nearest
 from vlssl.probe.solvers.selection import select_for_labelling
 from vlssl.probe.solvers.single_label import approximate_in_space
 from vlssl.probe.solvers.space import Space
-from vlssl.project.options import FitOptions
 from vlssl.readers.classes.prior import read_shares
 from vlssl.runtime.errors import VlsslError
 from vlssl.web.label.snapshot import Snapshot
@@ -122,7 +123,7 @@ class LiveProbe:
     """
 
     def __init__(self, options: FitOptions, conversion: Conversion) -> None:
-        self._options = options.for_probe()
+        self._options = probe_options(options)
         self._shares = options.shares
         self._choice = self._options.encoder_choice(conversion)
         self._has_details = bool(self._choice.details)
@@ -196,7 +197,7 @@ class LiveProbe:
         data = replace(snapshot.data, train=train, none_of_these=train.digests[is_none])
         names = self._embed_class_names(data)
         try:
-            class_prior = read_shares(self._shares, snapshot.classes, snapshot.renamed)
+            class_prior = read_shares(self._shares, snapshot.classes, snapshot.renamed_shares)
         except VlsslError as error:
             raise VlsslError(
                 f"{error} Start `vlssl label` again with other --shares, or with --forget shares."

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from vlssl.project.options import FitOptions
+from vlssl.options.fit import FitOptions
 from vlssl.project.project import Project
 from vlssl.project.record import is_project
 from vlssl.project.update import ProjectUpdate
@@ -46,9 +46,10 @@ def open_session(
         )
     class_texts([], options.prompt)  # which refuses a prompt that has no place for the name
     data = update.read(allow_no_classes=True)
+    options = update.options
     say(data.summary())
     if options.other is not None:
         for_fit(data, options.other)  # which refuses an unknown class
     if given.shares and data.classes:
-        read_shares(given.shares, set_apart(data, options.other).classes, update.state.renamed)
+        read_shares(given.shares, set_apart(data, options.other).classes, update.renamed_shares())
     return Session(Project.saved_from(update), options.device)

@@ -204,7 +204,7 @@ class Session:
     def add_classes(self, names: Sequence[str]) -> list[str]:
         """Gives the names as the project spells them. A class that it has already is not an error."""
         for name in names:
-            if meaning_none([tidy(name)], self.project.options.other):
+            if meaning_none([tidy(name)], self.project.other_class()):
                 raise VlsslError(f"{name!r} stands for images of no class. Choose another name.")
         return self.project.add_classes(names)
 

@@ -80,12 +80,13 @@ class Snapshot:
     skipped: np.ndarray
     gone: np.ndarray
     renamed: dict[str, str | None]
+    renamed_shares: dict[str, str | None]
     positions: np.ndarray
 
     @classmethod
     def of(cls, project: Project, album: Album) -> Self:
         state, data = project.state(), project.data()
-        meaning_no_class = meaning_none(data.classes, project.options.other)
+        meaning_no_class = meaning_none(data.classes, project.other_class())
         classes = [name for name in data.classes if name not in meaning_no_class]
 
         # Each image gets one code: a class's index, UNLABELLED, or one of these two.
@@ -104,7 +105,15 @@ class Snapshot:
         positions[rows[in_album]] = in_album
         train = album.images.with_labels(np.where(gone | none, UNLABELLED, codes))
         album_data = replace(data, classes=classes, train=train)
-        return cls(album_data, none, skipped & (codes == UNLABELLED), gone, state.renamed, positions)
+        return cls(
+            album_data,
+            none,
+            skipped & (codes == UNLABELLED),
+            gone,
+            state.classes.original_names,
+            project.remembered.renamed_in("shares", state),
+            positions,
+        )
 
     @property
     def classes(self) -> list[str]:

@@ -5,15 +5,17 @@ from collections.abc import Callable
 
 from vlssl.data.images import has_image_suffix
 from vlssl.readers.common.delimited_text import Line, split_cells
-from vlssl.readers.common.text import read_text
+from vlssl.readers.common.text import read_bytes, read_text
 from vlssl.readers.tables.header import TOP_ROWS, is_path_heading, rows_under_headings
 from vlssl.readers.tables.sheet import Sheet, TableFile
 
 _LONGEST_PATH = 4096
+_START_OF_OUR_TABLES = re.compile(rb"path,label,(confidence|guess|digest)")
+_START_LENGTH = 32  # bytes, which is enough for that pattern
 
 
 def read(file: TableFile) -> Sheet:
-    text = read_text(file.path, file.encoding)
+    text = _decode(file)
     lines = split_cells(text, file.path, lambda cell: is_path_heading(cell, file) or has_image_suffix(cell))
     if not _is_separated_by_spaces(lines[:TOP_ROWS], file):
         return Sheet(rows_under_headings(lines, file))
@@ -22,6 +24,13 @@ def read(file: TableFile) -> Sheet:
         if line.strip():
             lines.append(Line(number, _split_after_path(line.strip(), file.is_image_id)))
     return Sheet(rows_under_headings(lines, file), "a list of paths and labels")
+
+
+def _decode(file: TableFile) -> str:
+    """vlssl writes its tables in UTF-8, so --encoding applies only if a spreadsheet has changed that."""
+    is_ours = _START_OF_OUR_TABLES.match(read_bytes(file.path, _START_LENGTH)) is not None
+    utf8_first = file.utf8_first or (is_ours and file.encoding is not None)
+    return read_text(file.path, file.encoding, utf8_first=utf8_first)
 
 
 def _is_separated_by_spaces(lines: list[Line], file: TableFile) -> bool:

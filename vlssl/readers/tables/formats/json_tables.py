@@ -23,7 +23,7 @@ _DOCUMENTS = {
 
 def read(file: TableFile) -> Sheet:
     path = file.path
-    items = _parse(read_text(path, file.encoding), path)
+    items = _parse(read_text(path, file.encoding, utf8_first=file.utf8_first), path)
     first = items[0][1] if items else None
     if isinstance(first, dict) and first.get("kind") == LABEL_LOG_KIND:
         raise VlsslError(

@@ -7,17 +7,14 @@ so renaming a field needs a step in `vlssl.storage.migrations.projects`.
 
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from pydantic import field_validator
 
-from vlssl.readers.options import DATA_SECTION, DataOptions
+from vlssl.options.base import UserPath, device_option, option, output_option
+from vlssl.options.data import DATA_SECTION, DataOptions
 from vlssl.runtime.defaults import PROBE_ENCODERS, PROBE_PROMPT, SEED
 from vlssl.runtime.errors import VlsslError
-from vlssl.runtime.options import UserPath, device_option, option
-
-if TYPE_CHECKING:
-    from vlssl.probe.pipeline import ProbeOptions
 
 MIN_STUDENT_SIZE = 4  # pixels
 MAX_SEED = 2**32 - 1  # the largest that NumPy's global generator takes
@@ -25,9 +22,6 @@ MAX_SEED = 2**32 - 1  # the largest that NumPy's global generator takes
 MODEL_SECTION = "Model"
 STUDENT_SECTION = "Small and tuned models"
 PROJECT_SECTION = "Project"
-
-_STUDENT_OPTIONS = ("student", "student_size")  # these serve --small and --tune alike
-_SINGLE_LABEL_OPTIONS = ("small", "tune", "other", "shares", "details")
 
 
 class EmbeddingOptions(DataOptions):
@@ -38,27 +32,33 @@ class EmbeddingOptions(DataOptions):
         "The text that describes a class, with {} for its name, as in 'a satellite photo of {}'.",
         section=MODEL_SECTION,
         value_name="TEXT",
+        describes_model=True,
     )
     encoders: tuple[str, ...] = option(
         PROBE_ENCODERS,
         "A pretrained encoder, by its name or folder, in place of SigLIP2 and DINOv2.",
         section=MODEL_SECTION,
         flags=("--encoder",),
+        describes_model=True,
         value_name="NAME",
         may_be_path=True,
     )
     details: bool | None = option(
         None,
         "Add an encoder that sees small details. By default it is added if the images all look alike.",
+        single_label_only=True,
         section=MODEL_SECTION,
     )
     fast: bool = option(
         False,
         "Embed with cheaper arithmetic and smaller images, at some cost in accuracy.",
+        describes_model=True,
         section=MODEL_SECTION,
     )
     device: str = device_option()
-    seed: int = option(SEED, "The seed of every random choice.", least=0, most=MAX_SEED, value_name="N")
+    seed: int = option(
+        SEED, "The seed of every random choice.", least=0, most=MAX_SEED, value_name="N", describes_model=True
+    )
 
     @field_validator("encoders", mode="before")
     @classmethod
@@ -68,23 +68,12 @@ class EmbeddingOptions(DataOptions):
             raise VlsslError("The list of encoders is empty. Name one, or leave it out for the defaults.")
         return tuple(dict.fromkeys(map(str, names)))
 
-    def for_probe(self) -> "ProbeOptions":
-        """The part that the probe's pipeline takes. The trainer gives it the same part of a recipe."""
-        from vlssl.probe.pipeline import ProbeOptions  # which imports torch
-
-        details = False if self.multi_label else self.details
-        return ProbeOptions(list(self.encoders), self.prompt, details, self.fast, self.device, self.seed)
-
 
 class FitOptions(EmbeddingOptions):
     """Every argument of `vlssl.fit` except its source."""
 
-    output: UserPath | None = option(
-        None,
-        "The folder of the project, which holds the model, its figures and your labels.",
-        flags=("--output", "-o"),
-        value_name="FOLDER",
-        remembered=False,
+    output: UserPath | None = output_option(
+        "The folder of the project, which holds the model, its figures and your labels.", "FOLDER"
     )
     moved_to: Any = option(
         None,
@@ -104,6 +93,8 @@ class FitOptions(EmbeddingOptions):
     other: str | None = option(
         None,
         "The label that your data gives to images that belong to none of the classes.",
+        names_classes=True,
+        single_label_only=True,
         section=DATA_SECTION,
         value_name="NAME",
     )
@@ -111,24 +102,34 @@ class FitOptions(EmbeddingOptions):
         None,
         "How common each class is (the class prior), as in 'robin=70%,wren=20%', or 'equal'. "
         "By default it is estimated.",
+        names_classes=True,
+        single_label_only=True,
         section=DATA_SECTION,
     )
     max_pool: int | None = option(
         None,
         "Learn from at most this many unlabelled images.",
+        describes_model=True,
         least=0,
         section=MODEL_SECTION,
         value_name="N",
     )
     small: bool = option(
-        False, "Distil the model into a small, fast one, and report what that costs.", section=STUDENT_SECTION
+        False,
+        "Distil the model into a small, fast one, and report what that costs.",
+        section=STUDENT_SECTION,
+        single_label_only=True,
     )
     tune: bool = option(
-        False, "Also fine-tune one encoder, and use it if it is clearly better.", section=STUDENT_SECTION
+        False,
+        "Also fine-tune one encoder, and use it if it is clearly better.",
+        section=STUDENT_SECTION,
+        single_label_only=True,
     )
     student: str | None = option(
         None,
         "The encoder of the small or tuned model, in place of the default.",
+        needs=("tune", "small"),
         section=STUDENT_SECTION,
         value_name="NAME",
         may_be_path=True,
@@ -136,6 +137,7 @@ class FitOptions(EmbeddingOptions):
     student_size: int | None = option(
         None,
         "The side of that encoder's input images, in pixels.",
+        needs=("tune", "small"),
         least=MIN_STUDENT_SIZE,
         section=STUDENT_SECTION,
         value_name="N",
@@ -143,6 +145,7 @@ class FitOptions(EmbeddingOptions):
     steps: int | None = option(
         None,
         "The number of fine-tuning steps. The default depends on the device.",
+        needs=("tune",),
         least=1,
         section=STUDENT_SECTION,
         value_name="N",
@@ -166,33 +169,36 @@ class FitOptions(EmbeddingOptions):
                 return name
         return None
 
+    @classmethod
+    def names_needing(cls, switch: str) -> list[str]:
+        """The options that belong to a switch such as `tune`."""
+        return [name for name in cls.model_fields if switch in cls.traits(name).needs]
+
     def over(self, remembered: Mapping[str, Any]) -> Self:
         """These options, completed by those that a project remembers, and checked as a whole."""
         given = self.given()
         dropped = set(map(self.remembered_name, self.forget))
         if "group_column" in given or "group_level" in given:
             dropped |= {"group_column", "group_level"}
-        for stage in ("small", "tune"):
-            is_turned_off = stage in dropped or given.get(stage) is False
-            if remembered.get(stage) and is_turned_off:
-                dropped |= {*_STUDENT_OPTIONS, "steps"}
+        for switch in ("small", "tune"):
+            is_turned_off = switch in dropped or given.get(switch) is False
+            if remembered.get(switch) and is_turned_off:
+                dropped |= set(self.names_needing(switch))
         kept = {name: value for name, value in remembered.items() if name not in dropped}
         options = self.of(**(kept | given))
         options._check_combination()
         return options
 
     def _check_combination(self) -> None:
-        """This is no validator, since an option may rely on another that only the project remembers."""
+        """This cannot be a validator, because an option may need another that only the project remembers."""
         if self.small and self.tune:
             raise VlsslError("--small and --tune make different models. Give --no-small or --no-tune.")
-        for name in _STUDENT_OPTIONS:
-            if getattr(self, name) is not None and not (self.small or self.tune):
-                raise VlsslError(
-                    f"{self.flag(name)} has no effect without --tune or --small. Add one, or remove it."
-                )
-        if self.steps is not None and not self.tune:
-            raise VlsslError("--steps has no effect without --tune. Add that, or remove it.")
-        for name in _SINGLE_LABEL_OPTIONS if self.multi_label else ():
+        for name in self.names_with("needs"):
+            switches = self.traits(name).needs
+            if getattr(self, name) is not None and not any(getattr(self, switch) for switch in switches):
+                needed = " or ".join(map(self.flag, switches))
+                raise VlsslError(f"{self.flag(name)} has no effect without {needed}. Add that, or remove it.")
+        for name in self.names_with("single_label_only") if self.multi_label else ():
             if getattr(self, name):
                 raise VlsslError(
                     f"{self.flag(name)} needs one class for each image, so it cannot go with --multi-label. "

@@ -1,8 +1,7 @@
-"""Options that are declared once, and serve Python, the command line and a project alike.
+"""What every class of options is built from.
 
 An option is one field of an `Options` class, declared with `option`. Its keyword in Python, its flag on the
-command line, both of their help texts and its validation all come from that field. Nothing heavy is imported
-here or where options are declared, so `--help` stays quick.
+command line, both of their help texts and its validation all come from that field.
 """
 
 import inspect
@@ -33,6 +32,13 @@ class Traits:
         value_name: What `--help` calls its value, if not the last word of its name.
         remembered: Whether a project keeps it for later commands.
         may_be_path: Whether text in it can name a file, so that a project stores it as an absolute path.
+        holds_images: Whether it is a further source of images, which may be in memory.
+        names_classes: Whether its value names classes, so that it must follow a project's renames.
+        selects_labels: Whether it decides which labels are read from an unchanged source.
+        describes_model: Whether a fit records it with the model, for the commands that open that model.
+        needs: The switches, of which one must be on for it to have any effect.
+        single_label_only: Whether it is refused together with --multi-label.
+        hidden: Whether only a migration sets it, so that it has no flag and no help.
     """
 
     section: str | None = None
@@ -40,6 +46,13 @@ class Traits:
     value_name: str | None = None
     remembered: bool = True
     may_be_path: bool = False
+    holds_images: bool = False
+    names_classes: bool = False
+    selects_labels: bool = False
+    describes_model: bool = False
+    needs: tuple[str, ...] = ()
+    single_label_only: bool = False
+    hidden: bool = False
 
 
 def option(
@@ -51,7 +64,7 @@ def option(
         default: Its value unless it is given. A tuple makes the flag repeatable.
         description: Its text in `--help` and in `help()`.
         least: The smallest number that it accepts.
-        most: The largest.
+        most: The largest number that it accepts.
         **traits: The fields of `Traits`.
     """
     return Field(default=default, description=description, ge=least, le=most, json_schema_extra=traits)
@@ -59,6 +72,10 @@ def option(
 
 def device_option() -> Any:
     return option(DEVICE, "Where the model runs: auto, cpu, cuda, cuda:1 or mps.", remembered=False)
+
+
+def output_option(description: str, value_name: str) -> Any:
+    return option(None, description, flags=("--output", "-o"), value_name=value_name, remembered=False)
 
 
 class Options(BaseModel):
@@ -75,7 +92,7 @@ class Options(BaseModel):
         """
         for name in keywords:
             if name not in cls.model_fields:
-                raise VlsslError(f"There is no option {name!r}. {did_you_mean(name, cls.model_fields)}")
+                raise VlsslError(f"There is no option {name!r}. {did_you_mean(name, cls.public_names())}")
         try:
             return cls(**{name: value for name, value in keywords.items() if value is not None})
         except ValidationError as error:
@@ -87,6 +104,16 @@ class Options(BaseModel):
     def traits(cls, name: str) -> Traits:
         declared: Any = cls.model_fields[name].json_schema_extra
         return Traits(**declared)
+
+    @classmethod
+    def names_with(cls, trait: str) -> list[str]:
+        """The options for which this field of `Traits` is set."""
+        return [name for name in cls.model_fields if getattr(cls.traits(name), trait)]
+
+    @classmethod
+    def public_names(cls) -> list[str]:
+        """The options that a user can give."""
+        return [name for name in cls.model_fields if not cls.traits(name).hidden]
 
     @classmethod
     def flag(cls, name: str) -> str:
@@ -135,7 +162,8 @@ def documented_with(model: type[Options]) -> Callable[[Function], Function]:
     def document(function: Function) -> Function:
         keywords = []
         lines = [inspect.getdoc(function) or "", "", "Keyword Args:"]
-        for name, field in model.model_fields.items():
+        for name in model.public_names():
+            field = model.model_fields[name]
             keywords.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=field.default))
             text = f"{name}: {field.description}"
             lines += textwrap.wrap(text, _DOCSTRING_WIDTH, initial_indent=" " * 4, subsequent_indent=" " * 8)

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
-from vlssl.commands.options import ReportOptions
-from vlssl.readers.options import ENCODING_HELP
-from vlssl.runtime.options import Function, Options, name_keywords
+from vlssl.options.base import Function, Options, name_keywords
+from vlssl.options.data import ENCODING_HELP
+from vlssl.options.report import ReportOptions
 
 Model = Annotated[Path, typer.Argument(help="The folder of a model, or of the fit or run that made it.")]
 Device = Annotated[str, typer.Option(help=ReportOptions.model_fields["device"].description)]
@@ -23,7 +23,7 @@ def with_flags(model: type[Options], omit: Collection[str] = ()) -> Callable[[Fu
     """
 
     def add_flags(command: Function) -> Function:
-        name_keywords(command, [_parameter(model, name) for name in model.model_fields if name not in omit])
+        name_keywords(command, [_parameter(model, name) for name in model.public_names() if name not in omit])
         return command
 
     return add_flags
@@ -37,9 +37,11 @@ def _parameter(model: type[Options], name: str) -> inspect.Parameter:
         kind, flags = bool, [f"{flag}/{flag.replace('--', '--no-', 1)}"]
     elif field.annotation in (int, int | None):
         kind = int
+    elif field.annotation is float:
+        kind = float
     elif isinstance(field.default, tuple):
         kind, description = list[str], f"{description} May be repeated."
-    shows_default = kind in (int, str) and field.default is not None
+    shows_default = kind in (int, float, str) and field.default is not None
     declaration = typer.Option(
         *flags,
         help=description,

@@ -4,12 +4,19 @@ from typing import Any, Self
 
 from pydantic import field_validator, model_validator
 
+from vlssl.options.base import Options, option
 from vlssl.runtime.errors import VlsslError
-from vlssl.runtime.options import Options, option
 
 NO_GROUPS = "none"  # as `group_column`, this turns off the groups that would be recognised
 DATA_SECTION = "Data"
 ENCODING_HELP = "The encoding of your tables and of the names in a zip, if it is not UTF-8, such as gbk."
+PATH_COLUMN_HELP = "The column of a table that names the images."
+LABEL_COLUMN_HELP = "The column of a table that holds the labels."
+
+
+def model_images_option() -> Any:
+    """--data, for a command that opens a model together with the images that it learnt from."""
+    return option(None, "The model's images, if they have moved since it was made.", value_name="SOURCE")
 
 
 class DataOptions(Options):
@@ -31,6 +38,7 @@ class DataOptions(Options):
         section=DATA_SECTION,
         value_name="SOURCE",
         may_be_path=True,
+        holds_images=True,
     )
     val: Any = option(
         None,
@@ -38,6 +46,7 @@ class DataOptions(Options):
         section=DATA_SECTION,
         value_name="SOURCE",
         may_be_path=True,
+        holds_images=True,
     )
     test: Any = option(
         None,
@@ -45,6 +54,7 @@ class DataOptions(Options):
         section=DATA_SECTION,
         value_name="SOURCE",
         may_be_path=True,
+        holds_images=True,
     )
     labels: Any = option(
         (),
@@ -53,12 +63,8 @@ class DataOptions(Options):
         value_name="SOURCE",
         remembered=False,  # a project keeps the labels themselves, in its log
     )
-    path_column: str | None = option(
-        None, "The column of a table that names the images.", section=DATA_SECTION
-    )
-    label_column: str | None = option(
-        None, "The column of a table that holds the labels.", section=DATA_SECTION
-    )
+    path_column: str | None = option(None, PATH_COLUMN_HELP, section=DATA_SECTION, selects_labels=True)
+    label_column: str | None = option(None, LABEL_COLUMN_HELP, section=DATA_SECTION, selects_labels=True)
     group_column: str | None = option(
         None,
         "The column of a table that names groups, such as patients, whose images must stay on one side of "
@@ -71,17 +77,33 @@ class DataOptions(Options):
         section=DATA_SECTION,
         value_name="N",
     )
-    multi_label: bool = option(False, "Let an image have several classes, or none.", section=DATA_SECTION)
-    train_split: str | None = option(
-        None, "The split of the source to train on. Join several with +.", section=DATA_SECTION
+    multi_label: bool = option(
+        False, "Let an image have several classes, or none.", section=DATA_SECTION, selects_labels=True
     )
-    test_split: str | None = option(None, "The split of the source to test on.", section=DATA_SECTION)
-    encoding: str | None = option(None, ENCODING_HELP, section=DATA_SECTION, value_name="NAME")
+    train_split: str | None = option(
+        None,
+        "The split of the source to train on. Join several with +.",
+        section=DATA_SECTION,
+        selects_labels=True,
+    )
+    test_split: str | None = option(
+        None, "The split of the source to test on.", section=DATA_SECTION, selects_labels=True
+    )
+    encoding: str | None = option(
+        None, ENCODING_HELP, section=DATA_SECTION, value_name="NAME", selects_labels=True
+    )
+    utf8_first: bool = option(
+        False,
+        "Try each file as UTF-8, and only then as `encoding` or in a western code page. Releases 0.1 and 0.2 "
+        "did so, and their projects and runs may mix encodings.",
+        hidden=True,
+    )
     accept_guesses: bool = option(
         False,
-        "Take vlssl's own guesses as labels, in a table of predictions or a folder of sorted copies, even "
+        "Take vlssl's guesses as labels, in a table of predictions or a folder of sorted copies, even "
         "where nobody has confirmed them.",
         section=DATA_SECTION,
+        selects_labels=True,
     )
 
     @field_validator("group_level", mode="before")

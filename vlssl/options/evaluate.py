@@ -1,0 +1,15 @@
+"""The options of `evaluate`."""
+
+from vlssl.options.base import Options, UserPath, device_option, option, output_option
+from vlssl.options.data import ENCODING_HELP, LABEL_COLUMN_HELP, PATH_COLUMN_HELP
+
+
+class EvaluateOptions(Options):
+    """Every argument of `vlssl.evaluate` except the model and the images."""
+
+    output: UserPath | None = output_option("Write all the figures to this JSON file.", "FILE")
+    path_column: str | None = option(None, PATH_COLUMN_HELP)
+    label_column: str | None = option(None, LABEL_COLUMN_HELP)
+    split: str | None = option(None, "The split to measure on. By default it is the test split.")
+    encoding: str | None = option(None, ENCODING_HELP, value_name="NAME")
+    device: str = device_option()

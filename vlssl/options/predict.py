@@ -1,0 +1,35 @@
+"""The options of `predict`."""
+
+from typing import Self
+
+from pydantic import model_validator
+
+from vlssl.options.base import Options, UserPath, device_option, option, output_option
+from vlssl.options.data import ENCODING_HELP
+from vlssl.runtime.errors import VlsslError
+
+
+class PredictOptions(Options):
+    """Every argument of `vlssl predict` except the model and the images."""
+
+    output: UserPath | None = output_option(
+        "The CSV file to write. Without it, the rows are printed.", "FILE"
+    )
+    top_k: int = option(1, "List this many of the likeliest classes for each image.", least=1, value_name="N")
+    min_confidence: float = option(
+        0.0, "Leave an image's label empty if the confidence is below this.", least=0, most=1, value_name="P"
+    )
+    sort_into: UserPath | None = option(
+        None,
+        "Also copy each image into this folder, under its class or under 'none of these'.",
+        value_name="FOLDER",
+    )
+    link: bool = option(False, "With --sort-into, make symbolic links in place of copies.")
+    encoding: str | None = option(None, ENCODING_HELP, value_name="NAME")
+    device: str = device_option()
+
+    @model_validator(mode="after")
+    def _check_link(self) -> Self:
+        if self.link and not self.sort_into:
+            raise VlsslError("--link has no effect without --sort-into. Add --sort-into FOLDER.")
+        return self

@@ -1,0 +1,66 @@
+"""Images to classify, one at a time and without labels, for `predict`."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from vlssl.data.collection import Skipped
+from vlssl.data.images import ImageInput
+from vlssl.options.data import DataOptions
+from vlssl.readers.common.archives import is_archive
+from vlssl.readers.common.arrays import is_one_image
+from vlssl.readers.common.sources import (
+    Source,
+    image_column,
+    is_hugging_face_dataset,
+    is_path,
+    is_torch_dataset,
+)
+from vlssl.readers.common.text import check_encoding
+from vlssl.readers.common.walking import images_under
+from vlssl.readers.context import Context
+from vlssl.readers.detect.dispatch import detect
+from vlssl.readers.formats import READERS, hugging_face
+from vlssl.readers.formats.python_objects import as_image
+from vlssl.readers.resolve.paths import PathMatcher
+from vlssl.readers.tables.table import is_table, read_table
+
+
+def iter_images(inputs: Source, encoding: str | None = None) -> Iterator[tuple[str, ImageInput]]:
+    """Stream (name, image) from files, folders, tables and images, unreadable ones too, decoding none."""
+    check_encoding(encoding)
+    context = Context(
+        DataOptions(encoding=encoding), prefix="image", is_main=False, is_pool=True, seek_tables=False
+    )
+    if (column := image_column(inputs)) is not None:
+        inputs = inputs[column]
+    is_one = (
+        isinstance(inputs, str | bytes) or _is_dataset(inputs) or is_table(inputs) or is_one_image(inputs)
+    )
+    for position, item in enumerate(inputs if isinstance(inputs, Iterable) and not is_one else [inputs]):
+        if _is_dataset(item) or (is_path(item) and _is_packed(Path(item))):
+            layout = detect(item, context)
+            for records in READERS[layout.kind](layout, context).splits.values():
+                images = records.images
+                yield from ((images.name(index), images.source(index)) for index in range(len(images)))
+        elif is_table(item):
+            matcher = PathMatcher(item)
+            files = matcher.locate(read_table(item, context, matcher, with_labels=False)).files
+            yield from ((file, file) for file in files)
+        elif not is_path(item):
+            yield f"image/{position}", as_image(item)
+        elif os.path.isdir(item):
+            unlisted: list[Skipped] = []
+            yield from ((file, file) for file in images_under(item, unlisted))
+            yield from ((entry.path, entry.path) for entry in unlisted)
+        else:
+            yield os.fspath(item), item
+
+
+def _is_dataset(source: Source) -> bool:
+    return is_hugging_face_dataset(source) or is_torch_dataset(source)
+
+
+def _is_packed(path: Path) -> bool:
+    """Whether the images are inside an archive or a data set's files."""
+    return is_archive(path) or (os.access(path, os.R_OK) and hugging_face.recognise(path))
