@@ -138,13 +138,25 @@ def copies_in(data):
     return int(np.isin(data.train.digests, ImageSet.join([data.val, data.test]).digests).sum())
 
 
-def test_train_drops_exact_copies_and_its_model_remembers_the_rest(leaky, tmp_path):
+def test_train_drops_the_copies_that_fit_drops_and_its_model_remembers_the_rest(leaky, tmp_path):
     run = train(tiny_recipe(leaky, tmp_path / "run"))
-    assert copies_in(run.split.data) == 0 and len(run.split.data.train) == 13
+    assert copies_in(run.split.data) == 0 and len(run.split.data.train) == 12
+    assert set(run.split.data.train.digests) == set(read_data(leaky).train.digests)
     overlap = run.summary.overlap
-    assert (overlap.exact_copies, overlap.near_copies, overlap.kept) == (1, None, False)
-    assert "Left out 1 training image" in (tmp_path / "run/model/README.md").read_text()
-    assert vlssl.evaluate(tmp_path / "run", leaky).images == 3  # without the near copy's original
+    assert (overlap.exact_copies, overlap.near_copies, overlap.kept) == (1, 1, False)
+    assert "Left out 2 training images" in (tmp_path / "run/model/README.md").read_text()
+    assert vlssl.evaluate(tmp_path / "run", leaky).images == run.summary.test.images == 4
+
+
+def test_train_drops_outside_images_that_are_copies_of_test_images(root, tmp_path):
+    (tmp_path / "outside").mkdir()
+    scene(900).save(tmp_path / "outside/new.png")
+    shutil.copy(root / "test/red/0.png", tmp_path / "outside/exact.png")
+    Image.open(root / "test/blue/0.png").save(tmp_path / "outside/near.jpg", quality=90)
+    data = train(tiny_recipe(root, tmp_path / "run", f"data.outside={tmp_path / 'outside'}")).split.data
+    files = [data.train.path(index) for index in range(len(data.train))]
+    assert [file.name for file in files if file.parent.name == "outside"] == ["new.png"]
+    assert "Left out 2 images of data.outside" in data.summary()
 
 
 def test_train_keeps_a_published_split_and_counts_its_copies(leaky, tmp_path, monkeypatch):

@@ -16,12 +16,15 @@ from vlssl import VlsslError
 from vlssl.storage.fingerprint import changed_parts
 from vlssl.storage.migrations.pixels import EARLIER_CONVERSION
 from vlssl.storage.run_folder import read_record, update_record
-from vlssl.studies import running
+from vlssl.studies import run_store, running
 from vlssl.training import record as record_module
 from vlssl.training import run as run_module
 from vlssl.training.fingerprint import pretrained_fingerprint
+from vlssl.training.migration import EarlierRules
+from vlssl.training.recipe import read_recipe
 from vlssl.training.recipe.settings import EncoderSettings
 from vlssl.training.run import train
+from vlssl.training.run_data import read_run_data
 
 METHOD = "from vlssl.methods.fixmatch import FixMatch\nclass Mine(FixMatch):\n    edition = {}\n"
 DESCRIPTIONS = "red: {}\ngreen: a photo of green\nblue: a photo of blue\n"
@@ -272,3 +275,44 @@ def test_a_further_seed_reads_images_as_the_stored_runs_did():
     vlssl.run_study({"recipe": "tiny.yaml", "seeds": [0, 1], "variants": {"a": {}}}, output="out")
     conversions = [read_record(file.parent)["conversion"] for file in Path("out").glob("runs/*/run.json")]
     assert conversions == [EARLIER_CONVERSION] * 2
+
+
+@pytest.fixture
+def released_run(monkeypatch):
+    """A study's run as a release left it, on data that is read differently today."""
+    for split in ("train", "test"):
+        Path("photos", split, "red").rename(Path("photos", split, "unsorted"))
+    shutil.copy(min(Path("photos/test/blue").iterdir()), "photos/train/blue/copy.png")
+    rules = EarlierRules(("blue", "green", "unsorted"))
+    with monkeypatch.context() as patch:
+        patch.setattr(run_store, "read_run_data", lambda settings, _: read_run_data(settings, rules))
+        folder = study(EARLIER_VIEWS).result.folder
+    record = json.loads((folder / "run.json").read_text())
+    del record["read_by_earlier_rules"]
+    (folder / "run.json").write_text(json.dumps(record | {"settings_revision": 3}))
+    return folder
+
+
+def test_a_study_resumes_a_releases_run_as_train_does_and_then_reuses_it(released_run):
+    (released_run / "summary.json").unlink()
+    for _ in ("unfinished", "finished"):
+        assert study(EARLIER_VIEWS).result.folder == released_run
+        assert [file.parent.name for file in Path("out/runs").glob("*/summary.json")] == [released_run.name]
+    overrides = [f"{key}={value}" for key, value in EARLIER_VIEWS.items()]
+    recipe = read_recipe("tiny.yaml", [*overrides, f"output={released_run}"])
+    assert train(recipe).split.data.classes == ["blue", "green", "unsorted"]
+
+
+def test_a_further_seed_reads_the_data_as_the_releases_run_beside_it_did(released_run):
+    file = {"recipe": "tiny.yaml", "seeds": [0, 1], "variants": {"a": EARLIER_VIEWS}}
+    first, further = (run.result.folder for run in vlssl.run_study(file, output="out").runs)
+    assert first == released_run
+    assert read_record(further)["found"] == read_record(first)["found"]
+    assert train(read_recipe(further / "recipe.yaml")).summary.overlap.kept
+
+
+def test_a_study_whose_releases_run_is_stale_reads_by_todays_rules(released_run):
+    shutil.rmtree("photos/train/unsorted")
+    shutil.rmtree("photos/test/unsorted")
+    fresh = study(EARLIER_VIEWS).result.folder
+    assert fresh != released_run and not read_record(fresh)["read_by_earlier_rules"]

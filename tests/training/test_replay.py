@@ -64,7 +64,7 @@ class Trace(TorchDispatchMode):
 @pytest.fixture
 def traced(monkeypatch):
     """Runs take the replayed path on the CPU, with a trace for the graph. Gives the list of traces."""
-    traces, obstacle = [], replay.obstacle
+    traces, obstacle = [], replay.why_not_replayable
 
     def record(work, device):
         work()
@@ -75,7 +75,7 @@ def traced(monkeypatch):
 
     monkeypatch.setattr(replay, "record", record)
     monkeypatch.setattr(
-        replay, "obstacle", lambda method, _, more: obstacle(method, torch.device("cuda"), more)
+        replay, "why_not_replayable", lambda losses, _, more: obstacle(losses, torch.device("cuda"), more)
     )
     monkeypatch.setattr(build, "compile_blocks", lambda *_, **__: None)
     return traces
@@ -185,14 +185,16 @@ def test_what_cannot_be_replayed_runs_eagerly_and_says_so_once(colour_photos, tm
     train(tiny_recipe(colour_photos, tmp_path / "run", "train.replay=true", "train.device=cpu"))
     assert capsys.readouterr().out.count("runs eagerly: it needs an NVIDIA GPU") == 1
     cuda = torch.device("cuda")
-    assert {name for name, kind in METHODS.items() if not replay.obstacle(kind, cuda)} == {
+    assert {name for name, kind in METHODS.items() if not replay.why_not_replayable([kind], cuda)} == {
         *MATCHES,
         "supervised",
         "supervised_strong",
     }
-    assert "checkpointing" in replay.obstacle(METHODS["fixmatch"], cuda, recomputes=True)
+    assert "checkpointing" in replay.why_not_replayable(
+        [METHODS["fixmatch"]], cuda, checkpoints_gradients=True
+    )
     monkeypatch.setattr(processes, "count", lambda: 2)
-    assert "several processes" in replay.obstacle(METHODS["fixmatch"], cuda)
+    assert "several processes" in replay.why_not_replayable([METHODS["fixmatch"]], cuda)
 
 
 @pytest.mark.parametrize("library", ["timm", "transformers"])

@@ -7,12 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from reading import read_data
-from tiny import tiny_recipe
+from tiny import tiny_recipe, write_photos
 
 from vlssl import VlsslError
 from vlssl.storage.run_folder import update_record
-from vlssl.training import run_data
-from vlssl.training.recipe.settings import DataSettings
+from vlssl.training import migration, run_data
 from vlssl.training.run import train
 
 
@@ -53,10 +52,23 @@ def test_a_releases_run_keeps_both_labels_of_a_copy_but_notices_a_real_change(ph
         train(recipe)
 
 
-def test_a_bare_id_goes_to_the_hub_only_if_it_came_from_there_before(tmp_path, monkeypatch):
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr(run_data, "read_data", lambda source, *_, **__: source)
-    settings = DataSettings(source="someone/birds", outside="someone/birds")
-    assert run_data.read_run_data(settings) == "someone/birds"
-    (tmp_path / "datasets--someone--birds/snapshots").mkdir(parents=True)
-    assert run_data.read_run_data(settings) == run_data.read_outside(settings) == "hf://someone/birds"
+@pytest.mark.parametrize("key", ["source", "outside"])
+def test_a_new_recipes_bare_id_is_refused_even_if_that_data_set_was_downloaded(photos, monkeypatch, key):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "hub")
+    Path("hub/datasets--someone--birds/snapshots").mkdir(parents=True)
+    with pytest.raises(VlsslError, match="write hf://someone/birds"):
+        train(tiny_recipe("photos", "run", f"data.{key}=someone/birds"))
+
+
+def test_a_releases_run_resumes_with_its_bare_ids(photos, tmp_path, monkeypatch):
+    on_the_hub = {"hf://someone/birds": photos, "hf://someone/else": write_photos(tmp_path / "else", seed=1)}
+    for module, name in ((run_data, "read_data"), (migration, "read_source")):
+        monkeypatch.setattr(module, name, from_stand_ins(getattr(module, name), on_the_hub))
+    began = train(tiny_recipe("hf://someone/birds", "run", "data.outside=hf://someone/else", "train.steps=1"))
+    update_record(Path("run"), settings_revision=3)
+    resumed = train(tiny_recipe("someone/birds", "run", "data.outside=someone/else", "train.steps=1"))
+    assert resumed.split.data.fingerprint() == began.split.data.fingerprint()
+
+
+def from_stand_ins(read, folders):
+    return lambda source, *arguments, **options: read(folders[source], *arguments, **options)

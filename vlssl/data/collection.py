@@ -241,6 +241,7 @@ class Data:
         layout_details: Sentences on what gives the labels, splits and groups.
         groups_are_recognised: Whether the groups were found by their usual names, and not stated by the user.
         keeps_splits: Whether the trainer must use the splits as they are, as it does a published data set's.
+        read_by_earlier_rules: Whether it was read as releases 0.1 and 0.2 did. See `training/migration.py`.
         overlap: None if there are no held-out images, or the overlap has not been checked yet.
     """
 
@@ -257,6 +258,7 @@ class Data:
     layout_details: list[str] = field(default_factory=list)
     groups_are_recognised: bool = False
     keeps_splits: bool = False
+    read_by_earlier_rules: bool = False
     overlap: Overlap | None = None
 
     @property

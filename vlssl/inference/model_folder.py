@@ -23,12 +23,12 @@ from vlssl.models.heads import Adapter, LinearHead
 from vlssl.models.network import Network
 from vlssl.models.probe_head import ProbeHead
 from vlssl.models.revisions import revision_of
-from vlssl.models.task import MultiLabel, SingleLabel, task_from_json
+from vlssl.models.task import MultiLabel, task_from_json
 from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.user_objects import UserObjects, is_object_name, title_of
 from vlssl.storage.atomic import replacing, settle_around
 from vlssl.storage.files import read_json, write_json
-from vlssl.storage.migrations.pixels import EARLIER_CONVERSION
+from vlssl.storage.migrations.models import migrate_model_manifest
 from vlssl.storage.overwriting import Folder, guard
 
 FORMAT = 3
@@ -58,15 +58,6 @@ def _encoder_folder(folder: Path, number: int) -> Path:
 
 def _head_and_adapter(model: Network) -> nn.Module:
     return nn.ModuleDict({"head": model.head} | ({"adapter": model.adapter} if model.adapter else {}))
-
-
-def _migrate(manifest: dict[str, Any]) -> dict[str, Any]:
-    """Bring a manifest up to `FORMAT`, in memory. Before 3, only thresholds showed a multi-label model."""
-    if manifest["format"] < 3:
-        thresholds = manifest.get("thresholds")
-        task = SingleLabel() if thresholds is None else MultiLabel(tuple(thresholds))
-        manifest = manifest | {"task": task.as_json()}
-    return {"conversion": EARLIER_CONVERSION} | manifest
 
 
 @contextmanager
@@ -116,7 +107,7 @@ def load_model(path: Path, kind: type[N], *, freeze_probe: bool = False, module:
     folder = model_folder(path)
     stored = read_json(folder / MANIFEST, FORMAT)
     with _explaining_damage(folder):
-        manifest = _migrate(stored)
+        manifest = migrate_model_manifest(stored)
         head = _HEADS[manifest["head"]["kind"]](**manifest["head"]["config"])
         encoders: list[AnyEncoder] = []
         for number, entry in enumerate(manifest["encoders"]):
@@ -146,7 +137,7 @@ def stored_conversion(path: Path) -> Conversion:
     folder = model_folder(path)
     stored = read_json(folder / MANIFEST, FORMAT)
     with _explaining_damage(folder):
-        return Conversion.from_json(_migrate(stored)["conversion"])
+        return Conversion.from_json(migrate_model_manifest(stored)["conversion"])
 
 
 def find_user_module(path: Path, objects: UserObjects) -> Any:

@@ -4,6 +4,7 @@ SemiVisBooster is this sum with text guidance, TA-FixMatch with token edits, and
 teacher.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple, cast
 
 import torch
@@ -18,6 +19,7 @@ from vlssl.models.network import Network
 from vlssl.objective.debias import Debias
 from vlssl.objective.forward_passes import ForwardPasses
 from vlssl.objective.teachers import Teacher
+from vlssl.objective.terms.base import LossTerm, join_by_name
 from vlssl.objective.terms.classification import labelled_loss, method_losses, unlabelled_loss
 from vlssl.objective.terms.text_guidance import Guidance, contrastive_inputs
 from vlssl.objective.token_edits import TokenEdits
@@ -51,6 +53,7 @@ class Objective(nn.Module):
         guidance: SemiVisBooster's text losses.
         edits: TA-FixMatch's token edits.
         teacher: A frozen source of the weak view's probabilities, in place of the student.
+        terms: Any further terms, by the section of the recipe that turned each on.
         bucket: How rejected images are skipped. See `ForwardPasses`.
     """
 
@@ -64,6 +67,7 @@ class Objective(nn.Module):
         guidance: Guidance | None = None,
         edits: TokenEdits | None = None,
         teacher: Teacher | None = None,
+        terms: Mapping[str, LossTerm] | None = None,
         bucket: int | None = 1,
     ) -> None:
         super().__init__()
@@ -76,6 +80,7 @@ class Objective(nn.Module):
         self.guidance = guidance
         self.edits = edits if edits and edits.active else None
         self.teacher = teacher
+        self.terms = nn.ModuleDict(terms)
         self.average = None  # a moving average of the student, as in Mean Teacher
         if method.teacher_decay is not None and not teacher:
             self.average = _moving_average(model, method.teacher_decay)
@@ -99,6 +104,26 @@ class Objective(nn.Module):
         return self._checked_method or self.method
 
     def forward(self, batch: Batch) -> StepOutput:
+        """The loss of one batch, L = L_s + λ_u · L_u + further terms + λ_c · L_c + λ_t · L_TEDS.
+
+        With z the student's logits, x the B labelled images and u the U unlabelled ones:
+
+        1. The weak views give probabilities p (U, classes), without gradient. They come from the student, its
+           moving average or a frozen teacher.
+        2. The method turns p into pseudo-labels ŷ (U,) and weights w (U,).
+        3. L_s = mean CE(z(weak x), y), and by default L_u = mean w · CE(z(strong u), ŷ), as in FixMatch
+           (Sohn et al., 2020).
+        4. The method and the recipe's `LossTerm`s add their further terms.
+        5. Text guidance adds L_c, which contrasts image features with the classes' texts, and L_TEDS, which
+           keeps those texts apart, as in SemiVisBooster (Zhang et al., 2025).
+
+        Args:
+            batch: This process's share of the batch. Each view is (images, 3, size, size), with pixels from 0
+                to 255, or (images, width) if features are cached.
+
+        Returns:
+            The scalar loss over the global batch, with each term as a statistic `loss_NAME`.
+        """
         step = self._forward_passes(batch)
         step.before_selection()
         targets, confidence = self._pseudo_label(step)
@@ -106,10 +131,13 @@ class Objective(nn.Module):
 
         labelled = labelled_loss(step)  # L_s
         unlabelled = unlabelled_loss(step, targets, self.hooks, self.weight, self.debias)  # λ_u · L_u
-        further = method_losses(step, targets, self.hooks, self.weight)  # one of these may replace L_s
+        further = method_losses(step, targets, self.hooks, self.weight)
+        if labelled and "labelled" in further:  # the one term that a method may replace
+            labelled["labelled"] = further.pop("labelled")
         text = self._text_losses(step, targets)  # λ_c · L_c and λ_t · L_TEDS
+        added = [term(step, targets) for term in self.terms.values()]
 
-        terms = labelled | unlabelled | further | text
+        terms = join_by_name(labelled, unlabelled, further, text, *added)
         loss = torch.stack(list(terms.values())).sum()
 
         statistics = self._statistics(loss, terms, step)
@@ -148,12 +176,13 @@ class Objective(nn.Module):
         return self.guidance(features, labels, weights, lambda rows: self.hooks.text_loss(rows, step))
 
     def _statistics(self, loss: Tensor, terms: dict[str, Tensor], step: ForwardPasses) -> dict[str, Tensor]:
-        logged = {"loss": loss}
-        logged |= {f"loss_{name}": term for name, term in terms.items()}
-        logged |= step.logged
-        if self.guidance:
-            logged |= self.guidance.statistics()
-        logged |= self.hooks.statistics()
+        logged = join_by_name(
+            {"loss": loss},
+            {f"loss_{name}": term for name, term in terms.items()},
+            step.logged,
+            self.guidance.statistics() if self.guidance else {},
+            self.hooks.statistics(),
+        )
         return {name: value.detach().clone() for name, value in logged.items()}
 
     @torch.no_grad()

@@ -20,12 +20,12 @@ _BY_METHOD: dict[str, Control] = {"supervised": "labels_only", "supervised_stron
 
 
 def _as_control(recipe: Recipe) -> Control | None:
-    """The control that `recipe` is, apart from any text guidance, or None."""
+    """The control that `recipe` is, apart from any text guidance or other added term, or None."""
     return "all_labels" if recipe.data.all_labels else _BY_METHOD.get(recipe.method.name)
 
 
 def _is_labels_alone(recipe: Recipe) -> bool:
-    return _as_control(recipe) == "labels_only" and not recipe.guidance
+    return _as_control(recipe) == "labels_only" and not recipe.adds_to_loss
 
 
 def _is_semi_supervised(recipe: Recipe) -> bool:
@@ -50,15 +50,15 @@ def compares_with_labels_alone(cells: Sequence[Cell]) -> bool:
 
 
 def given_controls(cells: Sequence[Cell]) -> dict[Control, str]:
-    """The first variant that is each control. An axis may give it text guidance in some of the cells."""
+    """The first variant that is each control. An axis may add a term to its loss in some of the cells."""
     found: dict[Control, str] = {}
     for variant in cells[0]:
         recipes = [cell[variant] for cell in cells]
         control = _as_control(recipes[0])
         if control is None or any(_as_control(recipe) != control for recipe in recipes):
             continue
-        is_always_guided = all(recipe.guidance for recipe in recipes)
-        if control == "all_labels" or not is_always_guided:
+        always_adds_terms = all(recipe.adds_to_loss for recipe in recipes)
+        if control == "all_labels" or not always_adds_terms:
             found.setdefault(control, variant)
     return found
 

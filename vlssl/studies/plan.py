@@ -150,6 +150,11 @@ def read_study(given: str | Layer, overrides: Sequence[str] | Layer = (), root: 
         say(f"The study began under an earlier vlssl, and keeps its settings: {as_overrides(earlier)}.")
         runs = [replace(run, recipe=with_defaults(run.recipe, earlier)) for run in runs]
     control_runs, controls = _controls(file, runs)
+    if store.adopt_earlier_rules([run.recipe for run in runs + control_runs]):
+        say(
+            "The study reuses runs of an earlier vlssl, so all of its runs read the data as those did. "
+            "To train them afresh by today's rules, give another --output."
+        )
     # The controls come last, so that they change no job's --index.
     placed = [replace(run, recipe=store.place(run.recipe)) for run in runs + control_runs]
     return Study(name, file, root, store, placed, controls)

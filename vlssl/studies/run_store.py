@@ -6,9 +6,8 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -28,11 +27,11 @@ from vlssl.training.controls import teacher_recipe
 from vlssl.training.fingerprint import data_fingerprint, run_fingerprint, sources_fingerprint
 from vlssl.training.hidden_labels import make_split
 from vlssl.training.lost_images import LOST_IMAGES
+from vlssl.training.migration import EarlierRules
 from vlssl.training.recipe import Recipe, flat_settings, resolved
-from vlssl.training.recipe.settings import TeacherSettings
-from vlssl.training.recipe.yaml_text import OPTIONAL_SECTIONS
+from vlssl.training.recipe.settings import OPTIONAL_SECTIONS, TeacherSettings
 from vlssl.training.record import split_for_run
-from vlssl.training.run_data import READER_KEYS, read_run_data
+from vlssl.training.run_data import READER_KEYS, earlier_rules_of, read_run_data
 from vlssl.training.stored_settings import INCIDENTAL_KEYS, differences, has_work, superseded_settings
 
 _NAME_HASH_LENGTH = 10
@@ -102,8 +101,9 @@ class RunStore:
             if match:
                 self._stored[match["name"]].append(path)
         self._places: dict[str, Path] = {}  # by the run's name
-        self._data_fingerprints: dict[tuple[str, int], Fingerprint] = {}  # by the data's settings and seed
-        self._last_data: tuple[str, Data] | None = None  # with the settings that it was read by
+        self._earlier_rules: dict[str, EarlierRules] = {}  # by the reader's settings
+        self._data_fingerprints: dict[Hashable, Fingerprint] = {}  # by all that a split depends on
+        self._last_data: tuple[Hashable, Data] | None = None  # with the settings and rules that read it
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker process reads the data for itself."""
@@ -136,11 +136,35 @@ class RunStore:
                     settings |= superseded_settings(record, recipe)
         return settings
 
+    def adopt_earlier_rules(self, recipes: list[Recipe]) -> bool:
+        """Read data by a release's rules, if that lets one of `recipes` reuse or resume a run that did.
+
+        All of the study's runs on that data then follow those rules, or its table would compare runs on
+        different images and classes. Call this before `place`.
+
+        Returns:
+            Whether any data is now read by earlier rules.
+        """
+        teachers = [teacher_recipe(recipe, self.folder) for recipe in recipes if _trains_teacher(recipe)]
+        for recipe in [*recipes, *teachers]:
+            for folder in self._stored_folders(recipe):
+                if _reader_settings(recipe) not in self._earlier_rules:
+                    self._try_earlier_rules(recipe, folder)
+        return bool(self._earlier_rules)
+
+    def _try_earlier_rules(self, recipe: Recipe, folder: Path) -> None:
+        """Adopt any earlier rules of the run in `folder`, unless the run is stale even by those."""
+        rules = earlier_rules_of(folder) if has_work(folder) and _record_or_nothing(folder) else None
+        if not rules:
+            return
+        self._earlier_rules[_reader_settings(recipe)] = rules
+        if not self.is_current(_with_output(recipe, folder)):
+            del self._earlier_rules[_reader_settings(recipe)]
+            self._places.clear()  # the check may have placed a shared teacher by those rules
+
     def teacher_of(self, recipe: Recipe) -> Recipe | None:
         """The run on the labels alone that `recipe` needs first, if it needs one."""
-        if recipe.teacher and recipe.teacher.kind == "supervised":
-            return self.place(teacher_recipe(recipe, self.folder))
-        return None
+        return self.place(teacher_recipe(recipe, self.folder)) if _trains_teacher(recipe) else None
 
     def with_shared_teacher(self, recipe: Recipe) -> Recipe:
         """`recipe` as a study trains it: from the stored run of its teacher, which other runs use too."""
@@ -151,25 +175,20 @@ class RunStore:
         return recipe.model_copy(update={"teacher": settings})
 
     def data_of(self, recipe: Recipe) -> Data:
-        reader_settings = recipe.data.model_dump_json(include=READER_KEYS)
-        if self._last_data is None or self._last_data[0] != reader_settings:
-            has_begun = recipe.data.source in self._sources_of_releases
-            self._last_data = (reader_settings, read_run_data(recipe.data, has_begun=has_begun))
+        """The recipe's data. The last that was read is kept, since consecutive runs usually share it."""
+        rules = self._earlier_rules.get(_reader_settings(recipe))
+        key = (_reader_settings(recipe), rules)
+        if self._last_data is None or self._last_data[0] != key:
+            self._last_data = (key, read_run_data(recipe.data, rules))
         return self._last_data[1]
 
-    @cached_property
-    def _sources_of_releases(self) -> set[str]:
-        """The data of the stored runs from releases 0.1 and 0.2, whose reading options must be migrated."""
-        records = [_record_or_nothing(folder) for folders in self._stored.values() for folder in folders]
-        return {
-            record["recipe"]["data"]["source"] for record in records if record.get("read_by_earlier_rules")
-        }
-
     def fingerprint(self, recipe: Recipe) -> Fingerprint:
-        """The fingerprint that a new run of `recipe` would record."""
-        key = (recipe.data.model_dump_json(), recipe.seed)
+        """The fingerprint that the run in `recipe.output` has, if it is made from the present inputs."""
+        among_copies = _record_or_nothing(Path(recipe.output)).get("labels_drawn_among_copies", False)
+        rules = self._earlier_rules.get(_reader_settings(recipe))
+        key = (recipe.data.model_dump_json(), recipe.seed, rules, among_copies)
         if key not in self._data_fingerprints:
-            split = make_split(recipe.data, recipe.seed, self.data_of(recipe))
+            split = make_split(recipe.data, recipe.seed, self.data_of(recipe), among_copies=among_copies)
             self._data_fingerprints[key] = data_fingerprint(split)
         return self._data_fingerprints[key] | sources_fingerprint(self.with_shared_teacher(recipe))
 
@@ -204,6 +223,14 @@ class RunStore:
                 return folder
         names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
         return next(self.folder / free for free in names if self.folder / free not in occupied)
+
+
+def _reader_settings(recipe: Recipe) -> str:
+    return recipe.data.model_dump_json(include=READER_KEYS)
+
+
+def _trains_teacher(recipe: Recipe) -> bool:
+    return recipe.teacher is not None and recipe.teacher.kind == "supervised"
 
 
 def _record_or_nothing(folder: Path) -> dict[str, Any]:

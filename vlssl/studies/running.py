@@ -116,6 +116,6 @@ def _train(study: Study, recipe: Recipe, cache: PixelCache) -> None:
     if recipe.seed not in study.file.seeds[: study.file.keep_models]:
         remove(folder / "checkpoints")
         remove(folder / "teacher")
-        could_teach = recipe.method.name == "supervised" and not recipe.guidance
+        could_teach = recipe.method.name == "supervised" and not recipe.adds_to_loss
         if not could_teach:
             remove(folder / "model")

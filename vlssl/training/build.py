@@ -18,7 +18,7 @@ from vlssl.data.views import Augment
 from vlssl.features.cached_views import CachedNetwork, ViewCache
 from vlssl.inference.classifier import Classifier
 from vlssl.inference.scoring import features_and_logits
-from vlssl.methods import Setup
+from vlssl.methods import Method, Setup
 from vlssl.methods.base import usual_momentum
 from vlssl.models.encoders import Encoder, load_encoder
 from vlssl.models.encoders.wide_resnet import initialise_head
@@ -29,6 +29,7 @@ from vlssl.objective.debias import Debias
 from vlssl.objective.loss import Objective
 from vlssl.objective.seeding import seed_host
 from vlssl.objective.teachers import ModelTeacher, Teacher
+from vlssl.objective.terms.base import LossTerm
 from vlssl.objective.terms.text_guidance import Guidance
 from vlssl.objective.token_edits import EditDraws, TokenEdits
 from vlssl.runtime import processes
@@ -319,10 +320,12 @@ def _choose_bucket(recipe: Recipe, device: torch.device) -> int | None:
     """How rejected images are skipped, as `ForwardPasses` describes. A replayed step can skip none."""
     settings = recipe.train
     if settings.replay:
-        obstacle = replay.obstacle(recipe.method.kind, device, settings.gradient_checkpointing)
+        losses: list[type[Method | LossTerm]] = [recipe.method.kind]
+        losses += [section.term for section in recipe.terms.values()]
+        obstacle = replay.why_not_replayable(losses, device, settings.gradient_checkpointing)
         if not obstacle:
             return None
-        say(f"train.replay is passed over, and the step runs eagerly: {obstacle}.")
+        say(f"train.replay is ignored, and the step runs eagerly: {obstacle}.")
     return COMPILE_BUCKET if settings.compile else 1
 
 
@@ -356,14 +359,16 @@ def _build_objective(
         never_drawn=0 if recipe.data.labelled_in_pool else len(given_labels),
     )
     seed_host(recipe.seed)
+    method = recipe.method.kind(setup, **recipe.method.options)
     objective = Objective(
         network,
-        recipe.method.kind(setup, **recipe.method.options),
+        method,
         weight=recipe.method.weight,
         debias=Debias(setup, recipe.method.debias) if recipe.method.debias else None,
         guidance=guidance,
         edits=edits,
         teacher=teacher,
+        terms={name: section.term(setup, **section.model_dump()) for name, section in recipe.terms.items()},
         bucket=_choose_bucket(recipe, network.device),
     )
     return objective, edit_draws

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from vlssl.training.recipe import Recipe, as_layer, build_recipe
 from vlssl.training.recipe.layers import Layer
+from vlssl.training.recipe.settings import OPTIONAL_SECTIONS
 
 # Each is a field of the run's summary, and the name of the control's folder within the run's.
 Control = Literal["labels_only", "labels_strong", "all_labels"]
@@ -39,9 +40,9 @@ def teacher_recipe(recipe: Recipe, output: Path) -> Recipe:
 
 
 def _supervised(recipe: Recipe, output: Path, changes: dict[str, Any]) -> Recipe:
-    """`recipe` without anything that learns from the pool, and then with `changes`."""
+    """`recipe` with the supervised method and every optional section off, and then with `changes`."""
     settings: dict[str, Any] = {"output": str(output), "method.name": "supervised", "train.trackers": []}
-    settings |= dict.fromkeys(("guidance", "token_edits", "teacher", "history"))
+    settings |= dict.fromkeys([*OPTIONAL_SECTIONS, *recipe.terms])
     if recipe.head.init == "probe":  # the probe has seen the pool
         settings["head.init"] = "fitted"
     layers = [as_layer(recipe), Layer("the supervised run", settings | changes)]

@@ -3,6 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from vlssl.training.recipe.settings import OPTIONAL_SECTIONS
+
+# Every other optional section is described by its name. The history does not affect training.
+_NOT_BY_NAME = ("guidance", "teacher", "history")
 _HEADS = {"names": "head from the class names", "probe": "head from the probe"}
 _TEACHERS = {
     "supervised": "frozen teacher trained on the labels",
@@ -16,10 +20,10 @@ _TEACHERS = {
 
 def describe_training(settings: dict[str, Any]) -> str:
     """`settings` is a resolved recipe as plain values, so a user's method is never imported."""
-    return ", ".join(_parts(settings))
+    return ", ".join(_phrases(settings))
 
 
-def _parts(settings: dict[str, Any]) -> Iterator[str]:
+def _phrases(settings: dict[str, Any]) -> Iterator[str]:
     method = settings["method"]
     data = settings["data"]
     yield method["name"]
@@ -33,8 +37,9 @@ def _parts(settings: dict[str, Any]) -> Iterator[str]:
         yield "text guidance with TEDS" if has_teds else "text guidance without TEDS"
     if settings.get("text", {}).get("shuffle"):
         yield "shuffled names"
-    if settings.get("token_edits"):
-        yield "token edits"
+    for section in OPTIONAL_SECTIONS:
+        if section not in _NOT_BY_NAME and settings.get(section) is not None:
+            yield section.replace("_", " ")
     if settings.get("teacher"):
         yield _TEACHERS[settings["teacher"]["kind"]]
     if data.get("label_noise"):

@@ -11,6 +11,7 @@ from vlssl.data.collection import UNLABELLED, Data, ImageSet, counted
 from vlssl.data.conversion import WITHOUT_SCALE, Conversion
 from vlssl.data.label_choice import choose_labels
 from vlssl.readers.classes.matching import ClassList
+from vlssl.readers.copies import near_copies
 from vlssl.readers.resolve.overlap import without_overlap
 from vlssl.readers.tables.table import read_column
 from vlssl.readers.usb_indices import read_indices
@@ -45,14 +46,10 @@ class Split:
         return (self.data.train.labels < 0) & (self.truth != UNLABELLED)
 
 
-def _digests(images: ImageSet) -> np.ndarray:
-    return np.array([images.digest(index) for index in range(len(images))], dtype="S")
-
-
 def _read_chosen_labels(path: Path, images: ImageSet) -> np.ndarray:
     """The images that an earlier run's labels.csv lists, found by their content."""
     wanted = set(read_column(path, "digest"))
-    digests = _digests(images)
+    digests = images.all_digests()
     chosen = np.flatnonzero(np.isin(digests, np.array(sorted(wanted), dtype="S")) & (images.labels >= 0))
     if not wanted or len(set(digests[chosen])) < len(wanted):
         raise VlsslError(
@@ -66,8 +63,9 @@ def make_split(
 ) -> Split:
     """Choose the labels to keep, hide the others, and apply the recipe's task corruptions.
 
-    First the exact copies and the groups of held-out images leave the training set. A published split stays
-    whole, so that its figures compare with the papers', and so does one that USB's index files describe.
+    First the exact copies, near copies and groups of held-out images leave the training set, as in `fit`.
+    A published split stays whole, so that its figures compare with the papers'. So does one that USB's index
+    files describe, and one that a release's run began with.
 
     Args:
         settings: The recipe's `data` section.
@@ -80,11 +78,12 @@ def make_split(
     labelled_list = _read_index_file(settings.labelled_indices, seed, data)
     unlabelled_list = _read_index_file(settings.unlabelled_indices, seed, data)
     is_indexed = labelled_list is not None or unlabelled_list is not None
-    data = without_overlap(data, near=False, keep=data.keeps_splits or is_indexed)
-    data = _with_outside_images(settings, data, outside or read_outside(settings))
+    keeps_splits = data.keeps_splits or data.read_by_earlier_rules or is_indexed
+    data = without_overlap(data, near=not keeps_splits, keep=keeps_splits)
+    data = _with_outside_images(settings, data, outside or read_outside(settings, data))
 
     # In order of content, because the order of paths would tell the hidden classes.
-    order = np.argsort(_digests(data.train), kind="stable")
+    order = np.argsort(data.train.all_digests(), kind="stable")
     whole = data.train.subset(order)
     truth = whole.labels
     is_labelled = np.zeros(len(whole), bool)
@@ -126,9 +125,22 @@ def _with_outside_images(settings: DataSettings, data: Data, outside: Data | Non
     """`data` as an open-set task, with `data.outside_classes` taken out and the `outside` images added."""
     if settings.outside_classes:
         data = corruptions.without_classes(data, _outside_classes(settings.outside_classes, data.classes))
-    if outside:
-        data = corruptions.with_outsiders(data, outside.train)
-    return data
+    if not outside:
+        return data
+    images = outside.train
+    is_copy = np.zeros(len(images), bool) if data.read_by_earlier_rules else _copies_held_out(images, data)
+    if is_copy.any():
+        count = counted(int(is_copy.sum()), "image")
+        note = f"Left out {count} of data.outside for overlap with the test or validation images."
+        data = replace(data, notes=[*data.notes, note])
+    return corruptions.with_outsiders(data, images.subset(~is_copy))
+
+
+def _copies_held_out(images: ImageSet, data: Data) -> np.ndarray:
+    """A mask of the `images` that are exact or near copies of a validation or test image of `data`."""
+    held_out = ImageSet.join([data.val, data.test])
+    near = [copy for _, copy in near_copies(held_out, images)]
+    return np.isin(images.all_digests(), [*held_out.all_digests(), *near])
 
 
 def _outside_classes(wanted: int | list[str], classes: list[str]) -> list[int]:
@@ -162,7 +174,7 @@ def _choose_labelled(
         per_class=settings.labels_per_class,
         share=settings.label_share,
         seed=seed,
-        digests=None if among_copies else _digests(images),
+        digests=None if among_copies else images.all_digests(),
         imbalance=settings.label_imbalance,
     )
 

@@ -32,15 +32,14 @@ class RunData(NamedTuple):
 
 def split_for_run(folder: Path, recipe: Recipe, data: Data) -> RunData:
     """Split `data`. If the run has begun, images that it has since lost by accident keep their places."""
-    source = Source(data, read_outside(recipe.data))
+    record = read_record(folder) if has_work(folder) else {}
+    if record.get("read_by_earlier_rules"):  # even if the caller has read the data by today's
+        data = replace(data, read_by_earlier_rules=True)
+    among_copies = record.get("labels_drawn_among_copies", False)
+    source = Source(data, read_outside(recipe.data, data))
     changes: list[str] = []
-    among_copies = False
-    if has_work(folder):
+    if record:
         source, changes = restore_lost_images(folder, source)
-        record = read_record(folder)
-        among_copies = record["labels_drawn_among_copies"]
-        if record["read_by_earlier_rules"]:  # even if the caller has read the data by today's
-            source = source._replace(data=replace(source.data, keeps_splits=True))
     try:
         split = make_split(recipe.data, recipe.seed, source.data, source.outside, among_copies=among_copies)
     except VlsslError as error:
@@ -118,6 +117,7 @@ def _write_new_record(folder: Path, recipe: Recipe, run_data: RunData, fingerpri
         recipe=resolved(recipe),
         fingerprint=fingerprint,
         conversion=split.conversion.as_json(),
+        read_by_earlier_rules=split.data.read_by_earlier_rules,
         found=split.data.totals(),
     )
 

@@ -4,7 +4,7 @@ The optimiser stays outside the graph. It is a few fused kernels, which the host
 and so the schedule, clipping, loss scaling and averaging are the eager step's own code.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import torch
@@ -14,6 +14,7 @@ from vlssl.data.batches import Batch
 from vlssl.methods import Method, Targets
 from vlssl.objective.loss import StepOutput
 from vlssl.objective.seeding import seed_network
+from vlssl.objective.terms.base import LossTerm
 from vlssl.runtime import processes
 from vlssl.training.state import TrainState
 from vlssl.training.step import eager_backward
@@ -21,11 +22,20 @@ from vlssl.training.step import eager_backward
 WARM_UPS = 3  # passes that compile, and let the libraries choose their kernels, before the recording
 
 
-def obstacle(method: type[Method], device: torch.device, recomputes: bool = False) -> str | None:
-    """Why a run cannot be replayed, if it cannot."""
-    if not vars(method).get("replayable"):  # never inherited: a subclass may add a read from the device
-        return f"{method.__name__} makes choices on the host"
-    if recomputes:
+def why_not_replayable(
+    losses: Iterable[type[Method | LossTerm]], device: torch.device, checkpoints_gradients: bool = False
+) -> str | None:
+    """The reason why a step cannot be replayed as a CUDA graph, or None if it can.
+
+    Args:
+        losses: The classes of the method and of any added terms.
+        device: Where the run trains.
+        checkpoints_gradients: Whether `train.gradient_checkpointing` is on.
+    """
+    for loss in losses:
+        if not vars(loss).get("replayable"):  # never inherited: a subclass may add a read from the device
+            return f"{loss.__name__} makes choices on the host"
+    if checkpoints_gradients:
         return "gradient checkpointing reads the random generator's state"
     if processes.count() > 1:
         return "a launch of several processes exchanges rows within the step"

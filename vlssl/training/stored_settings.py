@@ -12,7 +12,7 @@ from vlssl.storage.run_folder import RECORD, SUMMARY, read_record
 from vlssl.training.recipe import Recipe, as_layer, build_recipe, flat_settings, resolved
 from vlssl.training.recipe.layers import Layer
 from vlssl.training.recipe.method_defaults import base_method
-from vlssl.training.recipe.settings import Section
+from vlssl.training.recipe.settings import OPTIONAL_SECTIONS, Section
 from vlssl.training.run_data import READER_KEYS
 
 START_A_NEW_RUN = "To start a new run, set output=ANOTHER_FOLDER."
@@ -67,7 +67,7 @@ def differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     A key that only one of them has follows from another difference, or came with a later release of vlssl.
     """
     free_keys = FREE_KEYS if now["train"]["select"] == "best" else FREE_KEYS | {"train.eval_every"}
-    old = flat_settings(before)
+    old = dict.fromkeys(OPTIONAL_SECTIONS) | flat_settings(before)  # a section from a later release was off
     return [
         f"{key} was {_as_written(old[key])} and is now {_as_written(value)}"
         for key, value in flat_settings(now).items()

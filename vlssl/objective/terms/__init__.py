@@ -1,11 +1,18 @@
-"""The terms of the training loss, one subject a file.
+"""The terms of the training loss, one subject a file. `Objective.forward` sums them.
 
-A term is a function or a module. It reads a batch's `ForwardPasses` and the method's `Targets`, and returns
-scalar tensors by name, already weighted. Each is logged as `loss_NAME`. To add a term that a recipe turns on:
+A new term that a recipe turns on takes two files:
 
-1. Write it in a new file here. A module's parameters are optimised and checkpointed without further code.
-2. Add it to the sum in `Objective.forward`, in `objective/loss.py`.
-3. Declare its settings in `training/recipe/settings.py`, and construct it in `training/build.py`.
+1. Write a `LossTerm` (see `base.py`) in a new file here.
+2. In `training/recipe/settings.py`, subclass `TermSettings` and give `Recipe` a field that may be None:
+
+       class EntropySettings(TermSettings):
+           term = Entropy
+           weight: Positive = 0.1
+
+       entropy: EntropySettings | None = None
+
+`entropy=on` then builds, sums, logs and checkpoints the term, and names it in the model card. The controls
+and a supervised teacher always train without it. A test checks that docs/recipes.md lists its keys.
 
 A term that belongs to one method goes into that method's `further_losses` instead.
 """

@@ -8,6 +8,7 @@ from vlssl.data.view_makers import WITH_GRADIENT
 from vlssl.methods.base import Targets
 from vlssl.objective.debias import Debias
 from vlssl.objective.forward_passes import ForwardPasses
+from vlssl.objective.terms.base import join_by_name
 from vlssl.objective.validation import MethodHooks
 
 
@@ -47,7 +48,7 @@ def unlabelled_loss(
         step.logged |= {"loss_plain": loss, "loss_edited": edited_loss}
         loss = torch.lerp(loss, edited_loss, step.edits.weight)
     extra = method.extra_losses(logits, targets)
-    return {"unlabelled": weight * loss, **extra}
+    return join_by_name({"unlabelled": weight * loss}, extra)
 
 
 def method_losses(

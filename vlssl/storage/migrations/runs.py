@@ -23,7 +23,8 @@ def migrate_run_record(record: dict[str, Any]) -> dict[str, Any]:
     conversion: How its images become 8-bit RGB. See `data/conversion.py`.
     labels_drawn_among_copies: Whether each copy of a picture had its own chance to keep its label.
     near_errors_from_student_bank: Whether a synthetic teacher measured nearness in the student's text bank.
-    read_by_earlier_rules: Whether its data was read as releases 0.1 and 0.2 did. See `training/run_data.py`.
+    read_by_earlier_rules: Whether its data was read as releases 0.1 and 0.2 did. A later run has this
+        too if it goes with one of theirs, as a control or a study's further seed does.
     """
     revision = record.get("settings_revision") or _unstated_revision(record["recipe"])
     fingerprint = record.get("fingerprint")
@@ -38,7 +39,7 @@ def migrate_run_record(record: dict[str, Any]) -> dict[str, Any]:
         "conversion": record.get("conversion", EARLIER_CONVERSION),
         "labels_drawn_among_copies": revision < 2,
         "near_errors_from_student_bank": revision < 3,
-        "read_by_earlier_rules": revision < 4,
+        "read_by_earlier_rules": revision < 4 or record.get("read_by_earlier_rules", False),
     }
 
 

@@ -12,8 +12,9 @@ from typing import Any
 from vlssl.runtime.errors import VlsslError, did_you_mean
 from vlssl.runtime.user_objects import UserObjects
 from vlssl.storage.files import shipped
+from vlssl.training.recipe.settings import OPTIONAL_SECTIONS
 from vlssl.training.recipe.variables import expand_path, expand_setting
-from vlssl.training.recipe.yaml_text import OPTIONAL_SECTIONS, EmptySection, parse_yaml, read_mapping
+from vlssl.training.recipe.yaml_text import EmptySection, parse_yaml, read_mapping
 
 MAX_BASES = 32  # in a row
 # The words that turn an optional section on with its defaults, and those that turn it off.

@@ -6,7 +6,7 @@ A changed default needs a line in `storage/migrations/settings.py`, so that stor
 import os
 import re
 from decimal import Decimal
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import (
     AfterValidator,
@@ -22,6 +22,7 @@ from pydantic import (
 
 from vlssl.data.views import Framing
 from vlssl.methods import Method, code_digest, find_method
+from vlssl.objective.terms.base import LossTerm
 from vlssl.runtime.defaults import PROBE_ENCODERS, PROBE_PROMPT
 from vlssl.runtime.user_objects import UserObjects, is_object_name
 
@@ -77,6 +78,12 @@ class SectionWithObjects(Section):
     @property
     def objects(self) -> UserObjects:
         return self._objects
+
+
+class TermSettings(Section):
+    """The base of a section that adds a term to the loss. `objective/terms/__init__.py` has an example."""
+
+    term: ClassVar[type[LossTerm]]  # which takes the section's keys as keyword arguments
 
 
 class DataSettings(SectionWithObjects):
@@ -297,6 +304,16 @@ class Recipe(SectionWithObjects):
         return self.objects.get(self.encoder.name)
 
     @property
+    def terms(self) -> dict[str, TermSettings]:
+        """The sections that are on and that each add a `LossTerm`, by name."""
+        return {name: section for name, section in self if isinstance(section, TermSettings)}
+
+    @property
+    def adds_to_loss(self) -> bool:
+        """Whether the loss has any term beside the method's."""
+        return bool(self.guidance or self.terms)
+
+    @property
     def needs_bank(self) -> bool:
         near = self.teacher and self.teacher.kind == "synthetic" and self.teacher.errors == "near"
         return bool(self.guidance or near)
@@ -308,3 +325,8 @@ class Recipe(SectionWithObjects):
     @property
     def needs_probe(self) -> bool:
         return self.head.init == "probe" or bool(self.teacher and self.teacher.kind == "probe")
+
+
+# The sections that are off unless a recipe mentions them. A supervised control has none of them.
+OPTIONAL_SECTIONS = tuple(name for name, field in Recipe.model_fields.items() if field.default is None)
+SECTIONS = tuple(name for name in Recipe.model_fields if name not in ("format", "output", "seed"))

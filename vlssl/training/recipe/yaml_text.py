@@ -14,15 +14,10 @@ import yaml
 
 from vlssl.readers.common.text import WrongEncoding, read_text
 from vlssl.runtime.errors import VlsslError
+from vlssl.training.recipe.settings import SECTIONS
 
-# A recipe has each of these sections only if it mentions it.
-OPTIONAL_SECTIONS = ("guidance", "token_edits", "teacher", "history")
 # The keys of recipes and studies that have `key: value` lines under them.
-_HEADINGS = {
-    *OPTIONAL_SECTIONS,
-    *("data", "encoder", "head", "text", "method", "probe", "optimizer", "train"),
-    *("options", "encoder.options", "settings", "axes", "axis_baseline"),
-}
+_HEADINGS = {*SECTIONS, "options", "encoder.options", "settings", "axes", "axis_baseline"}
 # Limits on a file with its aliases written out, since a few lines of aliases can fill the memory.
 MAX_CHARACTERS = 5_000_000
 MAX_VALUES = 200_000
