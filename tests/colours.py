@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 from tiny import COLOURS
 
-from vlssl.web.label.results import Mark, Marking
+from vlssl.web.label.schema import Mark, PageAnswer
 
 
 def loose_photos(folder, each):
@@ -24,9 +24,11 @@ def colour_of(file):
 
 
 def ids_of(session, colour):
-    return [id for row, id in enumerate(session.album.ids) if colour_of(session.album.file(row)) == colour]
+    return [
+        id for row, id in enumerate(session.dataset.ids) if colour_of(session.dataset.file(row)) == colour
+    ]
 
 
 def teach(session, count):
-    session.answer([Marking(id, Mark("class", c)) for c in COLOURS for id in ids_of(session, c)[:count]])
+    session.answer([PageAnswer(id, Mark("class", c)) for c in COLOURS for id in ids_of(session, c)[:count]])
     session.wait()

@@ -43,6 +43,6 @@ def wait_for_model(page: Page) -> None:
     page.get_by_text("✓ Saved").wait_for()
     while True:
         state = server_state(page)
-        if not (state["embedding"] or state["refitting"] or state["judging"]):
+        if not (state["embedding"] or state["refitting"] or state["validating"]):
             return
         time.sleep(POLL_SECONDS)

@@ -103,7 +103,7 @@ def test_the_labelling_page_sees_the_level_and_shares_its_features(thermal, vit,
     assert session.wait(60)
     assert session.close(60)
     for name, is_bright in (("cold", False), ("hot", True)):
-        picture, _ = session.album.picture(digest(thermal / f"train/unlabelled/{name}0.png"), "small")
+        picture, _ = session.dataset.picture(digest(thermal / f"train/unlabelled/{name}0.png"), "small")
         assert abs(brightness(picture) - 255 * is_bright) < 58
     vlssl.fit(tmp_path / "project")
     assert len(embedded) == len(list(thermal.rglob("*.png")))

@@ -27,7 +27,7 @@ from vlssl.web.access import Access
 from vlssl.web.label import learning
 from vlssl.web.label.app import labelling_app
 from vlssl.web.label.opening import open_session
-from vlssl.web.label.results import Mark, Marking
+from vlssl.web.label.schema import Mark, PageAnswer
 from vlssl.web.server import Endpoint
 
 CLASSES = "red,green,blue"
@@ -106,7 +106,7 @@ def test_from_unsorted_images_to_a_saved_model_by_keyboard(labelling, tab, tmp_p
     tiles = page.get_by_role("option")
     expect(tiles).to_have_count(12 - list(truth(given).values()).count("red"))
     shown = [id.removeprefix("tile-") for id in tiles.evaluate_all("all => all.map(tile => tile.id)")]
-    assert shown == session.pile("guessed", "red").ids
+    assert shown == session.subset("guessed", "red").ids
     assert on_disk(run, page) == truth(given)  # looking at guesses makes no label
     page.keyboard.press("Shift+ArrowRight")
     page.keyboard.press("Enter")
@@ -167,8 +167,8 @@ def test_doubts_are_settled_and_classes_renamed_and_merged(labelling, tab, tmp_p
     teach(session, 4)
     teach(session, 8)
     expect(page.get_by_role("img", name="From 100% at 12 labels to 100% at 24 labels")).to_be_visible()
-    session.answer([Marking(wrong := ids_of(session, "red")[0], Mark("class", "blue"))])
-    expect(page.locator(".suspect")).to_contain_text(re.compile("Keepblue.*Change tored"))
+    session.answer([PageAnswer(wrong := ids_of(session, "red")[0], Mark("class", "blue"))])
+    expect(page.locator(".label-error")).to_contain_text(re.compile("Keepblue.*Change tored"))
     expect(page.locator(".pair")).to_contain_text("redandblue")
     page.keyboard.press("Enter")
     expect(page.get_by_role("heading", name="No doubts")).to_be_visible()
@@ -197,7 +197,7 @@ def test_many_long_names_are_searched_and_fit_a_tablet(labelling, tab, siglip, t
     expect(page.locator(".choice")).to_have_count(9)
     search(page, "brulee cr")
     assert on_disk(tmp_path / "run", page) == {file: "Crème brûlée"}
-    beyond = """() => [...document.querySelectorAll("body :is(a, button, input, h2, .card):not(.piles *)")]
+    beyond = """() => [...document.querySelectorAll("body :is(a, button, input, h2, .card):not(.subsets *)")]
         .filter((item) => item.getBoundingClientRect().right > innerWidth).map((item) => item.outerHTML)"""
     screens = {"n": "Next", "b": "By class", "d": "Doubts", "c": "Classes", "p": "Progress", "f": "Finish"}
     for key, screen in screens.items():
@@ -334,7 +334,7 @@ def test_skip_undo_and_waiting_answers_never_cost_another_tabs_label(labelling, 
     assert answer(second, "2") == file
     expect(second.locator("#saved")).to_have_text("1 not saved yet")
     (id,) = session.project.state().labels
-    session.answer([Marking(id, Mark("class", "blue"))])
+    session.answer([PageAnswer(id, Mark("class", "blue"))])
     second.unroute("**/api/answers*")
     assert on_disk(run, second) == {file: "blue"}
 
@@ -346,7 +346,7 @@ def test_skip_undo_and_waiting_answers_never_cost_another_tabs_label(labelling, 
 def test_labels_go_on_when_the_model_or_an_image_fails(labelling, tab, tmp_path):
     (tmp_path / "encoder").mkdir()
     session, address = labelling(classes=CLASSES, encoders=[str(tmp_path / "encoder")])
-    os.remove(lost := session.album.images.name(0))
+    os.remove(lost := session.dataset.images.name(0))
     page = tab(address)
     expect(page.locator("#notices")).to_contain_text("Your labels are still being saved")
     expect(page.locator(".stage")).to_contain_text("cannot be loaded")
@@ -362,7 +362,7 @@ def test_labels_go_on_when_the_model_or_an_image_fails(labelling, tab, tmp_path)
 def test_images_come_by_id_alone_and_only_to_the_page(labelling):
     session, _ = labelling(classes=CLASSES)
     program = TestClient(labelling_app(session, Access()), "http://127.0.0.1")
-    id, path = session.album.ids[0], session.album.images.name(0)
+    id, path = session.dataset.ids[0], session.dataset.images.name(0)
     assert program.get(f"/images/{id}/small").headers["content-type"] == "image/png"
     for address in (f"/images/{path}/small", f"/images/{Path(path).name}/small", "/labels.jsonl"):
         assert program.get(address).status_code == 404

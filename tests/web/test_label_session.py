@@ -20,9 +20,9 @@ from vlssl.project import result_folder
 from vlssl.project.project import Project
 from vlssl.runtime.errors import VlsslError
 from vlssl.web.label import learning, review
-from vlssl.web.label.notes import Notes
+from vlssl.web.label.notes import SessionNotes
 from vlssl.web.label.opening import open_session
-from vlssl.web.label.results import Accuracy, ClassCounts, Delivery, Mark, Marking, Need, Unknown
+from vlssl.web.label.schema import Accuracy, ClassCounts, ClassInNeed, Delivery, Mark, NotFound, PageAnswer
 from vlssl.web.label.worker import Worker
 
 OPEN, SKIP, NONE = Mark("open"), Mark("skip"), Mark("none")
@@ -49,7 +49,7 @@ def opened(tmp_path, vit):
 
 def give(session, ids, mark, **more):
     mark = Mark("class", mark) if isinstance(mark, str) else mark
-    session.answer([Marking(id, mark, **more) for id in ids])
+    session.answer([PageAnswer(id, mark, **more) for id in ids])
     session.wait()
 
 
@@ -64,7 +64,7 @@ def test_from_no_classes_to_a_saved_model(opened, embedded):
 
     teach(session, 3)
     status = session.status()
-    assert [(entry.labels, entry.guesses, entry.right) for entry in status.classes] == [(3, 9, 3)] * 3
+    assert [(entry.labels, entry.guesses, entry.correct) for entry in status.classes] == [(3, 9, 3)] * 3
     assert (status.waiting, status.embedding, status.refitting) == (None, None, False)
     assert status.estimate.accuracy == 1
     assert status.estimate.low == pytest.approx(
@@ -72,9 +72,9 @@ def test_from_no_classes_to_a_saved_model(opened, embedded):
     )  # Wilson's, with no mistake
     assert len(cards := session.next()) == 27
     assert all(card.guesses[0].name == colour_of(card.file) for card in cards)
-    pile = session.pile("guessed", "blue")
-    assert set(pile.ids) == set(ids_of(session, "blue")[3:])
-    assert pile.confidences == sorted(pile.confidences)
+    subset = session.subset("guessed", "blue")
+    assert set(subset.ids) == set(ids_of(session, "blue")[3:])
+    assert subset.confidences == sorted(subset.confidences)
 
     session.finish()
     session.wait()
@@ -130,10 +130,10 @@ def test_skipped_and_foreign_images_leave_the_queue_and_the_guesses(opened):
     give(session, [foreign], NONE)
     assert not {skipped, foreign} & {
         *(card.id for card in session.next()),
-        *session.pile("guessed", "red").ids,
+        *session.subset("guessed", "red").ids,
     }
     again = opened()
-    assert (again.pile("skip").ids, again.pile("none").ids) == ([skipped], [foreign])
+    assert (again.subset("skip").ids, again.subset("none").ids) == ([skipped], [foreign])
     assert [entry.name for entry in again.status().classes] == CLASSES
 
 
@@ -147,7 +147,7 @@ def test_the_page_learns_as_fit_does_and_finish_saves_fits_model(opened, photos,
     session.project.rename_class("red", "warm")
     status = session.status()
     session.wait()
-    assert ([entry.name for entry in status.classes], status.none) == (["green", "warm"], 4)
+    assert ([entry.name for entry in status.classes], status.none_of_these) == (["green", "warm"], 4)
     labels, options = asked[-1]
     assert Counter(labels.tolist()) == {NO_CLASS: 4, -1: 11, 0: 3, 1: 3}
     assert options["class_prior"].tolist() == [0.25, 0.75]
@@ -167,9 +167,9 @@ def test_outsiders_come_first_in_the_grid_and_their_like_is_not_asked_about_agai
     example, *rest = ids_of(session, "white")
     give(session, [example], NONE)
     teach(session, 5)
-    piles = [session.pile("guessed", name) for name in CLASSES]
-    assert set(rest) <= {id for pile in piles for id in pile.ids[: pile.outsiders]}
-    assert sum(pile.outsiders for pile in piles) < 6
+    subsets = [session.subset("guessed", name) for name in CLASSES]
+    assert set(rest) <= {id for subset in subsets for id in subset.ids[: subset.outsiders]}
+    assert sum(subset.outsiders for subset in subsets) < 6
     assert {card.id for card in session.next()[-3:] if card.outsider} == set(rest)
 
 
@@ -182,14 +182,16 @@ def test_many_images_keep_their_space_until_the_classes_change(opened, monkeypat
     teach(session, 3)
     assert all(card.guesses[0].name == colour_of(card.file) for card in session.next())
     session.project.merge_classes("blue", "none of these")
-    assert session.status().none == 3
+    assert session.status().none_of_these == 3
     session.wait()
     assert (built, session.status().fault) == ([3, 2], None)
 
 
 def test_the_estimate_on_the_page_is_that_of_the_saved_model(opened):
     session = opened(start=True, classes="red,green,blue")
-    by_lot = [Marking(id, Mark("class", CLASSES[row % 3])) for row, id in enumerate(session.album.ids[:24])]
+    by_lot = [
+        PageAnswer(id, Mark("class", CLASSES[row % 3])) for row, id in enumerate(session.dataset.ids[:24])
+    ]
     session.answer(by_lot)  # labels that mean nothing, so that any other folds give other mistakes
     session.finish()
     session.wait()
@@ -233,7 +235,7 @@ def test_a_bad_option_is_refused_and_not_kept(opened):
 def test_any_mark_can_follow_any_other_but_skip_keeps_a_label(opened, photos):
     session = opened(photos)
     labels, marks = session.snapshot().labels, [OPEN, SKIP, NONE, Mark("class", "red"), Mark("class", "blue")]
-    ids = [session.album.ids[labels.argmin()], session.album.ids[labels.argmax()]]
+    ids = [session.dataset.ids[labels.argmin()], session.dataset.ids[labels.argmax()]]
     give(session, ids, SKIP)
     assert [session.card(id).mark for id in ids] == [SKIP, Mark("class", "red")]
     for first, second in product(marks, marks):
@@ -245,13 +247,13 @@ def test_any_mark_can_follow_any_other_but_skip_keeps_a_label(opened, photos):
 
 def test_an_undo_or_a_repeat_never_overrides_a_later_answer(opened):
     first, second = opened(classes="red,green,blue"), opened()
-    mine, shared = first.album.ids[:2]
-    red = [Marking(id, Mark("class", "red")) for id in (mine, shared)]
+    mine, shared = first.dataset.ids[:2]
+    red = [PageAnswer(id, Mark("class", "red")) for id in (mine, shared)]
     first.answer(red, Delivery("batch"))
     give(second, [shared], "blue")
     first.answer(red, Delivery("batch"))
     second.project.rename_class("red", "crimson")
-    assert first.answer([Marking(id, OPEN, undoes="batch") for id in (mine, shared)]) == 1
+    assert first.answer([PageAnswer(id, OPEN, undoes="batch") for id in (mine, shared)]) == 1
     assert [second.card(id).mark for id in (mine, shared)] == [OPEN, Mark("class", "blue")]
     give(first, [mine], "red")
     assert second.card(mine).mark.name == "crimson"
@@ -259,22 +261,24 @@ def test_an_undo_or_a_repeat_never_overrides_a_later_answer(opened):
 
 def test_answers_count_from_when_they_were_given_and_one_tabs_stay_in_order(opened):
     session = opened(classes="red,green,blue")
-    id = session.album.ids[0]
+    id = session.dataset.ids[0]
     for name, tab, waited, expected in [
         ("red", "a", 0, "red"),
         ("blue", "b", 60, "red"),
         ("green", "a", 30, "green"),  # its first answer was slow in transit, and this one waited behind it
     ]:
-        session.answer([Marking(id, Mark("class", name))], Delivery(name, tab, waited))
+        session.answer([PageAnswer(id, Mark("class", name))], Delivery(name, tab, waited))
         assert session.card(id).mark.name == expected
 
 
 def test_a_batch_saves_what_it_can(opened):
     session = opened(classes="red,green")
-    one, two = session.album.ids[:2]
-    absent = Marking("0" * 32, Mark("class", "red"))
-    with pytest.raises(Unknown, match="of 2 answers"):
-        session.answer([Marking("?", SKIP), Marking(one, Mark("class", "mauve")), Marking(two, SKIP), absent])
+    one, two = session.dataset.ids[:2]
+    absent = PageAnswer("0" * 32, Mark("class", "red"))
+    with pytest.raises(NotFound, match="of 2 answers"):
+        session.answer(
+            [PageAnswer("?", SKIP), PageAnswer(one, Mark("class", "mauve")), PageAnswer(two, SKIP), absent]
+        )
     assert [session.card(id).mark for id in (one, two)] == [OPEN, SKIP]
     assert session.project.state().labels == {absent.id: ("red",)}
 
@@ -283,16 +287,20 @@ def test_a_wrong_label_is_disputed_until_somebody_has_checked_it(opened):
     session = opened(start=True, classes="red,green,blue")
     teach(session, 8)
     give(session, [wrong := ids_of(session, "red")[0]], "blue")
-    doubts = session.doubts()
-    assert [(entry.id, entry.label, entry.likelier) for entry in doubts.suspects] == [(wrong, "blue", "red")]
-    assert [(entry.first, entry.second, entry.mistakes) for entry in doubts.pairs] == [("red", "blue", 1)]
-    assert session.pile("labelled", "blue").ids[0] == wrong
-    between = [session.card(id).guesses for id in session.pile("between", "red", "blue").ids]
+    doubts = session.review()
+    assert [(entry.id, entry.label, entry.likelier) for entry in doubts.label_errors] == [
+        (wrong, "blue", "red")
+    ]
+    assert [(entry.first, entry.second, entry.mistakes) for entry in doubts.confused_pairs] == [
+        ("red", "blue", 1)
+    ]
+    assert session.subset("labelled", "blue").ids[0] == wrong
+    between = [session.card(id).guesses for id in session.subset("between", "red", "blue").ids]
     assert {frozenset(guess.name for guess in entry[:2]) for entry in between} == {frozenset(["red", "blue"])}
     give(session, [wrong], "blue", checked=True)
-    assert opened(start=True).doubts().suspects == []
+    assert opened(start=True).review().label_errors == []
     give(session, [wrong], "blue")
-    assert session.status().doubts == 1
+    assert session.status().label_errors == 1
 
 
 def test_old_guesses_follow_a_rename_and_a_merge(opened):
@@ -312,7 +320,7 @@ def test_labels_given_during_a_fit_and_by_it_all_stay(opened, monkeypatch, tmp_p
     teach(session, 1)
     ours, theirs = ids_of(session, "red")[1:3]
     (tmp_path / "more.csv").write_text(
-        f"path,label\n{session.album.images.name(session.album.row(theirs))},red\n"
+        f"path,label\n{session.dataset.images.name(session.dataset.row(theirs))},red\n"
     )
 
     def meanwhile(*arguments, **options):
@@ -322,7 +330,7 @@ def test_labels_given_during_a_fit_and_by_it_all_stay(opened, monkeypatch, tmp_p
 
     monkeypatch.setattr(result_folder, "write_result", meanwhile)
     vlssl.fit(session.project.folder, labels=[tmp_path / "more.csv"])
-    assert set(session.pile("labelled", "red").ids) == set(ids_of(session, "red")[:3])
+    assert set(session.subset("labelled", "red").ids) == set(ids_of(session, "red")[:3])
 
 
 def test_copies_count_once_and_test_images_are_never_offered(opened, photos):
@@ -332,18 +340,18 @@ def test_copies_count_once_and_test_images_are_never_offered(opened, photos):
     ):
         shutil.copy(original, pool / f"copy{name}.png")
     session = opened(photos)
-    assert (len(session.album), len(session.next()), session.status().labelled) == (21, 12, 9)
-    assert len(opened(photos, max_pool=5).album) <= 9 + 5
+    assert (len(session.dataset), len(session.next()), session.status().labelled) == (21, 12, 9)
+    assert len(opened(photos, max_pool=5).dataset) <= 9 + 5
 
 
 def test_a_file_that_changes_is_left_out_and_not_shown(opened):
     session = opened()
-    Path(session.album.images.name(0)).write_bytes(Path(session.album.images.name(1)).read_bytes())
+    Path(session.dataset.images.name(0)).write_bytes(Path(session.dataset.images.name(1)).read_bytes())
     session.start()
     session.wait()
     assert (session.status().fault, session.status().embedding, len(session.next())) == (None, None, 35)
     with pytest.raises(VlsslError, match="changed while in use"):
-        session.album.picture(session.album.ids[0], "small")
+        session.dataset.picture(session.dataset.ids[0], "small")
 
 
 def test_a_missing_encoder_stops_the_model_but_not_the_labels(opened, vit, tmp_path):
@@ -377,26 +385,36 @@ def test_bad_starts_name_the_cure_and_leave_nothing(cli, opened, tmp_path):
     (tmp_path / "loose").rename(tmp_path / "moved")
     with pytest.raises(VlsslError, match="--moved-to"):
         cli("label", tmp_path / "run", "--port", 0)
-    assert len(opened(tmp_path / "moved").album) == 36
+    assert len(opened(tmp_path / "moved").dataset) == 36
 
 
 def test_needs_are_few_labels_and_then_poor_recall():
     counts = {"fine": (10, 8), "weak": (10, 7), "weaker": (4, 1), "one": (1, 0), "bare": (0, 0)}
     classes = [ClassCounts(name, labels, 0, labels, right) for name, (labels, right) in counts.items()]
-    few = [Need("bare", "no labels"), Need("one", "1 label"), Need("weaker", "1 of 4 right")]
-    assert review.needs(classes, Accuracy(25, 24, 0.9, 0, 1)) == [*few, Need("weak", "7 of 10 right")]
-    assert review.needs(classes, Accuracy(25, 24, 0.6, 0, 1)) == few
+    few = [
+        ClassInNeed("bare", "no labels"),
+        ClassInNeed("one", "has 1 label"),
+        ClassInNeed("weaker", "1 of 4 right"),
+    ]
+    assert review.classes_in_need(classes, Accuracy(25, 24, 0.9, 0, 1)) == [
+        *few,
+        ClassInNeed("weak", "7 of 10 right"),
+    ]
+    assert review.classes_in_need(classes, Accuracy(25, 24, 0.6, 0, 1)) == few
 
 
 def test_the_history_follows_an_undo_stays_short_and_opens_at_format_1(tmp_path):
     point = {"labels": 8, "tested": 8, "accuracy": 0.5, "low": 0.2, "high": 0.8}
     stored = {"format": 1, "history": [point | {"labels": n} for n in range(8, 208)], "checked": ["a" * 32]}
     (tmp_path / "labelling.json").write_text(json.dumps(stored))
-    Notes(tmp_path).add(Accuracy(**point | {"labels": 300}))
-    assert [entry.labels for entry in Notes(tmp_path).history] == [*range(8, 208, 2), 300]
-    Notes(tmp_path).add(Accuracy(**point | {"labels": 10, "accuracy": 0.75}))
-    assert [(entry.labels, entry.accuracy) for entry in Notes(tmp_path).history] == [(8, 0.5), (10, 0.75)]
-    assert Notes(tmp_path).checked == {"a" * 32}
+    SessionNotes(tmp_path).add(Accuracy(**point | {"labels": 300}))
+    assert [entry.labels for entry in SessionNotes(tmp_path).history] == [*range(8, 208, 2), 300]
+    SessionNotes(tmp_path).add(Accuracy(**point | {"labels": 10, "accuracy": 0.75}))
+    assert [(entry.labels, entry.accuracy) for entry in SessionNotes(tmp_path).history] == [
+        (8, 0.5),
+        (10, 0.75),
+    ]
+    assert SessionNotes(tmp_path).checked == {"a" * 32}
 
 
 def test_a_worker_runs_once_more_for_all_that_came_meanwhile():

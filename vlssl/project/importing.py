@@ -1,7 +1,8 @@
 """Turning sources of labels into lines of the log: --labels, and corrections in pool.csv."""
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,7 +13,7 @@ from vlssl.options.data import DataOptions
 from vlssl.project.applying import apply_log
 from vlssl.project.class_history import follow_all, follow_renames
 from vlssl.project.lines import Line
-from vlssl.project.pool_table import POOL, edited_pool_version, unanswered_paths
+from vlssl.project.pool_table import POOL, edited_pool_version, file_digest, unanswered_paths
 from vlssl.project.source_images import SourceImages
 from vlssl.project.state import Picture, Sender, State, Statement
 from vlssl.readers.classes.matching import ClassList
@@ -79,6 +80,25 @@ def pool_corrections(folder: Path, options: DataOptions) -> list[LabelSource]:
             may_name_missing_images=True,
         )
     ]
+
+
+def digests_of_files(paths: Iterable[str]) -> dict[str, str]:
+    """The hash of each of these that is a readable file."""
+    digests = {}
+    for path in filter(os.path.isfile, paths):
+        with suppress(OSError):
+            digests[path] = file_digest(Path(path))
+    return digests
+
+
+def note_edited_files(digests_when_given: Mapping[str, str]) -> Notes:
+    """A file of labels is read only when it is given, so an edit that has had no effect gets a note."""
+    notes = Notes()
+    for path, digest in digests_of_files(digests_when_given).items():
+        if digest != digests_when_given[path]:
+            text = f"{path} has changed since it was given. To take the changes, give it to --labels again."
+            notes.add(Topic.LABELS, text)
+    return notes
 
 
 def import_labels(given: LabelSource, images: SourceImages, state: State) -> Imported:

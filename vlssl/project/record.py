@@ -35,6 +35,7 @@ class _Entry(BaseModel, strict=True):
     label_files: list[str] = []
     image_sample: list[str] = []
     earlier_renames: dict[str, int] = {}
+    label_file_digests: dict[str, str] = {}
     unread_labels: list[str] = []
     unread_labels_accept_guesses: bool = False
 
@@ -49,6 +50,7 @@ class ProjectRecord:
         label_files: Every source that --labels has named. They are never read as part of the source.
         image_sample: The digests of some training images, by which the source is known in another place.
         earlier_renames: For each option that names classes, how many renames the log held when it was given.
+        label_file_digests: The hash of each file of labels, as it was when it was last given.
         unread_labels: Sources of labels that an older release had not taken into the log.
         unread_labels_accept_guesses: Whether that release took the guesses in them.
     """
@@ -58,6 +60,7 @@ class ProjectRecord:
     label_files: list[str] = field(default_factory=list)
     image_sample: list[str] = field(default_factory=list)
     earlier_renames: dict[str, int] = field(default_factory=dict)
+    label_file_digests: dict[str, str] = field(default_factory=dict)
     unread_labels: list[str] = field(default_factory=list)
     unread_labels_accept_guesses: bool = False
 
@@ -70,6 +73,7 @@ class ProjectRecord:
             "label_files": self.label_files,
             "image_sample": self.image_sample,
             "earlier_renames": self.earlier_renames,
+            "label_file_digests": self.label_file_digests,
         }
 
     def with_options_given_now(self, names: Collection[str]) -> "ProjectRecord":
@@ -105,6 +109,7 @@ class ProjectRecord:
             source=follow(self.source),
             options=options,
             label_files=follow(self.label_files),
+            label_file_digests={follow(file): digest for file, digest in self.label_file_digests.items()},
             unread_labels=follow(self.unread_labels),
         )
 
@@ -152,6 +157,7 @@ def read_project_record(folder: Path) -> ProjectRecord:
         entry.label_files,
         entry.image_sample,
         entry.earlier_renames,
+        entry.label_file_digests,
         entry.unread_labels,
         entry.unread_labels_accept_guesses,
     )

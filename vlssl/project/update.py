@@ -11,7 +11,13 @@ from vlssl.data.collection import Data, counted
 from vlssl.options.fit import FitOptions
 from vlssl.project.applying import apply_log, in_project_spelling, note_absent_images
 from vlssl.project.forgetting import find_label_source, forget_origin
-from vlssl.project.importing import LabelSource, import_labels, pool_corrections
+from vlssl.project.importing import (
+    LabelSource,
+    digests_of_files,
+    import_labels,
+    note_edited_files,
+    pool_corrections,
+)
 from vlssl.project.lines import Line
 from vlssl.project.log import LabelLog
 from vlssl.project.merging import holds_all_acts, rebased
@@ -158,6 +164,7 @@ class ProjectUpdate:
             refuse_other_images(self.source, self.images, project, self._record, self.state)
 
         forgotten = self._forget_label_sources(project)
+        self._remember_digests(forgotten)
         label_sources = [
             *_unread_label_sources(project, self._record, forgotten),
             *pool_corrections(project, self.options),
@@ -176,6 +183,7 @@ class ProjectUpdate:
             notes = notes.plus(added.notes)
             skipped += added.skipped
             columns += added.columns
+        notes = notes.plus(note_edited_files(self._record.label_file_digests))
         notes = notes.plus(note_absent_images(self.images, self.state, str(log.path)))
         return replace(draft, notes=notes, skipped=skipped, columns=columns)
 
@@ -247,6 +255,17 @@ class ProjectUpdate:
             self._add(forget_origin(origin, self.state))
         return origins
 
+    def _given_label_files(self) -> list[str]:
+        return list(filter(None, map(stored_place, as_sources(self._given.labels))))
+
+    def _remember_digests(self, forgotten: list[str]) -> None:
+        kept = {
+            file: digest for file, digest in self._record.label_file_digests.items() if file not in forgotten
+        }
+        self._record = replace(
+            self._record, label_file_digests=kept | digests_of_files(self._given_label_files())
+        )
+
     def _is_copy(self) -> bool:
         """Whether the result goes to another folder than the project's, which then gets a copy of it."""
         if self._read_from is None or self.folder is None:
@@ -273,7 +292,7 @@ class ProjectUpdate:
         names = [name for name in self.options.given() if FitOptions.traits(name).remembered]
         # The earlier value stays for an option that now holds images in memory.
         options = {name: old.options[name] for name in names if name in old.options}
-        label_files = [*old.label_files, *filter(None, map(stored_place, as_sources(self._given.labels)))]
+        label_files = [*old.label_files, *self._given_label_files()]
         n_renames = len(self._state_when_read.classes.renames)
         naming_classes = [name for name in names if FitOptions.traits(name).names_classes]
         return ProjectRecord(
@@ -281,6 +300,7 @@ class ProjectUpdate:
             options=options | stored_options(self.options, names),
             label_files=list(dict.fromkeys(label_files)),
             image_sample=image_sample(self.images),
+            label_file_digests=old.label_file_digests,
             earlier_renames={name: old.earlier_renames.get(name, n_renames) for name in naming_classes},
         )
 

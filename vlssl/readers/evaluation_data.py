@@ -70,12 +70,12 @@ def read_labelled(
     if not len(records):
         raise VlsslError(
             f"{contents.name} has no labelled image that can be read{first_reason(skipped)}."
-            f"{as_sentences(notes.without(Topic.GUESSES))}{_guesses_are_no_truth(contents)} "
+            f"{as_sentences(notes.without(Topic.GUESSES))}{_note_on_guesses(contents)} "
             "Give a folder of class folders, or a table with a label column."
         )
     for text in notes.without(Topic.GROUPS).without(Topic.GUESSES).texts():
         warn(text)
-    if text := _guesses_are_no_truth(contents):
+    if text := _note_on_guesses(contents):
         warn(text.strip())
     return known.relabel([records]), skipped
 
@@ -95,10 +95,10 @@ def _with_outside_classes(classes: ClassList, records: Records, contents: Conten
     return ClassList([*classes.names, *unknown])
 
 
-def _guesses_are_no_truth(contents: Contents) -> str:
+def _note_on_guesses(contents: Contents) -> str:
     if not any(note.topic is Topic.GUESSES for note in contents.notes):
         return ""
-    return " The guesses of vlssl's that nobody changed or confirmed are not labels, and are left out."
+    return " The guesses by vlssl that nobody changed or confirmed are not labels, and are left out."
 
 
 def _labelled_by_path(records: Records, layout: Layout, classes: ClassList) -> Records:

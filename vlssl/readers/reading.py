@@ -33,7 +33,7 @@ from vlssl.readers.resolve.finish import (
     require_columns_of_folder,
 )
 from vlssl.readers.resolve.splits import (
-    Splits,
+    RecordsByRole,
     assign_roles,
     joined,
     preferred_splits,
@@ -145,7 +145,7 @@ def read_labels(
     return resolve_labels(contents, draft, context, rename)
 
 
-def _with_other_sources(splits: Splits, main: Contents, context: Context) -> Splits:
+def _with_other_sources(splits: RecordsByRole, main: Contents, context: Context) -> RecordsByRole:
     """`val` and `test` replace the main source's, and `unlabelled` adds to its pool."""
     options = context.options
 

@@ -219,7 +219,7 @@ def _number(cell: Any, where: str, most: float = math.inf) -> float:
 
 def _normalised(values: list[float], where: str) -> np.ndarray:
     if not sum(values):
-        raise VlsslError(f"{where} is all zeros. Give some class a share.")
+        raise VlsslError(f"{where} is all zeros. Make at least one number positive.")
     return np.array(values) / sum(values)
 
 

@@ -15,12 +15,12 @@ def read_indices(path: Path, data: Data) -> np.ndarray:
     except OSError as error:
         raise VlsslError(f"Could not read {path}: {error.strerror}. Check the path.") from error
     except Exception as error:  # a damaged header raises whatever parsing it does
-        raise VlsslError(f"{path} is no array of indices. Give a file that numpy.save wrote.") from error
+        raise VlsslError(f"{path} holds no array of indices. Give a file that numpy.save wrote.") from error
     if indices.ndim != 1 or (len(indices) and indices.dtype.kind not in "iu"):
         raise VlsslError(f"{path} must hold one row of whole numbers, not {indices.dtype} {indices.shape}.")
     if data.skipped:
         raise VlsslError(
-            f"{path} counts images by their place, and {data.skipped[0].path} was skipped "
+            f"{path} counts images by position, and {data.skipped[0].path} was skipped "
             f"({data.skipped[0].reason}), which may have moved the others. Repair the data."
         )
     beyond = indices[(indices < 0) | (indices >= len(data.train))]

@@ -1,8 +1,13 @@
-"""The images that deserve a look: mistakes, uncertain images, likely label errors and outsiders."""
+"""The images that deserve a look: mistakes, uncertain images, likely label errors and outsiders.
+
+Throughout, `train` holds the scored training images, labelled or not, and `held_out` scored images that the
+model did not learn from.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from math import inf
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,134 +17,183 @@ from vlssl.inference.classifier import ScoredImages
 from vlssl.probe.solvers.label_errors import LabelError
 from vlssl.reports.pictures import thumbnail
 
-SHOWN = 12  # images in a gallery
-PAIRS = 6  # of confused classes
-MIN_CLOSE_CALL = 0.1  # the probability that both classes need for an image to be an example
-EXAMPLES = 4  # of a pair
-LABEL_ERRORS_SHOWN = 60  # the others are listed without a picture
+GALLERY_SIZE = 12  # images
+PAIRS_SHOWN = 6  # pairs of confused classes
+EXAMPLES_PER_PAIR = 4
+LABEL_ERRORS_PICTURED = 60  # the others are listed without a picture
+CLOSE_CALL_RATIO = 0.5  # in a close call, the second class has over this share of the first's probability
+MIN_EXAMPLE_PROBABILITY = 0.1  # both classes of a pair need this for an unlabelled image to illustrate it
 
 
-class Card(NamedTuple):
+class GalleryItem(NamedTuple):
+    """An image in the report."""
+
     name: str
     caption: str
-    picture: str | None
+    picture: str | None  # a thumbnail as a data URI
 
 
-class Pair(NamedTuple):
+class Confusion(NamedTuple):
+    """The class `first` is taken for `second`. Without any measurement, the two are only hard to separate."""
+
     first: str
     second: str
-    note: str
-    cards: list[Card]
+    note: str  # how often
+    examples: list[GalleryItem]
 
 
 class ClassRow(NamedTuple):
+    """One row of the table of classes. A count is None if the images are not available."""
+
     name: str
     recall: float | None
-    tested: int
+    n_measured: int  # the images that the recall was measured on
     labelled: int | None
-    pool: int | None
+    pool: int | None  # the unlabelled images that the model gives this class
 
 
-def _card(seen: ScoredImages, index: int, caption: str, pictured: bool = True) -> Card:
-    picture = thumbnail(seen.images, index, seen.conversion) if pictured else None
-    return Card(seen.images.name(index), caption, picture)
+def gallery_item(scored: ScoredImages, index: int, caption: str, with_picture: bool = True) -> GalleryItem:
+    picture = thumbnail(scored.images, index, scored.conversion) if with_picture else None
+    return GalleryItem(scored.images.name(index), caption, picture)
 
 
-def _guess(seen: ScoredImages, index: int, classes: Sequence[str], top: int) -> Card:
-    row = seen.probabilities[index]
-    best = np.argsort(-row, kind="stable")[:top]
-    return _card(seen, index, "\n".join(f"{classes[c]} {row[c]:.0%}" for c in best))
+def likeliest_classes(scored: ScoredImages, index: int, classes: Sequence[str], count: int) -> str:
+    """A caption with an image's `count` likeliest classes and their probabilities, one a line."""
+    probabilities = scored.probabilities[index]
+    best = np.argsort(-probabilities, kind="stable")[:count]
+    return "\n".join(f"{classes[label]} {probabilities[label]:.0%}" for label in best)
 
 
-def _pool(seen: ScoredImages) -> np.ndarray:
-    return np.flatnonzero(seen.images.labels < 0)
+def _unlabelled(train: ScoredImages) -> np.ndarray:
+    return np.flatnonzero(train.images.labels < 0)
 
 
 def class_rows(
-    classes: Sequence[str], result: Scores | None, labels: np.ndarray | None, seen: ScoredImages | None
+    classes: Sequence[str], result: Scores | None, labels: np.ndarray | None, train: ScoredImages | None
 ) -> list[ClassRow]:
-    """The weakest first: by recall, and then by how little of the pool a class wins."""
+    """The table of classes, by rising recall and then by rising count in the pool.
 
-    def counts(numbers: np.ndarray | None) -> list[Any]:
-        return [None] * len(classes) if numbers is None else np.bincount(numbers, None, len(classes)).tolist()
+    Args:
+        classes: The model's classes.
+        result: Its measured scores, if it has any.
+        labels: Those of all the training images, of which `train` may be a sample.
+        train: The scored training images.
+    """
 
-    recall, tested = (result.recall, result.counts) if result else ({}, {})
-    labelled = counts(None if labels is None else labels[labels >= 0])
-    pool = counts(seen.probabilities[_pool(seen)].argmax(1) if seen else None)
-    rows = [ClassRow(c, recall.get(c), tested.get(c, 0), labelled[i], pool[i]) for i, c in enumerate(classes)]
-    return sorted(rows, key=lambda row: (2 if row.recall is None else row.recall, row.pool or 0))
+    def per_class(class_indices: np.ndarray) -> dict[str, int]:
+        return dict(zip(classes, np.bincount(class_indices, minlength=len(classes)).tolist(), strict=True))
 
-
-def least_certain(seen: ScoredImages, classes: Sequence[str]) -> list[Card]:
-    pool = _pool(seen)
-    order = np.argsort(seen.probabilities[pool].max(1), kind="stable")
-    return [_guess(seen, index, classes, 2) for index in pool[order[:SHOWN]]]
-
-
-def _close_calls(seen: ScoredImages, classes: Sequence[str]) -> list[tuple[str, str, str]]:
-    """Where no mistake can be counted: the pairs between which the pool is most often torn."""
-    rows = seen.probabilities[_pool(seen)]
-    best = np.argsort(-rows, axis=1)[:, :2]
-    first, second = np.take_along_axis(rows, best, 1).T
-    torn = Counter(map(tuple, np.sort(best[second > first / 2]).tolist()))
-    return [
-        (classes[a], classes[b], f"a close call on {counted(n, 'unlabelled image')}")
-        for (a, b), n in torn.most_common(PAIRS)
+    labelled = {} if labels is None else per_class(labels[labels >= 0])
+    pool = per_class(train.probabilities[_unlabelled(train)].argmax(1)) if train else {}
+    recall = result.recall if result else {}
+    measured = result.counts if result else {}
+    rows = [
+        ClassRow(name, recall.get(name), measured.get(name, 0), labelled.get(name), pool.get(name))
+        for name in classes
     ]
+    return sorted(rows, key=lambda row: (inf if row.recall is None else row.recall, row.pool or 0))
 
 
-def _examples(
-    a: int, b: int, classes: Sequence[str], seen: ScoredImages, tested: ScoredImages | None
-) -> list[Card]:
-    """Mistakes, or failing those the pool's closest calls, and then a typical image of each class."""
-    cards = []
-    if tested:
-        wrong = np.flatnonzero((tested.images.labels == a) & (tested.probabilities.argmax(1) == b))
-        caption = "Taken for {} {:.0%}".format
-        for index in wrong[np.argsort(-tested.probabilities[wrong, b])][:EXAMPLES]:
-            cards.append(_card(tested, index, caption(classes[b], tested.probabilities[index, b])))
-    if not cards:
-        pool = _pool(seen)
-        lesser = seen.probabilities[:, [a, b]][pool].min(1)
-        order = np.argsort(-lesser)[:EXAMPLES]
-        cards = [_guess(seen, index, classes, 2) for index in pool[order[lesser[order] > MIN_CLOSE_CALL]]]
-    for number in (a, b):
-        members = np.flatnonzero(seen.images.labels == number)
-        if len(members):
-            index = members[seen.probabilities[members, number].argmax()]
-            cards.append(_card(seen, index, f"Labelled {classes[number]}"))
-    return cards
+def least_certain(train: ScoredImages, classes: Sequence[str]) -> list[GalleryItem]:
+    """The unlabelled images with the lowest confidence."""
+    pool = _unlabelled(train)
+    order = np.argsort(train.probabilities[pool].max(1), kind="stable")
+    chosen = pool[order[:GALLERY_SIZE]]
+    return [gallery_item(train, index, likeliest_classes(train, index, classes, 2)) for index in chosen]
 
 
 def confused_pairs(
-    classes: Sequence[str], result: Scores | None, seen: ScoredImages | None, tested: ScoredImages | None
-) -> list[Pair]:
+    classes: Sequence[str], result: Scores | None, train: ScoredImages | None, held_out: ScoredImages | None
+) -> list[Confusion]:
+    """The commonest mistakes in `result`. Without one, the commonest close calls on unlabelled images."""
+    pairs = []
     if result:
-        pairs = [
-            (a, b, f"{n:,} of {counted(result.counts[a], 'image')}") for a, b, n in result.confusions[:PAIRS]
-        ]
-    else:
-        pairs = _close_calls(seen, classes) if seen else []
+        for true_class, predicted, count in result.confusions[:PAIRS_SHOWN]:
+            pairs.append(
+                (true_class, predicted, f"{count:,} of {counted(result.counts[true_class], 'image')}")
+            )
+    elif train:
+        pairs = _commonest_close_calls(train, classes)
+
+    confusions = []
+    with_close_calls = set()  # a pair's close calls are the same in both directions, so they are shown once
+    for first, second, note in pairs:
+        labels = classes.index(first), classes.index(second)
+        examples = _mistakes(held_out, *labels, classes) if held_out else []
+        if train and not examples and frozenset(labels) not in with_close_calls:
+            with_close_calls.add(frozenset(labels))
+            examples = _closest_calls(train, labels, classes)
+        if train:
+            examples += _typical_images(train, labels, classes)
+        confusions.append(Confusion(first, second, note, examples))
+    return confusions
+
+
+def _commonest_close_calls(train: ScoredImages, classes: Sequence[str]) -> list[tuple[str, str, str]]:
+    """The pairs of classes that are most often an unlabelled image's two likeliest, each with a note."""
+    probabilities = train.probabilities[_unlabelled(train)]
+    top_two = np.argsort(-probabilities, axis=1)[:, :2]
+    best, runner_up = np.take_along_axis(probabilities, top_two, axis=1).T
+    is_close = runner_up > CLOSE_CALL_RATIO * best
+    counts = Counter(map(tuple, np.sort(top_two[is_close]).tolist()))
     return [
-        Pair(a, b, note, _examples(classes.index(a), classes.index(b), classes, seen, tested) if seen else [])
-        for a, b, note in pairs
+        (classes[first], classes[second], f"a close call on {counted(count, 'unlabelled image')}")
+        for (first, second), count in counts.most_common(PAIRS_SHOWN)
     ]
 
 
-def label_errors(seen: ScoredImages, classes: Sequence[str], found: Sequence[LabelError]) -> list[Card]:
-    labels = seen.images.labels
+def _mistakes(
+    held_out: ScoredImages, label: int, predicted: int, classes: Sequence[str]
+) -> list[GalleryItem]:
+    """Images of the class `label` that the model takes for `predicted`, the most confident first."""
+    is_mistake = (held_out.images.labels == label) & (held_out.probabilities.argmax(1) == predicted)
+    mistakes = np.flatnonzero(is_mistake)
+    confidence = held_out.probabilities[:, predicted]
     return [
-        _card(
-            seen,
-            error.index,
-            f"Labelled {classes[labels[error.index]]}\nLooks like {classes[error.likelier_class]}",
-            rank < LABEL_ERRORS_SHOWN,
-        )
-        for rank, error in enumerate(found)
+        gallery_item(held_out, index, f"Taken for {classes[predicted]} {confidence[index]:.0%}")
+        for index in mistakes[np.argsort(-confidence[mistakes])][:EXAMPLES_PER_PAIR]
     ]
 
 
-def outsiders(seen: ScoredImages, classes: Sequence[str], scores: np.ndarray) -> list[Card]:
-    """An image whose score is NaN is passed over."""
-    ranked = np.argsort(-scores, kind="stable")[: min(SHOWN, int(np.isfinite(scores).sum()))]
-    return [_guess(seen, index, classes, 1) for index in ranked]
+def _closest_calls(train: ScoredImages, labels: tuple[int, int], classes: Sequence[str]) -> list[GalleryItem]:
+    """The unlabelled images for which both classes are likeliest. They are not known to be mistakes."""
+    pool = _unlabelled(train)
+    lower_probability = train.probabilities[:, list(labels)][pool].min(1)
+    order = np.argsort(-lower_probability)[:EXAMPLES_PER_PAIR]
+    chosen = pool[order[lower_probability[order] > MIN_EXAMPLE_PROBABILITY]]
+    return [
+        gallery_item(train, index, "Unlabelled, a close call\n" + likeliest_classes(train, index, classes, 2))
+        for index in chosen
+    ]
+
+
+def _typical_images(
+    train: ScoredImages, labels: tuple[int, int], classes: Sequence[str]
+) -> list[GalleryItem]:
+    """For each of these classes, its labelled image that the model is surest of."""
+    items = []
+    for label in labels:
+        members = np.flatnonzero(train.images.labels == label)
+        if len(members):
+            surest = members[train.probabilities[members, label].argmax()]
+            items.append(gallery_item(train, surest, f"Labelled {classes[label]}"))
+    return items
+
+
+def label_errors(
+    train: ScoredImages, classes: Sequence[str], errors: Sequence[LabelError]
+) -> list[GalleryItem]:
+    """The likely label errors, in the order given."""
+    items = []
+    for rank, error in enumerate(errors):
+        label = train.images.labels[error.index]
+        caption = f"Labelled {classes[label]}\nLooks like {classes[error.likelier_class]}"
+        items.append(gallery_item(train, error.index, caption, with_picture=rank < LABEL_ERRORS_PICTURED))
+    return items
+
+
+def outsiders(train: ScoredImages, classes: Sequence[str], scores: np.ndarray) -> list[GalleryItem]:
+    """The images with the highest out-of-distribution `scores` (images,). A score of NaN is passed over."""
+    count = min(GALLERY_SIZE, int(np.isfinite(scores).sum()))
+    ranked = np.argsort(-scores, kind="stable")[:count]
+    return [gallery_item(train, index, likeliest_classes(train, index, classes, 1)) for index in ranked]

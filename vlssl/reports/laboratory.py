@@ -19,7 +19,7 @@ from vlssl.data.corruptions import OUTSIDE
 from vlssl.objective.teachers import NEIGHBOURS
 from vlssl.probe.solvers.arrays import unit
 from vlssl.reports.figures import cosines, name_axes
-from vlssl.reports.findings import PAIRS, SHOWN, Card
+from vlssl.reports.findings import GALLERY_SIZE, PAIRS_SHOWN, GalleryItem
 from vlssl.reports.history import Chart, text_vectors
 from vlssl.reports.matrix import NAMED_CLASSES, short
 from vlssl.reports.pictures import figure_uri, thumbnail
@@ -38,7 +38,7 @@ QUALITY = "Quality: share of those that is right"
 WRONG_WEIGHT = "Share of the wrong weight"
 NAME_COSINES = "Cosine of the class names"
 _CAPTIONS = {
-    QUANTITY: "The weight given to each pseudo-label, as a share of all turns in a stretch of the run.",
+    QUANTITY: "The weight given to each pseudo-label, as a share of the images drawn in a part of the run.",
     QUALITY: "The share of that weight whose pseudo-label matches the hidden label.",
     WRONG_WEIGHT: "How the weight of all wrong pseudo-labels divides among the pairs of classes.",
     NAME_COSINES: "How alike the text model finds the same pairs. Darker is more alike.",
@@ -222,7 +222,7 @@ def errors(
             near = n_nearest, shares[ranks <= n_nearest].sum(), n_nearest / (len(classes) - 1)
 
     heaviest = []
-    for index in np.argsort(-shares, kind="stable")[:PAIRS]:
+    for index in np.argsort(-shares, kind="stable")[:PAIRS_SHOWN]:
         rank = None if ranks is None else ranks[index]
         heaviest.append(
             Flow(classes[confusions.truth[index]], classes[confusions.label[index]], shares[index], rank)
@@ -249,19 +249,19 @@ def surest_mistakes(last: np.ndarray, truth: np.ndarray) -> list[int]:
 
 def confidently_wrong(
     history: History, images: ImageSet, conversion: Conversion = WITHOUT_SCALE
-) -> list[Card]:
+) -> list[GalleryItem]:
     """Thumbnails of the surest mistakes, as far as those are still among `images`."""
     last, _ = last_turns(history)
     truth = history.truth
     index_by_digest = {images.digest(index): index for index in range(len(images))}
     at_hand = [image for image in surest_mistakes(last, truth) if history.digests[image] in index_by_digest]
     cards = []
-    for image in at_hand[:SHOWN]:
+    for image in at_hand[:GALLERY_SIZE]:
         index = index_by_digest[history.digests[image]]
         turn = last[image]
         true = "in no class" if truth[image] == OUTSIDE else history.classes[truth[image]]
         caption = f"Taken for {history.classes[turn['label']]} {turn['confidence']:.0%}\nTruly {true}"
-        cards.append(Card(images.name(index), caption, thumbnail(images, index, conversion)))
+        cards.append(GalleryItem(images.name(index), caption, thumbnail(images, index, conversion)))
     return cards
 
 

@@ -44,56 +44,56 @@ _TEMPLATES = Environment(
 )
 
 
-def _labelled(images: ImageSet) -> int:
+def _count_labelled(images: ImageSet) -> int:
     return int(np.count_nonzero(images.labels >= 0))
 
 
 def _confused_images(saved: SavedModel, images: ImageSet, result: Scores, limit: int) -> ScoredImages | None:
     """The held-out images of the classes that are confused most, among which to find examples."""
-    confused = [saved.model.classes.index(true) for true, _, _ in result.confusions[: findings.PAIRS]]
+    confused = [saved.model.classes.index(true) for true, _, _ in result.confusions[: findings.PAIRS_SHOWN]]
     chosen = draw(images, np.isin(images.labels, confused), limit)
     return saved.score(chosen) if len(chosen) else None
 
 
-def _data_quality(saved: SavedModel, data: Data, seen: ScoredImages) -> dict[str, Any]:
+def _data_quality(saved: SavedModel, data: Data, train: ScoredImages) -> dict[str, Any]:
     """Label errors and outsiders, both of which need every label. A student leaves them to its probe."""
     probe = saved.probe()
     if probe is not saved:
-        seen = probe.score(data.train)
-    if _labelled(seen.images) < _labelled(data.train):
+        train = probe.score(data.train)
+    if _count_labelled(train.images) < _count_labelled(data.train):
         return {}
-    data = replace(data, train=seen.images)
+    data = replace(data, train=train.images)
     can_flag = probe.model.flags_outsiders
-    errors, scores = stored_label_errors(saved.record, data), seen.outsider_scores
+    errors, scores = stored_label_errors(saved.record, data), train.outsider_scores
     if errors is None or not can_flag:
         errors, names = [], name_embeddings(probe)
-        if _labelled(seen.images) or any(embeddings is not None for embeddings in names):
-            problem = Problem(data, seen.features, names, saved.class_prior(), saved.seed)
+        if _count_labelled(train.images) or any(embeddings is not None for embeddings in names):
+            problem = Problem(data, train.features, names, saved.class_prior(), saved.seed)
             solution = problem.solve_single_label()
             errors = solution.label_errors
             if not can_flag:
-                scores = apply_to_features(solution.head.outsider_scores, seen.features.arrays)
-    is_pool = is_unanswered(data, seen.images)
+                scores = apply_to_features(solution.head.outsider_scores, train.features.arrays)
+    is_pool = is_unanswered(data, train.images)
     return {
-        "suspects": findings.label_errors(seen, data.classes, errors),
-        "outsiders": findings.outsiders(seen, data.classes, np.where(is_pool, scores, np.nan)),
+        "label_errors": findings.label_errors(train, data.classes, errors),
+        "outsiders": findings.outsiders(train, data.classes, np.where(is_pool, scores, np.nan)),
         "flagged": int((scores[is_pool] > OUTSIDER_THRESHOLD).sum()) if can_flag else None,
         "learnt_labels": not probe.is_probe,
     }
 
 
-def _remarks(saved: SavedModel, data: Data, seen: ScoredImages) -> list[str]:
+def _remarks(saved: SavedModel, data: Data, train: ScoredImages) -> list[str]:
     remarks = []
-    total, labelled, shown = len(data.train), _labelled(data.train), _labelled(seen.images)
+    total, labelled, shown = len(data.train), _count_labelled(data.train), _count_labelled(train.images)
     before = saved.summary.labelled, saved.summary.unlabelled
     if None not in before and before != (labelled, total - labelled):
         remarks.append(
             f"The model learnt from {before[0]:,} labelled and {before[1]:,} unlabelled images. The pictures "
             f"come from {labelled:,} and {total - labelled:,}, and the accuracy from when it was made."
         )
-    if len(seen.images) < total:
+    if len(train.images) < total:
         remarks.append(
-            f"To be quick, this page looks at a sample: {len(seen.images) - shown:,} of the "
+            f"To be quick, this page looks at a sample: {len(train.images) - shown:,} of the "
             f"{total - labelled:,} unlabelled and {shown:,} of the {labelled:,} labelled images. "
             f"For all of them, run vlssl report with --sample {total}."
         )
@@ -116,11 +116,11 @@ def _contents(saved: SavedModel, data: Data | None, sample: int | None) -> dict[
     measured = next((comparison for comparison in comparisons if MODEL in comparison.results), None)
     remarks = [HIDDEN_LABELS] if summary.read_hidden_labels else []
     remarks += summary.overlap_remarks()
-    seen, limit = None, 0
+    train, limit = None, 0
     if data:
         limit = sample or (sys.maxsize if saved.is_probe else affordable(model))
-        seen = saved.score(training_sample(data.train, limit))
-        remarks += _remarks(saved, data, seen)
+        train = saved.score(training_sample(data.train, limit))
+        remarks += _remarks(saved, data, train)
     page = {
         "title": saved.folder.resolve().name,
         "version": __version__,
@@ -133,38 +133,38 @@ def _contents(saved: SavedModel, data: Data | None, sample: int | None) -> dict[
         "measured_on": _MEASURED_ON[measured.key] if measured else None,
     }
     if model.multi_label:
-        return page | multi_label.contents(saved, measured, data, seen)
+        return page | multi_label.contents(saved, measured, data, train)
     return (
         page
-        | _single_label_contents(saved, measured, data, seen, limit)
-        | _training_contents(saved, data, seen)
+        | _single_label_contents(saved, measured, data, train, limit)
+        | _training_contents(saved, data, train)
     )
 
 
 def _single_label_contents(
-    saved: SavedModel, measured: Comparison | None, data: Data | None, seen: ScoredImages | None, limit: int
+    saved: SavedModel, measured: Comparison | None, data: Data | None, train: ScoredImages | None, limit: int
 ) -> dict[str, Any]:
     classes = saved.model.classes
     result: Scores | None = measured.results[MODEL] if measured else None
-    tested = matrix = None
+    held_out = matrix = None
     if data and result and measured and measured.key != "estimate":
-        tested = _confused_images(saved, getattr(data, measured.key), result, max(1, limit // 3))
+        held_out = _confused_images(saved, getattr(data, measured.key), result, max(1, limit // 3))
     if result and result.confusions:
         matrix = svg_uri(matrix_svg(confusions(result, classes)).encode())
     page: dict[str, Any] = {
         "differences": from_controls(saved.summary),
         "thirds": saved.summary.recall_by_third(),
-        "classes": findings.class_rows(classes, result, data.train.labels if data else None, seen),
+        "classes": findings.class_rows(classes, result, data.train.labels if data else None, train),
         "matrix": matrix,
-        "pairs": findings.confused_pairs(classes, result, seen, tested),
+        "pairs": findings.confused_pairs(classes, result, train, held_out),
     }
-    if data and seen:
-        page["uncertain"] = findings.least_certain(seen, classes)
-        page |= _data_quality(saved, data, seen)
+    if data and train:
+        page["uncertain"] = findings.least_certain(train, classes)
+        page |= _data_quality(saved, data, train)
     return page
 
 
-def _training_contents(saved: SavedModel, data: Data | None, seen: ScoredImages | None) -> dict[str, Any]:
+def _training_contents(saved: SavedModel, data: Data | None, train: ScoredImages | None) -> dict[str, Any]:
     folder = saved.training_folder
     if not folder:
         return {}
@@ -172,8 +172,8 @@ def _training_contents(saved: SavedModel, data: Data | None, seen: ScoredImages 
 
     return {
         "curves": history.curves(folder),
-        "similarities": history.similarities(folder, saved.model.classes, seen),
-        "tokens": history.tokens(folder, saved.model, seen) if seen else [],
+        "similarities": history.similarities(folder, saved.model.classes, train),
+        "tokens": history.tokens(folder, saved.model, train) if train else [],
         "lab": laboratory.laboratory(folder, data.train if data else None, saved.model.conversion),
     }
 

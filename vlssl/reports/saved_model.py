@@ -183,7 +183,7 @@ def model_data(saved: SavedModel, source: Source | None = None, encoding: str | 
         try:
             data = recorded_data(saved)
         except VlsslError as error:
-            raise VlsslError(f"The model's images are not at hand. {error} Name them with --data.") from error
+            raise VlsslError(f"The model's images cannot be found. {error} Name them with --data.") from error
     known = ClassList(saved.model.classes)
     splits = [Records.from_images(images, data.classes) for images in (data.train, data.val, data.test)]
     known.require(splits, "The data", "the model", "Fit the model again.")

@@ -106,7 +106,7 @@ class AccessMiddleware:
         host_name = _host_name(f"//{host}")
         if not self._access.accepts_host(host_name):
             return error_response(
-                403, f"This server does not go by the name {host_name!r}. If it should, see --allow-host."
+                403, f"This server does not answer to the name {host_name!r}. If it should, see --allow-host."
             )
         origin = request.headers.get("origin")
         if origin is None or origin in (f"http://{host}", f"https://{host}"):

@@ -37,33 +37,52 @@ class Exported(NamedTuple):
     difference: float  # the largest, between its probabilities and the model's
 
 
+class _Framing(NamedTuple):
+    """How an image is resized and cropped for an encoder."""
+
+    size: int
+    resize: int | None
+    interpolation: str
+
+    @classmethod
+    def of(cls, preprocess: Any) -> "_Framing":
+        return cls(preprocess.size, preprocess.resize, preprocess.interpolation)
+
+    def as_json(self) -> dict[str, Any]:
+        resize = self.resize and max(self.resize, self.size)
+        return {"size": self.size, "resize": resize, "interpolation": self.interpolation}
+
+
 class _Graph(nn.Module):
-    """Bytes as Pillow gives them, images × height × width × RGB, with one input for each framing."""
+    """The model as ONNX sees it. It has one input for each framing, which several encoders may share."""
 
     def __init__(self, model: Classifier) -> None:
         super().__init__()
         self.model = model
         self.encoders = nn.ModuleList(map(with_weights, model.encoders))  # a trace sees only submodules
-        wanted = [(p.size, p.resize, p.interpolation) for p in (e.preprocess for e in model.encoders)]
-        self.framings = list(dict.fromkeys(wanted))
-        self.sources = [self.framings.index(framing) for framing in wanted]
+        framing_by_encoder = [_Framing.of(encoder.preprocess) for encoder in model.encoders]
+        self.framings = list(dict.fromkeys(framing_by_encoder))
+        self.input_by_encoder = [self.framings.index(framing) for framing in framing_by_encoder]
         self.names = ["pixels", *(f"pixels_{number}" for number in range(2, len(self.framings) + 1))]
 
     def forward(self, pixels: list[Tensor]) -> Tensor:
-        planes = [batch.float().permute(0, 3, 1, 2) for batch in pixels]
-        features = [
-            encoder(planes[source]) for encoder, source in zip(self.encoders, self.sources, strict=True)
-        ]
+        """From uint8 batches (images, height, width, RGB) to probabilities (images, classes)."""
+        inputs = [batch.float().permute(0, 3, 1, 2) for batch in pixels]
+        features = []
+        for encoder, input_index in zip(self.encoders, self.input_by_encoder, strict=True):
+            features.append(encoder(inputs[input_index]))
         logits = self.model.logits(self.model.adapt(torch.cat(features, dim=1)))
         return self.model.task.probabilities(logits)
 
     def examples(self, count: int) -> list[Tensor]:
-        """Coloured blocks, which give more varied predictions than noise does."""
+        """Inputs of coloured blocks, which give more varied predictions than noise does."""
         blocks = torch.randint(256, (count, 3, 4, 4), generator=torch.Generator().manual_seed(count)).byte()
-        resized = (nn.functional.interpolate(blocks, size) for size, _, _ in self.framings)
+        resized = (nn.functional.interpolate(blocks, framing.size) for framing in self.framings)
         return [batch.permute(0, 2, 3, 1).contiguous() for batch in resized]
 
     def description(self) -> dict[str, Any]:
+        """The content of classifier.json."""
+        inputs = zip(self.names, self.framings, strict=True)
         return {
             "format": MULTI_LABEL_FORMAT if self.model.multi_label else FORMAT,
             FINGERPRINT_KEY: model_fingerprint(self.model),
@@ -71,10 +90,7 @@ class _Graph(nn.Module):
             **({"thresholds": self.model.thresholds} if self.model.multi_label else {}),
             "decode_side": shared_decode_side(self.model.encoders),
             "conversion": self.model.conversion.as_json(),
-            "inputs": [
-                {"name": name, "size": size, "resize": resize and max(resize, size), "interpolation": kind}
-                for name, (size, resize, kind) in zip(self.names, self.framings, strict=True)
-            ],
+            "inputs": [{"name": name, **framing.as_json()} for name, framing in inputs],
         }
 
 
@@ -87,8 +103,8 @@ def check_onnx_folder(folder: Path) -> None:
 
 
 @contextmanager
-def _hushed() -> Iterator[None]:
-    """The exporter remarks at length on its own internals."""
+def _without_warnings() -> Iterator[None]:
+    """PyTorch's exporter prints many warnings about its internals, which a user cannot act on."""
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -102,7 +118,7 @@ def _convert(graph: _Graph) -> Any:
 
     batch = torch.export.Dim("batch")
     try:
-        with _hushed():
+        with _without_warnings():
             program: Any = torch.onnx.export(
                 graph,
                 (graph.examples(2),),  # a batch of 1 would be taken for a constant

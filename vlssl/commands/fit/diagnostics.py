@@ -30,7 +30,7 @@ def notes(probe: Probe, train: ScoredImages) -> list[str]:
         )
     is_pool = is_unanswered(data, data.train)
     if flagged := int((train.outsider_scores[is_pool] > OUTSIDER_THRESHOLD).sum()):
-        lines.append(f"The model flags {counted(flagged, 'unlabelled image')} as like none of the classes.")
+        lines.append(f"The model flags {counted(flagged, 'unlabelled image')} as unlike every class.")
     equal_share = 1 / len(data.classes)
     share = float(solution.class_prior.max())
     is_dominant = share > min(DOMINANT_CLASS_RATIO * equal_share, (1 + equal_share) / 2)

@@ -12,10 +12,13 @@ from vlssl.project.pool_table import POOL
 from vlssl.runtime.console import say, warn
 
 _HEADINGS = {MODEL: "this model", TEACHER: "probe", NAMES: "names only", LABELS: "labels only"}
+# The fields of a summary that hold scores, the most trustworthy first, and what each was measured on.
+_MEASURED_ON = {"test": "test", "val": "validation", "estimate": "held-out labelled"}
 
 
 def print_result(result: FitResult) -> None:
-    _print_figures(result.summary)
+    """Print the scores beside the baselines', and then the notes and warnings on the data."""
+    _print_scores(result.summary)
     if result.summary.choice:
         _print_choice(result.summary)
     if result.summary.student == "small":
@@ -27,6 +30,7 @@ def print_result(result: FitResult) -> None:
 
 
 def print_where_models_are(result: FitResult, folder: Path) -> None:
+    """Name the folders of the saved model, and of its teacher or its tuned rival if there is one."""
     say(f"\nThe model is in {folder}, and its predictions for the unlabelled images in {folder / POOL}.")
     if result.summary.student == "small":
         model = folder / result_folder.MODEL
@@ -38,13 +42,14 @@ def print_where_models_are(result: FitResult, folder: Path) -> None:
         say(f"The tuned model is in {folder / result_folder.TUNING}. Every command can open either model.")
 
 
-def _print_figures(summary: FitSummary) -> None:
-    """Those of a probe, or of a small or tuned model beside its probe."""
+def _print_scores(summary: FitSummary) -> None:
+    """Print a table for each set of images on which the model was measured."""
     probe = summary.probe or summary
-    _print_what_is_unknown(probe)
+    _print_why_unmeasured(probe)
     headings = _HEADINGS | ({MODEL: summary.student} if summary.student else {})
     for comparison in summary.comparisons():
-        say(f"\n{'There is no test set. ' if comparison.key == 'estimate' else ''}{comparison.title}:")
+        preamble = "There is no test set. " if comparison.key == "estimate" else ""
+        say(f"\n{preamble}{comparison.title}:")
         say(_table(comparison, headings))
         if remark := comparison.first.remark():
             say(remark)
@@ -60,7 +65,8 @@ def _print_figures(summary: FitSummary) -> None:
         )
 
 
-def _print_what_is_unknown(summary: FitSummary) -> None:
+def _print_why_unmeasured(summary: FitSummary) -> None:
+    """If the labels are too few to measure or calibrate the model, say so."""
     if summary.task != MultiLabel.kind:
         if not summary.test and not summary.estimate:
             say(
@@ -81,22 +87,18 @@ def _print_what_is_unknown(summary: FitSummary) -> None:
 
 
 def _print_cost(summary: FitSummary) -> None:
-    """What the small model gains and loses beside its probe."""
+    """Compare the speed and the accuracy of the small model with those of its teacher, the probe."""
     assert summary.probe
     if summary.images_per_second and summary.probe.images_per_second:
         say(
             f"Here the small model classifies {summary.images_per_second:.1f} images a second, "
             f"and the probe {summary.probe.images_per_second:.1f}."
         )
-    nouns = {"test": "test", "val": "validation", "estimate": "held-out labelled"}
-    key = next((key for key in nouns if getattr(summary, key)), None)
+    key = next((key for key in _MEASURED_ON if getattr(summary, key)), None)
     if key:
         student, teacher = getattr(summary, key), getattr(summary.probe, key)
-        points = 100 * (student.accuracy - teacher.accuracy)
-        change = (
-            f"{'gains' if points > 0 else 'loses'} {abs(points):.1f} points of" if points else "keeps the"
-        )
-        say(f"Compared with the probe, it {change} accuracy on the {student.images:,} {nouns[key]} images.")
+        change = _describe_change(student.accuracy - teacher.accuracy)
+        say(f"Compared with the probe, it {change} on the {student.images:,} {_MEASURED_ON[key]} images.")
     if summary.agreement is not None and key != "test":
         say(
             f"On unlabelled images that it did not learn from, it differs from the probe for "
@@ -106,8 +108,16 @@ def _print_cost(summary: FitSummary) -> None:
         say("The images are too few to tell how much accuracy it loses against the probe. Give --test.")
 
 
+def _describe_change(difference: float) -> str:
+    """A difference between two accuracies, each from 0 to 1, in words."""
+    if difference == 0:
+        return "keeps the accuracy"
+    verb = "gains" if difference > 0 else "loses"
+    return f"{verb} {100 * abs(difference):.1f} points of accuracy"
+
+
 def _print_choice(summary: FitSummary) -> None:
-    """Which model was kept, and why."""
+    """Say whether --tune kept the tuned model or the probe, and why."""
     choice = summary.choice
     assert choice and summary.probe
     if choice.images:

@@ -85,7 +85,7 @@ def fine_tune(teacher: FitResult, recipe: Recipe, val_features: ImageFeatures) -
     split = selection_split(teacher.probe, val_features)
     say("\nTuning, with the probe as the teacher.")
     if split.takes_training_labels:
-        say(f"Both do without {len(split.held_out):,} labelled images, which then choose between them.")
+        say(f"Both models leave out {len(split.held_out):,} labelled images, which decide between them.")
     elif len(split.held_out) < MIN_LABELS:
         warn("The labels are too few to show that tuning helps, so the probe will be kept. Label more.")
     model, trained = _train(recipe, split.data, teacher.model.conversion)

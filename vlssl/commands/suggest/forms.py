@@ -77,7 +77,7 @@ def write(options: SuggestOptions, candidates: Candidates, picks: Picks) -> Roun
         )
         return Round(size, output, instructions, "EXPORTED_FILE")
     _write_copies(output, picks, candidates.source_paths)
-    instructions = "Drag each image into the folder of its class, and delete any that you cannot tell."
+    instructions = "Drag each image into the folder of its class, and delete any that you are unsure of."
     if any(suggestion.guess for suggestion in picks.suggestions):
         instructions += (
             f" If an image is in the right folder already, confirm it by dragging it into "

@@ -60,11 +60,11 @@ def for_fit(found: Data, other: str | None) -> tuple[Data, list[str]]:
         return data, []
     if len(data.classes) < 2:
         raise VlsslError(
-            f"Beside the images of none of the classes, that leaves {counted(len(data.classes), 'class')}. "
-            "To tell one class from all else, make the rest a class of its own, without --other."
+            f"Without the images of none of the classes, that leaves {counted(len(data.classes), 'class')}. "
+            "To tell one class from all else, make the rest an ordinary class, without --other."
         )
     examples = counted(len(data.none_of_these), "example")
-    lines = [f'Learning what to flag from {examples} of "{NONE_OF_THESE}".']
+    lines = [f'Learning which images to flag from {examples} of "{NONE_OF_THESE}".']
     untested = len(found.val) + len(found.test) - len(data.val) - len(data.test)
     if untested:
         lines.append(f"The accuracy leaves out {counted(untested, 'held-out image')} of none of the classes.")

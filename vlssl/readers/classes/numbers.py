@@ -79,4 +79,4 @@ def with_names(records: Records, names_by_id: NamesById) -> Records:
 
 def describe_ids(names_by_id: NamesById) -> str:
     identifier, name = next(iter(names_by_id.items()))
-    return f"Read the labels as places in the list of classes, so {identifier} is {name!r}."
+    return f"Read the labels as positions in the list of classes, so {identifier} is {name!r}."

@@ -9,6 +9,10 @@ from vlssl.data.deep_pixels import DeepPixels, find_missing
 from vlssl.runtime.errors import VlsslError
 
 _CHANNEL_COUNTS = (1, 3, 4)
+_GREY_AXES = 2  # height and width
+_COLOUR_AXES = 3  # and the channels
+_RGB_CHANNELS = 3
+_MAX_8_BIT = 255
 _OVERSHOOT = 0.01  # resizing takes floats a little beyond the range from 0 to 1
 
 
@@ -24,9 +28,9 @@ def is_one_image(value: Any) -> bool:
     if not is_pixels(value):
         return False
     shape = value.shape
-    if len(shape) == 3:
-        return shape[0] in _CHANNEL_COUNTS or shape[2] in _CHANNEL_COUNTS
-    return len(shape) < 3
+    if len(shape) == _COLOUR_AXES:
+        return shape[0] in _CHANNEL_COUNTS or shape[-1] in _CHANNEL_COUNTS
+    return len(shape) <= _GREY_AXES
 
 
 def to_image(array: Any) -> Image.Image | DeepPixels:
@@ -37,26 +41,33 @@ def to_image(array: Any) -> Image.Image | DeepPixels:
     if hasattr(array, "detach"):
         tensor = array.float() if array.is_floating_point() else array
         array = tensor.detach().cpu().numpy()
-    if array.ndim < 2 or not is_one_image(array) or not array.size:
+    if array.ndim < _GREY_AXES or not is_one_image(array) or not array.size:
         raise VlsslError(
             f"An array of shape {array.shape} is not an image. "
             "Give height × width, with 1, 3 or 4 bands before or after those, or a batch of such images."
         )
-    if array.ndim == 3 and array.shape[2] not in _CHANNEL_COUNTS:
-        array = np.moveaxis(array, 0, 2)
-    if array.ndim == 3 and array.shape[2] == 1:
-        array = array[..., 0]
+    array = _with_channels_last(array)
     if array.dtype == np.uint8:
         return Image.fromarray(array)
     low, high = array.min(), array.max()
     if array.dtype.kind in "bf" and low >= -_OVERSHOOT and high <= 1 + _OVERSHOOT:
-        return Image.fromarray((array.clip(0, 1) * 255.0).round().astype(np.uint8))
-    if array.dtype != np.uint16 and low >= 0 and high <= 255:
+        return Image.fromarray((array.clip(0, 1) * float(_MAX_8_BIT)).round().astype(np.uint8))
+    if array.dtype != np.uint16 and low >= 0 and high <= _MAX_8_BIT:
         return Image.fromarray(array.round().astype(np.uint8))
-    if array.ndim == 3 and not low >= 0:
+    if array.ndim == _COLOUR_AXES and not low >= 0:
         raise VlsslError(
             f"A colour image has values from {low:.3g} to {high:.3g}. Give it before any normalising, "
             "from 0 to 255 or from 0 to 1."
         )
-    samples = np.array(array if array.ndim == 2 else array[..., :3])  # a copy, since the caller may reuse it
+    without_alpha = array if array.ndim == _GREY_AXES else array[..., :_RGB_CHANNELS]
+    samples = np.array(without_alpha)  # a copy, since the caller may reuse it
     return DeepPixels(samples, find_missing(samples))
+
+
+def _with_channels_last(array: np.ndarray) -> np.ndarray:
+    """An image as (H, W, C), or as (H, W) if it has one channel."""
+    if array.ndim == _GREY_AXES:
+        return array
+    if array.shape[-1] not in _CHANNEL_COUNTS:
+        array = np.moveaxis(array, 0, -1)
+    return array[..., 0] if array.shape[-1] == 1 else array

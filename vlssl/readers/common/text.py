@@ -75,7 +75,7 @@ def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
         line = first_line + error.lineno - 1
         raise VlsslError(f"{path}, line {line}, is not valid JSON: {error.msg}. Correct it.") from error
     except ValueError as error:
-        raise VlsslError(f"{path} holds a number of thousands of digits. Correct it.") from error
+        raise VlsslError(f"{path} holds a number that is thousands of digits long. Correct it.") from error
     except RecursionError as error:
         raise nested_too_deeply(path) from error
 

@@ -13,7 +13,7 @@ def advise(data: Data) -> Notes:
     ungrouped = int(((data.train.groups == NO_GROUP) & (data.train.labels >= 0)).sum())
     if data.group_names and ungrouped:
         count = counted(ungrouped, "labelled image")
-        notes.add(Topic.GROUPS, f"No group is known for {count}, so each stands alone.")
+        notes.add(Topic.GROUPS, f"No group is known for {count}, so each counts as a separate group.")
     return notes
 
 
@@ -41,5 +41,7 @@ def _on_several_labels(data: Data, notes: Notes) -> None:
         text = "No labelled image has two classes. If every image has exactly one, leave out --multi-label."
         notes.add(Topic.LABELS, text)
     if always := [repr(name) for name, column in zip(data.classes, present.T, strict=True) if column.all()]:
-        text = f"Every labelled image has {some(always)}. Label some without, to show the difference."
+        text = (
+            f"Every labelled image has {some(always)}. Label some images without it, to show the difference."
+        )
         notes.add(Topic.LABELS, text)

@@ -14,7 +14,7 @@ from vlssl.readers.layout import Kind, Layout
 from vlssl.readers.notes import Notes, Topic
 from vlssl.readers.records import Contents, Records
 from vlssl.readers.resolve.file_names import labelled_by_file_name
-from vlssl.readers.resolve.splits import Splits
+from vlssl.readers.resolve.splits import RecordsByRole
 from vlssl.runtime.errors import VlsslError
 
 
@@ -42,19 +42,23 @@ def drop_placeholders(contents: Contents, layout: Layout, context: Context) -> N
     }
 
 
-def names_in(splits: Splits) -> list[str]:
+def names_in(splits: RecordsByRole) -> list[str]:
     return list(dict.fromkeys(name for records in splits for name in records.class_names()))
 
 
-def with_ids_decoded(splits: Splits, listed: ListedClasses, contents: Contents) -> tuple[Splits, NamesById]:
+def with_ids_decoded(
+    splits: RecordsByRole, listed: ListedClasses, contents: Contents
+) -> tuple[RecordsByRole, NamesById]:
     """Replace labels that are ids or positions in the list of classes by those classes' names."""
     names_by_id = decode_ids(names_in(splits), listed, contents.name) if splits.train.class_names() else {}
     if names_by_id:
         contents.notes.add(Topic.CLASSES, describe_ids(names_by_id))
-    return Splits(*(with_names(records, names_by_id) for records in splits)), names_by_id
+    return RecordsByRole(*(with_names(records, names_by_id) for records in splits)), names_by_id
 
 
-def with_labels_from_file_names(splits: Splits, classes: list[str], layout: Layout) -> Splits | None:
+def with_labels_from_file_names(
+    splits: RecordsByRole, classes: list[str], layout: Layout
+) -> RecordsByRole | None:
     """Label a folder by its files' names, if it has no other labels and the names tell two classes."""
     is_pool = split_role(Path(layout.name).name) == "unlabelled"
     if not classes or not layout.has_only_folders or is_pool or splits.train.class_names():
@@ -63,12 +67,12 @@ def with_labels_from_file_names(splits: Splits, classes: list[str], layout: Layo
     if len(train.class_sizes()) < 2:
         return None
     val, test = labelled_by_file_name(splits.val, classes), labelled_by_file_name(splits.test, classes)
-    return Splits(train, splits.pool, val, test)
+    return RecordsByRole(train, splits.pool, val, test)
 
 
 def without_omitted_folders(
-    splits: Splits, listed: list[str], contents: Contents, context: Context
-) -> Splits:
+    splits: RecordsByRole, listed: list[str], contents: Contents, context: Context
+) -> RecordsByRole:
     """If the user listed the classes, no other folder is one, and its images are unlabelled."""
     if not listed:
         return splits
@@ -88,7 +92,7 @@ def without_omitted_folders(
         f"Took the images in {some([repr(name) for name in omitted])} as unlabelled, because --classes does "
         "not list those folders.",
     )
-    return Splits(*(without_classes(records, omitted) for records in splits))
+    return RecordsByRole(*(without_classes(records, omitted) for records in splits))
 
 
 def extend_classes(

@@ -13,12 +13,12 @@ from vlssl.readers.resolve import class_names
 from vlssl.readers.resolve.draft import Draft, readable
 from vlssl.readers.resolve.precedence import settle_copies
 from vlssl.readers.resolve.splits import (
-    Splits,
+    RecordsByRole,
 )
 
 
 def make_draft(
-    splits: Splits, contents: Contents, listed: ListedClasses, layout: Layout, context: Context
+    splits: RecordsByRole, contents: Contents, listed: ListedClasses, layout: Layout, context: Context
 ) -> Draft:
     """Settle what the classes are, check the training images, and settle conflicts between copies."""
     notes, skipped, multi_label = contents.notes, contents.skipped, context.options.multi_label

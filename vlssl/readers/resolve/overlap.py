@@ -126,7 +126,7 @@ def _require_labels(before: Data, after: Data, strict: bool) -> None:
         cure += " Each group must lie on one side."
         if before.groups_are_recognised:
             cure += (
-                f" If {some([repr(name) for name in before.group_names], 3)} are no groups, give "
+                f" If {some([repr(name) for name in before.group_names], 3)} are not groups, give "
                 "--group-column none (data.group_column=none in a recipe)."
             )
     raise VlsslError(

@@ -133,7 +133,7 @@ def settle_copies(records: Records, where: str, notes: Notes) -> Records:
         )
         keep[others] = False
     count = counted(len(conflicts), "picture")
-    notes.add(Topic.LABELS, f"Gave {count} with several copies the classes of them all.")
+    notes.add(Topic.LABELS, f"Gave {count} with several copies every class that any copy has.")
     return records.with_labels(united).subset(keep)
 
 

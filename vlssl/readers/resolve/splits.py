@@ -11,7 +11,7 @@ from vlssl.readers.records import Contents, Records
 from vlssl.runtime.errors import VlsslError, did_you_mean
 
 
-class Splits(NamedTuple):
+class RecordsByRole(NamedTuple):
     """The records by their role. `pool` holds the images that were set apart as unlabelled."""
 
     train: Records
@@ -24,7 +24,7 @@ def joined(contents: Contents, splits: list[str]) -> Records:
     return Records.join([contents.splits[split] for split in splits])
 
 
-def assign_roles(contents: Contents, options: DataOptions) -> Splits:
+def assign_roles(contents: Contents, options: DataOptions) -> RecordsByRole:
     """Divide the main source. A note in `contents` names any split that is left over."""
     train = choose_splits(contents, "train", options.train_split)
     if not train and len(contents.splits) == 1 and not contents.splits_with_role("unlabelled"):
@@ -43,7 +43,7 @@ def assign_roles(contents: Contents, options: DataOptions) -> Splits:
         raise VlsslError(f"{contents.name} has no training split, only {sizes}. Name one as train_split.")
     if unused:
         contents.notes.add(Topic.SPLITS, f"Did not use these parts of {contents.name}: {sizes}.")
-    return Splits(*(joined(contents, splits) for splits in (train, pool, val, test)))
+    return RecordsByRole(*(joined(contents, splits) for splits in (train, pool, val, test)))
 
 
 def choose_splits(contents: Contents, role: str, asked: str | None) -> list[str]:
@@ -72,7 +72,7 @@ def preferred_splits(contents: Contents, *roles: str) -> list[str]:
     return list(contents.splits)
 
 
-def with_pool(splits: Splits, contents: Contents) -> Splits:
+def with_pool(splits: RecordsByRole, contents: Contents) -> RecordsByRole:
     """Add the images of --unlabelled, without their labels and without the files that have a role already."""
     chosen = contents.splits_with_role("train") + contents.splits_with_role("unlabelled")
     pool = joined(contents, chosen or list(contents.splits)).without_labels()

@@ -203,7 +203,7 @@ def refuse_joined_labels(
                 + MULTI_LABEL_CURE
             )
     heading = simplified(column or "")
-    if listed or heading not in ("labels", "tags", "classes", "categories"):
+    if listed or heading not in ("labels", *MULTI_LABEL_HEADINGS):
         return
     example = _label_sharing_a_word(first_rows)
     if example and heading == "tags":

@@ -98,7 +98,7 @@ def _refuse_odd_flags(sheet: Sheet, spare: Columns, flags: list[str], known: Cla
         column, row = next(iter(first_odd_rows.items()))
         raise VlsslError(
             f"{where}, row {sheet.rows[row].number}, has {spare[column][row][:80]!r} under {column!r}. "
-            "Write 1 or 0 there, or remove the row. If that column is no class, list classes in --classes."
+            "Write 1 or 0 there, or remove the row. If that column is not a class, list classes in --classes."
         )
 
 

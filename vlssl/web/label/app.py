@@ -9,7 +9,7 @@ from fastapi.responses import FileResponse, Response
 from vlssl.project.pool_table import POOL
 from vlssl.reports.page import NAME
 from vlssl.web.access import Access, error_response
-from vlssl.web.label.results import Delivery, Marking, PileKind, Unknown
+from vlssl.web.label.schema import Delivery, NotFound, PageAnswer, SubsetKind
 from vlssl.web.label.session import Session
 from vlssl.web.label.snapshot import Size
 from vlssl.web.server import make_app
@@ -52,16 +52,16 @@ def _api(session: Session) -> APIRouter:
     def card(id: str) -> Response:
         return _json(session.card(id))
 
-    @api.get("/pile")
-    def pile(kind: PileKind, name: str | None = None, other: str | None = None) -> Response:
-        return _json(session.pile(kind, name, other))
+    @api.get("/subset")
+    def subset(kind: SubsetKind, name: str | None = None, other: str | None = None) -> Response:
+        return _json(session.subset(kind, name, other))
 
-    @api.get("/doubts")
-    def doubts() -> Response:
-        return _json(session.doubts())
+    @api.get("/review")
+    def review() -> Response:
+        return _json(session.review())
 
     @api.post("/answers")
-    def answer(key: Text, answers: list[Marking], tab: Text = "", waited: Seconds = 0) -> Response:
+    def answer(key: Text, answers: list[PageAnswer], tab: Text = "", waited: Seconds = 0) -> Response:
         return _json({"not_undone": session.answer(answers, Delivery(key, tab, waited))})
 
     @api.post("/classes")
@@ -88,7 +88,7 @@ def _api(session: Session) -> APIRouter:
 def labelling_app(session: Session, access: Access) -> FastAPI:
     """The page, its API under /api, its images, and the files that Finish writes."""
     app = make_app("vlssl label", access, "label/index.html", openapi_url=None)
-    app.add_exception_handler(Unknown, _not_found)
+    app.add_exception_handler(NotFound, _not_found)
     app.include_router(_api(session))
 
     def saved_file(name: str, headers: dict[str, str] | None = None) -> Response:
@@ -99,7 +99,7 @@ def labelling_app(session: Session, access: Access) -> FastAPI:
 
     @app.get("/images/{id}/{size}")
     def picture(id: str, size: Size) -> Response:
-        content, media_type = session.album.picture(id, size)
+        content, media_type = session.dataset.picture(id, size)
         return Response(content, headers=_IMAGE_HEADERS, media_type=media_type)
 
     app.get("/report.html")(lambda: saved_file(NAME, _REPORT_HEADERS))

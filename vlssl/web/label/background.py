@@ -15,25 +15,33 @@ from vlssl.features.changed_files import warn_of_lost
 from vlssl.features.progress import Progress
 from vlssl.probe.solvers.label_errors import LabelError
 from vlssl.probe.solvers.space import Space
-from vlssl.web.label.learning import AlbumProblem, EmbeddedRows, LiveProbe, NotYet
-from vlssl.web.label.results import Accuracy, Embedding
-from vlssl.web.label.snapshot import Album, Snapshot
+from vlssl.web.label.learning import EmbeddedRows, LiveProbe, LiveProblem, NotYet
+from vlssl.web.label.schema import Accuracy, EmbeddingProgress
+from vlssl.web.label.snapshot import SessionDataset, Snapshot
 from vlssl.web.label.worker import Stopped, Worker
 
-FIRST_IMAGES = 24  # the model starts on these, and then takes half as many again each time
-TOP_CLASSES = 10  # that are kept of each image's guess
-PICKS = 72  # images that are chosen for labelling at once
+FIRST_IMAGES = 24  # the first guesses come after this many, and each later batch adds half of the total
+TOP_CLASSES = 10  # how many of an image's likeliest classes are kept
+PICKS = 72  # how many images are chosen for labelling at a time
 
 
 @dataclass(frozen=True, eq=False)
 class Guesses:
-    """For each row of the album, the likeliest of `classes` (-1 without features) and their probabilities."""
+    """The model's latest guesses.
+
+    Attributes:
+        classes: The classes at that time.
+        best: (rows, k) indices of each image's likeliest classes, or -1 for an image without features.
+        confidence: (rows, k) probabilities of those classes.
+        time: When they were made.
+        labels: How many labels they were learnt from.
+    """
 
     classes: list[str]
     best: np.ndarray
     confidence: np.ndarray
     time: float = 0
-    labels: int = 0  # that they were learnt from
+    labels: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +54,7 @@ class Queue:
 
 @dataclass(frozen=True, eq=False)
 class Validation:
-    """What cross-validation says of the labels in `snapshot`. Every index is a row of the album."""
+    """What cross-validation says of the labels in `snapshot`. Every index is a row of the dataset."""
 
     snapshot: Snapshot
     held_out: HeldOutPredictions | None = None
@@ -66,12 +74,12 @@ class Background:
 
     def __init__(
         self,
-        album: Album,
+        dataset: SessionDataset,
         probe: LiveProbe,
         snapshot: Callable[[], Snapshot],
         record_accuracy: Callable[[Accuracy], None],
     ) -> None:
-        self._album = album
+        self._album = dataset
         self._probe = probe
         self._snapshot = snapshot
         self._record_accuracy = record_accuracy
@@ -82,16 +90,16 @@ class Background:
         self.picker = Worker(self._pick, nice=10, rest=1)
         self.workers = self.embedder, self.guesser, self.validator, self.picker
 
-        self.embedding: Embedding | None = Embedding()
-        self.guesses = Guesses([], np.full((len(album), 2), -1), np.zeros((len(album), 2), np.float32))
+        self.embedding: EmbeddingProgress | None = EmbeddingProgress()
+        self.guesses = Guesses([], np.full((len(dataset), 2), -1), np.zeros((len(dataset), 2), np.float32))
         self.queue = Queue()
         self.validation = Validation(snapshot())
         self.waiting: str | None = None  # what the user must do before there can be guesses
-        self.lost = np.zeros(len(album), bool)  # files that changed or vanished before they were embedded
+        self.lost = np.zeros(len(dataset), bool)  # files that changed or vanished before they were embedded
 
-        self._newest: EmbeddedRows | None = None  # by the present encoders
-        self._embedded: EmbeddedRows | None = None  # the same, or earlier encoders' while they cover more
-        self._problem: AlbumProblem | None = None
+        self._newest: EmbeddedRows | None = None  # the features from the present encoders
+        self._embedded: EmbeddedRows | None = None  # those, or older ones while they cover more images
+        self._problem: LiveProblem | None = None
         self._spaces: dict[object, Space] = {}
         self._guessed: tuple[EmbeddedRows, np.ndarray] | None = None
         self._guessed_from: tuple[str, int, int] | None = None
@@ -119,8 +127,8 @@ class Background:
     def _rows_to_embed(self) -> np.ndarray:
         """Labelled images first, since the model has most to learn from them."""
         rows, snapshot = self._rows_not_in(self._newest), self._snapshot()
-        is_unanswered = (snapshot.labels < 0) & ~snapshot.none
-        return rows[np.argsort(is_unanswered[rows], kind="stable")]
+        is_unlabelled = (snapshot.labels < 0) & ~snapshot.is_none_of_these
+        return rows[np.argsort(is_unlabelled[rows], kind="stable")]
 
     def _embed(self) -> None:
         while len(self._rows_to_embed()):
@@ -147,14 +155,14 @@ class Background:
             seconds_left = None
             if timed_images >= FIRST_IMAGES:
                 seconds_left = round((time.monotonic() - started) / timed_images * (len(self._album) - done))
-            self.embedding = Embedding(False, done, seconds_left)
+            self.embedding = EmbeddingProgress(False, done, seconds_left)
 
         rows = cached if len(cached) else left[:FIRST_IMAGES]
         while len(rows):
             self._add(rows, advance)
             if self._newest and self._probe.reconsider_details(self._album.images, self._newest):
                 self._newest = None
-                self.embedding = Embedding()
+                self.embedding = EmbeddingProgress()
                 return
             left = self._rows_to_embed()
             done = len(self._album) - len(left)
@@ -199,7 +207,7 @@ class Background:
             rows = self._probe.pick(snapshot, embedded, PICKS, guessed, self.validation.outsiders)
             self.queue = Queue(rows, time.time())
 
-    def _publish(self, problem: AlbumProblem, probabilities: np.ndarray) -> None:
+    def _publish(self, problem: LiveProblem, probabilities: np.ndarray) -> None:
         top = torch.from_numpy(probabilities).topk(min(TOP_CLASSES, probabilities.shape[1]))
         best = np.full((len(self._album), top.indices.shape[1]), -1, np.int32)
         confidence = np.zeros(best.shape, np.float32)
@@ -221,7 +229,7 @@ class Background:
             is_labelled = problem.snapshot.labels >= 0
             n_labels = int(is_labelled[problem.rows].sum())
             accuracy = Accuracy(n_labels, len(held_out.indices), held_out.accuracy, *held_out.interval)
-            if n_labels == is_labelled.sum():  # or it would stand for an earlier time
+            if n_labels == is_labelled.sum():  # otherwise some labelled images are not embedded yet
                 self._record_accuracy(accuracy)
         earlier_outsiders = self.validation.outsiders
         self.validation = Validation(

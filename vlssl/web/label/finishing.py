@@ -9,12 +9,14 @@ from vlssl.evaluation.summary import MODEL, Summary
 from vlssl.reports.after_run import report_finished_run
 from vlssl.reports.page import NAME
 from vlssl.web.label.learning import LiveProbe
-from vlssl.web.label.results import Finish
+from vlssl.web.label.schema import FinishStatus
 from vlssl.web.label.snapshot import Snapshot
 from vlssl.web.label.worker import Stopped, Worker
 
 
 class Finisher:
+    """Runs one fit at a time, and tells the page how far it is."""
+
     def __init__(
         self, folder: Path, device: str, probe: LiveProbe, embedder: Worker, snapshot: Callable[[], Snapshot]
     ) -> None:
@@ -23,18 +25,18 @@ class Finisher:
         self._probe = probe
         self._embedder = embedder
         self._snapshot = snapshot
-        self._progress = Finish()
+        self._progress = FinishStatus()
         self._saved = ""  # the digest of the labels that the saved model has learnt from
         self.worker = Worker(self._finish)
 
     def start(self) -> None:
         if not self.worker.busy:
-            self._progress = Finish("embedding")
+            self._progress = FinishStatus("embedding")
             self.worker.wake()
 
-    def status(self, snapshot: Snapshot) -> Finish:
+    def status(self, snapshot: Snapshot) -> FinishStatus:
         if self.worker.fault and not self.worker.busy:
-            return Finish(fault=self.worker.fault)
+            return FinishStatus(fault=self.worker.fault)
         return replace(
             self._progress,
             is_current=self._progress.stage == "done" and self._saved == snapshot.labels_digest,
@@ -44,12 +46,12 @@ class Finisher:
         self._embedder.wait()  # or `fit` would embed the same images a second time
         if self.worker.stopping.is_set():
             raise Stopped
-        self._progress, self._saved = Finish("fitting"), self._snapshot().labels_digest
+        self._progress, self._saved = FinishStatus("fitting"), self._snapshot().labels_digest
         with self._probe.loading:
             model = fit(self._folder, device=self._device)
-            self._progress = Finish("reporting")
+            self._progress = FinishStatus("reporting")
             report_finished_run(self._folder, self._device, model=model)
-        done = Finish("done", has_report=(self._folder / NAME).is_file())
+        done = FinishStatus("done", has_report=(self._folder / NAME).is_file())
         comparisons = Summary.of(model.info).comparisons()
         best = next((comparison for comparison in comparisons if MODEL in comparison.results), None)
         if best:

@@ -1,4 +1,4 @@
-"""A session's only way to the probe's pipeline. No other file of it looks inside the features."""
+"""How a labelling session uses the probe's pipeline. No other file of the session looks at features."""
 
 import threading
 from contextlib import nullcontext
@@ -35,7 +35,7 @@ class NotYet(Exception):
 
 
 class EmbeddedRows(NamedTuple):
-    """The features of some rows of the album."""
+    """The features of some rows of the dataset."""
 
     rows: np.ndarray
     features: ImageFeatures
@@ -45,15 +45,15 @@ class EmbeddedRows(NamedTuple):
             np.concatenate([self.rows, other.rows]), self.features.followed_by(other.features)
         )
 
-    def where(self, album_mask: np.ndarray) -> "EmbeddedRows":
-        return self.subset(album_mask[self.rows])
+    def where(self, mask: np.ndarray) -> "EmbeddedRows":
+        return self.subset(mask[self.rows])
 
-    def subset(self, places: np.ndarray) -> "EmbeddedRows":
-        return EmbeddedRows(self.rows[places], self.features.subset(places))
+    def subset(self, indices: np.ndarray) -> "EmbeddedRows":
+        return EmbeddedRows(self.rows[indices], self.features.subset(indices))
 
 
 class Findings(NamedTuple):
-    """What cross-validation shows. Every index is a row of the album."""
+    """What cross-validation shows. Every index is a row of the dataset."""
 
     held_out: HeldOutPredictions | None
     label_errors: list[LabelError]
@@ -61,7 +61,7 @@ class Findings(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class AlbumProblem:
+class LiveProblem:
     """The probe's problem at one moment. One thread calls `guess`, while another calls `findings`."""
 
     snapshot: Snapshot
@@ -85,14 +85,14 @@ class AlbumProblem:
         key = tuple(classes), len(features.arrays), self.rows.tobytes()
         if key not in spaces:
             spaces.clear()
-            sample = np.argsort(self.rows)[:MAX_FOLD_POOL]  # the album's rows are in random order
+            sample = np.argsort(self.rows)[:MAX_FOLD_POOL]  # the dataset's rows are in random order
             spaces[key] = Space(features.arrays, len(classes), problem.text, features.layout, sample)
         is_filtered = (problem.labels == UNLABELLED) & np.isin(self.rows, outsiders)
         labels = np.where(is_filtered, NO_CLASS, problem.labels)
         return approximate_in_space(spaces[key], features.arrays, labels, problem.class_prior, problem.seed)
 
     def findings(self) -> Findings:
-        """From the very solution that `fit` would find."""
+        """Solve as `fit` would, and give the held-out predictions, label errors and outsiders."""
         solution = self.problem.solve_single_label()
         held_out = solution.held_out
         if held_out:
@@ -103,17 +103,17 @@ class AlbumProblem:
 
 
 def _like_rejected_images(snapshot: Snapshot, embedded: EmbeddedRows, outsiders: np.ndarray) -> np.ndarray:
-    """The open outsiders whose nearest answered image is "none of these". The others may be a new class."""
-    is_open_outsider = np.zeros(len(snapshot.open), bool)
-    is_open_outsider[outsiders] = snapshot.open[outsiders]
-    if not is_open_outsider[embedded.rows].any() or not snapshot.none[embedded.rows].any():
+    """The unanswered outsiders whose nearest answered image is "none of these", and so not a new class."""
+    is_candidate = np.zeros(len(snapshot.is_unanswered), bool)
+    is_candidate[outsiders] = snapshot.is_unanswered[outsiders]
+    if not is_candidate[embedded.rows].any() or not snapshot.is_none_of_these[embedded.rows].any():
         return outsiders[:0]
-    asked = embedded.where(is_open_outsider)
-    answered = embedded.where(snapshot.none | (snapshot.labels >= 0))
-    _, places = nearest(
+    asked = embedded.where(is_candidate)
+    answered = embedded.where(snapshot.is_none_of_these | (snapshot.labels >= 0))
+    _, neighbours = nearest(
         concatenated_units(asked.features.arrays), concatenated_units(answered.features.arrays), 1
     )
-    return asked.rows[snapshot.none[answered.rows[places[:, 0]]]]
+    return asked.rows[snapshot.is_none_of_these[answered.rows[neighbours[:, 0]]]]
 
 
 class LiveProbe:
@@ -127,7 +127,7 @@ class LiveProbe:
         self._shares = options.shares
         self._choice = self._options.encoder_choice(conversion)
         self._has_details = bool(self._choice.details)
-        self._images_judged = 0  # on which `_has_details` rests
+        self._n_images_compared = 0  # when `_has_details` was last decided
         self._extractors: dict[bool, FeatureExtractor] = {}
         self._has_loaded_weights = False
         self._names: tuple[Any, TextEmbeddings] = None, []  # what they depend on, and the embeddings
@@ -143,11 +143,11 @@ class LiveProbe:
     def reconsider_details(self, images: ImageSet, embedded: EmbeddedRows) -> bool:
         """Add or drop the encoder of details, as `fit` would on these images. True if that is a change.
 
-        Both go by the album's first rows, so the choice is the same as `fit`'s once those are embedded.
+        Both go by the dataset's first rows, so the choice is the same as `fit`'s once those are embedded.
         """
-        if len(embedded.rows) <= self._images_judged:
+        if len(embedded.rows) <= self._n_images_compared:
             return False
-        self._images_judged = len(embedded.rows)
+        self._n_images_compared = len(embedded.rows)
         if self._choice.wants_details(embedded.features, images.subset(embedded.rows)) == self._has_details:
             return False
         self._has_details = not self._has_details
@@ -182,15 +182,15 @@ class LiveProbe:
             except UnteachableClasses as error:
                 listed = some([repr(name) for name in error.classes])
                 raise NotYet(
-                    f"The model cannot go by the names, so it needs a label for {listed}."
+                    f"The model cannot use the class names, so it needs a label for {listed}."
                 ) from error
         return self._names[1]
 
-    def problem(self, snapshot: Snapshot, embedded: EmbeddedRows) -> AlbumProblem:
-        """Its images are in `fit`'s order, or the folds and so the estimate would differ from `fit`'s."""
+    def problem(self, snapshot: Snapshot, embedded: EmbeddedRows) -> LiveProblem:
+        """The problem for these labels. Its images are in `fit`'s order, so that the folds are the same."""
         order = np.argsort(snapshot.positions[embedded.rows])
-        embedded = embedded.subset(order[~snapshot.gone[embedded.rows[order]]])
-        is_none = snapshot.none[embedded.rows]
+        embedded = embedded.subset(order[~snapshot.is_missing[embedded.rows[order]]])
+        is_none = snapshot.is_none_of_these[embedded.rows]
         if is_none.all():
             raise NotYet("No image is left to learn from.")
         train = snapshot.data.train.subset(embedded.rows)
@@ -203,7 +203,7 @@ class LiveProbe:
                 f"{error} Start `vlssl label` again with other --shares, or with --forget shares."
             ) from error
         problem = Problem(data, embedded.features, names, class_prior, self._options.seed)
-        return AlbumProblem(snapshot, embedded, problem)
+        return LiveProblem(snapshot, embedded, problem)
 
     def pick(
         self,
@@ -213,8 +213,8 @@ class LiveProbe:
         probabilities: np.ndarray | None,
         outsiders: np.ndarray,
     ) -> np.ndarray:
-        """The open rows that are most worth a label. `probabilities` has a row for each of `embedded`."""
-        is_wanted = snapshot.open | (snapshot.labels >= 0)
+        """The unanswered rows that are most worth a label. `probabilities` is for the rows of `embedded`."""
+        is_wanted = snapshot.is_unanswered | (snapshot.labels >= 0)
         is_wanted[_like_rejected_images(snapshot, embedded, outsiders)] = False
         rows, features = embedded.where(is_wanted)
         if probabilities is not None:

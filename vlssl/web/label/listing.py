@@ -5,61 +5,74 @@ from collections.abc import Sequence
 import numpy as np
 
 from vlssl.web.label.background import Guesses
-from vlssl.web.label.results import Card, Guess, Pile, PileKind, Unknown
-from vlssl.web.label.snapshot import Album, Snapshot
+from vlssl.web.label.schema import Guess, ImageCard, NotFound, Subset, SubsetKind
+from vlssl.web.label.snapshot import SessionDataset, Snapshot
 
-QUEUED = 72  # open images that the page is sent at once
+QUEUED = 72  # how many unanswered images the page is sent at once
 
 
-def card(album: Album, snapshot: Snapshot, guesses: Guesses, outsiders: np.ndarray, row: int) -> Card:
+def card(
+    dataset: SessionDataset, snapshot: Snapshot, guesses: Guesses, outsiders: np.ndarray, row: int
+) -> ImageCard:
+    """One image, with its guesses under today's class names."""
     probabilities: dict[str, float] = {}
     for best, confidence in zip(guesses.best[row].tolist(), guesses.confidence[row].tolist(), strict=True):
-        place = snapshot.place(guesses.classes[best]) if best >= 0 else -1
-        if place >= 0:
-            name = snapshot.classes[place]
+        index = snapshot.class_index(guesses.classes[best]) if best >= 0 else -1
+        if index >= 0:
+            name = snapshot.classes[index]
             # Two classes may have been merged since the guess, and then their probabilities add up.
             probabilities[name] = probabilities.get(name, 0) + confidence
     likeliest = sorted(probabilities, key=probabilities.__getitem__, reverse=True)
     ranked = [Guess(name, round(probabilities[name], 4)) for name in likeliest]
-    return Card(album.ids[row], album.file(row), snapshot.mark(row), ranked, row in outsiders)
+    return ImageCard(dataset.ids[row], dataset.file(row), snapshot.mark(row), ranked, row in outsiders)
 
 
 def queue(snapshot: Snapshot, picks: np.ndarray, others: np.ndarray, also: Sequence[int]) -> list[int]:
-    """The open `picks`, made up with open `others`, and then the rows `also`, open or not."""
+    """The unanswered rows of `picks`, filled up from `others`, and then all the rows `also`."""
     rows = np.concatenate([picks, others])
-    first = list(dict.fromkeys(rows[snapshot.open[rows]][: 2 * QUEUED].tolist()))[:QUEUED]
+    unanswered = rows[snapshot.is_unanswered[rows]][: 2 * QUEUED]  # enough, since a row occurs at most twice
+    first = list(dict.fromkeys(unanswered.tolist()))[:QUEUED]
     return list(dict.fromkeys([*first, *also]))
 
 
-def pile(
-    album: Album,
+def subset(
+    dataset: SessionDataset,
     snapshot: Snapshot,
     guesses: Guesses,
     outsiders: np.ndarray,
-    kind: PileKind,
+    kind: SubsetKind,
     name: str | None,
     other: str | None,
-) -> Pile:
-    """`guessed` and `labelled` are of the class `name`, and `between` is torn between it and `other`."""
-    named = {"guessed": [name], "labelled": [name], "between": [name, other]}.get(kind, [])
-    places = [snapshot.place(class_name) for class_name in named]
-    if -1 in places:
-        raise Unknown(f"There is no class {named[places.index(-1)]!r}.")
-    best, confidence = snapshot.places(guesses.classes)[guesses.best], guesses.confidence
+) -> Subset:
+    """The images of one kind, for the grid.
+
+    `guessed` has the unanswered images whose best guess is the class `name`, and `between` those whose two
+    best are `name` and `other`. `labelled` has the images with the label `name`. `none` and `skip` have those
+    that a person has marked so.
+    """
+    names = {"guessed": [name], "labelled": [name], "between": [name, other]}.get(kind, [])
+    wanted = [snapshot.class_index(class_name) for class_name in names]
+    if -1 in wanted:
+        raise NotFound(f"There is no class {names[wanted.index(-1)]!r}.")
+    best = snapshot.class_indices(guesses.classes)[guesses.best]  # (rows, k)
+    confidence = guesses.confidence
     certainty = confidence[:, 0]
     match kind:
         case "guessed":
-            mask = snapshot.open & (best[:, 0] == places[0])
+            mask = snapshot.is_unanswered & (best[:, 0] == wanted[0])
         case "between":
-            mask = snapshot.open & np.isin(best[:, :2], places).all(1)
-            certainty = confidence[:, 0] - confidence[:, 1]
+            mask = snapshot.is_unanswered & np.isin(best[:, :2], wanted).all(1)
+            certainty = confidence[:, 0] - confidence[:, 1]  # the margin
         case "labelled":
-            mask, certainty = snapshot.labels == places[0], (confidence * (best == places[0])).sum(1)
-        case _:
-            mask = snapshot.none if kind == "none" else snapshot.skipped
-    is_outsider = np.zeros(len(album), bool)
-    is_outsider[outsiders] = snapshot.open[outsiders]
+            mask = snapshot.labels == wanted[0]
+            certainty = (confidence * (best == wanted[0])).sum(1)  # the probability of the label
+        case "none":
+            mask = snapshot.is_none_of_these
+        case "skip":
+            mask = snapshot.is_skipped
+    is_outsider = np.zeros(len(dataset), bool)
+    is_outsider[outsiders] = snapshot.is_unanswered[outsiders]
     rows = np.flatnonzero(mask)[np.lexsort((certainty[mask], ~is_outsider[mask]))]
-    ids = [album.ids[row] for row in rows.tolist()]
+    ids = [dataset.ids[row] for row in rows.tolist()]
     confidences = confidence[rows, 0].astype(float).round(3).tolist()
-    return Pile(snapshot.classes, ids, best[rows, 0].tolist(), confidences, int(is_outsider[rows].sum()))
+    return Subset(snapshot.classes, ids, best[rows, 0].tolist(), confidences, int(is_outsider[rows].sum()))

@@ -10,11 +10,11 @@ from vlssl.runtime.errors import VlsslError
 from vlssl.storage.files import write_json
 from vlssl.storage.run_folder import locked
 from vlssl.storage.stored import Stored
-from vlssl.web.label.results import Accuracy
+from vlssl.web.label.schema import Accuracy
 
 FORMAT = 1
 NOTES = "labelling.json"
-MAX_POINTS = 200
+MAX_POINTS = 200  # of the history, beyond which every second one is dropped
 
 
 class _Content(Stored):
@@ -23,7 +23,9 @@ class _Content(Stored):
     checked: list[str] = Field(default_factory=list)  # digests
 
 
-class Notes:
+class SessionNotes:
+    """The content of labelling.json. Several processes may change it at once."""
+
     def __init__(self, folder: Path) -> None:
         self._path = folder / NOTES
         self._keep(self._read())
@@ -37,7 +39,7 @@ class Notes:
         self.history, self.checked = content.history, set(content.checked)
 
     def _change(self, change: Callable[[_Content], None]) -> None:
-        """On top of what another process may have written."""
+        """Apply `change` to the file as it is now, since another process may have written it."""
         with locked(self._path.with_name(".labelling.lock")):
             content = self._read()
             change(content)
@@ -45,7 +47,7 @@ class Notes:
             self._keep(content)
 
     def add(self, point: Accuracy) -> None:
-        """It replaces the points with as many labels or more, which an undo has outdated."""
+        """Add an estimate to the history. Any with as many labels or more are outdated by an undo, and go."""
 
         def change(content: _Content) -> None:
             earlier = [old for old in content.history if old.labels < point.labels]

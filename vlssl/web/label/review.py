@@ -6,78 +6,98 @@ import numpy as np
 
 from vlssl.data.collection import counted
 from vlssl.web.label.background import Guesses, Validation
-from vlssl.web.label.results import Accuracy, ClassCounts, Dispute, Need, Pair
-from vlssl.web.label.snapshot import Album, Snapshot
+from vlssl.web.label.schema import Accuracy, ClassCounts, ClassInNeed, ConfusedPair, Disagreement
+from vlssl.web.label.snapshot import SessionDataset, Snapshot
 
-FEW_LABELS = 4  # a class with fewer needs more
-WELL_KNOWN = 0.8  # a class that is recognised this often needs nothing, however well the others do
-PAIRS = 8  # of confused classes that are shown
-EXAMPLES = 4  # of each pair
+FEW_LABELS = 4  # a class with fewer labels needs more
+GOOD_RECALL = 0.8  # a class with this recall needs no more labels, however well the others do
+PAIRS_SHOWN = 8
+EXAMPLES_PER_PAIR = 4
 
 
-def _held_out(snapshot: Snapshot, validation: Validation) -> tuple[np.ndarray, np.ndarray]:
-    """Rows, and their predictions among today's classes."""
-    held = validation.held_out
-    if not held:
+def _cross_validated(snapshot: Snapshot, validation: Validation) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that were held out and still have the same label, and their predictions in today's classes."""
+    held_out = validation.held_out
+    if not held_out:
         return np.zeros(0, int), np.zeros(0, int)
-    table = snapshot.places(validation.snapshot.classes)
-    stands = (table[held.labels] == snapshot.labels[held.indices]) & (table[held.labels] >= 0)
-    return held.indices[stands], table[held.predictions][stands]
+    to_today = snapshot.class_indices(validation.snapshot.classes)
+    labels_then = to_today[held_out.labels]
+    is_unchanged = (labels_then >= 0) & (labels_then == snapshot.labels[held_out.indices])
+    return held_out.indices[is_unchanged], to_today[held_out.predictions[is_unchanged]]
 
 
-def _dispute(album: Album, snapshot: Snapshot, row: int, likelier: int) -> Dispute:
-    return Dispute(
-        album.ids[row], album.file(row), snapshot.classes[snapshot.labels[row]], snapshot.classes[likelier]
+def _disagreement(dataset: SessionDataset, snapshot: Snapshot, row: int, likelier: int) -> Disagreement:
+    return Disagreement(
+        dataset.ids[row],
+        dataset.file(row),
+        snapshot.classes[snapshot.labels[row]],
+        snapshot.classes[likelier],
     )
 
 
 def label_errors(
-    album: Album, snapshot: Snapshot, validation: Validation, checked: set[str]
-) -> list[Dispute]:
-    """The likely errors whose label still stands, and that nobody has checked."""
-    today = snapshot.places(validation.snapshot.classes)
-    disputes = []
+    dataset: SessionDataset, snapshot: Snapshot, validation: Validation, checked: set[str]
+) -> list[Disagreement]:
+    """The likely label errors that nobody has corrected or confirmed since."""
+    today = snapshot.class_indices(validation.snapshot.classes)
+    errors = []
     for row, likelier_then, _ in validation.label_errors:
         label, likelier = snapshot.labels[row], today[likelier_then]
         is_unchanged = label >= 0 and label == today[validation.snapshot.labels[row]]
-        if is_unchanged and likelier >= 0 and likelier != label and album.ids[row] not in checked:
-            disputes.append(_dispute(album, snapshot, row, likelier))
-    return disputes
+        if is_unchanged and likelier >= 0 and likelier != label and dataset.ids[row] not in checked:
+            errors.append(_disagreement(dataset, snapshot, row, likelier))
+    return errors
 
 
-def pairs(album: Album, snapshot: Snapshot, validation: Validation) -> list[Pair]:
-    """The most confused first."""
-    mistakes: dict[tuple[int, ...], list[tuple[int, int]]] = defaultdict(list)
-    for row, guess in zip(*_held_out(snapshot, validation), strict=True):
-        if 0 <= guess != snapshot.labels[row]:
-            mistakes[tuple(sorted([snapshot.labels[row], guess]))].append((row, guess))
-    return [
-        Pair(
-            snapshot.classes[first],
-            snapshot.classes[second],
-            len(found),
-            [_dispute(album, snapshot, *mistake) for mistake in found[:EXAMPLES]],
-        )
-        for (first, second), found in sorted(mistakes.items(), key=lambda item: -len(item[1]))[:PAIRS]
-    ]
+def confused_pairs(dataset: SessionDataset, snapshot: Snapshot, validation: Validation) -> list[ConfusedPair]:
+    """The pairs of classes with the most cross-validation mistakes between them, the worst first."""
+    mistakes = defaultdict(list)
+    for row, prediction in zip(*_cross_validated(snapshot, validation), strict=True):
+        label = snapshot.labels[row]
+        if prediction >= 0 and prediction != label:
+            mistakes[min(label, prediction), max(label, prediction)].append((row, prediction))
+
+    pairs = []
+    for first, second in sorted(mistakes, key=lambda pair: -len(mistakes[pair]))[:PAIRS_SHOWN]:
+        of_pair = mistakes[first, second]
+        examples = [_disagreement(dataset, snapshot, *mistake) for mistake in of_pair[:EXAMPLES_PER_PAIR]]
+        pairs.append(ConfusedPair(snapshot.classes[first], snapshot.classes[second], len(of_pair), examples))
+    return pairs
 
 
 def class_counts(snapshot: Snapshot, guesses: Guesses, validation: Validation) -> list[ClassCounts]:
-    rows, predictions = _held_out(snapshot, validation)
-    tested = snapshot.labels[rows]
-    guessed = snapshot.places(guesses.classes)[guesses.best[snapshot.open, 0]]
-    columns = [
-        np.bincount(numbers + 1, minlength=len(snapshot.classes) + 1)[1:].tolist()
-        for numbers in (snapshot.labels, guessed, tested, tested[tested == predictions])
-    ]
-    return [ClassCounts(*fields) for fields in zip(snapshot.classes, *columns, strict=True)]
+    """For each class, its numbers of labels, guesses and correct cross-validated predictions."""
+
+    def per_class(class_indices: np.ndarray) -> list[int]:
+        return np.bincount(class_indices[class_indices >= 0], minlength=len(snapshot.classes)).tolist()
+
+    rows, predictions = _cross_validated(snapshot, validation)
+    true_classes = snapshot.labels[rows]
+    best_guesses = snapshot.class_indices(guesses.classes)[guesses.best[snapshot.is_unanswered, 0]]
+    columns = zip(
+        snapshot.classes,
+        per_class(snapshot.labels),
+        per_class(best_guesses),
+        per_class(true_classes),
+        per_class(true_classes[true_classes == predictions]),
+        strict=True,
+    )
+    return [ClassCounts(*fields) for fields in columns]
 
 
-def needs(classes: list[ClassCounts], overall: Accuracy | None) -> list[Need]:
-    """The classes with few labels, and then those that are recognised less often than the rest."""
-    bar = min(WELL_KNOWN, overall.accuracy) if overall else 0
-    few = sorted((row for row in classes if row.labels < FEW_LABELS), key=lambda row: row.labels)
-    weak = [row for row in classes if row.labels >= FEW_LABELS and row.right < bar * row.held_out]
-    weak.sort(key=lambda row: row.right / row.held_out)
-    for_labels = [Need(row.name, counted(row.labels, "label") if row.labels else "no labels") for row in few]
-    return for_labels + [Need(row.name, f"{row.right:,} of {row.held_out:,} right") for row in weak]
+def classes_in_need(classes: list[ClassCounts], overall: Accuracy | None) -> list[ClassInNeed]:
+    """The classes with few labels, and then those whose recall is below the overall accuracy."""
+    in_need = []
+    for counts in sorted(classes, key=lambda counts: counts.labels):
+        if counts.labels < FEW_LABELS:
+            reason = f"has {counted(counts.labels, 'label')}" if counts.labels else "no labels"
+            in_need.append(ClassInNeed(counts.name, reason))
+
+    wanted_recall = min(GOOD_RECALL, overall.accuracy) if overall else 0
+    measured = [counts for counts in classes if counts.labels >= FEW_LABELS and counts.cross_validated]
+    for counts in sorted(measured, key=lambda counts: counts.correct / counts.cross_validated):
+        if counts.correct < wanted_recall * counts.cross_validated:
+            in_need.append(
+                ClassInNeed(counts.name, f"{counts.correct:,} of {counts.cross_validated:,} right")
+            )
+    return in_need

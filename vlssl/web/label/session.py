@@ -24,9 +24,18 @@ from vlssl.web.label import listing, review
 from vlssl.web.label.background import Background, Guesses
 from vlssl.web.label.finishing import Finisher
 from vlssl.web.label.learning import LiveProbe
-from vlssl.web.label.notes import Notes
-from vlssl.web.label.results import Card, Delivery, Doubts, Marking, Pile, PileKind, Status, Unknown
-from vlssl.web.label.snapshot import Album, Snapshot
+from vlssl.web.label.notes import SessionNotes
+from vlssl.web.label.schema import (
+    Delivery,
+    ImageCard,
+    NotFound,
+    PageAnswer,
+    Review,
+    Status,
+    Subset,
+    SubsetKind,
+)
+from vlssl.web.label.snapshot import SessionDataset, Snapshot
 
 
 def _is_digest(id: str) -> bool:
@@ -38,7 +47,7 @@ class Session:
 
     Attributes:
         project: It holds every answer.
-        album: The images.
+        dataset: The images.
         key: Tells this project from any other that is served at the same address.
         restart_options: The words that `vlssl label` needs to serve the project as it is served now.
     """
@@ -47,15 +56,17 @@ class Session:
         options = project.options.model_copy(update={"device": device})
         self.project = project
         data = project.data()
-        self.album = Album(data, options.max_pool, options.seed, next_conversion(project.folder, data))
+        self.dataset = SessionDataset(
+            data, options.max_pool, options.seed, next_conversion(project.folder, data)
+        )
         self.key = hashlib.sha256(os.fsencode(project.folder.resolve())).hexdigest()[:16]
         self.restart_options: list[str] = []
         self._lock = threading.RLock()
-        self._notes = Notes(project.folder)
+        self._notes = SessionNotes(project.folder)
         self._last_given: dict[str, datetime] = {}  # by tab
-        self._stamp, self._snapshot = project.stamp(), Snapshot.of(project, self.album)
-        probe = LiveProbe(options, self.album.conversion)
-        self._model = Background(self.album, probe, lambda: self._snapshot, self._notes.add)
+        self._stamp, self._snapshot = project.stamp(), Snapshot.of(project, self.dataset)
+        probe = LiveProbe(options, self.dataset.conversion)
+        self._model = Background(self.dataset, probe, lambda: self._snapshot, self._notes.add)
         self._finisher = Finisher(project.folder, device, probe, self._model.embedder, self.snapshot)
         self._workers = (*self._model.workers, self._finisher.worker)
 
@@ -93,13 +104,15 @@ class Session:
         with self._lock:
             stamp = self.project.stamp()
             if stamp != self._stamp:
-                self._stamp, self._snapshot = stamp, Snapshot.of(self.project, self.album)
+                self._stamp, self._snapshot = stamp, Snapshot.of(self.project, self.dataset)
                 self._model.guesser.wake()
             return self._snapshot
 
     def status(self) -> Status:
+        """Everything that the page polls for."""
         snapshot, model, folder = self.snapshot(), self._model, self.project.folder
-        is_behind, is_judging = model.is_behind(snapshot), model.guesser.busy or model.validator.busy
+        is_behind = model.is_behind(snapshot)
+        is_validating = model.guesser.busy or model.validator.busy  # read before the results that it is about
         guesses, validation = model.guesses, model.validation
         classes = review.class_counts(snapshot, guesses, validation)
         return Status(
@@ -109,87 +122,88 @@ class Session:
             commands=self.commands,
             remarks=snapshot.data.remarks(),
             revision=snapshot.revision,
-            guessed=guesses.time,
-            picked=model.queue.time,
-            judged=validation.time,
-            images=len(self.album),
+            guessed_at=guesses.time,
+            picked_at=model.queue.time,
+            validated_at=validation.time,
+            images=len(self.dataset),
             labelled=sum(counts.labels for counts in classes),
             learnt_from=guesses.labels,
-            none=int(snapshot.none.sum()),
-            skipped=int(snapshot.skipped.sum()),
+            none_of_these=int(snapshot.is_none_of_these.sum()),
+            skipped=int(snapshot.is_skipped.sum()),
             classes=classes,
-            needs=review.needs(classes, validation.accuracy),
+            classes_in_need=review.classes_in_need(classes, validation.accuracy),
             estimate=validation.accuracy,
             history=self._notes.history,
-            doubts=len(review.label_errors(self.album, snapshot, validation, self._notes.checked)),
+            label_errors=len(review.label_errors(self.dataset, snapshot, validation, self._notes.checked)),
             embedding=model.embedding,
             refitting=is_behind and not model.fault,
-            judging=is_judging,
+            validating=is_validating,
             waiting=None if is_behind else model.waiting,
             fault=model.fault,
             finish=self._finisher.status(snapshot),
         )
 
-    def _known(self) -> tuple[Album, Snapshot, Guesses, np.ndarray]:
-        return self.album, self.snapshot(), self._model.guesses, self._model.validation.outsiders
+    def _listing_inputs(self) -> tuple[SessionDataset, Snapshot, Guesses, np.ndarray]:
+        return self.dataset, self.snapshot(), self._model.guesses, self._model.validation.outsiders
 
-    def card(self, id: str) -> Card:
-        return listing.card(*self._known(), self.album.row(id))
+    def card(self, id: str) -> ImageCard:
+        return listing.card(*self._listing_inputs(), self.dataset.row(id))
 
-    def next(self, also: Sequence[str] = ()) -> list[Card]:
-        """The open images that are most worth a label, and then the cards of the ids `also`."""
-        known, model = self._known(), self._model
-        wanted = [self.album.rows[id] for id in also if id in self.album.rows]
+    def next(self, also: Sequence[str] = ()) -> list[ImageCard]:
+        """The unanswered images that are most worth a label, and then the cards of the ids `also`."""
+        known, model = self._listing_inputs(), self._model
+        wanted = [self.dataset.rows[id] for id in also if id in self.dataset.rows]
         rows = listing.queue(known[1], model.queue.rows, model.embedding_order(), wanted)
         return [listing.card(*known, row) for row in rows]
 
-    def pile(self, kind: PileKind, name: str | None = None, other: str | None = None) -> Pile:
-        return listing.pile(*self._known(), kind, name, other)
+    def subset(self, kind: SubsetKind, name: str | None = None, other: str | None = None) -> Subset:
+        return listing.subset(*self._listing_inputs(), kind, name, other)
 
-    def doubts(self) -> Doubts:
-        known = self.album, self.snapshot(), self._model.validation
-        return Doubts(review.label_errors(*known, self._notes.checked), review.pairs(*known))
+    def review(self) -> Review:
+        """The likely label errors, and the pairs of classes that the model confuses."""
+        known = self.dataset, self.snapshot(), self._model.validation
+        return Review(review.label_errors(*known, self._notes.checked), review.confused_pairs(*known))
 
-    def answer(self, markings: Sequence[Marking], delivery: Delivery | None = None) -> int:
+    def answer(self, answers: Sequence[PageAnswer], delivery: Delivery | None = None) -> int:
         """Save answers, or take some back. This returns once that is on disk.
 
         Returns:
             How many of the undos changed nothing, because the image has been answered again since.
 
         Raises:
-            Unknown: After saving the rest, if an answer names a class that the project never had.
+            NotFound: After saving the rest, if an answer names a class that the project never had.
         """
         delivery = delivery or Delivery()
         snapshot = self.snapshot()
-        undos = [marking for marking in markings if marking.undoes]
-        wanted = [marking for marking in markings if not marking.undoes]
-        valid = [marking for marking in wanted if _is_digest(marking.id) and snapshot.knows(marking.mark)]
+        undos = [answer for answer in answers if answer.undoes]
+        wanted = [answer for answer in answers if not answer.undoes]
+        valid = [answer for answer in wanted if _is_digest(answer.id) and snapshot.knows(answer.mark)]
 
         changed: set[str] = set()
-        for batch in dict.fromkeys(marking.undoes for marking in undos):
+        for batch in dict.fromkeys(answer.undoes for answer in undos):
             changed |= self.project.undo(str(batch))
         if valid:
             self.project.record(map(self._as_answer, valid), delivery.key, self._time_given(delivery))
-        self._notes.check({marking.id: marking.checked for marking in [*undos, *valid]})
+        self._notes.check({answer.id: answer.checked for answer in [*undos, *valid]})
         self.snapshot()  # which sets the model to work
         if refused := len(wanted) - len(valid):
-            raise Unknown(
+            raise NotFound(
                 f"The project does not know the image or the class of {counted(refused, 'answer')}."
             )
-        return sum(marking.id not in changed for marking in undos)
+        return sum(answer.id not in changed for answer in undos)
 
-    def _as_answer(self, marking: Marking) -> Answer:
+    def _as_answer(self, answer: PageAnswer) -> Answer:
         """An image may have left the source while its answer waited. The answer is kept for its return."""
-        row = self.album.rows.get(marking.id)
-        path = "" if row is None else self.album.images.name(row)
-        match marking.mark.kind:
+        row = self.dataset.rows.get(answer.id)
+        path = "" if row is None else self.dataset.images.name(row)
+        match answer.mark.kind:
             case "skip":
-                return Answer(marking.id, path, "skip")
+                return Answer(answer.id, path, "skip")
             case "open":
-                return Answer(marking.id, path, "clear")
+                return Answer(answer.id, path, "clear")
             case "none":
-                return Answer(marking.id, path, "label", NONE_OF_THESE)
-        return Answer(marking.id, path, "label", marking.mark.name)
+                return Answer(answer.id, path, "label", NONE_OF_THESE)
+        return Answer(answer.id, path, "label", answer.mark.name)
 
     def _time_given(self, delivery: Delivery) -> datetime:
         """By this machine's clock, since the browser's may be wrong.

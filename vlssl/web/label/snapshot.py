@@ -16,15 +16,15 @@ from vlssl.data.pinning import pinned
 from vlssl.project.pool import choose_pool
 from vlssl.project.project import Project
 from vlssl.readers.classes.none_of_these import meaning_none
-from vlssl.web.label.results import Mark, Unknown
+from vlssl.web.label.schema import Mark, NotFound
 
 Size = Literal["small", "medium", "large"]
 _SIDES = {"small": 320, "medium": 1280, "large": 3200}  # pixels
 _JPEG_QUALITY = 88
-_TINY = 128  # a picture this small is shown enlarged, where JPEG's flaws would be too
+_MAX_PNG_SIDE = 128  # a picture this small is shown enlarged, which would show JPEG's artefacts
 
 
-class Album:
+class SessionDataset:
     """One of each picture that `fit` would learn from. Its rows are sorted by digest, and so at random."""
 
     def __init__(self, data: Data, max_pool: int | None, seed: int, conversion: Conversion) -> None:
@@ -40,11 +40,11 @@ class Album:
 
     def row(self, id: str) -> int:
         if id not in self.rows:
-            raise Unknown("The project has no such image. Reload the page.")
+            raise NotFound("The project has no such image. Reload the page.")
         return self.rows[id]
 
     def file(self, row: int) -> str:
-        """The name with its folder, which is often what tells two apart."""
+        """The file's name with its folder, since many files may share a name."""
         folder, name = os.path.split(self.images.name(row))
         return os.path.join(os.path.basename(folder), name).encode(errors="replace").decode()
 
@@ -53,9 +53,15 @@ class Album:
         side, file = _SIDES[size], io.BytesIO()
         image = self._pinned.open(self.row(id), side // 2, self.conversion)
         image.thumbnail((side, side))
-        kind = "png" if max(image.size) <= _TINY else "jpeg"
+        kind = "png" if max(image.size) <= _MAX_PNG_SIDE else "jpeg"
         image.save(file, kind, quality=_JPEG_QUALITY)
         return file.getvalue(), f"image/{kind}"
+
+
+def _index_table(old_classes: list[str], new_classes: list[str]) -> np.ndarray:
+    """A lookup table from labels to new labels. UNLABELLED and any class that is dropped give UNLABELLED."""
+    new_indices = {name: index for index, name in enumerate(new_classes)}
+    return np.array([*(new_indices.get(name, UNLABELLED) for name in old_classes), UNLABELLED])
 
 
 def _digest(*parts: bytes) -> str:
@@ -64,55 +70,59 @@ def _digest(*parts: bytes) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """The album's labels at one moment. The masks are over its rows.
+    """The dataset's labels at one moment. The masks are over its rows.
 
     Attributes:
-        data: Its training images are the album. "None of these" is not among its classes.
-        none: The images that are labelled "none of these".
-        skipped: The unlabelled images that a person has passed over.
-        gone: The images that are no longer in the source.
+        data: Its training images are the dataset. "None of these" is not among its classes.
+        is_none_of_these: The images that are labelled "none of these".
+        is_skipped: The unlabelled images that a person has passed over.
+        is_missing: The images that are no longer in the source.
         renamed: Today's name for each former name of a class.
+        renamed_shares: The same for the names in --shares.
         positions: Each image's place in the order in which `fit` reads them.
     """
 
     data: Data
-    none: np.ndarray
-    skipped: np.ndarray
-    gone: np.ndarray
+    is_none_of_these: np.ndarray
+    is_skipped: np.ndarray
+    is_missing: np.ndarray
     renamed: dict[str, str | None]
     renamed_shares: dict[str, str | None]
     positions: np.ndarray
 
     @classmethod
-    def of(cls, project: Project, album: Album) -> Self:
+    def of(cls, project: Project, dataset: SessionDataset) -> Self:
+        """The project's labels as they are now."""
         state, data = project.state(), project.data()
-        meaning_no_class = meaning_none(data.classes, project.other_class())
-        classes = [name for name in data.classes if name not in meaning_no_class]
+        not_classes = meaning_none(data.classes, project.other_class())
+        classes = [name for name in data.classes if name not in not_classes]
 
-        # Each image gets one code: a class's index, UNLABELLED, or one of these two.
-        gone_code, none_code = UNLABELLED - 1, len(classes)
-        places = {name: place for place, name in enumerate(classes)}
-        codes_by_label = np.array([*(places.get(name, none_code) for name in data.classes), UNLABELLED])
-        rows = np.array([album.rows.get(id, -1) for id in data.train.digests.astype(str).tolist()])
-        in_album = np.flatnonzero(rows >= 0)
-        codes = np.full(len(album), gone_code)
-        np.maximum.at(codes, rows[in_album], codes_by_label[data.train.labels[in_album]])  # of any copy
-        gone, none = codes == gone_code, codes == none_code
+        # The project's training images that are in the dataset, and their rows there. Copies share a row.
+        digests = data.train.digests.astype(str).tolist()
+        indices = np.flatnonzero([digest in dataset.rows for digest in digests])
+        rows = np.array([dataset.rows[digests[index]] for index in indices.tolist()], int)
+        positions = np.zeros(len(dataset), int)
+        positions[rows] = indices
+        is_missing = np.ones(len(dataset), bool)
+        is_missing[rows] = False
 
-        skipped = np.zeros(len(album), bool)
-        skipped[[album.rows[id] for id in state.skipped if id in album.rows]] = True
-        positions = np.zeros(len(album), int)
-        positions[rows[in_album]] = in_album
-        train = album.images.with_labels(np.where(gone | none, UNLABELLED, codes))
-        album_data = replace(data, classes=classes, train=train)
+        project_labels = data.train.labels[indices]
+        is_none = np.zeros(len(dataset), bool)
+        is_none[rows[np.isin(project_labels, [data.classes.index(name) for name in not_classes])]] = True
+        labels = np.full(len(dataset), UNLABELLED)
+        np.maximum.at(labels, rows, _index_table(data.classes, classes)[project_labels])  # any copy's label
+        labels[is_none] = UNLABELLED
+
+        is_skipped = np.zeros(len(dataset), bool)
+        is_skipped[[dataset.rows[id] for id in state.skipped if id in dataset.rows]] = True
         return cls(
-            album_data,
-            none,
-            skipped & (codes == UNLABELLED),
-            gone,
-            state.classes.original_names,
-            project.remembered.renamed_in("shares", state),
-            positions,
+            data=replace(data, classes=classes, train=dataset.images.with_labels(labels)),
+            is_none_of_these=is_none,
+            is_skipped=is_skipped & (labels == UNLABELLED) & ~is_none & ~is_missing,
+            is_missing=is_missing,
+            renamed=state.classes.original_names,
+            renamed_shares=project.remembered.renamed_in("shares", state),
+            positions=positions,
         )
 
     @property
@@ -124,35 +134,44 @@ class Snapshot:
         return self.data.train.labels
 
     @cached_property
-    def open(self) -> np.ndarray:
-        return (self.labels < 0) & ~(self.none | self.skipped | self.gone)
+    def is_unanswered(self) -> np.ndarray:
+        """The images that the page may still ask about."""
+        return (self.labels < 0) & ~(self.is_none_of_these | self.is_skipped | self.is_missing)
 
     @cached_property
     def labels_digest(self) -> str:
-        """Changes with anything that the model learns from."""
-        return _digest(json.dumps(self.classes).encode(), self.labels.tobytes(), self.none.tobytes())
+        """A hash of everything that the model learns from."""
+        return _digest(
+            json.dumps(self.classes).encode(), self.labels.tobytes(), self.is_none_of_these.tobytes()
+        )
 
     @cached_property
     def revision(self) -> str:
-        return _digest(self.labels_digest.encode(), self.skipped.tobytes())
+        """A hash of every answer, including skips."""
+        return _digest(self.labels_digest.encode(), self.is_skipped.tobytes())
 
     @cached_property
-    def _places(self) -> dict[str, int]:
-        return {name: place for place, name in enumerate(self.classes)}
+    def _indices_by_name(self) -> dict[str | None, int]:
+        return {name: index for index, name in enumerate(self.classes)}
 
-    def place(self, name: str | None) -> int:
-        """Where the class that has or once had this name is now, or -1."""
-        return self._places.get(name or "", self._places.get(self.renamed.get(name or "") or "", -1))
+    def class_index(self, name: str | None) -> int:
+        """The index of the class that has or once had this name, or -1."""
+        if name is not None and name not in self._indices_by_name:
+            name = self.renamed.get(name)
+        return self._indices_by_name.get(name, -1)
 
-    def places(self, names: list[str]) -> np.ndarray:
-        """A table from earlier classes to today's, which also takes -1 to -1."""
-        return np.array([*map(self.place, names), -1])
+    def class_indices(self, earlier_classes: list[str]) -> np.ndarray:
+        """A lookup table from the indices of earlier classes to today's. It also takes -1 to -1."""
+        return np.array([*map(self.class_index, earlier_classes), -1])
 
     def mark(self, row: int) -> Mark:
+        """The state of one image, for the page."""
         if self.labels[row] >= 0:
             return Mark("class", self.classes[self.labels[row]])
-        return Mark("none" if self.none[row] else "skip" if self.skipped[row] else "open")
+        if self.is_none_of_these[row]:
+            return Mark("none")
+        return Mark("skip" if self.is_skipped[row] else "open")
 
     def knows(self, mark: Mark) -> bool:
         """Whether the mark names no class, or one that the project has or once had."""
-        return mark.kind != "class" or mark.name in self._places or mark.name in self.renamed
+        return mark.kind != "class" or mark.name in self._indices_by_name or mark.name in self.renamed

@@ -81,7 +81,7 @@ def _from_items(items: Iterable[tuple[int, Any]], path: Path) -> Sheet:
     for number, item in items:
         if not isinstance(item, dict):
             raise VlsslError(
-                f'{path}, row {number}, is no record. Write {{"path": "a.jpg", "label": "cat"}}.'
+                f'{path}, row {number}, is not a record. Write {{"path": "a.jpg", "label": "cat"}}.'
             )
         rows.append(SheetRow(number, item))
     if any(label_studio.is_task(row.cells) for row in rows):

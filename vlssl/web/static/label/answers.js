@@ -52,7 +52,7 @@ function describe(action) {
   ];
 }
 
-/** Carries out an action. `checked` says that the user has seen the model's doubt about these images. */
+/** Carries out an action. `checked` says that the user has seen these images as likely label errors. */
 export function give(action, { checked = false, quietly = false } = {}) {
   if (!action.length) return;
   undoStack.push(action);

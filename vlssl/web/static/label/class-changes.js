@@ -30,7 +30,7 @@ export function classForm(placeholder, onEmpty) {
     autocomplete: "off",
     autocapitalize: "off",
   });
-  const fault = errorLine();
+  const errorNotice = errorLine();
 
   /** Resolves to whether it succeeded. */
   async function submit() {
@@ -42,12 +42,12 @@ export function classForm(placeholder, onEmpty) {
     input.value = "";
     try {
       if (names.length) await addClasses(names);
-      fault.hidden = true;
+      errorNotice.hidden = true;
     } catch (error) {
-      showErrorIn(fault, error);
+      showErrorIn(errorNotice, error);
       input.value ||= typed;
     }
-    return fault.hidden;
+    return errorNotice.hidden;
   }
   input.onpaste = (event) => {
     const lines = event.clipboardData
@@ -63,7 +63,7 @@ export function classForm(placeholder, onEmpty) {
     if (input.value.trim()) submit();
     else onEmpty?.();
   }
-  const element = h("form.stack", { onsubmit }, h("div.row", null, input, h("button", null, "Add")), fault);
+  const element = h("form.stack", { onsubmit }, h("div.row", null, input, h("button", null, "Add")), errorNotice);
   return { element, input, submit };
 }
 

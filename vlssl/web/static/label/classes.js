@@ -9,7 +9,7 @@ import { state } from "./store.js";
 const form = classForm("Add a class, or several between commas");
 const body = h("tbody");
 
-function row({ name, labels, guesses, right, held_out: heldOut }) {
+function row({ name, labels, guesses, correct, cross_validated: crossValidated }) {
   const count = (kind, value) =>
     h("td.number", null, h("a", { href: address("class", { kind, name }) }, number(value)));
   const action = (verb, onclick) =>
@@ -24,8 +24,8 @@ function row({ name, labels, guesses, right, held_out: heldOut }) {
     h(
       "td.number",
       null,
-      heldOut
-        ? h("span.row", null, bar(right / heldOut), `${number(right)} of ${number(heldOut)}`)
+      crossValidated
+        ? h("span.row", null, bar(correct / crossValidated), `${number(correct)} of ${number(crossValidated)}`)
         : h("span.quiet", null, "–"),
     ),
     h(

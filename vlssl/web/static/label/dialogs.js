@@ -26,7 +26,7 @@ export function openDialog(kind, label, build) {
 /** Asks for confirmation, and then runs `onAgree`. If that fails, the dialog stays open and says why. */
 export function ask(title, content, verb, onAgree) {
   return openDialog("ask", title, (close) => {
-    const fault = errorLine();
+    const errorNotice = errorLine();
     const agree = h("button.primary", null, verb);
     async function onsubmit(event) {
       event.preventDefault();
@@ -35,7 +35,7 @@ export function ask(title, content, verb, onAgree) {
         await onAgree();
         close(true);
       } catch (error) {
-        showErrorIn(fault, error);
+        showErrorIn(errorNotice, error);
         agree.disabled = false;
       }
     }
@@ -45,6 +45,6 @@ export function ask(title, content, verb, onAgree) {
       button("Cancel", null, () => close()),
       agree,
     );
-    return h("form.stack", { onsubmit }, h("h2", null, title), content, fault, buttons);
+    return h("form.stack", { onsubmit }, h("h2", null, title), content, errorNotice, buttons);
   });
 }

@@ -121,7 +121,7 @@ export function drawFrame(screen) {
   for (const link of byId("tabs").children) {
     set(link, { "aria-current": link.hash === `#${screen}` ? "page" : null });
   }
-  drawCount("doubt-count", state.doubts && number(state.doubts));
+  drawCount("doubt-count", state.label_errors && number(state.label_errors));
   drawCount("accuracy", state.estimate && percent(state.estimate.accuracy));
   drawEmbedding();
 }

@@ -7,18 +7,18 @@ import { fill } from "../dom.js";
 import { deliver, onAnswer, undo } from "./answers.js";
 import { byClass } from "./by-class.js";
 import { classes } from "./classes.js";
-import { doubts } from "./doubts.js";
 import { finish } from "./finish.js";
 import { showError, drawFrame, drawSaved } from "./frame.js";
 import { listenToKeys, showShortcuts } from "./keys.js";
 import { next } from "./next.js";
 import { openOutbox } from "./outbox.js";
 import { drawProgress, progress } from "./progress.js";
+import { review } from "./review.js";
 import { start } from "./start.js";
 import { onState, refresh, state } from "./store.js";
 import { closeViewer, followViewer, zoom } from "./viewer.js";
 
-const SCREENS = { start, next, class: byClass, doubts, classes, progress, finish };
+const SCREENS = { start, next, class: byClass, doubts: review, classes, progress, finish };
 const main = document.querySelector("main");
 let shown = null; // the screen
 let shownAt = null; // the address's hash when that was opened

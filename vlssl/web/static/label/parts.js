@@ -80,7 +80,7 @@ export function whyUnchecked() {
     return { text: "It takes two labels a class, and eight in all." };
   }
   if (state.fault) return { text: "The model has stopped." };
-  if (state.embedding || state.refitting || state.judging) {
+  if (state.embedding || state.refitting || state.validating) {
     return { busy: true, text: "The model is checking each label against the others." };
   }
   return {

@@ -36,7 +36,7 @@ export function pickClass(title, { likely = [], canAdd = true } = {}) {
   const names = [...new Set([...likely, ...classNames()])];
   return openDialog("picker", title, (close) => {
     const list = h("div", { id: "found", role: "listbox", "aria-label": "Classes" });
-    const fault = errorLine();
+    const errorNotice = errorLine();
     const input = h("input", {
       role: "combobox",
       "aria-label": title,
@@ -54,7 +54,7 @@ export function pickClass(title, { likely = [], canAdd = true } = {}) {
     function add(name) {
       addClasses([name]).then(
         ([added]) => close(added),
-        (error) => showErrorIn(fault, error),
+        (error) => showErrorIn(errorNotice, error),
       );
     }
 
@@ -99,6 +99,6 @@ export function pickClass(title, { likely = [], canAdd = true } = {}) {
     }
 
     search();
-    return h("div.stack", null, input, fault, list);
+    return h("div.stack", null, input, errorNotice, list);
   });
 }

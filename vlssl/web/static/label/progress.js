@@ -32,7 +32,7 @@ function accuracy({ estimate, history }) {
   ];
 }
 
-function labelled({ images, labelled, none, skipped }) {
+function labelled({ images, labelled, none_of_these: none, skipped }) {
   const rest = [none && `${number(none)} none of these`, skipped && `${number(skipped)} skipped`].filter(
     Boolean,
   );
@@ -48,7 +48,7 @@ function labelled({ images, labelled, none, skipped }) {
   ];
 }
 
-function needs(needy) {
+function classesInNeed(classes) {
   const line = ({ name, reason }) =>
     h(
       "a.row",
@@ -58,11 +58,11 @@ function needs(needy) {
     );
   return [
     h("h3", null, "Needs more labels"),
-    needy.length
-      ? h("div.needs", null, needy.slice(0, NEEDS_SHOWN).map(line))
+    classes.length
+      ? h("div.needs", null, classes.slice(0, NEEDS_SHOWN).map(line))
       : h("p.quiet.small", null, state.estimate ? "No class lags behind." : "Every class has some."),
-    needy.length > NEEDS_SHOWN &&
-      h("a.small", { href: "#classes" }, `and ${number(needy.length - NEEDS_SHOWN)} more`),
+    classes.length > NEEDS_SHOWN &&
+      h("a.small", { href: "#classes" }, `and ${number(classes.length - NEEDS_SHOWN)} more`),
   ];
 }
 
@@ -87,14 +87,14 @@ function panel() {
   const element = h("div.panel", null, top, counts, lacking, notes, status);
   function draw() {
     const { estimate, history } = state;
-    const isIdle = connectionError || state.fault || state.waiting || !state.guessed;
-    const isAtWork = state.refitting || state.judging;
+    const isIdle = connectionError || state.fault || state.waiting || !state.guessed_at;
+    const isAtWork = state.refitting || state.validating;
     redraw(top, [estimate ?? whyUnchecked(), history], () => [
       h("h3", null, "Estimated accuracy"),
       accuracy(state),
     ]);
-    redraw(counts, [state.images, state.labelled, state.none, state.skipped], () => labelled(state));
-    redraw(lacking, [state.needs, !estimate], () => needs(state.needs));
+    redraw(counts, [state.images, state.labelled, state.none_of_these, state.skipped], () => labelled(state));
+    redraw(lacking, [state.classes_in_need, !estimate], () => classesInNeed(state.classes_in_need));
     redraw(notes, state.remarks, () => remarks(state.remarks));
     redraw(
       status,

@@ -58,7 +58,7 @@ function merge(fresh, since, isOnShow) {
 
 /** Brings the queue up to date. `isEntering` if nobody has been looking at its first image. */
 export async function refill(onChange, isEntering = false) {
-  const wanted = [state.revision, state.guessed, state.picked].join();
+  const wanted = [state.revision, state.guessed_at, state.picked_at].join();
   if (!isEntering && (loading || wanted === loadedFor)) return;
   loading = true;
   try {

@@ -18,7 +18,7 @@ const startButton = button("Start labelling", null, begin, ".primary");
 const others = button("Show others", "R", () => load());
 const gallery = h("div.gallery");
 const seen = new Set();
-let picked = null; // the state's `picked` when the pictures were chosen, or null before any
+let pickedAt = null; // the state's `picked_at` when the pictures were chosen, or null before any
 
 async function begin() {
   if (!(await form.submit())) return;
@@ -27,10 +27,10 @@ async function begin() {
 }
 
 async function load() {
-  picked = state.picked;
+  pickedAt = state.picked_at;
   const cards = await get("next").catch(() => null);
   if (!cards) {
-    picked = null; // so that the next state tries again
+    pickedAt = null; // so that the next state tries again
     return;
   }
   if (cards.filter((card) => !seen.has(card.id)).length < PICTURES / 2) seen.clear();
@@ -66,7 +66,8 @@ function hintText(classCount) {
 }
 
 function update() {
-  if (picked === null || (!picked && state.picked)) load(); // random ones give way to the first that are chosen
+  // Random pictures are shown until the server has made its first choice.
+  if (pickedAt === null || (!pickedAt && state.picked_at)) load();
   const count = state.classes.length;
   redraw(
     chips,

@@ -26,16 +26,16 @@ function pollDelay() {
 export async function refresh() {
   const request = ++lastAsked;
   let fresh = state;
-  let fault = null;
+  let failure = null;
   try {
     fresh = await get("state");
   } catch (error) {
-    fault = error;
+    failure = error;
   }
   if (request < lastReceived) return;
   lastReceived = request;
   state = fresh;
-  connectionError = fault;
+  connectionError = failure;
   if (state) setProject(state.project);
   clearTimeout(timer);
   timer = setTimeout(refresh, pollDelay());

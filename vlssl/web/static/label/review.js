@@ -1,4 +1,4 @@
-// Doubts: labels that the model disputes, and the classes that it confuses.
+// The screen "Doubts": likely label errors, and the pairs of classes that the model confuses.
 
 import { clamp, counted, h } from "../dom.js";
 import { NONE, fetchList, give, ofClass, sameMark } from "./answers.js";
@@ -22,23 +22,23 @@ import { classNames, state } from "./store.js";
 import { followViewer, toggleViewer } from "./viewer.js";
 
 const content = h("div.stack");
-let loaded = null; // the server's doubts, and the state at which they were fetched
+let loaded = null; // the server's review, and the state at which it was fetched
 let loading = null; // identifies the latest request, while it is under way
-let suspects = []; // the disputed labels that the user has not settled
+let labelErrors = []; // the likely label errors that the user has not settled
 let cursor = 0;
 
-const enlarge = () => toggleViewer(() => suspects[cursor]?.id);
+const enlarge = () => toggleViewer(() => labelErrors[cursor]?.id);
 
 async function load() {
   const request = Symbol();
   loading = request;
-  const { judged } = state;
+  const validatedAt = state.validated_at;
   const names = classNames().join("\n");
-  const result = await fetchList("doubts").catch(() => null);
+  const result = await fetchList("review").catch(() => null);
   if (request !== loading) return;
   loading = null;
   if (!result) return; // the next state tries again
-  loaded = { ...result.list, since: result.since, judged, names };
+  loaded = { ...result.list, since: result.since, validatedAt, names };
   cursor = 0;
   update();
 }
@@ -46,7 +46,7 @@ async function load() {
 /** Answers for one disputed image, with the mark that `markOf` gives it. */
 function settle(markOf, index = cursor) {
   cursor = index;
-  const image = suspects[index];
+  const image = labelErrors[index];
   if (image) give([{ image, mark: markOf(image), was: ofClass(image.label) }], { checked: true });
 }
 
@@ -55,8 +55,8 @@ const change = (index) => settle((image) => ofClass(image.likelier), index);
 const label = (name, index) => name != null && settle(() => ofClass(name), index);
 
 async function search(index = cursor) {
-  if (suspects[index]) {
-    label(await pickClass("Find or add a class", { likely: [suspects[index].likelier] }), index);
+  if (labelErrors[index]) {
+    label(await pickClass("Find or add a class", { likely: [labelErrors[index].likelier] }), index);
   }
 }
 
@@ -66,7 +66,7 @@ function move(by) {
   content.querySelector(".cursor")?.scrollIntoView({ block: "nearest" });
 }
 
-function suspect(image, index) {
+function labelErrorCard(image, index) {
   const look = () => {
     move(index - cursor);
     enlarge();
@@ -74,7 +74,7 @@ function suspect(image, index) {
   const option = (verb, name, shortcut, onclick) =>
     h("button.verdict", { onclick }, h("span.quiet.small", null, verb), classBadge(name), key(shortcut));
   return h(
-    `article.card.suspect${index === cursor ? ".cursor" : ""}`,
+    `article.card.label-error${index === cursor ? ".cursor" : ""}`,
     { "aria-label": image.file },
     h("button.look", { onclick: look, title: "Larger view" }, picture(image.id, "small", image.file)),
     option("Keep", image.label, "K", () => keep(index)),
@@ -88,7 +88,7 @@ function suspect(image, index) {
   );
 }
 
-function pair({ first, second, mistakes, examples }) {
+function confusedPairCard({ first, second, mistakes, examples }) {
   function example(image) {
     const title = `Labelled ${image.label}, taken for ${image.likelier}`;
     return h(
@@ -122,7 +122,7 @@ function pair({ first, second, mistakes, examples }) {
 
 function draw(isStale) {
   if (!loaded) return waitingFor("Loading the doubts.");
-  if (!suspects.length && !loaded.pairs.length) {
+  if (!labelErrors.length && !loaded.confused_pairs.length) {
     if (state.estimate) {
       return empty("No doubts", "The model disputes none of your labels, and confuses no classes on them.");
     }
@@ -145,20 +145,20 @@ function draw(isStale) {
     h(
       "p.quiet",
       null,
-      suspects.length
+      labelErrors.length
         ? "Going by your other labels, the model would have chosen another class. You decide."
         : "The model disputes none of your labels.",
     ),
-    suspects.length > 0 && h("div.suspects", null, suspects.map(suspect)),
+    labelErrors.length > 0 && h("div.label-errors", null, labelErrors.map(labelErrorCard)),
     h("h2.apart", null, "Confused pairs"),
     h(
       "p.quiet",
       null,
-      loaded.pairs.length
+      loaded.confused_pairs.length
         ? "More labels where two classes meet help most. If they are really one class, merge them."
         : "The model confuses no classes on your labels.",
     ),
-    loaded.pairs.map(pair),
+    loaded.confused_pairs.map(confusedPairCard),
   ];
 }
 
@@ -168,22 +168,22 @@ function isUnsettled(image) {
 }
 
 function update(undone) {
-  suspects = loaded?.suspects.filter(isUnsettled) ?? [];
-  cursor = clamp(cursor, 0, suspects.length - 1);
-  // The list under the user's eyes changes only on request.
-  const isStale = loaded?.judged !== state.judged;
-  const needsLoad = !loaded || (isStale && !suspects.length) || loaded.names !== classNames().join("\n");
+  labelErrors = loaded?.label_errors.filter(isUnsettled) ?? [];
+  cursor = clamp(cursor, 0, labelErrors.length - 1);
+  // A list that the user is looking at changes only on request.
+  const isStale = loaded?.validatedAt !== state.validated_at;
+  const needsLoad = !loaded || (isStale && !labelErrors.length) || loaded.names !== classNames().join("\n");
   if (needsLoad && !loading) load();
   const restored = undone?.length === 1 ? undone[0].image : null;
-  if (restored?.likelier && !suspects.some(({ id }) => id === restored.id)) allSent().then(load);
-  redraw(content, [suspects, loaded?.pairs, cursor, isStale, !state.estimate && whyUnchecked()], () =>
+  if (restored?.likelier && !labelErrors.some(({ id }) => id === restored.id)) allSent().then(load);
+  redraw(content, [labelErrors, loaded?.confused_pairs, cursor, isStale, !state.estimate && whyUnchecked()], () =>
     draw(isStale),
   );
   followViewer();
 }
 
-export const doubts = {
-  element: h("section.doubts.scrolls", { "aria-label": "Doubts" }, content),
+export const review = {
+  element: h("section.review.scrolls", { "aria-label": "Doubts" }, content),
   enter() {
     loaded = null;
     load();

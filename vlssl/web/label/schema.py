@@ -1,0 +1,192 @@
+"""The JSON that the labelling page and its server exchange. An image's `id` is the digest of its content."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from vlssl.runtime.errors import VlsslError
+
+# The images that the screen "By class" can show. `listing.subset` says what each kind holds.
+SubsetKind = Literal["guessed", "between", "labelled", "none", "skip"]
+
+
+class NotFound(VlsslError):
+    """The project has no such image or class, so sending the request again would not help."""
+
+
+# What the page sends. Browsers store unsent answers in this form, so these fields must not be renamed.
+
+
+@dataclass(frozen=True)
+class Mark:
+    """An image's state: it has the class `name`, is none of these, was skipped, or has no answer (`open`)."""
+
+    kind: Literal["class", "none", "skip", "open"]
+    name: str | None = None
+
+
+@dataclass(frozen=True)
+class PageAnswer:
+    """A person's answer for one image, or the undoing of one."""
+
+    id: str
+    mark: Mark  # in an undo, this is only what the page expects to come back
+    undoes: str | None = None  # the key of the batch to take back
+    checked: bool = False  # whether it settles a likely label error, which is then not shown again
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """How a batch of answers reached the server."""
+
+    key: str = ""  # names the batch, so that it is saved once and can be undone
+    tab: str = ""  # names the page that sent it
+    waited: float = 0  # seconds from the person's answer until the page sent it
+
+
+# Images to label.
+
+
+@dataclass(frozen=True)
+class Guess:
+    """A class, and the model's probability for it."""
+
+    name: str
+    confidence: float
+
+
+@dataclass(frozen=True)
+class ImageCard:
+    """One image as the screen "Next" shows it."""
+
+    id: str
+    file: str
+    mark: Mark
+    guesses: list[Guess]  # the likeliest first
+    outsider: bool  # whether it is flagged as out of distribution
+
+
+@dataclass(frozen=True)
+class Subset:
+    """Many images as parallel lists. Those that are out of distribution lead, and then the least certain."""
+
+    classes: list[str]
+    ids: list[str]
+    guesses: list[int]  # indices into `classes`, or -1 for an image without a guess
+    confidences: list[float]
+    outsiders: int  # how many of the first images are out of distribution
+
+
+# What cross-validation says of the labels.
+
+
+@dataclass(frozen=True)
+class Disagreement:
+    """A labelled image for which the model, without that label, prefers another class."""
+
+    id: str
+    file: str
+    label: str
+    likelier: str
+
+
+@dataclass(frozen=True)
+class ConfusedPair:
+    """Two classes that the model mistakes for each other."""
+
+    first: str
+    second: str
+    mistakes: int  # in both directions
+    examples: list[Disagreement]
+
+
+@dataclass(frozen=True)
+class Review:
+    """The content of the screen "Doubts"."""
+
+    label_errors: list[Disagreement]
+    confused_pairs: list[ConfusedPair]
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """A cross-validated accuracy. labelling.json stores these fields by name."""
+
+    labels: int  # how many there were
+    tested: int  # how many of those were held out in some fold
+    accuracy: float
+    low: float  # the ends of its 95% interval
+    high: float
+
+
+@dataclass(frozen=True)
+class ClassCounts:
+    """One row of the screen "Classes"."""
+
+    name: str
+    labels: int
+    guesses: int  # unanswered images that the model gives this class
+    cross_validated: int  # labelled images that have a prediction from a fold without them
+    correct: int  # those of them whose prediction is this class
+
+
+@dataclass(frozen=True)
+class ClassInNeed:
+    """A class that needs more labels, and the reason in a few words."""
+
+    name: str
+    reason: str
+
+
+# The state of the whole session.
+
+
+@dataclass(frozen=True)
+class EmbeddingProgress:
+    """How far the images have been embedded."""
+
+    loading: bool = True  # whether the encoders are still being loaded
+    done: int = 0
+    seconds_left: int | None = None
+
+
+@dataclass(frozen=True)
+class FinishStatus:
+    """The progress and the result of the button "Finish", which runs `fit`."""
+
+    stage: Literal["idle", "embedding", "fitting", "reporting", "done"] = "idle"
+    fault: str | None = None  # why it failed
+    is_current: bool = False  # whether the saved model has learnt from every label
+    accuracy: float | None = None
+    measured: str | None = None  # what the accuracy was measured on, in words
+    has_report: bool = False
+
+
+@dataclass(frozen=True)
+class Status:
+    """What the page polls for. It fetches a list again when `revision` or one of the times has changed."""
+
+    project: str  # a key that tells this folder from any other
+    name: str
+    folder: str
+    commands: dict[str, str]
+    remarks: list[str]  # the reader's notes
+    revision: str  # changes with any answer or class
+    guessed_at: float  # when the guesses were last updated, or 0
+    picked_at: float  # likewise for the queue of images to label
+    validated_at: float  # likewise for cross-validation
+    images: int
+    labelled: int
+    learnt_from: int  # how many labels the guesses have learnt from
+    none_of_these: int
+    skipped: int
+    classes: list[ClassCounts]
+    classes_in_need: list[ClassInNeed]
+    estimate: Accuracy | None
+    history: list[Accuracy]
+    label_errors: int
+    embedding: EmbeddingProgress | None  # None once every image is embedded
+    refitting: bool  # whether the guesses are behind the labels
+    validating: bool  # whether the estimate is
+    waiting: str | None  # what the user must do before there can be guesses
+    fault: str | None  # why the model has stopped
+    finish: FinishStatus
