@@ -1,4 +1,4 @@
-"""A CUDA or MPS device for machines that have none. docs/gpu.md says what it can and cannot show.
+"""A CUDA or MPS device for machines that have none. docs/training.md says what it can show.
 
 Every tensor holds real values on the CPU. One that was moved to the device has a tag on its storage, and
 answers `.device` accordingly. Each call of torch is checked against the real device's rules, and then run.

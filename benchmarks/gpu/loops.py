@@ -17,7 +17,7 @@ from benchmarks.gpu.meter import Measured, Meter
 from benchmarks.training.callbacks import train_with_callbacks
 from benchmarks.usb import package
 from vlssl.runtime.errors import VlsslError
-from vlssl.training import frozen
+from vlssl.training import precomputed
 
 USB, EAGER, REPLAYED, EDITED = "USB", "eager", "replayed", "replayed with edits"
 _REPLAY = ["train.replay=true", "train.device_views=true"]
@@ -61,7 +61,7 @@ def _run_ours(work: Workload, meter: Meter, overrides: list[str], output: Path) 
         f"train.workers={work.workers}",
     ]
     # Random text embeddings cost a step the same time as real ones, and need no download.
-    with patch.object(frozen, "embed_texts", lambda model, texts: torch.randn(len(texts), TEXT_WIDTH)):
+    with patch.object(precomputed, "embed_texts", lambda model, texts: torch.randn(len(texts), TEXT_WIDTH)):
         train_with_callbacks("food101_404", [*settings, *overrides], meter.before_step, meter.after_step)
 
 

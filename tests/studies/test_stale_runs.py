@@ -316,3 +316,13 @@ def test_a_study_whose_releases_run_is_stale_reads_by_todays_rules(released_run)
     shutil.rmtree("photos/test/unsorted")
     fresh = study(EARLIER_VIEWS).result.folder
     assert fresh != released_run and not read_record(fresh)["read_by_earlier_rules"]
+
+
+def test_a_study_describes_its_data_once_and_prints_each_score(capsys):
+    for split in ("train", "test"):
+        for number, name in enumerate(("red", "green", "blue")):
+            Path("photos", split, name).rename(Path("photos", split, str(number)))
+    vlssl.run_study({"recipe": "tiny.yaml", "seeds": [0, 1], "variants": {"a": {}}}, output="out")
+    printed = "".join(capsys.readouterr())
+    assert printed.count("Found 3 classes") == 1 and printed.count("Test: ") == 2
+    assert "--classes" not in printed

@@ -30,6 +30,7 @@ def test_accuracy_against_steps_and_time():
         run.curve = run.curve_costs = ()
     assert plots.curves_figure(results) is None
     assert plots.time_figure(results).axes[0].lines[0].get_xydata().tolist() == [[4.5, 50]]
+    assert {line.get_linestyle() for line in plots.time_figure(results).legends[0].get_lines()} == {"None"}
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ def warnings_of(capsys):
         for step, share in enumerate(shares, first_step):
             common = round(share * BATCH)
             rest = rng.choice([0, 1, 3, 4, 5, 6, 8, 9], BATCH - common)
-            watch.see(step, np.concatenate([rng.choice([2, 7], common, p=[0.7, 0.3]), rest]))
+            watch.update(step, np.concatenate([rng.choice([2, 7], common, p=[0.7, 0.3]), rest]))
         return capsys.readouterr().err.splitlines()
 
     return warnings_of
@@ -53,5 +53,5 @@ def test_a_resumed_run_is_past_its_start(warnings_of):
 def test_a_methods_marks_for_no_class_are_passed_over(capsys):
     watch = CollapseMonitor(CLASSES, 500)
     for step in range(1, 500):
-        watch.see(step, np.array([*range(10), *[-100, 10, 255] * 40]))
+        watch.update(step, np.array([*range(10), *[-100, 10, 255] * 40]))
     assert not capsys.readouterr().err

@@ -13,7 +13,7 @@ import vlssl
 from vlssl.data.operations import COLOUR_OPERATIONS
 from vlssl.data.views import Augment, Preprocess, plan_view, render
 from vlssl.storage.files import shipped
-from vlssl.training.frozen import probe_probabilities
+from vlssl.training.precomputed import probe_probabilities
 from vlssl.training.recipe import read_recipe
 from vlssl.training.recipe.settings import DataSettings
 from vlssl.training.run import train

@@ -19,7 +19,7 @@ from vlssl.reports.after_run import report_finished_run
 from vlssl.training import finish, loop
 from vlssl.training.checkpoints import latest_checkpoint
 from vlssl.training.hidden_labels import make_split
-from vlssl.training.lost_images import guarded_pool
+from vlssl.training.lost_images import checked_pool
 from vlssl.training.manifest import MANIFEST
 from vlssl.training.metrics import read_metrics
 from vlssl.training.run import train
@@ -243,7 +243,7 @@ def test_a_pool_lost_just_before_batch_norm_is_refitted_leaves_a_checkpoint(
 
 
 def test_the_loader_never_reads_another_picture_under_the_old_label(split):
-    pool, row = guarded_pool(split.data), split.labelled[0]
+    pool, row = checked_pool(split.data), split.labelled[0]
     overwrite(Path(pool.name(row)))
     with pytest.raises(UnreadableImage, match="changed while in use"):
         pool.open(row)

@@ -73,7 +73,7 @@ def traced(monkeypatch):
         traces.append(trace)
         return trace.replay
 
-    monkeypatch.setattr(replay, "record", record)
+    monkeypatch.setattr(replay, "capture_graph", record)
     monkeypatch.setattr(
         replay, "why_not_replayable", lambda losses, _, more: obstacle(losses, torch.device("cuda"), more)
     )

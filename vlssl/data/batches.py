@@ -58,7 +58,7 @@ def draw(seed: int, stream: Stream, size: int, position: int) -> int:
 
 @dataclass(frozen=True)
 class Batch:
-    """One process's part of one accumulated part of a step. It holds no hidden label."""
+    """One process's share of one micro-batch of a step. It holds no hidden label."""
 
     seed: int
     step: int
@@ -66,14 +66,14 @@ class Batch:
     index: Tensor  # the unlabelled images' places in the pool
     views: dict[str, Tensor]
     draws: dict[str, Tensor] = field(default_factory=dict)  # random numbers, a row an unlabelled image
-    part: int = 0
+    micro_batch: int = 0
     planned: dict[str, Planned] = field(default_factory=dict)  # views that `to` will render
     # The labelled images' places among all that have a label.
     labelled_index: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.long))
 
     def shared_generator(self) -> np.random.Generator:
         """The same on every process."""
-        return generator(self.seed, Stream.SHARED, self.step, self.part)
+        return generator(self.seed, Stream.SHARED, self.step, self.micro_batch)
 
     def tensors(self) -> list[Tensor]:
         return [self.labels, self.index, self.labelled_index, *self.views.values(), *self.draws.values()]
@@ -104,7 +104,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class Batches:
-    """The batches of one process. Item i is part i % accumulate of step i // accumulate."""
+    """The batches of one process. Item i is micro-batch i % accumulate of step i // accumulate."""
 
     view_maker: ViewMaker
     labels: np.ndarray  # over the pool, -1 where a label is hidden or was never given
@@ -127,20 +127,20 @@ class Batches:
         object.__setattr__(self, "pool", np.flatnonzero((self.labels < 0) | self.labelled_in_pool))
 
     def __getitem__(self, item: int) -> Batch:
-        step, part = divmod(item, self.accumulate)
+        step, micro_batch = divmod(item, self.accumulate)
         labelled_views = {name: view for name, view in self.views.items() if view.labelled}
         unlabelled_views = {name: view for name, view in self.views.items() if not view.labelled}
 
-        labelled_rows = self._local_rows(self.batch_size, part)
+        labelled_rows = self._local_rows(self.batch_size, micro_batch)
         positions = _shifted(labelled_rows, step * self.batch_size)
         labelled_images, views = self._load(Stream.LABELLED, positions, labelled_views)
 
-        unlabelled_rows = self._local_rows(self.unlabelled_batch_size, part)
+        unlabelled_rows = self._local_rows(self.unlabelled_batch_size, micro_batch)
         positions = _shifted(unlabelled_rows, step * self.unlabelled_batch_size)
         pool_images, pool_views = self._load(Stream.POOL, positions, unlabelled_views)
         views |= pool_views
 
-        if self.dictionary and step % DICTIONARY_EVERY == 0 and part == 0:
+        if self.dictionary and step % DICTIONARY_EVERY == 0 and micro_batch == 0:
             positions = _shifted(range(DICTIONARY_IMAGES), step // DICTIONARY_EVERY * DICTIONARY_IMAGES)
             _, dictionary_views = self._load(Stream.DICTIONARY, positions, {"dictionary": View()})
             views |= dictionary_views
@@ -156,15 +156,15 @@ class Batches:
             index=torch.tensor(pool_images, dtype=torch.long),
             views={name: view for name, view in views.items() if isinstance(view, Tensor)},
             draws=draws,
-            part=part,
+            micro_batch=micro_batch,
             planned={name: view for name, view in views.items() if isinstance(view, Planned)},
             labelled_index=torch.from_numpy(self.labelled.searchsorted(labelled_images)),
         )
 
-    def _local_rows(self, size: int, part: int) -> range:
-        """The rows of a step's `size` images that this process takes in this accumulated part."""
+    def _local_rows(self, size: int, micro_batch: int) -> range:
+        """The rows of a step's `size` images that this process takes in this micro-batch."""
         count = size // (self.accumulate * self.processes)
-        return _shifted(range(count), (part * self.processes + self.rank) * count)
+        return _shifted(range(count), (micro_batch * self.processes + self.rank) * count)
 
     def _load(self, stream: Stream, positions: range, views: Mapping[str, View]) -> _Loaded:
         """Like `_render`, but with the views that the cache holds taken from there."""

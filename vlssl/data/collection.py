@@ -191,6 +191,8 @@ def some(items: Sequence[str], limit: int = 5) -> str:
 
 
 class OverlapKind(StrEnum):
+    """How a training image overlaps a held-out one."""
+
     EXACT = "exact"  # the same bytes
     NEAR = "near"  # the same picture, saved again
     GROUP = "group"  # the same patient, plot or the like

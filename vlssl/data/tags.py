@@ -4,16 +4,16 @@ import json
 from collections.abc import Iterable, Sequence
 from itertools import compress
 
-NO_CLASS = "none"
+EMPTY_SET = "none"
 SEPARATOR = "; "
 
 
 def spell(names: Iterable[str]) -> str:
     """`cat; dog`, or `none`. If that would be ambiguous, the names are written as a JSON list."""
     names = list(names)
-    if any(";" in name or name.startswith("[") or name.casefold() == NO_CLASS for name in names):
+    if any(";" in name or name.startswith("[") or name.casefold() == EMPTY_SET for name in names):
         return json.dumps(names, ensure_ascii=False)
-    return SEPARATOR.join(names) or NO_CLASS
+    return SEPARATOR.join(names) or EMPTY_SET
 
 
 def spell_row(present: Iterable[bool], classes: Sequence[str]) -> str:

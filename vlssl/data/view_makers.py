@@ -64,6 +64,8 @@ def _seed_position(view: View) -> int:
 
 
 class ViewMaker(Protocol):
+    """Makes the augmented views of the pool's images."""
+
     def __call__(self, image: int, views: Sequence[View], rng: np.random.Generator) -> Sequence[Any]:
         """These views of the pool's `image`: a tensor each, or a `PlannedView` for the device to render."""
 
@@ -110,6 +112,8 @@ class PixelViewMaker:
 
 
 class PlannedView(NamedTuple):
+    """A decoded image, and the random choices by which the device will augment it."""
+
     image: Decoded
     preprocess: Preprocess
     plan: Plan

@@ -15,6 +15,8 @@ MIN_HELD_OUT = 8  # fewer held-out labels give no estimate
 
 
 class Fold(NamedTuple):
+    """One round of cross-validation."""
+
     train: np.ndarray  # the indices of the images to learn from, labelled or not
     held_out: np.ndarray  # the indices of the labelled images to predict
 

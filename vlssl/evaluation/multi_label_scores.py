@@ -29,6 +29,8 @@ class RankingScores(Metrics):
 
 
 class MultiLabelScores(RankingScores):
+    """A multi-label model's scores on labelled images, at its thresholds."""
+
     macro_f1: float
     micro_f1: float
     exact: float  # the share of images whose every class is decided rightly

@@ -80,6 +80,8 @@ class Metrics(Stored):
 
 
 class Scores(Metrics):
+    """A single-label model's scores on labelled images. Every share is from 0 to 1."""
+
     images: int
     accuracy: float
     balanced_accuracy: float

@@ -182,12 +182,16 @@ class Summary(Stored):
 
 
 class FitSummary(Summary):
+    """The summary.json of `fit`."""
+
     student: str | None = None  # "small" or "tuned", for a model that its `probe` taught
     images_per_second: float | None = None  # these two are measured by --small and --tune
     agreement: float | None = None
 
 
 class TrainSummary(Summary):
+    """The summary.json of a training run."""
+
     labelled: int
     unlabelled: int
     label_share: float

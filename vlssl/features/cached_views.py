@@ -74,7 +74,7 @@ class ViewCache:
             _, known = cache.look_up(places, table)
             missing = np.flatnonzero(~known).tolist()
             if missing:
-                say(f"Embedding {2 * self.views * len(missing):,} views, once.")
+                say(f"Embedding {2 * self.views * len(missing):,} views into the cache.")
             encoder.autocast = autocast
             chunks = [missing[start : start + CHUNK] for start in range(0, len(missing), CHUNK)]
             with ThreadPoolExecutor(torch.get_num_threads()) as threads:

@@ -60,7 +60,7 @@ def load_frozen(
         source = EncoderSource(name, {"image_size": size}, partial(load_encoder, name, image_size=size))
     encoder = FrozenEncoder(source).to(processes.start(device))
     if fast and not fast_arithmetic(encoder):
-        warn_once(f"--fast has no cheaper arithmetic for {name} on this processor. A GPU has.")
+        warn_once(f"--fast has no cheaper arithmetic for {name} on this processor, so it has no effect.")
     return encoder
 
 

@@ -48,6 +48,8 @@ class _Batch(NamedTuple):
 
 
 class CacheUse(Enum):
+    """Whether an extraction reads the feature cache, and whether it adds to it."""
+
     READ_WRITE = auto()
     READ = auto()
     NONE = auto()

@@ -18,6 +18,7 @@ def no_progress(count: int) -> None:
 
 
 def duration(seconds: float) -> str:
+    """A time in round seconds, minutes or hours, for a message."""
     if seconds < 90:
         return counted(max(1, round(seconds)), "second")
     if seconds < 90 * 60:

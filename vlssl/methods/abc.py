@@ -37,6 +37,7 @@ class ABC(OnTop):
         return self.weight * (kept * F.cross_entropy(self.head(features), labels, reduction="none")).mean()
 
     def further_losses(self, step: Step, targets: Targets) -> dict[str, Tensor]:
+        """The base method's terms, and the second head's balanced losses on labels and on its guesses."""
         labelled, weak, strong = (step.seen[name].features for name in ("labelled", "weak", "strong"))
         guessed = confident(self.head(weak).detach().softmax(1), self.threshold)
         chances = self.counts.min() / self.counts.to(weak)

@@ -50,6 +50,7 @@ class AdaMatch(Method):
         self.register_buffer("bar", torch.tensor(0.0))
 
     def choose_targets(self, probs: Tensor, step: Step) -> Targets:
+        """Align `probs` (images, classes), and keep those above τ times the labels' mean confidence."""
         labelled = step.seen["labelled"].logits.softmax(1)
         self.wanted.lerp_(labelled.mean(0), self.rate)
         self.bar.copy_(self.threshold * labelled.amax(1).mean())

@@ -73,6 +73,10 @@ class CoMatch(Method):
         self.probs = Queue(length, setup.classes)
 
     def choose_targets(self, probs: Tensor, step: Step) -> Targets:
+        """q = α · p + (1 − α) · softmax(e · Eᵀ / T) · P, where p (images, classes) is aligned.
+
+        e (images, projection) embeds the weak views. E and P are the queues of embeddings and probabilities.
+        """
         probs = self.align(probs)
         weak = self.project(step.seen["weak"].features)
         step.notes["comatch"] = probs, weak
@@ -82,6 +86,10 @@ class CoMatch(Method):
         return confident(probs, self.threshold, soft=probs)
 
     def further_losses(self, step: Step, targets: Targets) -> dict[str, Tensor]:
+        """CE(e₁ · e₂ᵀ / T, W) between the two strong views' embeddings (images, projection).
+
+        W (images, images) is q · qᵀ, with a diagonal of 1, cut at `graph_threshold` and normalised by row.
+        """
         assert targets.soft is not None
         probs, weak = step.notes["comatch"]
         self.embeddings.push(torch.cat([weak, self.project(step.seen["labelled"].features)]))

@@ -89,6 +89,7 @@ class DARP(OnTop):
             self.register_buffer(name, torch.zeros(setup.pool_size, setup.classes))
 
     def choose_targets(self, probs: Tensor, step: Step) -> Targets:
+        """Store `probs` (images, classes), refine the pool when due, and give the base the refined rows."""
         write_rows(self.latest, step.index, probs)
         if step.number >= self.start:
             if (step.number - self.start) % self.every == 0:

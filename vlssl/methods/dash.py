@@ -39,6 +39,7 @@ class Dash(Method):
         self.register_buffer("batches", torch.tensor(0))
 
     def choose_targets(self, probs: Tensor, step: Step) -> Targets:
+        """Measure ρ₀ at the end of the warm-up, and then `select`."""
         if self.warmup - self.warmup // 10 <= step.number <= self.warmup:
             self.loss_sum += F.cross_entropy(step.run(step.pixels("labelled_strong")).logits, step.labels)
             self.batches += 1

@@ -30,6 +30,7 @@ class DeFixMatch(Method):
         return self.setup.ramp(step, self.ease_in) * super().loss(logits, targets, step)
 
     def further_losses(self, step: Step, targets: Targets) -> dict[str, Tensor]:
+        """The labelled loss on both views, and the negative of FixMatch's L_u on the labelled images."""
         weak, strong = step.seen["labelled"].logits, step.seen["labelled_strong"].logits
         guessed = confident(weak.detach().softmax(1), self.threshold)
         strong_share = self.setup.ramp(step.number, self.ease_in) / 2

@@ -40,6 +40,7 @@ class AdaptiveThresholds(Method):
         self.register_buffer("label_shares", torch.full((setup.classes,), even))
 
     def select(self, probs: Tensor, index: Tensor, step: int) -> Targets:
+        """Update τ_t, p̃ (classes,) and h̃ (classes,) from `probs` (images, classes), and then select."""
         confidence, labels = probs.max(1)
         shares = histogram(labels, torch.ones_like(confidence), self.setup.classes) / len(labels)
         self.threshold.lerp_(confidence.mean(), self.rate)
@@ -73,6 +74,7 @@ class FreeMatch(AdaptiveThresholds):
         self.fairness_weight = fairness_weight
 
     def extra_losses(self, logits: Tensor, targets: Targets) -> dict[str, Tensor]:
+        """λ_f · L_fair, from the strong views' `logits` (images, classes). It is 0 if nothing is selected."""
         if not self.fairness_weight:
             return {}
         # Sums over the selected views stand in for their means: the count cancels in the ratio.

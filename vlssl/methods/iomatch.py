@@ -77,6 +77,11 @@ class IOMatch(Method):
         return self.binary(self.project(features)).unflatten(1, (2, -1)).log_softmax(1).unbind(1)
 
     def choose_targets(self, probs: Tensor, step: Step) -> Targets:
+        """Select the confident inliers, and note the open-set targets (images, classes + 1).
+
+        With o (images, classes) the one-against-rest probabilities of lying inside each class, an open-set
+        target is p · o for the classes, and the outlier score Σ p · (1 − o) for the last entry.
+        """
         probs = self.align(probs)
         outside, inside = self._one_against_rest(step.seen["weak"].features)
         outlier_score = (probs * outside.exp()).sum(1)
@@ -87,6 +92,7 @@ class IOMatch(Method):
         return targets._replace(weights=targets.weights * (outlier_score < OUTLIER_THRESHOLD))
 
     def further_losses(self, step: Step, targets: Targets) -> dict[str, Tensor]:
+        """The one-against-rest loss with the hardest negative class, and the open-set head's loss."""
         outside, inside = self._one_against_rest(step.seen["labelled"].features)
         hardest = (-outside).scatter(1, step.labels[:, None], 0).amax(1)
         logits = self.open(self.project(step.seen["strong"].features))

@@ -54,10 +54,12 @@ class MixMatch(Method):
         self.ease_in = (ease_in or 0) / setup.steps  # as a share of the run, which may be above 1
 
     def choose_targets(self, probs: Tensor, step: Step) -> Targets:
+        """The sharpened mean (images, classes) of the two weak views' probabilities, with weight 1."""
         guess = sharpen((probs + step.seen["second_weak"].logits.softmax(1)) / 2, self.temperature)
         return confident(guess, 0, soft=guess)
 
     def further_losses(self, step: Step, targets: Targets) -> dict[str, Tensor]:
+        """MixUp over all three views, then L_s on the labelled rows and L_u on the others."""
         assert targets.soft is not None
         given = F.one_hot(step.labels, self.setup.classes).to(targets.soft)
         count = len(step.labels)

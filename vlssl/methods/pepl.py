@@ -13,19 +13,29 @@ Box = tuple[slice, slice]
 
 
 def random_box(side: int, rng: np.random.Generator) -> Box:
-    """A square whose share of the area is uniform, as in CutMix."""
+    """A square, as rows and columns, with a uniform share of the area, as in CutMix (Yun et al., 2019)."""
     length = max(1, round(side * np.sqrt(rng.random())))
     top, left = rng.integers(side - length + 1, size=2)
     return slice(top, top + length), slice(left, left + length)
 
 
-def mix(a: Tensor, b: Tensor, maps: Tensor, target: Box, source: Box) -> tuple[Tensor, Tensor]:
-    """`a` with `source` of `b` pasted over `target`, and the shares of the two `maps` that the mix shows."""
-    mixed = a.float().clone()
+def mix(base: Tensor, donor: Tensor, maps: Tensor, target: Box, source: Box) -> tuple[Tensor, Tensor]:
+    """Paste a region of one image over another, and weigh their labels as SnapMix does (Huang et al., 2021).
+
+    Args:
+        base: (3, size, size), the image that is pasted over.
+        donor: (3, size, size), the image that the region is cut from.
+        maps: (2, size, size), the class activation maps of `base` and `donor`. Each sums to 1.
+        target: The region of `base` that is covered.
+        source: The region of `donor`, which is resized to fit.
+
+    Returns:
+        The mixed image (3, size, size), and how much (2,) of each map is visible in it.
+    """
+    mixed = base.float().clone()
     size = mixed[:, target[0], target[1]].shape[1:]
-    mixed[:, target[0], target[1]] = F.interpolate(
-        b[None, :, source[0], source[1]].float(), size, mode="bilinear"
-    )
+    region = donor[None, :, source[0], source[1]].float()
+    mixed[:, target[0], target[1]] = F.interpolate(region, size, mode="bilinear")
     return mixed, torch.stack([1 - maps[0][target].sum(), maps[1][source].sum()])
 
 
@@ -38,6 +48,10 @@ class PEPL(AdaptiveThresholds):
     gives_pseudo_labels = False
 
     def further_losses(self, step: Step, targets: Targets) -> dict[str, Tensor]:
+        """L_u = mean w · (ρ_a · CE(z, ŷ_a) + ρ_b · CE(z, ŷ_b)), for image a and its partner b.
+
+        z (images, classes) are the logits of their mix, and ρ (images, 2) the visible shares from `mix`.
+        """
         pixels = step.pixels("weak")
         maps = step.activation_maps("weak", targets.labels)
         rng = step.batch.shared_generator()
@@ -46,10 +60,11 @@ class PEPL(AdaptiveThresholds):
         selected = targets.weights.nonzero().flatten().cpu().numpy()
         partners[selected] = rng.permutation(selected)
         side = pixels.shape[-1]
-        mixes = [
-            mix(pixels[a], pixels[b], maps[[a, b]], random_box(side, rng), random_box(side, rng))
-            for a, b in enumerate(partners)
-        ]
+        mixes = []
+        for image, partner in enumerate(partners):
+            target = random_box(side, rng)
+            source = random_box(side, rng)
+            mixes.append(mix(pixels[image], pixels[partner], maps[[image, partner]], target, source))
         mixed, shares = map(torch.stack, zip(*mixes, strict=True))
         logits = step.run(mixed, targets.weights > 0).logits
         labels = torch.stack([targets.labels, targets.labels[partners]], dim=1)

@@ -79,11 +79,13 @@ class ReMixMatch(Method):
         self.register_buffer("counts", setup.class_counts())
 
     def select(self, probs: Tensor, index: Tensor, step: int) -> Targets:
+        """Align `probs` (images, classes) to the labels' class prior, and sharpen. All weights are 1."""
         shares = self.counts.to(probs) / self.counts.sum()
         guess = sharpen(align(probs, self.usual(probs), shares), self.temperature)
         return confident(guess, 0, soft=guess)
 
     def further_losses(self, step: Step, targets: Targets) -> dict[str, Tensor]:
+        """Cross-entropies on the mix of all four views, on the unmixed strong view, and on its rotation."""
         assert targets.soft is not None
         given = F.one_hot(step.labels, self.setup.classes).to(targets.soft)
         count = len(step.labels)

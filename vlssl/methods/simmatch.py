@@ -72,9 +72,11 @@ class SimMatch(Method):
         self.register_buffer("labels", torch.tensor(setup.labels))
 
     def _nearness(self, features: Tensor) -> Tensor:
+        """The similarities (images, labelled images) of `features` (images, width) to the bank, as logits."""
         return self.project(features) @ self.bank.clone().T / self.temperature
 
     def choose_targets(self, probs: Tensor, step: Step) -> Targets:
+        """Smooth `probs` (images, classes) by the bank's labels, and note the instance targets."""
         probs = self.align(probs)
         near = self._nearness(step.seen["weak"].features).softmax(1)
         step.notes["simmatch"] = F.normalize(near * probs[:, self.labels], p=1, dim=1, eps=1e-30)
@@ -83,6 +85,7 @@ class SimMatch(Method):
         return confident(probs, self.threshold, soft=probs)
 
     def further_losses(self, step: Step, targets: Targets) -> dict[str, Tensor]:
+        """Train the strong views' similarities towards the instance targets, and update the bank."""
         instance = F.cross_entropy(self._nearness(step.seen["strong"].features), step.notes["simmatch"])
         places = step.labelled_index
         new = self.project(step.seen["labelled"].features)

@@ -108,6 +108,7 @@ class SoC(Method):
         return counts.fill_diagonal_(0).float().cpu()
 
     def _refresh(self, row: int) -> None:
+        """Cluster the classes again, into `row` + 2 clusters."""
         counts = self.counts()
         if self.medoids is None:
             self.partitions[row] = even_clusters((counts + counts.T) / 2, row + 2)
@@ -116,6 +117,7 @@ class SoC(Method):
             self.partitions[row], medoids[:] = carried_clusters(counts, medoids.cpu())
 
     def select(self, probs: Tensor, index: Tensor, step: int) -> Targets:
+        """Count the pseudo-labels' moves, and restrict `probs` (images, classes) to each one's cluster."""
         confidence, labels = probs.max(1)
         batch = int(self.batches)
         before = self.last_class[index]

@@ -34,6 +34,7 @@ class SoftMatch(Method):
         self.register_buffer("variance", torch.tensor(1.0))
 
     def select(self, probs: Tensor, index: Tensor, step: int) -> Targets:
+        """Update μ and σ² from `probs` (images, classes), and weigh each pseudo-label by its confidence."""
         batch = probs.mean(0)
         self.class_probs.copy_(
             torch.where(self.class_probs.any(), self.class_probs.lerp(batch, self.rate), batch)

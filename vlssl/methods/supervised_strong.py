@@ -12,6 +12,8 @@ from vlssl.methods.supervised import Supervised
 
 
 class SupervisedStrong(Supervised):
+    """L = L_s + the cross-entropy of the labelled images' strong views."""
+
     replayable = True
     views = {"strong": View(Use.ALL, strong=True, labelled=True)}
 

@@ -22,6 +22,7 @@ CIFAR_LENGTH = (3 * 32 * 32) ** 0.5  # of a standardised image, for which the ra
 
 
 def _unit(rows: Tensor) -> Tensor:
+    """Each image of `rows` (images, ...) scaled to length 1."""
     return F.normalize(rows.flatten(1), dim=1, eps=1e-30).view_as(rows)
 
 
@@ -61,6 +62,7 @@ class VAT(Method):
         return confident(probs, 0, soft=probs)
 
     def further_losses(self, step: Step, targets: Targets) -> dict[str, Tensor]:
+        """KL(p(x) ‖ p(x + r)) and the entropy of p(x). r, shaped as x, comes from one power iteration."""
         assert targets.soft is not None
         inputs = step.pixels("weak")
         log_probs = step.seen["weak"].logits.log_softmax(1)

@@ -43,5 +43,7 @@ def fetch_network(loader: Any, name: str, setting: str, **options: Any) -> Any:
     net, report = fetch(loader, name, setting, **options)
     missing = sorted(key for key in report["missing_keys"] if not key.startswith("pooler."))
     if missing:
-        raise SettingError(f"{name} lacks {len(missing)} weights, such as {missing[0]}.", setting)
+        raise SettingError(
+            f"{name} lacks {len(missing)} weights, such as {missing[0]}. Download or copy it again.", setting
+        )
     return net.eval()

@@ -12,19 +12,30 @@ from vlssl.runtime.errors import VlsslError
 
 
 def depths(encoder: Encoder) -> dict[nn.Parameter, int]:
-    """Each parameter's place: 0 before the blocks, 1 to n within them, and n + 1 after them."""
+    """Each parameter's depth: 0 before the n blocks, 1 to n within them, and n + 1 after them.
+
+    A parameter between two blocks, as in a downsampling layer, has the depth of the block before it.
+    """
     blocks = encoder.blocks()
-    inside = {parameter: depth for depth, block in enumerate(blocks, 1) for parameter in block.parameters()}
-    places, passed = {}, 0
+    depth_in_block: dict[nn.Parameter, int] = {}
+    for depth, block in enumerate(blocks, start=1):
+        depth_in_block |= dict.fromkeys(block.parameters(), depth)
+
+    depth_of = {}
+    last_block = 0
     for name, parameter in encoder.net.named_parameters():
-        passed = inside.get(parameter, passed)
-        # open_clip's projection is a bare parameter, and PyTorch lists those first.
-        after = name == "proj" or passed == len(blocks)
-        places[parameter] = inside.get(parameter, len(blocks) + 1 if after else passed)
-    return places
+        if parameter in depth_in_block:
+            last_block = depth_in_block[parameter]
+            depth_of[parameter] = last_block
+        elif last_block == len(blocks) or name == "proj":  # PyTorch lists open_clip's projection first
+            depth_of[parameter] = len(blocks) + 1
+        else:
+            depth_of[parameter] = last_block
+    return depth_of
 
 
 def tune_last_blocks(encoder: Encoder, count: int) -> None:
+    """Freeze all of the encoder but its last `count` blocks and what follows them."""
     available = len(encoder.blocks())
     if count > available:
         raise VlsslError(f"encoder.blocks is {count}, but {encoder.name} has {available}. Lower it.")
@@ -33,7 +44,12 @@ def tune_last_blocks(encoder: Encoder, count: int) -> None:
 
 
 def add_lora(encoder: Encoder, rank: int) -> None:
-    """Freeze the encoder, and give each linear layer and dense convolution of its blocks an adapter."""
+    """Freeze the encoder, and add low-rank adapters, as in LoRA (Hu et al., 2022).
+
+    Each linear layer and ungrouped convolution of the blocks then has the weight W + B · A. Only
+    A (rank, inputs) and B (outputs, rank) learn, and B starts at 0. The paper's α is set to the rank, so the
+    product is not scaled.
+    """
     from peft import LoraConfig, inject_adapter_in_model
 
     layers = {
@@ -70,7 +86,7 @@ def checkpoint_blocks(encoder: Encoder) -> None:
     """Recompute each block in the backward pass, to save memory."""
     if not encoder.is_vit:  # a second pass would update BatchNorm twice
         raise VlsslError(
-            f"train.gradient_checkpointing needs a ViT, and {encoder.name} is none. Turn it off."
+            f"train.gradient_checkpointing needs a ViT, and {encoder.name} is not one. Turn it off."
         )
     for block in encoder.blocks():
         block.forward = partial(checkpoint, block.forward, use_reentrant=False)
@@ -80,7 +96,9 @@ def compile_blocks(encoder: Encoder, fixed_shapes: bool = False) -> None:
     """Compile block by block, so that equal blocks share one graph and the token edits stay outside it."""
     import torch._functorch.config
 
-    torch._functorch.config.donated_buffer = False  # scoring tokens goes back through a graph that is kept
+    # Scoring tokens runs backward through a graph that is kept, for which PyTorch requires this setting.
+    # It is read whenever a block is compiled or run backward, so it cannot be put back here.
+    torch._functorch.config.donated_buffer = False
     hide_drop_rates(encoder)
     for block in encoder.blocks():
         block.compile(dynamic=False if fixed_shapes else None)

@@ -22,6 +22,8 @@ from vlssl.objective.view_outputs import ViewOutputs, undeclared_view
 from vlssl.runtime import processes
 from vlssl.runtime.errors import VlsslError
 
+_EPSILON = 1e-12  # keeps a sum of zeros from being divided by
+
 
 def _take(tensor: Tensor, rows: Tensor | None) -> Tensor:
     """The given rows, or all of them for None."""
@@ -130,22 +132,36 @@ class ForwardPasses:
         outputs = [*self.outputs.values(), *self._run_outputs]
         return [output.features for output in outputs] + [output.logits for output in outputs]
 
-    # The rest of `Step`, which documents these.
+    # The rest of `Step`. "Global" means gathered from all the processes of a distributed run.
 
     @property
     def labelled_index(self) -> Tensor:
+        """The labelled images' indices (images,) in `Setup.labels`."""
         return processes.gather(self.batch.labelled_index)
 
     @property
     def pixel_scale(self) -> Tensor:
+        """The standard deviation that the encoder divides each channel's pixels by."""
         return self.encoder.std
 
     def pixels(self, view: str) -> Tensor:
+        """The global batch of `view`: (images, 3, size, size) from 0 to 255, or cached (images, width)."""
         if view not in self.views:
             raise undeclared_view(view, self.views)
         return processes.gather(self.batch.views[view]).to(self.encoder.mean.dtype)
 
     def run(self, pixels: Tensor, wanted: Tensor | None = None, *, teacher: bool = False) -> Seen:
+        """One more forward pass, over pixels that a method has made, such as MixUp's.
+
+        Args:
+            pixels: The global batch, shaped as `pixels` gives it. Each process runs its share. A gradient
+                reaches back to these pixels.
+            wanted: A mask (images,) of those that need a pass. Any that are skipped give zeros.
+            teacher: Whether to run without gradient, and through the averaged teacher if there is one.
+
+        Returns:
+            The features (images, width) and the logits (images, classes) of the global batch.
+        """
         model = self.teacher if teacher else self.model
         count = len(pixels)
         padding = -count % processes.count()
@@ -170,9 +186,19 @@ class ForwardPasses:
         return output
 
     def classify(self, features: Tensor) -> Tensor:
+        """The head's logits (images, classes) for `features` (images, width)."""
         return self.model.head(features)
 
     def activation_maps(self, view: str, classes: Tensor) -> Tensor:
+        """Where each image of `view` shows its class in `classes` (images,).
+
+        With t the encoder's last tokens (images, rows, columns, width) and z the class's logit, a map is
+        relu(Σ_width t · ∂z/∂t), enlarged to the image. For a CNN with average pooling that is the class
+        activation map (Zhou et al., 2016).
+
+        Returns:
+            The global batch's maps (images, height, width), each of which sums to 1.
+        """
         pixels = self.batch.views[view]
         tokens: list[Tensor] = []
         with self.encoder.tokens_at(-1):
@@ -180,7 +206,7 @@ class ForwardPasses:
             logits = self.model.head(features)
         class_logits = logits.gather(1, processes.local_rows(classes)[:, None])
         (gradient,) = torch.autograd.grad(class_logits.sum(), tokens)
-        evidence = (gradient * tokens[0].detach()).sum(3).nan_to_num().relu() + 1e-12
+        evidence = (gradient * tokens[0].detach()).sum(3).nan_to_num().relu() + _EPSILON
         maps = F.interpolate(evidence[:, None], pixels.shape[2:], mode="bilinear")[:, 0]
         return processes.gather(maps / maps.sum((1, 2), keepdim=True))
 
@@ -206,7 +232,9 @@ class ForwardPasses:
         if not len(pixels):
             return encoder.mean.new_zeros(0, encoder.width)
         if len(pixels) == 1 and encoder.mixes_images:
-            raise VlsslError("BatchNorm needs two images a pass on each process. Raise train.batch_size.")
+            raise VlsslError(
+                "BatchNorm needs two images in each process's forward pass. Raise train.batch_size."
+            )
         batch_norm = nullcontext() if updates_batch_norm else encoder.statistics_untouched()
         with self._network_randomness(), batch_norm:
             return model.features([pixels], None if tokens is None else partial(keep, tokens))
@@ -261,5 +289,5 @@ class ForwardPasses:
         )
         if edits.log_gradients:
             totals = targets.weights @ _to_global_batch(statistics, rows, count)
-            means = totals / targets.weights.sum().clamp_min(1e-12)
+            means = totals / targets.weights.sum().clamp_min(_EPSILON)
             self.logged |= zip(GRADIENT_STATISTICS, means, strict=True)

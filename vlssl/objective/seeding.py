@@ -20,7 +20,7 @@ def _torch_backends(batch: Batch) -> list[Any]:
 
 
 def _seed_torch(batch: Batch, stream: Stream, *position: int) -> int:
-    seed = int(generator(batch.seed, stream, batch.step, batch.part, *position).integers(2**63))
+    seed = int(generator(batch.seed, stream, batch.step, batch.micro_batch, *position).integers(2**63))
     torch.default_generator.manual_seed(seed)
     if not batch.labels.is_cpu:
         torch.get_device_module(batch.labels.device).manual_seed(seed)

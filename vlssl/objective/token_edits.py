@@ -128,6 +128,8 @@ class EditDraws:
 
 
 class Edited(NamedTuple):
+    """The tokens of N images after the edits. P is rows × columns."""
+
     tokens: Tensor  # (N, rows, columns, width)
     masked: Tensor  # (N, P)
     factors: Tensor  # (N, P), the masking's β

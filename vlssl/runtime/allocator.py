@@ -20,6 +20,9 @@ def keeping_freed_memory() -> Iterator[None]:
 
     glibc returns a step's activations to the kernel once they are freed, so the next step pays a page fault
     for every 4 KiB of them. Other C libraries are left alone.
+
+    glibc has no call that reads its thresholds or turns their adjustment back on. So at the end they are set
+    to the values that the adjustment would have reached in a process that frees large tensors.
     """
     if platform.libc_ver()[0] != "glibc":
         yield

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
-from numbers import Integral
 from pathlib import Path
 
 # PyTorch has no one type for this: the allocator, the CUDA driver and MPS share only the wording.
@@ -74,12 +73,6 @@ def explaining_memory() -> Iterator[None]:
             "The GPU ran out of memory. Close other programs that use it, or choose a smaller encoder or the "
             "device cpu. In a recipe, train.accumulate=2 or train.gradient_checkpointing=true needs less."
         ) from error
-
-
-def check_whole(name: str, value: object, least: int) -> None:
-    """Refuse the argument `name` of a Python function unless it is an integer of at least `least`."""
-    if not isinstance(value, Integral) or int(value) < least:
-        raise VlsslError(f"{name} cannot be {value!r}. Give a whole number from {least}.")
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

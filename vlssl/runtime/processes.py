@@ -39,7 +39,10 @@ def _launcher() -> tuple[str, dict[str, str]]:
 
 
 def share_cores(among: int) -> None:
-    """Limit this process to its share of the cores, as one of `among` independent processes."""
+    """Limit a worker process to its share of the cores, as one of `among` that vlssl has started.
+
+    It sets the variable that a launcher would, so that the worker's loader processes inherit the limit.
+    """
     os.environ["LOCAL_WORLD_SIZE"] = str(among)
     torch.set_num_threads(cores())
 

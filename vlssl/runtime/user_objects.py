@@ -14,6 +14,7 @@ UserObjects = Mapping[str, Any]  # by name
 
 
 def is_object_name(value: object) -> bool:
+    """Whether a setting's value stands for an object that a Python caller gave."""
     return isinstance(value, str) and value.startswith(PREFIX)
 
 
@@ -27,5 +28,7 @@ def object_or_value(value: Any, key: str, objects: UserObjects) -> Any:
     if not is_object_name(value):
         return value
     if value not in objects:
-        raise VlsslError(f"{key} is {value}, an object of a Python program. Run that program again.")
+        raise VlsslError(
+            f"{key} is {value}, which stands for an object of a Python program. Run that program again."
+        )
     return objects[value]

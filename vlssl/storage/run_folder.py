@@ -107,6 +107,7 @@ def read_record(folder: Path) -> dict[str, Any]:
 
 
 def write_record(folder: Path, kind: str, **entries: Any) -> None:
+    """Write run.json with these entries, the format and the libraries' versions."""
     write_json(folder / RECORD, {"format": FORMAT, "kind": kind, "versions": versions(), **entries})
 
 

@@ -63,6 +63,8 @@ class PlannedRun:
 
 @dataclass(frozen=True)
 class Study:
+    """A planned study. Each of its `runs` has its folder in `store`."""
+
     name: str
     file: StudyFile
     root: Path
@@ -185,7 +187,7 @@ def _grid_of_runs(path: Path, file: StudyFile, overrides: Layer) -> list[Planned
     for (origin, key), takes_effect in has_effect.items():
         if not takes_effect:
             raise VlsslError(
-                f"In {origin}, {key} has no effect on any run: it is misspelt, idle, or set again by the "
+                f"In {origin}, {key} has no effect on any run: it is misspelt, unused, or set again by the "
                 "study's axes or variants. Remove it, or edit a copy of the study."
             )
     return runs

@@ -1,4 +1,4 @@
-"""The pictures that a study's results file is enough to draw. Their size is bounded, whatever the study's."""
+"""The plots that are drawn from a study's results.json alone. A large study is thinned to fit them."""
 
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -28,10 +28,10 @@ from vlssl.studies.results import ResultRow, Results
 
 PLOTS = ACCURACY, CURVES, TIME = "accuracy.png", "curves.png", "time.png"
 MOST_VARIANTS = 36  # in one picture
-SIDE_BY_SIDE = 4  # the most variants at each name along an axis; more get a row each
-LINES = 8  # the same along a numeric axis
+MOST_SIDE_BY_SIDE = 4  # the most variants at each name along an axis; more get a row each
+MOST_LINES = 8  # the most variants along a numeric axis
 PANEL_HEIGHT, TALL_PANEL_HEIGHT, ROW_HEIGHT = 3.2, 5.0, 0.26  # inches
-MARKERS_A_CURVE = 8
+MARKERS_PER_CURVE = 8
 DODGE_WIDTH = 0.5  # the share of the gap between two names that their variants are spread over
 Curve = tuple[Sequence[float], Sequence[float]]  # x, and the accuracy in per cent
 
@@ -40,28 +40,28 @@ def _distinct(names: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _place(group: Group, axes: Iterable[str]) -> str:
+def _panel_title(group: Group, axes: Iterable[str]) -> str:
     return ", ".join(f"{axis} {group.cell[axis]}" for axis in axes)
 
 
-def _by_place(found: list[Group], axes: Sequence[str]) -> dict[str, list[Group]]:
-    places: dict[str, list[Group]] = {}
-    for group in found:
-        places.setdefault(_place(group, axes), []).append(group)
-    return places
+def _by_panel(rows: list[Group], axes: Sequence[str]) -> dict[str, list[Group]]:
+    rows_by_panel: dict[str, list[Group]] = {}
+    for group in rows:
+        rows_by_panel.setdefault(_panel_title(group, axes), []).append(group)
+    return rows_by_panel
 
 
-def _scored_on(found: list[Group]) -> str:
+def _scored_on(rows: list[Group]) -> str:
     return " or ".join(
-        sorted({run.scored_on for group in found for run in group.runs if run.status == "done"})
+        sorted({run.scored_on for group in rows for run in group.runs if run.status == "done"})
     )
 
 
-def _shown(results: Results) -> tuple[list[Group], dict[str, Style], str]:
+def _rows_to_plot(results: Results) -> tuple[list[Group], dict[str, Style], str]:
     """The rows with a score, their variants' styles, and a remark if some variants had to be left out."""
-    found = [group for group in groups(results) if group.figures[results.score]]
+    rows = [group for group in groups(results) if group.figures[results.score]]
     scores: dict[str, list[float]] = {}
-    for group in found:
+    for group in rows:
         scores.setdefault(group.variant, []).extend(group.figures[results.score])
     references = {results.baseline, *results.controls.values()}
     best = set(sorted(scores, key=lambda name: (name not in references, -mean(scores[name])))[:MOST_VARIANTS])
@@ -69,15 +69,15 @@ def _shown(results: Results) -> tuple[list[Group], dict[str, Style], str]:
     if len(best) < len(scores):
         remark = f" Of {len(scores):,} variants, the baseline, the controls and the best are shown."
     styles = variant_styles([variant for variant in scores if variant in best], results.controls)
-    return [group for group in found if group.variant in best], styles, remark
+    return [group for group in rows if group.variant in best], styles, remark
 
 
-def _along(axes: Axes, found: list[Group], axis: str, score: str, styles: dict[str, Style]) -> None:
-    """Each variant's score at each value of `axis`, where `found` has one row for each."""
-    values = _distinct(group.cell[axis] for group in found)
+def _plot_along_axis(axes: Axes, rows: list[Group], axis: str, score: str, styles: dict[str, Style]) -> None:
+    """Plot the score against the study's `axis`. `rows` has one for each variant and value of that axis."""
+    values = _distinct(group.cell[axis] for group in rows)
     numbers = numbers_of(values)
     for number, (variant, style) in enumerate(styles.items()):
-        points = [group for group in found if group.variant == variant]
+        points = [group for group in rows if group.variant == variant]
         if numbers:
             points.sort(key=lambda group: numbers[group.cell[axis]])
             x = [numbers[group.cell[axis]] for group in points]
@@ -96,10 +96,10 @@ def _along(axes: Axes, found: list[Group], axis: str, score: str, styles: dict[s
     axes.set_xlabel(short(axis, NAME_LENGTH) + remark, **AS_TEXT)
 
 
-def _rows(axes: Axes, found: list[Group], score: str, styles: dict[str, Style]) -> None:
-    """A row a variant."""
+def _plot_variants_as_rows(axes: Axes, rows: list[Group], score: str, styles: dict[str, Style]) -> None:
+    """Plot each variant on its own line, with its score along the x axis."""
     variants = list(styles)
-    for group in found:
+    for group in rows:
         style: Style = styles[group.variant] | {"linestyle": "none", "markersize": 6}
         axes.errorbar(
             mean(group.figures[score]), variants.index(group.variant), xerr=group.spread(score), **style
@@ -108,10 +108,10 @@ def _rows(axes: Axes, found: list[Group], score: str, styles: dict[str, Style]) 
     axes.set_ylim(len(variants) - 0.5, -0.5)
 
 
-def _averaged(found: list[Group], axis: str, score: str) -> list[Group]:
+def _averaged_over_other_axes(rows: list[Group], axis: str, score: str) -> list[Group]:
     """A row for each variant and value of `axis`, with its mean over the seeds and the other axes."""
     means: dict[tuple[str, str], list[float]] = {}
-    for group in found:
+    for group in rows:
         means.setdefault((group.variant, group.cell[axis]), []).append(mean(group.figures[score]))
     return [
         Group(variant, {axis: value}, [], {score: [mean(scores)]})
@@ -120,39 +120,57 @@ def _averaged(found: list[Group], axis: str, score: str) -> list[Group]:
 
 
 def accuracy_figure(results: Results) -> Figure:
-    """Along the last axis for a few variants, or else a row a variant. Many cells get a panel an axis."""
-    found, styles, remark = _shown(results)
+    """The final scores, in one of three layouts.
+
+    A few variants are plotted along the study's last axis. Many variants each get a line of their own. If
+    either would take too many panels, each axis gets one panel, with the mean over the other axes.
+    """
+    rows, styles, remark = _rows_to_plot(results)
     score = results.score
-    names = list(found[0].cell)
-    words = score.replace("_", " ")
-    shows = f"Final {_scored_on(found)} {words}: mean ± standard deviation over seeds."
-    numeric = names and numbers_of(_distinct(group.cell[names[-1]] for group in found))
-    in_rows = not names or len(styles) > (LINES if numeric else SIDE_BY_SIDE)
-    places = _by_place(found, names if in_rows else names[:-1])
-    height = 1 + ROW_HEIGHT * len(styles) if in_rows else PANEL_HEIGHT
-    too_many = len(places) > most_panels(height)
-    if in_rows and not too_many:
-        figure, panels = panel_grid(list(places), height, share_x=True)
-        for place, axes in panels.items():
-            _rows(axes, places[place], score, styles)
-            axes.set_xlabel(f"{words} (%)")
+    score_name = score.replace("_", " ")
+    study_axes = list(rows[0].cell)
+    variants_as_rows = not study_axes or len(styles) > _most_variants_along(rows, study_axes[-1])
+    rows_by_panel = _by_panel(rows, study_axes if variants_as_rows else study_axes[:-1])
+    height = 1 + ROW_HEIGHT * len(styles) if variants_as_rows else PANEL_HEIGHT
+
+    subject = f"Final {_scored_on(rows)} {score_name}"
+    caption = f"{subject}: mean ± standard deviation over seeds."
+    if len(rows_by_panel) > most_panels(height):
+        caption = f"{subject} along each axis: the mean over seeds and the other axes."
+        shown_axes = study_axes[-most_panels(PANEL_HEIGHT) :]
+        contents = {axis: (_averaged_over_other_axes(rows, axis, score), axis) for axis in shown_axes}
+        figure = _figure_along_axes(contents, score, styles)
+    elif variants_as_rows:
+        figure, panels = panel_grid(list(rows_by_panel), height, share_x=True)
+        for title, axes in panels.items():
+            _plot_variants_as_rows(axes, rows_by_panel[title], score, styles)
+            axes.set_xlabel(f"{score_name} (%)")
     else:
-        if too_many:
-            shows = (
-                f"Final {_scored_on(found)} {words} along each axis: the mean over seeds and the other axes."
-            )
-            places = {axis: _averaged(found, axis, score) for axis in names[-most_panels(PANEL_HEIGHT) :]}
-        figure, panels = panel_grid(list(places), PANEL_HEIGHT)
-        for place, axes in panels.items():
-            _along(axes, places[place], place if too_many else names[-1], score, styles)
-        label_left_panels(figure, f"{words} (%)")
-        add_legend(figure, styles)
-    add_heading(figure, results.title, shows + remark)
+        contents = {title: (panel_rows, study_axes[-1]) for title, panel_rows in rows_by_panel.items()}
+        figure = _figure_along_axes(contents, score, styles)
+    add_heading(figure, results.title, caption + remark)
+    return figure
+
+
+def _most_variants_along(rows: list[Group], axis: str) -> int:
+    is_numeric = numbers_of(_distinct(group.cell[axis] for group in rows))
+    return MOST_LINES if is_numeric else MOST_SIDE_BY_SIDE
+
+
+def _figure_along_axes(
+    contents: dict[str, tuple[list[Group], str]], score: str, styles: dict[str, Style]
+) -> Figure:
+    """`contents` has, by each panel's title, its rows and the study's axis to plot them along."""
+    figure, panels = panel_grid(list(contents), PANEL_HEIGHT)
+    for title, (rows, axis) in contents.items():
+        _plot_along_axis(panels[title], rows, axis, score, styles)
+    label_left_panels(figure, f"{score.replace('_', ' ')} (%)")
+    add_legend(figure, styles)
     return figure
 
 
 def _mean_curve(runs: list[ResultRow], x_values: Callable[[ResultRow], Sequence[float]]) -> Curve:
-    """Over the seeds, at the steps where all of them were evaluated."""
+    """The mean curve of `runs`, at the steps where all of them were evaluated."""
     curves = []
     for run in runs:
         pairs = zip(run.curve, x_values(run), strict=True)
@@ -179,46 +197,53 @@ def _by_time(group: Group) -> Curve:
 
 
 def _curves_figure(
-    results: Results, curve_of: Callable[[Group], Curve], x_label: str, shows: str
+    results: Results, curve_of: Callable[[Group], Curve], x_label: str, caption: str
 ) -> Figure | None:
-    """A panel a cell, and in it a curve a variant. None if there are no curves."""
-    found, styles, remark = _shown(results)
-    found = [group for group in found if curve_of(group)[0]]
-    if not found:
+    """One panel for each cell, with one curve for each variant. None if there are no curves."""
+    rows, styles, remark = _rows_to_plot(results)
+    rows = [group for group in rows if curve_of(group)[0]]
+    if not rows:
         return None
-    variants = {group.variant for group in found}
+    variants = {group.variant for group in rows}
     styles = {variant: style for variant, style in styles.items() if variant in variants}
-    places = _by_place(found, list(found[0].cell))
-    height = TALL_PANEL_HEIGHT if len(places) == 1 or len(styles) > LINES else PANEL_HEIGHT
-    figure, panels = panel_grid(evenly_spaced(list(places), most_panels(height)), height)
-    for place, axes in panels.items():
-        for number, group in enumerate(places[place]):
+    if all(len(curve_of(group)[0]) == 1 for group in rows):  # the legend must not show lines for points
+        styles = {variant: style | {"linestyle": "none"} for variant, style in styles.items()}
+    rows_by_panel = _by_panel(rows, list(rows[0].cell))
+    height = TALL_PANEL_HEIGHT if len(rows_by_panel) == 1 or len(styles) > MOST_LINES else PANEL_HEIGHT
+    figure, panels = panel_grid(evenly_spaced(list(rows_by_panel), most_panels(height)), height)
+    for title, axes in panels.items():
+        for number, group in enumerate(rows_by_panel[title]):
             x, accuracy = curve_of(group)
-            stride = max(1, len(x) // MARKERS_A_CURVE)  # each curve's markers start elsewhere
+            stride = max(1, len(x) // MARKERS_PER_CURVE)  # each curve's markers start elsewhere
             axes.plot(x, accuracy, markevery=(number % stride, stride), **styles[group.variant])
         axes.set_xlabel(x_label)
         axes.set_xlim(left=0)
         axes.locator_params("x", nbins=6)
-    if len(panels) < len(places):
-        remark += f" These are {len(panels)} of the {len(places):,} cells; results.json has all of them."
-    label_left_panels(figure, f"{_scored_on(found)} accuracy (%)")
+    if len(panels) < len(rows_by_panel):
+        remark += (
+            f" These are {len(panels)} of the {len(rows_by_panel):,} cells; results.json has all of them."
+        )
+    label_left_panels(figure, f"{_scored_on(rows)} accuracy (%)")
     add_legend(figure, styles)
-    add_heading(figure, results.title, shows + remark)
+    add_heading(figure, results.title, caption + remark)
     return figure
 
 
 def curves_figure(results: Results) -> Figure | None:
+    """Accuracy against steps, or None if no run was evaluated on the way."""
     return _curves_figure(results, _by_step, "step", "Accuracy against training steps: the mean over seeds.")
 
 
 def time_figure(results: Results) -> Figure | None:
-    shows = (
+    """Accuracy against training time, or None if no run has a time."""
+    caption = (
         "Accuracy against the time in training steps, any supervised teacher's included: the mean over seeds."
     )
-    return _curves_figure(results, _by_time, clock_of(results.runs), shows)
+    return _curves_figure(results, _by_time, clock_of(results.runs), caption)
 
 
 def draw_results(results: Results, folder: Path) -> None:
+    """Write those of `PLOTS` that the results have data for into `folder`."""
     if not any(results.score in run.figures for run in results.runs):
         return
     for name, draw in ((ACCURACY, accuracy_figure), (CURVES, curves_figure), (TIME, time_figure)):

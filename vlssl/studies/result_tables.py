@@ -27,11 +27,38 @@ _TITLES = {
     "selected_outside": "selected outsiders %",
     "pseudo_label_accuracy": "pseudo-labels right %",
 }
+_LATEX_ESCAPES = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "&%$#_{}"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "±": r"$\pm$",
+        "×": r"$\times$",
+        "ρ": r"$\rho$",
+        "τ": r"$\tau$",
+        "λ": r"$\lambda$",
+        "Π": r"$\Pi$",
+        "[": "{[}",  # or it would be read as an argument of the line break before it
+        "\n": " ",
+    }
+)
+
+RunsByCell = dict[tuple[str, ...], dict[str, list[ResultRow]]]  # by the axes' values, and then by variant
 
 
 @dataclass(frozen=True)
 class Group:
-    """One variant at one point of the axes. Each figure has a value for each seed that has it."""
+    """One row of the table: a variant at one point of the axes.
+
+    Attributes:
+        variant: Its name.
+        cell: The value of each axis.
+        runs: One for each seed.
+        figures: For each metric, its value in each run that has one.
+    """
 
     variant: str
     cell: dict[str, str]
@@ -43,9 +70,11 @@ class Group:
         return " or ".join(dict.fromkeys(run.trained_with for run in self.runs if run.trained_with))
 
     def mean(self, name: str) -> float | None:
+        """The mean of a metric over the seeds, or None if no run has it."""
         return mean(self.figures[name]) if self.figures[name] else None
 
     def spread(self, name: str) -> float | None:
+        """The sample standard deviation of a metric, or None with fewer than two seeds."""
         return stdev(self.figures[name]) if len(self.figures[name]) > 1 else None
 
     def interval(self, name: str = "difference") -> tuple[float, float] | None:
@@ -69,7 +98,8 @@ def clock_of(runs: Iterable[ResultRow]) -> str:
     return " or ".join(sorted({run.clock for run in runs if run.cost is not None})) + " seconds"
 
 
-def figure_names(results: Results) -> list[str]:
+def metric_names(results: Results) -> list[str]:
+    """The table's numeric columns, in order."""
     shown = ["accuracy", "difference"]
     shown += ["strong_difference"] if _strong_control(results) else []
     shown += ["axis_difference"] if results.axis_baseline else []
@@ -78,8 +108,8 @@ def figure_names(results: Results) -> list[str]:
     return list(dict.fromkeys(shown))
 
 
-def _paired(runs: list[ResultRow], others: list[ResultRow], score: str) -> list[float]:
-    """Each run's `score` less that of the one in `others` with its seed, and so its labels and batches."""
+def _paired_differences(runs: list[ResultRow], others: list[ResultRow], score: str) -> list[float]:
+    """For each seed, the `score` in `runs` minus that in `others`. They share labels and batches."""
     if others is runs:
         return []
     baseline = {run.seed: run.figures[score] for run in others if score in run.figures}
@@ -88,36 +118,47 @@ def _paired(runs: list[ResultRow], others: list[ResultRow], score: str) -> list[
 
 
 def groups(results: Results, percent: bool = True) -> list[Group]:
-    """Cell by cell, with each row's differences.
+    """The table's rows, cell by cell. With `percent`, shares are from 0 to 100.
 
-    `difference` is from the baseline variant, `strong_difference` from the strong-augmentation control, and
-    `axis_difference` from the variant itself at `axis_baseline`.
+    Each row has up to three paired differences. `difference` is from the baseline variant,
+    `strong_difference` from the strong-augmentation control, and `axis_difference` from the same variant at
+    `axis_baseline`.
     """
-    by_key: dict[tuple[tuple[str, ...], str], list[ResultRow]] = {}
+    runs_by_cell: RunsByCell = {}
     for run in results.runs:
-        by_key.setdefault((tuple(run.cell.values()), run.variant), []).append(run)
-    found = []
-    names = figure_names(results)
-    cell_order = {cell: place for place, cell in enumerate(dict.fromkeys(cell for cell, _ in by_key))}
-    for (cell, variant), runs in sorted(by_key.items(), key=lambda item: cell_order[item[0][0]]):
-        figures = {name: [run.figures[name] for run in runs if name in run.figures] for name in names}
-        figures["difference"] = _paired(runs, by_key[cell, results.baseline], results.score)
-        strong = _strong_control(results)
-        if strong:
-            figures["strong_difference"] = _paired(runs, by_key.get((cell, strong), []), results.score)
-        if COST in names:
-            figures[COST] = [run.cost for run in runs if run.cost is not None]
-        if results.axis_baseline:
-            others = by_key.get((tuple((runs[0].cell | results.axis_baseline).values()), variant), [])
-            figures["axis_difference"] = _paired(runs, others, results.score)
-        for name in figures:
-            if percent and name in _PERCENT:
-                figures[name] = [100 * value for value in figures[name]]
-        found.append(Group(variant, runs[0].cell, runs, figures))
-    return found
+        runs_by_cell.setdefault(tuple(run.cell.values()), {}).setdefault(run.variant, []).append(run)
+    names = metric_names(results)
+    table_rows = []
+    for runs_by_variant in runs_by_cell.values():
+        for variant, runs in runs_by_variant.items():
+            values = {name: [run.figures[name] for run in runs if name in run.figures] for name in names}
+            values |= _differences(results, runs, runs_by_cell)
+            if COST in names:
+                values[COST] = [run.cost for run in runs if run.cost is not None]
+            if percent:
+                values |= {
+                    name: [100 * share for share in values[name]] for name in _PERCENT if name in values
+                }
+            table_rows.append(Group(variant, runs[0].cell, runs, values))
+    return table_rows
 
 
-def _text(group: Group, name: str) -> str:
+def _differences(results: Results, runs: list[ResultRow], runs_by_cell: RunsByCell) -> dict[str, list[float]]:
+    """Those of `DIFFERENCES` that the study has, for the runs of one row."""
+    cell, variant = runs[0].cell, runs[0].variant
+    same_cell = runs_by_cell[tuple(cell.values())]
+    references = {"difference": same_cell[results.baseline]}
+    strong_control = _strong_control(results)
+    if strong_control:
+        references["strong_difference"] = same_cell.get(strong_control, [])
+    if results.axis_baseline:
+        baseline_cell = tuple((cell | results.axis_baseline).values())
+        references["axis_difference"] = runs_by_cell.get(baseline_cell, {}).get(variant, [])
+    return {name: _paired_differences(runs, others, results.score) for name, others in references.items()}
+
+
+def _cell_text(group: Group, name: str) -> str:
+    """A metric's mean. A score also has its standard deviation, and a difference its interval."""
     average = group.mean(name)
     spread = group.spread(name)
     if average is None:
@@ -135,26 +176,27 @@ def _text(group: Group, name: str) -> str:
     return text
 
 
-def _grid(results: Results) -> list[list[str]]:
-    found = groups(results)
-    names = figure_names(results)
+def _table_cells(results: Results) -> list[list[str]]:
+    """The headings, and then the text of each row."""
+    table_rows = groups(results)
+    names = metric_names(results)
     titles = _TITLES | {"difference": f"less {results.baseline}", COST: clock_of(results.runs)}
     titles["strong_difference"] = f"less {_strong_control(results)}"
     titles["axis_difference"] = " ".join(["less", *results.axis_baseline, *results.axis_baseline.values()])
-    described = any(group.trained_with for group in found)
+    described = any(group.trained_with for group in table_rows)
     header = [
-        *found[0].cell,
+        *table_rows[0].cell,
         "variant",
         "seeds",
         *(titles.get(name, name.replace("_", " ")) for name in names),
     ]
     rows = [header + [TRAINED_WITH] * described]
-    for group in found:
+    for group in table_rows:
         done = sum(run.status == "done" for run in group.runs)
         failed = sum(run.status == "failed" for run in group.runs)
         seeds = str(done) + (f" of {len(group.runs)}" if done < len(group.runs) else "")
         seeds += f", {failed} failed" if failed else ""
-        texts = {name: _text(group, name) for name in names}
+        texts = {name: _cell_text(group, name) for name in names}
         if texts.get(COST) and clock_of(group.runs) != titles[COST]:  # the table mixes both clocks
             texts[COST] += f" {clock_of(group.runs)}"
         row = [*group.cell.values(), group.variant, seeds, *texts.values()]
@@ -169,7 +211,7 @@ def _notes(results: Results) -> list[str]:
         notes.append(
             "Seconds are those of a run's training steps, with its supervised teacher's if it has one."
         )
-    notes += [f"Scale: {scale}." for scale in dict.fromkeys(r.scale for r in results.runs if r.scale)]
+    notes += [f"Scale: {scale}." for scale in dict.fromkeys(run.scale for run in results.runs if run.scale)]
     if any(run.all_labels for run in results.runs):
         notes.append("Rows with the hidden labels revealed are a ceiling, and no semi-supervised results.")
     if any(run.read_hidden_labels and not run.all_labels for run in results.runs):
@@ -178,41 +220,40 @@ def _notes(results: Results) -> list[str]:
 
 
 def markdown(results: Results) -> str:
-    return f"### {plain(results.title)}\n\n{table(*_grid(results))}\n\n{plain(' '.join(_notes(results)))}\n"
+    """The title, the table and its notes."""
+    notes = " ".join(_notes(results))
+    return f"### {plain(results.title)}\n\n{table(*_table_cells(results))}\n\n{plain(notes)}\n"
 
 
 def latex(results: Results) -> str:
-    words = {
-        "\\": "textbackslash",
-        "~": "textasciitilde",
-        "^": "textasciicircum",
-        "<": "textless",
-        ">": "textgreater",
-    }
-    maths = {"±": "pm", "×": "times", "ρ": "rho", "τ": "tau", "λ": "lambda", "Π": "Pi"}
-    escapes = {c: f"\\{c}" for c in "&%$#_{}"} | {c: f"\\{word}{{}}" for c, word in words.items()}
-    tex = str.maketrans(escapes | {c: f"$\\{word}$" for c, word in maths.items()} | {"[": "{[}", "\n": " "})
-    grid = _grid(results)
-    header, *rows = [" & ".join(cell.translate(tex) for cell in row) + r" \\" for row in grid]
-    caption = " ".join([f"{results.title}.", *_notes(results)]).translate(tex)
+    """A `table` environment that needs no package."""
+    grid = _table_cells(results)
+    header, *rows = [" & ".join(cell.translate(_LATEX_ESCAPES) for cell in row) + r" \\" for row in grid]
+    caption = " ".join([f"{results.title}.", *_notes(results)]).translate(_LATEX_ESCAPES)
     columns = "".join("p{5cm}" if title == TRAINED_WITH else "l" for title in grid[0])
     opening = [r"\begin{table}", rf"\caption{{{caption}}}", rf"\begin{{tabular}}{{{columns}}}", r"\hline"]
     return "\n".join([*opening, header, r"\hline", *rows, r"\hline", r"\end{tabular}", "\\end{table}\n"])
 
 
 def write_tables(results: Results, folder: Path) -> None:
+    """Write table.md, table.tex and table.csv into `folder`."""
     write_text(folder / "table.md", markdown(results))
     write_text(folder / "table.tex", latex(results))
-    found = groups(results)
-    names = figure_names(results)
-    header = [*found[0].cell, "variant", "seeds", *(name + part for name in names for part in ("", "_std"))]
+    table_rows = groups(results)
+    names = metric_names(results)
+    header = [
+        *table_rows[0].cell,
+        "variant",
+        "seeds",
+        *(name + part for name in names for part in ("", "_std")),
+    ]
     paired = [name for name in DIFFERENCES if name in names]
     header += [f"{name}_{end}" for name in paired for end in ("low", "high")]
     header += ["clock", "trained_with"]
     rows = []
-    for group in found:
-        figures = [statistic(name) for name in names for statistic in (group.mean, group.spread)]
-        figures += [end for name in paired for end in group.interval(name) or (None, None)]
+    for group in table_rows:
+        numbers = [statistic(name) for name in names for statistic in (group.mean, group.spread)]
+        numbers += [end for name in paired for end in group.interval(name) or (None, None)]
         about = [clock_of(group.runs) if group.figures.get(COST) else "", group.trained_with]
-        rows.append([*group.cell.values(), group.variant, len(group.figures["accuracy"]), *figures, *about])
+        rows.append([*group.cell.values(), group.variant, len(group.figures["accuracy"]), *numbers, *about])
     write_csv(folder / "table.csv", header, rows)

@@ -3,10 +3,13 @@
 import errno
 import gc
 import traceback
+from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 
 from vlssl.data.conversion import Conversion
 from vlssl.data.pixel_cache import PixelCache
+from vlssl.features.progress import duration
 from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import VlsslError, WriteError
 from vlssl.storage.atomic import remove
@@ -17,10 +20,9 @@ from vlssl.studies.plan import PlannedRun, Study
 from vlssl.studies.run_store import failure_file, is_finished, summary_of
 from vlssl.training.recipe import Recipe
 from vlssl.training.record import complete_fingerprint, recorded_conversion
-from vlssl.training.run import train
+from vlssl.training.run import announce_scores, train
 
 TRAINING_PASSES = 3  # what training on an image costs, in forward passes: a backward pass counts as two
-SECONDS_PER_HOUR = 3600
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 
 
@@ -57,8 +59,9 @@ def describe_plan(study: Study) -> str:
     )
     if done and left:
         seconds_per_pass = sum(summary_of(recipe).seconds for recipe in done) / sum(map(_image_passes, done))
-        hours = seconds_per_pass * passes_left / SECONDS_PER_HOUR
-        lines.append(f"At the pace of the finished runs, that is about {hours:,.2f} hours.")
+        lines.append(
+            f"At the pace of the finished runs, that is about {duration(seconds_per_pass * passes_left)}."
+        )
     return "\n".join(lines)
 
 
@@ -68,10 +71,11 @@ def run_jobs(study: Study, jobs: list[PlannedRun], cache: PixelCache | None = No
     A disk that takes no more would fail every run, so that ends the study.
     """
     cache = cache or PixelCache(keeps_views=True)
+    show_data = lru_cache(maxsize=1)(say)  # consecutive runs on the same data describe it once
     failures = 0
     for job in jobs:
         try:
-            _run_job(study, job, cache)
+            _run_job(study, job, cache, show_data)
         except WriteError:
             raise
         except Exception as error:  # one failed run must not cost the others
@@ -84,14 +88,14 @@ def run_jobs(study: Study, jobs: list[PlannedRun], cache: PixelCache | None = No
     return failures
 
 
-def _run_job(study: Study, job: PlannedRun, cache: PixelCache) -> None:
+def _run_job(study: Study, job: PlannedRun, cache: PixelCache, show_data: Callable[[str], None]) -> None:
     recipe = job.recipe
     with locked(Path(f"{recipe.output}.lock"), 0) as has_lock:
         if not has_lock:
             say(f"{job.title} is under way in another process.")
         elif not is_finished(recipe):
             say(f"\n{job.title}")
-            _train(study, recipe, cache)
+            _train(study, recipe, cache, show_data)
             failure_file(recipe).unlink(missing_ok=True)
             gc.collect()
         elif study.store.is_current(recipe):
@@ -105,14 +109,16 @@ def _inherited_conversion(study: Study) -> Conversion | None:
     return earlier if earlier in conversions else None
 
 
-def _train(study: Study, recipe: Recipe, cache: PixelCache) -> None:
+def _train(study: Study, recipe: Recipe, cache: PixelCache, show_data: Callable[[str], None]) -> None:
     store = study.store
     conversion = _inherited_conversion(study)
     teacher = store.teacher_of(recipe)
     if teacher:
         with locked(Path(f"{teacher.output}.lock")):
-            train(teacher, store.data_of(teacher), cache, conversion)
-    folder = train(store.with_shared_teacher(recipe), store.data_of(recipe), cache, conversion).folder
+            train(teacher, store.data_of(teacher), cache, conversion, show_data)
+    run = train(store.with_shared_teacher(recipe), store.data_of(recipe), cache, conversion, show_data)
+    announce_scores(run.summary)
+    folder = run.folder
     if recipe.seed not in study.file.seeds[: study.file.keep_models]:
         remove(folder / "checkpoints")
         remove(folder / "teacher")

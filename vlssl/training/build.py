@@ -38,11 +38,11 @@ from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.user_objects import is_object_name, object_or_value
 from vlssl.text.bank import embed_texts, has_text_tower
 from vlssl.training import replay
-from vlssl.training.frozen import frozen_teacher, probe_probabilities, text_bank, texts_for
 from vlssl.training.hidden_labels import Split
-from vlssl.training.lost_images import guarded_pool, readable_mask
+from vlssl.training.lost_images import checked_pool, readable_mask
 from vlssl.training.optimiser import build_optimiser
 from vlssl.training.precision import autocast_type, choose_precision
+from vlssl.training.precomputed import frozen_teacher, probe_probabilities, text_bank, texts_for
 from vlssl.training.recipe import Recipe
 from vlssl.training.state import TrainState, shapes_of
 from vlssl.training.user_augmentation import build_augment
@@ -81,62 +81,34 @@ def build_trainer(
         train_teacher: Trains a supervised teacher into `folder`. It is called once the encoder has loaded.
         cache: A cache of pixels to share with other runs.
     """
-    settings, seed, data = recipe.train, recipe.seed, split.data
+    settings, data = recipe.train, split.data
     augment = build_augment(recipe.data, data.train)
     precision = choose_precision(settings.precision, device)
-    bank = text_bank(recipe.text, seed, data, folder, recipe.data.encoding) if recipe.needs_bank else None
+    bank = None
+    if recipe.needs_bank:
+        bank = text_bank(recipe.text, recipe.seed, data, folder, recipe.data.encoding)
 
-    # The encoder is prepared before the teacher is trained, so that a fault in its settings shows at once.
-    # A student that continues from its teacher is then prepared again, from the teacher's weights.
-    encoder = _load_encoder(recipe)
-    continues_teacher = recipe.teacher is not None and recipe.teacher.student == "teacher"
-    unprepared_encoder = deepcopy(encoder) if continues_teacher else None
-    rng_after_loading = torch.get_rng_state()
-    encoder, origin = build_encoder(recipe, encoder)
-
-    probe = None
-    if recipe.needs_probe:
-        probe = probe_probabilities(recipe, data, folder, split.conversion)
-    teacher = None
-    if recipe.teacher:
-        if recipe.teacher.kind == "supervised":
-            say("Training the teacher on the labels alone.")
-            train_teacher()
-        teacher = frozen_teacher(recipe, split, folder, bank, probe)
+    encoder, origin, probe, teacher = _encoder_and_teacher(recipe, split, folder, bank, train_teacher)
     model_teacher = teacher if isinstance(teacher, ModelTeacher) else None
-    teacher_encoders = list(model_teacher.model.encoders) if model_teacher else []
-    if continues_teacher and model_teacher:
-        _copy_weights(teacher_encoders[0] if len(teacher_encoders) == 1 else None, unprepared_encoder)
-        torch.set_rng_state(rng_after_loading)
-        encoder, origin = build_encoder(recipe, unprepared_encoder)
-
     network = _build_network(recipe, encoder, split).to(device)
-    head, adapter = network.head, network.adapter
 
-    view_maker: ViewMaker
     feature_cache = None
     if recipe.encoder.cached_views:
         feature_cache = ViewCache(encoder, recipe.encoder.cached_views, augment, split.conversion)
-        # It covers all of the training images, so that one cache serves every split of them.
-        view_maker = replace(feature_cache.view_maker(split.whole, autocast_type(precision)), rows=split.rows)
+        view_maker = _cached_view_maker(feature_cache, split, model_teacher, precision)
         network = CachedNetwork(network, feature_cache)
-        if model_teacher:
-            _use_feature_cache(model_teacher, feature_cache)
     else:
         cache = cache or PixelCache()
+        teacher_encoders = list(model_teacher.model.encoders) if model_teacher else []
         view_maker = _pixel_view_maker(recipe, split, encoder, teacher_encoders, augment, cache)
         for running_encoder in (encoder, *teacher_encoders):
             _choose_arithmetic(running_encoder, recipe, precision)
 
     with torch.random.fork_rng([]):  # loading a text tower may draw, and a resumed run does not load it
-        if continues_teacher and model_teacher:
-            _copy_weights(model_teacher.model.adapter, adapter)
-            _copy_weights(model_teacher.model.head, head)
-            head.load_state_dict(
-                {name: rows[model_teacher.order] for name, rows in head.state_dict().items()}
-            )
+        if model_teacher and _student_starts_as_teacher(recipe):
+            _copy_head(model_teacher, network)
         elif recipe.head.init != "random" and not resuming:
-            head.load_state_dict(_initial_head(recipe, network, data, probe).state_dict())
+            network.head.load_state_dict(_initial_head(recipe, network, data, probe).state_dict())
 
     objective, edit_draws = _build_objective(recipe, network, data.train.labels.tolist(), bank, teacher)
     objective.to(device, torch.float64 if precision == "fp64" else torch.float32)
@@ -144,37 +116,47 @@ def build_trainer(
     if settings.compile or (is_replayed and encoder.is_vit and not feature_cache):
         compile_blocks(encoder, fixed_shapes=is_replayed)
 
-    predicting_head = objective.method.predicting_head() or head
-    model = Classifier([encoder], predicting_head, data.classes, adapter=adapter, conversion=split.conversion)
-    predictor = network
-    if model.head is not head:
-        predictor = CachedNetwork(model, feature_cache) if feature_cache else model
-    state = TrainState(
-        objective,
-        predictor,
-        build_optimiser(objective, recipe.optimizer),
-        torch.amp.GradScaler(device.type, enabled=precision == "fp16"),
-        origin,
-        settings.ema,
-        settings.ema_warmup,
-    )
-    keeps_views = cache and cache.keeps_views and isinstance(view_maker, PixelViewMaker)
-    batches = Batches(
-        view_maker,
-        data.train.labels,
-        objective.views,
-        seed,
-        settings.batch_size,
-        settings.unlabelled_batch_size,
-        settings.accumulate,
-        processes.rank(),
-        processes.count(),
-        dictionary=bool(objective.edits and objective.edits.inject_share),
-        draws=edit_draws,
-        labelled_in_pool=recipe.data.labelled_in_pool,
-        cache=cache if keeps_views else None,
-    )
+    model, predictor = _model_and_predictor(objective, encoder, split, feature_cache)
+    optimiser = build_optimiser(objective, recipe.optimizer)
+    scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
+    state = TrainState(objective, predictor, optimiser, scaler, origin, settings.ema, settings.ema_warmup)
+    batches = _build_batches(recipe, data, view_maker, objective, edit_draws, cache)
     return Trainer(model, state, batches, precision, probe)
+
+
+def _student_starts_as_teacher(recipe: Recipe) -> bool:
+    return recipe.teacher is not None and recipe.teacher.student == "teacher"
+
+
+def _encoder_and_teacher(
+    recipe: Recipe, split: Split, folder: Path, bank: Tensor | None, train_teacher: Callable[[], object]
+) -> tuple[Encoder, str, Tensor | None, Teacher | None]:
+    """The student's encoder, the hash of its first weights, any probe's probabilities, and any teacher.
+
+    The encoder is prepared before the teacher is trained, so that a fault in its settings shows at once. A
+    student that starts as its teacher is then prepared again, from the teacher's weights.
+    """
+    encoder = _load_encoder(recipe)
+    unprepared_encoder = deepcopy(encoder) if _student_starts_as_teacher(recipe) else None
+    rng_after_loading = torch.get_rng_state()
+    encoder, origin = build_encoder(recipe, encoder)
+
+    probe = None
+    if recipe.needs_probe:
+        probe = probe_probabilities(recipe, split.data, folder, split.conversion)
+    if not recipe.teacher:
+        return encoder, origin, probe, None
+    if recipe.teacher.kind == "supervised":
+        say("Training the teacher on the labels alone.")
+        train_teacher()
+    teacher = frozen_teacher(recipe, split, folder, bank, probe)
+
+    if unprepared_encoder is not None and isinstance(teacher, ModelTeacher):
+        teacher_encoders = teacher.model.encoders
+        _copy_weights(teacher_encoders[0] if len(teacher_encoders) == 1 else None, unprepared_encoder)
+        torch.set_rng_state(rng_after_loading)
+        encoder, origin = build_encoder(recipe, unprepared_encoder)
+    return encoder, origin, probe, teacher
 
 
 def _load_encoder(recipe: Recipe) -> Encoder:
@@ -225,7 +207,8 @@ def build_encoder(recipe: Recipe, loaded: Encoder | None = None) -> tuple[Encode
         raise VlsslError(f"{settings.name} has no blocks or stages, so set optimizer.layer_decay=1.")
     if recipe.head.init == "names" and not has_text_tower(settings.name):
         raise VlsslError(
-            f"head.init=names needs an image-text encoder, and {settings.name} is none. Use fitted."
+            f"head.init=names needs an image-text encoder, and {settings.name} has no text model. "
+            "Set head.init=fitted."
         )
     if recipe.token_edits:
         if encoder.is_vit and recipe.token_edits.stage != encoder.token_stage:
@@ -253,11 +236,19 @@ def _copy_weights(teacher: nn.Module | None, student: nn.Module | None) -> None:
     student_weights = student.state_dict() if student else {}
     if shapes_of(teacher_weights) != shapes_of(student_weights):
         raise VlsslError(
-            "teacher.student=teacher needs a teacher with the recipe's own encoder, adapter and head. "
+            "teacher.student=teacher needs a teacher with the same encoder, adapter and head as the recipe. "
             "Set teacher.student=pretrained."
         )
     if student:
         student.load_state_dict(teacher_weights)
+
+
+def _copy_head(teacher: ModelTeacher, student: Network) -> None:
+    """Give the student the teacher's adapter and head, with the classes in the data's order."""
+    _copy_weights(teacher.model.adapter, student.adapter)
+    _copy_weights(teacher.model.head, student.head)
+    reordered = {name: rows[teacher.order] for name, rows in student.head.state_dict().items()}
+    student.head.load_state_dict(reordered)
 
 
 def _initial_head(recipe: Recipe, model: Network, data: Data, probe: Tensor | None) -> LinearHead:
@@ -276,16 +267,24 @@ def _initial_head(recipe: Recipe, model: Network, data: Data, probe: Tensor | No
     rows = rows[readable_mask(data.train.subset(rows))]
     if not len(rows):
         raise VlsslError("No labelled image can be read any more. Restore the data, and run again.")
-    features, _ = features_and_logits(model, guarded_pool(data).subset(rows))
+    features, _ = features_and_logits(model, checked_pool(data).subset(rows))
     return fitted_head(features, targets[rows])
 
 
-def _use_feature_cache(teacher: ModelTeacher, feature_cache: ViewCache) -> None:
-    if [encoder.feature_key() for encoder in teacher.model.encoders] != [feature_cache.key]:
-        raise VlsslError(
-            "With encoder.cached_views, teacher.path must be a model on the same frozen encoder."
-        )
-    teacher.model = CachedNetwork(teacher.model, feature_cache)
+def _cached_view_maker(
+    feature_cache: ViewCache, split: Split, teacher: ModelTeacher | None, precision: str
+) -> ViewMaker:
+    """A maker of cached features in place of pixels. Any `teacher` is switched to those features too."""
+    # The cache covers all of the training images, so that it serves every split of them.
+    view_maker = replace(feature_cache.view_maker(split.whole, autocast_type(precision)), rows=split.rows)
+    if teacher:
+        if [encoder.feature_key() for encoder in teacher.model.encoders] != [feature_cache.key]:
+            raise VlsslError(
+                "With encoder.cached_views, teacher.path must be a model on the same frozen encoder. "
+                "Choose another teacher, or set encoder.cached_views=null."
+            )
+        teacher.model = CachedNetwork(teacher.model, feature_cache)
+    return view_maker
 
 
 def _pixel_view_maker(
@@ -299,7 +298,7 @@ def _pixel_view_maker(
     data = split.data
     teacher_preprocessing = [teacher_encoder.preprocess for teacher_encoder in teacher_encoders]
     maker = PixelViewMaker(
-        guarded_pool(data), encoder.preprocess, augment, teacher_preprocessing, cache, split.conversion
+        checked_pool(data), encoder.preprocess, augment, teacher_preprocessing, cache, split.conversion
     )
     if recipe.train.device_views:
         return DeviceViewMaker(maker, disk_budget=round(recipe.train.decoded_gib * 2**30))
@@ -372,3 +371,44 @@ def _build_objective(
         bucket=_choose_bucket(recipe, network.device),
     )
     return objective, edit_draws
+
+
+def _model_and_predictor(
+    objective: Objective, encoder: Encoder, split: Split, feature_cache: ViewCache | None
+) -> tuple[Classifier, Network]:
+    """The model to save, and the network to score, which reads cached features if the run does."""
+    network = objective.model
+    head = objective.method.predicting_head() or network.head
+    model = Classifier(
+        [encoder], head, split.data.classes, adapter=network.adapter, conversion=split.conversion
+    )
+    if head is network.head:
+        return model, network
+    return model, CachedNetwork(model, feature_cache) if feature_cache else model
+
+
+def _build_batches(
+    recipe: Recipe,
+    data: Data,
+    view_maker: ViewMaker,
+    objective: Objective,
+    edit_draws: EditDraws | None,
+    cache: PixelCache | None,
+) -> Batches:
+    settings = recipe.train
+    keeps_views = cache and cache.keeps_views and isinstance(view_maker, PixelViewMaker)
+    return Batches(
+        view_maker,
+        data.train.labels,
+        objective.views,
+        recipe.seed,
+        settings.batch_size,
+        settings.unlabelled_batch_size,
+        settings.accumulate,
+        processes.rank(),
+        processes.count(),
+        dictionary=bool(objective.edits and objective.edits.inject_share),
+        draws=edit_draws,
+        labelled_in_pool=recipe.data.labelled_in_pool,
+        cache=cache if keeps_views else None,
+    )

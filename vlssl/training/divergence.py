@@ -15,6 +15,7 @@ SPIKE_STEPS = 2  # a loss that exploded in no more steps than this only spiked
 
 
 def diverged(step: int, what: str) -> VlsslError:
+    """The error for a diverged run. `what` says how that showed, as in "Its outputs are NaN"."""
     return VlsslError(
         f"The run diverged, so no model is saved. {what} at step {step}. Any earlier checkpoint is intact. "
         "Start a new run with a lower optimizer.lr, with optimizer.clip=1, or with train.precision=fp32."

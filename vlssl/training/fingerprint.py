@@ -67,6 +67,7 @@ def sources_fingerprint(recipe: Recipe) -> Fingerprint:
 
 
 def run_fingerprint(recipe: Recipe, split: Split) -> Fingerprint:
+    """The hashes of all of a run's inputs, by name."""
     return data_fingerprint(split) | sources_fingerprint(recipe)
 
 

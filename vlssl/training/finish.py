@@ -25,7 +25,7 @@ from vlssl.training.build import Trainer
 from vlssl.training.description import describe_training
 from vlssl.training.divergence import check_converged, diverged
 from vlssl.training.hidden_labels import Split
-from vlssl.training.lost_images import LOST_IMAGES, PART_NAMES, ImageAudit
+from vlssl.training.lost_images import LOST_IMAGES, SPLIT_NAMES, ImageAudit
 from vlssl.training.metrics import MetricsLogger, final_means, read_metrics
 from vlssl.training.recipe import Recipe, resolved
 
@@ -58,7 +58,7 @@ def finish(
     lost = audit.lost_counts()
     if lost:
         summary.lost_images = lost
-        counts = ", ".join(counted(count, f"{PART_NAMES[part]} image") for part, count in lost.items())
+        counts = ", ".join(counted(count, f"{SPLIT_NAMES[name]} image") for name, count in lost.items())
         say(f"Lost during the run, and left out: {counts}. {folder / LOST_IMAGES} names them.")
     if model.info != summary.as_json():
         model.info = summary.as_json()

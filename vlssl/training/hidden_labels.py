@@ -158,7 +158,7 @@ def _outside_classes(wanted: int | list[str], classes: list[str]) -> list[int]:
                 )
             numbers.append(number)
     if len(classes) - len(set(numbers)) < 2:
-        raise VlsslError(f"data.outside_classes must leave two of the {len(classes)} classes. Take fewer.")
+        raise VlsslError(f"data.outside_classes must leave two of the {len(classes)} classes. Name fewer.")
     return numbers
 
 

@@ -65,7 +65,7 @@ def _count_workers(batches: Batches, wanted: int | None, device: torch.device) -
 def load_batches(
     batches: Batches, steps: range, workers: int | None, device: torch.device
 ) -> Generator[Batch, None, None]:
-    """The batches of `steps` on `device`, with each accumulated part in turn. Close it to end its workers."""
+    """The batches of `steps` on `device`, with each micro-batch in turn. Close it to end its workers."""
     workers = _count_workers(batches, workers, device)
     loader = DataLoader(
         _Guarded(batches),

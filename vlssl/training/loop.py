@@ -99,18 +99,18 @@ def cost_clock(device: torch.device) -> Callable[[], float]:
     return time.process_time if device.type == "cpu" else time.monotonic
 
 
-def _backward(trainer: Trainer, accelerator: Accelerator, parts: int) -> Backward:
+def _backward(trainer: Trainer, accelerator: Accelerator, micro_batches: int) -> Backward:
     objective = distribute(trainer.state.objective.train(), accelerator)
     if trainer.state.objective.bucket is None:  # every shape is fixed
-        return Replay(trainer.state, parts)
-    return eager_backward(trainer.state, objective, parts)
+        return Replay(trainer.state, micro_batches)
+    return eager_backward(trainer.state, objective, micro_batches)
 
 
 def _is_due(step: int, interval: int | None, last_step: int) -> bool:
     return interval is not None and (step % interval == 0 or step == last_step)
 
 
-def _next_batches(loader: Iterator[Batch], parts: int, stop: StopRequests) -> list[Batch]:
+def _next_batches(loader: Iterator[Batch], micro_batches: int, stop: StopRequests) -> list[Batch]:
     """The batches of one step. Meanwhile the processes tell each other whether to stop.
 
     All are loaded before any is used, so if one process cannot load its batches, all stop between two steps.
@@ -118,7 +118,7 @@ def _next_batches(loader: Iterator[Batch], parts: int, stop: StopRequests) -> li
     batches: list[Batch] = []
     failure = None
     try:
-        batches = list(islice(loader, parts))
+        batches = list(islice(loader, micro_batches))
     except VlsslError as error:
         failure = str(error)
     if stop.exchange(failed=failure is not None):

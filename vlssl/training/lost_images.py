@@ -1,4 +1,8 @@
-"""Files that vanish, break or are overwritten during a run: which it can do without, and which stop it."""
+"""Handles image files that vanish, break or are overwritten during a run.
+
+The run goes on without a few of them, and records which. It stops if it loses more than half of a split or of
+a class's labels, or if a validation or test image is replaced by another picture.
+"""
 
 import os
 from collections.abc import Callable
@@ -23,7 +27,7 @@ FORMAT = 1
 LOST_IMAGES = "lost_images.json"
 OVERWRITTEN = "overwritten with another picture"
 RESTORE = "Restore them, and run the same command to resume."
-PART_NAMES = {"train": "training", "val": "validation", "test": "test", "outside": "outside"}
+SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test", "outside": "outside"}
 
 T = TypeVar("T")
 Stamp = tuple[int, int, int]  # a file's size, and the times of its last write and change
@@ -40,7 +44,9 @@ def raise_on_all_processes(failure: str | None) -> None:
 
 
 class LostImage(Stored):
-    part: str  # train, val or test
+    """One entry of lost_images.json."""
+
+    part: str  # the split: train, val or test
     path: str
     digest: str
     reason: str
@@ -51,18 +57,18 @@ class _LostImages(Stored):
     images: list[LostImage]
 
 
-def noted_losses(folder: Path) -> list[LostImage]:
+def recorded_losses(folder: Path) -> list[LostImage]:
     """The images that the run has gone on without."""
     path = folder / LOST_IMAGES
     return _LostImages.read(path, FORMAT).images if path.exists() else []
 
 
-def _too_many(lost: int, total: int) -> bool:
-    """A run cannot go on without more than half of a class's labels, or of a part of its data."""
+def _is_more_than_half(lost: int, total: int) -> bool:
+    """A run cannot go on without more than half of a class's labels, or of a split."""
     return 2 * lost > total
 
 
-def _listed(lost: list[LostImage]) -> str:
+def _paths_with_reasons(lost: list[LostImage]) -> str:
     return some([f"{image.path} ({image.reason})" for image in lost])
 
 
@@ -73,21 +79,21 @@ def _class_lost(name: str, total: int, files: list[str]) -> DataLost:
     )
 
 
-class _GuardedPool(StoreOver):
-    """A store of the pinned pool. It stops the run before the loader has passed over most of a class."""
+class _CheckedPool(StoreOver):
+    """Reads the pool's images, and raises `DataLost` once most of a class's labelled ones are lost."""
 
     def __init__(self, data: Data) -> None:
         super().__init__(pinned(data.train, data.train.digests))
         self._classes = data.classes
-        self._spared: set[int] = set()
+        self._tolerated_rows: set[int] = set()
 
     def source(self, row: int) -> ImageInput:
         try:
             return self._images.source(row)
         except UnreadableImage:
-            if self._images.labels[row] >= 0 and row not in self._spared:
+            if self._images.labels[row] >= 0 and row not in self._tolerated_rows:
                 self._check_class(self._images.labels[row])
-                self._spared.add(row)
+                self._tolerated_rows.add(row)
             raise
 
     def _is_readable(self, row: int) -> bool:
@@ -103,13 +109,13 @@ class _GuardedPool(StoreOver):
         labelled = np.flatnonzero(labels >= 0).tolist()
         lost = [self.name(row) for row in members if not self._is_readable(row)]
         # If no class has an image left, the data as a whole has gone, and the loader says that.
-        if _too_many(len(lost), len(members)) and any(map(self._is_readable, labelled)):
+        if _is_more_than_half(len(lost), len(members)) and any(map(self._is_readable, labelled)):
             raise _class_lost(self._classes[label], len(members), lost)
 
 
-def guarded_pool(data: Data) -> ImageSet:
-    """The training images as the loader reads them: never a picture other than the one that was checked."""
-    return replace(ImageSet.of(_GuardedPool(data), data.train.labels), digests=data.train.digests)
+def checked_pool(data: Data) -> ImageSet:
+    """The training images for the loader. Opening one fails if its content has changed since it was read."""
+    return replace(ImageSet.of(_CheckedPool(data), data.train.labels), digests=data.train.digests)
 
 
 def _faults(images: ImageSet) -> list[str | None]:
@@ -139,80 +145,93 @@ def _stamp(path: str) -> Stamp | None:
 
 
 class ImageAudit:
-    """Looks at a run's files, between steps. A file whose stamp has not changed is not read again.
+    """Checks a run's image files between steps. A file is read again only if its size or times have changed.
 
-    Every process of a launch makes the same calls, and gets the first one's answers.
+    Every process of a distributed run makes the same calls, and gets the main process's answers.
+
+    Args:
+        data: The run's images.
+        folder: The run's folder, where the losses are recorded.
     """
 
     def __init__(self, data: Data, folder: Path) -> None:
         self.data = data
         self.folder = folder
         self._stamps: dict[str, dict[int, Stamp | None]] = {"train": {}, "val": {}, "test": {}}
-        self._lost: dict[str, dict[int, LostImage]] = {part: {} for part in self._stamps}
-        self._told: set[str] = set()
-        self._look(whole_pool=True)
+        self._lost: dict[str, dict[int, LostImage]] = {split: {} for split in self._stamps}
+        self._reported_paths: set[str] = set()
+        self._scan(whole_pool=True)
 
-    def _look(self, whole_pool: bool) -> None:
-        """Find what is lost now, among the labelled and held-out images and perhaps the whole pool."""
+    def _scan(self, whole_pool: bool) -> None:
+        """Update the lost images. The unlabelled ones are checked only with `whole_pool`."""
         if processes.is_main():
-            for part in self._stamps:
-                images: ImageSet = getattr(self.data, part)
-                self._look_at(part, images, np.flatnonzero((images.labels >= 0) | whole_pool).tolist())
+            for split in self._stamps:
+                images = self.data.splits()[split]
+                self._scan_split(split, images, np.flatnonzero((images.labels >= 0) | whole_pool).tolist())
         self._lost = processes.collect(self._lost)[0]
 
-    def _look_at(self, part: str, images: ImageSet, rows: list[int]) -> None:
-        seen = self._stamps[part]
-        lost = self._lost[part]
+    def _scan_split(self, split: str, images: ImageSet, rows: list[int]) -> None:
+        known_stamps = self._stamps[split]
+        lost = self._lost[split]
         names = {row: images.name(row) for row in rows}
         paths = {row: name for row, name in names.items() if os.path.isabs(name)}  # the others are not files
         stamps = {row: _stamp(path) for row, path in paths.items()}
-        changed = [row for row, stamp in stamps.items() if row not in seen or seen[row] != stamp]
+        changed = [
+            row for row, stamp in stamps.items() if row not in known_stamps or known_stamps[row] != stamp
+        ]
         if not changed:
             return
         for row, fault in zip(changed, _faults(images.subset(changed)), strict=True):
-            seen[row] = stamps[row]
+            known_stamps[row] = stamps[row]
             lost.pop(row, None)
             if fault:
-                lost[row] = LostImage(part=part, path=paths[row], digest=images.digest(row), reason=fault)
+                lost[row] = LostImage(part=split, path=paths[row], digest=images.digest(row), reason=fault)
 
-    def present(self, part: str) -> np.ndarray:
-        """A mask of the part's images that were intact at the last look."""
-        mask = np.ones(len(getattr(self.data, part)), bool)
-        mask[list(self._lost[part])] = False
+    def present(self, split: str) -> np.ndarray:
+        """A mask (images,) of those in the split that were intact at the last check."""
+        mask = np.ones(len(self.data.splits()[split]), bool)
+        mask[list(self._lost[split])] = False
         return mask
 
-    def readable(self, part: str) -> ImageSet:
-        """The part's intact images. Opening one fails if its content has changed since."""
-        images: ImageSet = getattr(self.data, part).subset(self.present(part))
+    def readable(self, split: str) -> ImageSet:
+        """The split's intact images. Opening one fails if its content has changed since."""
+        images = self.data.splits()[split].subset(self.present(split))
         return pinned(images, images.digests)
 
     def lost_counts(self) -> dict[str, int]:
-        return {part: len(lost) for part, lost in self._lost.items() if lost}
+        """The number of lost images in each split that has any."""
+        return {split: len(lost) for split, lost in self._lost.items() if lost}
 
     def check(self, *, whole_pool: bool = True) -> None:
-        """Look again. Stop the run if it cannot do without what is lost, and else note that for resuming."""
-        self._look(whole_pool)
+        """Check the files again, and report and record any losses.
+
+        Raises:
+            DataLost: If the run cannot go on without the lost images.
+        """
+        self._scan(whole_pool)
         self._check_classes()
-        for part, by_row in self._lost.items():
-            lost = list(by_row.values())
-            total = len(getattr(self.data, part))
-            kind = PART_NAMES[part]
-            overwritten = [image.path for image in lost if image.reason == OVERWRITTEN]
-            if overwritten and part != "train":
-                raise DataLost(
-                    f"Other pictures have replaced {counted(len(overwritten), f'{kind} image')} during the "
-                    f"run: {some(overwritten)}. {RESTORE}"
-                )
-            if _too_many(len(lost), total):
-                raise DataLost(
-                    f"{len(lost):,} of {total:,} {kind} images are lost: {_listed(lost)}. {RESTORE}"
-                )
-            news = [image for image in lost if image.path not in self._told]
-            if news:
-                self._told |= {image.path for image in news}
-                warn(f"The run goes on without {len(lost):,} of {total:,} {kind} images: {_listed(news)}.")
+        for split in self._lost:
+            self._check_split(split)
         if self.lost_counts():
-            processes.on_main(self._note)
+            processes.on_main(self._record_losses)
+
+    def _check_split(self, split: str) -> None:
+        lost = list(self._lost[split].values())
+        total = len(self.data.splits()[split])
+        kind = SPLIT_NAMES[split]
+        overwritten = [image.path for image in lost if image.reason == OVERWRITTEN]
+        if overwritten and split != "train":
+            raise DataLost(
+                f"Other pictures have replaced {counted(len(overwritten), f'{kind} image')} during the "
+                f"run: {some(overwritten)}. {RESTORE}"
+            )
+        share = f"{len(lost):,} of {total:,} {kind} images"
+        if _is_more_than_half(len(lost), total):
+            raise DataLost(f"{share} are lost: {_paths_with_reasons(lost)}. {RESTORE}")
+        unreported = [image for image in lost if image.path not in self._reported_paths]
+        if unreported:
+            self._reported_paths |= {image.path for image in unreported}
+            warn(f"The run goes on without {share}: {_paths_with_reasons(unreported)}.")
 
     def retry_without_lost_images(self, scoring: Callable[[], T]) -> T:
         """Run `scoring`, which reads `readable` images, and run it again if one is lost meanwhile."""
@@ -231,12 +250,12 @@ class ImageAudit:
         for label in sorted({labels[row] for row in lost if labels[row] >= 0}):
             files = [f"{image.path} ({image.reason})" for row, image in lost.items() if labels[row] == label]
             total = int((labels == label).sum())
-            if _too_many(len(files), total):
+            if _is_more_than_half(len(files), total):
                 raise _class_lost(self.data.classes[label], total, files)
 
-    def _note(self) -> None:
-        """Add the lost images to lost_images.json, so that a resumed run knows them for accidents."""
-        images = noted_losses(self.folder)
+    def _record_losses(self) -> None:
+        """Add the lost images to lost_images.json, so that resuming does not take them for changed data."""
+        images = recorded_losses(self.folder)
         for lost in self._lost.values():
             images += lost.values()
         distinct = {(image.part, image.path): image for image in images}

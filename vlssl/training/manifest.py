@@ -14,12 +14,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from vlssl.data.collection import DIGEST, Data, ImageSet, counted, some
+from vlssl.data.collection import DIGEST, UNLABELLED, Data, ImageSet, counted, some
 from vlssl.data.stores import Files
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import replacing
 from vlssl.storage.files import check_format
-from vlssl.training.lost_images import PART_NAMES, noted_losses
+from vlssl.training.lost_images import SPLIT_NAMES, recorded_losses
 
 FORMAT = 1
 MANIFEST = "images.parquet"
@@ -30,28 +30,32 @@ _SCHEMA = pa.schema(
 
 
 class Entry(NamedTuple):
+    """One image of the manifest. `label` is the name of its class, if it has one."""
+
     path: str
     digest: str
     label: str | None
 
 
-class Source(NamedTuple):
+class RunImages(NamedTuple):
     """All that a run reads, before it is split."""
 
     data: Data
     outside: Data | None
 
-    def parts(self) -> dict[str, ImageSet]:
-        parts = {"train": self.data.train, "val": self.data.val, "test": self.data.test}
+    def splits(self) -> dict[str, ImageSet]:
+        """The images by split. Those of `data.outside` count as one more split."""
+        splits = {"train": self.data.train, "val": self.data.val, "test": self.data.test}
         if self.outside:  # their labels are never used
-            parts["outside"] = self.outside.train.with_labels(np.full(len(self.outside.train), -1))
-        return parts
+            splits["outside"] = self.outside.train.with_labels(np.full(len(self.outside.train), UNLABELLED))
+        return splits
 
-    def with_parts(self, parts: dict[str, ImageSet]) -> "Source":
-        data = replace(self.data, train=parts["train"], val=parts["val"], test=parts["test"])
-        return Source(data, self.outside and replace(self.outside, train=parts["outside"]))
+    def with_splits(self, splits: dict[str, ImageSet]) -> "RunImages":
+        data = replace(self.data, train=splits["train"], val=splits["val"], test=splits["test"])
+        return RunImages(data, self.outside and replace(self.outside, train=splits["outside"]))
 
     def unreadable(self) -> list[str]:
+        """The paths of the files that the reader skipped."""
         return [file.path for data in self if data for file in data.skipped]
 
 
@@ -62,10 +66,11 @@ def _entries(images: ImageSet, classes: list[str]) -> list[Entry]:
     ]
 
 
-def write_manifest(folder: Path, source: Source) -> None:
+def write_manifest(folder: Path, source: RunImages) -> None:
+    """Write the list of `source`'s images into the run's folder."""
     rows = [
-        {"part": part, "path": os.fsencode(entry.path), "digest": entry.digest, "label": entry.label}
-        for part, images in source.parts().items()
+        {"part": split, "path": os.fsencode(entry.path), "digest": entry.digest, "label": entry.label}
+        for split, images in source.splits().items()
         for entry in _entries(images, source.data.classes)
     ]
     with replacing(folder / MANIFEST) as draft, draft.open("wb") as file:
@@ -74,98 +79,116 @@ def write_manifest(folder: Path, source: Source) -> None:
 
 
 def _read_manifest(path: Path) -> dict[str, list[Entry]]:
-    parts: dict[str, list[Entry]] = defaultdict(list)
+    splits: dict[str, list[Entry]] = defaultdict(list)
     try:
         with path.open("rb") as file:
             table = pyarrow.parquet.ParquetFile(file, page_checksum_verification=True).read()
         check_format(int(table.schema.metadata[b"format"]), FORMAT, path)
         for row in table.to_pylist():
-            parts[row["part"]].append(Entry(os.fsdecode(row["path"]), row["digest"], row["label"]))
+            splits[row["part"]].append(Entry(os.fsdecode(row["path"]), row["digest"], row["label"]))
     except (OSError, pa.ArrowException, ValueError, KeyError, TypeError) as error:
         raise VlsslError(
-            f"{path} is damaged. Delete it: a run whose data is unchanged needs none."
+            f"{path} is damaged. Delete it. The run does not need it if its data is unchanged."
         ) from error
-    return parts
+    return splits
 
 
-def _tail(path: str) -> tuple[str, ...]:
+def _folder_and_name(path: str) -> tuple[str, ...]:
     """A file's folder and name, which stay when the data is moved."""
     return PurePath(path).parts[-2:]
 
 
-class _Matched(NamedTuple):
-    """One part of the data, then and now. Images are matched by content and label, wherever they lie."""
+class _Comparison(NamedTuple):
+    """One split as it was recorded and as it is. Images are matched by content and label, not by path."""
 
-    rows: list[int | None]  # for each image then, its row now
-    gone: list[Entry]
-    new: list[Entry]
+    rows: list[int | None]  # for each recorded image its present row, or None if it is missing
+    missing: list[Entry]
+    added: list[Entry]
 
     @classmethod
-    def of(cls, then: list[Entry], now: list[Entry]) -> "_Matched":
+    def of(cls, recorded: list[Entry], present: list[Entry]) -> "_Comparison":
         unmatched: dict[tuple[str, str | None], deque[int]] = defaultdict(deque)
-        for row, entry in enumerate(now):
+        for row, entry in enumerate(present):
             unmatched[entry.digest, entry.label].append(row)
         rows: list[int | None] = []
-        for entry in then:
+        for entry in recorded:
             candidates = unmatched.get((entry.digest, entry.label))
             rows.append(candidates.popleft() if candidates else None)
-        gone = [entry for entry, row in zip(then, rows, strict=True) if row is None]
-        return cls(rows, gone, [now[row] for same in unmatched.values() for row in same])
+        missing = [entry for entry, row in zip(recorded, rows, strict=True) if row is None]
+        added = [present[row] for copies in unmatched.values() for row in copies]
+        return cls(rows, missing, added)
+
+    def without_accidents(self, accidents: set[tuple[str, ...]], classes: list[str]) -> "_Comparison":
+        """The differences without the files in `accidents`, except those whose class no longer exists."""
+        restorable = [entry for entry in self.missing if entry.label is None or entry.label in classes]
+        ignored = {_folder_and_name(entry.path) for entry in restorable} & accidents
+        return self._replace(
+            missing=[entry for entry in self.missing if _folder_and_name(entry.path) not in ignored],
+            added=[entry for entry in self.added if _folder_and_name(entry.path) not in ignored],
+        )
 
     def describe(self, kind: str) -> list[str]:
         """A sentence for each kind of change, with its files."""
-        gone_digests = {entry.digest for entry in self.gone}
-        new_digests = {entry.digest for entry in self.new}
-        gone_names = {_tail(entry.path) for entry in self.gone}
-        new_names = {_tail(entry.path) for entry in self.new}
+        missing_digests = {entry.digest for entry in self.missing}
+        added_digests = {entry.digest for entry in self.added}
+        missing_names = {_folder_and_name(entry.path) for entry in self.missing}
+        added_names = {_folder_and_name(entry.path) for entry in self.added}
         files = defaultdict(list)
-        for entry in self.gone:
-            if entry.digest not in new_digests and _tail(entry.path) not in new_names:
+        for entry in self.missing:
+            if entry.digest not in added_digests and _folder_and_name(entry.path) not in added_names:
                 files["Missing"].append(entry.path)
-        for entry in self.new:
-            if entry.digest in gone_digests:
+        for entry in self.added:
+            if entry.digest in missing_digests:
                 files["Relabelled"].append(entry.path)
             else:
-                files["Overwritten" if _tail(entry.path) in gone_names else "Added"].append(entry.path)
+                files["Overwritten" if _folder_and_name(entry.path) in missing_names else "Added"].append(
+                    entry.path
+                )
         noun = f"{kind} image"
         return [f"{change}, {counted(len(paths), noun)}: {some(paths)}." for change, paths in files.items()]
 
 
-def _with_gaps_filled(images: ImageSet, matched: _Matched, classes: list[str]) -> ImageSet:
+def _with_gaps_filled(images: ImageSet, comparison: _Comparison, classes: list[str]) -> ImageSet:
     """`images` in their old order. Each lost one is there by its old path and digest, and cannot be read."""
-    labels = [-1 if entry.label is None else classes.index(entry.label) for entry in matched.gone]
-    lost = ImageSet.of(Files(entry.path for entry in matched.gone), labels)
-    lost = replace(lost, digests=np.array([entry.digest for entry in matched.gone], DIGEST))
-    spare_rows = iter(range(len(images), len(images) + len(lost)))
+    labels = [
+        UNLABELLED if entry.label is None else classes.index(entry.label) for entry in comparison.missing
+    ]
+    lost = ImageSet.of(Files(entry.path for entry in comparison.missing), labels)
+    lost = replace(lost, digests=np.array([entry.digest for entry in comparison.missing], DIGEST))
+    rows_of_lost = iter(range(len(images), len(images) + len(lost)))
     return ImageSet.join([images, lost]).subset(
-        [next(spare_rows) if row is None else row for row in matched.rows]
+        [next(rows_of_lost) if row is None else row for row in comparison.rows]
     )
 
 
-def restore_lost_images(folder: Path, source: Source) -> tuple[Source, list[str]]:
-    """`source` as the run in `folder` began with it, or else unchanged, with sentences on what differs.
+def restore_lost_images(folder: Path, source: RunImages) -> tuple[RunImages, list[str]]:
+    """Put back, as unreadable placeholders, the images that the run in `folder` has lost by accident.
 
-    A file that has become unreadable is an accident, and so is one that the run itself found lost.
-    Any other difference is a change of the data.
+    An accident is a file that has become unreadable, or that the run itself recorded as lost. Any other
+    difference from the manifest is a change of the data.
+
+    Returns:
+        The images as the run began with them, and no sentences. Or, if the data has changed, `source` as it
+        is, and sentences that name the files that differ.
     """
     if not (folder / MANIFEST).exists():
         unreadable = source.unreadable()
         return source, [f"Skipped now: {some(unreadable)}."] if unreadable else []
     recorded = _read_manifest(folder / MANIFEST)
     classes = source.data.classes
-    noted = [image.path for image in noted_losses(folder)]
-    accidents = {_tail(path) for path in [*source.unreadable(), *noted]}
-    parts = source.parts()
-    matches = {part: _Matched.of(recorded[part], _entries(images, classes)) for part, images in parts.items()}
+    lost_during_run = [image.path for image in recorded_losses(folder)]
+    accidents = {_folder_and_name(path) for path in [*source.unreadable(), *lost_during_run]}
 
     changes = []
-    for part, matched in matches.items():
-        excused = {_tail(entry.path) for entry in matched.gone if entry.label in (None, *classes)} & accidents
-        gone = [entry for entry in matched.gone if _tail(entry.path) not in excused]
-        new = [entry for entry in matched.new if _tail(entry.path) not in excused]
-        changes += matched._replace(gone=gone, new=new).describe(PART_NAMES[part])
-    is_same = all(matched.rows == list(range(len(parts[part]))) for part, matched in matches.items())
-    if changes or is_same:
+    is_identical = True
+    comparisons = {}
+    splits = source.splits()
+    for split, images in splits.items():
+        comparison = _Comparison.of(recorded[split], _entries(images, classes))
+        comparisons[split] = comparison
+        changes += comparison.without_accidents(accidents, classes).describe(SPLIT_NAMES[split])
+        is_identical &= comparison.rows == list(range(len(images)))
+    if changes or is_identical:
         return source, changes
-    restored = {part: _with_gaps_filled(parts[part], matches[part], classes) for part in parts}
-    return source.with_parts(restored), []
+    restored = {split: _with_gaps_filled(splits[split], comparisons[split], classes) for split in splits}
+    return source.with_splits(restored), []

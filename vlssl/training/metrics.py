@@ -118,10 +118,12 @@ class MetricsLogger:
             self._truncate_after(start)
 
     def add(self, row: MetricsRow, outputs: list[StepOutput]) -> None:
-        """Queue a step: `row` with its number and learning rate, and the outputs of its accumulated parts."""
+        """Queue a step: `row` with its number and learning rate, and the outputs of its micro-batches."""
         names = list(outputs[0].statistics)
-        by_part = [torch.stack([output.statistics[name].float() for name in names]) for output in outputs]
-        values = torch.stack(by_part).mean(0)
+        by_micro_batch = [
+            torch.stack([output.statistics[name].float() for name in names]) for output in outputs
+        ]
+        values = torch.stack(by_micro_batch).mean(0)
         pseudo_labels: list[Any] = [
             (output.pool_index, output.targets.labels, output.targets.weights, output.confidence)
             for output in outputs
@@ -196,8 +198,8 @@ class MetricsLogger:
             if self._history:
                 self._history.add(step, index, labels, confidence, weights)
             row |= self._pseudo_label_scores(index, labels, weights)
-            self._starvation.see(step, bool((weights > 0).any()))
-            self._collapse.see(step, labels)
+            self._starvation.update(step, bool((weights > 0).any()))
+            self._collapse.update(step, labels)
         return row
 
     def _pseudo_label_scores(self, index: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> MetricsRow:

@@ -33,15 +33,15 @@ def evaluate(trainer: Trainer, audit: ImageAudit, settings: TrainSettings) -> Me
     return row
 
 
-def _accuracy(state: TrainState, audit: ImageAudit, part: str) -> MetricsRow:
-    """The entry for the part "val" or "test". It is empty if there are no such images."""
+def _accuracy(state: TrainState, audit: ImageAudit, split: str) -> MetricsRow:
+    """The entry for the split "val" or "test". It is empty if there are no such images."""
 
     def measure() -> MetricsRow:
-        images = audit.readable(part)
+        images = audit.readable(split)
         if not len(images):
             return {}
         _, logits = features_and_logits(state.predictor, images)
-        return {f"{part}_accuracy": float((logits.argmax(1).numpy() == images.labels).mean())}
+        return {f"{split}_accuracy": float((logits.argmax(1).numpy() == images.labels).mean())}
 
     try:
         return audit.retry_without_lost_images(measure)

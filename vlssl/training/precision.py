@@ -19,7 +19,7 @@ def choose_precision(setting: str, device: torch.device) -> str:
     if launched in ("no", *_AUTOCAST):
         return "fp32" if launched == "no" else str(launched)
     if launched:
-        warn(f"vlssl has no {launched}, so it chooses a precision itself. See train.precision.")
+        warn(f"vlssl cannot train in {launched}, so it chooses a precision. See train.precision.")
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"

@@ -18,6 +18,8 @@ _STATUS_FORMATS = {
 
 
 class TrainingProgress:
+    """A progress bar on a terminal, and otherwise a line every so many steps."""
+
     def __init__(self, bar: Progress, first_step: int, steps: int) -> None:
         self._bar = bar
         self._task = bar.add_task("Training", total=steps, completed=first_step, status="")

@@ -18,14 +18,16 @@ from vlssl.storage.run_folder import RECORD, SUMMARY, read_record, update_record
 from vlssl.training.fingerprint import SOURCE_SETTINGS, pretrained_fingerprint, run_fingerprint
 from vlssl.training.hidden_labels import Split, make_split, write_labels
 from vlssl.training.lost_images import LOST_IMAGES
-from vlssl.training.manifest import MANIFEST, Source, restore_lost_images, write_manifest
+from vlssl.training.manifest import MANIFEST, RunImages, restore_lost_images, write_manifest
 from vlssl.training.recipe import Recipe, flat_settings, resolved, to_yaml
 from vlssl.training.run_data import LABELS, read_outside
 from vlssl.training.stored_settings import START_A_NEW_RUN, has_work
 
 
 class RunData(NamedTuple):
-    source: Source
+    """A run's images as they were read, and as they were split."""
+
+    source: RunImages
     split: Split
     changes: list[str]  # sentences on the files that differ from those that the run began with
 
@@ -36,7 +38,7 @@ def split_for_run(folder: Path, recipe: Recipe, data: Data) -> RunData:
     if record.get("read_by_earlier_rules"):  # even if the caller has read the data by today's
         data = replace(data, read_by_earlier_rules=True)
     among_copies = record.get("labels_drawn_among_copies", False)
-    source = Source(data, read_outside(recipe.data, data))
+    source = RunImages(data, read_outside(recipe.data, data))
     changes: list[str] = []
     if record:
         source, changes = restore_lost_images(folder, source)

@@ -42,8 +42,8 @@ def why_not_replayable(
     return None if device.type == "cuda" else f"it needs an NVIDIA GPU, and the device is {device.type}"
 
 
-def record(work: Callable[[], None], device: torch.device) -> Callable[[], None]:
-    """A call that launches the kernels of `work` again, on the same memory. `work` runs a few times first."""
+def capture_graph(work: Callable[[], None], device: torch.device) -> Callable[[], None]:
+    """Run `work` a few times, capture it as a CUDA graph, and return the function that replays it."""
     graph = torch.cuda.CUDAGraph()
     stream = torch.cuda.Stream(device)
     with torch.cuda.device(device):
@@ -63,9 +63,9 @@ class Replay:
     A graph reads and writes fixed memory, so each batch is copied in and each result is copied out.
     """
 
-    def __init__(self, state: TrainState, parts: int) -> None:
+    def __init__(self, state: TrainState, micro_batches: int) -> None:
         self._state = state
-        self._parts = parts
+        self._micro_batches = micro_batches
         self._launch: Callable[[], None] | None = None
         self._batch: Batch
         self._output: StepOutput
@@ -83,7 +83,7 @@ class Replay:
             if parameter.grad is not None and gradient is not None:
                 parameter.grad += gradient
             elif gradient is not None:
-                parameter.grad = gradient if self._parts == 1 else gradient.clone()
+                parameter.grad = gradient if self._micro_batches == 1 else gradient.clone()
         loss, statistics, index, targets, confidence = self._output
         return StepOutput(
             loss.clone(),
@@ -96,7 +96,7 @@ class Replay:
     def _record(self, batch: Batch) -> Callable[[], None]:
         """Recording trains nothing: thresholds and BatchNorm's statistics are put back afterwards."""
         state = self._state
-        backward = eager_backward(state, state.objective, self._parts)
+        backward = eager_backward(state, state.objective, self._micro_batches)
         self._batch = batch.map(Tensor.clone)
         backup = [(buffer, buffer.clone()) for buffer in state.objective.buffers()]
 
@@ -105,7 +105,7 @@ class Replay:
             self._gradients = [parameter.grad for parameter in state.parameters]
             state.optimiser.zero_grad()
 
-        launch = record(work, batch.labels.device)
+        launch = capture_graph(work, batch.labels.device)
         for buffer, value in backup:
             buffer.copy_(value)
         return launch

@@ -1,5 +1,7 @@
 """One run, from its recipe to its folder."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,13 +21,13 @@ from vlssl.training.build import build_trainer
 from vlssl.training.checkpoints import latest_checkpoint
 from vlssl.training.controls import CONTROLS, control_recipe, teacher_recipe
 from vlssl.training.finish import finish
-from vlssl.training.frozen import text_bank
 from vlssl.training.hidden_labels import Split
 from vlssl.training.label_history import HistoryRecorder
 from vlssl.training.launch import accelerator_for
 from vlssl.training.loop import run_steps
 from vlssl.training.lost_images import ImageAudit
 from vlssl.training.metrics import METRICS, MetricsLogger
+from vlssl.training.precomputed import text_bank
 from vlssl.training.recipe import Recipe
 from vlssl.training.record import record_pretrained_weights, record_run, split_for_run, with_conversion
 from vlssl.training.run_data import read_data_to_resume, read_run_data
@@ -33,6 +35,8 @@ from vlssl.training.stored_settings import START_A_NEW_RUN, has_work, recipe_to_
 
 
 class FinishedRun(NamedTuple):
+    """What `train` returns."""
+
     folder: Path
     split: Split
     summary: TrainSummary
@@ -44,6 +48,7 @@ def train(
     data: Data | None = None,
     cache: PixelCache | None = None,
     conversion: Conversion | None = None,
+    show_data: Callable[[str], None] = say,
 ) -> FinishedRun:
     """Run `recipe` to its end, from its last checkpoint if it has one. A finished run is only read.
 
@@ -52,6 +57,7 @@ def train(
         data: The recipe's data, if it has been read already.
         cache: A cache of pixels to share with other runs.
         conversion: For a new run that must read its images as some other model or run does.
+        show_data: Prints the summary of the data.
 
     Raises:
         VlsslError: If the folder holds a run with other settings or other inputs.
@@ -68,7 +74,7 @@ def train(
             )
         run_data = with_conversion(split_for_run(folder, recipe, data), folder, recipe, conversion)
         data, split = run_data.source.data, run_data.split
-        say(split.data.summary())
+        show_data(_data_summary(split.data))
         _check_data(recipe, split)
         processes.on_main(record_run, folder, recipe, run_data)
 
@@ -82,6 +88,12 @@ def train(
         if recipe.train.compare:
             _train_controls(recipe, data, split, summary)
     return FinishedRun(folder, split, summary)
+
+
+def _data_summary(data: Data) -> str:
+    """Without the reader's advice on meaningless class names. A run that uses the names warns of that."""
+    notes = [note for note in data.notes if "cannot guide the model" not in note]
+    return replace(data, notes=notes).summary()
 
 
 def _train(
@@ -139,12 +151,12 @@ def _train_controls(recipe: Recipe, data: Data, split: Split, summary: TrainSumm
 
 def _check_batch(recipe: Recipe) -> None:
     settings = recipe.train
-    parts = settings.accumulate * processes.count()
+    divisor = settings.accumulate * processes.count()
     unlabelled = settings.unlabelled_batch_size if recipe.method.kind.uses_pool() else 0
-    if settings.batch_size % parts or unlabelled % parts:
+    if settings.batch_size % divisor or unlabelled % divisor:
         raise VlsslError(
             f"Batches of {settings.batch_size} labelled and {unlabelled} unlabelled images do not divide "
-            f"among {processes.count()} processes × {settings.accumulate} accumulated parts. "
+            f"among {processes.count()} processes × {settings.accumulate} micro-batches (train.accumulate). "
             "Change train.batch_size."
         )
 
@@ -194,7 +206,11 @@ def _history_recorder(recipe: Recipe, split: Split, folder: Path, step: int) -> 
 def announce(run: FinishedRun) -> None:
     """Print where the model is, and its scores."""
     say(f"The model is in {run.folder / 'model'}.")
-    summary = run.summary
+    announce_scores(run.summary)
+
+
+def announce_scores(summary: TrainSummary) -> None:
+    """Print the scores of a run and of its controls."""
     scores_by_title = {
         "Validation": summary.val,
         "Test": summary.test,

@@ -16,26 +16,26 @@ from vlssl.training.state import TrainState
 Backward = Callable[[Batch], StepOutput]
 
 
-def eager_backward(state: TrainState, model: Any, parts: int) -> Backward:
+def eager_backward(state: TrainState, model: Any, micro_batches: int) -> Backward:
     """`model` is the objective, or the objective as Accelerate wrapped it."""
 
     def backward(batch: Batch) -> StepOutput:
-        defers_exchange = batch.part < parts - 1 and processes.count() > 1
+        defers_exchange = batch.micro_batch < micro_batches - 1 and processes.count() > 1
         with model.no_sync() if defers_exchange else nullcontext():
             output: StepOutput = model(batch)
             # Naming the inputs stops the pass at the last parameter, short of any tokens that were scored.
-            state.scaler.scale(output.loss / parts).backward(inputs=state.parameters)
+            state.scaler.scale(output.loss / micro_batches).backward(inputs=state.parameters)
         return output._replace(loss=output.loss.detach())
 
     return backward
 
 
 def take_step(
-    state: TrainState, backward: Backward, batches: Iterator[Batch], parts: int, clip: float | None
+    state: TrainState, backward: Backward, batches: Iterator[Batch], micro_batches: int, clip: float | None
 ) -> list[StepOutput]:
-    """Accumulate the gradients of the next `parts` batches, clip their norm to `clip`, and update."""
+    """Accumulate the gradients of the next `micro_batches` batches, clip their norm to `clip`, and update."""
     outputs = []
-    for _ in range(parts):
+    for _ in range(micro_batches):
         batch = next(batches)
         seed_network(batch)
         state.objective.before_step(batch)

@@ -58,6 +58,7 @@ def _as_written(value: Any) -> str:
 
 
 def as_overrides(settings: dict[str, Any]) -> str:
+    """Settings as `key=value`, for a message."""
     return ", ".join(f"{key}={str(value).lower()}" for key, value in settings.items())
 
 

@@ -26,6 +26,8 @@ _TRIALS = 4  # seeds with which a transform must repeat itself
 
 @dataclass(frozen=True)
 class UserTransform:
+    """A user's function of a PIL image, run under a seed so that it can be repeated."""
+
     key: str  # the setting that gave it
     name: str  # with a hash of the code, so it can name a cache
     call: Callable[[Image.Image], Any] = field(repr=False, compare=False)
@@ -47,6 +49,8 @@ class UserTransform:
 
 @dataclass(frozen=True)
 class UserAugment(Augment):
+    """Augmentation in which a user's functions replace the weak view, the strong view or both."""
+
     weak: UserTransform | None = None
     strong: UserTransform | None = None
 

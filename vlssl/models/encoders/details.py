@@ -78,7 +78,11 @@ def load(request: Request) -> Encoder:
         )
     size = 2 * GRID * config.patch_size  # each view has half of this side
     if request.image_size not in (None, size):
-        raise SettingError(f"{request.name} works at {size} px only.", "encoder.image_size", "Leave out {}.")
+        raise SettingError(
+            f"{request.name} works at {size} px only. Remove encoder.image_size.",
+            "encoder.image_size",
+            "Leave out {}.",
+        )
     return DetailEncoder(request.name, plain.net, replace(plain.preprocess, size=size, resize=None))
 
 

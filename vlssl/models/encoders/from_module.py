@@ -22,6 +22,8 @@ def _has_convolution(module: nn.Module) -> bool:
 
 
 class UserEncoder(Encoder):
+    """A user's `nn.Module`, which maps (images, 3, size, size) to (images, width)."""
+
     library = LIBRARY
 
     def __init__(self, name: str, module: Any, preprocess: Preprocess) -> None:
@@ -91,7 +93,7 @@ def restore(name: str, preprocess: Preprocess, folder: Path, module: Any) -> Enc
     """Load the weights in `folder` into a copy of `module`, which is None if the caller gave none."""
     if module is None:
         raise VlsslError(
-            f"The model in {folder.parent} has its author's own network, {title_of(name)}, "
+            f"The model in {folder.parent} was trained on a custom network, {title_of(name)}, "
             "whose code is not stored. Open it in Python, with vlssl.load(FOLDER, encoder=THE_MODULE)."
         )
     encoder = UserEncoder(name, module, preprocess)

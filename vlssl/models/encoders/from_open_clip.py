@@ -18,6 +18,8 @@ _DEFAULT_IMAGE_SIZE = 224  # open_clip's, for a configuration that states none
 
 
 class OpenClipEncoder(Encoder):
+    """The image tower of an open_clip model."""
+
     library = "open_clip"
 
     def __init__(self, name: str, net: nn.Module, preprocess: Preprocess, config: dict[str, Any]) -> None:

@@ -29,6 +29,8 @@ def timm_stages(net: nn.Module) -> list[nn.Module]:
 
 
 class TimmEncoder(Encoder):
+    """A timm model without its classifier."""
+
     library = "timm"
 
     def __init__(self, name: str, net: Any, preprocess: Preprocess, options: dict[str, Any]) -> None:

@@ -30,6 +30,8 @@ def _without_unsafe_keys(values: dict[str, Any]) -> dict[str, Any]:
 
 
 class TransformersEncoder(Encoder):
+    """A vision model from transformers, or the image tower of an image-text model."""
+
     library = "transformers"
     net: Any
 
@@ -75,7 +77,9 @@ def _vision_part(config: Any, name: str) -> tuple[Any, Any, dict[str, Any]]:
         or model_class.main_input_name != "pixel_values"
         or config.model_type == "timm_wrapper"
     ):
-        raise SettingError(f"{name} is a {config.model_type} model, not an image encoder.", SETTING)
+        raise SettingError(
+            f"{name} is a {config.model_type} model, not an image encoder. Choose a vision model.", SETTING
+        )
     # A ViT's pooler is a dense layer that checkpoints leave untrained; its class token is the feature.
     return model_class, config, {"add_pooling_layer": False} if config.model_type in ("vit", "deit") else {}
 

@@ -83,6 +83,8 @@ class Block(nn.Module):
 
 
 class WideResNet(Encoder):
+    """A wide ResNet (Zagoruyko and Komodakis, 2016), the usual network of semi-supervised benchmarks."""
+
     library = "wide_resnet"
 
     def __init__(self, name: str, preprocess: Preprocess) -> None:

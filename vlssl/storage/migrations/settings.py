@@ -87,6 +87,7 @@ _USER_MODULE_DEFAULTS = {"encoder.mean": [0.485, 0.456, 0.406], "encoder.std": [
 
 
 def current_revision() -> int:
+    """The revision of the settings that a new run records."""
     return max(change.revision for change in CHANGES)
 
 

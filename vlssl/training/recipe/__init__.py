@@ -208,4 +208,5 @@ def flat_settings(tree: dict[str, Any]) -> dict[str, Any]:
 
 
 def to_yaml(recipe: Recipe) -> str:
+    """Every setting that takes effect, as a recipe file."""
     return yaml.safe_dump(resolved(recipe), sort_keys=False, allow_unicode=True)

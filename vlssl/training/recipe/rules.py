@@ -58,7 +58,7 @@ _MAX_TIMM_OPTION = {"depth": 256, "layers": 256, "mlp_ratio": 64, "num_classes":
 _MAX_TIMM_WIDTH = 16_384  # for any other option, each of which is a width or a size
 _MAX_WRN_DEPTH = 1000
 _MAX_WRN_WIDTH = 32
-# The names of plain ViTs. RepViT, MobileViT, TinyViT and ViTamin are none. Others are judged once loaded.
+# The names of plain ViTs. RepViT, MobileViT, TinyViT and ViTamin are not. Others are judged once loaded.
 _VIT_NAME = re.compile("(?<![a-z])(?<!tiny_)(vit(?!amin)|dinov2|siglip)")
 
 
@@ -96,7 +96,9 @@ def _idle_by_encoder(recipe: Recipe) -> Iterator[IdleSetting]:
         )
     if encoder.tune == "frozen" or recipe.optimizer.layer_decay == 1:
         yield IdleSetting(
-            "optimizer.decay_final_norm", "no rate decays", ["optimizer.layer_decay", "encoder.tune"]
+            "optimizer.decay_final_norm",
+            "there is no layer-wise decay of the learning rate",
+            ["optimizer.layer_decay", "encoder.tune"],
         )
 
     library = library_of(encoder.name)
@@ -133,7 +135,7 @@ def _idle_in_data(data: DataSettings) -> Iterator[IdleSetting]:
     labels_have_tail = data.labels_per_class and not fixed_by
     pool_follows_labels = thins_pool and data.pool_imbalance in ("same", "reversed")
     if not labels_have_tail and not pool_follows_labels:
-        reason = labels_are_fixed or "data.labels_per_class gives no head to fall from"
+        reason = labels_are_fixed or "it scales data.labels_per_class, which is not set"
         yield IdleSetting("data.label_imbalance", reason, [*_LABEL_BUDGET, *fixed_by])
 
     if not data.outside and not data.outside_classes:

@@ -52,6 +52,8 @@ Option = Annotated[int | float | list[int] | str, Field(union_mode="left_to_righ
 
 
 class Section(BaseModel):
+    """Part of a recipe. It is immutable, and refuses unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
     @field_validator("*", mode="wrap")
@@ -87,6 +89,8 @@ class TermSettings(Section):
 
 
 class DataSettings(SectionWithObjects):
+    """Where the images are, which keep their labels, how the task is made harder, and the views."""
+
     source: Place
     unlabelled: Place | None = None
     val: Place | None = None
@@ -131,6 +135,8 @@ class DataSettings(SectionWithObjects):
 
 
 class EncoderSettings(Section):
+    """The student's encoder, and which of its parameters learn."""
+
     name: Place
     weights: Place = "pretrained"
     options: dict[str, Option] = {}
@@ -159,6 +165,8 @@ class HeadSettings(Section):
 
 
 class TextSettings(Section):
+    """The model and the texts from which the bank of class embeddings is made."""
+
     model: Place = "openai/clip-vit-base-patch32"
     prompt: str = "{}"
     descriptions: Place | None = None
@@ -189,6 +197,8 @@ class MethodSettings(SectionWithObjects):
 
 
 class GuidanceSettings(Section):
+    """SemiVisBooster's text losses. See `Guidance`."""
+
     weight: Positive = 1.0
     teds_weight: Weight = 0.01
     temperature: Positive = 0.07
@@ -197,6 +207,8 @@ class GuidanceSettings(Section):
 
 
 class TokenEditSettings(Section):
+    """TA-FixMatch's edits of the strong view's tokens. See `TokenEdits`."""
+
     weight: Share = 0.65
     mask_share: Rate = 0.1
     mask_strength: Positive = 1.5
@@ -210,6 +222,8 @@ class TokenEditSettings(Section):
 
 
 class TeacherSettings(Section):
+    """A frozen source of pseudo-labels, as in FixMatch_F."""
+
     kind: Literal["supervised", "model", "probe", "table", "synthetic", "transition"] = "supervised"
     steps: Steps | None = None
     path: Place | None = None
@@ -224,6 +238,8 @@ class TeacherSettings(Section):
 
 
 class HistorySettings(Section):
+    """The log of every pseudo-label, which the report reads."""
+
     rows: Annotated[int, Field(ge=100, le=10**8)] = 1_000_000
     names: bool = True
 
@@ -282,6 +298,8 @@ class TrainSettings(Section):
 
 
 class Recipe(SectionWithObjects):
+    """All the settings of one run. `read_recipe` and `build_recipe` make and check one."""
+
     format: Annotated[Count, Field(le=FORMAT)] = FORMAT
     output: Place
     seed: Seed = 0

@@ -1,4 +1,4 @@
-"""The frozen things that a run learns from. Each is made once and kept in the run's folder."""
+"""A run's text bank, probe and teacher. Each is made once, before training, and kept in the run's folder."""
 
 import shutil
 from collections.abc import Callable
@@ -39,10 +39,12 @@ def texts_for(settings: TextSettings, seed: int, data: Data, encoding: str | Non
     """The text that stands for each class in the bank. `encoding` is that of a file of descriptions."""
     descriptions = data.descriptions
     if settings.descriptions:
-        descriptions = read_classes(settings.descriptions, encoding)[1]
+        descriptions = read_classes(settings.descriptions, encoding, utf8_first=data.read_by_earlier_rules)[1]
         absent = [name for name in data.classes if name not in descriptions]
         if absent:
-            raise VlsslError(f"text.descriptions ({settings.descriptions}) lacks {absent[0]!r}. Add a line.")
+            raise VlsslError(
+                f"text.descriptions ({settings.descriptions}) lacks {absent[0]!r}. Add a line for it."
+            )
     if not descriptions and not names_can_guide(data.classes):
         warn("These class names carry no meaning, so they cannot guide the model. See text.descriptions.")
     texts = class_texts(data.classes, settings.prompt, descriptions)
@@ -129,9 +131,9 @@ def _labels_from_truth(
     truth = split.truth[inside]
     labels = split.truth.copy()
     if settings.path:
-        labels[inside] = transition_labels(
-            truth, read_transitions(Path(settings.path), classes, encoding), rng
-        )
+        utf8_first = split.data.read_by_earlier_rules
+        transitions = read_transitions(Path(settings.path), classes, encoding, utf8_first=utf8_first)
+        labels[inside] = transition_labels(truth, transitions, rng)
     else:
         bank = _teachers_bank(split.data, folder, students_bank) if settings.errors == "near" else None
         labels[inside] = synthetic_labels(
@@ -139,6 +141,13 @@ def _labels_from_truth(
         )
     labels[~inside] = rng.integers(len(classes), size=(~inside).sum())
     return torch.from_numpy(labels)
+
+
+def _table_probabilities(path: Path, data: Data, encoding: str | None) -> Tensor:
+    """A teacher's probabilities (pool images, classes), from the user's table."""
+    utf8_first = data.read_by_earlier_rules
+    probabilities = read_pseudo_labels(path, data.train, data.classes, encoding, utf8_first=utf8_first)
+    return torch.from_numpy(probabilities)
 
 
 def frozen_teacher(
@@ -162,19 +171,14 @@ def frozen_teacher(
         assert probe is not None
         return TableTeacher(probe)
     if settings.kind == "table":
-        path, pool = Path(str(settings.path)), split.data.train
-        return TableTeacher(
-            _load_or_make(
-                _discard_unless_started(folder / TEACHER_TABLE),
-                lambda: torch.from_numpy(read_pseudo_labels(path, pool, classes, encoding)),
-            )
-        )
+        read = partial(_table_probabilities, Path(str(settings.path)), split.data, encoding)
+        return TableTeacher(_load_or_make(_discard_unless_started(folder / TEACHER_TABLE), read))
     if settings.reads_hidden_labels:
         if (split.truth == UNLABELLED).any():
             raise VlsslError(
                 f"teacher.kind={settings.kind} needs every pool image's true label. Use labelled data."
             )
-        warn("The synthetic teacher reads the hidden labels. This run is for study only.")
+        warn("The synthetic teacher reads the hidden labels. Its scores are not semi-supervised results.")
         made = partial(_labels_from_truth, settings, seed, split, folder, bank, encoding)
         labels = _load_or_make(_discard_unless_started(folder / TEACHER_TABLE), made)
         return TableTeacher(F.one_hot(labels, len(classes)).float())
@@ -182,9 +186,12 @@ def frozen_teacher(
     copied = processes.collect(copy.exists())[0]
     source = copy if copied else Path(str(settings.path))
     model = load_model(source, Network, module=find_user_module(source, recipe.objects))
-    odd = sorted(set(model.classes) ^ set(classes))
-    if odd:
-        raise VlsslError(f"The teacher in {settings.path} and the data differ in the class {odd[0]!r}.")
+    unshared = sorted(set(model.classes) ^ set(classes))
+    if unshared:
+        raise VlsslError(
+            f"The teacher in {settings.path} and the data differ in the class {unshared[0]!r}. "
+            "Choose a teacher with exactly the data's classes."
+        )
     if not copied and processes.is_main():
         with replacing(copy) as draft:
             shutil.copytree(model_folder(Path(str(settings.path))), draft)
