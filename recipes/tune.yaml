@@ -1,4 +1,4 @@
-# The recipe behind `vlssl fit --tune`. docs/results.md has its time and accuracy.
+# The recipe behind `vlssl fit --tune`. docs/fit.md describes it.
 #     vlssl train tune data.source=photos/
 # Cost: fitting the probe, and then 100 steps, sized for a CPU.
 # It knows nothing of the images, so it keeps the default views: the whole frame, never mirrored.

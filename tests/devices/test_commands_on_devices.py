@@ -97,7 +97,7 @@ def test_a_labelling_session_learns_and_finishes(device, vit, tmp_path):
         session.add_classes(list(COLOURS))
         teach(session, 3)
         assert session.next()
-        session.doubts()
+        session.review()
         session.finish()
         session.wait()
         finish = session.status().finish

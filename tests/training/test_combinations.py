@@ -30,7 +30,8 @@ def test_every_allowed_combination_trains(
     if method in ("fixmatch", "pseudo_label"):
         overrides.append("method.threshold=0.34")
     if method == "dash":  # its bound falls to the floor within three steps, so the head must start confident
-        overrides.append("head.init=fitted")
+        # With the papers' views, these three steps select some image. With the default ones they may not.
+        overrides += ["head.init=fitted", "data.framing=encoder", "data.flip=true"]
     if (edits or teacher) and method not in STRONG:
         with pytest.raises(VlsslError, match="needs a method that trains a strong view"):
             tiny_recipe(colour_photos, tmp_path / "run", *overrides)
