@@ -164,10 +164,11 @@ def test_exports(cli, fitted, lights, tmp_path, capsys, monkeypatch):
     capsys.readouterr()
     paths = [str(lights / name) for name in ("5-000.png", "5-101.png")]
     monkeypatch.setattr("sys.argv", ["classify.py", *paths])
-    script = runpy.run_path(str(tmp_path / "onnx/classify.py"), run_name="__main__")
+    script = runpy.run_path(str(tmp_path / "onnx/classify.py"))
+    assert script["main"]() == 0
     assert [line.split("\t")[1::2] for line in capsys.readouterr().out.splitlines()] == [[], ["blue", "red"]]
     expected = [result.probabilities for result in vlssl.load(run).predict(paths)]
-    np.testing.assert_allclose(script["classifier"].probabilities(paths), expected, atol=1e-4)
+    np.testing.assert_allclose(script["Classifier"]().probabilities(paths), expected, atol=1e-4)
     arrays = np.load(tmp_path / "a.npz")
     labels = {
         Path(path).stem: row.tolist() for path, row in zip(arrays["paths"], arrays["labels"], strict=True)

@@ -4,6 +4,7 @@ import json
 import shutil
 import stat
 
+import numpy as np
 import openpyxl
 import pytest
 from reading import read_data
@@ -154,3 +155,12 @@ def test_an_unsorted_folder_gets_a_sheet(lay, cli, tmp_path):
 def test_an_encoding_is_one_codec(lay, encoding):
     with pytest.raises(VlsslError, match="no text encoding"):
         read_data(lay(FOLDERS), encoding=encoding)
+
+
+@pytest.mark.parametrize("highest", [(0.9, 1.5), (40, 300)])
+def test_arrays_that_would_get_different_scales_are_refused(highest):
+    first, second = (np.linspace(0, high, 64).reshape(8, 8) for high in highest)
+    with pytest.raises(VlsslError, match="different scales"):
+        read_data({"a": [first], "b": [second]})
+    assert len(read_data({"a": [first, first * 0], "b": [first * 0.5]}).train) == 3
+    assert len(read_data({"a": [first], "b": [second]}, scale_each_array=True).train) == 2

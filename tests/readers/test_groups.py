@@ -161,7 +161,7 @@ def test_inspect_shows_the_groups(table):
 
 
 def test_a_fit_records_its_groups_for_other_commands(table, vit, tmp_path):
-    from vlssl.reports.saved_model import model_data, open_saved_model
+    from vlssl.project.saved_model import model_data, open_saved_model
 
     vlssl.fit(table, group_column="patient_id", encoders=[vit], output=tmp_path / "run")
     assert model_data(open_saved_model(tmp_path / "run")).train.groups.tolist() == [0, 0, 2]

@@ -121,4 +121,5 @@ def page_counts(client):
     """What the labelling page shows. No other test knows a route of the page, which may change."""
     state = client.get("/api/state").raise_for_status().json()
     labels = {entry["name"]: entry["labels"] for entry in state["classes"]}
-    return {"labels": labels, "images": state["images"], "none": state["none"], "skipped": state["skipped"]}
+    none = state["none_of_these"]
+    return {"labels": labels, "images": state["images"], "none": none, "skipped": state["skipped"]}

@@ -26,17 +26,17 @@ from vlssl.models.heads import LinearHead
 from vlssl.probe.pipeline import ProbeOptions, embed_class_names
 from vlssl.probe.solvers.label_errors import LabelError
 from vlssl.project.label_errors import label_errors_entry
-from vlssl.readers.reading import read_data
-from vlssl.reports import findings, page
-from vlssl.reports.figures import confusion_figure, cosines, curve_figure, token_importance
-from vlssl.reports.matrix import confusions, matrix_svg
-from vlssl.reports.saved_model import (
+from vlssl.project.saved_model import (
     SavedModel,
     as_saved_model,
     model_data,
     name_embeddings,
     open_saved_model,
 )
+from vlssl.readers.reading import read_data
+from vlssl.reports import findings, page
+from vlssl.reports.figures import confusion_figure, cosines, curve_figure, token_importance
+from vlssl.reports.matrix import confusions, matrix_svg
 
 
 def section(path, name):

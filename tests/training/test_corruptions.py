@@ -15,9 +15,9 @@ from vlssl.data.collection import Data, ImageSet, Skipped
 from vlssl.data.corruptions import OUTSIDE, long_tail, thirds
 from vlssl.data.stores import Memory
 from vlssl.data.view_makers import View
+from vlssl.project.saved_model import model_data, open_saved_model
 from vlssl.readers.reading import read_data
 from vlssl.readers.usb_indices import read_indices
-from vlssl.reports.saved_model import model_data, open_saved_model
 from vlssl.training import build
 from vlssl.training.hidden_labels import make_split
 from vlssl.training.metrics import read_metrics

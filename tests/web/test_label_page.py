@@ -188,11 +188,12 @@ def test_doubts_are_settled_and_classes_renamed_and_merged(labelling, tab, tmp_p
     assert sorted(on_disk(tmp_path / "run").values()) == [MARKUP] * 8 + ["blue"] * 16
 
 
-def test_many_long_names_are_searched_and_fit_a_tablet(labelling, tab, siglip, tmp_path):
+@pytest.mark.parametrize("width", [390, 768])
+def test_many_long_names_are_searched_and_fit_a_small_screen(labelling, tab, siglip, tmp_path, width):
     names = [f"Kind {number} of {'VeryLong' * 9}" for number in range(12)]
     session, address = labelling(classes=[*names, "Crème brûlée"], encoders=[siglip])
     session.wait()
-    page = tab(address, width=768, height=1024)
+    page = tab(address, width=width, height=1024)
     file = on_show(page)
     expect(page.locator(".choice")).to_have_count(9)
     search(page, "brulee cr")

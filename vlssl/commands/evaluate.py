@@ -15,10 +15,10 @@ from vlssl.inference.classifier import Classifier, open_classifier
 from vlssl.models.probe_head import ProbeHead
 from vlssl.options.base import documented_with
 from vlssl.options.evaluate import EvaluateOptions
+from vlssl.project.learnt_images import Recalled, recall_learnt_images
 from vlssl.readers.common.sources import Source
 from vlssl.readers.copies import find_learnt
 from vlssl.readers.evaluation_data import read_labelled
-from vlssl.reports.learnt_images import Recalled, recall_learnt_images
 from vlssl.runtime import processes
 from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError, explaining_memory

@@ -5,8 +5,8 @@ from typing import Any
 
 from vlssl.options.base import documented_with
 from vlssl.options.report import ReportOptions
+from vlssl.project.saved_model import Model, as_saved_model
 from vlssl.reports.page import write_report
-from vlssl.reports.saved_model import Model, as_saved_model
 
 
 @documented_with(ReportOptions)

@@ -98,6 +98,11 @@ class DataOptions(Options):
         "did so, and their projects and runs may mix encodings.",
         hidden=True,
     )
+    scale_each_array: bool = option(
+        False,
+        "Accept arrays whose values suggest different scales, as the runs of releases 0.1 and 0.2 did.",
+        hidden=True,
+    )
     accept_guesses: bool = option(
         False,
         "Take vlssl's guesses as labels, in a table of predictions or a folder of sorted copies, even "

@@ -8,17 +8,22 @@ from collections.abc import Mapping
 from typing import Any
 
 from vlssl.options.data import DataOptions
-from vlssl.readers.detect.hub_ids import migrate_hub_id
+from vlssl.readers.detect.hub_ids import HUB_PREFIX, PUBLIC_DATASETS, looks_like_hub_id
 
 
 def migrate_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Mark bare Hub ids with `hf://`, and keep the way in which those releases decoded text.
+    """Mark bare Hub ids with `hf://`, and keep the way in which those releases read text and arrays.
 
     Args:
         options: Fields of `DataOptions`, and the main source under `source`.
     """
-    migrated = {**options, "utf8_first": True}
+    migrated = {**options, "utf8_first": True, "scale_each_array": True}
     for key in ("source", *DataOptions.names_with("holds_images")):
         if isinstance(options.get(key), str):
-            migrated[key] = migrate_hub_id(options[key])
+            migrated[key] = _with_hub_prefix(options[key])
     return migrated
+
+
+def _with_hub_prefix(source: str) -> str:
+    """A stored source, with the prefix that it now needs if it meant a data set on the Hub."""
+    return HUB_PREFIX + source if looks_like_hub_id(source) and source not in PUBLIC_DATASETS else source

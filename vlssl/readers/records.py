@@ -22,7 +22,7 @@ Labels = tuple[str, ...]
 _Value = TypeVar("_Value", bound=Hashable)
 
 
-class Record(NamedTuple):
+class ImageRecord(NamedTuple):
     """What a folder's name or a table's row says about one file. `origin` names that folder or table."""
 
     path: str
@@ -213,7 +213,7 @@ def _look_up(table: Sequence[int], numbers: np.ndarray) -> np.ndarray:
     return np.array([*table, -1], np.int64)[numbers]
 
 
-def by_split(records: Iterable[Record], declared: Sequence[str] = ()) -> dict[str, Records]:
+def by_split(records: Iterable[ImageRecord], declared: Sequence[str] = ()) -> dict[str, Records]:
     """Gather a stream of records into columns, in order, with the classes `declared` in every split."""
     paths: dict[str, list[str | os.PathLike]] = defaultdict(list)
     labels: dict[str, list[Labels | None]] = defaultdict(list)

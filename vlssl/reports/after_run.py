@@ -17,8 +17,8 @@ def report_finished_run(
     if not processes.is_main():
         return
     try:
+        from vlssl.project.saved_model import open_saved_model
         from vlssl.reports.page import write_report
-        from vlssl.reports.saved_model import open_saved_model
 
         saved = replace(open_saved_model(folder, device, model), distributed=False)  # the others have left
         page = write_report(saved, data=data)

@@ -10,8 +10,8 @@ from vlssl.data.tags import spell_row
 from vlssl.evaluation.multi_label_scores import MultiLabelScores
 from vlssl.evaluation.summary import Comparison
 from vlssl.inference.classifier import ScoredImages
+from vlssl.project.saved_model import SavedModel
 from vlssl.reports.findings import GALLERY_SIZE, GalleryItem, gallery_item, likeliest_classes
-from vlssl.reports.saved_model import SavedModel
 
 CLASSES_PER_CAPTION = 4
 

@@ -19,11 +19,11 @@ from vlssl.models.probe_head import OUTSIDER_THRESHOLD
 from vlssl.probe.pipeline import Problem
 from vlssl.project.label_errors import stored_label_errors
 from vlssl.project.pool import is_unanswered
+from vlssl.project.saved_model import SavedModel, model_data, name_embeddings
 from vlssl.reports import findings, multi_label
 from vlssl.reports.matrix import confusions, matrix_svg
 from vlssl.reports.pictures import svg_uri
 from vlssl.reports.sample import affordable, draw, training_sample
-from vlssl.reports.saved_model import SavedModel, model_data, name_embeddings
 from vlssl.runtime import __version__, processes
 from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError

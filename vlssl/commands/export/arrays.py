@@ -7,8 +7,8 @@ import numpy as np
 
 from vlssl.data.collection import UNLABELLED, ImageSet
 from vlssl.probe.solvers.arrays import concatenated_units
+from vlssl.project.saved_model import SavedModel, model_data
 from vlssl.readers.common.sources import Source
-from vlssl.reports.saved_model import SavedModel, model_data
 from vlssl.runtime import processes
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import replacing

@@ -8,8 +8,8 @@ from vlssl.commands.export.graph import Exported, check_onnx_folder, export_onnx
 from vlssl.inference.classifier import Classifier
 from vlssl.inference.exports import EXPORT_FOLDER
 from vlssl.inference.model_folder import model_folder
+from vlssl.project.saved_model import Model, as_saved_model
 from vlssl.readers.common.sources import Source
-from vlssl.reports.saved_model import Model, as_saved_model
 from vlssl.runtime import processes
 from vlssl.runtime.defaults import DEVICE
 from vlssl.runtime.errors import VlsslError

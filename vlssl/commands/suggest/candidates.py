@@ -23,10 +23,10 @@ from vlssl.probe.solvers.selection import select_for_labelling
 from vlssl.project.project import Project
 from vlssl.project.record import source_paths
 from vlssl.project.result_folder import next_conversion
+from vlssl.project.saved_model import as_saved_model, model_data
 from vlssl.readers.classes.none_of_these import set_apart
 from vlssl.readers.common.sources import Source, as_sources, is_path
 from vlssl.readers.reading import read_data
-from vlssl.reports.saved_model import as_saved_model, model_data
 from vlssl.runtime.console import say
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import settle_around

@@ -1,5 +1,7 @@
 """Images that Python holds as NumPy arrays or tensors."""
 
+from collections.abc import Iterable
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,14 @@ _COLOUR_AXES = 3  # and the channels
 _RGB_CHANNELS = 3
 _MAX_8_BIT = 255
 _OVERSHOOT = 0.01  # resizing takes floats a little beyond the range from 0 to 1
+
+
+class _Scale(Enum):
+    """What an array's values are taken to run over."""
+
+    UNIT = "from 0 to 1"
+    EIGHT_BIT = "from 0 to 255"
+    DEEP = "beyond 0 to 255"
 
 
 def is_pixels(value: Any) -> bool:
@@ -38,9 +48,7 @@ def to_image(array: Any) -> Image.Image | DeepPixels:
 
     Integers run to 255, and floats to 1 or else to 255. Deeper samples keep their depth, as in a file.
     """
-    if hasattr(array, "detach"):
-        tensor = array.float() if array.is_floating_point() else array
-        array = tensor.detach().cpu().numpy()
+    array = _as_numpy(array)
     if array.ndim < _GREY_AXES or not is_one_image(array) or not array.size:
         raise VlsslError(
             f"An array of shape {array.shape} is not an image. "
@@ -49,11 +57,12 @@ def to_image(array: Any) -> Image.Image | DeepPixels:
     array = _with_channels_last(array)
     if array.dtype == np.uint8:
         return Image.fromarray(array)
-    low, high = array.min(), array.max()
-    if array.dtype.kind in "bf" and low >= -_OVERSHOOT and high <= 1 + _OVERSHOOT:
+    scale = _scale_of(array)
+    if scale is _Scale.UNIT:
         return Image.fromarray((array.clip(0, 1) * float(_MAX_8_BIT)).round().astype(np.uint8))
-    if array.dtype != np.uint16 and low >= 0 and high <= _MAX_8_BIT:
+    if scale is _Scale.EIGHT_BIT:
         return Image.fromarray(array.round().astype(np.uint8))
+    low, high = array.min(), array.max()
     if array.ndim == _COLOUR_AXES and not low >= 0:
         raise VlsslError(
             f"A colour image has values from {low:.3g} to {high:.3g}. Give it before any normalising, "
@@ -62,6 +71,42 @@ def to_image(array: Any) -> Image.Image | DeepPixels:
     without_alpha = array if array.ndim == _GREY_AXES else array[..., :_RGB_CHANNELS]
     samples = np.array(without_alpha)  # a copy, since the caller may reuse it
     return DeepPixels(samples, find_missing(samples))
+
+
+def require_one_scale(arrays: Iterable[Any]) -> None:
+    """Refuse a data set whose arrays `to_image` would put on different scales, since some would turn black.
+
+    Only an array whose type does not state its scale is looked at. One of zeros is black on any scale.
+    """
+    first_by_scale: dict[_Scale, np.ndarray] = {}
+    for array in map(_as_numpy, arrays):
+        if array.dtype not in (np.uint8, np.uint16, bool) and array.any():
+            first_by_scale.setdefault(_scale_of(array), array)
+    if len(first_by_scale) > 1:
+        examples = [
+            f"one that reaches {np.nanmax(array):.3g} as {scale.value}"
+            for scale, array in first_by_scale.items()
+        ]
+        raise VlsslError(
+            f"The arrays would be read on different scales: {', and '.join(examples)}. "
+            "Convert them all to uint8 or to uint16, or scale them all to the range from 0 to 1."
+        )
+
+
+def _as_numpy(array: Any) -> np.ndarray:
+    if not hasattr(array, "detach"):
+        return array
+    tensor = array.float() if array.is_floating_point() else array
+    return tensor.detach().cpu().numpy()
+
+
+def _scale_of(array: np.ndarray) -> _Scale:
+    low, high = array.min(), array.max()
+    if array.dtype.kind in "bf" and low >= -_OVERSHOOT and high <= 1 + _OVERSHOOT:
+        return _Scale.UNIT
+    if array.dtype != np.uint16 and low >= 0 and high <= _MAX_8_BIT:
+        return _Scale.EIGHT_BIT
+    return _Scale.DEEP
 
 
 def _with_channels_last(array: np.ndarray) -> np.ndarray:

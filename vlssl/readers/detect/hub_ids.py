@@ -37,8 +37,3 @@ def looks_like_hub_id(source: str) -> bool:
     """Whether this is `owner/name`, and neither a file's name nor a path in a folder that exists."""
     is_file_name = has_image_suffix(source) or source.lower().endswith(TABLE_SUFFIXES + ARCHIVE_SUFFIXES)
     return bool(_ID.fullmatch(source)) and not is_file_name and not os.path.isdir(Path(source).parent)
-
-
-def migrate_hub_id(source: str) -> str:
-    """A source that release 0.1 or 0.2 stored, with the mark that it now needs if it meant the Hub."""
-    return HUB_PREFIX + source if looks_like_hub_id(source) and source not in PUBLIC_DATASETS else source

@@ -9,7 +9,7 @@ from vlssl.data.stores import Files
 from vlssl.readers.context import Context
 from vlssl.readers.layout import FolderPlan, Layout
 from vlssl.readers.notes import Notes, Topic
-from vlssl.readers.records import Contents, Labels, Record, Records, by_split
+from vlssl.readers.records import Contents, ImageRecord, Labels, Records, by_split
 from vlssl.readers.resolve.precedence import merge_tables
 from vlssl.readers.sorted_copies import class_name
 from vlssl.readers.tables.multi_label import means_no_class
@@ -27,12 +27,12 @@ def read(layout: Layout, context: Context) -> Contents:
         rows = zip(located.table.rows, located.files, strict=True)
         groups_by_file.update({file: row.group for row, file in rows if row.group})
 
-    def from_folders() -> Iterator[Record]:
+    def from_folders() -> Iterator[ImageRecord]:
         for trail, meaning in plan.meanings.items():
             labels = labels_by_folder.get(meaning.class_name or "")
             for file in listing.images[trail]:
                 group = groups_by_file.get(file, meaning.group) if groups_by_file else meaning.group
-                yield Record(file, labels, meaning.split, group, layout.name)
+                yield ImageRecord(file, labels, meaning.split, group, layout.name)
 
     records = from_folders()
     from_tables = list(_table_records(layout))
@@ -65,17 +65,17 @@ def _labels_of(folder: str, layout: Layout, context: Context) -> Labels:
     return tuple(sorted(name for name in names if name and not means_no_class(name, known)))
 
 
-def _table_records(layout: Layout) -> Iterator[Record]:
+def _table_records(layout: Layout) -> Iterator[ImageRecord]:
     for located in layout.tables:
         table = located.table
         if located.gives_labels or located.gives_splits:
             default_split = table.split_in_name or ""
             for row, file in zip(table.rows, located.files, strict=True):
                 labels = row.labels if located.gives_labels else None
-                yield Record(file, labels, row.split or default_split, row.group, table.name)
+                yield ImageRecord(file, labels, row.split or default_split, row.group, table.name)
 
 
-def _note_tables(layout: Layout, plan: FolderPlan, from_tables: list[Record], notes: Notes) -> None:
+def _note_tables(layout: Layout, plan: FolderPlan, from_tables: list[ImageRecord], notes: Notes) -> None:
     listing = layout.listing
     assert listing is not None
     used = [located.table for located in layout.tables if located.gives_labels or located.gives_splits]

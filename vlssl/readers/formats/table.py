@@ -7,7 +7,7 @@ from vlssl.readers.common.split_names import HELD_OUT, split_families, split_rol
 from vlssl.readers.context import Context
 from vlssl.readers.layout import Layout, LocatedTable
 from vlssl.readers.notes import Notes, Topic
-from vlssl.readers.records import Contents, Record, by_split
+from vlssl.readers.records import Contents, ImageRecord, by_split
 from vlssl.readers.resolve.paths import shared_folder, steps
 from vlssl.readers.resolve.precedence import merge_tables
 
@@ -20,10 +20,10 @@ def read(layout: Layout, context: Context) -> Contents:
     if splits_by_folder:
         notes.add(Topic.SPLITS, f"Took the splits from the folders in the paths of {table.name}.")
 
-    def records() -> Iterator[Record]:
+    def records() -> Iterator[ImageRecord]:
         for row, file in zip(table.rows, located.files, strict=True):
             split = row.split or splits_by_folder.get(os.path.dirname(file), "train")
-            yield Record(file, row.labels, split, row.group, table.name)
+            yield ImageRecord(file, row.labels, split, row.group, table.name)
 
     splits = by_split(merge_tables((), records(), split_role, notes), table.classes)
     return Contents(table.name, splits, notes)

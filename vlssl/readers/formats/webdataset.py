@@ -17,7 +17,7 @@ from vlssl.readers.common.walking import Listing, Trail, list_folder
 from vlssl.readers.context import Context
 from vlssl.readers.layout import Layout
 from vlssl.readers.notes import Notes
-from vlssl.readers.records import Contents, Labels, Record, by_split
+from vlssl.readers.records import Contents, ImageRecord, Labels, by_split
 from vlssl.readers.tables.cell_values import values_in
 from vlssl.readers.tables.multi_label import labels_in_cells
 from vlssl.readers.tables.sheet import LABEL_HEADINGS, MULTI_LABEL_CURE, find_column
@@ -44,7 +44,7 @@ def read(layout: Layout, context: Context) -> Contents:
     skipped = list(listing.skipped)
     shards = _shards(listing)
 
-    def records() -> Iterator[Record]:
+    def records() -> Iterator[ImageRecord]:
         if not shards:
             yield from _samples(listing, (), context, skipped)
         for trail, shard in shards:
@@ -90,7 +90,7 @@ def _sample_key(file: str) -> str:
 
 def _samples(
     listing: Listing, shard_trail: Trail, context: Context, skipped: list[Skipped]
-) -> Iterator[Record]:
+) -> Iterator[ImageRecord]:
     """The path of the shard tells the split, or without one the path of the folder."""
     for trail, images in listing.images.items():
         split = next(filter(None, map(mentioned_role, shard_trail or trail)), "train")
@@ -100,12 +100,12 @@ def _samples(
             candidates = [stem + suffix for stem in stems for suffix in _LABEL_SUFFIXES]
             label_file = next((file for file in candidates if file in others), None)
             if label_file is None:
-                yield Record(image, None, split)
+                yield ImageRecord(image, None, split)
             elif label_file in used:
                 skipped.append(Skipped(image, "a second picture of its WebDataset sample"))
             else:
                 used.add(label_file)
-                yield Record(image, _read_labels(Path(label_file), context), split, origin=label_file)
+                yield ImageRecord(image, _read_labels(Path(label_file), context), split, origin=label_file)
 
 
 def _read_labels(file: Path, context: Context) -> Labels | None:

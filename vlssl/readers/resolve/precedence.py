@@ -36,7 +36,7 @@ from vlssl.readers.classes.matching import ClassList
 from vlssl.readers.common.split_names import HELD_OUT
 from vlssl.readers.common.walking import folder_text
 from vlssl.readers.notes import Notes, Topic
-from vlssl.readers.records import Labels, Record, Records
+from vlssl.readers.records import ImageRecord, Labels, Records
 from vlssl.readers.sorted_copies import read_placements
 from vlssl.runtime.errors import VlsslError
 
@@ -47,11 +47,11 @@ def quoted(labels: Labels | None) -> str:
 
 
 def merge_tables(
-    from_folders: Iterable[Record],
-    from_tables: Iterable[Record],
+    from_folders: Iterable[ImageRecord],
+    from_tables: Iterable[ImageRecord],
     role: Callable[[str], str | None],
     notes: Notes,
-) -> Iterator[Record]:
+) -> Iterator[ImageRecord]:
     """One record for each file and split: those that the tables list in order, and then the others.
 
     Args:
@@ -61,20 +61,20 @@ def merge_tables(
         notes: Gains a note on the labels that the tables correct.
     """
     by_folder = {record.path: record for record in from_folders}
-    rows_by_path: dict[str, list[Record]] = defaultdict(list)
+    rows_by_path: dict[str, list[ImageRecord]] = defaultdict(list)
     for row in from_tables:
         rows_by_path[row.path].append(row)
 
     corrected = []
     for path, rows in rows_by_path.items():
-        in_folder = by_folder.pop(path, None) or Record(path)
+        in_folder = by_folder.pop(path, None) or ImageRecord(path)
         labelled = _agreed_label(rows)
         if labelled and in_folder.labels and not _are_alike(in_folder.labels, labelled.labels):
             corrected.append(f"{path} from {quoted(in_folder.labels)} to {quoted(labelled.labels)}")
         winner = labelled or in_folder
         group = next((row.group for row in rows if row.group), in_folder.group)
         for split in _agreed_splits(rows, in_folder.split, role):
-            yield Record(path, winner.labels, split, group, winner.origin)
+            yield ImageRecord(path, winner.labels, split, group, winner.origin)
     yield from by_folder.values()
     if corrected:
         count = counted(len(corrected), "label")
@@ -85,7 +85,7 @@ def _are_alike(first: Labels, second: Labels | None) -> bool:
     return first == second or set(map(ClassList(first).spelling, second or ())) == set(first)
 
 
-def _agreed_label(rows: list[Record]) -> Record | None:
+def _agreed_label(rows: list[ImageRecord]) -> ImageRecord | None:
     labelled = [row for row in rows if row.labels is not None]
     for row in labelled[1:]:
         first = labelled[0]
@@ -97,7 +97,9 @@ def _agreed_label(rows: list[Record]) -> Record | None:
     return labelled[0] if labelled else None
 
 
-def _agreed_splits(rows: list[Record], folder_split: str, role: Callable[[str], str | None]) -> list[str]:
+def _agreed_splits(
+    rows: list[ImageRecord], folder_split: str, role: Callable[[str], str | None]
+) -> list[str]:
     origins = {row.split: row.origin for row in rows if row.split}
     if role(folder_split) in HELD_OUT:  # a list called train.csv does not take an image out of test/
         origins.pop("train", None)

@@ -10,9 +10,9 @@ from vlssl.data.collection import DIGEST, ImageSet
 from vlssl.data.learnt_images import LearntImages
 from vlssl.data.perceptual_hash import HASH_BYTES
 from vlssl.inference.classifier import Classifier
+from vlssl.project.saved_model import SavedModel, open_saved_model, recorded_data
 from vlssl.readers.copies import remember
 from vlssl.readers.tables.table import read_column
-from vlssl.reports.saved_model import SavedModel, open_saved_model, recorded_data
 from vlssl.runtime.errors import VlsslError
 from vlssl.training.run_data import LABELS
 
