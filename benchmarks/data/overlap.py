@@ -20,7 +20,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.commands import use_cache
-from benchmarks.recording import RESULTS, Recorder, benchmark_parser
+from benchmarks.recording import Recorder, benchmark_parser
 from vlssl.data.collection import ImageSet
 from vlssl.data.perceptual_hash import BEFORE_PIXELS, HASH_BYTES, close_pairs
 from vlssl.data.stores import Files, Memory
@@ -140,7 +140,6 @@ def draw_sheet(pairs: list[list[str]], path: Path) -> None:
 
 def main() -> None:
     parser = benchmark_parser("data.overlap", __doc__)
-    parser.set_defaults(output=RESULTS / "overlap.json")
     parser.add_argument("data", type=Path)
     parser.add_argument("mnist", type=Path)
     parser.add_argument("--sheet", type=Path, help="draw the matched pairs here")
