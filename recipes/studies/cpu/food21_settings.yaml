@@ -1,5 +1,5 @@
 # Every trial behind the settings of food101_tiny, on held-out training images and a seed that no other study uses.
-#     python benchmarks/validation_folder.py FOLDER SPLIT
+#     python -m benchmarks.data.validation_folder FOLDER SPLIT
 #     vlssl study cpu/food21_settings data.source=SPLIT --parallel 2
 # docs/results.md has our figures.
 format: 1
