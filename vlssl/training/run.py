@@ -12,6 +12,7 @@ from vlssl.data.conversion import Conversion
 from vlssl.data.pixel_cache import PixelCache
 from vlssl.evaluation.summary import CONTROL_TITLES, TrainSummary
 from vlssl.inference.model_folder import model_folder
+from vlssl.readers.resolve.advice import advice_on_meaningless_names
 from vlssl.runtime import processes
 from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import VlsslError, explaining_memory
@@ -74,7 +75,7 @@ def train(
             )
         run_data = with_conversion(split_for_run(folder, recipe, data), folder, recipe, conversion)
         data, split = run_data.source.data, run_data.split
-        show_data(_data_summary(split.data))
+        show_data(_data_summary(split, data))
         _check_data(recipe, split)
         processes.on_main(record_run, folder, recipe, run_data)
 
@@ -90,10 +91,11 @@ def train(
     return FinishedRun(folder, split, summary)
 
 
-def _data_summary(data: Data) -> str:
+def _data_summary(split: Split, source: Data) -> str:
     """Without the reader's advice on meaningless class names. A run that uses the names warns of that."""
-    notes = [note for note in data.notes if "cannot guide the model" not in note]
-    return replace(data, notes=notes).summary()
+    advice = advice_on_meaningless_names(source)
+    notes = [note for note in split.data.notes if note != advice]
+    return replace(split.data, notes=notes).summary()
 
 
 def _train(

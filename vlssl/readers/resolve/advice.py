@@ -17,13 +17,21 @@ def advise(data: Data) -> Notes:
     return notes
 
 
+def advice_on_meaningless_names(data: Data) -> str | None:
+    """The note for class names such as `0` or `A3`, or None if the names or descriptions are words."""
+    texts = [data.descriptions.get(name, name) for name in data.classes]
+    if not texts or names_can_guide(texts):
+        return None
+    examples = some([repr(name) for name in data.classes[:3]])
+    return (
+        f"Class names such as {examples} cannot guide the model. "
+        "Names or descriptions in words (--classes) would help it."
+    )
+
+
 def _on_classes(data: Data, notes: Notes) -> None:
-    if data.classes and not names_can_guide([data.descriptions.get(name, name) for name in data.classes]):
-        notes.add(
-            Topic.CLASSES,
-            f"Class names such as {some([repr(name) for name in data.classes[:3]])} cannot guide the model. "
-            "Names or descriptions in words (--classes) would help it.",
-        )
+    if text := advice_on_meaningless_names(data):
+        notes.add(Topic.CLASSES, text)
     if twins := [f"{first!r} and {second!r}" for first, second in near_twins(data.classes)]:
         text = f"These classes are spelt nearly alike: {some(twins)}. If they are one, spell them alike."
         notes.add(Topic.CLASSES, text)
