@@ -142,8 +142,8 @@ def test_sorting_stays_inside_and_loses_nothing(cli, fitted, flawed_photos, tmp_
         cli("predict", tmp_path / "model", new, "--sort-into", into, "-o", tmp_path / "p.csv")
         assert len(rows_of(tmp_path / "p.csv")) == 70
         assert before.items() <= contents(new).items()
-        assert len(contents(new)) == len(before) + 10  # the copies, and their manifest
-        assert {class_name(p.name): len(os.listdir(p)) for p in into.glob("*/")} == {
+        assert len(contents(new)) == len(before) + 13  # the copies, their manifest, and one for each class
+        assert {class_name(p.name): len(list(p.glob("[!.]*"))) for p in into.glob("*/")} == {
             "../up": 4,
             "..": 3,
             "/abs": 3,

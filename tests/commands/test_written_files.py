@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas
 import pillow_heif
 import pytest
+from tiny import write_scenes
 
 import vlssl
 from vlssl.commands.sorting import class_folder, place
@@ -90,3 +91,30 @@ def test_our_table_that_a_spreadsheet_saved_is_read_in_the_stated_encoding(put, 
     assert vlssl.inspect(source, labels=table, encoding="cp1251").classes == ["кот", "пёс"]
     with pytest.raises(vlssl.VlsslError, match="--encoding"):
         vlssl.inspect(source, labels=table)
+
+
+def test_a_refit_keeps_a_report_private(cli, vit, open_folder):
+    photos, run = write_scenes(open_folder / "photos"), open_folder / "run"
+    cli("fit", photos, "-o", run, "--encoder", vit)
+    assert mode_of(run / "report.html") == mode_of(run / "pool.csv") == 0o644
+    (run / "report.html").chmod(0o600)
+    vlssl.fit(run)  # which writes no report
+    cli("fit", run)
+    assert mode_of(run / "report.html") == 0o600
+
+    photos.chmod(0o700)
+    cli("fit", run)
+    assert mode_of(run / "pool.csv") == mode_of(run / ".pool-as-written.csv") == 0o600
+
+
+@pytest.mark.parametrize("name", ["data/train.parquet", "data"])
+def test_thumbnails_are_as_private_as_the_file_that_holds_the_images(cli, vit, picture, open_folder, name):
+    import datasets
+
+    rows = datasets.Dataset.from_dict({"image": [picture() for _ in range(4)], "label": ["cat", "dog"] * 2})
+    (open_folder / "data").mkdir()
+    rows.to_parquet(open_folder / "data/train.parquet")
+    (open_folder / "data/train.parquet").chmod(0o600)
+    cli("fit", open_folder / name, "-o", open_folder / "run", "--encoder", vit)
+    cli("inspect", open_folder / name, "--sheet", open_folder / "sheet.png")
+    assert mode_of(open_folder / "run/report.html") == mode_of(open_folder / "sheet.png") == 0o600

@@ -172,9 +172,9 @@ def test_a_file_given_again_brings_only_its_changed_rows(project, source, tmp_pa
     give(project, file)
     label(project, c="dog", d=NONE_OF_THESE)
     file.write_text(f"path,label\n{c},cat\n{d},cat\n")
-    assert "give it to --labels again" in notes_of(project)
+    assert "so it was read again" in notes_of(project)
     give(project, file)
-    assert "give it to --labels again" not in notes_of(project)
+    assert "so it was read again" not in notes_of(project)
     assert shown(project) == FOLDERS | {"c": "dog", "d": "cat"}
 
 

@@ -195,7 +195,10 @@ def test_a_second_read_decodes_only_what_changed(put, monkeypatch):
     root = put("cat/a.jpg", "dog/b.jpg")
     before = read_data(root).fingerprint()
     decoded = []
-    monkeypatch.setattr(checks, "open_image", lambda source, _: decoded.append(source))
+    open_image = checks.open_image
+    monkeypatch.setattr(
+        checks, "open_image", lambda source, side: decoded.append(source) or open_image(source, side)
+    )
     assert read_data(root).fingerprint() == before and not decoded
     put("dog/b.jpg")
     after = read_data(root).fingerprint()
@@ -241,7 +244,7 @@ def test_a_mistyped_source_is_not_sought_on_the_hub(put, monkeypatch, source):
 def test_evaluation_takes_the_test_part_by_name(put):
     root = put("train/cat/a.jpg", "train/fox/b.jpg", "test/dog/c.jpg")
     for source in (root, root / "test", root / "test/dog"):
-        images, skipped = read_labelled(source, ["cat", "cow", "dog"])
+        images, skipped, _ = read_labelled(source, ["cat", "cow", "dog"])
         assert images.labels.tolist() == [2] and not skipped
     assert read_labelled(root, ["cat", "dog"], split="train")[0].labels.tolist() == [0, 2]
     with pytest.raises(VlsslError, match="the model lacks: 'cat', 'fox'"):

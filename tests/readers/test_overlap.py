@@ -166,7 +166,7 @@ def test_a_tables_batches_are_one_set_of_names(lay):
         read_data(root / "u.csv")
 
 
-def test_a_file_is_decoded_once_and_hashed_only_beside_held_out_images(root, monkeypatch):
+def test_a_file_is_decoded_once_and_hashed_only_if_it_is_compared(root, monkeypatch):
     decoded, hashed = [], []
     open_image = checks.open_image
     monkeypatch.setattr(checks, "open_image", lambda *given: decoded.append(1) or open_image(*given))
@@ -175,7 +175,7 @@ def test_a_file_is_decoded_once_and_hashed_only_beside_held_out_images(root, mon
     read_data(root)
     assert len(decoded) == len(hashed) == 16
     read_data(write_scenes(root.parent / "other", seed=100) / "train")
-    assert (len(decoded), len(hashed)) == (28, 16)
+    assert (len(decoded), len(hashed)) == (28, 24)  # without held-out images, the pool is not hashed
 
 
 def test_copies_of_a_labelled_image_join_its_group_and_no_other_number_changes():

@@ -191,7 +191,7 @@ def test_held_out_images_index_the_same_classes(table):
     )
     data = read_data(file, multi_label=True)
     assert data.test.tags.tolist() == [[0, 1, 1], [0, 0, 0]] and data.val.tags.shape == (0, 3)
-    images, _ = read_labelled(file, ["owl", "cat", "dog"], multi_label=True)
+    images, *_ = read_labelled(file, ["owl", "cat", "dog"], multi_label=True)
     assert images.tags.tolist() == [[1, 0, 1], [0, 0, 0]]
     with pytest.raises(VlsslError, match="the model lacks: 'dog'"):
         read_labelled(file, ["owl", "cat"], multi_label=True)

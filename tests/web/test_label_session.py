@@ -437,3 +437,15 @@ def test_a_worker_keeps_its_own_priority_whoever_wakes_it():
     idle.wake()
     assert idle.wait() and urgent.wait()
     assert [*seen, os.nice(0)] == [min(usual + 5, 19), usual, usual]
+
+
+def test_the_guesses_come_from_the_baseline_that_the_estimate_is_about(opened, monkeypatch):
+    monkeypatch.setattr("vlssl.evaluation.cross_validation.HeldOutPredictions.lead", lambda *_: 9.0)
+    # Only the semi-supervised guesses are wrong, so any that were shown would be noticed.
+    approximate = single_label.approximate
+    monkeypatch.setattr(single_label, "approximate", lambda *a, **k: approximate(*a, **k)[:, [1, 2, 0]])
+    session = opened(start=True, classes=CLASSES)
+    teach(session, 3)
+    cards = session.next()
+    assert session.status().estimate.accuracy == 1
+    assert cards and all(card.guesses[0].name == colour_of(card.file) for card in cards)

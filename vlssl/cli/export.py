@@ -34,6 +34,7 @@ def export(
     """Export a model to ONNX, or its features and probabilities to NumPy."""
     from vlssl.commands.export import command
     from vlssl.data.collection import counted
+    from vlssl.inference.model_card import CARD, NO_OUTSIDER_FLAG
 
     _, images, exported = command.export(
         model, onnx=onnx, output=output, arrays=arrays, data=data, encoding=encoding, device=device
@@ -43,3 +44,4 @@ def export(
     if exported:
         say(f"Wrote {exported.graph}, which agrees with the model to within {exported.difference:.0e}.")
         say(f"To run it without vlssl or torch: python {exported.script} IMAGE...")
+        say(f"{NO_OUTSIDER_FLAG} Its model card is {exported.graph.with_name(CARD)}.")

@@ -14,11 +14,20 @@ from vlssl.features.progress import no_progress
 from vlssl.inference.classifier import Classifier, open_classifier
 from vlssl.models.probe_head import ProbeHead
 from vlssl.options.base import documented_with
+from vlssl.options.data import NO_GROUPS
 from vlssl.options.evaluate import EvaluateOptions
-from vlssl.project.learnt_images import Recalled, recall_learnt_images
+from vlssl.project.learnt_images import (
+    Recalled,
+    RecalledGroups,
+    recall_learnt_groups,
+    recall_learnt_images,
+    stated_groups,
+)
+from vlssl.readers.common.group_names import is_numbered_locally
 from vlssl.readers.common.sources import Source
 from vlssl.readers.copies import find_learnt
 from vlssl.readers.evaluation_data import read_labelled
+from vlssl.readers.resolve.overlap import cures_for_recognised_groups
 from vlssl.runtime import processes
 from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError, explaining_memory
@@ -27,6 +36,7 @@ from vlssl.storage.overwriting import guard
 from vlssl.storage.run_folder import FORMAT
 
 _OPTIONAL_KEYS = {"left_out", "correct"}  # of a file of scores. Release 0.1 wrote neither.
+_GROUP_OPTIONS = ("group_column", "group_level")
 
 
 @documented_with(EvaluateOptions)
@@ -53,7 +63,9 @@ def evaluate(model: Classifier | Place, data: Source, **keywords: Any) -> Scores
     if not isinstance(model, Classifier):
         folder = as_path(model)
         model = open_classifier(folder, options.device)
-    images, skipped = read_labelled(
+    grouping = {name: value for name, value in options.given().items() if name in _GROUP_OPTIONS}
+    grouping = grouping or stated_groups(model, folder)
+    images, skipped, group_names = read_labelled(
         data,
         [*model.classes, *_names_of_none(model)],
         path_column=options.path_column,
@@ -61,15 +73,27 @@ def evaluate(model: Classifier | Place, data: Source, **keywords: Any) -> Scores
         split=options.split,
         encoding=options.encoding,
         multi_label=model.multi_label,
+        **grouping,
     )
     for entry in skipped:
         warn(f"Skipped {entry.path}: {entry.reason}")
+    if not group_names and (options.group_level or options.group_column not in (None, NO_GROUPS)):
+        raise VlsslError(
+            "No image has a group where --group-column or --group-level says. Check that option."
+        )
 
-    images, left_out = _scorable(images, len(model.classes), recall_learnt_images(model, folder))
+    recalled = recall_learnt_images(model, folder)
+    learnt_groups = RecalledGroups(set(), is_complete=True)
+    if group_names:
+        learnt_groups = recall_learnt_groups(model, folder, recalled.images)
+    in_learnt_group = _in_groups(images, group_names, learnt_groups.names, are_stated=bool(grouping))
+    images, left_out = _scorable(images, len(model.classes), recalled, in_learnt_group)
+    if not learnt_groups.is_complete:
+        left_out.groups_checked = False
     if left_out.total():
         warn(f"The scores leave out {left_out.describe()}.")
     result = _measure(model, images)
-    if left_out.total() or not left_out.overlap_checked:
+    if left_out.total() or not left_out.overlap_checked or not left_out.groups_checked:
         result.left_out = left_out
     if file and processes.is_main():
         write_json(file, {"format": FORMAT, **result.as_json()})
@@ -91,7 +115,25 @@ def _names_of_none(model: Classifier) -> list[str]:
     return list(dict.fromkeys([model.info.get("other") or NONE_OF_THESE, NONE_OF_THESE]))
 
 
-def _scorable(images: ImageSet, n_classes: int, recalled: Recalled) -> tuple[ImageSet, LeftOut]:
+def _in_groups(images: ImageSet, group_names: list[str], learnt: set[str], *, are_stated: bool) -> np.ndarray:
+    """A mask of the images in the `learnt` groups. Groups that were only recognised may not take most."""
+    shared = {
+        number: name
+        for number, name in enumerate(group_names)
+        if name.casefold() in learnt and (are_stated or not is_numbered_locally(name))
+    }
+    mask = np.isin(images.groups, list(shared))
+    if not are_stated and 2 * mask.sum() > len(images):
+        raise VlsslError(
+            f"{mask.sum():,} of the {len(images):,} images seem to share a group with an image that the "
+            f"model learnt from. {cures_for_recognised_groups(list(shared.values()))}"
+        )
+    return mask
+
+
+def _scorable(
+    images: ImageSet, n_classes: int, recalled: Recalled, in_learnt_group: np.ndarray
+) -> tuple[ImageSet, LeftOut]:
     """The images that may measure the model, and the counts of the others."""
     is_outside = images.labels >= n_classes
     if is_outside.all():
@@ -100,6 +142,7 @@ def _scorable(images: ImageSet, n_classes: int, recalled: Recalled) -> tuple[Ima
     if recalled.images:
         with_label, is_learnt = find_learnt(images, recalled.images)
     overlaps = is_learnt | ((images.groups != NO_GROUP) & np.isin(images.groups, images.groups[is_learnt]))
+    overlaps |= in_learnt_group
     left_out = LeftOut(
         labelled=int(with_label.sum()),
         unlabelled=int((is_learnt & ~with_label).sum()),

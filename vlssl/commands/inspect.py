@@ -223,7 +223,7 @@ class Inspection:
         shown = [images.name(index) for _, images in self._sheet_rows() for index in range(len(images))]
         with replacing(Path(path).expanduser()) as draft:
             self.contact_sheet().save(draft, "PNG", pnginfo=mark)
-            restrict_to_sources(draft, [*self._source_paths, *shown])
+            restrict_to_sources(draft, [*self._source_paths, *self.data.containers, *shown])
 
 
 def check_sheet(path: str | os.PathLike) -> None:

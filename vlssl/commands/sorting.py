@@ -11,7 +11,14 @@ from pathlib import Path
 
 from vlssl.data.images import ImageInput, PixelsInMemory, digest, encode, has_image_suffix, suffix_for
 from vlssl.readers.common.walking import folder_text
-from vlssl.readers.sorted_copies import MANIFEST, MANIFEST_FORMAT, Placement, folder_name
+from vlssl.readers.sorted_copies import (
+    CLASS_MANIFEST,
+    MANIFEST,
+    MANIFEST_FORMAT,
+    Placement,
+    folder_key,
+    folder_name,
+)
 from vlssl.runtime.errors import VlsslError, writing
 from vlssl.storage.atomic import replacing
 from vlssl.storage.files import Place
@@ -52,7 +59,7 @@ def place(
                 return target
             if os.path.lexists(target):
                 continue
-            _note_placement(target, content_digest)  # first, so that no crash leaves an unlisted guess
+            _note_placement(target, content_digest, file)  # first, so that no crash leaves an unlisted guess
             if link and file:
                 target.symlink_to(os.path.abspath(file))
                 return target
@@ -77,9 +84,14 @@ def _as_file(name: str, image: ImageInput) -> tuple[str, bytes]:
     return name if has_image_suffix(name) else name + suffix_for(image), image
 
 
-def _note_placement(copy: Path, content_digest: str) -> None:
-    """List `copy`, which lies directly in a class's subfolder, in the manifest of the sorted folder."""
-    placement = Placement(folder_text(copy.parent.name), folder_text(copy.name), content_digest)
+def _note_placement(copy: Path, content_digest: str, original: Place | None) -> None:
+    """List `copy`, which lies directly in a class's subfolder, in the manifests of the sorted folder."""
+    original_folder = folder_key(original) if original else ""
+    placement = Placement(
+        folder_text(copy.parent.name), folder_text(copy.name), content_digest, original_folder
+    )
     line = json.dumps({"format": MANIFEST_FORMAT, **placement._asdict()})
-    with (copy.parent.parent / MANIFEST).open("a", encoding="utf-8") as manifest:
-        manifest.write(f"\n{line}")  # the break comes first, so a line torn by a crash spoils no other
+    in_class = [] if copy.parent.name == UNSURE else [copy.parent / CLASS_MANIFEST]
+    for path in (copy.parent.parent / MANIFEST, *in_class):
+        with path.open("a", encoding="utf-8") as manifest:
+            manifest.write(f"\n{line}")  # the break comes first, so a line torn by a crash spoils no other

@@ -1,7 +1,7 @@
 """`vlssl train`: a run, its report and its figures."""
 
 from vlssl.inference.classifier import open_classifier
-from vlssl.inference.model_card import card
+from vlssl.inference.model_card import keep_edited_card, write_card
 from vlssl.inference.model_folder import FORMAT, MANIFEST, load_model
 from vlssl.models.network import Network
 from vlssl.reports.after_run import report_finished_run
@@ -25,7 +25,8 @@ def _add_controls_to_model(run: FinishedRun, recipe: Recipe) -> None:
     model.info = info
     with together(folder) as draft:
         write_json(draft / MANIFEST, manifest | {"info": info})
-        (draft / "README.md").write_text(card(model), encoding="utf-8", errors="replace")
+        write_card(model, draft)
+        keep_edited_card(folder)
 
 
 def train_and_report(recipe: Recipe) -> FinishedRun:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
@@ -244,6 +244,7 @@ class Data:
         groups_are_recognised: Whether the groups were found by their usual names, and not stated by the user.
         keeps_splits: Whether the trainer must use the splits as they are, as it does a published data set's.
         read_by_earlier_rules: Whether it was read as releases 0.1 and 0.2 did. See `training/migration.py`.
+        containers: The files and folders that hold images which have no file of their own.
         overlap: None if there are no held-out images, or the overlap has not been checked yet.
     """
 
@@ -261,6 +262,7 @@ class Data:
     groups_are_recognised: bool = False
     keeps_splits: bool = False
     read_by_earlier_rules: bool = False
+    containers: list[str] = field(default_factory=list)
     overlap: Overlap | None = None
 
     @property
@@ -270,6 +272,12 @@ class Data:
 
     def splits(self) -> dict[str, ImageSet]:
         return {"train": self.train, "val": self.val, "test": self.test}
+
+    def places(self) -> Iterator[str]:
+        """Where the images lie. A file that shows or lists them must be no more open than these are."""
+        yield from self.containers
+        for images in self.splits().values():
+            yield from map(images.name, range(len(images)))
 
     def others(self, images: ImageSet) -> np.ndarray:
         """A mask of the images that have no class because a person said that none fits."""

@@ -54,6 +54,22 @@ class Conversion:
         """A short hash, for the names of caches."""
         return hashlib.sha256(json.dumps(asdict(self)).encode()).hexdigest()[:_KEY_LENGTH]
 
+    def misfit(self, pixels: Image.Image | DeepPixels) -> str | None:
+        """Why a model cannot classify these pixels, if most lie farther from its scale than that is wide."""
+        if not isinstance(pixels, DeepPixels) or pixels.levels is not None:
+            return None
+        scale = self.float_scale if pixels.is_float else self.integer_scale
+        value = pixels.typical_value() if scale else None
+        if scale is None or value is None:
+            return None
+        low, high = scale
+        if low - (high - low) <= value <= high + (high - low):
+            return None
+        return (
+            f"values around {value:g}, far outside the model's scale of {low:g} to {high:g}; "
+            "convert it to the units of the training images"
+        )
+
     def apply(self, pixels: Image.Image | DeepPixels) -> Image.Image:
         """A new RGB image."""
         if isinstance(pixels, DeepPixels):

@@ -69,6 +69,12 @@ class DeepPixels:
             return 0.0, 0.0
         return float(values.min()), float(values.max())
 
+    def typical_value(self) -> float | None:
+        """The median of the samples that certainly hold data, or None if there are none."""
+        is_mark = np.isin(self.samples, np.array(_POSSIBLE_MARKS, np.int64))
+        values = self.samples[~self.missing & ~is_mark & np.isfinite(self.samples)]
+        return float(np.median(values)) if values.size else None
+
     def content_range(self) -> Range | None:
         """The range of the picture, without hot or dead pixels or marks for no data. None if it is empty."""
         if self.is_bright_photo:

@@ -21,6 +21,7 @@ class LeftOut(Stored):
         same_group: They share a group, such as a patient, with one of those.
         outside_classes: They belong to none of the model's classes.
         overlap_checked: False if it is not fully known what the model learnt from.
+        groups_checked: False if the images have groups, and those of the training images are not known.
     """
 
     labelled: int
@@ -28,6 +29,7 @@ class LeftOut(Stored):
     same_group: int
     outside_classes: int
     overlap_checked: bool
+    groups_checked: bool = True
 
     def total(self) -> int:
         return self.labelled + self.unlabelled + self.same_group + self.outside_classes
@@ -59,6 +61,8 @@ class Metrics(Stored):
         parts = [f"{self.left_out.total():,} more left out"] if self.left_out.total() else []
         if not self.left_out.overlap_checked:
             parts.append("overlap with the training images could not be checked")
+        if not self.left_out.groups_checked:
+            parts.append("too high if their groups were in training, which could not be checked")
         return f" ({'; '.join(parts)})"
 
     def headline(self) -> dict[str, float]:

@@ -57,6 +57,14 @@ class Choice(Stored):
     tuned_test: Scores | None = None  # of a tuned model that was not kept
 
 
+class Switch(Stored):
+    """The cross-validated accuracies for which a baseline took the place of the semi-supervised model."""
+
+    images: int
+    baseline_accuracy: float
+    semi_supervised_accuracy: float
+
+
 class Comparison(NamedTuple):
     """Each classifier's `Metrics` on the same images, by its title. `key` is test, val or estimate."""
 
@@ -105,6 +113,7 @@ class Summary(Stored):
     cautions: list[str] | None = None  # sentences on why a figure may still be too high
     thirds: dict[str, list[str]] | None = None  # the head, middle and tail classes, by their labels
     baseline: str | None = None  # "names" or "labels", where that alone beat the solver and is the model
+    switch: Switch | None = None  # the figures on which that was decided
     shares: dict[str, float] | None = None  # of the classes among the training images, stated or estimated
     other: str | None = None  # the label that meant "none of these"
     probe: "FitSummary | None" = None

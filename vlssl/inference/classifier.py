@@ -13,7 +13,7 @@ from torch import Tensor
 
 from vlssl.data.collection import ImageSet, Skipped
 from vlssl.data.conversion import Conversion
-from vlssl.data.images import ImageInput, has_image_suffix
+from vlssl.data.images import ImageInput, UnreadableImage, decode, has_image_suffix, may_be_deep
 from vlssl.data.stores import Memory
 from vlssl.data.tags import spell
 from vlssl.features.extractor import CacheUse, FeatureExtractor
@@ -141,15 +141,28 @@ class Classifier(Network):
     ) -> list[Prediction]:
         images = ImageSet.of(Memory([image for _, image in named], "image"))
         extraction = extractor.extract(images, progress=no_progress, cache=cache, distributed=False)
-        features = extraction.features.subset(extraction.readable)
+        failures = {index: failure.reason for index, failure in extraction.failures.items()}
+        for index, (_, image) in enumerate(named):
+            if index not in failures and (misfit := self._misfit(image)):
+                failures[index] = misfit
+        features = extraction.features.subset(~np.isin(np.arange(len(named)), list(failures)))
         answers = zip(self._probabilities(features), self._outsider_scores(features).tolist(), strict=True)
         schema = self.schema
         return [
-            self.failed(name, extraction.failures[index].reason)
-            if index in extraction.failures
+            self.failed(name, failures[index])
+            if index in failures
             else self._prediction(schema, name, *next(answers))
             for index, (name, _) in enumerate(named)
         ]
+
+    def _misfit(self, image: ImageInput) -> str | None:
+        """See `Conversion.misfit`. Features may come from the cache, so this reads a deep image itself."""
+        if not self.conversion.integer_scale and not self.conversion.float_scale:
+            return None
+        try:
+            return self.conversion.misfit(decode(image).pixels) if may_be_deep(image) else None
+        except UnreadableImage as error:
+            return error.reason
 
     def score(self, images: ImageSet) -> tuple[Tensor, Tensor]:
         """The features and logits of `images`, without the cache. See `features_and_logits`."""

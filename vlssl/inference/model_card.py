@@ -1,11 +1,25 @@
 """The model card: the README.md in a model's folder, written from its `info`."""
 
+import hashlib
+import re
+import shutil
+from pathlib import Path
+
 from vlssl.evaluation.summary import Comparison, Summary
 from vlssl.models.network import Network
 from vlssl.models.task import MultiLabel
 from vlssl.runtime import __version__
+from vlssl.runtime.console import say
 from vlssl.runtime.markdown import plain, table
+from vlssl.storage.overwriting import unused
 
+CARD = "README.md"
+NO_OUTSIDER_FLAG = (
+    "The outsider flag is not part of the export. It gives an image of none of the classes "
+    "a class too, and may be confident of it."
+)
+_LOCAL_FOLDERS = re.compile(r"^(\w{2,}:)?([/\\~.]|\w:[/\\]).*[/\\](?=.)")  # of an encoder's path
+_CHECKSUM_LENGTH = 16  # hexadecimal digits
 HIDDEN_LABELS = "Training read the hidden labels, so this is a study and no semi-supervised result."
 
 
@@ -28,12 +42,14 @@ def facts(model: Network, summary: Summary) -> dict[str, str]:
     return found
 
 
-def _introduction(model: Network) -> str:
+def _introduction(model: Network, is_export: bool) -> str:
     if isinstance(model.task, MultiLabel):
         answer = "It gives every image any number of its classes."
     else:
         answer = "It gives every image one of its classes, even if none fits."
     flags = " It flags those that seem to be of no class." if model.flags_outsiders else ""
+    if flags and is_export:
+        flags = f" {NO_OUTSIDER_FLAG}"
     return f"Made with vlssl {__version__}. {answer}{flags}"
 
 
@@ -73,14 +89,24 @@ def _scale_paragraphs(model: Network) -> list[str]:
     ]
 
 
-def card(model: Network) -> str:
+def _without_folders(encoder_name: str) -> str:
+    """A card is passed on, and the path of a local encoder could name a person or a project."""
+    return _LOCAL_FOLDERS.sub(r"\1", encoder_name)
+
+
+def card(model: Network, *, is_export: bool = False) -> str:
     """The card as Markdown. It needs no network, as licences were noted when the encoders were loaded."""
     summary = Summary.of(model.info)
-    weights = [[e.name, f"{e.preprocess.size} px", e.licence or "not known"] for e in model.encoders]
+    weights = [
+        [_without_folders(e.name), f"{e.preprocess.size} px", e.licence or "not known"]
+        for e in model.encoders
+    ]
     paragraphs = [
         "# Image classifier",
-        _introduction(model),
-        "    vlssl predict THIS_FOLDER photos/ -o predictions.csv",
+        _introduction(model, is_export),
+        "    python classify.py photos/"
+        if is_export
+        else "    vlssl predict THIS_FOLDER photos/ -o predictions.csv",
         table(["Fact", "Value"], *facts(model, summary).items()),
         *_scale_paragraphs(model),
         "## Accuracy",
@@ -95,4 +121,33 @@ def card(model: Network) -> str:
     if isinstance(model.task, MultiLabel):
         thresholds = ", ".join(f"{threshold:g}" for threshold in model.task.thresholds)
         paragraphs.append(f"Their thresholds, in that order: {thresholds}.")
-    return "\n\n".join(paragraphs) + "\n"
+    return _with_checksum("\n\n".join(paragraphs))
+
+
+def _with_checksum(text: str) -> str:
+    """End a card with a comment by which `may_be_edited` knows it."""
+    checksum = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:_CHECKSUM_LENGTH]
+    return f"{text}\n\n<!-- vlssl card, format 1: {checksum} -->\n"
+
+
+def write_card(model: Network, folder: Path, *, is_export: bool = False) -> None:
+    (folder / CARD).write_text(card(model, is_export=is_export), encoding="utf-8", errors="replace")
+
+
+def may_be_edited(folder: Path) -> bool:
+    """Whether `folder` has a card that is not as vlssl wrote it. Releases 0.1 and 0.2 wrote no checksum."""
+    if not (folder / CARD).is_file():
+        return False
+    text = (folder / CARD).read_text(encoding="utf-8", errors="replace")
+    return text != _with_checksum(text.rpartition("\n\n<!--")[0])
+
+
+def keep_edited_card(model_folder: Path, draft: Path | None = None) -> None:
+    """Copy a card that may hold edits to an unused name beside its model, which is about to be replaced.
+
+    `draft` is a folder whose entries are about to join the one above the model.
+    """
+    if may_be_edited(model_folder):
+        kept = unused(model_folder.with_name(f"{model_folder.name}-README-edited.md"))
+        shutil.copy(model_folder / CARD, draft / kept.name if draft else kept)
+        say(f"The last model card may hold your edits, so it is kept as {kept}.")

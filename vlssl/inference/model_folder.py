@@ -16,7 +16,7 @@ from torch import nn
 from vlssl.data.conversion import Conversion
 from vlssl.data.learnt_images import LearntImages
 from vlssl.inference.exports import EXPORT_FOLDER, is_export_of, place_for_stale_export, warn_of_stale_export
-from vlssl.inference.model_card import card
+from vlssl.inference.model_card import keep_edited_card, write_card
 from vlssl.models.encoders import Encoder, restore_encoder, store_encoder
 from vlssl.models.frozen import AnyEncoder, EncoderSource, FrozenEncoder, with_weights
 from vlssl.models.heads import Adapter, LinearHead
@@ -156,10 +156,10 @@ def find_user_module(path: Path, objects: UserObjects) -> Any:
 
 
 def check_replaceable(folder: Path) -> None:
-    """Refuse a folder that holds anything but a model. Its card and report describe it, and go with it."""
+    """Refuse a folder that holds anything but a model. Its report and its unedited card go with it."""
     names = r"model\.json|head\.safetensors|learnt_images\.hashes|encoder_\d+|README\.md|report\.html|onnx"
     ours = Folder(MANIFEST, names)
-    guard(folder, ours, "a model's", "Save the model to a new folder.")
+    guard(folder, ours, "a model's", "Move those elsewhere, or save the model to a new folder.")
 
 
 def save_model(model: Network, folder: Path, replaced: Sequence[Path] = ()) -> None:
@@ -175,6 +175,7 @@ def save_model(model: Network, folder: Path, replaced: Sequence[Path] = ()) -> N
     export = folder / EXPORT_FOLDER
     with replacing(folder) as draft:
         _write(model, draft, replaced)
+        keep_edited_card(folder.resolve())
         if export.is_dir() and is_export_of(export, model):
             shutil.copytree(export, draft / EXPORT_FOLDER, symlinks=True)
         elif os.path.lexists(export):
@@ -208,7 +209,7 @@ def _write(model: Network, folder: Path, replaced: Sequence[Path]) -> None:
         "info": model.info,
     }
     write_json(folder / MANIFEST, manifest)
-    (folder / "README.md").write_text(card(model), encoding="utf-8", errors="replace")
+    write_card(model, folder)
 
 
 def _stored_sources(folder: Path) -> list[EncoderSource]:

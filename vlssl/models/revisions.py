@@ -53,6 +53,18 @@ def local_folder(source: str) -> str | None:
     return os.path.realpath(path) if os.path.isdir(path) else None
 
 
+def refuse_missing_folder(source: str, flag: str) -> None:
+    """Refuse a mistyped local path before it can be sent to the Hub as a model's id."""
+    path = source.removeprefix("details:").removeprefix("open_clip:")
+    first_part, slash, _ = path.partition("/")
+    if not slash or not os.path.isdir(first_part) or os.path.exists(path) or _downloaded_commit(path):
+        return
+    raise VlsslError(
+        f"{flag} names {path}, which is not in the folder {first_part} here. Check the path. If it is an id "
+        f"on the Hub, run the command from a folder that has no {first_part}."
+    )
+
+
 def _file_states(folder: str) -> list[Any]:
     """Each file's size and times. The change time reveals a new hard link, or an edit that hid its mtime."""
     states = []

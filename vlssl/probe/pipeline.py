@@ -143,11 +143,17 @@ class Problem:
             len(self.data.classes),
             self.text,
             layout=self.features.layout,
-            groups=self.data.train.groups,
+            groups=self._groups(),
             copies=copies_of_labelled(self.data.train),
             class_prior=self.class_prior,
             seed=self.seed,
         )
+
+    def _groups(self) -> np.ndarray | None:
+        """None, so that bursts are sought, if a recognised column only gives each image its own name."""
+        groups = self.data.train.groups
+        named = groups[groups >= 0]
+        return None if self.data.groups_are_recognised and len(np.unique(named)) == len(named) else groups
 
     def approximate(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Nearly the single-label probabilities for the images at `rows`, learnt from those alone."""

@@ -1,19 +1,24 @@
 """Turning sources of labels into lines of the log: --labels, and corrections in pool.csv."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from vlssl.data.collection import NONE_OF_THESE, counted
+from vlssl.data.collection import NONE_OF_THESE, counted, some
 from vlssl.options.data import DataOptions
 from vlssl.project.applying import apply_log
 from vlssl.project.class_history import follow_all, follow_renames
 from vlssl.project.lines import Line
-from vlssl.project.pool_table import POOL, edited_pool_version, file_digest, unanswered_paths
+from vlssl.project.pool_table import (
+    POOL,
+    edited_pool_version,
+    hashes_as_written,
+    picture_hashes,
+    unanswered_paths,
+)
 from vlssl.project.source_images import SourceImages
 from vlssl.project.state import Picture, Sender, State, Statement
 from vlssl.readers.classes.matching import ClassList
@@ -22,6 +27,7 @@ from vlssl.readers.notes import Notes, Topic
 from vlssl.readers.reading import read_labels
 from vlssl.readers.records import Labels
 from vlssl.readers.resolve.added_labels import AddedLabels, Correction, LabelRecord, describe_changes
+from vlssl.readers.tables.table import is_table
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,7 @@ class LabelSource:
         is_late: Whether the log may hold labels and renames from after `time`.
         version: Tells apart the tables that have had this file's name, if vlssl wrote them.
         ignored_paths: Images whose rows are known to hold no label of a person's.
+        hashes: By path, the perceptual hash of the picture that a row was written for, if that is known.
         may_name_missing_images: Whether a row whose image is gone is passed over, and not refused.
         uses_original_names: Whether a name in it means the first class that had that name.
     """
@@ -45,6 +52,7 @@ class LabelSource:
     is_late: bool = False
     version: str = ""
     ignored_paths: Collection[str] = ()
+    hashes: Mapping[str, str] = field(default_factory=dict)
     may_name_missing_images: bool = False
     uses_original_names: bool = False
 
@@ -77,28 +85,10 @@ def pool_corrections(folder: Path, options: DataOptions) -> list[LabelSource]:
             is_late=True,
             version=version,
             ignored_paths=ignored,
+            hashes=hashes_as_written(folder, options),
             may_name_missing_images=True,
         )
     ]
-
-
-def digests_of_files(paths: Iterable[str]) -> dict[str, str]:
-    """The hash of each of these that is a readable file."""
-    digests = {}
-    for path in filter(os.path.isfile, paths):
-        with suppress(OSError):
-            digests[path] = file_digest(Path(path))
-    return digests
-
-
-def note_edited_files(digests_when_given: Mapping[str, str]) -> Notes:
-    """A file of labels is read only when it is given, so an edit that has had no effect gets a note."""
-    notes = Notes()
-    for path, digest in digests_of_files(digests_when_given).items():
-        if digest != digests_when_given[path]:
-            text = f"{path} has changed since it was given. To take the changes, give it to --labels again."
-            notes.add(Topic.LABELS, text)
-    return notes
 
 
 def import_labels(given: LabelSource, images: SourceImages, state: State) -> Imported:
@@ -117,13 +107,18 @@ def import_labels(given: LabelSource, images: SourceImages, state: State) -> Imp
     is_absent = [state.keys.get(record.digest) not in present_keys for record in added]
     images = images.with_outside(added.records.images.subset(is_absent))
 
-    records = [record for record in added if record.image not in given.ignored_paths]
+    replaced = _replaced_pictures(given, added, state, name_today)
+    records = [
+        record
+        for record in added
+        if record.image not in given.ignored_paths and record.digest not in replaced
+    ]
     facts = images.facts([record.digest for record in records], state)
     lines = _new_classes(given, added, draft.classes, state)
     repeats = 0
     for record in records:
         stated = facts.get(record.digest, {}) | {"digest": record.digest, "time": given.time}
-        if _is_repeat(record, given, state, name_today):
+        if _is_repeat(record, _earlier_statement(state.picture(record.digest), given), state, name_today):
             repeats += 1
             if stated.get("outside") and stated["path"] != state.picture(record.digest).outside_path:
                 lines.append(Line.of("found", **stated))
@@ -136,6 +131,14 @@ def import_labels(given: LabelSource, images: SourceImages, state: State) -> Imp
     after = state.after(lines)
     before = {record.digest: draft.train.labels(rows[0]) for record, rows in _with_copies(added)}
     notes = Notes(added.notes).plus(_describe(added.origin, records, before, after, repeats))
+    if replaced:
+        cure = f"give --forget {given.origin} with --labels {given.origin}"
+        notes.add(
+            Topic.LABELS,
+            f"Took no label for {some(list(replaced.values()))} from {added.origin}, whose rows were written "
+            f"for other pictures with those names. If they hold for the new ones, "
+            f"{'label those again' if given.version else cure}.",
+        )
     return Imported(images, lines, replace(added, notes=notes))
 
 
@@ -152,11 +155,35 @@ def _namer(given: LabelSource, state: State, classes: ClassList) -> Callable[[st
     return name_today
 
 
+def _replaced_pictures(
+    given: LabelSource, added: AddedLabels, state: State, name_today: Callable[[str], str]
+) -> dict[str, str]:
+    """By digest, the path of each picture that has taken the name of the one that its row is about."""
+    if not is_table(given.source):  # in a folder, the picture itself carries the label
+        return {}
+    statements = [(key, _earlier_statement(picture, given)) for key, picture in state.pictures.items()]
+    made = [(key, statement) for key, statement in statements if statement]
+    made.sort(key=lambda pair: pair[1].line_number)
+    last_at_path = {statement.path: (key, statement) for key, statement in made}
+
+    files = added.records.images
+    hashes_now = picture_hashes(files) if given.hashes else {}
+    replaced = {}
+    for index, record in enumerate(added):
+        path = files.name(index)
+        key, earlier = last_at_path.get(path, (None, None))
+        repeats_another = key != state.keys.get(record.digest) and _is_repeat(
+            record, earlier, state, name_today
+        )
+        if repeats_another or (path in given.hashes and given.hashes[path] != hashes_now[path]):
+            replaced[record.digest] = path
+    return replaced
+
+
 def _is_repeat(
-    record: LabelRecord, given: LabelSource, state: State, name_today: Callable[[str], str]
+    record: LabelRecord, earlier: Statement | None, state: State, name_today: Callable[[str], str]
 ) -> bool:
     """Whether this row says what the same file said before, in the names of then or of today."""
-    earlier = _earlier_statement(state.picture(record.digest), given)
     if earlier is None or earlier.labels is None:
         return False
     if_unedited = tuple(sorted(set(map(name_today, earlier.labels))))

@@ -1,12 +1,12 @@
-"""What a model learnt from. One from release 0.1 or 0.2 does not remember, so its folder is asked."""
+"""What a model learnt from. Its folder is asked for the groups, and for the images of a release's model."""
 
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from vlssl.data.collection import DIGEST, ImageSet
+from vlssl.data.collection import DIGEST, NO_GROUP, ImageSet
 from vlssl.data.learnt_images import LearntImages
 from vlssl.data.perceptual_hash import HASH_BYTES
 from vlssl.inference.classifier import Classifier
@@ -31,6 +31,38 @@ def recall_learnt_images(model: Classifier, folder: Path | None) -> Recalled:
             with suppress(VlsslError):  # the images have moved, or the model stands alone
                 return recall(open_saved_model(folder, model=model))
     return Recalled(None, is_complete=False)
+
+
+def stated_groups(model: Classifier, folder: Path | None) -> dict[str, Any]:
+    """The options by which the user told the model's project or run where the groups are."""
+    stated = {}
+    with suppress(VlsslError):
+        saved = open_saved_model(folder, model=model) if folder else None
+        if saved and saved.record.get("recipe"):
+            stated = saved.record["recipe"].get("data", {})
+        elif saved and saved.project:
+            stated = saved.project.remembered.options
+    return {name: stated[name] for name in ("group_column", "group_level") if stated.get(name)}
+
+
+class RecalledGroups(NamedTuple):
+    names: set[str]  # case-folded
+    is_complete: bool  # whether the model is known to have learnt from no other group
+
+
+def recall_learnt_groups(
+    model: Classifier, folder: Path | None, learnt: LearntImages | None
+) -> RecalledGroups:
+    """The groups of the `learnt` images. A model stores none, so they are read from its project or run."""
+    if folder and learnt:
+        with suppress(VlsslError):  # the images have moved, or the model stands alone
+            data = recorded_data(open_saved_model(folder, model=model), lenient=True, whole_pool=True)
+            overlapping = [data.overlap.train] if data.overlap else []
+            images = ImageSet.join([data.train, *overlapping])
+            groups = np.unique(images.groups[np.isin(images.digests, learnt.digests)]).tolist()
+            names = {data.group_names[group].casefold() for group in groups if group != NO_GROUP}
+            return RecalledGroups(names, bool(names) and bool(np.isin(learnt.digests, images.digests).all()))
+    return RecalledGroups(set(), is_complete=False)
 
 
 def _from_data(saved: SavedModel) -> Recalled:

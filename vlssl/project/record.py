@@ -33,9 +33,10 @@ class _Entry(BaseModel, strict=True):
     folder: str | None = None
     options: dict[str, Any] | None = None
     label_files: list[str] = []
+    label_stamps: dict[str, str] = {}
     image_sample: list[str] = []
+    class_sizes: dict[str, int] = {}
     earlier_renames: dict[str, int] = {}
-    label_file_digests: dict[str, str] = {}
     unread_labels: list[str] = []
     unread_labels_accept_guesses: bool = False
 
@@ -48,9 +49,10 @@ class ProjectRecord:
         source: None if the images were in memory.
         options: The remembered fields of `FitOptions` that were ever given, as JSON.
         label_files: Every source that --labels has named. They are never read as part of the source.
+        label_stamps: The `content_stamp` of each of those that is in force, from when it was last read.
         image_sample: The digests of some training images, by which the source is known in another place.
+        class_sizes: How many training images the source gave each class when it was last read.
         earlier_renames: For each option that names classes, how many renames the log held when it was given.
-        label_file_digests: The hash of each file of labels, as it was when it was last given.
         unread_labels: Sources of labels that an older release had not taken into the log.
         unread_labels_accept_guesses: Whether that release took the guesses in them.
     """
@@ -58,9 +60,10 @@ class ProjectRecord:
     source: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
     label_files: list[str] = field(default_factory=list)
+    label_stamps: dict[str, str] = field(default_factory=dict)
     image_sample: list[str] = field(default_factory=list)
+    class_sizes: dict[str, int] = field(default_factory=dict)
     earlier_renames: dict[str, int] = field(default_factory=dict)
-    label_file_digests: dict[str, str] = field(default_factory=dict)
     unread_labels: list[str] = field(default_factory=list)
     unread_labels_accept_guesses: bool = False
 
@@ -71,10 +74,15 @@ class ProjectRecord:
             "folder": os.path.abspath(folder),
             "options": {"source": self.source, **self.options},
             "label_files": self.label_files,
+            "label_stamps": self.label_stamps,
             "image_sample": self.image_sample,
+            "class_sizes": self.class_sizes,
             "earlier_renames": self.earlier_renames,
-            "label_file_digests": self.label_file_digests,
         }
+
+    def settings(self) -> "ProjectRecord":
+        """Without what was only observed of the source, which is not worth waiting for a fit to save."""
+        return replace(self, image_sample=[], class_sizes={})
 
     def with_options_given_now(self, names: Collection[str]) -> "ProjectRecord":
         """The class names in these options are today's, so that no earlier rename applies to them."""
@@ -109,7 +117,7 @@ class ProjectRecord:
             source=follow(self.source),
             options=options,
             label_files=follow(self.label_files),
-            label_file_digests={follow(file): digest for file, digest in self.label_file_digests.items()},
+            label_stamps={follow(path): stamp for path, stamp in self.label_stamps.items()},
             unread_labels=follow(self.unread_labels),
         )
 
@@ -155,9 +163,10 @@ def read_project_record(folder: Path) -> ProjectRecord:
         source,
         options,
         entry.label_files,
+        entry.label_stamps,
         entry.image_sample,
+        entry.class_sizes,
         entry.earlier_renames,
-        entry.label_file_digests,
         entry.unread_labels,
         entry.unread_labels_accept_guesses,
     )

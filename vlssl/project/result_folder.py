@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,11 +12,19 @@ from vlssl.data.collection import Data
 from vlssl.data.conversion import Conversion
 from vlssl.inference.classifier import Classifier
 from vlssl.inference.exports import EXPORT_FOLDER, is_export_of, place_for_stale_export, warn_of_stale_export
+from vlssl.inference.model_card import keep_edited_card
 from vlssl.inference.model_folder import check_replaceable, remember_encoders, save_model, stored_conversion
 from vlssl.inference.predictions import Prediction
 from vlssl.inference.table import csv_cells
 from vlssl.options.fit import FitOptions
-from vlssl.project.pool_table import DIGEST_KEY, POOL, POOL_AS_WRITTEN, file_digest, may_hold_edits
+from vlssl.project.pool_table import (
+    DIGEST_KEY,
+    POOL,
+    POOL_AS_WRITTEN,
+    file_digest,
+    may_hold_edits,
+    write_pool_as_written,
+)
 from vlssl.project.record import IMAGE_OPTIONS, KIND, stored_options
 from vlssl.project.same_source import ANOTHER_FOLDER
 from vlssl.readers.common.sources import Source, is_path
@@ -27,6 +36,7 @@ from vlssl.storage.atomic import remove, together
 from vlssl.storage.csv_files import write_csv
 from vlssl.storage.files import as_path, write_json
 from vlssl.storage.overwriting import unused
+from vlssl.storage.permissions import mode_of, restrict_to_sources
 from vlssl.storage.run_folder import RECORD, SUMMARY, claim, read_record, write_record
 
 EDITED_POOL = "pool-edited.csv"
@@ -36,8 +46,12 @@ TUNING = "tuning"  # the trainer's records of --tune, with the tuned model if it
 EARLIER_TUNING = "tuned-earlier"  # the tuned model and the records of a fit that has been replaced
 UNFINISHED = "tuning-unfinished"  # the trainer's folder, from which an interrupted --tune resumes
 ALL_LABELS = "all-labels"  # inside that, the second run, of a student that won without some labels
+REPORT = "report.html"
+REPORT_MODE = (
+    "report_mode"  # in run.json: the permissions of the report that was deleted with the last result
+)
 
-_RESULT = (MODEL, PROBE, TUNING, POOL, POOL_AS_WRITTEN, "report.html", SUMMARY, RECORD)  # what a fit replaces
+_RESULT = (MODEL, PROBE, TUNING, POOL, POOL_AS_WRITTEN, REPORT, SUMMARY, RECORD)  # what a fit replaces
 
 
 def next_conversion(folder: Path | None, data: Data) -> Conversion:
@@ -91,7 +105,12 @@ def describe_fit(source: Source, options: FitOptions) -> dict[str, Any]:
 
 
 def write_result(
-    folder: Path, model: Classifier, probe: Classifier, pool: Iterable[Prediction], record: dict[str, Any]
+    folder: Path,
+    model: Classifier,
+    probe: Classifier,
+    pool: Iterable[Prediction],
+    record: dict[str, Any],
+    data: Data | None = None,
 ) -> None:
     """Replace the last result in `folder`, all of it or none. What cost a person work is kept beside it.
 
@@ -101,6 +120,7 @@ def write_result(
         probe: It is saved beside a model that it taught.
         pool: The rows of pool.csv.
         record: The entries of run.json.
+        data: The images of the fit. pool.csv is no more open than they are, and knows which they were.
     """
     was_tuned = record.get("tune") is not None
     models = {MODEL: model}
@@ -112,19 +132,32 @@ def write_result(
         save_model(model, draft / MODEL, replaced)
         if PROBE in models:  # a file that `model` has taken over must not be linked a second time
             save_model(probe, draft / PROBE, [] if probe is model else replaced)
-        write_csv(draft / POOL, columns, (csv_cells(prediction.to_dict(), columns) for prediction in pool))
-        shutil.copyfile(draft / POOL, draft / POOL_AS_WRITTEN)
-        if (folder / POOL).is_file():  # the hidden copy must be no more open than the table
-            shutil.copymode(folder / POOL, draft / POOL_AS_WRITTEN)
+        rows = [csv_cells(prediction.to_dict(), columns) for prediction in pool]
+        write_csv(draft / POOL, columns, rows)
+        write_pool_as_written(draft, columns, rows, data)
+        if data:
+            restrict_to_sources(draft / POOL, data.places())
+        table_mode = mode_of(draft / POOL)  # the hidden copy must be no more open than the table
+        if (folder / POOL).is_file():
+            table_mode &= mode_of(folder / POOL)
+        (draft / POOL_AS_WRITTEN).chmod(table_mode | stat.S_IWUSR)
         write_json(draft / SUMMARY, model.info)
-        write_record(draft, KIND, **record, **{DIGEST_KEY: file_digest(draft / POOL)})
+        write_record(draft, KIND, **record, **_report_mode(folder), **{DIGEST_KEY: file_digest(draft / POOL)})
         if was_tuned:
             _copy_tuning_records(folder / UNFINISHED, draft / TUNING, with_model=probe is model)
         _keep_tuned_model(folder, draft)
         _keep_exports(folder, draft, models)
+        _keep_edited_cards(folder, draft)
         _keep_edited_pool(folder, draft)
     for name, saved in models.items():
         remember_encoders(saved, folder / name)
+
+
+def _report_mode(folder: Path) -> dict[str, int]:
+    """The next report is written after this one is gone, so the record passes on its permissions."""
+    if (folder / REPORT).is_file():
+        return {REPORT_MODE: mode_of(folder / REPORT) | stat.S_IRUSR | stat.S_IWUSR}
+    return {key: value for key, value in read_record(folder).items() if key == REPORT_MODE}
 
 
 def _copy_tuning_records(unfinished: Path, target: Path, with_model: bool) -> None:
@@ -166,6 +199,12 @@ def _keep_exports(folder: Path, draft: Path, models: Mapping[str, Classifier]) -
             new_place = place_for_stale_export(folder / name)
             shutil.copytree(export, draft / new_place.name, symlinks=True)
             warn_of_stale_export(export, new_place)
+
+
+def _keep_edited_cards(folder: Path, draft: Path) -> None:
+    for name in (MODEL, PROBE):
+        if folder / name != _tuned_model(folder):  # which is kept whole
+            keep_edited_card(folder / name, draft)
 
 
 def _keep_edited_pool(folder: Path, draft: Path) -> None:

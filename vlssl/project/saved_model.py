@@ -159,8 +159,11 @@ def _without_others(saved: SavedModel, data: Data) -> Data:
     return data if is_class or data.multi_label else set_apart(data, saved.summary.other)
 
 
-def recorded_data(saved: SavedModel, *, lenient: bool = False) -> Data:
-    """The images of the model's run or project. If `lenient`, data that `fit` would refuse is read too."""
+def recorded_data(saved: SavedModel, *, lenient: bool = False, whole_pool: bool = False) -> Data:
+    """The images of the model's run or project. If `lenient`, data that `fit` would refuse is read too.
+
+    With `whole_pool`, a project's images beyond --max-pool are included.
+    """
     if saved.record.get("recipe"):
         return _training_data(saved)
     project = saved.project
@@ -168,6 +171,8 @@ def recorded_data(saved: SavedModel, *, lenient: bool = False) -> Data:
         who = "The model" if saved.folder == Path() else saved.folder
         raise VlsslError(f"{who} does not record where its images are.")
     data = _without_others(saved, project.read(allow_no_classes=lenient))
+    if whole_pool:
+        return data
     settings = saved.record["settings"]
     return replace(data, train=data.train.subset(choose_pool(data, settings["max_pool"], settings["seed"])))
 

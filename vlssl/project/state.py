@@ -52,6 +52,8 @@ class Statement(NamedTuple):
 
     labels: Labels | None
     n_earlier_renames: int
+    path: str  # where the picture lay then
+    line_number: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -221,7 +223,7 @@ def _with_decision(picture: Picture, line: Line, n_earlier_renames: int) -> Pict
     if line.origin or line.batch:
         sender = Sender(line.origin, line.batch)
         statements.pop(sender, None)  # so that the new one comes last
-        statements[sender] = Statement(line.labels, n_earlier_renames)
+        statements[sender] = Statement(line.labels, n_earlier_renames, line.path, picture.last_line)
     return replace(picture, decisions=tuple(decisions), statements=statements)
 
 

@@ -1,7 +1,7 @@
 """Following labelled pictures through edits and moves. It gives the lines that bring the log up to date."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import PurePath
 
 from vlssl.data.collection import counted, some
@@ -15,7 +15,9 @@ from vlssl.readers.resolve.precedence import quoted
 from vlssl.readers.sorted_copies import class_name
 
 
-def track_changes(source: SourceImages, state: State, is_guess: Callable[[str], bool]) -> list[Line]:
+def track_changes(
+    source: SourceImages, state: State, is_guess: Callable[[str], bool], earlier_sizes: Mapping[str, int]
+) -> list[Line]:
     """Lines for the pictures whose metadata, place or label in the source has changed since their last line.
 
     A picture that a person has relabelled in the source gets a `forget`, which takes back its labels in the
@@ -25,6 +27,7 @@ def track_changes(source: SourceImages, state: State, is_guess: Callable[[str], 
         source: The images as they are now.
         state: The log.
         is_guess: Tells by an image's digest whether the source's label for it is only a model's guess.
+        earlier_sizes: How many images each class had in the source when the project last saved it.
     """
     tracked = {key for key, picture in state.pictures.items() if _is_worth_tracking(picture)}
     digests_by_key = defaultdict(list)
@@ -37,6 +40,7 @@ def track_changes(source: SourceImages, state: State, is_guess: Callable[[str], 
         lines.append(Line.of("found", digest=digest, was=key))
         digests_by_key[key].append(digest)
 
+    sizes = source.draft.train.class_sizes()
     unhashed = [digests[0] for key, digests in digests_by_key.items() if not state.pictures[key].pixels]
     new_hashes = source.pixel_digests(unhashed)
     for key, digests in digests_by_key.items():
@@ -46,7 +50,11 @@ def track_changes(source: SourceImages, state: State, is_guess: Callable[[str], 
         if as_logged == (source.images.name(index), source.labels(index), source.reading) and not pixels:
             continue
         digest = source.images.digest(index)
-        is_overruled = _is_overruled(picture, source, index, state) and not is_guess(digest)
+        vanished = [name for name in picture.source_labels or () if name not in source.draft.classes]
+        is_renamed = any(_moved_whole(name, source.labels(index), earlier_sizes, sizes) for name in vanished)
+        is_overruled = (
+            not is_renamed and _is_overruled(picture, source, index, state) and not is_guess(digest)
+        )
         action = "forget" if is_overruled else "found"
         lines.append(Line.of(action, digest=digest, pixels=pixels, **source.facts_of(index)))
     return lines
@@ -96,6 +104,17 @@ def _recognise_edited(source: SourceImages, state: State, absent: set[str]) -> d
     return recognised
 
 
+def _moved_whole(
+    vanished: str, labels_now: Labels | None, earlier_sizes: Mapping[str, int], sizes: Mapping[str, int]
+) -> bool:
+    """Whether a class that has left the source was renamed or merged, and not emptied image by image."""
+    has_new_class = not set(sizes) <= set(earlier_sizes)
+    if has_new_class or vanished not in earlier_sizes:
+        return True
+    growth = max((sizes[name] - earlier_sizes[name] for name in labels_now or ()), default=0)
+    return 1 < earlier_sizes[vanished] <= growth
+
+
 def _is_overruled(picture: Picture, source: SourceImages, index: int, state: State) -> bool:
     """Whether a person has given the picture another class in the source since the log last saw it."""
     labels = source.labels(index)
@@ -103,9 +122,6 @@ def _is_overruled(picture: Picture, source: SourceImages, index: int, state: Sta
         return False
     # If the source only comes to agree, the log's label stays, and so outlives that folder or table.
     if picture.labels == tuple(sorted(map(state.classes.meant_by_source, labels))):
-        return False
-    # If its former class has vanished from the source, the class's folder was renamed.
-    if any(name not in source.draft.classes for name in picture.source_labels or ()):
         return False
 
     folders_then = _class_folders(picture.path, labels)

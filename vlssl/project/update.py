@@ -11,13 +11,8 @@ from vlssl.data.collection import Data, counted
 from vlssl.options.fit import FitOptions
 from vlssl.project.applying import apply_log, in_project_spelling, note_absent_images
 from vlssl.project.forgetting import find_label_source, forget_origin
-from vlssl.project.importing import (
-    LabelSource,
-    digests_of_files,
-    import_labels,
-    note_edited_files,
-    pool_corrections,
-)
+from vlssl.project.importing import LabelSource, import_labels, pool_corrections
+from vlssl.project.label_files import content_stamp, edited_label_sources, note_edit
 from vlssl.project.lines import Line
 from vlssl.project.log import LabelLog
 from vlssl.project.merging import holds_all_acts, rebased
@@ -87,6 +82,7 @@ class ProjectUpdate:
 
         self.state = self._state_when_read = State()
         self._new_lines: list[Line] = []
+        self._label_stamps: dict[str, str] = {}
 
     def read(self, *, allow_no_classes: bool = False) -> Data:
         """The images, with the project's labels and those of this call."""
@@ -110,9 +106,7 @@ class ProjectUpdate:
     def save(self) -> None:
         """Save the labels and the options, for a command that writes no model."""
         assert self.folder is not None
-        is_unchanged = replace(self._new_record(), image_sample=[]) == replace(
-            read_project_record(self.folder), image_sample=[]
-        )
+        is_unchanged = self._new_record().settings() == read_project_record(self.folder).settings()
         if is_unchanged and is_project(self.folder):  # then a fit that holds the folder is no obstacle
             self.save_labels()
             return
@@ -157,14 +151,15 @@ class ProjectUpdate:
         self._require_remembered_paths(project)
         self.images = SourceImages(self._read_source(project, self.options)).with_outside_of(self.state)
 
-        changes = track_changes(self.images, self.state, self._guess_test(project))
+        changes = track_changes(self.images, self.state, self._guess_test(project), self._record.class_sizes)
         overruled = note_overruled(changes, self.state)
         self._add(changes)
         if self._given.moved_to is None:
             refuse_other_images(self.source, self.images, project, self._record, self.state)
 
         forgotten = self._forget_label_sources(project)
-        self._remember_digests(forgotten)
+        edited = self._edited_label_sources(project, forgotten)
+        imported = [self._import_again(label_source) for label_source in edited]
         label_sources = [
             *_unread_label_sources(project, self._record, forgotten),
             *pool_corrections(project, self.options),
@@ -173,7 +168,7 @@ class ProjectUpdate:
                 for source in as_sources(self._given.labels)
             ),
         ]
-        imported = [self._import(label_source) for label_source in label_sources]
+        imported += [self._import(label_source) for label_source in label_sources]
         if self._is_copy():
             self._check_copy()
 
@@ -183,7 +178,6 @@ class ProjectUpdate:
             notes = notes.plus(added.notes)
             skipped += added.skipped
             columns += added.columns
-        notes = notes.plus(note_edited_files(self._record.label_file_digests))
         notes = notes.plus(note_absent_images(self.images, self.state, str(log.path)))
         return replace(draft, notes=notes, skipped=skipped, columns=columns)
 
@@ -195,6 +189,33 @@ class ProjectUpdate:
         self.images, lines, added = import_labels(label_source, self.images, self.state)
         self._add(lines)
         return added
+
+    def _edited_label_sources(self, project: Path, forgotten: list[str]) -> list[LabelSource]:
+        """The earlier sources of labels that have changed. Each source is stamped before it is read."""
+        given = self._given_label_files()
+        stamps = {
+            path: stamp
+            for path, stamp in self._record.label_stamps.items()
+            if path not in [*given, *forgotten]
+        }
+        edited = edited_label_sources(stamps)
+        for path in [*(label_source.origin for label_source in edited), *given]:
+            is_pool_table = as_path(path).resolve() == (project / POOL).resolve()  # which each fit rewrites
+            if not is_pool_table and (stamp := content_stamp(path)):
+                stamps[path] = stamp
+        self._label_stamps = stamps
+        return edited
+
+    def _import_again(self, label_source: LabelSource) -> AddedLabels:
+        origin = label_source.origin
+        try:
+            added = self._import(label_source)
+        except VlsslError as error:
+            raise VlsslError(
+                f"{origin} has changed since the project took its labels, and cannot be read now. {error} "
+                "To keep its labels and ignore the change, rename it."
+            ) from error
+        return replace(added, notes=note_edit(origin, added, self.state).plus(added.notes))
 
     def _follow_other_class(self) -> None:
         """If the class of --other has been renamed, the option counts as given now, with the new name."""
@@ -258,14 +279,6 @@ class ProjectUpdate:
     def _given_label_files(self) -> list[str]:
         return list(filter(None, map(stored_place, as_sources(self._given.labels))))
 
-    def _remember_digests(self, forgotten: list[str]) -> None:
-        kept = {
-            file: digest for file, digest in self._record.label_file_digests.items() if file not in forgotten
-        }
-        self._record = replace(
-            self._record, label_file_digests=kept | digests_of_files(self._given_label_files())
-        )
-
     def _is_copy(self) -> bool:
         """Whether the result goes to another folder than the project's, which then gets a copy of it."""
         if self._read_from is None or self.folder is None:
@@ -299,8 +312,9 @@ class ProjectUpdate:
             source=stored_place(self.source) or old.source,
             options=options | stored_options(self.options, names),
             label_files=list(dict.fromkeys(label_files)),
+            label_stamps=self._label_stamps,
             image_sample=image_sample(self.images),
-            label_file_digests=old.label_file_digests,
+            class_sizes=dict(self.images.draft.train.class_sizes()),
             earlier_renames={name: old.earlier_renames.get(name, n_renames) for name in naming_classes},
         )
 

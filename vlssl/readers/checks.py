@@ -7,12 +7,11 @@ import hashlib
 import os
 import sqlite3
 import struct
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import partial
-from itertools import chain
+from itertools import chain, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -119,13 +118,12 @@ def _decode(source: ImageInput, with_hash: bool) -> _Decoded | UnreadableImage:
 
 
 def _decode_all(
-    sources: list[ImageInput], threads: ThreadPoolExecutor, with_hashes: bool
+    sources: list[ImageInput], threads: ThreadPoolExecutor, with_hashes: Iterable[bool]
 ) -> Iterator[_Decoded | UnreadableImage]:
-    work = partial(_decode, with_hash=with_hashes)
     # One PIL image may be in a list twice, and loading it in two threads at once is not safe.
     if any(isinstance(source, Image.Image) for source in sources):
-        return map(work, sources)
-    return threads.map(work, sources)
+        return map(_decode, sources, with_hashes)
+    return threads.map(_decode, sources, with_hashes)
 
 
 def _threads() -> ThreadPoolExecutor:
@@ -146,12 +144,14 @@ def _batches(indices: Sequence[int], title: str) -> Generator[Sequence[int], Non
             bar.advance(task, len(batch))
 
 
-def check(images: ImageSet, *, with_hashes: bool = False) -> tuple[ImageSet, list[Skipped]]:
+def check(images: ImageSet, *, with_hashes: bool | np.ndarray = False) -> tuple[ImageSet, list[Skipped]]:
     """The images that decode, with their digests, and the others with the reason.
 
     Give `with_hashes` if `perceptual_hashes` will be called, which then need not decode a new file again.
+    It may be a mask of the images.
     """
     digests = np.zeros(len(images), DIGEST)
+    is_hashed = np.broadcast_to(with_hashes, len(images))
     skipped = []
     batches = _batches(range(len(images)), "Checking images")
     with closing(_Cache()) as cache, _threads() as threads, closing(batches):
@@ -161,7 +161,7 @@ def check(images: ImageSet, *, with_hashes: bool = False) -> tuple[ImageSet, lis
             cached = cache.look_up(_DIGESTS, list(keys.values()))
             digests[list(batch)] = [cached.get(key, b"") for key in keys.values()]
             new = [index for index in batch if keys[index] not in cached]
-            results = _decode_all([sources[index] for index in new], threads, with_hashes)
+            results = _decode_all([sources[index] for index in new], threads, is_hashed[new].tolist())
             for index, result in zip(new, results, strict=True):
                 if isinstance(result, UnreadableImage):
                     skipped.append(Skipped(images.name(index), result.reason))
@@ -184,7 +184,7 @@ def perceptual_hashes(images: ImageSet) -> np.ndarray:
         batches = _batches([index for index, key in enumerate(digests) if key not in known], "Seeking copies")
         with _threads() as threads, closing(batches):
             for batch in batches:
-                for result in _decode_all(_available_sources(images, batch), threads, with_hashes=True):
+                for result in _decode_all(_available_sources(images, batch), threads, repeat(True)):
                     if isinstance(result, _Decoded) and result.perceptual_hash:
                         known[result.digest] = result.perceptual_hash
                         cache.add(_HASHES, result.digest, result.perceptual_hash)

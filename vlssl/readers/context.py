@@ -1,12 +1,14 @@
 """What the three stages need to know while they read one source."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from vlssl.options.data import NO_GROUPS, DataOptions
 from vlssl.readers.classes.matching import ClassList
+from vlssl.readers.common.arrays import ArrayRanges
+from vlssl.readers.common.split_names import HELD_OUT
 from vlssl.readers.common.text import read_text
 
 _DEFAULT_OPTIONS = DataOptions()
@@ -25,7 +27,11 @@ class Context:
         listed_names: The classes that the user listed. Such a name is a class, whatever it looks like.
         extra_names: More names that are classes if the source has them, although the list omits them.
         main_names: The classes that the main source was found to have.
+        main_group_columns: The headings of the columns that gave the main source its groups.
         exclude: The real paths of files and folders that serve another purpose.
+        by_earlier_rules: Whether to keep the labels that releases 0.1 and 0.2 accepted, and that
+            are now dropped or refused. Their runs need this to resume.
+        array_ranges: What has been seen of the images that are arrays, in all the sources together.
     """
 
     options: DataOptions = _DEFAULT_OPTIONS
@@ -36,7 +42,15 @@ class Context:
     listed_names: Sequence[str] = ()
     extra_names: Sequence[str] = ()
     main_names: Sequence[str] = ()
+    main_group_columns: Sequence[str] = ()
     exclude: Collection[str] = ()
+    by_earlier_rules: bool = False
+    array_ranges: ArrayRanges = field(default_factory=ArrayRanges, compare=False)
+
+    @property
+    def is_held_out(self) -> bool:
+        """Whether this source only measures a model, whose classes come from elsewhere."""
+        return self.prefix in HELD_OUT
 
     @cached_property
     def listed_classes(self) -> ClassList:

@@ -1,7 +1,7 @@
 """Labelled images on which to measure a model that has its classes already, for `evaluate`."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from vlssl.data.collection import ImageSet, Skipped, some
 from vlssl.options.data import DataOptions
@@ -24,6 +24,7 @@ from vlssl.readers.resolve.finish import (
     require_named_columns,
     scorable,
 )
+from vlssl.readers.resolve.groups import share_groups
 from vlssl.readers.resolve.precedence import without_guesses
 from vlssl.readers.resolve.splits import (
     choose_splits,
@@ -34,9 +35,15 @@ from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError
 
 
+class LabelledImages(NamedTuple):
+    images: ImageSet
+    skipped: list[Skipped]
+    group_names: list[str]  # which the images' `groups` index
+
+
 def read_labelled(
     source: Source, classes: list[str], *, split: str | None = None, **keywords: Any
-) -> tuple[ImageSet, list[Skipped]]:
+) -> LabelledImages:
     """The images to score a model on, and the files that were skipped. No guess of vlssl's is a label here.
 
     Args:
@@ -44,7 +51,7 @@ def read_labelled(
         classes: The model's classes, which the labels will index. With one class an image, the label of any
             other class lies beyond them.
         split: The split to read instead.
-        **keywords: `path_column`, `label_column`, `encoding` and `multi_label`, as in `DataOptions`.
+        **keywords: The columns, the groups, `encoding` and `multi_label`, as in `DataOptions`.
     """
     options = DataOptions.of(**keywords)
     check_encoding(options.encoding)
@@ -77,7 +84,8 @@ def read_labelled(
         warn(text)
     if text := _note_on_guesses(contents):
         warn(text.strip())
-    return known.relabel([records]), skipped
+    (records,) = share_groups([records])
+    return LabelledImages(known.relabel([records]), skipped, list(records.group_names))
 
 
 def _with_outside_classes(classes: ClassList, records: Records, contents: Contents) -> ClassList:
@@ -96,7 +104,7 @@ def _with_outside_classes(classes: ClassList, records: Records, contents: Conten
 
 
 def _note_on_guesses(contents: Contents) -> str:
-    if not any(note.topic is Topic.GUESSES for note in contents.notes):
+    if not contents.notes.has(Topic.GUESSES):
         return ""
     return " The guesses by vlssl that nobody changed or confirmed are not labels, and are left out."
 

@@ -29,6 +29,9 @@ class Notes(list[Note]):
     def plus(self, others: Iterable[Note]) -> "Notes":
         return Notes([*self, *others])
 
+    def has(self, topic: Topic) -> bool:
+        return any(note.topic is topic for note in self)
+
     def without(self, topic: Topic) -> "Notes":
         return Notes(note for note in self if note.topic is not topic)
 

@@ -1,9 +1,11 @@
 """The first two stages for one source: detect its layout, and read its records."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from vlssl.readers.common.sources import (
     Source,
+    is_path,
 )
 from vlssl.readers.context import Context
 from vlssl.readers.detect.dispatch import detect
@@ -24,6 +26,9 @@ def open_source(source: Source, context: Context) -> tuple[Layout, Contents]:
     contents = READERS[layout.kind](layout, context)
     contents.notes = layout.notes.plus(contents.notes)
     contents.columns += layout.columns
+    if is_path(source) and layout.kind not in (Kind.FOLDER, Kind.TABLE):
+        root = Path(source).expanduser().absolute()
+        contents.containers = [str(path) for path in (root, *root.rglob("*"))]
     if layout.kind is not Kind.FOLDER and (context.options.group_level or not layout.is_curated):
         add_groups_from_paths(contents, context)
     normalise(contents, layout, context)

@@ -22,10 +22,17 @@ from vlssl.readers.common.sources import (
 from vlssl.readers.common.text import check_encoding
 from vlssl.readers.context import Context
 from vlssl.readers.layout import Kind, Layout
+from vlssl.readers.notes import Topic
 from vlssl.readers.opening import normalise, open_source, require_images
 from vlssl.readers.records import Contents, Records
 from vlssl.readers.resolve import class_names
-from vlssl.readers.resolve.added_labels import AddedLabels, apply_labels, read_label_table, resolve_labels
+from vlssl.readers.resolve.added_labels import (
+    AddedLabels,
+    apply_labels,
+    read_label_table,
+    resolve_labels,
+    without_refiled,
+)
 from vlssl.readers.resolve.draft import Draft
 from vlssl.readers.resolve.drafting import make_draft
 from vlssl.readers.resolve.finish import (
@@ -40,6 +47,7 @@ from vlssl.readers.resolve.splits import (
     with_pool,
 )
 from vlssl.readers.tables.table import is_table
+from vlssl.runtime.errors import VlsslError
 
 
 def read_data(
@@ -71,7 +79,12 @@ def read_data(
 
 
 def read_source(
-    source: Source, options: DataOptions, *, exclude: Iterable[str] = (), extra_classes: Sequence[str] = ()
+    source: Source,
+    options: DataOptions,
+    *,
+    exclude: Iterable[str] = (),
+    extra_classes: Sequence[str] = (),
+    by_earlier_rules: bool = False,
 ) -> Draft:
     """Read the main source with `classes`, `val`, `test` and `unlabelled`, but not yet `labels`.
 
@@ -80,6 +93,7 @@ def read_source(
         options: How to read it. The draft's `context.options.labels` is always a list.
         exclude: Files and folders that are no part of the source, even if they lie inside it.
         extra_classes: Names that are classes if the source has them, even if `options.classes` omits them.
+        by_earlier_rules: See `Context`.
     """
     check_encoding(options.encoding)  # refuses an unknown encoding, even if no file needs it
     options = options.model_copy(update={"labels": as_sources(options.labels)})
@@ -90,14 +104,23 @@ def read_source(
     )
     others = [options.unlabelled, options.val, options.test, options.classes, *options.labels, *exclude]
     excluded = {os.path.realpath(os.path.expanduser(other)) for other in others if is_path(other)}
-    context = Context(options, listed_names=listed.names, extra_names=extra_classes, exclude=excluded)
+    context = Context(
+        options,
+        listed_names=listed.names,
+        extra_names=extra_classes,
+        exclude=excluded,
+        by_earlier_rules=by_earlier_rules,
+    )
 
     layout, contents = open_source(source, context)
-    context = replace(context, is_main=False, main_names=contents.class_names())
+    group_columns = [located.table.group_column for located in layout.tables if located.table.group_column]
+    context = replace(
+        context, is_main=False, main_names=contents.class_names(), main_group_columns=group_columns
+    )
     splits = _with_other_sources(assign_roles(contents, options), contents, context)
     draft = make_draft(splits, contents, listed, layout, context)
     for folder in layout.sorted_subfolders:
-        draft = apply_labels(draft, read_labels(folder, draft))
+        draft = apply_labels(draft, without_refiled(read_labels(folder, draft), draft, folder))
     return draft
 
 
@@ -154,6 +177,7 @@ def _with_other_sources(splits: RecordsByRole, main: Contents, context: Context)
         main.notes += contents.notes
         main.skipped += contents.skipped
         main.columns += contents.columns
+        main.containers += contents.containers
         return contents
 
     def held_out(source: Source, *roles: str) -> Records:
@@ -161,7 +185,13 @@ def _with_other_sources(splits: RecordsByRole, main: Contents, context: Context)
         strict = options.model_copy(update={"accept_guesses": False})
         contents = open_other(source, replace(context, options=strict, prefix=roles[0], exclude=()))
         require_images(contents)
-        return joined(contents, preferred_splits(contents, *roles))
+        records = joined(contents, preferred_splits(contents, *roles))
+        if not records.is_labelled.any() and contents.notes.has(Topic.GUESSES):
+            raise VlsslError(
+                f"{contents.name} holds only vlssl's guesses, which cannot measure a model. Correct or "
+                f"confirm them, or give --{roles[0]} other labelled images."
+            )
+        return records
 
     if options.val is not None:
         splits = splits._replace(val=held_out(options.val, "val", "test", "train"))

@@ -242,6 +242,7 @@ class Contents:
         folder_classes: The classes that only a folder's name gives.
         ignored_classes: Names such as `unsorted`, which were read as no label.
         columns: The headings of the source's tables.
+        containers: The files and folders that hold images which have no file of their own.
     """
 
     name: str
@@ -252,6 +253,7 @@ class Contents:
     folder_classes: set[str] = field(default_factory=set)
     ignored_classes: set[str] = field(default_factory=set)
     columns: list[str] = field(default_factory=list)
+    containers: list[str] = field(default_factory=list)
 
     def role(self, split: str) -> str | None:
         """`train`, `val`, `test` or `unlabelled`, or None for any other split."""

@@ -48,7 +48,9 @@ def iter_images(inputs: Source, encoding: str | None = None) -> Iterator[tuple[s
             files = matcher.locate(read_table(item, context, matcher, with_labels=False)).files
             yield from ((file, file) for file in files)
         elif not is_path(item):
-            yield f"image/{position}", as_image(item)
+            image = as_image(item)
+            context.array_ranges.check(item)
+            yield f"image/{position}", image
         elif os.path.isdir(item):
             unlisted: list[Skipped] = []
             yield from ((file, file) for file in images_under(item, unlisted))

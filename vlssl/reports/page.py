@@ -19,6 +19,7 @@ from vlssl.models.probe_head import OUTSIDER_THRESHOLD
 from vlssl.probe.pipeline import Problem
 from vlssl.project.label_errors import stored_label_errors
 from vlssl.project.pool import is_unanswered
+from vlssl.project.result_folder import REPORT, REPORT_MODE
 from vlssl.project.saved_model import SavedModel, model_data, name_embeddings
 from vlssl.reports import findings, multi_label
 from vlssl.reports.matrix import confusions, matrix_svg
@@ -29,10 +30,10 @@ from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import replacing
 from vlssl.storage.overwriting import guard
-from vlssl.storage.permissions import restrict_to_sources
+from vlssl.storage.permissions import mode_of, restrict_to_sources
 from vlssl.training.description import describe_training
 
-NAME = "report.html"
+NAME = REPORT
 _MARK = b'<meta name="generator" content="vlssl'
 _MEASURED_ON = {"test": "Test", "val": "Validation", "estimate": "Held out"}  # a column's heading
 _TEMPLATES = Environment(
@@ -211,6 +212,7 @@ def write_report(
         with replacing(output) as draft:
             draft.write_text(html.decode(errors="replace"), encoding="utf-8")
             if isinstance(data, Data):  # whose thumbnails must be no more open than the images
-                images = ImageSet.join([data.train, data.val, data.test])
-                restrict_to_sources(draft, map(images.name, range(len(images))))
+                restrict_to_sources(draft, data.places())
+            if REPORT_MODE in saved.record and output == saved.folder / NAME and not output.exists():
+                draft.chmod(mode_of(draft) & saved.record[REPORT_MODE])
     return output

@@ -42,7 +42,8 @@ class EarlierRules:
     def read(self, source: Any, options: DataOptions, *, may_be_in_memory: bool) -> Data:
         """Read `source`. `may_be_in_memory` says whether any of the sources can be a Python object."""
         options = options.model_copy(update={"accept_guesses": True, "group_column": NO_GROUPS})
-        data = finish(read_source(source, options, extra_classes=self.classes), check_overlap=False)
+        draft = read_source(source, options, extra_classes=self.classes, by_earlier_rules=True)
+        data = finish(draft, check_overlap=False)
         if may_be_in_memory:
             data = replace(
                 data,

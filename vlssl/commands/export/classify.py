@@ -2,6 +2,8 @@
 
 It needs only `pip install onnxruntime numpy pillow`. It converts pixels with a copy of vlssl's code, and
 refuses a file that Pillow would decode differently from vlssl.
+
+The outsider flag is not part of the export, so an image of none of the classes gets a class too.
 """
 
 import argparse
@@ -57,7 +59,8 @@ def read(path: str, side: int, conversion: Conversion) -> Image.Image:
     """Upright RGB, as the model saw its training images. A photo far larger than `side` is shrunk early.
 
     Raises:
-        UnsupportedImage: If the file is not one that Pillow decodes as vlssl does.
+        UnsupportedImage: If the file is not one that Pillow decodes as vlssl does, or is in other units
+            than the training images.
     """
     with open(path, "rb") as file:
         start = file.read(_DICOM_MARK.stop)
@@ -73,7 +76,10 @@ def read(path: str, side: int, conversion: Conversion) -> Image.Image:
             _check_tiff(image)
         if min(image.size) >= SHRINK_RATIO * side:
             image.draft(None, (side, side))
-        return to_rgb(from_pillow(image).decode(), side, conversion)
+        raw = from_pillow(image).decode()
+        if misfit := conversion.misfit(raw.pixels):
+            raise UnsupportedImage(misfit)
+        return to_rgb(raw, side, conversion)
 
 
 def frame(image: Image.Image, wanted: dict) -> np.ndarray:

@@ -15,7 +15,9 @@ import torch
 from torch import Tensor, nn
 
 from vlssl.inference.classifier import Classifier
-from vlssl.inference.exports import DESCRIPTION, FINGERPRINT_KEY, model_fingerprint
+from vlssl.inference.exports import DESCRIPTION, EXPORT_FOLDER, FINGERPRINT_KEY, model_fingerprint
+from vlssl.inference.model_card import CARD, may_be_edited, write_card
+from vlssl.inference.model_folder import HEAD_WEIGHTS, MANIFEST
 from vlssl.models.frozen import with_weights
 from vlssl.models.network import shared_decode_side
 from vlssl.runtime.console import say
@@ -88,6 +90,7 @@ class _Graph(nn.Module):
             FINGERPRINT_KEY: model_fingerprint(self.model),
             "classes": self.model.classes,
             **({"thresholds": self.model.thresholds} if self.model.multi_label else {}),
+            "flags_outsiders": False,
             "decode_side": shared_decode_side(self.model.encoders),
             "conversion": self.model.conversion.as_json(),
             "inputs": [{"name": name, **framing.as_json()} for name, framing in inputs],
@@ -98,8 +101,21 @@ def check_onnx_folder(folder: Path) -> None:
     if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
         raise VlsslError("Exporting to ONNX needs an extra: pip install 'vlssl[onnx]'")
     # Earlier releases marked an outdated export with STALE.txt.
-    ours = Folder(DESCRIPTION, r"model\.onnx(\.data)?|classifier\.json|classify\.py|__pycache__|STALE\.txt")
-    guard(folder, ours, "an export's", "Give -o a new folder.")
+    names = r"model\.onnx(\.data)?|classifier\.json|classify\.py|README\.md|__pycache__|STALE\.txt"
+    guard(folder, Folder(DESCRIPTION, names), "an export's", "Give -o a new folder.")
+    if may_be_edited(folder):
+        raise VlsslError(f"{folder / CARD} may hold your edits. Move it elsewhere, or give -o a new folder.")
+    place = folder.resolve()
+    for parent in place.parents:
+        if (
+            (parent / MANIFEST).is_file()
+            and (parent / HEAD_WEIGHTS).is_file()
+            and place != parent / EXPORT_FOLDER
+        ):
+            raise VlsslError(
+                f"{folder} is inside a model's folder, which the next fit replaces. Leave out -o, or give a "
+                "folder outside it."
+            )
 
 
 @contextmanager
@@ -192,5 +208,6 @@ def _write(graph: _Graph, folder: Path) -> Exported:
                 "kept. Upgrade torch, onnxscript and onnxruntime."
             )
         write_json(draft / DESCRIPTION, graph.description())
+        write_card(graph.model, draft, is_export=True)
         (draft / SCRIPT).write_text(standalone_script(), encoding="utf-8")
     return Exported(folder / GRAPH, folder / SCRIPT, difference)

@@ -12,7 +12,7 @@ from vlssl.evaluation.cross_validation import HeldOutPredictions
 from vlssl.evaluation.intervals import mean_average_precision_interval
 from vlssl.evaluation.multi_label_scores import RankingScores, multi_label_scores, ranking_scores
 from vlssl.evaluation.scores import Scores, scores
-from vlssl.evaluation.summary import CrossValidated, FitSummary, MultiLabelResults
+from vlssl.evaluation.summary import CrossValidated, FitSummary, MultiLabelResults, Switch
 from vlssl.features.spec import ImageFeatures
 from vlssl.inference.classifier import Classifier
 from vlssl.models.probe_head import ProbeHead
@@ -84,6 +84,12 @@ def _add_single_label_figures(
     elif solution.held_out:
         summary.estimate = cross_validated(solution.held_out, data.classes)
     summary.baseline = solution.baseline
+    if solution.held_out and solution.beaten_accuracy is not None:
+        summary.switch = Switch(
+            images=len(solution.held_out.labels),
+            baseline_accuracy=solution.held_out.accuracy,
+            semi_supervised_accuracy=solution.beaten_accuracy,
+        )
     shares = [round(float(share), 4) for share in solution.class_prior]
     summary.shares = dict(zip(data.classes, shares, strict=True))
 

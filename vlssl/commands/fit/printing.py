@@ -19,6 +19,8 @@ _MEASURED_ON = {"test": "test", "val": "validation", "estimate": "held-out label
 def print_result(result: FitResult) -> None:
     """Print the scores beside the baselines', and then the notes and warnings on the data."""
     _print_scores(result.summary)
+    if result.data.groups_are_recognised and not result.summary.comparisons():
+        say("If the groups above are no real groups, give --group-column none.")
     if result.summary.choice:
         _print_choice(result.summary)
     if result.summary.student == "small":
@@ -59,9 +61,12 @@ def _print_scores(summary: FitSummary) -> None:
             f"The accuracy is likely between {low:.0%} and {high:.0%}, "
             "if new images are like the labelled ones."
         )
-    if probe.baseline:
+    if switch := probe.switch:
+        caveat = ", and it makes the estimate a little too high" if probe.estimate else ""
         say(
-            f"On held-out labels the {probe.baseline} alone did clearly better, so the model uses only those."
+            f"This model uses only the {probe.baseline}. On {switch.images:,} held-out labels those alone "
+            f"had {switch.baseline_accuracy:.1%}, and the semi-supervised model "
+            f"{switch.semi_supervised_accuracy:.1%}. With few labels such a lead can be chance{caveat}."
         )
 
 

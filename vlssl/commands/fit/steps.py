@@ -126,8 +126,9 @@ def save(result: FitResult, project: ProjectUpdate) -> None:
         solution = result.probe.solution
         if isinstance(solution, Solution):
             record |= label_errors_entry(solution.label_errors, result.probe.problem.data)
+        data = replace(result.data, train=ImageSet.join([result.data.train, result.extra.images]))
         result_folder.write_result(
-            folder, result.model, result.probe_model, _pool_predictions(result), record
+            folder, result.model, result.probe_model, _pool_predictions(result), record, data
         )
         print_where_models_are(result, folder)
     processes.wait()

@@ -160,7 +160,7 @@ def _from_model(model: Source, options: SuggestOptions) -> Candidates:
     if saved.model.multi_label:
         raise VlsslError(_NEEDS_ONE_CLASS)
     data = model_data(saved, options.data, options.encoding)
-    project, paths = saved.project, source_paths(options.data, options)
+    project, paths = saved.project, [*source_paths(options.data, options), *data.containers]
     if project:
         decoding = DataOptions(
             encoding=options.encoding or project.options.encoding, utf8_first=project.options.utf8_first
@@ -205,7 +205,7 @@ def _from_images(source: Source, options: SuggestOptions) -> Candidates:
     probabilities = None
     if names is not None:
         probabilities = Problem(data, features, names, seed=options.seed).solve_single_label().probabilities
-    paths = source_paths(source, options)
+    paths = [*source_paths(source, options), *data.containers]
     return Candidates(data, features, conversion, probabilities, is_open, label_files, paths)
 
 

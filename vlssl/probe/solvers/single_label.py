@@ -3,7 +3,7 @@
 1. Whiten the features (`space`), and filter out-of-distribution images from the pool.
 2. Fit the anchor to the names and the labels, and a Gaussian mixture to the pool (`semi_supervised`).
 3. Cross-validate, to blend those two and to calibrate them (`blending`).
-4. Fall back to a baseline if it clearly wins on the same folds.
+4. Fall back to a baseline if it leads on the same folds.
 5. Fit the out-of-distribution detector, and list the labels that look wrong.
 """
 
@@ -60,6 +60,7 @@ class Solution:
     held_out: HeldOutPredictions | None  # None if too few labels can be held out for an estimate
     label_errors: list[LabelError]
     baseline: Baseline | None  # the one that beat the solver on held-out labels, and is the head
+    beaten_accuracy: float | None = None  # that of the solver on those labels, if a baseline beat it
 
 
 def solve(
@@ -103,16 +104,16 @@ def solve(
         model = fit.anchor * anchor_weight + fit.with_pool * pool_weight
     head = _build_head(space, model, fit, features, labels)
 
-    held_out, baseline = None, None
+    held_out, baseline, beaten_accuracy = None, None, None
     if out_of_fold and _can_estimate_accuracy(labels[out_of_fold.rows], n_classes):
         rivals = _baseline_logits(features, labels, n_classes, text, layout, folds, sample.rows)
         held_out = _held_out_predictions(sample, log_likelihoods, labels, rivals, groups, fit)
         some_class_has_only_a_name = space.has_text and len(np.unique(labels[labels >= 0])) < n_classes
         baseline = _winning_baseline(held_out, rivals, some_class_has_only_a_name)
         if baseline:
+            beaten_accuracy = held_out.accuracy
             held_out = replace(held_out, predictions=rivals[baseline].argmax(1))
-            winner = names_only(features, text, layout) if baseline == "names" else None
-            winner = winner or labels_only(features, labels, n_classes, layout)
+            winner = baseline_head(baseline, features, labels, n_classes, text, layout)
             assert winner is not None
             head = _calibrated_baseline(space, winner, rivals[baseline], held_out.labels)
 
@@ -131,7 +132,22 @@ def solve(
         held_out=held_out,
         label_errors=find_label_errors(out_of_fold, labels, seed) if out_of_fold and n_classes > 1 else [],
         baseline=baseline,
+        beaten_accuracy=beaten_accuracy,
     )
+
+
+def baseline_head(
+    baseline: Baseline,
+    features: Features,
+    labels: np.ndarray,
+    n_classes: int,
+    text: TextEmbeddings,
+    layout: Layout | None,
+) -> ProbeHead | None:
+    """A baseline, not calibrated. None if there are no names, or no labels, to make it from."""
+    if baseline == "names":
+        return names_only(features, text, layout)
+    return labels_only(features, labels, n_classes, layout)
 
 
 def approximate(

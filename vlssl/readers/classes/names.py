@@ -23,11 +23,18 @@ _MEANINGLESS = re.compile(
 )
 # What people and labelling tools call the images that nobody has labelled, as `simplified` spells it.
 _NOT_LABELLED = re.compile(
-    r"nolabels?|notlabell?ed|unlabel|unannotated|untagged|uncategori[sz]ed|\?+|todo|tbd"
-    r"|(unsorted|unclassified|tosort|tolabel|tobesorted|tobelabell?ed)(images?|photos|pictures)?"
+    r"\?+|(nolabels?|notlabell?ed|unlabel|unlabell?ed|unannotated|untagged|uncategori[sz]ed|todo|tbd"
+    r"|unsorted|unclassified|unreviewed|not(yet)?(sorted|classified|reviewed)|notyetlabell?ed"
+    r"|tosort|tolabel|toreview|tobesorted|tobelabell?ed|needs?(labels?|labell?ing|sorting|review))"
+    r"(images?|photos|pictures)?\d*"
 )
-# What R, pandas and spreadsheets write in a cell that has no value.
-_MISSING_VALUES = ("na", "n/a", "#n/a", "<na>", "nan", "null", "-", "-1", "-1.0")
+# These are usually notes that an image has no label yet, but any of them could be a class.
+_PERHAPS_NOT_LABELLED = re.compile(r"inbox|incoming|unsure|notsure|dontknow|idk|skip|skipped")
+_STAGES_AFTER_TODO = ("doing", "done", "inprogress")
+# What R, pandas, spreadsheets and people write in a cell that has no value.
+_MISSING_VALUE = re.compile(
+    r"na|n/a|n\.a\.?|#n/a|<na>|nan|null|[-\u2013\u2014]+|-1|-1\.0|#(value|ref|num|null|div/0)!|#name\?"
+)
 
 
 def means_not_labelled(name: str) -> bool:
@@ -35,8 +42,27 @@ def means_not_labelled(name: str) -> bool:
     return _NOT_LABELLED.fullmatch(simplified(name)) is not None
 
 
+def may_mean_not_labelled(name: str) -> bool:
+    """Whether a name such as `unsure` or `inbox` could as well be a placeholder as a class."""
+    return _PERHAPS_NOT_LABELLED.fullmatch(simplified(name)) is not None
+
+
 def is_missing_value(cell: str) -> bool:
-    return cell.lower() in _MISSING_VALUES
+    return _MISSING_VALUE.fullmatch(cell.lower()) is not None
+
+
+def fits_among(placeholder: str, classes: Sequence[str]) -> bool:
+    """Whether the classes are of a placeholder's kind, as `EU` and `SA` are for `NA`, or `+` for `-`."""
+    if simplified(placeholder) == "todo":
+        return any(simplified(name) in _STAGES_AFTER_TODO for name in classes)
+    if placeholder == "NA":
+        return bool(classes) and all(re.fullmatch("[A-Z]{2}", name) for name in classes)
+    if not placeholder.strip("-"):
+        return any(not name.strip("+-/") for name in classes)
+    if placeholder in ("-1", "-1.0"):  # beside 0, 1, 2 and so on, it is the usual mark for no label
+        has_signs = any(re.fullmatch(r"[-+]\d+(\.0)?", name) for name in classes)
+        return has_signs or {name.removesuffix(".0") for name in classes} in ({"1"}, {"0", "1"})
+    return False
 
 
 def label_text(value: object) -> str | None:

@@ -1,6 +1,5 @@
 """Images that Python holds as NumPy arrays or tensors."""
 
-from collections.abc import Iterable
 from enum import Enum
 from typing import Any
 
@@ -16,14 +15,58 @@ _COLOUR_AXES = 3  # and the channels
 _RGB_CHANNELS = 3
 _MAX_8_BIT = 255
 _OVERSHOOT = 0.01  # resizing takes floats a little beyond the range from 0 to 1
+_NEARLY_BLACK = 8  # fractions that stay below this level are no picture on a scale up to 255
 
 
 class _Scale(Enum):
-    """What an array's values are taken to run over."""
+    """How the values of an array are read, if its type does not say."""
 
     UNIT = "from 0 to 1"
-    EIGHT_BIT = "from 0 to 255"
-    DEEP = "beyond 0 to 255"
+    BYTE = "from 0 to 255"
+    DEEP = "as measurements beyond 8 bits"
+
+
+def _scale_of(array: np.ndarray) -> _Scale:
+    low, high = array.min(), array.max()
+    if array.dtype.kind in "bf" and low >= -_OVERSHOOT and high <= 1 + _OVERSHOOT:
+        return _Scale.UNIT
+    return _Scale.BYTE if array.dtype != np.uint16 and low >= 0 and high <= _MAX_8_BIT else _Scale.DEEP
+
+
+def _as_numpy(array: Any) -> np.ndarray:
+    if not hasattr(array, "detach"):
+        return array
+    tensor = array.float() if array.is_floating_point() else array
+    return tensor.detach().cpu().numpy()
+
+
+class ArrayRanges:
+    """Refuses arrays that `to_image`, which sees them one at a time, would read on different scales."""
+
+    _CURE = (
+        "Convert them all to uint8, or to floats from 0 to 1. If they are measurements, convert them to "
+        "uint16 or save them as TIFF files, which share one scale."
+    )
+
+    def __init__(self) -> None:
+        self._first: dict[bool, tuple[_Scale, str]] = {}  # for floats and for integers
+
+    def check(self, image: Any) -> None:
+        """Compare an image with those before it. Anything but an array passes."""
+        if not is_one_image(image):
+            return
+        array = _as_numpy(image)
+        if array.dtype in (np.bool_, np.uint8, np.uint16) or not array.any():
+            return
+        scale, values = _scale_of(array), f"values from {array.min():.4g} to {array.max():.4g}"
+        first_scale, first_values = self._first.setdefault(array.dtype.kind == "f", (scale, values))
+        if scale is not first_scale:
+            raise VlsslError(
+                f"The arrays would be read on different scales: one with {first_values} {first_scale.value}, "
+                f"and one with {values} {scale.value}. {self._CURE}"
+            )
+        if scale is _Scale.BYTE and array.max() < _NEARLY_BLACK and (array != array.round()).any():
+            raise VlsslError(f"An array with {values} would be read {scale.value}, as black. {self._CURE}")
 
 
 def is_pixels(value: Any) -> bool:
@@ -57,12 +100,11 @@ def to_image(array: Any) -> Image.Image | DeepPixels:
     array = _with_channels_last(array)
     if array.dtype == np.uint8:
         return Image.fromarray(array)
-    scale = _scale_of(array)
+    scale, low, high = _scale_of(array), array.min(), array.max()
     if scale is _Scale.UNIT:
         return Image.fromarray((array.clip(0, 1) * float(_MAX_8_BIT)).round().astype(np.uint8))
-    if scale is _Scale.EIGHT_BIT:
+    if scale is _Scale.BYTE:
         return Image.fromarray(array.round().astype(np.uint8))
-    low, high = array.min(), array.max()
     if array.ndim == _COLOUR_AXES and not low >= 0:
         raise VlsslError(
             f"A colour image has values from {low:.3g} to {high:.3g}. Give it before any normalising, "
@@ -71,42 +113,6 @@ def to_image(array: Any) -> Image.Image | DeepPixels:
     without_alpha = array if array.ndim == _GREY_AXES else array[..., :_RGB_CHANNELS]
     samples = np.array(without_alpha)  # a copy, since the caller may reuse it
     return DeepPixels(samples, find_missing(samples))
-
-
-def require_one_scale(arrays: Iterable[Any]) -> None:
-    """Refuse a data set whose arrays `to_image` would put on different scales, since some would turn black.
-
-    Only an array whose type does not state its scale is looked at. One of zeros is black on any scale.
-    """
-    first_by_scale: dict[_Scale, np.ndarray] = {}
-    for array in map(_as_numpy, arrays):
-        if array.dtype not in (np.uint8, np.uint16, bool) and array.any():
-            first_by_scale.setdefault(_scale_of(array), array)
-    if len(first_by_scale) > 1:
-        examples = [
-            f"one that reaches {np.nanmax(array):.3g} as {scale.value}"
-            for scale, array in first_by_scale.items()
-        ]
-        raise VlsslError(
-            f"The arrays would be read on different scales: {', and '.join(examples)}. "
-            "Convert them all to uint8 or to uint16, or scale them all to the range from 0 to 1."
-        )
-
-
-def _as_numpy(array: Any) -> np.ndarray:
-    if not hasattr(array, "detach"):
-        return array
-    tensor = array.float() if array.is_floating_point() else array
-    return tensor.detach().cpu().numpy()
-
-
-def _scale_of(array: np.ndarray) -> _Scale:
-    low, high = array.min(), array.max()
-    if array.dtype.kind in "bf" and low >= -_OVERSHOOT and high <= 1 + _OVERSHOOT:
-        return _Scale.UNIT
-    if array.dtype != np.uint16 and low >= 0 and high <= _MAX_8_BIT:
-        return _Scale.EIGHT_BIT
-    return _Scale.DEEP
 
 
 def _with_channels_last(array: np.ndarray) -> np.ndarray:

@@ -41,6 +41,12 @@ def mentioned_role(name: str) -> str | None:
     return _role_and_other_words(name)[0]
 
 
+def bare_role(name: str) -> str | None:
+    """The role if the name says nothing else, as in `test_images` or `holdout2`, but not `test tube`."""
+    role, other_words = _role_and_other_words(name)
+    return None if other_words else role
+
+
 def _role_and_other_words(name: str) -> tuple[str | None, str]:
     roles, other_words = set(), []
     for word in _WORD.findall(name):

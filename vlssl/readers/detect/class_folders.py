@@ -9,7 +9,7 @@ from typing import NamedTuple
 from vlssl.data.collection import counted, some
 from vlssl.readers.classes.matching import ClassList
 from vlssl.readers.classes.names import means_not_labelled
-from vlssl.readers.common.split_names import HELD_OUT, mentioned_role, split_families, split_role
+from vlssl.readers.common.split_names import HELD_OUT, bare_role, mentioned_role, split_families, split_role
 from vlssl.readers.common.walking import CONTAINER_FOLDERS, Trail
 from vlssl.readers.context import Context
 from vlssl.readers.layout import FolderMeaning, FolderPlan
@@ -118,7 +118,8 @@ def plan_folders(
             classes[split].add(name)
         if not rest and plan.role(split) == "train":
             loose_images += tree.sizes[trail]
-        if any(split_role(folder) == "unlabelled" for folder in trail):
+        is_unsorted_part = not context.by_earlier_rules and any(map(means_not_labelled, rest[1:]))
+        if is_unsorted_part or any(split_role(folder) == "unlabelled" for folder in trail):
             split, name = ("unlabelled" if plan.role(split) == "train" else split), None
         plan.meanings[(*tree.wrapper, *trail)] = FolderMeaning(split, name)
     plan.classes = {split: sorted(names) for split, names in classes.items()}
@@ -250,13 +251,14 @@ def _holds_classes(tree: _Tree, top: str) -> bool:
 def _refuse_splits_as_classes(tree: _Tree, positions: _Positions, root: str, context: Context) -> None:
     """Refuse a folder such as `test/` with loose images, which would become a class beside the real ones."""
     lower_case_tops = {top.lower() for top in tree.tops}
+    all_are_alike = len(set(map(bare_role, tree.tops))) == 1  # as the classes `test1` and `test2` are
     for top in tree.tops:
         is_class = positions[top,].rest[:1] == (top,)
         is_stated = top in context.stated_classes or top in context.known_classes
-        if not is_class or is_stated or (top.lower() == "valid" and "invalid" in lower_case_tops):
+        if not is_class or is_stated or f"in{top.lower()}" in lower_case_tops:
             continue
         folder = os.path.join(root, top)
-        if split_role(top) in HELD_OUT:
+        if (split_role(top) if all_are_alike else bare_role(top)) in HELD_OUT:
             raise VlsslError(
                 f"{folder} is named like a split, but it has no class folders like those beside it. "
                 f"To use its images without labels, give --unlabelled {folder}. To test on them, sort them "

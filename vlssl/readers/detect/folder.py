@@ -13,7 +13,7 @@ from vlssl.readers.detect.group_folders import groups_at_level, plan_with_groups
 from vlssl.readers.formats import webdataset
 from vlssl.readers.layout import FolderPlan, Kind, Layout
 from vlssl.readers.notes import Note, Topic
-from vlssl.readers.sorted_copies import is_sorted_folder
+from vlssl.readers.sorted_copies import is_sorted_class_folder, is_sorted_folder
 
 _SPREADSHEETS = (".csv", ".xlsx", ".xls", ".ods")  # these are named first among the ignored files
 _IGNORED_FILES_NAMED = 3
@@ -28,6 +28,7 @@ def detect_folder(root: Path, context: Context, *, look_above: bool) -> Layout:
     layout.sorted_folders, layout.sorted_subfolders = sorted_folders, sorted_subfolders
 
     assert layout.folders is not None
+    layout.sorted_folders += _above_copied_class_folders(root, layout.folders)
     if (
         layout.has_only_folders
         and len(layout.folders.class_names()) < 2
@@ -56,13 +57,23 @@ def _find_sorted_folders(listing: Listing) -> tuple[list[Path], list[Path]]:
     return as_source, beside_images
 
 
+def _above_copied_class_folders(root: Path, plan: FolderPlan) -> list[Path]:
+    """The folders into which a sorted folder's class folders were copied or moved, without its manifest."""
+    trails = [
+        trail for trail, meaning in plan.meanings.items() if not trail or trail[-1] == meaning.class_name
+    ]
+    folders = [root.joinpath(*trail) for trail in trails]
+    parents = dict.fromkeys(folder.parent for folder in folders if is_sorted_class_folder(folder))
+    return [parent for parent in parents if not is_sorted_folder(parent)]
+
+
 def _with_groups_and_tables(name: str, listing: Listing, context: Context, look_above: bool) -> Layout:
     def layout_of(plan: FolderPlan) -> Layout:
         return with_tables(name, listing, plan, context, look_above=look_above)
 
     if level := context.options.group_level:
         grouped = plan_with_groups(listing, groups_at_level(listing, level, is_pool=context.is_pool), context)
-        if context.is_main or _has_known_classes(grouped, context):
+        if (context.is_main and not context.is_held_out) or _has_known_classes(grouped, context):
             return layout_of(grouped)
         # A second source, such as a test set or sorted copies, may have only the folders of the classes.
         plain = plan_with_groups(listing, {}, context)

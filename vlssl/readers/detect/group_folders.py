@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
-from vlssl.readers.common.group_names import is_group_folder
+from vlssl.readers.common.group_names import group_folder_depth
 from vlssl.readers.common.split_names import mentioned_role, split_role
 from vlssl.readers.common.walking import Listing, Trail
 from vlssl.readers.context import Context
@@ -36,16 +36,15 @@ def plan_with_groups(listing: Listing, depths: GroupDepths, context: Context) ->
 
 def recognised_groups(listing: Listing, context: Context) -> GroupDepths:
     """The folders named like `patient7`, unless they are known to be classes."""
+
+    def is_class(name: str) -> bool:
+        return name in context.known_classes or name in context.stated_classes
+
     depths = {}
     for trail in listing.images:
-        for depth, name in enumerate(trail):
-            if (
-                is_group_folder(name)
-                and name not in context.known_classes
-                and name not in context.stated_classes
-            ):
-                depths[trail] = depth
-                break
+        depth = group_folder_depth(trail, is_class)
+        if depth is not None:
+            depths[trail] = depth
     names = {trail[depth] for trail, depth in depths.items()}
     return depths if len(names) > 1 or not context.is_main else {}
 

@@ -11,7 +11,7 @@ from vlssl.data.collection import some
 from vlssl.data.images import ImageInput
 from vlssl.data.stores import Files, Memory
 from vlssl.readers.classes.names import label_text
-from vlssl.readers.common.arrays import is_one_image, is_pixels, require_one_scale, to_image
+from vlssl.readers.common.arrays import is_one_image, is_pixels, to_image
 from vlssl.readers.common.sources import image_column, is_images_and_labels, is_path
 from vlssl.readers.common.walking import images_under
 from vlssl.readers.context import Context
@@ -53,10 +53,10 @@ def read(layout: Layout, context: Context) -> Contents:
     for (item, _), item_labels in zip(pairs, labels, strict=True):
         is_folder = is_path(item) and os.path.isdir(item)
         members = list(images_under(item, contents.skipped)) if is_folder else [as_image(item)]
+        if not context.options.scale_each_array:
+            context.array_ranges.check(item)
         images += members
         image_labels += [item_labels] * len(members)
-    if not context.options.scale_each_array:
-        require_one_scale(item for item, _ in pairs if is_pixels(item))
     paths = [image for image in images if is_path(image)]
     store = Files(paths) if len(paths) == len(images) else Memory(images, context.prefix)
     contents.splits["train"] = Records.of(store, image_labels, declared)

@@ -8,6 +8,7 @@ from PIL import Image
 
 from vlssl.data.collection import UNLABELLED, ImageSet
 from vlssl.data.images import ImageInput, digest
+from vlssl.options.data import DataOptions
 from vlssl.readers.classes.matching import ClassList
 from vlssl.readers.classes.names import label_text
 from vlssl.readers.common.arrays import is_pixels, to_image
@@ -80,7 +81,7 @@ def read(layout: Layout, context: Context) -> Contents:
 
 def images_and_classes(dataset: Any) -> tuple[ImageSet, list[str]]:
     """A Dataset by itself. Stored runs hash this, so the order of the classes must not change."""
-    records = _read_records(dataset, Context(is_main=False), Notes())
+    records = _read_records(dataset, Context(DataOptions(scale_each_array=True), is_main=False), Notes())
     if records.ordered:
         return records.images, list(records.declared)
     classes = sorted(records.class_names())
@@ -100,7 +101,12 @@ def _read_records(dataset: Any, context: Context, notes: Notes) -> Records:
                 "The Dataset gives another picture each time an item is read. Remove its random transform, "
                 "and give that as data.weak or data.strong."
             )
-    labels = [items.image_and_label(row)[1] for row in track(range(len(items)), "Reading labels")]
+    labels = []
+    for row in track(range(len(items)), "Reading labels"):
+        image, label = items.image_and_label(row)
+        if not context.options.scale_each_array:
+            context.array_ranges.check(image)
+        labels.append(label)
 
     if context.options.multi_label:
         known = context.known_classes if context.listed_names else ClassList(_class_names(dataset))

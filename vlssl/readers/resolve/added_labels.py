@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from vlssl.readers.resolve.groups import group_at_level, with_missing_groups
 from vlssl.readers.resolve.paths import PathMatcher, ambiguous_row
 from vlssl.readers.resolve.precedence import quoted, settle_copies
 from vlssl.readers.resolve.splits import joined, preferred_splits
+from vlssl.readers.sorted_copies import class_name, folder_key, read_placements
 from vlssl.readers.tables.table import read_table
 
 
@@ -136,7 +138,7 @@ def resolve_labels(
     if unused:
         notes.add(Topic.SPLITS, f"Took no labels from these parts of {origin}: {some([*map(repr, unused)])}.")
     records = joined(contents, chosen)
-    records = readable(records.subset(records.is_labelled), skipped)
+    records = readable(records.subset(records.is_labelled), skipped, with_hashes=True)
 
     records = with_names(
         records, draft.names_by_id or decode_ids(records.class_names(), draft.listed, origin)
@@ -144,7 +146,7 @@ def resolve_labels(
     records = records.renamed(rename or str)
     refuse_typos(ClassList(draft.classes), records, origin, context)
     classes = extend_classes(ClassList(draft.classes), records, draft.listed.names, origin, notes)
-    records = settle_copies(respelled(records, classes, notes), origin, notes)
+    records = settle_copies(respelled(records, classes, notes), origin, notes, near=True)
     records = records.subset(records.is_labelled)
     records = records.subset(np.sort(np.unique(records.images.digests, return_index=True)[1]))
 
@@ -179,6 +181,39 @@ def _groups_by_name(contents: Contents) -> dict[str, str]:
             if group := records.group(index):
                 groups[records.images.name(index)] = group
     return groups
+
+
+def without_refiled(added: AddedLabels, draft: Draft, sorted_folder: Path) -> AddedLabels:
+    """Drop the label of each sorted copy whose original has since been moved into another class's folder."""
+    folders_then = defaultdict(set)
+    for placement in read_placements(sorted_folder):
+        if placement.original_folder:
+            folders_then[placement.digest].add(placement.original_folder)
+
+    def is_refiled(index: int, record: LabelRecord) -> bool:
+        labels, path = draft.train.labels(index), draft.train.images.name(index)
+        if labels in (None, record.labels) or record.digest not in folders_then:
+            return False
+        classes = ClassList(labels or ())
+        is_in_class_folder = any(class_name(folder) in classes for folder in Path(path).parts[:-1])
+        return is_in_class_folder and folder_key(path) not in folders_then[record.digest]
+
+    kept, refiled = [], []
+    for position, (record, copies) in enumerate(zip(added, added.copies, strict=True)):
+        if any(is_refiled(index, record) for index in copies):
+            refiled.append(record.image)
+        else:
+            kept.append(position)
+    if not refiled:
+        return added
+    notes = Notes(added.notes)
+    notes.add(
+        Topic.LABELS,
+        f"Took the labels of {some(refiled)} from the folders that they were moved to, and not from their "
+        f"copies in {sorted_folder}.",
+    )
+    copies_kept = [added.copies[position] for position in kept]
+    return replace(added, records=added.records.subset(np.array(kept, int)), copies=copies_kept, notes=notes)
 
 
 def apply_labels(draft: Draft, added: AddedLabels) -> Draft:

@@ -6,7 +6,12 @@ from pathlib import Path
 from vlssl.data.collection import NONE_OF_THESE, some
 from vlssl.readers.classes.lists import ListedClasses
 from vlssl.readers.classes.matching import ClassList
-from vlssl.readers.classes.names import is_missing_value, means_not_labelled
+from vlssl.readers.classes.names import (
+    fits_among,
+    is_missing_value,
+    may_mean_not_labelled,
+    means_not_labelled,
+)
 from vlssl.readers.classes.numbers import NamesById, decode_ids, describe_ids, with_names
 from vlssl.readers.common.split_names import split_role
 from vlssl.readers.context import Context
@@ -30,16 +35,47 @@ def drop_placeholders(contents: Contents, layout: Layout, context: Context) -> N
     placeholders = []
     for name in contents.class_names():
         is_from_a_cell = name not in contents.folder_classes and name not in official
-        is_placeholder = means_not_labelled(name) or (is_from_a_cell and is_missing_value(name))
-        if is_placeholder and name not in context.stated_classes:
+        is_placeholder = (
+            means_not_labelled(name)
+            or (may_mean_not_labelled(name) and name not in official)
+            or (is_from_a_cell and is_missing_value(name))
+        )
+        if is_placeholder and name not in context.stated_classes and name not in context.known_classes:
             placeholders.append(name)
-            contents.notes.add(
-                Topic.CLASSES, f"Read {name!r} as unlabelled. If it is a class, list it in --classes."
-            )
+    may_add_classes = context.options.classes is None and not context.is_pool and not context.is_held_out
+    if may_add_classes and not context.by_earlier_rules:
+        _refuse_doubtful_placeholders(placeholders, contents, context)
+    for name in placeholders:
+        contents.notes.add(
+            Topic.CLASSES, f"Read {name!r} as unlabelled. If it is a class, list it in --classes."
+        )
     contents.ignored_classes.update(placeholders)
     contents.splits = {
         split: without_classes(records, placeholders) for split, records in contents.splits.items()
     }
+
+
+def _refuse_doubtful_placeholders(placeholders: list[str], contents: Contents, context: Context) -> None:
+    """Refuse a name that could as well be a class, since either guess would give a wrong model."""
+    others = [name for name in contents.class_names() if name not in placeholders]
+    classes = list(dict.fromkeys([*context.known_classes.names, *others]))
+    for name in placeholders:
+        if may_mean_not_labelled(name) or fits_among(name, classes):
+            raise VlsslError(
+                f"In {contents.name}, {name!r} could be a class, or could mean that an image has no label. "
+                "Say which by listing all the classes in --classes: with it if it is a class, and without "
+                "it if it is not."
+            )
+
+
+def refuse_omitted_labels(records: Records, where: str, context: Context) -> None:
+    """If the user listed the classes, a table's other labels neither become classes nor vanish."""
+    names = [name for name in sorted(records.class_sizes()) if name.casefold() != NONE_OF_THESE]
+    if omitted := [name for name in names if name not in context.stated_classes]:
+        raise VlsslError(
+            f"{where} has labels that the list of classes lacks: {context.listed_classes.describe(omitted)}. "
+            "If they are classes, add them to --classes. If they are not, empty those cells."
+        )
 
 
 def names_in(splits: RecordsByRole) -> list[str]:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from vlssl.data.collection import ImageSet, Skipped
 from vlssl.readers.checks import check
 from vlssl.readers.classes.lists import ListedClasses
@@ -31,6 +33,7 @@ class Draft:
         test: The test images, likewise.
         ignored_classes: The names that were read as no label, such as a folder that --classes omits.
         columns: The headings of all the tables that were read.
+        containers: The files and folders that hold images which have no file of their own.
         notes: What to tell the user.
         skipped: The files that were set aside.
     """
@@ -46,6 +49,7 @@ class Draft:
     test: Records
     ignored_classes: set[str]
     columns: list[str]
+    containers: list[str]
     notes: Notes
     skipped: list[Skipped]
 
@@ -55,7 +59,7 @@ class Draft:
         return check(ImageSet.join([self.val.images, self.test.images]), with_hashes=True)[0]
 
 
-def readable(records: Records, skipped: list[Skipped], *, with_hashes: bool = False) -> Records:
+def readable(records: Records, skipped: list[Skipped], *, with_hashes: bool | np.ndarray = False) -> Records:
     """The records whose images decode, with their digests. `skipped` gains the others. See `check`."""
     images, unreadable = check(records.images, with_hashes=with_hashes)
     skipped += unreadable

@@ -11,7 +11,7 @@ from vlssl.readers.notes import Topic
 from vlssl.readers.records import Contents, Records
 from vlssl.readers.resolve import class_names
 from vlssl.readers.resolve.draft import Draft, readable
-from vlssl.readers.resolve.precedence import settle_copies
+from vlssl.readers.resolve.precedence import MOST_LABELS_COMPARED, settle_copies
 from vlssl.readers.resolve.splits import (
     RecordsByRole,
 )
@@ -33,10 +33,14 @@ def make_draft(
 
     train = replace(Records.join([splits.train, splits.pool]), multi_label=multi_label)
     classes = class_names.extend_classes(ClassList(listed.names), train, listed.names, contents.name, notes)
+    if listed.names and not context.by_earlier_rules and any(table.gives_labels for table in layout.tables):
+        class_names.refuse_omitted_labels(train, contents.name, context)
     has_held_out = len(splits.val) + len(splits.test) > 0
-    train = readable(class_names.respelled(train, classes, notes), skipped, with_hashes=has_held_out)
+    is_compared = not layout.is_curated and train.is_labelled.sum() <= MOST_LABELS_COMPARED
+    with_hashes = has_held_out or (train.is_labelled & is_compared)
+    train = readable(class_names.respelled(train, classes, notes), skipped, with_hashes=with_hashes)
     if multi_label or not layout.is_curated:
-        train = settle_copies(train, contents.name, notes)
+        train = settle_copies(train, contents.name, notes, near=not context.by_earlier_rules)
     return Draft(
         layout=layout,
         context=context,
@@ -49,6 +53,7 @@ def make_draft(
         test=class_names.respelled(splits.test, classes, notes),
         ignored_classes=contents.ignored_classes,
         columns=contents.columns,
+        containers=contents.containers,
         notes=notes,
         skipped=skipped,
     )

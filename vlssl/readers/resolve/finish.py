@@ -14,7 +14,7 @@ from vlssl.readers.records import Records
 from vlssl.readers.resolve.advice import advise
 from vlssl.readers.resolve.draft import Draft, readable
 from vlssl.readers.resolve.file_names import leading_words
-from vlssl.readers.resolve.groups import share_groups, with_local_groups_apart
+from vlssl.readers.resolve.groups import share_groups, with_local_groups_apart, without_lone_group
 from vlssl.readers.resolve.overlap import without_overlap
 from vlssl.readers.resolve.precedence import settle_copies
 from vlssl.readers.tables.sheet import LABEL_HEADINGS, PATH_HEADINGS, UnclearColumn, find_column
@@ -50,7 +50,10 @@ def finish(draft: Draft, *, allow_no_classes: bool = False, check_overlap: bool 
     if draft.context.recognises_groups:
         batches[1] = with_local_groups_apart(batches[1], draft.train, "val")
         batches[2] = with_local_groups_apart(batches[2], draft.train, "test")
-    batches, group_names = share_groups(batches)
+    batches = share_groups(batches)
+    if draft.context.recognises_groups:
+        batches = without_lone_group(batches)
+    group_names = list(batches[0].group_names)
     if not group_names:
         _refuse_stated_groups(draft)
 
@@ -68,6 +71,7 @@ def finish(draft: Draft, *, allow_no_classes: bool = False, check_overlap: bool 
         group_names=group_names,
         groups_are_recognised=bool(group_names) and draft.context.recognises_groups,
         keeps_splits=draft.layout.is_curated,
+        containers=draft.containers,
     )
     if check_overlap:
         data = without_overlap(data, strict=not allow_no_classes)

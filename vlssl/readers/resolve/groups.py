@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from vlssl.data.collection import NO_GROUP
-from vlssl.readers.common.group_names import is_group_folder, is_numbered_locally
+from vlssl.readers.common.group_names import group_folder_depth, is_numbered_locally
 from vlssl.readers.common.split_names import split_role
 from vlssl.readers.context import Context
 from vlssl.readers.notes import Topic
@@ -47,9 +47,10 @@ def _recognised(paths: list[str], classes: set[str]) -> dict[str, str | None]:
     start = len(shared_folder(paths))
     by_folder = {}
     for folder in set(map(os.path.dirname, paths)):
-        candidates = [name for name in steps(folder[start:]) if name not in classes and is_group_folder(name)]
-        if candidates:
-            by_folder[folder] = candidates[0]
+        trail = steps(folder[start:])
+        depth = group_folder_depth(trail, classes.__contains__)
+        if depth is not None:
+            by_folder[folder] = trail[depth]
     if len(set(by_folder.values())) < 2:
         return {}
     return {path: by_folder.get(os.path.dirname(path)) for path in paths}
@@ -92,7 +93,31 @@ def _group_folders(records: Records, names: set[str]) -> dict[int, tuple[str, ..
     return folders
 
 
-def share_groups(batches: list[Records]) -> tuple[list[Records], list[str]]:
+def without_lone_group(batches: list[Records]) -> list[Records]:
+    """Drop recognised groups if the training images, which come first, have one and it parts no split.
+
+    A column with one value, such as the only site of a study, would otherwise leave nothing to hold out.
+
+    Args:
+        batches: As `share_groups` numbers them.
+    """
+    in_train, *held_out = (set(np.unique(records.images.groups).tolist()) - {NO_GROUP} for records in batches)
+    in_held_out = set().union(*held_out)
+    if len(in_train) != 1 or in_train < in_held_out or not _is_all_grouped(batches[0]):
+        return batches
+    return [
+        replace(
+            records, images=replace(records.images, groups=np.full(len(records), NO_GROUP)), group_names=[]
+        )
+        for records in batches
+    ]
+
+
+def _is_all_grouped(records: Records) -> bool:
+    return bool((records.images.groups[records.is_labelled] != NO_GROUP).all())
+
+
+def share_groups(batches: list[Records]) -> list[Records]:
     """Number the groups that are in use alike in all batches, in the order of their names, ignoring case."""
     spellings: dict[str, str] = {}
     for records in batches:
@@ -108,4 +133,4 @@ def share_groups(batches: list[Records]) -> tuple[list[Records], list[str]]:
         )
         images = replace(records.images, groups=table[records.images.groups])
         renumbered.append(replace(records, images=images, group_names=names))
-    return renumbered, names
+    return renumbered

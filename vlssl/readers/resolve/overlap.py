@@ -3,6 +3,7 @@
 The held-out side always stays whole. Training gives way to validation and test, and validation to test.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -75,6 +76,8 @@ def without_overlap(data: Data, *, near: bool = True, keep: bool = False, strict
     skipped = [*data.skipped, *map(_as_skipped, matches)]
     checked = replace(checked, train=remaining["train"], val=remaining["val"], skipped=skipped)
     _require_labels(data, checked, strict)
+    if strict and data.groups_are_recognised:
+        _refuse_costly_guess(data, matches)
     return checked
 
 
@@ -109,6 +112,28 @@ def _first_indices(keys: np.ndarray) -> dict:
 def _as_skipped(match: OverlapMatch) -> Skipped:
     reason = _REASONS[match.kind].format(_SPLIT_WORDS[match.held_out_split])
     return Skipped(match.path, f"{reason} ({match.held_out_path})")
+
+
+def _refuse_costly_guess(data: Data, matches: list[OverlapMatch]) -> None:
+    """Groups that were only recognised by their names must not take most of the labels out of a split."""
+    grouped = [match for match in matches if match.kind is OverlapKind.GROUP and match.is_labelled]
+    n_labelled = int((data.train.labels >= 0).sum())
+    if 2 * len(grouped) <= n_labelled:
+        return
+    raise VlsslError(
+        f"{len(grouped):,} of the {n_labelled:,} labelled images seem to share a group with an image that "
+        f"measures the model, as {grouped[0].path} does with {grouped[0].held_out_path}. "
+        f"{cures_for_recognised_groups(data.group_names)} In a recipe, that is data.group_column=none."
+    )
+
+
+def cures_for_recognised_groups(names: Sequence[str]) -> str:
+    """How to say whether the groups that vlssl recognised are real."""
+    return (
+        f"If {some([repr(name) for name in names], 3)} are groups, such as patients, keep each on one side, "
+        "or name them with --group-column or --group-level to have those images left out. If they are not, "
+        "give --group-column none."
+    )
 
 
 def _require_labels(before: Data, after: Data, strict: bool) -> None:

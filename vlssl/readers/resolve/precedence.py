@@ -10,10 +10,12 @@ A higher rank corrects a lower one:
 | 3    | A copy that a person moved, in a sorted folder inside the source         | `apply_labels`    |
 | 4    | Each source of --labels, with a later one above an earlier one           | `apply_labels`    |
 
+A copy does not correct an original that has since been moved into a class's folder (`without_refiled`).
+
 Within one source:
 
-- Copies of one picture with different labels all lose their label (`settle_copies`). With --multi-label the
-  picture gets them all. A published data set stays as its makers labelled it.
+- Copies of one picture with different labels all lose their label (`settle_copies`), and so do near copies.
+  With --multi-label, exact copies get all the labels. A published data set stays as its makers labelled it.
 - One path with two labels is refused, and so is one path that is listed for training and held out, because
   that is a mistake in the tables (`merge_tables`).
 
@@ -29,16 +31,19 @@ from pathlib import Path
 
 import numpy as np
 
-from vlssl.data.collection import counted, some
+from vlssl.data.collection import ImageSet, counted, some
 from vlssl.data.images import UnreadableImage
 from vlssl.data.tags import spell
 from vlssl.readers.classes.matching import ClassList
 from vlssl.readers.common.split_names import HELD_OUT
 from vlssl.readers.common.walking import folder_text
+from vlssl.readers.copies import near_copies
 from vlssl.readers.notes import Notes, Topic
 from vlssl.readers.records import ImageRecord, Labels, Records
 from vlssl.readers.sorted_copies import read_placements
 from vlssl.runtime.errors import VlsslError
+
+MOST_LABELS_COMPARED = 20_000  # the search for near copies compares every pair of labelled images
 
 
 def quoted(labels: Labels | None) -> str:
@@ -113,9 +118,12 @@ def _agreed_splits(
     return [folder_split if split == role(folder_split) else split for split in origins] or [folder_split]
 
 
-def settle_copies(records: Records, where: str, notes: Notes) -> Records:
-    """Give the copies of each picture the same labels. The images must have been checked."""
-    conflicts = _conflicting_copies(records)
+def settle_copies(records: Records, where: str, notes: Notes, *, near: bool = False) -> Records:
+    """Give the copies of each picture the same labels. The images must have been checked.
+
+    With `near`, one picture in another format, size or quality counts as a copy too.
+    """
+    conflicts = _conflicting_copies(records, near and not records.multi_label)
     if not conflicts:
         return records
     if not records.multi_label:
@@ -139,18 +147,30 @@ def settle_copies(records: Records, where: str, notes: Notes) -> Records:
     return records.with_labels(united).subset(keep)
 
 
-def _conflicting_copies(records: Records) -> list[list[int]]:
+def _picture_numbers(images: ImageSet, near: bool) -> np.ndarray:
+    """A number for each image, which it shares with its copies."""
+    digests, numbers = np.unique(images.digests, return_inverse=True)
+    pictures = np.arange(len(digests))
+    if near and len(digests) <= MOST_LABELS_COMPARED and len(np.unique(images.labels)) > 1:
+        for pair in near_copies(images, images):
+            first, second = pictures[np.searchsorted(digests, pair)]
+            pictures[pictures == second] = first
+    return pictures[numbers]
+
+
+def _conflicting_copies(records: Records, near: bool) -> list[list[int]]:
     """The indices of the labelled copies of each picture whose copies disagree."""
     labelled = np.flatnonzero(records.is_labelled)
-    digests = records.images.digests
-    in_order = labelled[np.argsort(digests[labelled], kind="stable")]
-    sorted_digests, sorted_labels = digests[in_order], records.images.labels[in_order]
-    differs_from_last = (sorted_digests[1:] == sorted_digests[:-1]) & (
+    pictures = _picture_numbers(records.images.subset(labelled), near)
+    order = np.argsort(pictures, kind="stable")
+    in_order = labelled[order]
+    sorted_pictures, sorted_labels = pictures[order], records.images.labels[in_order]
+    differs_from_last = (sorted_pictures[1:] == sorted_pictures[:-1]) & (
         sorted_labels[1:] != sorted_labels[:-1]
     )
-    disputed = np.unique(sorted_digests[1:][differs_from_last])
-    starts = np.searchsorted(sorted_digests, disputed, "left")
-    ends = np.searchsorted(sorted_digests, disputed, "right")
+    disputed = np.unique(sorted_pictures[1:][differs_from_last])
+    starts = np.searchsorted(sorted_pictures, disputed, "left")
+    ends = np.searchsorted(sorted_pictures, disputed, "right")
     return sorted(in_order[start:end].tolist() for start, end in zip(starts, ends, strict=True))
 
 
@@ -180,6 +200,7 @@ def _unmoved_copies(records: Records, root: Path) -> list[int]:
     guessed_folders = defaultdict(set)
     for placement in placements:
         guessed_folders[placement.digest].add(placement.folder)
+    sorted_into = ClassList(dict.fromkeys(placement.folder for placement in placements))
 
     # For each picture, the subfolder of `root` that each of its copies lies in now.
     folders_now: dict[str, dict[int, str]] = defaultdict(dict)
@@ -188,6 +209,8 @@ def _unmoved_copies(records: Records, root: Path) -> list[int]:
         path = records.images.name(index)
         if path.startswith(inside):
             folder, file = map(folder_text, os.path.split(path.removeprefix(inside)))
+            if os.sep not in folder:
+                folder = sorted_into.spelling(folder)  # `Cat` is still the class `cat`
             with suppress(UnreadableImage):  # the name finds an edited copy, and the content a renamed one
                 picture = digests_by_place.get((folder, file)) or records.images.digest(index)
                 folders_now[picture][index] = folder

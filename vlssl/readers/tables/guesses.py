@@ -30,11 +30,11 @@ def is_written_by_vlssl(sheet: Sheet) -> bool:
 def holds_predictions(sheet: Sheet) -> bool:
     """Whether vlssl wrote its guesses into this table's column of labels."""
     headings = _headings(sheet)
-    if tuple(headings[: len(PREDICTION_COLUMNS)]) == PREDICTION_COLUMNS:
-        return True
     present = set(headings)
-    has_our_columns = {"confidence", "error"} <= present or {"guess", CONFIRMED} <= present
-    return {"path", "label"} <= present and has_our_columns
+    # People rename the columns of paths and labels to suit another tool, so the others must be enough.
+    starts_like_ours = tuple(headings[2 : len(PREDICTION_COLUMNS)]) == PREDICTION_COLUMNS[2:]
+    has_our_marks = CONFIRMED in present and ("guess" in present or {"confidence", "error"} <= present)
+    return starts_like_ours or has_our_marks or {"label", "confidence", "error"} <= present
 
 
 def is_round_of_suggestions(sheet: Sheet) -> bool:
@@ -58,8 +58,9 @@ def shows_edits(sheet: Sheet) -> bool:
 def unconfirmed_guesses(sheet: Sheet, label_column: str | None) -> list[bool]:
     """For each row, whether its cell in `label_column` is a guess that nobody changed or confirmed."""
     guess_column = find_column(sheet.columns, ["guess"])
-    our_label_columns = (find_column(sheet.columns, ["label"]), guess_column)
-    if not holds_predictions(sheet) or label_column not in our_label_columns:
+    # Beside our column of labels, any other column is a person's. Without ours, it is ours under a new name.
+    our_column = find_column(sheet.columns, ["label"]) or label_column
+    if not holds_predictions(sheet) or label_column is None or label_column not in (our_column, guess_column):
         return [False] * len(sheet.rows)
     labels, guesses = sheet.texts(label_column), sheet.texts(guess_column)
     marks = [mark.lower() for mark in sheet.texts(find_column(sheet.columns, [CONFIRMED]))]

@@ -16,7 +16,12 @@ from vlssl.data.images import has_image_suffix
 from vlssl.data.tags import spell
 from vlssl.options.data import DataOptions
 from vlssl.readers.classes.names import label_text
-from vlssl.readers.common.group_names import group_headings, group_text, recognise_group_column
+from vlssl.readers.common.group_names import (
+    group_folder_depth,
+    group_headings,
+    group_text,
+    recognise_group_column,
+)
 from vlssl.readers.common.sources import is_frame
 from vlssl.readers.common.split_names import mentioned_role
 from vlssl.readers.common.text import cell_text, checked_text, nested_too_deeply, without_decimal_zero
@@ -166,9 +171,8 @@ def interpret(sheet: Sheet, name: str, context: Context, images: ImageIndex, *, 
         splits: Sequence[str | None] = [None] * len(references)
         if with_labels:
             labels, splits = _read_labels_and_splits(sheet, table, path_column, references, context)
-        groups = _read_groups(
-            sheet, table, (path_column, table.label_column, *table.classes), labels, context
-        )
+        taken = (path_column, table.label_column, *table.classes)
+        groups = _read_groups(sheet, table, taken, references, labels, context)
     except RecursionError as error:
         raise nested_too_deeply(name) from error
 
@@ -306,6 +310,7 @@ def _read_groups(
     sheet: Sheet,
     table: Table,
     taken: Collection[str | None],
+    references: Sequence[str],
     labels: Sequence[Labels | None],
     context: Context,
 ) -> list[str | None]:
@@ -317,8 +322,13 @@ def _read_groups(
     table.group_column = _named_group_column(sheet, context)
     if context.recognises_groups:
         candidates = group_headings(column for column in sheet.columns if column not in taken)
+        trails = [re.split(r"[/\\]", reference)[:-1] for reference in references[:_SAMPLE_ROWS]]
+        depths = [group_folder_depth(trail, context.known_classes.__contains__) for trail in trails]
         table.group_column = recognise_group_column(
-            {column: groups_in(column) for column in candidates}, labels
+            {column: groups_in(column) for column in candidates},
+            labels,
+            in_use=context.main_group_columns,
+            has_group_folders=any(depth is not None for depth in depths),
         )
     return groups_in(table.group_column) if table.group_column else [None] * len(sheet.rows)
 

@@ -14,6 +14,7 @@ from vlssl.evaluation.cross_validation import HeldOutPredictions
 from vlssl.features.changed_files import warn_of_lost
 from vlssl.features.progress import Progress
 from vlssl.probe.solvers.label_errors import LabelError
+from vlssl.probe.solvers.single_label import Baseline
 from vlssl.probe.solvers.space import Space
 from vlssl.web.label.learning import EmbeddedRows, LiveProbe, LiveProblem, NotYet
 from vlssl.web.label.schema import Accuracy, EmbeddingProgress
@@ -62,6 +63,7 @@ class Validation:
     label_errors: list[LabelError] = field(default_factory=list)
     outsiders: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     time: float = 0
+    baseline: Baseline | None = None
 
 
 def _inputs_key(snapshot: Snapshot, embedded: EmbeddedRows) -> tuple[str, int, int]:
@@ -103,6 +105,7 @@ class Background:
         self._spaces: dict[object, Space] = {}
         self._guessed: tuple[EmbeddedRows, np.ndarray] | None = None
         self._guessed_from: tuple[str, int, int] | None = None
+        self._guessed_by: Baseline | None = None
         self._to_pick_from: tuple[Snapshot, EmbeddedRows, np.ndarray | None] | None = None
 
     @property
@@ -186,17 +189,19 @@ class Background:
             return
         snapshot = self._snapshot()
         key = _inputs_key(snapshot, embedded)
-        if key != self._guessed_from:
+        validation, has_new_inputs = self.validation, key != self._guessed_from
+        if has_new_inputs or validation.baseline != self._guessed_by:
             try:
                 problem = self._probe.problem(snapshot, embedded)
-                probabilities = problem.guess(self._spaces, self.validation.outsiders)
+                probabilities = problem.guess(self._spaces, validation.outsiders, validation.baseline)
                 self._publish(problem, probabilities)
                 self._guessed = problem.embedded, probabilities
             except NotYet as reason:
                 self.waiting = str(reason)
                 self._guessed = self._problem = None
-            self._guessed_from = key
-            self.validator.wake()
+            self._guessed_from, self._guessed_by = key, validation.baseline
+            if has_new_inputs:
+                self.validator.wake()
         embedded, guessed = self._guessed or (embedded, None)
         self._to_pick_from = snapshot, embedded, guessed
         self.picker.wake()
@@ -223,7 +228,7 @@ class Background:
         if not problem:
             self.validation = Validation(self._snapshot(), time=time.time())
             return
-        held_out, label_errors, outsiders = problem.findings()
+        held_out, label_errors, outsiders, baseline = problem.findings()
         accuracy = None
         if held_out:
             is_labelled = problem.snapshot.labels >= 0
@@ -231,9 +236,11 @@ class Background:
             accuracy = Accuracy(n_labels, len(held_out.indices), held_out.accuracy, *held_out.interval)
             if n_labels == is_labelled.sum():  # otherwise some labelled images are not embedded yet
                 self._record_accuracy(accuracy)
-        earlier_outsiders = self.validation.outsiders
+        earlier = self.validation
         self.validation = Validation(
-            problem.snapshot, held_out, accuracy, label_errors, outsiders, time.time()
+            problem.snapshot, held_out, accuracy, label_errors, outsiders, time.time(), baseline
         )
-        if not np.array_equal(earlier_outsiders, outsiders):
+        if baseline != earlier.baseline:
+            self.guesser.wake()
+        if not np.array_equal(earlier.outsiders, outsiders):
             self.picker.wake()

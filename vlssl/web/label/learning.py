@@ -23,7 +23,8 @@ from vlssl.probe.solvers.arrays import NO_CLASS, UNLABELLED, TextEmbeddings, con
 from vlssl.probe.solvers.label_errors import LabelError
 from vlssl.probe.solvers.neighbours import nearest
 from vlssl.probe.solvers.selection import select_for_labelling
-from vlssl.probe.solvers.single_label import approximate_in_space
+from vlssl.probe.solvers.single_label import Baseline, approximate_in_space, baseline_head
+from vlssl.probe.solvers.single_label import probabilities as head_probabilities
 from vlssl.probe.solvers.space import Space
 from vlssl.readers.classes.prior import read_shares
 from vlssl.runtime.errors import VlsslError
@@ -58,6 +59,7 @@ class Findings(NamedTuple):
     held_out: HeldOutPredictions | None
     label_errors: list[LabelError]
     outsiders: np.ndarray
+    baseline: Baseline | None  # the one that `fit` would use, and that `held_out` is then about
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,16 +74,24 @@ class LiveProblem:
     def rows(self) -> np.ndarray:
         return self.embedded.rows
 
-    def guess(self, spaces: dict[object, Space], outsiders: np.ndarray) -> np.ndarray:
+    def guess(
+        self, spaces: dict[object, Space], outsiders: np.ndarray, baseline: Baseline | None
+    ) -> np.ndarray:
         """Quick probabilities (rows, classes).
 
-        With many images the slow parts are not redone: `spaces` keeps the last space, and the `outsiders`
-        come from the last `findings`.
+        With many images the slow parts are not redone: `spaces` keeps the last space. The `outsiders`
+        and the `baseline` come from the last `findings`, so that its estimate is about these guesses.
         """
         problem, features = self.problem, self.problem.features
+        classes = self.snapshot.classes
+        if baseline:
+            head = baseline_head(
+                baseline, features.arrays, problem.labels, len(classes), problem.text, features.layout
+            )
+            if head:
+                return head_probabilities(head, features.arrays)
         if len(features) <= MAX_FOLD_POOL:
             return problem.approximate()
-        classes = self.snapshot.classes
         key = tuple(classes), len(features.arrays), self.rows.tobytes()
         if key not in spaces:
             spaces.clear()
@@ -99,7 +109,7 @@ class LiveProblem:
             held_out = replace(held_out, indices=self.rows[held_out.indices])
         errors = [error._replace(index=int(self.rows[error.index])) for error in solution.label_errors]
         scores = apply_to_features(solution.head.outsider_scores, self.problem.features.arrays)
-        return Findings(held_out, errors, self.rows[scores > OUTSIDER_THRESHOLD])
+        return Findings(held_out, errors, self.rows[scores > OUTSIDER_THRESHOLD], solution.baseline)
 
 
 def _like_rejected_images(snapshot: Snapshot, embedded: EmbeddedRows, outsiders: np.ndarray) -> np.ndarray:

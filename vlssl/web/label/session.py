@@ -91,7 +91,8 @@ class Session:
     def wait(self, seconds: float | None = None) -> bool:
         """Wait until the model has caught up. Gives False if that takes longer than `seconds`."""
         end = time.monotonic() + (seconds or 0)
-        return all(worker.wait(seconds and end - time.monotonic()) for worker in self._workers)
+        workers = 2 * self._workers  # the validator may wake the guesser again
+        return all(worker.wait(seconds and end - time.monotonic()) for worker in workers)
 
     def close(self, seconds: float | None = None) -> bool:
         """Stop the model. Gives False if a thread is still at work after `seconds`."""
