@@ -1,7 +1,6 @@
 import csv
 import io
 import itertools
-import os
 import re
 import shutil
 import socket
