@@ -14,7 +14,7 @@ from PIL import Image
 from tiny import COLOURS
 
 import vlssl
-from vlssl.data.tags import spell
+from vlssl.data.label_sets import format_label_set
 from vlssl.evaluation.folds import group_folds
 from vlssl.models.task import MultiLabel
 
@@ -38,9 +38,8 @@ def lights(tmp_path_factory):
         name = f"{number}-{''.join(map(str, bits))}.png"
         pixels = rng.normal(60 + 130 * np.array(bits[::-1]), 10, (32, 32, 3))
         Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / name)
-        lines.append(
-            f"{name},{'' if number in (3, 4) else spell(truth(name))},{'test' if number == 5 else ''}"
-        )
+        cell = "" if number in (3, 4) else format_label_set(truth(name))
+        lines.append(f"{name},{cell},{'test' if number == 5 else ''}")
     (folder / "labels.csv").write_text("\n".join(lines))
     return folder
 
@@ -58,7 +57,7 @@ def test_fit_says_the_precision_and_labels_the_pool(fitted):
     run, said = fitted
     assert "On 8 test images" in said and "mean average precision 100.0%" in said and "labels only" in said
     pool = rows(run / "pool.csv")
-    assert len(pool) == 16 and all(row["label"] == spell(truth(row["path"])) for row in pool)
+    assert len(pool) == 16 and all(row["label"] == format_label_set(truth(row["path"])) for row in pool)
     assert {row["label"] for row in pool} >= {"none", "blue; green; red"}
     page = (run / "report.html").read_text()
     assert "Mean average precision" in page and "Threshold" in page and "Balanced" not in page
@@ -128,7 +127,10 @@ def test_without_a_test_set_the_precision_is_cross_validated(lights, vit, capsys
 
 
 def test_the_estimate_keeps_the_users_groups_together(lights, vit, tmp_path):
-    lines = [f"{path},{spell(truth(path))},{path.stem[-3:]}" for path in sorted(lights.glob("[01]*.png"))]
+    lines = [
+        f"{path},{format_label_set(truth(path))},{path.stem[-3:]}"
+        for path in sorted(lights.glob("[01]*.png"))
+    ]
     (tmp_path / "t.csv").write_text("\n".join(["path,tags,mixture", *lines]))
     with mock.patch("vlssl.probe.solvers.multi_label.group_folds", wraps=group_folds) as spy:
         vlssl.fit(tmp_path / "t.csv", multi_label=True, group_column="mixture", encoders=[vit])

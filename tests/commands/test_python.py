@@ -126,7 +126,7 @@ def test_arrays_with_labels(source):
 
 def test_a_matrix_of_several_labels():
     data = read_data((RGB, np.array([[1, 1, 0], [0, 0, 1]])), classes=["a", "b", "c"], multi_label=True)
-    assert data.train.tags.tolist() == [[True, True, False], [False, False, True]]
+    assert data.train.class_mask.tolist() == [[True, True, False], [False, False, True]]
 
 
 def test_the_whole_loop_on_arrays(flawed_photos, vit):

@@ -15,6 +15,7 @@ from vlssl.commands.suggest.earlier_rounds import rounds_so_far
 from vlssl.options.data import DataOptions
 from vlssl.project.project import Project
 from vlssl.readers.evaluation_data import read_labelled
+from vlssl.readers.migration import migrate_options
 from vlssl.readers.reading import read_labels, read_source
 from vlssl.runtime.errors import VlsslError
 
@@ -164,3 +165,12 @@ def test_arrays_that_would_get_different_scales_are_refused(highest):
         read_data({"a": [first], "b": [second]})
     assert len(read_data({"a": [first, first * 0], "b": [first * 0.5]}).train) == 3
     assert len(read_data({"a": [first], "b": [second]}, scale_each_array=True).train) == 2
+
+
+def test_a_released_project_keeps_the_classes_that_its_table_added_to_the_list(put):
+    table = put("a.png", "b.png", "c.png") / "labels.csv"
+    table.write_text("path,label\na.png,cat\nb.png,dog\nc.png,heron\n")
+    options = {"classes": ["cat", "dog"]}
+    with pytest.raises(VlsslError, match="heron"):
+        read_data(table, **options)
+    assert read_data(table, **migrate_options(options)).classes == ["cat", "dog", "heron"]

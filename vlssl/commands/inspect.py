@@ -14,8 +14,8 @@ from PIL import Image, PngImagePlugin
 from vlssl.data.collection import UNLABELLED, Data, ImageSet, OverlapKind, counted
 from vlssl.data.contact_sheet import THUMBNAIL_SIDE, contact_sheet
 from vlssl.data.conversion import Conversion
+from vlssl.data.label_sets import format_label_set
 from vlssl.data.overlap import OverlapCounts
-from vlssl.data.tags import spell
 from vlssl.options.base import documented_with
 from vlssl.options.data import DataOptions
 from vlssl.options.fit import FitOptions
@@ -100,7 +100,7 @@ class _Images(Sequence[FoundImage]):
         label, labels = None, None
         if images.labels[index] != UNLABELLED:
             labels = tuple(compress(self._classes, images.subset([index]).present(len(self._classes))[0]))
-            label = labels[0] if images.tags is None else spell(labels)
+            label = labels[0] if images.class_mask is None else format_label_set(labels)
         group_number = images.groups[index]
         group = self._groups[group_number] if group_number >= 0 else None
         return FoundImage(images.name(index), split, label, images, index, self._conversion, group, labels)
@@ -209,7 +209,9 @@ class Inspection:
         for label, name in enumerate(self.classes):
             for split, images in _splits(self.data).items():
                 if self.counts[split][name] or split == "train":
-                    has_class = images.labels == label if images.tags is None else images.tags[:, label]
+                    has_class = (
+                        images.labels == label if images.class_mask is None else images.class_mask[:, label]
+                    )
                     yield row(f"{name} ({split})", images, has_class)
 
     def save_sheet(self, path: str | os.PathLike) -> None:

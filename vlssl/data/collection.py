@@ -43,7 +43,7 @@ class ImageSet:
             labelled image has 0 here.
         digests: (images,), of each image's content. They are empty until the readers have checked the images.
         groups: (images,), an index into `Data.group_names`, or `NO_GROUP`.
-        tags: Only in a multi-label set: (images, classes), true where an image has the class.
+        class_mask: Only in a multi-label set: (images, classes), true where an image has the class.
     """
 
     stores: tuple[Store, ...]
@@ -51,7 +51,7 @@ class ImageSet:
     labels: np.ndarray
     digests: np.ndarray
     groups: np.ndarray
-    tags: np.ndarray | None = None
+    class_mask: np.ndarray | None = None
 
     @classmethod
     def of(cls, store: Store, labels: ArrayLike | None = None) -> "ImageSet":
@@ -77,11 +77,11 @@ class ImageSet:
         labels = np.concatenate([np.zeros(0, np.int64), *(images.labels for images in sets)])
         digests = np.concatenate([np.zeros(0, DIGEST), *(images.digests for images in sets)])
         groups = np.concatenate([np.zeros(0, np.int64), *(images.groups for images in sets)])
-        class_counts = [images.tags.shape[1] for images in sets if images.tags is not None]
-        tags = None
+        class_counts = [images.class_mask.shape[1] for images in sets if images.class_mask is not None]
+        class_mask = None
         if class_counts:
-            tags = np.concatenate([images.present(max(class_counts)) for images in sets])
-        return cls(stores, np.concatenate(places), labels, digests, groups, tags)
+            class_mask = np.concatenate([images.present(max(class_counts)) for images in sets])
+        return cls(stores, np.concatenate(places), labels, digests, groups, class_mask)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -131,7 +131,7 @@ class ImageSet:
             labels=self.labels[chosen],
             digests=self.digests[chosen],
             groups=self.groups[chosen],
-            tags=None if self.tags is None else self.tags[chosen],
+            class_mask=None if self.class_mask is None else self.class_mask[chosen],
         )
 
     def distinct(self) -> "ImageSet":
@@ -141,13 +141,13 @@ class ImageSet:
 
     def present(self, n_classes: int) -> np.ndarray:
         """The labels as a mask (images, classes), which is true where an image has the class."""
-        if self.tags is None:
+        if self.class_mask is None:
             return self.labels[:, None] == np.arange(n_classes)
-        return np.pad(self.tags, [(0, 0), (0, n_classes - self.tags.shape[1])])
+        return np.pad(self.class_mask, [(0, 0), (0, n_classes - self.class_mask.shape[1])])
 
     def class_sizes(self, n_classes: int) -> np.ndarray:
         """The number of images (classes,) that are labelled with each class."""
-        if self.tags is None:
+        if self.class_mask is None:
             return np.bincount(self.labels + 1, minlength=n_classes + 1)[1:]
         return self.present(n_classes).sum(0)
 
@@ -159,15 +159,17 @@ class ImageSet:
                 loses all its classes becomes unlabelled.
             n_classes: The length of the new list.
         """
-        if self.tags is None:
+        if self.class_mask is None:
             new_labels = [UNLABELLED if position is None else position for position in positions]
             return self.with_labels(np.array([*new_labels, UNLABELLED])[self.labels])
-        tags = np.zeros((len(self), n_classes), bool)
-        for column, position in zip(self.tags.T, positions, strict=False):
+        class_mask = np.zeros((len(self), n_classes), bool)
+        for column, position in zip(self.class_mask.T, positions, strict=False):
             if position is not None:
-                tags[:, position] |= column
-        lost_every_class = self.tags.any(1) & ~tags.any(1)
-        return replace(self, labels=np.where(lost_every_class, UNLABELLED, self.labels), tags=tags)
+                class_mask[:, position] |= column
+        lost_every_class = self.class_mask.any(1) & ~class_mask.any(1)
+        return replace(
+            self, labels=np.where(lost_every_class, UNLABELLED, self.labels), class_mask=class_mask
+        )
 
     def with_labels(self, labels: ArrayLike) -> "ImageSet":
         """The same images with these labels, one for each."""
@@ -268,7 +270,7 @@ class Data:
     @property
     def multi_label(self) -> bool:
         """Whether an image may have any number of classes."""
-        return self.train.tags is not None
+        return self.train.class_mask is not None
 
     def splits(self) -> dict[str, ImageSet]:
         return {"train": self.train, "val": self.val, "test": self.test}
@@ -312,9 +314,9 @@ class Data:
 
     def _classes_per_image(self) -> str:
         is_labelled = self.train.labels >= 0
-        if self.train.tags is None or not is_labelled.any():
+        if self.train.class_mask is None or not is_labelled.any():
             return ""
-        counts = self.train.tags[is_labelled].sum(1)
+        counts = self.train.class_mask[is_labelled].sum(1)
         without_class = int((counts == 0).sum())
         exceptions = f", and none in {counted(without_class, 'case')}" if without_class else ""
         return f" A labelled image has {counts.mean():.1f} classes on average{exceptions}."

@@ -42,7 +42,6 @@ RAW_SUFFIXES = (
     *(".dng", ".nef", ".nrw", ".cr2", ".cr3", ".crw", ".arw", ".sr2", ".orf", ".rw2", ".raf", ".pef"),
     *(".srw", ".3fr", ".iiq", ".erf", ".kdc", ".x3f"),
 )
-RAW_REASON = tiff.RAW_REASON
 LFS_START = b"version https://git-lfs"
 LFS_REASON = "a Git LFS pointer; fetch the files with `git lfs pull`"
 
@@ -181,7 +180,7 @@ def _opened(source: ImageInput, min_side: int | None = None) -> Iterator[LazyIma
         elif isinstance(source, bytes):
             yield _read_header(io.BytesIO(source), min_side)
         elif os.fspath(source).lower().endswith(RAW_SUFFIXES):
-            raise UnsupportedImage(RAW_REASON)
+            raise UnsupportedImage(tiff.RAW_REASON)
         else:
             with open(source, "rb") as file:
                 yield _read_header(file, min_side)

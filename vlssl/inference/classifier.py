@@ -14,8 +14,8 @@ from torch import Tensor
 from vlssl.data.collection import ImageSet, Skipped
 from vlssl.data.conversion import Conversion
 from vlssl.data.images import ImageInput, UnreadableImage, decode, has_image_suffix, may_be_deep
+from vlssl.data.label_sets import format_label_set
 from vlssl.data.stores import Memory
-from vlssl.data.tags import spell
 from vlssl.features.extractor import CacheUse, FeatureExtractor
 from vlssl.features.progress import no_progress
 from vlssl.features.spec import ImageFeatures
@@ -204,7 +204,7 @@ class Classifier(Network):
         chosen = tuple(compress(self.classes, self.task.choose(probabilities).tolist()))
         return Prediction(
             name,
-            spell(chosen) if self.multi_label else chosen[0],
+            format_label_set(chosen) if self.multi_label else chosen[0],
             self.task.confidence(probabilities),
             probabilities,
             labels=chosen if self.multi_label else None,

@@ -103,6 +103,11 @@ class DataOptions(Options):
         "Accept arrays whose values suggest different scales, as the runs of releases 0.1 and 0.2 did.",
         hidden=True,
     )
+    add_unlisted_labels: bool = option(
+        False,
+        "Make classes of a table's labels that `classes` omits, as the projects of releases 0.1 and 0.2 did.",
+        hidden=True,
+    )
     accept_guesses: bool = option(
         False,
         "Take vlssl's guesses as labels, in a table of predictions or a folder of sorted copies, even "

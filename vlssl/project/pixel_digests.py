@@ -1,4 +1,4 @@
-"""A hash of an image's pixels alone, by which a picture is recognised after its tags have been edited."""
+"""A hash of an image's pixels alone, by which a picture is recognised after its metadata is edited."""
 
 import hashlib
 import sqlite3

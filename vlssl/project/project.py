@@ -115,7 +115,9 @@ class Project:
             _, data, rows = self._checked
         positions = {name: position for position, name in enumerate(classes)}
         labelled = records.subset(rows).to_images(positions.get, len(classes))
-        return replace(data, train=replace(data.train, labels=labelled.labels, tags=labelled.tags))
+        return replace(
+            data, train=replace(data.train, labels=labelled.labels, class_mask=labelled.class_mask)
+        )
 
     def classes(self) -> list[str]:
         """Those of `data`, without NONE_OF_THESE."""

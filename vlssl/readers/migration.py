@@ -12,12 +12,12 @@ from vlssl.readers.detect.hub_ids import HUB_PREFIX, PUBLIC_DATASETS, looks_like
 
 
 def migrate_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Mark bare Hub ids with `hf://`, and keep the way in which those releases read text and arrays.
+    """Mark bare Hub ids with `hf://`, and keep the way in which those releases read text, arrays and labels.
 
     Args:
         options: Fields of `DataOptions`, and the main source under `source`.
     """
-    migrated = {**options, "utf8_first": True, "scale_each_array": True}
+    migrated = {**options, "utf8_first": True, "scale_each_array": True, "add_unlisted_labels": True}
     for key in ("source", *DataOptions.names_with("holds_images")):
         if isinstance(options.get(key), str):
             migrated[key] = _with_hub_prefix(options[key])

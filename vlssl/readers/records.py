@@ -77,12 +77,12 @@ class Records:
     @classmethod
     def from_images(cls, images: ImageSet, classes: Sequence[str]) -> "Records":
         """The inverse of `to_images`."""
-        if images.tags is None:
+        if images.class_mask is None:
             return cls(images, [(name,) for name in classes], classes)
         rows, numbers = np.unique(images.present(len(classes)), axis=0, return_inverse=True)
         label_sets = [tuple(sorted(compress(classes, row))) for row in rows]
         labels = np.where(images.labels < 0, UNLABELLED, numbers.ravel())
-        return cls(replace(images, labels=labels, tags=None), label_sets, classes, multi_label=True)
+        return cls(replace(images, labels=labels, class_mask=None), label_sets, classes, multi_label=True)
 
     @classmethod
     def join(cls, batches: Sequence["Records"]) -> "Records":
@@ -189,7 +189,7 @@ class Records:
         for row, indices in enumerate(positions):
             present[row, indices] = True
         return replace(
-            self.images, labels=np.minimum(self.images.labels, 0), tags=present[self.images.labels]
+            self.images, labels=np.minimum(self.images.labels, 0), class_mask=present[self.images.labels]
         )
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vlssl.data.collection import Data
-from vlssl.data.tags import spell_row
+from vlssl.data.label_sets import format_label_row
 from vlssl.evaluation.multi_label_scores import MultiLabelScores
 from vlssl.evaluation.summary import Comparison
 from vlssl.inference.classifier import ScoredImages
@@ -62,7 +62,7 @@ def _mistakes(saved: SavedModel, held_out: ScoredImages) -> list[GalleryItem]:
     count = min(GALLERY_SIZE, int(is_wrong.any(1).sum()))
     items = []
     for index in np.argsort(-worst_error, kind="stable")[:count]:
-        lines = [f"Labelled {spell_row(present[index], classes)}"]
+        lines = [f"Labelled {format_label_row(present[index], classes)}"]
         for label in np.flatnonzero(is_wrong[index])[:CLASSES_PER_CAPTION]:
             verb = "Missed" if present[index, label] else "Added"
             lines.append(f"{verb} {classes[label]} {probabilities[index, label]:.0%}")

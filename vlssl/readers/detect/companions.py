@@ -5,7 +5,8 @@ import re
 from collections import defaultdict
 
 from vlssl.data.collection import Skipped
-from vlssl.data.images import LFS_REASON, RAW_REASON, RAW_SUFFIXES
+from vlssl.data.images import LFS_REASON, RAW_SUFFIXES
+from vlssl.data.tiff import RAW_REASON
 from vlssl.readers.common.split_names import split_role
 from vlssl.readers.common.walking import CONTAINER_FOLDERS, Listing, Trail, is_lfs_pointer
 

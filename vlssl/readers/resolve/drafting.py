@@ -33,7 +33,8 @@ def make_draft(
 
     train = replace(Records.join([splits.train, splits.pool]), multi_label=multi_label)
     classes = class_names.extend_classes(ClassList(listed.names), train, listed.names, contents.name, notes)
-    if listed.names and not context.by_earlier_rules and any(table.gives_labels for table in layout.tables):
+    has_table_labels = any(table.gives_labels for table in layout.tables)
+    if listed.names and has_table_labels and not context.options.add_unlisted_labels:
         class_names.refuse_omitted_labels(train, contents.name, context)
     has_held_out = len(splits.val) + len(splits.test) > 0
     is_compared = not layout.is_curated and train.is_labelled.sum() <= MOST_LABELS_COMPARED

@@ -33,7 +33,7 @@ import numpy as np
 
 from vlssl.data.collection import ImageSet, counted, some
 from vlssl.data.images import UnreadableImage
-from vlssl.data.tags import spell
+from vlssl.data.label_sets import format_label_set
 from vlssl.readers.classes.matching import ClassList
 from vlssl.readers.common.split_names import HELD_OUT
 from vlssl.readers.common.walking import folder_text
@@ -48,7 +48,7 @@ MOST_LABELS_COMPARED = 20_000  # the search for near copies compares every pair 
 
 def quoted(labels: Labels | None) -> str:
     """Labels for a message."""
-    return repr(labels[0] if labels and len(labels) == 1 else spell(labels or ()))
+    return repr(labels[0] if labels and len(labels) == 1 else format_label_set(labels or ()))
 
 
 def merge_tables(

@@ -13,7 +13,7 @@ from PIL import Image
 
 from vlssl.data.collection import counted, some
 from vlssl.data.images import has_image_suffix
-from vlssl.data.tags import spell
+from vlssl.data.label_sets import format_label_set
 from vlssl.options.data import DataOptions
 from vlssl.readers.classes.names import label_text
 from vlssl.readers.common.group_names import (
@@ -353,7 +353,7 @@ def _merge_repeats(table: Table, folder: str, is_export: bool, multi_label: bool
         if multi_label and labelled and not is_export:
             union = {name for row in labelled for name in row.labels or ()}
             labelled = [labelled[0]._replace(labels=tuple(sorted(union)))]
-        texts = {row: spell(row.labels or ()) for row in labelled}
+        texts = {row: format_label_set(row.labels or ()) for row in labelled}
         if len({text.casefold() for text in texts.values()}) > 1:
             claims = [f"{text!r} in row {row.number}" for row, text in texts.items()]
             conflicts.append(f"{path} is {' and '.join(claims)}")

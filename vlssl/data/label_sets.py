@@ -8,7 +8,7 @@ EMPTY_SET = "none"
 SEPARATOR = "; "
 
 
-def spell(names: Iterable[str]) -> str:
+def format_label_set(names: Iterable[str]) -> str:
     """`cat; dog`, or `none`. If that would be ambiguous, the names are written as a JSON list."""
     names = list(names)
     if any(";" in name or name.startswith("[") or name.casefold() == EMPTY_SET for name in names):
@@ -16,6 +16,6 @@ def spell(names: Iterable[str]) -> str:
     return SEPARATOR.join(names) or EMPTY_SET
 
 
-def spell_row(present: Iterable[bool], classes: Sequence[str]) -> str:
-    """`spell` for one row of a matrix of images by classes."""
-    return spell(compress(classes, present))
+def format_label_row(present: Iterable[bool], classes: Sequence[str]) -> str:
+    """`format_label_set` for one row of a matrix of images by classes."""
+    return format_label_set(compress(classes, present))

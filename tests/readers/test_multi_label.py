@@ -9,7 +9,7 @@ from reading import read_data
 
 import vlssl
 from vlssl.data.collection import NONE_OF_THESE
-from vlssl.data.tags import spell
+from vlssl.data.label_sets import format_label_set
 from vlssl.project.project import Project
 from vlssl.project.state import Answer
 from vlssl.readers.evaluation_data import read_labelled
@@ -129,7 +129,7 @@ def test_a_projects_single_answers_lie_over_the_tags(table, tmp_path):
     answers = {0: NONE_OF_THESE, 3: "sea lake"}
     project.record(Answer(before.digest(index), "", label=name) for index, name in answers.items())
     after = project.read().train
-    assert after.labels.tolist() == [0] * 4 and after.tags.tolist() == [[0, 0], [1, 0], [0, 0], [0, 1]]
+    assert after.labels.tolist() == [0] * 4 and after.class_mask.tolist() == [[0, 0], [1, 0], [0, 0], [0, 1]]
 
 
 def test_a_name_may_hold_a_separator(table):
@@ -156,7 +156,7 @@ def test_a_data_sets_lists(picture):
     dataset = datasets.Dataset.from_dict(rows, datasets.Features(kinds))
     data = read_data(dataset, multi_label=True)
     assert data.classes == ["cat", "dog", "owl"] and data.train.labels.tolist() == [0, 0, 0, -1]
-    assert data.train.tags.tolist() == [[1, 0, 1], [1, 0, 0], [0, 0, 0], [0, 0, 0]]
+    assert data.train.class_mask.tolist() == [[1, 0, 1], [1, 0, 0], [0, 0, 0], [0, 0, 0]]
     with pytest.raises(VlsslError, match="--multi-label"):
         read_data(dataset, label_column="y")
 
@@ -190,9 +190,9 @@ def test_held_out_images_index_the_same_classes(table):
         "path,label,split\na.jpg,cat; dog,train\nb.jpg,owl,train\nc.jpg,owl; dog,test\nd.jpg,none,test"
     )
     data = read_data(file, multi_label=True)
-    assert data.test.tags.tolist() == [[0, 1, 1], [0, 0, 0]] and data.val.tags.shape == (0, 3)
+    assert data.test.class_mask.tolist() == [[0, 1, 1], [0, 0, 0]] and data.val.class_mask.shape == (0, 3)
     images, *_ = read_labelled(file, ["owl", "cat", "dog"], multi_label=True)
-    assert images.tags.tolist() == [[1, 0, 1], [0, 0, 0]]
+    assert images.class_mask.tolist() == [[1, 0, 1], [0, 0, 0]]
     with pytest.raises(VlsslError, match="the model lacks: 'dog'"):
         read_labelled(file, ["owl", "cat"], multi_label=True)
 
@@ -200,6 +200,6 @@ def test_held_out_images_index_the_same_classes(table):
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.text('ab; ["]none', min_size=1), max_size=3) | st.just(["none"]))
 def test_spelling_can_be_undone(names):
-    text = spell(names)
+    text = format_label_set(names)
     is_json = text.startswith("[")
     assert (json.loads(text) if is_json else [] if text == "none" else text.split("; ")) == names
