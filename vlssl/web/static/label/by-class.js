@@ -147,7 +147,12 @@ function drawList() {
         ),
       ),
       h("hr"),
-      link({ kind: "none" }, h("span.grow.clip", null, "None of these"), state.none_of_these, subset.kind === "none"),
+      link(
+        { kind: "none" },
+        h("span.grow.clip", null, "None of these"),
+        state.none_of_these,
+        subset.kind === "none",
+      ),
       link({ kind: "skip" }, h("span.grow.clip", null, "Skipped"), state.skipped, subset.kind === "skip"),
     ],
   );
@@ -231,7 +236,9 @@ function enter(query) {
 }
 
 function update(undone) {
-  const classIsGone = [subset.name, subset.other].some((name) => name != null && !classNames().includes(name));
+  const classIsGone = [subset.name, subset.other].some(
+    (name) => name != null && !classNames().includes(name),
+  );
   if (classIsGone) enter(new URLSearchParams());
   if (loaded) grid.show(remaining());
   // What the user is looking over never changes by itself. An empty subset may.

@@ -63,7 +63,12 @@ export function classForm(placeholder, onEmpty) {
     if (input.value.trim()) submit();
     else onEmpty?.();
   }
-  const element = h("form.stack", { onsubmit }, h("div.row", null, input, h("button", null, "Add")), errorNotice);
+  const element = h(
+    "form.stack",
+    { onsubmit },
+    h("div.row", null, input, h("button", null, "Add")),
+    errorNotice,
+  );
   return { element, input, submit };
 }
 

@@ -25,7 +25,12 @@ function row({ name, labels, guesses, correct, cross_validated: crossValidated }
       "td.number",
       null,
       crossValidated
-        ? h("span.row", null, bar(correct / crossValidated), `${number(correct)} of ${number(crossValidated)}`)
+        ? h(
+            "span.row",
+            null,
+            bar(correct / crossValidated),
+            `${number(correct)} of ${number(crossValidated)}`,
+          )
         : h("span.quiet", null, "–"),
     ),
     h(

@@ -176,8 +176,10 @@ function update(undone) {
   if (needsLoad && !loading) load();
   const restored = undone?.length === 1 ? undone[0].image : null;
   if (restored?.likelier && !labelErrors.some(({ id }) => id === restored.id)) allSent().then(load);
-  redraw(content, [labelErrors, loaded?.confused_pairs, cursor, isStale, !state.estimate && whyUnchecked()], () =>
-    draw(isStale),
+  redraw(
+    content,
+    [labelErrors, loaded?.confused_pairs, cursor, isStale, !state.estimate && whyUnchecked()],
+    () => draw(isStale),
   );
   followViewer();
 }
