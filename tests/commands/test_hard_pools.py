@@ -51,7 +51,7 @@ def test_outsiders_are_flagged_and_keep_their_columns(cli, photos, encoders, tmp
         outside = {row["path"] for row in rows if "stripes" in row["path"]}
         assert flagged >= outside and len(flagged - outside) <= count // 10
     cli("predict", run, photos / "test", "--sort-into", tmp_path / "sorted")
-    sorted_into = {path.name: path.parent.name for path in (tmp_path / "sorted").glob("*/*")}
+    sorted_into = {path.name: path.parent.name for path in (tmp_path / "sorted").glob("*/*.png")}
     assert sorted_into == {
         Path(row["path"]).name: "none of these" if row["outsider"] == "yes" else row["label"] for row in rows
     }

@@ -23,6 +23,7 @@ from safetensors.torch import load_file
 from torchvision.datasets import ImageFolder
 
 import vlssl
+from vlssl.training import build
 
 RUNS = expected("runs")
 MARK = 123.0
@@ -60,11 +61,27 @@ def history(run):
     return [row | {"path": Path(row["path"]).name} for row in rows]
 
 
+def draw_the_releases_frozen_weights(name, monkeypatch):
+    """A seed's random weights differ by 1e-9 between processors, and a checkpoint holds their exact hash."""
+    stored = load_file(next((STORED / "finished" / name).glob("model/encoder_0/*.safetensors")))
+    load_encoder = build.load_encoder
+
+    def load_exactly(*arguments, **options):
+        encoder = load_encoder(*arguments, **options)
+        torch.testing.assert_close(encoder.net.state_dict(), stored, atol=1e-7, rtol=0)
+        encoder.net.load_state_dict(stored)
+        return encoder
+
+    monkeypatch.setattr(build, "load_encoder", load_exactly)
+
+
 @pytest.mark.parametrize("name", RUNS)
-def test_the_same_command_resumes_a_run(name):
+def test_the_same_command_resumes_a_run(name, monkeypatch):
     """The recipes state little, so a run must keep any default that has changed since."""
     restore("recipe.yaml", "lora.yaml", "plots", "tables")
     stopped_run(name)
+    if "encoder.tune=frozen" in RUNS[name]["command"]:
+        draw_the_releases_frozen_weights(name, monkeypatch)
     cli(RUNS[name]["command"])
     assert_ended_as_the_release(name)
     assert_probabilities(vlssl.load(f"runs/{name}", "cpu"), RUNS[name])
