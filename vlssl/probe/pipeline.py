@@ -28,7 +28,7 @@ from vlssl.readers.scale import find_conversion
 from vlssl.runtime import processes
 from vlssl.runtime.defaults import DEVICE, PROBE_ENCODERS, PROBE_PROMPT, SEED
 from vlssl.runtime.errors import VlsslError
-from vlssl.text.bank import class_texts, embed_texts, has_text_tower
+from vlssl.text.bank import BankSettings, build_bank, class_texts, has_text_tower
 
 
 @dataclass(frozen=True)
@@ -88,8 +88,12 @@ def text_encoders(data: Data, options: ProbeOptions) -> list[str]:
 def embed_class_names(data: Data, options: ProbeOptions) -> list[np.ndarray | None]:
     """Each encoder's embeddings (classes, width) of the names, or None if it is not among `text_encoders`."""
     readers = text_encoders(data, options)
-    texts = class_texts(data.classes, options.prompt, data.descriptions)
-    return [embed_texts(name, texts).numpy() if name in readers else None for name in options.encoders]
+
+    def embedded_by(model: str) -> np.ndarray:
+        settings = BankSettings(model, (options.prompt,))
+        return build_bank(data.classes, data.descriptions, settings).vectors.numpy()
+
+    return [embedded_by(name) if name in readers else None for name in options.encoders]
 
 
 @dataclass(frozen=True)

@@ -1,205 +1,187 @@
-"""The text bank: one frozen embedding for each class, from its name or its description.
+"""The text bank: one frozen embedding for each class, from its name, its prompts and its descriptions."""
 
-The text model may be the text tower of CLIP, SigLIP or an open_clip model, or a language model.
-"""
-
-import re
-import string
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from functools import partial
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from itertools import chain
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, Self
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+import torch.nn.functional as F
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
 from torch import Tensor
 
-from vlssl.models.encoders import library_of
-from vlssl.models.pretrained import fetch, fetch_network
-from vlssl.models.revisions import digest_of, memoised, revision_of
+from vlssl.options.bank import TextPooling, TokenPooling
 from vlssl.readers.classes.names import clean_names
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import replacing
-from vlssl.storage.files import cache_folder
+from vlssl.storage.files import Place, as_path, check_format
+from vlssl.storage.overwriting import guard
+from vlssl.text.models import embed_texts, has_text_tower
 
-SETTING = "text.model"  # the key that messages name
-BATCH_SIZE = 32
-MAX_LANGUAGE_MODEL_TOKENS = 256  # a longer text is embedded in pieces, even if the model could take it
-# ASCII punctuation without + and #, which can be all that tells two names apart.
-_SIGLIP_PUNCTUATION = re.compile(f"[{re.escape(string.punctuation.replace('+', '').replace('#', ''))}]")
+__all__ = [
+    "Bank",
+    "BankSettings",
+    "build_bank",
+    "centred",
+    "class_texts",
+    "embed_texts",
+    "has_text_tower",
+    "texts_by_class",
+]
+
+FORMAT = 1
+KIND = "vlssl text bank"
+SUFFIX = ".safetensors"
+VECTORS = "vectors"  # the name of the file's one tensor
 
 
-class TextModel(NamedTuple):
-    """A loaded text model, whichever library it comes from."""
+@dataclass(frozen=True)
+class BankSettings:
+    """How a bank is made from the classes.
 
-    embed: Callable[[list[str]], Tensor]  # (texts, width), for texts that fit
-    fits: Callable[[str], bool]  # whether a text is within the model's length
+    Attributes:
+        model: The text model.
+        prompts: Each has `{}` for the name, and goes with each description.
+        pooling: Over the texts of a class.
+        token_pooling: Over the tokens of a text, in a language model.
+        centre: Whether the mean of the classes is subtracted.
+    """
+
+    model: str
+    prompts: tuple[str, ...] = ("{}",)
+    pooling: TextPooling = "mean"
+    token_pooling: TokenPooling = "auto"
+    centre: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Bank:
+    """One vector for each class.
+
+    Attributes:
+        classes: The names, in the order of the rows.
+        vectors: (classes, width), not normalised.
+        texts: What was embedded for each class. It is empty for a user's own vectors.
+        settings: How the vectors were made.
+    """
+
+    classes: list[str]
+    vectors: Tensor
+    texts: dict[str, list[str]] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    def centred(self) -> Self:
+        """This bank without the mean of its classes."""
+        return replace(self, vectors=centred(self.vectors), settings=self.settings | {"centre": True})
+
+    def save(self, path: Place) -> None:
+        """Write a .safetensors file, whose metadata holds the format, classes, texts and settings."""
+        check_bank_output(as_path(path))
+        metadata = {"kind": KIND, "format": str(FORMAT)}
+        metadata |= {key: json.dumps(getattr(self, key)) for key in ("classes", "texts", "settings")}
+        with replacing(as_path(path)) as draft:
+            draft.write_bytes(save({VECTORS: self.vectors.contiguous()}, metadata))
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """Read a file for which `is_saved_bank` holds."""
+        with safe_open(path, "pt") as file:
+            metadata = file.metadata()
+            version = metadata.get("format", "")
+            check_format(int(version) if version.isdecimal() else None, FORMAT, path)
+            try:
+                described = {key: json.loads(metadata[key]) for key in ("classes", "texts", "settings")}
+                return cls(vectors=file.get_tensor(VECTORS).clone(), **described)
+            except (KeyError, ValueError, SafetensorError) as error:
+                raise VlsslError(f"{path} is a damaged bank. Build it again with `vlssl bank`.") from error
+
+
+def is_saved_bank(path: Path) -> bool:
+    try:
+        with safe_open(path, "pt") as file:
+            return (file.metadata() or {}).get("kind") == KIND
+    except (OSError, SafetensorError):
+        return False
+
+
+def check_bank_output(path: Path) -> None:
+    """Refuse to write a bank under another suffix, or over anything but a bank."""
+    if path.suffix.lower() != SUFFIX:
+        raise VlsslError(f"A bank is a {SUFFIX} file, so it cannot be saved as {path}. Change the suffix.")
+    guard(path, is_saved_bank, "a text bank", "Choose another name.")
+
+
+def texts_by_class(
+    classes: Sequence[str],
+    prompts: Sequence[str],
+    descriptions: Mapping[str, str] | None = None,
+    *,
+    joined: bool = False,
+) -> list[list[str]]:
+    """The texts of each class: every prompt, with the cleaned name for `{}`, before every description.
+
+    Args:
+        classes: The names.
+        prompts: Those that all classes share.
+        descriptions: A class's several descriptions are the lines of its text. Among several, one that has
+            `{}` is a prompt of that class alone, and nothing is added to it.
+        joined: Whether a class's descriptions all go into one text for each prompt.
+    """
+    if not prompts:
+        raise VlsslError("The list of prompts is empty. Give one such as 'a photo of {}'.")
+    for prompt in prompts:
+        if "{}" not in prompt:
+            raise VlsslError(f"The prompt {prompt!r} has no {{}} for the class name. Try 'a photo of {{}}'.")
+    texts = []
+    for name, cleaned in zip(classes, clean_names(list(classes)), strict=True):
+        lines = (descriptions or {}).get(name, "").splitlines()
+        own_prompts = [line for line in lines if "{}" in line and len(lines) > 1]
+        if joined:
+            lines = [line.replace("{}", cleaned) if line in own_prompts else line for line in lines]
+            lines, own_prompts = ["; ".join(lines)] if lines else [], []
+        endings = [f", {line}" for line in lines if line not in own_prompts] if lines else [""]
+        shared = [prompt.replace("{}", cleaned) + ending for prompt in prompts for ending in endings]
+        texts.append(shared + [prompt.replace("{}", cleaned) for prompt in own_prompts])
+    return texts
 
 
 def class_texts(
     classes: Sequence[str], prompt: str, descriptions: Mapping[str, str] | None = None
 ) -> list[str]:
-    """What is embedded for each class: `prompt` with its cleaned name for `{}`, then any description."""
-    if "{}" not in prompt:
-        raise VlsslError(f"The prompt {prompt!r} has no {{}} for the class name. Try 'a photo of {{}}'.")
-    texts = []
-    for name, cleaned in zip(classes, clean_names(list(classes)), strict=True):
-        text = prompt.replace("{}", cleaned)
-        description = descriptions.get(name) if descriptions else None
-        texts.append(f"{text}, {description}" if description else text)
-    return texts
+    """One text for each class: `prompt` with its cleaned name for `{}`, then all of its descriptions."""
+    return [texts[0] for texts in texts_by_class(classes, [prompt], descriptions, joined=True)]
 
 
-def has_text_tower(name: str) -> bool:
-    """Whether the image encoder `name` comes with a text tower that embeds into the same space."""
-    if library_of(name) != "transformers":
-        return library_of(name) == "open_clip"
+def pool_texts(rows: Tensor, pooling: TextPooling) -> Tensor:
+    """One vector (width,) from a class's `rows` (texts, width). Each text counts alike, whatever its norm.
 
-    def read_from_config() -> bool:
-        from transformers import AutoConfig
-
-        return fetch(AutoConfig, name, "encoder.name (--encoder)").model_type in ("clip", "siglip")
-
-    return memoised(name, "text tower", read_from_config)
-
-
-def embed_texts(model: str, texts: Sequence[str]) -> Tensor:
-    """Embeddings (texts, width), not normalised. They are cached, and the text model is not kept.
-
-    A text beyond the model's length is embedded in pieces, and gets their mean, weighted by their lengths.
+    The result has the rows' mean norm, so a single text keeps its embedding.
     """
-    revision = revision_of(model)
-    key = digest_of(model, revision, list(texts))
-    path = cache_folder() / "texts-2" / f"{key}.safetensors"
-    with suppress(OSError, SafetensorError):
-        return load_file(path)["texts"]
-    embedded = _embed(model, texts)
-    if revision_of(model, downloaded=True) == revision:  # or the model changed meanwhile
-        with suppress(VlsslError), replacing(path) as draft:  # a cache that cannot be written only costs time
-            draft.write_bytes(save({"texts": embedded}))
-    return embedded
+    if len(rows) == 1:
+        return rows[0]
+    directions = F.normalize(rows, dim=1)
+    pooled = directions.amax(0) if pooling == "max" else directions.mean(0)
+    return F.normalize(pooled, dim=0) * rows.norm(dim=1).mean()
 
 
-def pieces(text: str, fits: Callable[[str], bool]) -> list[str]:
-    """`text`, halved until every piece fits. It is cut between words, where it has any."""
-    if len(text) < 2 or fits(text):
-        return [text]
-    middle = len(text) // 2
-    gaps = [gap.start() for gap in re.finditer(r"(?<=\S)\s+(?=\S)", text)]
-    cut = min(gaps, key=lambda gap: abs(gap - middle), default=middle)
-    return pieces(text[:cut], fits) + pieces(text[cut:].lstrip(), fits)
+def centred(vectors: Tensor) -> Tensor:
+    """The directions of `vectors` (classes, width) less their mean, at the mean norm that they had."""
+    directions = F.normalize(vectors, dim=1)
+    return F.normalize(directions - directions.mean(0), dim=1) * vectors.norm(dim=1).mean()
 
 
-@torch.no_grad()
-def _embed(model: str, texts: Sequence[str]) -> Tensor:
-    """`embed_texts` without the cache."""
-    embed, fits = _load(model)
-    pieces_by_text = [pieces(text, fits) for text in texts]
-    every_piece = list(chain.from_iterable(pieces_by_text))
-    batches = [every_piece[start : start + BATCH_SIZE] for start in range(0, len(every_piece), BATCH_SIZE)]
-    embedded = torch.cat([embed(batch) for batch in batches])
-    rows_by_text = embedded.split([len(parts) for parts in pieces_by_text])
-    means = []
-    for parts, rows in zip(pieces_by_text, rows_by_text, strict=True):
-        lengths = torch.tensor([max(1, len(piece)) for piece in parts])
-        weights = (lengths / lengths.sum()).to(rows)
-        means.append((weights[:, None] * rows).sum(0))
-    return torch.stack(means)
-
-
-def _load(model: str) -> TextModel:
-    if library_of(model) == "open_clip":
-        return _open_clip(model)
-    import transformers
-
-    config = fetch(transformers.AutoConfig, model, SETTING)
-    if hasattr(config, "num_channels") or library_of(model) != "transformers":
-        raise VlsslError(f"{model} reads images, not text. Set {SETTING} to a text or image-text model.")
-    tokenizer = fetch(transformers.AutoTokenizer, model, SETTING)
-    if config.model_type == "clip":
-        return _clip(model, config, tokenizer)
-    if config.model_type == "siglip":
-        return _siglip(model, config, tokenizer)
-    return _language_model(model, config, tokenizer)
-
-
-def _fits(tokenizer: Any, length: int, text: str) -> bool:
-    return len(tokenizer(text, verbose=False).input_ids) <= length
-
-
-def _open_clip(model: str) -> TextModel:
-    import open_clip
-
-    from vlssl.models.encoders.from_open_clip import create, resolve
-
-    clip = create(model, SETTING)
-    tokenizer = open_clip.get_tokenizer(resolve(model)[0])
-    length = tokenizer.context_length
-    padding_token = tokenizer([""], context_length=length + 1)[0, -1]
-
-    def fits(text: str) -> bool:
-        """These tokenizers always truncate. One more place changes nothing for a text that fits."""
-        longer = tokenizer([text], context_length=length + 1)[0]
-        return bool(longer[-1] == padding_token) and torch.equal(longer[:-1], tokenizer([text])[0])
-
-    return TextModel(lambda batch: clip.encode_text(tokenizer(batch)), fits)
-
-
-def _clip(model: str, config: Any, tokenizer: Any) -> TextModel:
-    from transformers import CLIPTextModelWithProjection
-
-    config.text_config.projection_dim = config.projection_dim
-    net = fetch_network(CLIPTextModelWithProjection, model, SETTING, config=config.text_config)
-
-    def embed(batch: list[str]) -> Tensor:
-        return net(**tokenizer(batch, padding=True, return_tensors="pt")).text_embeds
-
-    return TextModel(embed, partial(_fits, tokenizer, net.config.max_position_embeddings))
-
-
-def _siglip(model: str, config: Any, tokenizer: Any) -> TextModel:
-    """SigLIP was trained on lower-case text without punctuation, padded to its full length and unmasked."""
-    from transformers import SiglipTextModel
-
-    net = fetch_network(SiglipTextModel, model, SETTING, config=config.text_config)
-    length = net.config.max_position_embeddings
-
-    def normalised(text: str) -> str:
-        return " ".join(_SIGLIP_PUNCTUATION.sub(" ", text.lower()).split())
-
-    def embed(batch: list[str]) -> Tensor:
-        texts = [normalised(text) for text in batch]
-        tokens = tokenizer(texts, padding="max_length", max_length=length, return_tensors="pt")
-        return net(tokens.input_ids).pooler_output
-
-    return TextModel(embed, lambda text: _fits(tokenizer, length, normalised(text)))
-
-
-def _language_model(model: str, config: Any, tokenizer: Any) -> TextModel:
-    """An encoder's mean over the real tokens, or a decoder's last token: the only one that saw them all."""
-    from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_MASKED_LM_MAPPING, AutoModel
-
-    net = fetch_network(AutoModel, model, SETTING)
-    is_decoder = (
-        type(config) in MODEL_FOR_CAUSAL_LM_MAPPING and type(config) not in MODEL_FOR_MASKED_LM_MAPPING
-    )
-    if getattr(config, "is_encoder_decoder", False):
-        net = net.get_encoder()
-        is_decoder = False
-    tokenizer.padding_side = "right"
-    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    positions = getattr(config, "max_position_embeddings", 0)  # absent or -1 where they are relative
-    length = min(MAX_LANGUAGE_MODEL_TOKENS, positions) if positions > 0 else MAX_LANGUAGE_MODEL_TOKENS
-
-    def embed(batch: list[str]) -> Tensor:
-        inputs = tokenizer(batch, padding=True, return_tensors="pt")
-        mask = inputs["attention_mask"]
-        states = net(input_ids=inputs["input_ids"], attention_mask=mask).last_hidden_state
-        if is_decoder:
-            last_tokens = mask.sum(1) - 1
-            return states[torch.arange(len(batch)), last_tokens]
-        return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
-
-    return TextModel(embed, partial(_fits, tokenizer, length))
+def build_bank(
+    classes: Sequence[str], descriptions: Mapping[str, str] | None, settings: BankSettings
+) -> Bank:
+    """Embed every text of every class, and pool them. The embeddings are cached."""
+    texts = texts_by_class(classes, settings.prompts, descriptions, joined=settings.pooling == "joined")
+    every_text = list(chain.from_iterable(texts))
+    embedded = embed_texts(settings.model, every_text, token_pooling=settings.token_pooling)
+    rows_by_class = embedded.split([len(of_class) for of_class in texts])
+    vectors = torch.stack([pool_texts(rows, settings.pooling) for rows in rows_by_class])
+    recorded = asdict(settings) | {"prompts": list(settings.prompts)}
+    bank = Bank(list(classes), vectors, dict(zip(classes, texts, strict=True)), recorded)
+    return bank.centred() if settings.centre else bank

@@ -9,17 +9,18 @@ from typing import Any, NamedTuple
 
 from vlssl.readers.common.delimited_text import split_cells
 from vlssl.readers.common.text import checked_text, nested_too_deeply, parse_json, read_text, simplified, tidy
+from vlssl.runtime.console import warn_once
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.files import shipped
 
-ClassSpec = str | os.PathLike | Sequence[str] | Mapping[str, str]
+ClassSpec = str | os.PathLike | Sequence[str] | Mapping[str, str | Sequence[str]]
 
-_NAME_HEADINGS = (
+NAME_HEADINGS = (
     *("name", "classname", "class", "label", "category", "names", "classes", "labels", "categories"),
     *("labelname", "categoryname", "commonname", "species", "scientificname", "taxon", "breed", "id2label"),
 )
 _DESCRIPTION_HEADINGS = ("description", "descriptions", "desc", "prompt", "text")
-_ID_HEADINGS = ("id", "classid", "labelid", "categoryid", "index", "classindex")
+ID_HEADINGS = ("id", "classid", "labelid", "categoryid", "index", "classindex")
 _KEYS_OF_NAMES_BY_ID = ("names", "id2label")  # as Ultralytics and transformers write them
 _FILE_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".yaml", ".yml")
 _TITLE_ROWS = 10  # the headings of a table are sought among these first rows
@@ -33,7 +34,10 @@ class _Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class ListedClasses:
-    """The user's classes in order, with any descriptions, and the name for each id if the list has ids."""
+    """The user's classes in order, with any descriptions, and the name for each id if the list has ids.
+
+    A class's several descriptions are the lines of one text. No description has a line break of its own.
+    """
 
     names: list[str] = field(default_factory=list)
     descriptions: dict[str, str] = field(default_factory=dict)
@@ -71,20 +75,25 @@ def read_class_list(
 
 
 def _collect(entries: list[_Entry], where: str) -> ListedClasses:
-    descriptions: dict[str, str] = {}
+    """A name may come again, with a further description each time."""
+    descriptions: dict[str, list[str]] = {}
+    identifiers: dict[str, str] = {}
     for entry in entries:
-        name = tidy(entry.name)
+        name, description = tidy(entry.name), tidy(entry.description)
         if not name:
             raise VlsslError(f"{where}: a class has no name. Name it or remove it.")
-        if name in descriptions:
-            raise VlsslError(f"{where}: {name!r} is there twice. Keep one.")
-        descriptions[name] = tidy(entry.description)
+        earlier = descriptions.setdefault(name, [])
+        if earlier and (not all([description, *earlier]) or description in earlier):
+            raise VlsslError(f"{where}: {name!r} is there twice. Keep one, or give each its own description.")
+        if entry.identifier and identifiers.setdefault(name, entry.identifier) != entry.identifier:
+            raise VlsslError(f"{where}: {name!r} is there twice, with different ids. Keep one id for it.")
+        earlier.append(description)
     if not descriptions:
         raise VlsslError(f"{where}: no class names were found. Write one name a line.")
-    names_by_id = {entry.identifier: tidy(entry.name) for entry in entries if entry.identifier}
+    names_by_id = {identifier: name for name, identifier in identifiers.items()}
     return ListedClasses(
         names=list(descriptions),
-        descriptions={name: text for name, text in descriptions.items() if text},
+        descriptions={name: "\n".join(texts) for name, texts in descriptions.items() if any(texts)},
         names_by_id=names_by_id if len(names_by_id) == len(descriptions) else {},
     )
 
@@ -102,7 +111,7 @@ def _from_object(content: Any, where: str) -> list[_Entry]:
         items = [item if isinstance(item, Mapping) else {"name": item} for item in content]
     else:
         items = [{}]
-    return [_entry(item, where) for item in items]
+    return [entry for item in items for entry in _entries(item, where)]
 
 
 def _unwrapped(content: Any) -> tuple[str | None, Any]:
@@ -110,20 +119,24 @@ def _unwrapped(content: Any) -> tuple[str | None, Any]:
     if isinstance(content, Mapping):
         for key, value in content.items():
             could_be_the_list = len(content) == 1 or isinstance(value, list | dict)
-            if simplified(str(key)) in _NAME_HEADINGS and could_be_the_list:
+            if simplified(str(key)) in NAME_HEADINGS and could_be_the_list:
                 return simplified(str(key)), value
     return None, content
 
 
-def _entry(item: Mapping[str, Any], where: str) -> _Entry:
-    name, description, identifier = item.get("name"), item.get("description"), item.get("id")
-    if name is None or isinstance(name, list | dict) or not isinstance(description, str | None):
-        raise VlsslError(f"{where} must be a list of names, or map each name to a description in words.")
-    return _Entry(
-        checked_text(str(name), where),
-        checked_text(description or "", where),
-        str(identifier) if isinstance(identifier, int | str) else "",
-    )
+def _entries(item: Mapping[str, Any], where: str) -> list[_Entry]:
+    """One entry for each of a class's descriptions, which are a text or a list of texts."""
+    name, given, identifier = item.get("name"), item.get("description"), item.get("id")
+    descriptions = given if isinstance(given, list | tuple) else [given]
+    are_words = all(isinstance(description, str | None) for description in descriptions)
+    if name is None or isinstance(name, list | dict) or not are_words:
+        raise VlsslError(f"{where} must be a list of names, or map each name to descriptions in words.")
+    if "descriptions" in item:
+        warn_once(f"{where}: the key `descriptions` is not read. Call it `description`, even for a list.")
+    texts = [tidy(checked_text(description or "", where)) for description in descriptions]
+    name = checked_text(str(name), where)
+    identifier = str(identifier) if isinstance(identifier, int | str) else ""
+    return [_Entry(name, text, identifier) for text in dict.fromkeys(filter(None, texts)) or [""]]
 
 
 def _from_file(path: Path, text: str) -> list[_Entry]:
@@ -158,17 +171,17 @@ def _from_lines(text: str) -> list[_Entry]:
 
 
 def _from_table(text: str, path: Path) -> list[_Entry]:
-    lines = split_cells(text, path, lambda cell: simplified(cell) in _NAME_HEADINGS)
+    lines = split_cells(text, path, lambda cell: simplified(cell) in NAME_HEADINGS)
     lines = [line for line in lines if not line.cells[0].startswith("# ")]
     columns: list[int | None] = [0, 1, None]  # of the name, the description and the id
     width = 2
     for position, line in enumerate(lines[:_TITLE_ROWS]):
         name, description, identifier = (
-            _column(line.cells, headings)
-            for headings in (_NAME_HEADINGS, _DESCRIPTION_HEADINGS, _ID_HEADINGS)
+            _column(line.cells, headings) for headings in (NAME_HEADINGS, _DESCRIPTION_HEADINGS, ID_HEADINGS)
         )
         if name is not None and (position == 0 or description is not None or identifier is not None):
             columns, width = [name, description, identifier], len(line.cells)
+            _warn_of_further_descriptions(line.cells, description, path)
             lines = [later for later in lines[position + 1 :] if later.cells != line.cells]
             break
     entries = []
@@ -181,6 +194,15 @@ def _from_table(text: str, path: Path) -> list[_Entry]:
         padded = cells + [""] * width
         entries.append(_Entry(*("" if column is None else padded[column] for column in columns)))
     return entries
+
+
+def _warn_of_further_descriptions(headings: list[str], read: int | None, path: Path) -> None:
+    for column, heading in enumerate(headings):
+        if column != read and re.fullmatch(r"desc(ription)?\d*", simplified(heading)):
+            warn_once(
+                f"{path}: the column {heading!r} is not read. "
+                "Give each description a row of its own, in one column that is headed `description`."
+            )
 
 
 def _column(cells: list[str], headings: Sequence[str]) -> int | None:
