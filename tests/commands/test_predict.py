@@ -16,9 +16,10 @@ from tiny import tiny_recipe
 import vlssl
 from vlssl import Prediction, VlsslError
 from vlssl.commands.predict import classify
-from vlssl.inference.table import Schema, csv_cells
+from vlssl.inference.table import Schema
 from vlssl.readers.common.walking import is_clutter
 from vlssl.readers.sorted_copies import class_name, folder_name
+from vlssl.storage.tables import csv_cells
 from vlssl.training.recipe import to_yaml
 
 

@@ -166,7 +166,7 @@ def test_options_that_would_do_nothing_are_refused(cli, fitted, flawed_photos, t
         (["--classes", "a,b"], "cannot change the model"),
         (["--local-files", tmp_path], "FILE.json"),
         (["--data", flawed_photos / "test"], "has a label already"),
-        (["-o", tmp_path / "s.xlsx"], "Cannot write a .xlsx"),
+        (["-o", tmp_path / "s.xls"], "Cannot write a .xls"),
     ]:
         with pytest.raises(VlsslError, match=message):
             cli("suggest", fitted, "-o", tmp_path / "s.csv", *options)

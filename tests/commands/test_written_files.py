@@ -12,7 +12,7 @@ import pytest
 from tiny import write_scenes
 
 import vlssl
-from vlssl.commands.sorting import class_folder, place
+from vlssl.commands.sorting import SortedFolder
 from vlssl.storage.csv_files import write_csv
 from vlssl.storage.permissions import mode_of
 
@@ -57,8 +57,8 @@ def test_heic_bytes_are_sorted_as_privately_as_the_file_that_held_them(picture, 
     content, container = io.BytesIO(), open_folder / "images.parquet"
     pillow_heif.from_pillow(picture()).save(content)
     container.touch(0o600)
-    copy = place(
-        class_folder(open_folder / "s", "cat"), "train/0", content.getvalue(), containers=[container]
+    (copy,) = SortedFolder(open_folder / "s", containers=[container]).add(
+        "train/0", content.getvalue(), ["cat"]
     )
     assert copy.stem == "train_0" and mode_of(copy) == 0o600
     assert len(vlssl.inspect(open_folder / "s", allow_no_classes=True).images) == 1

@@ -10,7 +10,7 @@ import pytest
 from reading import read_data
 
 import vlssl
-from vlssl.commands.sorting import class_folder, place
+from vlssl.commands.sorting import SortedFolder
 from vlssl.commands.suggest.earlier_rounds import rounds_so_far
 from vlssl.options.data import DataOptions
 from vlssl.project.project import Project
@@ -102,10 +102,10 @@ def test_a_guess_is_never_the_truth(lay):
 
 def test_only_moved_copies_in_a_sorted_folder_are_labels(lay, reading):
     root = lay(f"{FOLDERS} 3.jpg")
-    copy = place(class_folder(root / "sorted", "cat"), "3.jpg", root / "3.jpg")
+    (copy,) = SortedFolder(root / "sorted").add("3.jpg", root / "3.jpg", ["cat"])
     assert reading(root) == reading(root, labels=root / "sorted") == PLAIN
     assert reading(root / "sorted", allow_no_classes=True) == "3="
-    copy.rename(class_folder(root / "sorted", "dog") / copy.name)
+    copy.rename(SortedFolder(root / "sorted").class_folder("dog") / copy.name)
     assert reading(root) == reading(root, labels=root / "sorted") == "1=cat 2=dog 3=dog"
 
 

@@ -10,7 +10,7 @@ from tiny import scene
 
 import vlssl
 from vlssl import VlsslError
-from vlssl.commands.sorting import class_folder, place
+from vlssl.commands.sorting import SortedFolder
 
 LABELS = ["cat"] * 4 + ["dog"] * 4
 PAIRS = [f"g{row // 2}" for row in range(8)]
@@ -143,7 +143,7 @@ def test_a_test_set_of_guesses_is_refused(put):
 def test_sorted_guesses_stay_guesses_when_recapitalised_or_copied(put, tmp_path):
     root, old, new = put("1.png", "2.png", "3.png"), tmp_path / "old", tmp_path / "new"
     for name, guess in (("1.png", "cat"), ("2.png", "cat"), ("3.png", "dog")):
-        place(class_folder(old, guess), name, root / name)
+        SortedFolder(old).add(name, root / name, [guess])
     (old / "cat/2.png").rename(old / "dog/2.png")
     (old / "cat").rename(old / "Cat")
     for folder in ("Cat", "dog"):
@@ -154,8 +154,8 @@ def test_sorted_guesses_stay_guesses_when_recapitalised_or_copied(put, tmp_path)
 def test_moving_the_original_outranks_its_sorted_copy(put):
     root = put("cat/1.png", "dog/2.png", "unlabelled/3.png")
     for file in (root / "cat/1.png", root / "unlabelled/3.png"):
-        copy = place(class_folder(root / "sorted", "cat"), file.name, file)
-        copy.rename(class_folder(root / "sorted", "dog") / copy.name)
+        (copy,) = SortedFolder(root / "sorted").add(file.name, file, ["cat"])
+        copy.rename(SortedFolder(root / "sorted").class_folder("dog") / copy.name)
     assert labels(root) == {"1": "dog", "2": "dog", "3": "dog"}
     (root / "unlabelled/3.png").rename(root / "cat/3.png")
     assert labels(root) == {"1": "dog", "2": "dog", "3": "cat"}

@@ -28,5 +28,10 @@ def predict(
         say(f"Labelled {counted(counts.labelled, 'image')} in {options.output}{unsure}.")
         if counts.outsiders:
             say(f"The outsider column flags {counted(counts.outsiders, 'image')} as none of the classes.")
+    if counts.left_as_arranged:
+        warn(
+            f"Did not sort {counted(counts.left_as_arranged, 'image')} again, because you have moved, edited "
+            f"or deleted copies in {options.sort_into}. To sort everything anew, give another folder."
+        )
     if counts.unreadable:
         warn(f"Could not read {counted(counts.unreadable, 'file')}. The error column says why.")

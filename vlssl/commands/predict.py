@@ -8,15 +8,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
-from vlssl.commands.sorting import class_folder, place
+from vlssl.commands.sorting import SortedFolder
 from vlssl.data.collection import NONE_OF_THESE, counted
 from vlssl.data.images import ImageInput
 from vlssl.features.extractor import CacheUse
 from vlssl.inference.classifier import Classifier, NamedImage, open_classifier
 from vlssl.inference.predictions import Prediction
-from vlssl.inference.table import csv_cells
+from vlssl.inference.table import with_types
 from vlssl.options.predict import PredictOptions
 from vlssl.readers.context import Context
 from vlssl.readers.streaming import iter_images
@@ -26,8 +25,9 @@ from vlssl.runtime import processes
 from vlssl.runtime.console import track, warn
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import replacing
-from vlssl.storage.csv_files import write_csv, write_rows
+from vlssl.storage.csv_files import write_rows
 from vlssl.storage.overwriting import guard, unused
+from vlssl.storage.tables import Record, check_table_name, csv_cells, write_table
 from vlssl.storage.written import is_unedited, mark_as_written
 
 BATCHES_PER_EXCHANGE = 4  # how much each process classifies before a launch gathers its results
@@ -41,6 +41,7 @@ class PredictionCounts:
     unsure: int = 0  # below the minimum confidence
     unreadable: int = 0
     outsiders: int = 0  # flagged as out of distribution, and also counted as labelled or unsure
+    left_as_arranged: int = 0  # not sorted again, because a person has worked on their copies
 
     def add(self, prediction: Prediction, has_label: bool) -> None:
         if prediction.error:
@@ -62,6 +63,7 @@ def write_predictions(folder: Path, paths: Sequence[Path], options: PredictOptio
     """
     output, sort_into, top_k = options.output, options.sort_into, options.top_k
     if output:
+        check_table_name(output)
         _check_replaceable(output)
     if sort_into:
         guard(sort_into, Path.is_dir, "a folder", "Give --sort-into another name.")
@@ -74,22 +76,19 @@ def write_predictions(folder: Path, paths: Sequence[Path], options: PredictOptio
         raise VlsslError("A multi-label model's table has every class's score already. Leave out --top-k.")
     columns = model.schema.columns(top_k)
     counts = PredictionCounts()
+    sorted_folder = None
+    if sort_into and processes.is_main():
+        sorted_folder = SortedFolder(sort_into, link=options.link, containers=paths)
 
-    def rows() -> Iterator[list[Any]]:
+    def rows() -> Iterator[Record]:
         for image, prediction in classify(model, chain([first], images)):
             record = prediction.to_dict(top_k=top_k, min_confidence=options.min_confidence)
             has_label = record["label"] is not None
             counts.add(prediction, has_label)
-            if sort_into and not prediction.error and processes.is_main():
-                for name in _folders_for(prediction, has_label):
-                    place(
-                        class_folder(sort_into, name),
-                        prediction.path,
-                        image,
-                        link=options.link,
-                        containers=paths,
-                    )
-            yield csv_cells(record, columns)
+            if sorted_folder and not prediction.error:
+                copies = sorted_folder.add(prediction.path, image, _folders_for(prediction, has_label))
+                counts.left_as_arranged += not copies
+            yield record
         if not counts.labelled and not counts.unsure:
             raise VlsslError(
                 f"Found {counted(counts.unreadable, 'file')}, and could read none as an image. "
@@ -153,10 +152,10 @@ def _check_replaceable(output: Path) -> None:
     guard(output, lambda path: is_unedited(path) or _holds_no_answers(path), what, cure)
 
 
-def _write_table(output: Path, columns: list[str], rows: Iterator[list[Any]]) -> None:
+def _write_table(output: Path, columns: list[str], rows: Iterator[Record]) -> None:
     """An earlier table that may have been edited in any other way is kept under another name."""
     with replacing(output) as draft:
-        write_csv(draft, columns, rows)
+        write_table(draft, with_types(columns), rows, output.suffix)
         mark_as_written(draft)
         _check_replaceable(output)  # again, since somebody may have edited it while this one was made
         if output.exists() and not is_unedited(output):
@@ -166,7 +165,7 @@ def _write_table(output: Path, columns: list[str], rows: Iterator[list[Any]]) ->
             warn(f"The last {output} may hold your edits, so it is kept as {kept}.")
 
 
-def _print_table(columns: list[str], rows: Iterator[list[Any]]) -> None:
+def _print_table(columns: list[str], rows: Iterator[Record]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # the same bytes as in a file, in any locale
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
-    write_rows(sys.stdout, columns, rows, ending="\n")
+    write_rows(sys.stdout, columns, (csv_cells(row, columns) for row in rows), ending="\n")

@@ -40,7 +40,16 @@ SUFFIXES = (
 )
 RAW_SUFFIXES = (
     *(".dng", ".nef", ".nrw", ".cr2", ".cr3", ".crw", ".arw", ".sr2", ".orf", ".rw2", ".raf", ".pef"),
-    *(".srw", ".3fr", ".iiq", ".erf", ".kdc", ".x3f"),
+    *(".srw", ".3fr", ".iiq", ".erf", ".kdc", ".x3f", ".rwl", ".mrw", ".srf", ".dcr", ".mef"),
+    *(".mos", ".fff", ".gpr", ".raw"),
+)
+_VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".flv", ".mpg", ".mpeg", ".mts", ".m2ts"),
+    *(".3gp", ".3g2", ".ogv", ".mxf"),
+)
+_OTHER_PICTURE_SUFFIXES = (
+    *(".psd", ".xcf", ".svg", ".eps", ".pdf", ".jxl", ".jxr", ".exr", ".hdr", ".tga", ".pcx", ".dds"),
+    *(".fits", ".nii", ".nii.gz", ".nrrd", ".czi", ".nd2", ".lif"),
 )
 LFS_START = b"version https://git-lfs"
 LFS_REASON = "a Git LFS pointer; fetch the files with `git lfs pull`"
@@ -74,6 +83,11 @@ class Converted(NamedTuple):
 def has_image_suffix(name: str) -> bool:
     """Whether a file's name says that it is an image in a format that vlssl reads."""
     return name.lower().endswith(SUFFIXES)
+
+
+def has_unsupported_suffix(name: str) -> bool:
+    """Whether a file's name says that it is a picture or a video in a format that vlssl does not read."""
+    return name.lower().endswith((*RAW_SUFFIXES, *_VIDEO_SUFFIXES, *_OTHER_PICTURE_SUFFIXES))
 
 
 def is_dicom(start: bytes) -> bool:
@@ -263,6 +277,10 @@ def _reason(name: str, error: Exception) -> str:
     if isinstance(error, Image.DecompressionBombError):
         return TOO_LARGE_REASON
     if isinstance(error, UnidentifiedImageError):
+        if name.lower().endswith(_VIDEO_SUFFIXES):
+            return "a video; save the frames that you need as images"
+        if name.lower().endswith(_OTHER_PICTURE_SUFFIXES):
+            return "a format that vlssl does not read; export it as PNG or TIFF"
         return "not an image in a known format"
     if isinstance(error, FileNotFoundError):
         return "a dead link" if os.path.islink(name) else "no such file"

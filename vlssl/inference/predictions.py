@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from vlssl.inference.table import OUTSIDER_SCORE_DIGITS, PROBABILITY_PREFIX, Record, Schema, rounded
+from vlssl.inference.table import OUTSIDER_SCORE_DIGITS, PROBABILITY_PREFIX, Schema, rounded
 from vlssl.models.network import NotFinite
 from vlssl.models.probe_head import OUTSIDER_THRESHOLD
 from vlssl.readers.tables.guesses import CONFIRMED, NOT_YET
 from vlssl.runtime.errors import VlsslError
+from vlssl.storage.tables import Record
 
 if TYPE_CHECKING:
     import pandas

@@ -11,17 +11,15 @@ outsider          If the model can tell, whether the image is out of distributio
 probability_X     For a multi-label model, the probability of each class X.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from vlssl.readers.tables.guesses import CONFIRMED, PREDICTION_COLUMNS
+from vlssl.storage.tables import Columns
 
 PROBABILITY_PREFIX = "probability_"
 PROBABILITY_DIGITS = 4
 OUTSIDER_SCORE_DIGITS = 2
-
-Record = dict[str, Any]  # one row as JSON values by column, with None for an empty cell
 
 
 @dataclass(frozen=True)
@@ -52,12 +50,12 @@ def rounded(probability: float) -> float:
     return round(float(probability), PROBABILITY_DIGITS)
 
 
-def csv_cells(record: Record, columns: Sequence[str]) -> list[Any]:
-    """A record as a row of a CSV file, in which a boolean is "yes" or "no"."""
+def with_types(columns: Iterable[str]) -> Columns:
+    """The type of each column's cells, which a Parquet file states before its first row."""
 
-    def cell(value: Any) -> Any:
-        if isinstance(value, bool):
-            return "yes" if value else "no"
-        return "" if value is None else value
+    def type_of(column: str) -> type:
+        if column.startswith(("confidence", "outsider_score", PROBABILITY_PREFIX)):
+            return float
+        return bool if column == "outsider" else str
 
-    return [cell(record[column]) for column in columns]
+    return {column: type_of(column) for column in columns}

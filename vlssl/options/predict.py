@@ -7,13 +7,14 @@ from pydantic import model_validator
 from vlssl.options.base import Options, UserPath, device_option, option, output_option
 from vlssl.options.data import ENCODING_HELP
 from vlssl.runtime.errors import VlsslError
+from vlssl.storage.tables import FORMATS
 
 
 class PredictOptions(Options):
     """Every argument of `vlssl predict` except the model and the images."""
 
     output: UserPath | None = output_option(
-        "The CSV file to write. Without it, the rows are printed.", "FILE"
+        f"The table to write: {FORMATS}. Without it, the rows are printed as CSV.", "FILE"
     )
     top_k: int = option(1, "List this many of the likeliest classes for each image.", least=1, value_name="N")
     min_confidence: float = option(

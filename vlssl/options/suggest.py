@@ -18,8 +18,8 @@ class SuggestOptions(EmbeddingOptions):
         DEFAULT_ROUND_SIZE, "How many images to pick.", least=1, flags=("--number", "-n"), value_name="N"
     )
     output: UserPath | None = output_option(
-        "Where to write the round: FILE.csv to fill in, FILE.json for Label Studio, or a folder for copies "
-        "that are sorted by guess.",
+        "Where to write the round: a table to fill in, such as FILE.csv or FILE.xlsx, FILE.json for Label "
+        "Studio, or a folder for copies that are sorted by guess.",
         "PATH",
     )
     data: Any = model_images_option()

@@ -15,7 +15,6 @@ from vlssl.inference.exports import EXPORT_FOLDER, is_export_of, place_for_stale
 from vlssl.inference.model_card import keep_edited_card
 from vlssl.inference.model_folder import check_replaceable, remember_encoders, save_model, stored_conversion
 from vlssl.inference.predictions import Prediction
-from vlssl.inference.table import csv_cells
 from vlssl.options.fit import FitOptions
 from vlssl.project.pool_table import (
     DIGEST_KEY,
@@ -38,6 +37,7 @@ from vlssl.storage.files import as_path, write_json
 from vlssl.storage.overwriting import unused
 from vlssl.storage.permissions import mode_of, restrict_to_sources
 from vlssl.storage.run_folder import RECORD, SUMMARY, claim, read_record, write_record
+from vlssl.storage.tables import csv_cells
 
 EDITED_POOL = "pool-edited.csv"
 MODEL = "model"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from vlssl.data.collection import Skipped
-from vlssl.data.images import ImageInput
+from vlssl.data.images import ImageInput, has_unsupported_suffix
 from vlssl.options.data import DataOptions
 from vlssl.readers.common.archives import is_archive
 from vlssl.readers.common.arrays import is_one_image
@@ -17,7 +17,7 @@ from vlssl.readers.common.sources import (
     is_torch_dataset,
 )
 from vlssl.readers.common.text import check_encoding
-from vlssl.readers.common.walking import images_under
+from vlssl.readers.common.walking import Listing, is_image, walk
 from vlssl.readers.context import Context
 from vlssl.readers.detect.dispatch import detect
 from vlssl.readers.formats import READERS, hugging_face
@@ -43,6 +43,8 @@ def iter_images(inputs: Source, encoding: str | None = None) -> Iterator[tuple[s
             for records in READERS[layout.kind](layout, context).splits.values():
                 images = records.images
                 yield from ((images.name(index), images.source(index)) for index in range(len(images)))
+            if layout.listing:
+                yield from ((file, file) for file in _set_aside(layout.listing))
         elif is_table(item):
             matcher = PathMatcher(item)
             files = matcher.locate(read_table(item, context, matcher, with_labels=False)).files
@@ -53,10 +55,22 @@ def iter_images(inputs: Source, encoding: str | None = None) -> Iterator[tuple[s
             yield f"image/{position}", image
         elif os.path.isdir(item):
             unlisted: list[Skipped] = []
-            yield from ((file, file) for file in images_under(item, unlisted))
+            for _, files in walk(item, unlisted):
+                yield from ((file, file) for file in files if is_image(file) or _is_unsupported(file))
             yield from ((entry.path, entry.path) for entry in unlisted)
         else:
             yield os.fspath(item), item
+
+
+def _is_unsupported(file: str) -> bool:
+    """Such a file gets an error's row, or a folder of RAW photos and videos would seem to be classified."""
+    return has_unsupported_suffix(file) and os.path.isfile(file)
+
+
+def _set_aside(listing: Listing) -> list[str]:
+    """The files of an archive that are no images to train on, and that would have a row in a folder."""
+    others = [file for files in listing.others.values() for file in files if _is_unsupported(file)]
+    return [*(entry.path for entry in listing.skipped), *others]
 
 
 def _is_dataset(source: Source) -> bool:

@@ -15,15 +15,21 @@ FORMULA_START = re.compile(r"'*(\s*[=+\-@]|[\t\r])")  # text that a spreadsheet 
 
 
 def write_rows(
-    file: TextIO, header: Sequence[str], rows: Iterable[Sequence[Any]], ending: str = "\r\n"
+    file: TextIO,
+    header: Sequence[str],
+    rows: Iterable[Sequence[Any]],
+    ending: str = "\r\n",
+    delimiter: str = ",",
 ) -> None:
     """Write CSV to an open file, with a quote before any text that would run as a formula."""
-    writer = csv.writer(file, lineterminator=ending)
+    writer = csv.writer(file, delimiter=delimiter, lineterminator=ending)
     writer.writerow(map(_escaped, header))
     writer.writerows(map(_escaped, row) for row in rows)
 
 
-def write_csv(path: str | os.PathLike, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def write_csv(
+    path: str | os.PathLike, header: Sequence[str], rows: Iterable[Sequence[Any]], delimiter: str = ","
+) -> None:
     """Stream rows to a UTF-8 file that appears only once it is complete.
 
     A table with any text beyond ASCII begins with a byte-order mark. Excel then reads it as UTF-8, and so
@@ -32,7 +38,7 @@ def write_csv(path: str | os.PathLike, header: Sequence[str], rows: Iterable[Seq
     """
     with replacing(Path(path)) as draft:
         with draft.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
-            write_rows(file, header, rows)
+            write_rows(file, header, rows, delimiter=delimiter)
         with draft.open("rb") as written:
             is_ascii = all(line.isascii() for line in written)
         if not is_ascii:

@@ -5,21 +5,23 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from vlssl.commands.sorting import class_folder, place
+from vlssl.commands.sorting import SortedFolder
 from vlssl.commands.suggest import tasks
 from vlssl.commands.suggest.candidates import Candidates, Picks, Suggestion
 from vlssl.commands.suggest.earlier_rounds import DEFAULT_TABLE, is_among, remember_copies
-from vlssl.inference.table import Record, csv_cells, rounded
+from vlssl.inference.table import rounded, with_types
 from vlssl.options.suggest import SuggestOptions
 from vlssl.readers.common.walking import is_clutter
 from vlssl.readers.tables.guesses import SUGGESTION_COLUMNS
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import replacing, together
-from vlssl.storage.csv_files import write_csv
 from vlssl.storage.overwriting import guard, is_free, numbered
+from vlssl.storage.tables import Record, write_table
 from vlssl.storage.written import is_unedited, mark_as_written
 
 CHECKED = "checked"  # within a class's folder, the place for the guesses that a person confirms
+_TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")
+_FILE_SUFFIXES = (*_TABLE_SUFFIXES, ".json")  # the last is for Label Studio's tasks
 
 
 class Round(NamedTuple):
@@ -39,7 +41,7 @@ def suggestion_record(suggestion: Suggestion) -> Record:
 
 def _is_unused(path: Path) -> bool:
     """Whether a table or a list of tasks is just as vlssl wrote it, or a folder is empty."""
-    if path.suffix.lower() in (".csv", ".json"):
+    if path.suffix.lower() in _FILE_SUFFIXES:
         return is_unedited(path)
     return all(is_clutter(entry.name) for entry in path.iterdir())
 
@@ -51,8 +53,11 @@ def check_output(options: SuggestOptions, answered: Sequence[str] = ()) -> Path:
         free = (path for path in numbered(DEFAULT_TABLE) if is_free(path, _is_unused))
         output = next(path for path in free if not is_among(path, answered))
     looks_like_a_file = output.suffix[1:].isalpha() and not os.path.isdir(output)
-    if looks_like_a_file and output.suffix.lower() not in (".csv", ".json"):
-        raise VlsslError(f"Cannot write a {output.suffix} file. Give -o FILE.csv, FILE.json or a folder.")
+    if looks_like_a_file and output.suffix.lower() not in _FILE_SUFFIXES:
+        raise VlsslError(
+            f"Cannot write a {output.suffix} file. Give -o a table ({', '.join(_TABLE_SUFFIXES)}), "
+            "FILE.json for Label Studio, or a folder."
+        )
     if options.local_files and output.suffix.lower() != ".json":
         raise VlsslError("--local-files is for Label Studio's tasks. Add -o FILE.json.")
     refusal = "an unused round, so it may hold your labels", "Give -o a new name for this round."
@@ -67,7 +72,7 @@ def write(options: SuggestOptions, candidates: Candidates, picks: Picks) -> Roun
     # Checked again, since embedding gave somebody time to start filling it in.
     output = check_output(options, candidates.label_files)
     size = len(picks.suggestions)
-    if output.suffix.lower() == ".csv":
+    if output.suffix.lower() in _TABLE_SUFFIXES:
         _write_table(output, picks)
         return Round(size, output, "Fill in the label column.", str(output))
     if output.suffix.lower() == ".json":
@@ -87,19 +92,19 @@ def write(options: SuggestOptions, candidates: Candidates, picks: Picks) -> Roun
 
 
 def _write_table(output: Path, picks: Picks) -> None:
-    rows = (csv_cells(suggestion_record(suggestion), SUGGESTION_COLUMNS) for suggestion in picks.suggestions)
+    records = map(suggestion_record, picks.suggestions)
     with replacing(output) as draft:
-        write_csv(draft, SUGGESTION_COLUMNS, rows)
+        write_table(draft, with_types(SUGGESTION_COLUMNS), records, output.suffix)
         mark_as_written(draft)
 
 
 def _write_copies(output: Path, picks: Picks, source_paths: Sequence[str]) -> None:
     remember_copies(output, picks.images)
     with together(output) as draft:
+        folder = SortedFolder(draft, containers=source_paths)
         for name in picks.classes:  # also those that nothing is guessed to be, as places to drag to
-            class_folder(draft, name)
+            folder.class_folder(name)
         for index, suggestion in enumerate(picks.suggestions):
-            folder = class_folder(draft, suggestion.guess)
-            place(folder, suggestion.path, picks.images.source(index), containers=source_paths)
+            (copy,) = folder.add(suggestion.path, picks.images.source(index), [suggestion.guess])
             if suggestion.guess:
-                (folder / CHECKED).mkdir(exist_ok=True)
+                (copy.parent / CHECKED).mkdir(exist_ok=True)

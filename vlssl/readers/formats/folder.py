@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from vlssl.data.collection import counted, some
 from vlssl.data.stores import Files
+from vlssl.readers.common.walking import Listing
 from vlssl.readers.context import Context
 from vlssl.readers.layout import FolderPlan, Layout
 from vlssl.readers.notes import Notes, Topic
 from vlssl.readers.records import Contents, ImageRecord, Labels, Records, by_split
 from vlssl.readers.resolve.precedence import merge_tables
-from vlssl.readers.sorted_copies import class_name
+from vlssl.readers.sorted_copies import class_name, full_class_name
 from vlssl.readers.tables.multi_label import means_no_class
 
 
@@ -21,7 +22,10 @@ def read(layout: Layout, context: Context) -> Contents:
     contents = Contents(layout.name, {}, skipped=list(listing.skipped), roles=plan.roles)
     labels_by_folder = {}
     if layout.folders_give_labels:
-        labels_by_folder = {name: _labels_of(name, layout, context) for name in plan.class_names()}
+        full_names = _full_class_names(listing)
+        labels_by_folder = {
+            name: _labels_of(name, full_names.get(name), layout, context) for name in plan.class_names()
+        }
     groups_by_file = {}
     for located in layout.tables:
         rows = zip(located.table.rows, located.files, strict=True)
@@ -54,9 +58,17 @@ def read(layout: Layout, context: Context) -> Contents:
     return contents
 
 
-def _labels_of(folder: str, layout: Layout, context: Context) -> Labels:
+def _full_class_names(listing: Listing) -> dict[str, str | None]:
+    """By folder, the classes whose names vlssl had to cut."""
+    trails = [trail for trail in listing.images if trail and "~" in trail[-1]]
+    return {trail[-1]: full_class_name(listing.root.joinpath(*trail)) for trail in trails}
+
+
+def _labels_of(folder: str, full_name: str | None, layout: Layout, context: Context) -> Labels:
     """With --multi-label, a folder may be called `cat; dog` or `none`."""
     known = context.known_classes
+    if full_name:
+        return (full_name,)
     if layout.sorted_folders or not context.is_main:  # vlssl escapes what a folder's name cannot hold
         folder = folder if folder in known else class_name(folder)
     if not context.options.multi_label or folder in known:

@@ -10,7 +10,7 @@ from vlssl.readers.tables.header import TOP_ROWS, is_path_heading, rows_under_he
 from vlssl.readers.tables.sheet import Sheet, TableFile
 
 _LONGEST_PATH = 4096
-_START_OF_OUR_TABLES = re.compile(rb"path,label,(confidence|guess|digest)")
+_START_OF_OUR_TABLES = re.compile(rb"path[,\t]label[,\t](confidence|guess|digest)")
 _START_LENGTH = 32  # bytes, which is enough for that pattern
 
 

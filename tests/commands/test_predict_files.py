@@ -1,0 +1,135 @@
+"""`predict` and `suggest` write the format that the name asks for, and every picture or video has a row."""
+
+import json
+import shutil
+import zipfile
+from functools import partial
+
+import openpyxl
+import pandas
+import pytest
+from reading import read_data
+
+import vlssl
+from vlssl import VlsslError
+from vlssl.storage import tables
+
+# For each format, how pandas reads and writes it.
+FORMATS = {
+    "csv": (pandas.read_csv, lambda frame, path: frame.to_csv(path, index=False)),
+    "tsv": (pandas.read_table, lambda frame, path: frame.to_csv(path, sep="\t", index=False)),
+    "XLSX": (pandas.read_excel, lambda frame, path: frame.to_excel(path, index=False, engine="openpyxl")),
+    "json": (pandas.read_json, lambda frame, path: frame.to_json(path, orient="records")),
+    "jsonl": (
+        lambda path: pandas.read_json(path, lines=True),
+        lambda frame, path: frame.to_json(path, orient="records", lines=True),
+    ),
+    "parquet": (pandas.read_parquet, lambda frame, path: frame.to_parquet(path)),
+}
+UNSUPPORTED = {
+    "a.CR3": "RAW",
+    "b.raf": "RAW",
+    "c.orf": "RAW",
+    "d.RW2": "RAW",
+    "e.MOV": "a video",
+    "f.mp4": "a video",
+    "g.psd": "export it",
+}
+
+
+@pytest.fixture
+def new(flawed_photos, tmp_path, common_cache):
+    """Three red images, a text file, and files that vlssl does not decode."""
+    folder = shutil.copytree(flawed_photos / "test/red", tmp_path / "new")
+    for name in [*UNSUPPORTED, "notes.txt"]:
+        (folder / name).write_bytes(b"\0\0\0\x18ftypcrx " + name.encode())
+    return folder
+
+
+@pytest.mark.parametrize("is_zipped", [False, True])
+def test_raw_files_and_videos_have_error_rows(cli, fitted, new, tmp_path, capsys, is_zipped):
+    source = shutil.make_archive(new, "zip", new) if is_zipped else new
+    cli("predict", fitted, source, "-o", tmp_path / "p.json")
+    rows = json.loads((tmp_path / "p.json").read_text())
+    errors = {row["path"].rpartition("/")[2]: row["error"] for row in rows if row["error"]}
+    assert errors.keys() == UNSUPPORTED.keys() and len(rows) == 10
+    assert all(UNSUPPORTED[name] in error for name, error in errors.items())
+    assert "Could not read 7 files" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_each_format_holds_the_table_and_only_its_edits_are_labels(cli, fitted, new, tmp_path, named, suffix):
+    read, write = FORMATS[suffix]
+    table = tmp_path / f"p.{suffix}"
+    for _ in range(2):
+        cli("predict", fitted, new, "-o", table)
+    assert list(tmp_path.glob("p*")) == [table]
+    frame, expected = read(table), vlssl.load(fitted).predict(new).to_frame()
+    assert list(frame) == list(expected) and list(frame.path) == list(expected.path)
+    assert list(frame.confidence) == pytest.approx(list(expected.confidence), abs=2e-4, nan_ok=True)
+
+    def labels():
+        data = read_data(new, labels=table, classes=["red", "blue"])
+        return sorted(filter(None, named(data.train, data.classes).values()))
+
+    assert labels() == []
+    corrected, confirmed, _ = frame.index[frame.label == "red"]
+    frame.loc[corrected, "label"], frame.loc[confirmed, "confirmed"] = "blue", "yes"
+    write(frame, table)
+    assert labels() == ["blue", "red"]
+    edited = table.read_bytes()
+    with pytest.raises(VlsslError, match="another file name"):
+        cli("predict", fitted, new, "-o", table)
+    assert table.read_bytes() == edited
+
+
+@pytest.mark.parametrize("name", ["p.xls", "p.html", "p.csv.gz"])
+def test_an_unknown_format_is_refused_before_the_model_is_read(cli, tmp_path, name):
+    with pytest.raises(VlsslError, match=r"Cannot write a \.\w+ file.*\.xlsx"):
+        cli("predict", "no-model", tmp_path, "-o", tmp_path / name)
+
+
+@pytest.mark.parametrize("suffix", ["tsv", "XLSX", "jsonl", "parquet"])
+def test_a_round_in_any_format_is_answered_and_not_asked_again(
+    flawed_photos, vit, tmp_path, common_cache, suffix
+):
+    read, write = FORMATS[suffix]
+    table = tmp_path / f"round.{suffix}"
+    suggest = partial(vlssl.suggest, flawed_photos, encoders=[vit])
+    asked = [suggestion.path for suggestion in suggest(number=3, output=table)]
+    frame = read(table)
+    assert list(frame.path) == asked and frame.label.isna().all()
+    write(frame.assign(label=["red", None, None]), table)
+    again = suggest(number=12, labels=table)
+    assert len(again) == 12 and not set(asked) & {suggestion.path for suggestion in again}
+    with pytest.raises(VlsslError, match="may hold your labels"):
+        suggest(number=3, output=table)
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_any_text_reads_back_as_it_was_written(put, tmp_path, named, suffix):
+    labels = ["=1+1", "'=x", "@a", "007", "1-2", "Vögel", 'a,"b"', "a_x0041_b", "<b>&"]
+    by_file = {f"tile_x000{number}_y.png": label for number, label in enumerate(labels)}
+    source, table = put(*by_file), tmp_path / f"t.{suffix}"
+    records = [{"path": str(source / file), "label": label} for file, label in by_file.items()]
+    tables.write_table(table, {"path": str, "label": str}, records, table.suffix)
+    data = read_data(table)
+    assert named(data.train, data.classes) == by_file
+
+
+def test_a_workbook_holds_no_formula_and_nothing_that_excel_would_decode(tmp_path):
+    texts = ["=1+1", "#N/A", "a_x0041_b", "red\x1b[31m", "caf\udce9"]
+    tables.write_table(tmp_path / "t.xlsx", {"=a": str}, [{"=a": text} for text in texts], ".xlsx")
+    (cells,) = openpyxl.load_workbook(tmp_path / "t.xlsx").active.columns
+    assert {(cell.data_type, cell.number_format) for cell in cells} == {("s", "@")}
+    assert [cell.value for cell in cells] == ["=a", *texts[:3], r"red\x1b[31m", r"caf\udce9"]
+    with zipfile.ZipFile(tmp_path / "t.xlsx") as book:
+        assert b"_x0041_" not in book.read("xl/worksheets/sheet1.xml")
+
+
+def test_too_many_rows_for_a_workbook_leave_the_last_one(cli, fitted, new, tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "WORKSHEET_ROWS", 11)
+    cli("predict", fitted, new, "-o", tmp_path / "p.xlsx")
+    with pytest.raises(VlsslError, match=r"holds 11 rows.*\.csv"):
+        cli("predict", fitted, new, new / "f.mp4", "-o", tmp_path / "p.xlsx")
+    assert len(pandas.read_excel(tmp_path / "p.xlsx")) == 10
