@@ -49,7 +49,7 @@ def _print(found: "Inspection") -> None:
     columns = [Column(split, justify="right") for split in splits]
     table = Table(Column("Class", overflow="fold"), *columns, box=None)
     for name in found.classes:
-        table.add_row(Text(name), *(f"{found.counts[split][name]:,}" for split in splits))
+        table.add_row(name, *(f"{found.counts[split][name]:,}" for split in splits))
     if found.unlabelled:
         table.add_row(Text("(no label)", "italic"), f"{found.unlabelled:,}")
     say(f"{found.describe_layout()}\n{found.data.totals()}\n")

@@ -1,6 +1,5 @@
 """The command line of `vlssl suggest`."""
 
-import shlex
 from typing import Annotated, Any
 
 import typer
@@ -8,6 +7,7 @@ import typer
 from vlssl.cli.flags import with_flags
 from vlssl.options.suggest import SuggestOptions
 from vlssl.runtime.console import say
+from vlssl.runtime.quoting import shell_words
 
 
 @with_flags(SuggestOptions, omit=["multi_label"])
@@ -31,4 +31,4 @@ def suggest(
     if result.command:
         say(f"Then run: {result.command}")
     else:
-        say(f"Then fit with all of your earlier labels and with --labels {shlex.quote(written.answers)}")
+        say(f"Then fit with all of your earlier labels and with {shell_words('--labels', written.answers)}")

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 from vlssl.commands.sorting import SortedFolder
 from vlssl.data.collection import NONE_OF_THESE, counted
@@ -24,6 +25,7 @@ from vlssl.readers.tables.table import read_sheet
 from vlssl.runtime import processes
 from vlssl.runtime.console import track, warn
 from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.quoting import visible
 from vlssl.storage.atomic import replacing
 from vlssl.storage.csv_files import write_rows
 from vlssl.storage.overwriting import guard, unused
@@ -168,4 +170,9 @@ def _write_table(output: Path, columns: list[str], rows: Iterator[Record]) -> No
 def _print_table(columns: list[str], rows: Iterator[Record]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # the same bytes as in a file, in any locale
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
-    write_rows(sys.stdout, columns, (csv_cells(row, columns) for row in rows), ending="\n")
+    is_terminal = sys.stdout.isatty()  # a pipe gets the names as they are, so that they can be opened
+
+    def shown(cells: Sequence[Any]) -> list[Any]:
+        return [visible(cell) if is_terminal and isinstance(cell, str) else cell for cell in cells]
+
+    write_rows(sys.stdout, shown(columns), (shown(csv_cells(row, columns)) for row in rows), ending="\n")

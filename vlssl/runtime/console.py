@@ -6,8 +6,12 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import IO, Any, TypeVar, cast
 
-from rich.console import Console
+from rich.console import Console, ConsoleOptions, RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.segment import Segment
+from rich.text import Text
+
+from vlssl.runtime.quoting import visible
 
 T = TypeVar("T")
 
@@ -37,15 +41,30 @@ class _TolerantStream:
         return len(text)
 
 
+class _PlainConsole(Console):
+    """Shows the escape codes in any message, cell or progress bar as text, since file names may hold them."""
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(visible(text), **options)
+
+    def render(self, renderable: RenderableType, options: ConsoleOptions | None = None) -> Iterable[Segment]:
+        if isinstance(renderable, Text):
+            renderable = renderable.copy()
+            renderable.plain = visible(renderable.plain)
+        return super().render(renderable, options)
+
+
 def _console(*, stderr: bool) -> Console:
     quiet = os.environ.get("RANK", "0") != "0"
-    console = Console(stderr=stderr, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    console = _PlainConsole(
+        stderr=stderr, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True
+    )
     console.file = cast(IO[str], _TolerantStream(console.file))
     return console
 
 
 def say(message: object) -> None:
-    """Print text or a rich table. Users' text is never read as markup."""
+    """Print text or a rich table. Users' text is never read as markup or as escape codes."""
     _console(stderr=False).print(message)
 
 
@@ -78,4 +97,4 @@ def track(items: Iterable[T], description: str) -> Iterator[T]:
     """Yield `items` while a progress bar counts them. An empty collection shows no bar."""
     if items:
         with progress_bar() as bar:
-            yield from bar.track(items, task_id=bar.add_task(description, total=None, status=""))
+            yield from bar.track(items, task_id=bar.add_task(visible(description), total=None, status=""))

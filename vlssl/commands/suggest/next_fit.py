@@ -1,6 +1,5 @@
 """The `vlssl fit` command that takes a round's answers in, with whatever no project remembers yet."""
 
-import shlex
 from pathlib import Path
 
 from vlssl.commands.suggest.candidates import Candidates
@@ -8,6 +7,7 @@ from vlssl.commands.suggest.earlier_rounds import is_among
 from vlssl.options.fit import EmbeddingOptions
 from vlssl.options.suggest import SuggestOptions
 from vlssl.project.record import is_gone
+from vlssl.runtime.quoting import shell_words
 from vlssl.storage.overwriting import unused
 
 NEW_PROJECT = Path("classifier")
@@ -39,4 +39,4 @@ def next_fit_command(
     earlier_rounds = [file for file in candidates.label_files if not is_among(Path(file), known)]
     for file in [*earlier_rounds, answers]:
         words += ["--labels", file]
-    return shlex.join(["vlssl", "fit", *words])
+    return shell_words("vlssl", "fit", *words)

@@ -15,6 +15,7 @@ from vlssl.readers.context import Context
 from vlssl.readers.layout import FolderMeaning, FolderPlan
 from vlssl.readers.notes import Topic
 from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.quoting import shell_words
 
 _LABELLED = re.compile(r"labell?ed([_ -]?(set|data|images?|imgs?|photos|pictures))?", re.IGNORECASE)
 
@@ -261,8 +262,9 @@ def _refuse_splits_as_classes(tree: _Tree, positions: _Positions, root: str, con
         if (split_role(top) if all_are_alike else bare_role(top)) in HELD_OUT:
             raise VlsslError(
                 f"{folder} is named like a split, but it has no class folders like those beside it. "
-                f"To use its images without labels, give --unlabelled {folder}. To test on them, sort them "
-                "into class folders. If it is a class, list it with the others in --classes."
+                f"To use its images without labels, give --unlabelled {shell_words(folder)}. "
+                "To test on them, sort them into class folders. "
+                "If it is a class, list it with the others in --classes."
             )
         subfolders = [name for name in tree.children[top,] if not split_role(name)]
         if split_role(top) == "train" and len(subfolders) > 1 and not tree.sizes[top,]:

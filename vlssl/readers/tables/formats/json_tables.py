@@ -10,6 +10,7 @@ from vlssl.readers.common.text import parse_json, read_text
 from vlssl.readers.tables.formats import coco, fiftyone, label_studio
 from vlssl.readers.tables.sheet import Sheet, SheetRow, TableFile
 from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.quoting import shell_words
 
 # The first line of a log of labelling has this `kind`. Read as a table, it would bring back undone labels.
 LABEL_LOG_KIND = "vlssl labels"
@@ -27,7 +28,8 @@ def read(file: TableFile) -> Sheet:
     first = items[0][1] if items else None
     if isinstance(first, dict) and first.get("kind") == LABEL_LOG_KIND:
         raise VlsslError(
-            f"{path} is a project's own history, and no table. For its labels, run: vlssl fit {path.parent}"
+            f"{path} is a project's own history, and no table. For its labels, run: "
+            + shell_words("vlssl", "fit", path.parent)
         )
     if len(items) == 1 and isinstance(first, dict):
         return _from_document(first, path)
