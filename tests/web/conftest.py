@@ -6,6 +6,10 @@ from urllib.parse import urlsplit
 
 import pytest
 import uvicorn
+from served import RED
+from tiny import COLOURS
+
+import vlssl
 
 
 @contextmanager
@@ -25,6 +29,17 @@ def _serving(app, port=0):
 def serving():
     """`with serving(app) as address:` runs an app on loopback, in a thread of this process."""
     return _serving
+
+
+@pytest.fixture(scope="session")
+def served_folder(tmp_path_factory, colour_photos, vit):
+    """A model of three colours, one of which has markup in its name."""
+    folder = tmp_path_factory.mktemp("served")
+    images = {RED if name == "red" else name: colour_photos / "train" / name for name in COLOURS}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("VLSSL_CACHE", str(folder / "cache"))
+        vlssl.fit(images, encoders=[vit]).save(folder / "colours")
+    return folder / "colours"
 
 
 @pytest.fixture(scope="module")  # Playwright keeps an event loop running, which other tests must not meet

@@ -1,50 +1,31 @@
+import asyncio
 import csv
 import http.client
 import io
-import shutil
+import os
+import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
+from fastapi import HTTPException
 from fastapi.testclient import TestClient
-from PIL import Image
-from playwright.sync_api import expect
-from tiny import COLOURS
+from served import FORM_HEADERS, RED, form, hold, png, upload
 
 import vlssl
 from vlssl.cli import app as command
 from vlssl.web.access import Access
 from vlssl.web.serve.app import Limits, service
 from vlssl.web.serve.batcher import Batcher
+from vlssl.web.serve.upload import UploadedFile, read_form
 from vlssl.web.server import Endpoint
-
-RED = "<b>red</b>"
-
-
-def png(colour, size=(20, 20)):
-    Image.new("RGB", size, COLOURS[colour]).save(file := io.BytesIO(), "PNG")
-    return file.getvalue()
-
-
-def upload(*colours):
-    return [("files", (f"{colour}.png", png(colour))) for colour in colours]
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory, colour_photos, vit):
-    folder = tmp_path_factory.mktemp("served")
-    images = {RED if name == "red" else name: colour_photos / "train" / name for name in COLOURS}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("VLSSL_CACHE", str(folder / "cache"))
-        vlssl.fit(images, encoders=[vit]).save(folder / "colours")
-    return folder / "colours"
 
 
 @pytest.fixture
-def model(folder):
-    return vlssl.load(folder, "cpu")
+def model(served_folder):
+    return vlssl.load(served_folder, "cpu")
 
 
 def client(model, access=None, **limits):
@@ -52,8 +33,9 @@ def client(model, access=None, **limits):
 
 
 def test_the_command_answers_with_the_fields_and_scores_of_predict(
-    folder, photos, tmp_path, monkeypatch, capsys
+    served_folder, photos, tmp_path, monkeypatch, capsys
 ):
+    folder = served_folder
     files = [*sorted(photos.rglob("*.png")), tmp_path / "empty.jpg"]
     files[-1].touch()
     options = ["--top-k", "9", "--min-confidence", "0.5", "-o", str(tmp_path / "p.csv")]
@@ -88,7 +70,9 @@ def test_what_is_refused(model):
         ({}, 422, "no files"),
         ({"content": png("red"), "headers": {"content-type": "image/png"}}, 422, "curl -F"),
         ({"files": {"file": png("red")}}, 422, "'file' is not"),
-        ({"data": {"files": "/a/path.png"}}, 422, "'files' is not"),
+        ({"data": {"files": "/a/path.png"}}, 422, "no files"),
+        ({"files": {"files": (None, "/a/path.png")}}, 422, "'files' is not"),
+        ({"content": b"--x--", "headers": {"content-type": "multipart/form-data"}}, 400, "multipart"),
         ({"content": b"nonsense", "headers": multipart}, 400, "multipart"),
         ({"files": upload("red"), "params": {"top_k": 0}}, 422, "top_k"),
         ({"files": upload("red"), "params": {"min_confidence": "nan"}}, 422, "min_confidence"),
@@ -116,27 +100,12 @@ def test_openapi_describes_the_real_answer(model):
     assert answer["probabilities"]["green"] == pytest.approx(answer["confidence"], abs=1e-4)
 
 
-def hold(model, monkeypatch):
-    """The model waits at `gate` once it is `entered`. Each batch's names are noted, and `bad` fails one."""
-    gate, entered, batches, stream = threading.Event(), threading.Event(), [], model.stream_named
-
-    def held(named):
-        named = list(named)
-        batches.append([name for name, _ in named])
-        entered.set()
-        assert gate.wait(60) and "bad" not in batches[-1]
-        return stream(iter(named))
-
-    monkeypatch.setattr(model, "stream_named", held)
-    return gate, entered, batches
-
-
 def test_waiting_images_share_a_batch_but_not_a_failure(model, monkeypatch):
     gate, entered, batches = hold(model, monkeypatch)
     batcher = Batcher(model, 1)
 
     def submit(name, colour):
-        return batcher.submit([(name, io.BytesIO(png(colour)))])[0]
+        return batcher.submit([UploadedFile(name, io.BytesIO(png(colour)), 0, len(png(colour)))])[0]
 
     submit("first", "red")
     assert entered.wait(60)
@@ -171,35 +140,56 @@ def test_a_full_server_refuses_at_once_and_a_stalled_upload_loses_its_place(mode
         connection.close()
 
 
-def test_the_page_in_chromium(model, serving, tab, tmp_path):
-    (tmp_path / "<i>.png").write_bytes(png("red"))
-    shutil.copy(__file__, tmp_path / "text.jpg")
-    Image.new("RGB", (20, 20), "yellow").save(tmp_path / "odd.png")
-    app = service(model, "colours", Access("t" * 16), Limits())
-    with serving(app) as address:
-        expect(tab(address).locator("#fault")).to_contain_text("Open the address that it printed")
-        page = tab(f"{address}/?token={'t' * 16}", width=768)
-        page.on("filechooser", lambda _: None)  # early, or a busy browser opens the real one before it hears
-        expect(page.get_by_role("heading", level=1)).to_have_text("colours")
-        page.get_by_role("button", name="Choose photos").focus()
-        with page.expect_file_chooser() as chooser:
-            page.keyboard.press("Enter")
-        chooser.value.set_files([tmp_path / name for name in ("<i>.png", "text.jpg", "odd.png")])
-        cards = page.locator(".result")
-        expect(cards).to_contain_text([f"<i>.png{RED}", "not an image", "none of the classes"])
-        expect(cards.first).not_to_contain_text("none of the classes")
-        page.get_by_role("link", name="API", exact=True).click()
-        expect(page.locator("#routes")).to_contain_text("Bearer TOKEN")
-        assert page.evaluate("document.documentElement.scrollWidth") == 768
-    drop = """bytes => {
-        const dataTransfer = new DataTransfer();
-        dataTransfer.items.add(new File([new Uint8Array(bytes)], "dropped.png"));
-        document.body.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true}));
-    }"""
-    page.evaluate(drop, list(png("blue")))
-    expect(cards.first).to_contain_text("does not answer")
-    with serving(app, int(address.rpartition(":")[2])):
-        page.get_by_role("button", name="Try again").click()
-        expect(cards.first.get_by_role("heading")).to_have_text("blue")
-    page.get_by_role("button", name="Clear").click()
-    expect(cards).to_have_count(0)
+def parse(body, piece_sizes):
+    """The names and contents that `read_form` finds in a body that arrives in pieces."""
+
+    async def pieces():
+        stream = io.BytesIO(body)
+        while piece := stream.read(piece_sizes()):
+            yield piece
+
+    files = asyncio.run(read_form(FORM_HEADERS["content-type"], pieces(), io.BytesIO(), 10))
+    return [(file.name, file.read()) for file in files]
+
+
+def test_a_form_gives_the_same_files_however_it_is_split():
+    rng = random.Random(0)
+    for _ in range(30):
+        names = rng.choices(["a.png", "Vögel 猫.png", "a;b=c.jpg"], k=rng.randint(1, 5))
+        fragments = [b"\r\n", b"--", b"\r\n--boun", b"\0\xff"]
+        files = [(name, b"".join(rng.choices(fragments, k=rng.randint(0, 9)))) for name in names]
+        body = form([("files", file) for file in files])
+        assert parse(body, lambda: rng.randint(1, 40)) == files
+
+
+def test_a_form_that_is_cut_off_anywhere_is_refused(model):
+    body = form([("files", ("a.png", b"first")), ("files", ("b.png", b"second"))])
+    for length in range(len(body.rstrip())):
+        with pytest.raises(HTTPException, match="400"):
+            parse(body[:length], lambda: 1000)
+    answer = client(model).post("/predict", content=form(upload("red", "blue"))[:-60], headers=FORM_HEADERS)
+    assert answer.status_code == 400 and "not a whole" in answer.json()["error"]
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_full_disk_is_a_503(model, monkeypatch):
+    program = client(model)
+    monkeypatch.setattr("tempfile.TemporaryFile", lambda **_: open("/dev/full", "r+b"))  # noqa: SIM115
+    answer = program.post("/predict", files={"files": bytes(2_000_000)})
+    assert answer.status_code == 503 and "No space left" in answer.json()["error"]
+    assert program.post("/predict", files=upload("blue")).json()[0]["label"] == "blue"
+
+
+def test_a_browser_gets_an_error_as_a_page_and_a_program_as_json(model):
+    program = client(model, Access("t" * 16))
+    browser = {"accept": "text/html,application/xhtml+xml,*/*;q=0.8"}
+    for path, host, status, words in [
+        ("/health", "127.0.0.1", 401, "needs its token"),
+        ("/openapi.json?token=old", "127.0.0.1", 401, "needs its token"),
+        (f"/predict?token={'t' * 16}", "127.0.0.1", 405, "Not Allowed"),
+        ("/", "a&b.test", 403, "a&amp;b.test"),
+    ]:
+        page = program.get(path, headers=browser | {"host": host})
+        assert (page.status_code, page.headers["content-type"]) == (status, "text/html; charset=utf-8")
+        assert words in page.text
+        assert list(program.get(path, headers={"accept": "text/html, */*", "host": host}).json()) == ["error"]

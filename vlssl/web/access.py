@@ -6,16 +6,17 @@ and sends it with each request (see static/token.js). So the pages' static files
 user's data, are served without it.
 """
 
+import html
 import ipaddress
 import secrets
 from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from starlette.datastructures import MutableHeaders
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 BYTES_PER_MEGABYTE = 10**6
@@ -31,12 +32,34 @@ _DEFAULT_HEADERS = {
 }
 _PUBLIC_PAGES = ("/", "/docs")
 _PUBLIC_FOLDER = "/static/"
+_ERROR_PAGE = """<!doctype html>
+<html lang="en">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>vlssl</title>
+<link rel="stylesheet" href="/static/base.css">
+<main class="empty"><h2>This page cannot be shown</h2><p>{message}</p><a href="/">Go to the start</a></main>
+"""
+
+
+class _ErrorResponse(JSONResponse):
+    """JSON for a program or a script, and a page for a person who opens the address in a browser."""
+
+    def __init__(self, status: int, message: str, headers: dict[str, str] | None) -> None:
+        super().__init__({"error": message}, status, headers)
+        self._page = HTMLResponse(_ERROR_PAGE.format(message=html.escape(message)), status, headers)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # Browsers ask for XHTML only when they open an address. Java's client also asks for text/html.
+        if scope["method"] == "GET" and "application/xhtml+xml" in Headers(scope=scope).get("accept", ""):
+            await self._page(scope, receive, send)
+        else:
+            await super().__call__(scope, receive, send)
 
 
 def error_response(status: int, message: str, headers: dict[str, str] | None = None) -> JSONResponse:
-    """The form of every error: `{"error": message}`."""
+    """The form of every error: `{"error": message}`, or a page with the message."""
     printable = message.encode(errors="backslashreplace").decode()  # a file's name need not be Unicode
-    return JSONResponse({"error": printable}, status, headers)
+    return _ErrorResponse(status, printable, headers)
 
 
 @dataclass(frozen=True)
@@ -128,8 +151,8 @@ class AccessMiddleware:
             return None
         return error_response(
             401,
-            "This server needs its token. Open the address that it printed, "
-            "or send the header `Authorization: Bearer TOKEN`.",
+            "This server needs its token. Open the address that it printed. "
+            "A program sends the header Authorization: Bearer TOKEN.",
             {"WWW-Authenticate": "Bearer"},
         )
 

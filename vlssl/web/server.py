@@ -9,6 +9,7 @@ Open the socket first, so that a port in use is reported before any long work:
         endpoint.run(app)
 """
 
+import asyncio
 import errno
 import ipaddress
 import mimetypes
@@ -32,6 +33,7 @@ from starlette.exceptions import HTTPException
 from vlssl.runtime import __version__
 from vlssl.runtime.errors import VlsslError, WriteError
 from vlssl.web.access import BYTES_PER_MEGABYTE, Access, AccessMiddleware, error_response
+from vlssl.web.answering import AlwaysAnswering
 
 STATIC = Path(__file__).with_name("static")
 TOKEN_VARIABLE = "VLSSL_TOKEN"
@@ -39,7 +41,8 @@ TOKEN_VARIABLE = "VLSSL_TOKEN"
 _MIN_TOKEN_LENGTH = 16  # in characters, of a token that the user chooses
 _RANDOM_TOKEN_BYTES = 24
 _DEFAULT_MAX_BYTES = 32 * BYTES_PER_MEGABYTE  # of a request
-_SHUTDOWN_SECONDS = 5  # for the requests that are under way at Ctrl-C
+_FINISHING_SECONDS = 5  # for the requests that are under way at Ctrl-C or SIGTERM
+_SHUTDOWN_SECONDS = 25  # in all, since a client may still be sending a request that was refused
 _ANY_FREE_PORT = 0
 
 
@@ -81,6 +84,26 @@ def _explain(_: Request, error: Exception) -> Response:
     )
 
 
+class _Server(uvicorn.Server):
+    """When it is stopped, a request that does not finish in time gets status 503."""
+
+    def __init__(self, app: FastAPI) -> None:
+        self._app = AlwaysAnswering(app)
+        config = uvicorn.Config(
+            self._app,
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+            log_level="warning",  # a log of requests would hold the token
+            server_header=False,
+            lifespan="off",  # no app uses it, and a second Ctrl-C would end it with a traceback
+            ws="none",
+        )
+        super().__init__(config)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        asyncio.get_running_loop().call_later(_FINISHING_SECONDS, self._app.refuse_unfinished)
+        await super().shutdown(sockets)
+
+
 @dataclass(frozen=True)
 class Endpoint:
     """A listening socket and its rules of access. A client that connects before `run` waits for it."""
@@ -96,17 +119,10 @@ class Endpoint:
 
     def server(self, app: FastAPI) -> uvicorn.Server:
         """A server for `app`. Start it with `.run([listener])`, and stop it with `.should_exit = True`."""
-        config = uvicorn.Config(
-            app,
-            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
-            log_level="warning",  # a log of requests would hold the token
-            server_header=False,
-            ws="none",
-        )
-        return uvicorn.Server(config)
+        return _Server(app)
 
     def run(self, app: FastAPI) -> None:
-        """Serve `app` until Ctrl-C."""
+        """Serve `app` until Ctrl-C or SIGTERM."""
         with suppress(KeyboardInterrupt):
             self.server(app).run([self.listener])
 

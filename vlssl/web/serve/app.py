@@ -2,15 +2,16 @@
 
 import asyncio
 import io
+import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
-from typing import Annotated
+from tempfile import SpooledTemporaryFile
+from typing import IO, Annotated
 
 from fastapi import FastAPI, HTTPException, Query, Request
 from fastapi.responses import JSONResponse, RedirectResponse, Response
 from PIL import Image
-from starlette.datastructures import FormData, UploadFile
 from starlette.requests import ClientDisconnect
 
 from vlssl.inference.classifier import Classifier
@@ -20,10 +21,12 @@ from vlssl.runtime.defaults import MAX_MEGABYTES, MAX_MEGAPIXELS, MAX_WAITING
 from vlssl.web.access import BYTES_PER_MEGABYTE, Access
 from vlssl.web.serve import schema
 from vlssl.web.serve.batcher import Batcher
+from vlssl.web.serve.upload import NOT_WHOLE, UploadedFile, read_form
 from vlssl.web.server import make_app
 
-_USAGE = "Send images as multipart/form-data in the field `files`, as in: curl -F files=@photo.jpg"
-_MAX_TEXT_FIELDS = 16  # none is expected, but a few are parsed so that the error can name one
+_MAX_BYTES_IN_MEMORY = BYTES_PER_MEGABYTE  # of an upload. A larger one waits on disk.
+_RETRY_SOON = {"Retry-After": "1"}
+_INSTANCE_HEADER = "Server-Instance"  # by which the page knows which start of the server gave an answer
 
 
 @dataclass(frozen=True)
@@ -51,36 +54,33 @@ class _Service:
         """Count a request as under way, or refuse it if the server is full."""
         if self.waiting >= self.limits.waiting:
             message = f"The server is busy with {self.waiting} requests, which is its limit. Try again."
-            raise HTTPException(503, message, {"Retry-After": "1"})
+            raise HTTPException(503, message, _RETRY_SOON)
         self.waiting += 1
         try:
             yield
         finally:
             self.waiting -= 1
 
-    async def receive(self, request: Request) -> FormData:
-        """Read the upload. Large files wait on disk."""
+    async def receive(self, request: Request, spool: IO[bytes]) -> list[UploadedFile]:
+        """Read the upload into `spool`."""
+        content_type = request.headers.get("content-type", "")
         try:
             async with asyncio.timeout(self.limits.upload_seconds):
-                return await request.form(max_files=self.limits.files, max_fields=_MAX_TEXT_FIELDS)
+                files = await read_form(content_type, request.stream(), spool, self.limits.files)
+            spool.flush()
         except TimeoutError:
             raise HTTPException(
                 408, f"The upload took over {self.limits.upload_seconds:g} seconds."
             ) from None
-        except (ValueError, ClientDisconnect):
-            raise HTTPException(400, f"The body is not a whole multipart form. {_USAGE}") from None
+        except ClientDisconnect:
+            raise HTTPException(400, NOT_WHOLE) from None
+        except OSError as error:  # other uploads may have filled the disk
+            message = f"The server cannot store this upload ({error.strerror}). Try again, or send less."
+            raise HTTPException(503, message, _RETRY_SOON) from None
+        return files
 
-    async def classify(self, request: Request, form: FormData) -> Predictions:
+    async def classify(self, request: Request, files: list[UploadedFile]) -> Predictions:
         """Submit one batch at a time, so that a large request takes turns with the small ones."""
-        files = []
-        for field, value in form.multi_items():
-            if field != "files" or not isinstance(value, UploadFile):
-                raise HTTPException(
-                    422, f"The field {field!r} is not one of `files` with a file in it. {_USAGE}"
-                )
-            files.append((value.filename or "", value.file))
-        if not files:
-            raise HTTPException(422, f"The request has no files. {_USAGE}")
         results = Predictions()
         batch_size = self.model.batch_size
         for start in range(0, len(files), batch_size):
@@ -91,13 +91,25 @@ class _Service:
         return results
 
 
+@contextmanager
+def _spool() -> Iterator[IO[bytes]]:
+    """A temporary file for an upload."""
+    spool = SpooledTemporaryFile(_MAX_BYTES_IN_MEMORY)  # noqa: SIM115
+    try:
+        yield spool
+    finally:
+        with suppress(OSError):  # on a full disk, closing fails too, which must not hide the refusal
+            spool.close()
+
+
 def service(model: Classifier, name: str, access: Access, limits: Limits) -> FastAPI:
     """The app that serves `model` under the name `name`."""
     state = _Service(model, limits)
     # One prediction warms the model up for the first client, and gives the schema its fields.
     blank = io.BytesIO()
     Image.new("RGB", (64, 64), "grey").save(blank, "PNG")
-    example = state.batcher.submit([("photo.jpg", blank)])[0].result()
+    example = state.batcher.submit([UploadedFile("photo.jpg", blank, 0, blank.tell())])[0].result()
+    instance = secrets.token_hex(8)
 
     max_bytes = int(limits.megabytes * BYTES_PER_MEGABYTE)
     app = make_app("vlssl serve", access, "serve/index.html", max_bytes=max_bytes)
@@ -113,14 +125,11 @@ def service(model: Classifier, name: str, access: Access, limits: Limits) -> Fas
         probabilities: Annotated[bool, Query(description="Add the probability of every class.")] = False,
     ) -> Response:
         """Classify images. The answer has one entry a file, in order, with the fields of `vlssl predict`."""
-        with state.slot():
-            form = await state.receive(request)
-            try:
-                results = await state.classify(request, form)
-            finally:
-                await form.close()
+        with state.slot(), _spool() as spool:
+            files = await state.receive(request, spool)
+            results = await state.classify(request, files)
         text = results.to_json(top_k=top_k, min_confidence=min_confidence, probabilities=probabilities)
-        return Response(text, media_type=JSONResponse.media_type)
+        return Response(text, media_type=JSONResponse.media_type, headers={_INSTANCE_HEADER: instance})
 
     @app.get("/health", operation_id="health")
     async def health() -> schema.Health:
@@ -128,6 +137,7 @@ def service(model: Classifier, name: str, access: Access, limits: Limits) -> Fas
         return schema.Health(
             status="ok",
             version=__version__,
+            instance=instance,
             model=name,
             classes=model.classes,
             waiting=state.waiting,

@@ -4,18 +4,18 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from vlssl.data.images import pixel_count
 from vlssl.inference.classifier import Classifier
 from vlssl.inference.predictions import Prediction
+from vlssl.web.serve.upload import UploadedFile
 
 PIXELS_PER_MEGAPIXEL = 10**6
 
 
 class _Job(NamedTuple):
-    name: str
-    file: IO[bytes]  # read only in its turn, since a large upload waits on disk
+    file: UploadedFile  # read only in its turn, since a large upload waits on disk
     result: Future[Prediction]
 
 
@@ -29,9 +29,9 @@ class Batcher:
         self._thread = ThreadPoolExecutor(1, "vlssl-model")
         self._lock = threading.Lock()
 
-    def submit(self, files: Sequence[tuple[str, IO[bytes]]]) -> list[Future[Prediction]]:
-        """Queue pairs of a name and a file. A file whose future is cancelled in time is not classified."""
-        jobs = [_Job(name, file, Future()) for name, file in files]
+    def submit(self, files: Sequence[UploadedFile]) -> list[Future[Prediction]]:
+        """Queue files. One whose future is cancelled in time is not classified."""
+        jobs = [_Job(file, Future()) for file in files]
         with self._lock:
             self._jobs.extend(jobs)
         self._thread.submit(self._drain)
@@ -59,12 +59,11 @@ class Batcher:
         accepted = []
         refused = {}
         for position, job in enumerate(batch):
-            job.file.seek(0)
             content = job.file.read()
             if pixel_count(content) > self._max_megapixels * PIXELS_PER_MEGAPIXEL:
                 reason = f"more than {self._max_megapixels:g} megapixels; shrink it"
-                refused[position] = self._model.failed(job.name, reason)
+                refused[position] = self._model.failed(job.file.name, reason)
             else:
-                accepted.append((job.name, content))
+                accepted.append((job.file.name, content))
         results = iter(list(self._model.stream_named(iter(accepted))))
         return [refused.get(position) or next(results) for position in range(len(batch))]

@@ -26,6 +26,7 @@ _FIELD_DESCRIPTIONS = {
 class Health(BaseModel):
     status: str
     version: str = Field(description="The version of vlssl.")
+    instance: str = Field(description="A random text that changes whenever the server is restarted.")
     model: str = Field(description="The name of the model's folder.")
     classes: list[str]
     waiting: int = Field(description="Requests to /predict that are under way.")
@@ -46,11 +47,12 @@ def describe_predict(example: Prediction, limits: dict[str, float]) -> dict[str,
     FastAPI cannot infer them, because the route parses its form itself, to refuse one before receiving it.
     """
     errors = {
-        400: f"The form is damaged, or has more than {limits['files']:,} files.",
+        400: f"The form is damaged or cut off, or has more than {limits['files']:,} files.",
         408: f"The upload took over {limits['upload_seconds']:g} seconds.",
         413: f"The request is larger than {limits['megabytes']:g} MB.",
         422: "There are no files, or an option is out of range.",
-        503: f"{limits['waiting']:,} requests are under way already. Try again after Retry-After.",
+        503: f"The server holds {limits['waiting']:,} requests already, has no room on its disk, "
+        "or is stopping. Try again after the seconds in Retry-After.",
     }
     predictions = {"type": "array", "items": _prediction_schema(example)}
     responses = {200: {"description": "One entry a file.", **_content("application/json", predictions)}}

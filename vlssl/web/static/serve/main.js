@@ -1,116 +1,151 @@
 // The page of `vlssl serve`, which shows a card with the prediction for each photo that it is given.
 // Each photo is a request of its own, so that one bad file fails only its card.
 
-import { bar, counted, fill, h, percent } from "../dom.js";
-import { fetchWithToken } from "../token.js";
+import { counted, fill, h, number } from "../dom.js";
+import { Card } from "./card.js";
 import { describe } from "./reference.js";
+import { check, keepChecking, request, server } from "./server.js";
 
-const GUESSES_SHOWN = 3;
 const MAX_PARALLEL_REQUESTS = 4;
-const NO_ANSWER = "The server does not answer. Is vlssl serve still running?";
 const BYTES_PER_MEGABYTE = 1e6;
+const NO_FILE =
+  "That is a link or text, and not an image file. " +
+  "Save the image and drop the file here, or copy the image itself and paste it.";
 
 const byId = (id) => document.getElementById(id);
-const queue = [];
-let limits = null;
+const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+
+let cards = [];
+let queue = []; // the cards that are still to be sent
 let sending = 0;
+let untilCleared = new AbortController();
+let described = null; // the `server.health` that the page shows
 
-async function request(address, options) {
-  const answer = await fetchWithToken(address, options).catch(() => {
-    throw new Error(NO_ANSWER);
-  });
-  const body = await answer.json().catch(() => ({ error: `The server answered ${answer.status}.` }));
-  if (!answer.ok) throw new Error(body.error);
-  return body;
+/** Shows `message` in the notice `id`, or hides that notice. */
+function notify(id, message) {
+  fill(byId(id), message).hidden = !message;
 }
 
-function verdict(result) {
-  if (result.error) return h("p.notice.bad", null, `Could not read this file: ${result.error}.`);
-  const guesses = Object.entries(result.probabilities)
-    .sort((a, b) => b[1] - a[1])
-    .slice(0, GUESSES_SHOWN);
-  return [
-    h("h3", null, result.label ?? "No label"),
-    result.outsider && h("p.notice.warn.small", null, "This looks like none of the classes."),
-    guesses.map(([name, share]) =>
-      h(
-        "div.guess.small",
-        null,
-        h(
-          "div.row",
-          null,
-          h("span.clip.grow", { title: name }, name),
-          h("span.number.quiet", null, percent(share)),
-        ),
-        bar(share),
-      ),
-    ),
-  ];
-}
-
-function newJob(file) {
-  const picture = h("div.picture.small");
-  const body = h("div.stack");
-  const address = URL.createObjectURL(file);
-  const name = h("p.clip.quiet.small", { title: file.name }, file.name);
-  const release = () => URL.revokeObjectURL(address);
-  function onerror() {
-    release();
-    fill(picture, "No preview");
+function showServer() {
+  notify("fault", server.fault);
+  const { health, api } = server;
+  byId("drop").hidden = !health;
+  if (health !== described) {
+    described = health;
+    const { megabytes, megapixels } = health.limits;
+    document.title = `${health.model} · vlssl`;
+    fill(byId("model"), health.model);
+    fill(byId("size"), counted(health.classes.length, "class"));
+    fill(byId("limits"), `Up to ${megabytes} MB and ${megapixels} megapixels each`);
+    fill(
+      byId("classes"),
+      health.classes.map((name) => h("span.small", null, name)),
+    );
+    fill(byId("routes"), describe(api));
+    for (const id of ["class-list", "api", "api-link"]) byId(id).hidden = false;
   }
-  fill(picture, h("img", { src: address, alt: "", onload: release, onerror }));
-  return {
-    file,
-    element: h("article.card.result", null, picture, body),
-    show: (...parts) => fill(body, name, ...parts),
-  };
+  showResults();
 }
 
-function enqueue(job) {
-  job.show(h("p.row.quiet", null, h("span.spinner"), "Classifying"));
-  queue.push(job);
+const inState = (state) => cards.filter((card) => card.state === state);
+const outdated = () => cards.filter((card) => card.isOutdated(server.health?.instance));
+
+function showResults() {
+  const waiting = inState("waiting").length;
+  const failed = inState("failed").length;
+  const unanswered = failed + inState("refused").length;
+  byId("heading").hidden = !cards.length;
+  fill(
+    byId("status"),
+    counted(cards.length, "file"),
+    waiting > 0 && `, ${number(waiting)} to go`,
+    unanswered > 0 && `, ${number(unanswered)} not classified`,
+  );
+
+  for (const card of cards) card.markIfOutdated(server.health?.instance);
+  const old = outdated().length;
+  byId("outdated").hidden = Boolean(server.fault) || old + failed === 0;
+  fill(
+    byId("outdated-text"),
+    old > 0 && `The server was restarted, and now serves ${server.health.model}. `,
+    `${counted(old + failed, "file")} ${old + failed === 1 ? "has" : "have"} no answer from it yet.`,
+  );
+}
+
+function enqueue(chosen) {
+  for (const card of chosen) card.wait("Classifying");
+  queue = queue.concat(chosen);
   sendWaiting();
 }
 
-async function send(job) {
-  if (limits && job.file.size > limits.megabytes * BYTES_PER_MEGABYTE) {
-    return job.show(h("p.notice.bad", null, `This file is larger than ${limits.megabytes} MB.`));
-  }
+/** Sends the card's file until the server has room for it. */
+async function classify(card, signal) {
+  const content = await card.file.arrayBuffer().catch(() => null);
+  if (!content) return card.refuse("This is a folder, or a file that is gone. Choose the photos themselves.");
   const body = new FormData();
-  try {
-    const content = await job.file.arrayBuffer().catch(() => {
-      throw new Error("This is a folder, or a file that is gone.");
-    });
-    body.append("files", new Blob([content]), job.file.name || "photo");
-    const [result] = await request("predict?probabilities=true", { method: "POST", body });
-    job.show(verdict(result));
-  } catch (error) {
-    job.show(
-      h("p.notice.bad", null, error.message),
-      h("button", { onclick: () => enqueue(job) }, "Try again"),
-    );
+  body.append("files", new Blob([content]), card.file.name || "photo");
+  for (;;) {
+    try {
+      const answer = await request("predict?probabilities=true", { method: "POST", body, signal });
+      const instance = answer.headers.get("Server-Instance");
+      if (instance !== server.health?.instance) await check();
+      return card.answer(answer.body[0], instance);
+    } catch (error) {
+      if (!error.retryMs) throw error;
+      card.wait("The server is busy, so this file is waiting for its turn.");
+      await pause(error.retryMs);
+    }
   }
 }
 
-/** Starts as many requests as are allowed, and updates the count. */
+async function send(card) {
+  const megabytes = server.health?.limits.megabytes;
+  if (card.file.size > megabytes * BYTES_PER_MEGABYTE) {
+    return card.refuse(`This file is larger than ${megabytes} MB.`);
+  }
+  try {
+    await classify(card, untilCleared.signal);
+  } catch (error) {
+    card.fail(error.message, () => enqueue([card]));
+    check();
+  }
+}
+
+/** Starts as many requests as are allowed. */
 function sendWaiting() {
-  while (queue.length && sending < Math.min(MAX_PARALLEL_REQUESTS, limits?.waiting ?? 1)) {
+  while (queue.length && sending < Math.min(MAX_PARALLEL_REQUESTS, server.health?.limits.waiting ?? 1)) {
     sending += 1;
     send(queue.shift()).finally(() => {
       sending -= 1;
       sendWaiting();
     });
   }
-  const shown = byId("results").children.length;
-  const left = queue.length + sending;
-  byId("heading").hidden = !shown;
-  fill(byId("status"), counted(shown, "file"), left > 0 && `, ${left} to go`);
+  showResults();
 }
 
 function addFiles(files) {
-  const jobs = [...files].map(newJob);
-  byId("results").prepend(...jobs.map((job) => job.element));
-  jobs.forEach(enqueue);
+  notify("hint", files.length ? null : NO_FILE);
+  byId("hint").scrollIntoView({ block: "nearest" });
+  const added = [...files].map((file) => new Card(file));
+  cards = cards.concat(added);
+  byId("results").prepend(...added.map((card) => card.element));
+  enqueue(added);
+}
+
+function clear() {
+  untilCleared.abort();
+  untilCleared = new AbortController();
+  cards = [];
+  queue = [];
+  fill(byId("results"));
+  notify("hint", null);
+  showResults();
+  byId("choose").focus();
+}
+
+function openReference() {
+  byId("api").open = true;
+  byId("api").scrollIntoView();
 }
 
 byId("choose").onclick = () => byId("files").click();
@@ -118,12 +153,9 @@ byId("files").onchange = ({ target }) => {
   addFiles(target.files);
   target.value = "";
 };
-byId("clear").onclick = () => {
-  queue.length = 0;
-  fill(byId("results"));
-  sendWaiting();
-  byId("choose").focus();
-};
+byId("clear").onclick = clear;
+byId("again").onclick = () => enqueue([...outdated(), ...inState("failed")]);
+byId("api-link").onclick = openReference;
 addEventListener("paste", (event) => addFiles(event.clipboardData.files));
 addEventListener("dragover", (event) => {
   event.preventDefault();
@@ -136,25 +168,6 @@ addEventListener("drop", (event) => {
   addFiles(event.dataTransfer.files);
 });
 
-const openReference = () => {
-  byId("api").open = true;
-  byId("api").scrollIntoView();
-};
-document.querySelector("a[href='#api']").onclick = openReference;
-
-try {
-  const [health, api] = await Promise.all([request("health"), request("openapi.json")]);
-  limits = health.limits;
-  document.title = `${health.model} · vlssl`;
-  fill(byId("model"), health.model);
-  fill(byId("size"), counted(health.classes.length, "class"));
-  fill(byId("limits"), `Up to ${limits.megabytes} MB and ${limits.megapixels} megapixels each`);
-  fill(
-    byId("classes"),
-    health.classes.map((name) => h("span.clip.small", { title: name }, name)),
-  );
-  fill(byId("routes"), describe(api));
-  if (location.hash === "#api") openReference();
-} catch (error) {
-  fill(byId("fault"), error.message).hidden = false;
-}
+server.onchange = showServer;
+await keepChecking();
+if (location.hash === "#api") openReference();

@@ -1,0 +1,97 @@
+// One photo and its answer.
+
+import { bar, fill, h, percent } from "../dom.js";
+
+const GUESSES_SHOWN = 3;
+const NO_CLASS = "None of the classes";
+
+function guess(name, share, isChosen) {
+  return h(
+    isChosen ? "div.guess.small.chosen" : "div.guess.small",
+    null,
+    h("div.row", null, h("span.grow", null, name), h("span.number.quiet", null, percent(share))),
+    bar(share),
+  );
+}
+
+function answer(result) {
+  // Probabilities only compare the classes with each other, so they would mislead here.
+  if (result.outsider) {
+    return [
+      h("h3", null, NO_CLASS),
+      h("p.quiet.small", null, `It is unlike the images of every class. The nearest is ${result.guess}.`),
+    ];
+  }
+  const chosen = result.labels ?? [result.label];
+  const guesses = Object.entries(result.probabilities)
+    .sort((a, b) => b[1] - a[1])
+    .filter(([name], rank) => rank < GUESSES_SHOWN || chosen.includes(name));
+  return [
+    h("h3", null, chosen.join(", ") || NO_CLASS),
+    guesses.map(([name, share]) => guess(name, share, chosen.includes(name))),
+  ];
+}
+
+function preview(file) {
+  const picture = h("div.picture.small");
+  const address = URL.createObjectURL(file);
+  const release = () => URL.revokeObjectURL(address);
+  function onerror() {
+    release();
+    fill(picture, "No preview");
+  }
+  return fill(picture, h("img", { src: address, alt: "", draggable: "false", onload: release, onerror }));
+}
+
+/**
+ * `state` is one of these:
+ * - "waiting" for an answer;
+ * - "answered" by the start of the server that `instance` names;
+ * - "failed", for a reason that may pass;
+ * - "refused", because of the file itself.
+ */
+export class Card {
+  state = "waiting";
+  instance = null;
+  #body = h("div.answer.stack");
+  #outdated = h("p.notice.small", { hidden: true }, "This answer is from before the restart.");
+
+  constructor(file) {
+    this.file = file;
+    const name = h("p.quiet.small", null, file.name);
+    const text = h("div.stack", null, name, this.#body, this.#outdated);
+    this.element = h("article.card.result", null, preview(file), text);
+  }
+
+  #show(state, ...parts) {
+    this.state = state;
+    fill(this.#body, ...parts);
+  }
+
+  wait(reason) {
+    this.#show("waiting", h("p.row.quiet", null, h("span.spinner"), reason));
+  }
+
+  answer(result, instance) {
+    this.instance = instance;
+    if (result.error) this.refuse(`Could not read this file: ${result.error}.`);
+    else this.#show("answered", answer(result));
+  }
+
+  fail(reason, tryAgain) {
+    this.#show("failed", h("p.notice.bad", null, reason), h("button", { onclick: tryAgain }, "Try again"));
+  }
+
+  refuse(reason) {
+    this.#show("refused", h("p.notice.bad", null, reason));
+  }
+
+  /** Whether its answer came from another start of the server than `instance`. */
+  isOutdated(instance) {
+    return this.state === "answered" && this.instance !== instance;
+  }
+
+  markIfOutdated(instance) {
+    this.#outdated.hidden = !this.element.classList.toggle("outdated", this.isOutdated(instance));
+  }
+}
