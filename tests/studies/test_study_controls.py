@@ -3,8 +3,9 @@
 import pytest
 
 from vlssl.studies.plan import read_study
-from vlssl.studies.result_tables import groups, markdown
+from vlssl.studies.result_tables import markdown
 from vlssl.studies.results import Results
+from vlssl.studies.table_rows import groups
 from vlssl.training.recipe.layers import Layer
 
 ALONE = {"method.name": "supervised", "guidance": None}

@@ -1,9 +1,11 @@
 """A study's plots, from results that are written by hand."""
 
 from itertools import product
+from pathlib import Path
 
 import pytest
 
+from vlssl import VlsslError
 from vlssl.commands import study
 from vlssl.studies import plots
 from vlssl.studies.results import Results, write_results
@@ -74,3 +76,25 @@ def test_a_plot_that_fails_costs_no_table(cli, tmp_path, monkeypatch, capsys):
     write_results(results_of({}), tmp_path / "s.json")
     cli("study", tmp_path / "s.json", "-o", tmp_path / "out")
     assert (tmp_path / "out/s/table.md").exists() and "could not be drawn" in capsys.readouterr().err
+
+
+def test_bands_span_one_standard_deviation_over_seeds():
+    results = results_of({"x": ["1", "2"]}, accuracy=lambda cell, seed: int(cell["x"]) * (0.2 + 0.1 * seed))
+    spread = 10 / 2**0.5  # of 20 and 30
+    for figure, expected in (
+        (plots.curves_figure(results), [25 - spread, 25 + spread, 60]),
+        (plots.accuracy_figure(results), [25 - spread, 25 + spread, 50 - 2 * spread, 50 + 2 * spread]),
+    ):
+        (band,) = figure.axes[0].collections[0].get_paths()
+        assert sorted(set(band.vertices[:, 1])) == pytest.approx(expected)
+
+
+def test_stored_results_are_redrawn_as_vectors(cli, tmp_path):
+    stored = Path(__file__).parents[1] / "fixtures/format_2/studies/study/results.json"
+    cli("study", stored, "-o", tmp_path, "--plot-formats", "PDF, svg")
+    pdf = (tmp_path / "study/accuracy.pdf").read_bytes()
+    assert pdf.startswith(b"%PDF") and b"/Type3" not in pdf and b"/Image " not in pdf
+    assert "standard deviation over seeds" in (tmp_path / "study/accuracy.svg").read_text(encoding="utf-8")
+    assert not list(tmp_path.glob("study/*.png"))
+    with pytest.raises(VlsslError, match="--plot-formats cannot have eps"):
+        cli("study", stored, "-o", tmp_path, "--plot-formats", "eps")

@@ -36,6 +36,9 @@ def study(
     devices: Annotated[
         str, typer.Option(help="The devices to spread the runs over, such as cuda:0,cuda:1, or all.")
     ] = "",
+    plot_formats: Annotated[
+        str, typer.Option(help="The plots' file formats, such as png,pdf,svg, in place of the study's own.")
+    ] = "",
 ) -> None:
     """Compare variants of a recipe over several settings and seeds.
 
@@ -44,7 +47,9 @@ def study(
     from vlssl.commands.study import run_and_publish
     from vlssl.studies.result_tables import markdown
 
-    published = run_and_publish(file, overrides or [], output, dry_run, index, parallel, devices)
+    published = run_and_publish(
+        file, overrides or [], output, dry_run, index, parallel, devices, plot_formats
+    )
     if not published:
         return
     say(f"\n{markdown(published.results)}\nThe tables and plots are in {published.folder}.")

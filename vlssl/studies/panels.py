@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -18,6 +19,9 @@ Style = dict[str, Any]
 AS_TEXT: dict[str, Any] = {"parse_math": False}  # so that matplotlib does not read a user's $ as a formula
 DPI = 130
 NAME_LENGTH = 48  # the most characters of a variant's name that are shown
+# Publishers refuse matplotlib's usual Type 3 fonts. Without a date or random ids, a redrawn file is the same.
+_VECTOR_SETTINGS: Any = {"pdf.fonttype": 42, "svg.fonttype": "none", "svg.hashsalt": "vlssl"}
+_WITHOUT_DATE = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 _MAX_COLUMNS = 3
 _MAX_TITLE_LINES = 3
 _TITLE_SHARE = 0.8  # of a panel's width, which its title may fill
@@ -123,6 +127,8 @@ def add_legend(figure: Figure, styles: Mapping[str, Style]) -> None:
         text.set_parse_math(False)
 
 
-def save(figure: Figure, path: Path) -> None:
-    with replacing(path) as draft:
-        figure.savefig(draft, format="png", dpi=DPI)
+def save(figure: Figure, folder: Path, name: str, formats: Sequence[str]) -> None:
+    """Write `folder/NAME.FORMAT` for each of the `formats`."""
+    for kind in formats:
+        with replacing(folder / f"{name}.{kind}") as draft, matplotlib.rc_context(_VECTOR_SETTINGS):
+            figure.savefig(draft, format=kind, dpi=DPI, metadata=_WITHOUT_DATE.get(kind))

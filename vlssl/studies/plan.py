@@ -8,12 +8,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError
 
 from vlssl.runtime.console import say
 from vlssl.runtime.defaults import STUDIES
 from vlssl.runtime.errors import VlsslError, did_you_mean
 from vlssl.studies import control_rows
+from vlssl.studies.columns import COST, IN_EVERY_TABLE
+from vlssl.studies.contrasts import VARIANT, Contrast, StatedContrast, expand
 from vlssl.studies.run_store import RunStore, with_defaults
 from vlssl.training.controls import Control
 from vlssl.training.recipe import Recipe, build_recipe, flat_settings, resolved
@@ -26,6 +28,43 @@ RESULTS = "results.json"
 MOST_RUNS = 10_000  # more are taken for a mistake
 LONGEST_NAME = 60  # characters of a title that name the study's folder
 Changes = dict[str, Any] | None  # the settings of a variant, or of a point of an axis
+PlotFormat = Literal["png", "pdf", "svg"]
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+OneOrMore = BeforeValidator(_as_list)
+
+
+class Pivot(Section):
+    """The factors down the side and across the top of a table, and the figures in it."""
+
+    rows: Annotated[list[str], OneOrMore] = []
+    columns: Annotated[list[str], Field(min_length=1), OneOrMore]
+    values: Annotated[list[str], OneOrMore] = []
+
+    def problem(self, factors: Sequence[str], figures: Sequence[str]) -> str | None:
+        """Why it does not suit a study with these factors, whose table has these figures."""
+        placed = [*self.rows, *self.columns]
+        for factor in placed:
+            if factor not in factors:
+                return f"{factor} is neither an axis nor `variant`. {did_you_mean(factor, factors)}"
+            if placed.count(factor) > 1:
+                return f"{factor} is given twice. Put it in either the rows or the columns."
+        for name in self.values:
+            if name not in figures:
+                return (
+                    f"{name} is not in the study's table. Add it to `metrics`. {did_you_mean(name, figures)}"
+                )
+        return None
+
+
+def table_figures(score: str, metrics: Sequence[str], has_axis_baseline: bool) -> list[str]:
+    """The figures that a pivot may show."""
+    along_axis = ["axis_difference"] if has_axis_baseline else []
+    return list(dict.fromkeys([*IN_EVERY_TABLE, "strong_difference", *along_axis, score, *metrics, COST]))
 
 
 class StudyFile(Section):
@@ -44,6 +83,9 @@ class StudyFile(Section):
     score: Literal["accuracy", "balanced_accuracy"] = "accuracy"
     metrics: list[str] = []
     figures: list[Literal["confusion", "similarity", "tokens"]] = []
+    contrasts: dict[str, StatedContrast] = {}
+    pivot: Pivot | None = None
+    plot_formats: Annotated[list[PlotFormat], Field(min_length=1), OneOrMore] = ["png"]
     keep_models: Count = 1
 
 
@@ -71,6 +113,7 @@ class Study:
     store: RunStore
     runs: list[PlannedRun]
     controls: dict[Control, str]  # the variant that is each control, whether given or added
+    contrasts: list[Contrast]
 
     @property
     def folder(self) -> Path:
@@ -95,7 +138,17 @@ def _read_file(layers: list[Layer]) -> StudyFile:
     except ValidationError as error:
         fault = min(error.errors(), key=lambda fault: fault["type"] == "missing")  # a typo is likelier
         key = str(fault["loc"][0]) if fault["loc"] else "a key"
-        if fault["type"] == "extra_forbidden":
+        if fault["type"] == "extra_forbidden" and key == "pivot":
+            inner = str(fault["loc"][-1])
+            problem = f"has no key {inner}. {did_you_mean(inner, Pivot.model_fields)}"
+        elif fault["type"] == "missing" and key == "pivot":
+            problem = "needs `columns`: the axes, or `variant`, to put across the top."
+        elif key == "contrasts":
+            problem = (
+                "is wrong. Give each contrast a name, and under it lines such as `variant: b - a` or "
+                "`variant: {b: 1, a: -1}`. See docs/studies.md."
+            )
+        elif fault["type"] == "extra_forbidden":
             problem = f"is no key of a study. {did_you_mean(key, StudyFile.model_fields)}"
         else:
             problem = f"is wrong: {fault['msg']}. See docs/studies.md."
@@ -116,7 +169,25 @@ def _read_file(layers: list[Layer]) -> StudyFile:
         raise VlsslError(
             f"In {path}, seeds × variants × axes come to over {MOST_RUNS:,} runs. Split the study up."
         )
+    if (file.pivot or file.contrasts) and VARIANT in file.axes:
+        raise VlsslError(f"In {path}, an axis is called {VARIANT}, which stands for the variants. Rename it.")
+    figures = table_figures(file.score, file.metrics, bool(file.axis_baseline))
+    if file.pivot and (mistake := file.pivot.problem([*file.axes, VARIANT], figures)):
+        raise VlsslError(f"In {path}, under pivot, {mistake}")
     return file
+
+
+def _contrasts(path: Path, file: StudyFile, control_runs: list[PlannedRun]) -> list[Contrast]:
+    levels = {axis: list(dict(_points(axis, values))) for axis, values in file.axes.items()}
+    levels[VARIANT] = list(file.variants)
+    added = list(dict.fromkeys(run.variant for run in control_runs))
+    contrasts = []
+    for name, stated in file.contrasts.items():
+        try:
+            contrasts += expand(name, stated, levels, added)
+        except VlsslError as error:
+            raise VlsslError(f"In {path}, under the contrast {name!r}, {error}") from error
+    return contrasts
 
 
 def _points(axis: str, values: list[str | None] | dict[str, Changes]) -> list[tuple[str, dict[str, Any]]]:
@@ -152,6 +223,7 @@ def read_study(given: str | Layer, overrides: Sequence[str] | Layer = (), root: 
         say(f"The study began under an earlier vlssl, and keeps its settings: {as_overrides(earlier)}.")
         runs = [replace(run, recipe=with_defaults(run.recipe, earlier)) for run in runs]
     control_runs, controls = _controls(file, runs)
+    contrasts = _contrasts(path, file, control_runs)
     if store.adopt_earlier_rules([run.recipe for run in runs + control_runs]):
         say(
             "The study reuses runs of an earlier vlssl, so all of its runs read the data as those did. "
@@ -159,7 +231,7 @@ def read_study(given: str | Layer, overrides: Sequence[str] | Layer = (), root: 
         )
     # The controls come last, so that they change no job's --index.
     placed = [replace(run, recipe=store.place(run.recipe)) for run in runs + control_runs]
-    return Study(name, file, root, store, placed, controls)
+    return Study(name, file, root, store, placed, controls, contrasts)
 
 
 def _grid_of_runs(path: Path, file: StudyFile, overrides: Layer) -> list[PlannedRun]:

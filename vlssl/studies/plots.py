@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from statistics import mean
+from statistics import mean, stdev
+from typing import NamedTuple, get_args
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,6 +11,7 @@ from matplotlib.figure import Figure
 
 from vlssl.reports.matrix import short
 from vlssl.studies.axis_scale import numbers_of, set_named_axis, set_numeric_axis
+from vlssl.studies.contrast_plot import contrasts_figure
 from vlssl.studies.panels import (
     AS_TEXT,
     NAME_LENGTH,
@@ -23,17 +25,38 @@ from vlssl.studies.panels import (
     save,
     variant_styles,
 )
-from vlssl.studies.result_tables import Group, clock_of, groups
+from vlssl.studies.plan import PlotFormat
 from vlssl.studies.results import ResultRow, Results
+from vlssl.studies.table_rows import Group, clock_of, groups
 
-PLOTS = ACCURACY, CURVES, TIME = "accuracy.png", "curves.png", "time.png"
+PLOTS = ("accuracy", "curves", "time", "contrasts")
+PLOT_FILES = [f"{name}.{kind}" for name in PLOTS for kind in get_args(PlotFormat)]
 MOST_VARIANTS = 36  # in one picture
 MOST_SIDE_BY_SIDE = 4  # the most variants at each name along an axis; more get a row each
 MOST_LINES = 8  # the most variants along a numeric axis
 PANEL_HEIGHT, TALL_PANEL_HEIGHT, ROW_HEIGHT = 3.2, 5.0, 0.26  # inches
 MARKERS_PER_CURVE = 8
 DODGE_WIDTH = 0.5  # the share of the gap between two names that their variants are spread over
-Curve = tuple[Sequence[float], Sequence[float]]  # x, and the accuracy in per cent
+BAND_OPACITY = 0.15
+
+
+class Curve(NamedTuple):
+    """A score's mean over the seeds, in per cent, and its standard deviation, which is 0 for one seed."""
+
+    x: Sequence[float]
+    means: Sequence[float]
+    spreads: Sequence[float]
+
+
+def _plot_curve(axes: Axes, curve: Curve, style: Style) -> None:
+    """A line in a band of one standard deviation on either side. A lone point gets a bar instead."""
+    if len(curve.x) == 1:
+        axes.errorbar(*curve, elinewidth=0.8, **style)
+        return
+    axes.plot(curve.x, curve.means, **style)
+    if any(curve.spreads):
+        low, high = np.subtract(curve.means, curve.spreads), np.add(curve.means, curve.spreads)
+        axes.fill_between(curve.x, low, high, color=style["color"], alpha=BAND_OPACITY, linewidth=0)
 
 
 def _distinct(names: Iterable[str]) -> list[str]:
@@ -80,14 +103,15 @@ def _plot_along_axis(axes: Axes, rows: list[Group], axis: str, score: str, style
         points = [group for group in rows if group.variant == variant]
         if numbers:
             points.sort(key=lambda group: numbers[group.cell[axis]])
-            x = [numbers[group.cell[axis]] for group in points]
+        means = [mean(group.figures[score]) for group in points]
+        spreads = [group.spread(score) or 0 for group in points]
+        if numbers:
+            _plot_curve(axes, Curve([numbers[group.cell[axis]] for group in points], means, spreads), style)
         else:  # only numbers are joined by lines
             shift = DODGE_WIDTH * ((number + 0.5) / len(styles) - 0.5)
             x = [values.index(group.cell[axis]) + shift for group in points]
-            style = style | {"linestyle": "none"}
-        means = [mean(group.figures[score]) for group in points]
-        spreads = [group.spread(score) or 0 for group in points]
-        axes.errorbar(x, means, spreads, elinewidth=0.8, **style)
+            unjoined: Style = style | {"linestyle": "none"}
+            axes.errorbar(x, means, spreads, elinewidth=0.8, **unjoined)
     remark = ""
     if numbers:
         remark = set_numeric_axis(axes, numbers)
@@ -176,8 +200,17 @@ def _mean_curve(runs: list[ResultRow], x_values: Callable[[ResultRow], Sequence[
         pairs = zip(run.curve, x_values(run), strict=True)
         curves.append({step: (x, 100 * accuracy) for (step, accuracy), x in pairs})
     steps = sorted(set.intersection(*map(set, curves))) if curves else []
-    means = [np.mean([curve[step] for curve in curves], axis=0) for step in steps]
-    return [x for x, _ in means], [accuracy for _, accuracy in means]
+    return _over_seeds([[curve[step] for curve in curves] for step in steps])
+
+
+def _over_seeds(points: list[list[tuple[float, float]]]) -> Curve:
+    """`points` has, for each point of the curve, each seed's x and score."""
+    scores = [[score for _, score in seeds] for seeds in points]
+    return Curve(
+        x=[mean(x for x, _ in seeds) for seeds in points],
+        means=[mean(own) for own in scores],
+        spreads=[stdev(own) if len(own) > 1 else 0 for own in scores],
+    )
 
 
 def _by_step(group: Group) -> Curve:
@@ -191,9 +224,7 @@ def _by_time(group: Group) -> Curve:
         return _mean_curve(timed, lambda run: run.curve_costs)
     ends = [(run.cost, run.figures.get("accuracy")) for run in group.runs]
     known = [(cost, 100 * share) for cost, share in ends if cost is not None and share is not None]
-    if not known:
-        return [], []
-    return [mean(cost for cost, _ in known)], [mean(accuracy for _, accuracy in known)]
+    return _over_seeds([known] if known else [])
 
 
 def _curves_figure(
@@ -201,21 +232,21 @@ def _curves_figure(
 ) -> Figure | None:
     """One panel for each cell, with one curve for each variant. None if there are no curves."""
     rows, styles, remark = _rows_to_plot(results)
-    rows = [group for group in rows if curve_of(group)[0]]
+    rows = [group for group in rows if curve_of(group).x]
     if not rows:
         return None
     variants = {group.variant for group in rows}
     styles = {variant: style for variant, style in styles.items() if variant in variants}
-    if all(len(curve_of(group)[0]) == 1 for group in rows):  # the legend must not show lines for points
+    if all(len(curve_of(group).x) == 1 for group in rows):  # the legend must not show lines for points
         styles = {variant: style | {"linestyle": "none"} for variant, style in styles.items()}
     rows_by_panel = _by_panel(rows, list(rows[0].cell))
     height = TALL_PANEL_HEIGHT if len(rows_by_panel) == 1 or len(styles) > MOST_LINES else PANEL_HEIGHT
     figure, panels = panel_grid(evenly_spaced(list(rows_by_panel), most_panels(height)), height)
     for title, axes in panels.items():
         for number, group in enumerate(rows_by_panel[title]):
-            x, accuracy = curve_of(group)
-            stride = max(1, len(x) // MARKERS_PER_CURVE)  # each curve's markers start elsewhere
-            axes.plot(x, accuracy, markevery=(number % stride, stride), **styles[group.variant])
+            curve = curve_of(group)
+            stride = max(1, len(curve.x) // MARKERS_PER_CURVE)  # each curve's markers start elsewhere
+            _plot_curve(axes, curve, styles[group.variant] | {"markevery": (number % stride, stride)})
         axes.set_xlabel(x_label)
         axes.set_xlim(left=0)
         axes.locator_params("x", nbins=6)
@@ -231,13 +262,15 @@ def _curves_figure(
 
 def curves_figure(results: Results) -> Figure | None:
     """Accuracy against steps, or None if no run was evaluated on the way."""
-    return _curves_figure(results, _by_step, "step", "Accuracy against training steps: the mean over seeds.")
+    caption = "Accuracy against training steps: mean ± standard deviation over seeds."
+    return _curves_figure(results, _by_step, "step", caption)
 
 
 def time_figure(results: Results) -> Figure | None:
     """Accuracy against training time, or None if no run has a time."""
     caption = (
-        "Accuracy against the time in training steps, any supervised teacher's included: the mean over seeds."
+        "Accuracy against the time in training steps, any supervised teacher's included: "
+        "mean ± standard deviation over seeds."
     )
     return _curves_figure(results, _by_time, clock_of(results.runs), caption)
 
@@ -246,7 +279,9 @@ def draw_results(results: Results, folder: Path) -> None:
     """Write those of `PLOTS` that the results have data for into `folder`."""
     if not any(results.score in run.figures for run in results.runs):
         return
-    for name, draw in ((ACCURACY, accuracy_figure), (CURVES, curves_figure), (TIME, time_figure)):
+    for name, draw in zip(
+        PLOTS, (accuracy_figure, curves_figure, time_figure, contrasts_figure), strict=True
+    ):
         figure = draw(results)
         if figure:
-            save(figure, folder / name)
+            save(figure, folder, name, results.plot_formats)

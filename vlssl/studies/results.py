@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -18,7 +18,10 @@ from vlssl.storage.files import read_json, write_text
 from vlssl.storage.migrations.runs import migrate_result_row
 from vlssl.storage.overwriting import Folder, guard
 from vlssl.storage.stored import Stored
-from vlssl.studies.plan import RESULTS, PlannedRun, Study
+from vlssl.studies.columns import scale_of
+from vlssl.studies.contrasts import VARIANT, Contrast
+from vlssl.studies.estimates import Estimate, paired_sums
+from vlssl.studies.plan import RESULTS, Pivot, PlannedRun, PlotFormat, Study, table_figures
 from vlssl.studies.run_store import RunStore, failure_file, is_finished, summary_of
 from vlssl.training.description import describe_training
 from vlssl.training.metrics import read_metrics
@@ -60,6 +63,11 @@ class ResultRow(Stored):
         return self.model_extra or {}
 
 
+def by_seed(runs: Iterable[ResultRow], metric: str) -> dict[int, float]:
+    """The `metric` of those `runs` that have it."""
+    return {run.seed: run.figures[metric] for run in runs if metric in run.figures}
+
+
 class Results(Stored):
     """The content of results.json."""
 
@@ -70,6 +78,9 @@ class Results(Stored):
     axis_baseline: dict[str, str] = Field(default_factory=dict, max_length=1)
     score: Literal["accuracy", "balanced_accuracy"] = "accuracy"
     metrics: list[str]
+    pivot: Pivot | None = None
+    plot_formats: Annotated[Sequence[PlotFormat], Field(min_length=1)] = ("png",)
+    contrasts: Sequence[Contrast] = ()
     runs: Annotated[list[ResultRow], Field(min_length=1)]
 
     @model_validator(mode="after")
@@ -79,7 +90,36 @@ class Results(Stored):
         for run in self.runs:
             if list(run.cell) != axes or tuple(run.cell.items()) not in baseline_cells:
                 raise ValueError("every run needs the same axes, and a run of the baseline beside it")
+        figures = table_figures(self.score, self.metrics, bool(self.axis_baseline))
+        if self.pivot and (problem := self.pivot.problem([*axes, VARIANT], figures)):
+            raise ValueError(f"under pivot, {problem.rstrip('.')}")
         return self
+
+    @property
+    def contrasted_metrics(self) -> list[str]:
+        return list(dict.fromkeys([self.score, *self.metrics]))
+
+    def estimates(self, percent: bool = False) -> list[tuple[Contrast, dict[str, Estimate]]]:
+        """Each contrast, with its estimate in each metric that all of its rows have for some seed.
+
+        With `percent`, shares are from 0 to 100.
+        """
+        runs_by_row: dict[tuple[str, frozenset], list[ResultRow]] = {}
+        for run in self.runs:
+            runs_by_row.setdefault((run.variant, frozenset(run.cell.items())), []).append(run)
+        found = []
+        for contrast in self.contrasts:
+            rows = [
+                (term.weight, runs_by_row.get((term.variant, frozenset(term.cell.items())), []))
+                for term in contrast.terms
+            ]
+            estimates = {}
+            for metric in self.contrasted_metrics:
+                sums = paired_sums([(weight, by_seed(runs, metric)) for weight, runs in rows])
+                if sums:
+                    estimates[metric] = Estimate.of(sums, scale_of(metric) if percent else 1)
+            found.append((contrast, estimates))
+        return found
 
 
 def _cost_and_clock(summary: TrainSummary) -> tuple[float, Clock]:
@@ -185,9 +225,12 @@ def collect_results(study: Study) -> Results:
         metrics.append("balanced_accuracy")
     metrics += [name for name in (*THIRDS, "selected_outside") if name in logged]
     metrics = list(dict.fromkeys(metrics))
-    pairing = file.model_dump(include={"axis_baseline", "score"}, exclude_defaults=True)
-    pairing |= {"controls": study.controls} if study.controls else {}
-    return Results(format=FORMAT, title=title, baseline=baseline, **pairing, metrics=metrics, runs=rows)
+    stated = file.model_dump(
+        include={"axis_baseline", "score", "pivot", "plot_formats"}, exclude_defaults=True
+    )
+    stated |= {"controls": study.controls} if study.controls else {}
+    stated |= {"contrasts": study.contrasts} if study.contrasts else {}
+    return Results(format=FORMAT, title=title, baseline=baseline, **stated, metrics=metrics, runs=rows)
 
 
 def check_folder(folder: Path) -> None:
@@ -198,7 +241,16 @@ def check_folder(folder: Path) -> None:
 
 
 def write_results(results: Results, path: Path) -> None:
-    """A line a run, so that the file suits version control."""
+    """A line a run and a contrast, so that the file suits version control.
+
+    The contrasts' estimates are for other programs to read. vlssl always computes them from the runs.
+    """
     head = results.as_json()
-    rows = ",\n".join(map(json.dumps, head.pop("runs")))
-    write_text(path, f'{json.dumps(head)[:-1]}, "runs": [\n{rows}\n]}}\n')
+    lists = {name: head.pop(name) for name in ("contrasts", "runs") if name in head}
+    for contrast, (_, estimates) in zip(lists.get("contrasts", []), results.estimates(), strict=True):
+        contrast["estimates"] = {metric: estimate.as_json() for metric, estimate in estimates.items()}
+    parts = [json.dumps(head)[:-1]]
+    for name, entries in lists.items():
+        lines = ",\n".join(map(json.dumps, entries))
+        parts.append(f'"{name}": [\n{lines}\n]')
+    write_text(path, ", ".join(parts) + "}\n")

@@ -2,10 +2,11 @@
 
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from vlssl.inference.classifier import load
 from vlssl.reports.figures import confusion_figure, similarity_figure, token_maps
@@ -32,17 +33,17 @@ def _names(runs: Sequence[PlannedRun]) -> list[str]:
     return list(names)
 
 
-def _draw_confusions(run: PlannedRun, store: RunStore, path: Path) -> None:
+def _confusions(run: PlannedRun, store: RunStore) -> Iterator[Figure]:
     summary = summary_of(run.recipe)
     scores = summary.test or summary.val
     if scores:
         figure = confusion_figure(scores, store.data_of(run.recipe).classes)
         images = "Test" if summary.test else "Validation"
         add_heading(figure, run.title, f"{images} images by true and predicted class")
-        save(figure, path)
+        yield figure
 
 
-def _draw_tokens(run: PlannedRun, store: RunStore, path: Path) -> None:
+def _tokens(run: PlannedRun, store: RunStore) -> Iterator[Figure]:
     edits = run.recipe.token_edits
     folder = Path(run.recipe.output)
     test = store.data_of(run.recipe).test
@@ -54,7 +55,7 @@ def _draw_tokens(run: PlannedRun, store: RunStore, path: Path) -> None:
             "How much each prediction depends on each token. Brighter is more, and masked ones are outlined."
         )
         add_heading(figure, run.title, shows)
-        save(figure, path)
+        yield figure
 
 
 def _similarity_panels(runs: Sequence[PlannedRun], store: RunStore) -> list[tuple[list[str], Panels]]:
@@ -74,7 +75,7 @@ def _similarity_panels(runs: Sequence[PlannedRun], store: RunStore) -> list[tupl
     return found
 
 
-def _draw_similarities(title: str, runs: Sequence[PlannedRun], store: RunStore, into: Path) -> None:
+def _similarities(title: str, runs: Sequence[PlannedRun], store: RunStore) -> Iterator[Figure]:
     runs_by_classes: dict[tuple[str, ...], list[Panels]] = {}
     for classes, panels in _similarity_panels(runs, store):
         runs_by_classes.setdefault(tuple(classes), []).append(panels)
@@ -85,21 +86,21 @@ def _draw_similarities(title: str, runs: Sequence[PlannedRun], store: RunStore, 
             for panels in panels_by_run[start : start + RUNS_A_PICTURE]:
                 shown |= panels
             pictures.append((names, shown))
-    for number, (names, shown) in enumerate(pictures, 1):
+    for names, shown in pictures:
         figure = similarity_figure(shown, names)
         add_heading(figure, title, "The cosine between the texts of each pair of classes")
-        save(figure, into / (f"{SIMILARITY}.png" if number == 1 else f"{SIMILARITY}-{number}.png"))
+        yield figure
 
 
-def draw_runs(study: Study, into: Path) -> None:
+def draw_runs(study: Study, into: Path, formats: Sequence[str]) -> None:
     """Draw the study's `figures` into the folder `into`."""
     wanted, store = study.file.figures, study.store
     first_seed = [run for run in study.runs if run.recipe.seed == study.file.seeds[0]]
     runs = [run for run in first_seed if is_finished(run.recipe) and store.is_current(run.recipe)]
     for run, name in zip(runs, _names(runs), strict=True):
-        if "confusion" in wanted:
-            _draw_confusions(run, store, into / f"confusion-{name}.png")
-        if "tokens" in wanted:
-            _draw_tokens(run, store, into / f"tokens-{name}.png")
+        for kind, draw in (("confusion", _confusions), ("tokens", _tokens)):
+            for figure in draw(run, store) if kind in wanted else ():
+                save(figure, into, f"{kind}-{name}", formats)
     if SIMILARITY in wanted:
-        _draw_similarities(study.file.title or study.name, runs, store, into)
+        for number, figure in enumerate(_similarities(study.file.title or study.name, runs, store), 1):
+            save(figure, into, SIMILARITY if number == 1 else f"{SIMILARITY}-{number}", formats)
