@@ -24,6 +24,7 @@ EARLY = {
     "rotation_weight": 0.5,
 }
 CACHED = ["encoder.tune=frozen", "head.adapter=8", "encoder.cached_views=2"]
+ALIGNED = "distillation=on alignment=on head.kind=text text.model={clip} probe.encoders=[{clip}]"
 
 
 def train_on(device, photos, folder, *overrides):
@@ -58,6 +59,7 @@ def test_every_method_trains_with_guidance_and_edits(device, colour_photos, text
         "train.precision=fp16 optimizer.clip=1 token_edits.log_gradients=true",
         "train.select=best data.val={val} train.eval_every=1",
         f"{' '.join(CACHED)} head.init=fitted teacher=on guidance=on",
+        f"{ALIGNED} method.name=supervised head.init=probe token_edits=on train.replay=true",
     ],
 )
 def test_every_part_of_the_trainer_runs(device, colour_photos, vit, text_model, tmp_path, overrides):

@@ -52,6 +52,15 @@ CASES["teacher"] = [
     "guidance.loss=symmetric",
     "train.ema=0.5",
 ]
+CASES["aligned"] = [
+    "method.name=supervised",
+    "distillation.temperature=2",
+    "alignment=on",
+    "head.kind=text",
+    "head.init=fitted",
+    "probe.encoders=[{text_model}]",
+    "token_edits=on",
+]
 CASES["resumed by two"] = CASES["resumed by one"] = ["token_edits=on", "train.save_every=2"]
 ENVIRONMENT = {"CUDA_VISIBLE_DEVICES": ""}
 
@@ -72,7 +81,13 @@ def rewind(folder):
 def runs(colour_photos, text_model, tmp_path_factory):
     root = tmp_path_factory.mktemp("processes")
     settings = {
-        name: [*COMMON, "guidance=on", f"text.model={text_model}", *own] for name, own in CASES.items()
+        name: [
+            *COMMON,
+            "guidance=on",
+            f"text.model={text_model}",
+            *(key.format(text_model=text_model) for key in own),
+        ]
+        for name, own in CASES.items()
     }
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VLSSL_CACHE", str(root / "cache"))

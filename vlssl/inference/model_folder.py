@@ -17,6 +17,7 @@ from vlssl.data.conversion import Conversion
 from vlssl.data.learnt_images import LearntImages
 from vlssl.inference.exports import EXPORT_FOLDER, is_export_of, place_for_stale_export, warn_of_stale_export
 from vlssl.inference.model_card import keep_edited_card, write_card
+from vlssl.models.aligned_head import AlignedHead
 from vlssl.models.encoders import Encoder, restore_encoder, store_encoder
 from vlssl.models.frozen import AnyEncoder, EncoderSource, FrozenEncoder, with_weights
 from vlssl.models.heads import Adapter, LinearHead
@@ -24,6 +25,7 @@ from vlssl.models.network import Network
 from vlssl.models.probe_head import ProbeHead
 from vlssl.models.revisions import revision_of
 from vlssl.models.task import MultiLabel, task_from_json
+from vlssl.models.text_side import TextSide
 from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.user_objects import UserObjects, is_object_name, title_of
 from vlssl.storage.atomic import replacing, settle_around
@@ -35,7 +37,7 @@ FORMAT = 3
 MANIFEST = "model.json"
 HEAD_WEIGHTS = "head.safetensors"
 LEARNT_IMAGES = "learnt_images.hashes"  # in the safetensors format, but no weights
-_HEADS: dict[str, type[nn.Module]] = {"linear": LinearHead, "probe": ProbeHead}
+_HEADS: dict[str, type[nn.Module]] = {"aligned": AlignedHead, "linear": LinearHead, "probe": ProbeHead}
 
 N = TypeVar("N", bound=Network)
 Entry = dict[str, Any]  # an encoder's part of the manifest, from `store_encoder`
@@ -126,6 +128,8 @@ def load_model(path: Path, kind: type[N], *, freeze_probe: bool = False, module:
             info=manifest["info"],
         )
         _head_and_adapter(model).requires_grad_(False).load_state_dict(load_file(folder / HEAD_WEIGHTS))
+        if manifest.get("text"):
+            model.text_side = TextSide.model_validate(manifest["text"])
         _check_parts_fit(model)
         if (folder / LEARNT_IMAGES).exists():
             model.learnt_images = LearntImages.read(folder / LEARNT_IMAGES)
@@ -166,7 +170,7 @@ def save_model(model: Network, folder: Path, replaced: Sequence[Path] = ()) -> N
     """Write the model, all of it or nothing.
 
     Args:
-        model: With a `LinearHead` or a `ProbeHead`.
+        model: With a `LinearHead`, an `AlignedHead` or a `ProbeHead`.
         folder: It must be new or hold an earlier model.
         replaced: The folders of other models that the caller is about to delete. Frozen encoders that lie
             there already are linked, and so neither loaded nor written. See `remember_encoders`.
@@ -205,6 +209,7 @@ def _write(model: Network, folder: Path, replaced: Sequence[Path]) -> None:
         "encoders": entries,
         "adapter": model.adapter and model.adapter.config(),  # type: ignore[operator]
         "head": {"kind": head_kind, "config": model.head.config()},  # type: ignore[operator]
+        "text": model.text_side and model.text_side.model_dump(),
         "temperature": model.temperature,
         "info": model.info,
     }

@@ -1,6 +1,7 @@
 """From pooled features to logits."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,7 +21,7 @@ class LinearHead(nn.Linear):
         super().__init__(width, classes)
         self.cosine = cosine
 
-    def config(self) -> dict[str, int | bool]:
+    def config(self) -> dict[str, Any]:
         return {"width": self.in_features, "classes": self.out_features, "cosine": self.cosine}
 
     def forward(self, features: Tensor) -> Tensor:
@@ -54,17 +55,27 @@ def head_from_texts(texts: Tensor) -> LinearHead:
     return head
 
 
-def fitted_head(features: Tensor, targets: Tensor, penalty: float = 0.01) -> LinearHead:
-    """Logistic regression from `features` (images, width) to class probabilities (images, classes).
-
-    It is solved on centred features of mean length 1, so that one `penalty` suits every encoder.
-    """
+def standardised(features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """`features` (images, width) centred and at mean length 1, with that centre and length, in float64."""
     features = features.cpu().double()
     centre = features.mean(0)
     length = (features - centre).norm(dim=1).mean().clamp_min(1e-6)
-    inputs = F.pad((features - centre) / length, (0, 1), value=1).numpy()
+    return (features - centre) / length, centre, length
+
+
+def fitted_head(
+    features: Tensor, targets: Tensor, penalty: float = 0.01, offset: Tensor | None = None
+) -> LinearHead:
+    """Logistic regression from `features` (images, width) to class probabilities (images, classes).
+
+    It is solved on centred features of mean length 1, so that one `penalty` suits every encoder. `offset`
+    (images, classes) holds any fixed logits to which the head's will be added.
+    """
+    points, centre, length = standardised(features)
+    inputs = F.pad(points, (0, 1), value=1).numpy()
+    fixed = 0 if offset is None else offset.cpu().double().numpy()
     solved = logistic_regression(
-        inputs, targets.cpu().double().numpy(), 0, 1 / penalty, maxiter=200, ftol=1e-12, maxcor=50
+        inputs, targets.cpu().double().numpy(), fixed, 1 / penalty, maxiter=200, ftol=1e-12, maxcor=50
     )
     weight, bias = torch.from_numpy(solved[:-1].T) / length, torch.from_numpy(solved[-1])
     head = LinearHead(len(centre), len(bias))

@@ -13,6 +13,7 @@ from vlssl.models.encoders.base import Edit
 from vlssl.models.frozen import AnyEncoder
 from vlssl.models.probe_head import ProbeHead
 from vlssl.models.task import SingleLabel, Task
+from vlssl.models.text_side import TextSide
 from vlssl.runtime.errors import VlsslError
 
 CPU_BATCH_SIZE = 16
@@ -70,6 +71,7 @@ class Network(nn.Module):
         self.conversion = conversion
         self.info = info or {}
         self.learnt_images: LearntImages | None = None  # which `evaluate` leaves out, if they are known
+        self.text_side: TextSide | None = None  # if the model can be asked by name
         self.eval()
 
     @property

@@ -20,6 +20,7 @@ from vlssl.models.encoders.licences import hub_repository
 from vlssl.runtime import __version__
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.files import cache_folder, write_json
+from vlssl.storage.fingerprint import hash_files, hash_weights
 
 FORMAT = 2  # of the files in which facts are remembered
 HUB_ANSWER_SECONDS = 60  # the Hub's answer is reused for this long, so that one command asks only once
@@ -142,6 +143,15 @@ def downloaded_weights(source: str) -> Path | None:
             if isinstance(cached, str):
                 return Path(cached)
     return None
+
+
+def weights_hash(source: str) -> str | None:
+    """The hash of the weights in a model's folder or in the Hub's local cache, or None if there are none."""
+    folder = local_folder(source)
+    if folder:
+        return hash_weights(Path(folder))
+    weights = downloaded_weights(source)
+    return hash_files([weights]) if weights else None
 
 
 def _fact_file(subject: Any) -> Path:

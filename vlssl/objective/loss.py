@@ -1,7 +1,7 @@
 """The training loss: L = L_s + λ_u · L_u + the method's further terms + λ_c · L_c + λ_t · L_TEDS.
 
 SemiVisBooster is this sum with text guidance, TA-FixMatch with token edits, and FixMatch_F with a frozen
-teacher.
+teacher. A text-aligned student adds the terms `distillation` and `alignment`.
 """
 
 from collections.abc import Mapping
@@ -19,8 +19,9 @@ from vlssl.models.network import Network
 from vlssl.objective.debias import Debias
 from vlssl.objective.forward_passes import ForwardPasses
 from vlssl.objective.teachers import Teacher
-from vlssl.objective.terms.base import LossTerm, join_by_name
+from vlssl.objective.terms.base import LossTerm, PoolTerm, join_by_name, with_pool_view
 from vlssl.objective.terms.classification import labelled_loss, method_losses, unlabelled_loss
+from vlssl.objective.terms.distillation import Distillation
 from vlssl.objective.terms.text_guidance import Guidance, contrastive_inputs
 from vlssl.objective.token_edits import TokenEdits
 from vlssl.objective.validation import CheckedMethod, MethodHooks, is_shipped
@@ -49,6 +50,7 @@ class Objective(nn.Module):
         model: The student.
         method: Turns the weak view's probabilities into targets.
         weight: λ_u, or None for the method's default.
+        labelled_weight: Multiplies L_s.
         debias: DebiasPL's correction of the pseudo-labels.
         guidance: SemiVisBooster's text losses.
         edits: TA-FixMatch's token edits.
@@ -63,6 +65,7 @@ class Objective(nn.Module):
         method: Method,
         *,
         weight: float | None = None,
+        labelled_weight: float = 1.0,
         debias: Debias | None = None,
         guidance: Guidance | None = None,
         edits: TokenEdits | None = None,
@@ -85,10 +88,13 @@ class Objective(nn.Module):
         if method.teacher_decay is not None and not teacher:
             self.average = _moving_average(model, method.teacher_decay)
         self.weight = method.default_weight if weight is None else weight
+        self.labelled_weight = labelled_weight
         self.bucket = bucket
 
         self.views = independent({"labelled": LABELLED, **method.views})  # what each batch must hold
         self._contrasted_views = self._choose_contrasted_views()
+        if any(isinstance(term, PoolTerm) for term in self.terms.values()):
+            self.views = independent(with_pool_view(self.views))
         if teacher:
             if not self._needs_weak_view_beside_teacher():
                 del self.views["weak"]
@@ -134,6 +140,9 @@ class Objective(nn.Module):
         further = method_losses(step, targets, self.hooks, self.weight)
         if labelled and "labelled" in further:  # the one term that a method may replace
             labelled["labelled"] = further.pop("labelled")
+        if self.labelled_weight != 1:
+            losses = labelled or further
+            losses["labelled"] = self.labelled_weight * losses["labelled"]
         text = self._text_losses(step, targets)  # λ_c · L_c and λ_t · L_TEDS
         added = [term(step, targets) for term in self.terms.values()]
 
@@ -141,9 +150,7 @@ class Objective(nn.Module):
         loss = torch.stack(list(terms.values())).sum()
 
         statistics = self._statistics(loss, terms, step)
-        return StepOutput(
-            loss, statistics, step.index, targets if self.method.uses_pool() else None, confidence
-        )
+        return StepOutput(loss, statistics, step.index, None if confidence is None else targets, confidence)
 
     def _forward_passes(self, batch: Batch) -> ForwardPasses:
         return ForwardPasses(
@@ -160,7 +167,10 @@ class Objective(nn.Module):
     def _pseudo_label(self, step: ForwardPasses) -> tuple[Targets, Tensor | None]:
         """The method's targets, and the probability that the weak view gave each pseudo-label."""
         if not self.method.uses_pool():
-            return Targets(labels=step.index, weights=step.index.float()), None  # both are empty
+            for term in self.terms.values():
+                if isinstance(term, Distillation):  # for the token edits and the logs
+                    return term.pseudo_labels(step.index)
+            return Targets(torch.zeros_like(step.index), torch.zeros_like(step.index).float()), None
         if self.teacher:
             probs = processes.gather(self.teacher(step.batch))
         else:

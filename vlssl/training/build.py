@@ -4,10 +4,9 @@ from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vlssl.data.batches import Batches
@@ -17,12 +16,10 @@ from vlssl.data.view_makers import DeviceViewMaker, PixelViewMaker, ViewMaker
 from vlssl.data.views import Augment
 from vlssl.features.cached_views import CachedNetwork, ViewCache
 from vlssl.inference.classifier import Classifier
-from vlssl.inference.scoring import features_and_logits
 from vlssl.methods import Method, Setup
 from vlssl.methods.base import usual_momentum
 from vlssl.models.encoders import Encoder, load_encoder
-from vlssl.models.encoders.wide_resnet import initialise_head
-from vlssl.models.heads import Adapter, LinearHead, fitted_head, head_from_texts
+from vlssl.models.heads import Adapter, LinearHead
 from vlssl.models.network import Network
 from vlssl.models.tuning import add_lora, checkpoint_blocks, compile_blocks, freeze_unused, tune_last_blocks
 from vlssl.objective.debias import Debias
@@ -36,19 +33,25 @@ from vlssl.runtime import processes
 from vlssl.runtime.console import say
 from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.user_objects import is_object_name, object_or_value
-from vlssl.text.bank import embed_texts, has_text_tower
+from vlssl.text.bank import has_text_tower
 from vlssl.training import replay
+from vlssl.training.heads import random_head, start_head
 from vlssl.training.hidden_labels import Split
-from vlssl.training.lost_images import checked_pool, readable_mask
+from vlssl.training.lost_images import checked_pool
 from vlssl.training.optimiser import build_optimiser
 from vlssl.training.precision import autocast_type, choose_precision
-from vlssl.training.precomputed import frozen_teacher, probe_probabilities, text_bank, texts_for
+from vlssl.training.precomputed import (
+    frozen_teacher,
+    image_embeddings,
+    probe_probabilities,
+    text_bank,
+    text_side,
+)
 from vlssl.training.recipe import Recipe
 from vlssl.training.state import TrainState, shapes_of
 from vlssl.training.user_augmentation import build_augment
 
 COMPILE_BUCKET = 8  # a compiled step rounds the selected images up to a multiple of this, to see few shapes
-HEAD_IMAGES = 20_000  # the most pool images that a head is fitted to, when it starts from the probe
 
 
 class Trainer(NamedTuple):
@@ -90,7 +93,8 @@ def build_trainer(
 
     encoder, origin, probe, teacher = _encoder_and_teacher(recipe, split, folder, bank, train_teacher)
     model_teacher = teacher if isinstance(teacher, ModelTeacher) else None
-    network = _build_network(recipe, encoder, split).to(device)
+    embeddings = image_embeddings(recipe, data, folder, split.conversion) if recipe.alignment else None
+    network = _build_network(recipe, encoder, split, bank).to(device)
 
     feature_cache = None
     if recipe.encoder.cached_views:
@@ -108,15 +112,18 @@ def build_trainer(
         if model_teacher and _student_starts_as_teacher(recipe):
             _copy_head(model_teacher, network)
         elif recipe.head.init != "random" and not resuming:
-            network.head.load_state_dict(_initial_head(recipe, network, data, probe).state_dict())
+            start_head(recipe, network, data, probe, embeddings)
 
-    objective, edit_draws = _build_objective(recipe, network, data.train.labels.tolist(), bank, teacher)
+    labels = data.train.labels.tolist()
+    objective, edit_draws = _build_objective(recipe, network, labels, bank, teacher, probe, embeddings)
     objective.to(device, torch.float64 if precision == "fp64" else torch.float32)
     is_replayed = objective.bucket is None
     if settings.compile or (is_replayed and encoder.is_vit and not feature_cache):
         compile_blocks(encoder, fixed_shapes=is_replayed)
 
     model, predictor = _model_and_predictor(objective, encoder, split, feature_cache)
+    if recipe.alignment:
+        model.text_side = text_side(recipe, data)
     optimiser = build_optimiser(objective, recipe.optimizer)
     scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
     state = TrainState(objective, predictor, optimiser, scaler, origin, settings.ema, settings.ema_warmup)
@@ -220,12 +227,11 @@ def build_encoder(recipe: Recipe, loaded: Encoder | None = None) -> tuple[Encode
     return encoder, origin
 
 
-def _build_network(recipe: Recipe, encoder: Encoder, split: Split) -> Network:
+def _build_network(recipe: Recipe, encoder: Encoder, split: Split, bank: Tensor | None) -> Network:
     """The encoder with a random head and any adapter."""
     torch.manual_seed(recipe.seed)
     classes = split.data.classes
-    head = LinearHead(encoder.width, len(classes), cosine=recipe.head.init == "names")
-    initialise_head(head, encoder.name)
+    head = random_head(recipe, encoder, len(classes), bank)
     adapter = Adapter(encoder.width, recipe.head.adapter) if recipe.head.adapter else None
     return Network([encoder], head, classes, adapter=adapter, conversion=split.conversion)
 
@@ -249,26 +255,6 @@ def _copy_head(teacher: ModelTeacher, student: Network) -> None:
     _copy_weights(teacher.model.head, student.head)
     reordered = {name: rows[teacher.order] for name, rows in student.head.state_dict().items()}
     student.head.load_state_dict(reordered)
-
-
-def _initial_head(recipe: Recipe, model: Network, data: Data, probe: Tensor | None) -> LinearHead:
-    """The head of `head.init`: the classes' texts, or a fit to the labels and any probe's probabilities."""
-    if recipe.head.init == "names":
-        texts = texts_for(recipe.text, recipe.seed, data, recipe.data.encoding)
-        return head_from_texts(embed_texts(recipe.encoder.name, texts))
-    labels = torch.from_numpy(data.train.labels)
-    is_used = labels >= 0
-    targets = F.one_hot(labels.clamp_min(0), len(data.classes)).float()
-    if recipe.head.init == "probe":
-        assert probe is not None
-        targets = torch.where(is_used[:, None], targets, probe)
-        is_used[:HEAD_IMAGES] = True
-    rows = is_used.numpy().nonzero()[0]
-    rows = rows[readable_mask(data.train.subset(rows))]
-    if not len(rows):
-        raise VlsslError("No labelled image can be read any more. Restore the data, and run again.")
-    features, _ = features_and_logits(model, checked_pool(data).subset(rows))
-    return fitted_head(features, targets[rows])
 
 
 def _cached_view_maker(
@@ -329,7 +315,13 @@ def _choose_bucket(recipe: Recipe, device: torch.device) -> int | None:
 
 
 def _build_objective(
-    recipe: Recipe, network: Network, labels: list[int], bank: Tensor | None, teacher: Teacher | None
+    recipe: Recipe,
+    network: Network,
+    labels: list[int],
+    bank: Tensor | None,
+    teacher: Teacher | None,
+    probe: Tensor | None = None,
+    embeddings: Tensor | None = None,
 ) -> tuple[Objective, EditDraws | None]:
     """The objective, and what its token edits need drawn with each image. `labels` covers the pool."""
     settings = recipe.train
@@ -359,15 +351,22 @@ def _build_objective(
     )
     seed_host(recipe.seed)
     method = recipe.method.kind(setup, **recipe.method.options)
+    heads = [head for head in (network.head, method.predicting_head()) if head]
+    inputs: dict[str, tuple[Any, ...]] = {"distillation": (probe,), "alignment": (embeddings, heads)}
+    terms = {
+        name: section.term(setup, *inputs.get(name, ()), **section.model_dump())
+        for name, section in recipe.terms.items()
+    }
     objective = Objective(
         network,
         method,
         weight=recipe.method.weight,
+        labelled_weight=settings.labelled_weight,
         debias=Debias(setup, recipe.method.debias) if recipe.method.debias else None,
         guidance=guidance,
         edits=edits,
         teacher=teacher,
-        terms={name: section.term(setup, **section.model_dump()) for name, section in recipe.terms.items()},
+        terms=terms,
         bucket=_choose_bucket(recipe, network.device),
     )
     return objective, edit_draws

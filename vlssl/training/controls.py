@@ -25,7 +25,7 @@ def control_recipe(recipe: Recipe, control: Control, output: Path) -> Recipe:
         changes["method.name"] = "supervised_strong"
     if control == "all_labels":
         changes["data.all_labels"] = True
-        if recipe.method.kind.uses_pool():
+        if recipe.uses_pool:
             changes["train.batch_size"] = recipe.train.batch_size + recipe.train.unlabelled_batch_size
     return _supervised(recipe, output, changes)
 
@@ -40,9 +40,10 @@ def teacher_recipe(recipe: Recipe, output: Path) -> Recipe:
 
 
 def _supervised(recipe: Recipe, output: Path, changes: dict[str, Any]) -> Recipe:
-    """`recipe` with the supervised method and every optional section off, and then with `changes`."""
+    """`recipe` with the supervised method, a linear head and no optional section, and then with `changes`."""
     settings: dict[str, Any] = {"output": str(output), "method.name": "supervised", "train.trackers": []}
     settings |= dict.fromkeys([*OPTIONAL_SECTIONS, *recipe.terms])
+    settings |= {"head.kind": "linear", "train.labelled_weight": 1.0}
     if recipe.head.init == "probe":  # the probe has seen the pool
         settings["head.init"] = "fitted"
     layers = [as_layer(recipe), Layer("the supervised run", settings | changes)]

@@ -32,6 +32,8 @@ def _phrases(settings: dict[str, Any]) -> Iterator[str]:
     head_init = settings.get("head", {}).get("init")
     if head_init in _HEADS:
         yield _HEADS[head_init]
+    if settings.get("head", {}).get("kind") == "text":
+        yield "text head"
     if settings.get("guidance"):
         has_teds = settings["guidance"].get("teds_weight")
         yield "text guidance with TEDS" if has_teds else "text guidance without TEDS"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from vlssl.inference.model_folder import model_folder
 from vlssl.methods.source_files import imported_files, require_unedited
-from vlssl.models.revisions import downloaded_weights, local_folder
+from vlssl.models.revisions import local_folder, weights_hash
 from vlssl.readers.classes.lists import read_classes
 from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.user_objects import is_object_name
@@ -47,7 +47,7 @@ def pretrained_fingerprint(recipe: Recipe) -> Fingerprint:
         parts["text model"] = _hash_model(recipe.text.model)
     if encoder.weights == "pretrained" or local_folder(encoder.name):
         parts["encoder"] = _hash_model(encoder.name)
-    if recipe.needs_probe:
+    if recipe.needs_probe or recipe.alignment:
         hashes = [_hash_model(name) for name in recipe.probe.encoders]
         parts["probe encoders"] = hash_json(hashes) if all(hashes) else None
     return {name: value for name, value in parts.items() if value}
@@ -83,11 +83,7 @@ def _hash_model(name: str) -> str | None:
     """The hash of the weights in a model's folder or in the Hub's local cache, or None if there are none."""
     if is_object_name(name):  # which holds a hash already
         return None
-    folder = local_folder(name)
-    if folder:
-        return hash_weights(Path(folder))
-    weights = downloaded_weights(name)
-    return hash_files([weights]) if weights else None
+    return weights_hash(name)
 
 
 def _hash_local(name: str) -> str | None:

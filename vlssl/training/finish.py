@@ -121,7 +121,7 @@ def _summary(recipe: Recipe, trainer: Trainer, split: Split, folder: Path) -> Tr
 def _learnt_images(recipe: Recipe, split: Split) -> LearntImages:
     """The labelled images, and the pool if the method, a teacher or the probe that began the head saw it."""
     images = split.data.train
-    if not (recipe.method.kind.uses_pool() or recipe.teacher or recipe.head.init == "probe"):
+    if not (recipe.uses_pool or recipe.teacher or recipe.head.init == "probe"):
         images = images.subset(split.labelled)
     return remember(images, images.labels >= 0)
 

@@ -30,6 +30,7 @@ class Split:
     whole: ImageSet  # the training images before any were left out, without labels
     rows: np.ndarray  # the pool's places in those
     conversion: Conversion = WITHOUT_SCALE  # by which the run reads every image. `train` chooses it.
+    outside_classes: tuple[str, ...] = ()  # the names of those that data.outside_classes removed
 
     @property
     def labelled(self) -> np.ndarray:
@@ -80,7 +81,9 @@ def make_split(
     is_indexed = labelled_list is not None or unlabelled_list is not None
     keeps_splits = data.keeps_splits or data.read_by_earlier_rules or is_indexed
     data = without_overlap(data, near=not keeps_splits, keep=keeps_splits)
+    every_class = data.classes
     data = _with_outside_images(settings, data, outside or read_outside(settings, data))
+    removed = tuple(sorted(set(every_class) - set(data.classes)))
 
     # In order of content, because the order of paths would tell the hidden classes.
     order = np.argsort(data.train.all_digests(), kind="stable")
@@ -111,7 +114,9 @@ def make_split(
         test = test.subset(np.sort(generator(0, Stream.ORDER).permutation(len(test))[: settings.max_test]))
     notes = [*data.notes, *_corruption_notes(truth, rows, labels)]
     data = replace(data, train=whole.subset(rows).with_labels(labels), test=test, notes=notes)
-    return Split(data, truth[rows], whole.with_labels(np.full(len(whole), UNLABELLED)), rows)
+    return Split(
+        data, truth[rows], whole.with_labels(np.full(len(whole), UNLABELLED)), rows, outside_classes=removed
+    )
 
 
 def _read_index_file(file: str | None, seed: int, data: Data) -> np.ndarray | None:

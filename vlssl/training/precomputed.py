@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -15,8 +16,12 @@ from torch import Tensor
 from vlssl.data.batches import Stream, generator
 from vlssl.data.collection import UNLABELLED, Data
 from vlssl.data.conversion import WITHOUT_SCALE, Conversion
+from vlssl.features.extractor import FeatureExtractor
 from vlssl.inference.model_folder import find_user_module, load_model, model_folder
+from vlssl.models.aligned_head import centred_embeddings
 from vlssl.models.network import Network
+from vlssl.models.revisions import weights_hash
+from vlssl.models.text_side import TextSide
 from vlssl.objective.teachers import ModelTeacher, TableTeacher, Teacher, synthetic_labels, transition_labels
 from vlssl.probe.pipeline import ProbeOptions, fit_probe
 from vlssl.readers.classes.lists import read_classes
@@ -27,7 +32,7 @@ from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import replacing
 from vlssl.storage.run_folder import FORMAT, read_record
-from vlssl.text.bank import class_texts, embed_texts
+from vlssl.text.bank import class_texts, embed_texts, has_text_tower
 from vlssl.training.hidden_labels import Split
 from vlssl.training.recipe import Recipe
 from vlssl.training.recipe.settings import TeacherSettings, TextSettings
@@ -35,8 +40,7 @@ from vlssl.training.recipe.settings import TeacherSettings, TextSettings
 TEACHER_TABLE = "teacher.safetensors"
 
 
-def texts_for(settings: TextSettings, seed: int, data: Data, encoding: str | None = None) -> list[str]:
-    """The text that stands for each class in the bank. `encoding` is that of a file of descriptions."""
+def _descriptions(settings: TextSettings, data: Data, encoding: str | None) -> dict[str, str]:
     descriptions = data.descriptions
     if settings.descriptions:
         descriptions = read_classes(settings.descriptions, encoding, utf8_first=data.read_by_earlier_rules)[1]
@@ -45,6 +49,12 @@ def texts_for(settings: TextSettings, seed: int, data: Data, encoding: str | Non
             raise VlsslError(
                 f"text.descriptions ({settings.descriptions}) lacks {absent[0]!r}. Add a line for it."
             )
+    return {name: descriptions[name] for name in data.classes if name in descriptions}
+
+
+def texts_for(settings: TextSettings, seed: int, data: Data, encoding: str | None = None) -> list[str]:
+    """The text that stands for each class in the bank. `encoding` is that of a file of descriptions."""
+    descriptions = _descriptions(settings, data, encoding)
     if not descriptions and not names_can_guide(data.classes):
         warn("These class names carry no meaning, so they cannot guide the model. See text.descriptions.")
     texts = class_texts(data.classes, settings.prompt, descriptions)
@@ -52,6 +62,17 @@ def texts_for(settings: TextSettings, seed: int, data: Data, encoding: str | Non
         order = generator(seed, Stream.NAMES).permutation(len(texts))
         texts = [texts[other] for other in np.roll(order, 1)[np.argsort(order)]]
     return texts
+
+
+def text_side(recipe: Recipe, data: Data) -> TextSide:
+    """What an aligned student must remember to be asked by name."""
+    settings = recipe.text
+    return TextSide(
+        model=settings.model,
+        weights=weights_hash(settings.model),
+        prompt=settings.prompt,
+        descriptions=_descriptions(settings, data, recipe.data.encoding),
+    )
 
 
 def _load_or_make(path: Path, make: Callable[[], Tensor]) -> Tensor:
@@ -95,12 +116,37 @@ def probe_probabilities(
 def _fit_probe(recipe: Recipe, data: Data, conversion: Conversion) -> Tensor:
     """If the student sees the whole frame, the probe must too, or it would teach guesses about the ends."""
     say("Fitting the probe.")
-    # A recipe names all of its probe's encoders, so none is added for details.
-    options = ProbeOptions(
+    probe = fit_probe(
+        data, _probe_options(recipe), conversion, whole_frame=recipe.data.framing == "uncropped"
+    )
+    return torch.from_numpy(probe.single_label.probabilities).float()
+
+
+def _probe_options(recipe: Recipe) -> ProbeOptions:
+    """A recipe names all of its probe's encoders, so none is added for details."""
+    return ProbeOptions(
         **recipe.probe.model_dump(), details=False, device=recipe.train.device, seed=recipe.seed
     )
-    probe = fit_probe(data, options, conversion, whole_frame=recipe.data.framing == "uncropped")
-    return torch.from_numpy(probe.single_label.probabilities).float()
+
+
+def image_embeddings(recipe: Recipe, data: Data, folder: Path, conversion: Conversion) -> Tensor:
+    """The centred unit vectors (images, text width) that `text.model` gives the training images."""
+    path = _discard_unless_started(folder / "embeddings.safetensors")
+    return _load_or_make(path, lambda: _embed_pool(recipe, data, conversion))
+
+
+def _embed_pool(recipe: Recipe, data: Data, conversion: Conversion) -> Tensor:
+    """One of the probe's encoders sees the images as it does there, so that its cached features serve."""
+    name = recipe.text.model
+    if not has_text_tower(name):
+        raise VlsslError(f"alignment needs an image-text model, and text.model ({name}) is none. Change it.")
+    options = _probe_options(recipe)
+    if name not in options.encoders:
+        options = replace(options, encoders=[name])
+    choice = options.encoder_choice(conversion, whole_frame=recipe.data.framing == "uncropped")
+    spec = choice.extractor().specs[options.encoders.index(name)]
+    (features,) = FeatureExtractor([spec], conversion).extract(data.train).complete().arrays
+    return centred_embeddings(torch.from_numpy(features))
 
 
 def _teachers_bank(data: Data, folder: Path, students_bank: Tensor | None) -> Tensor | None:

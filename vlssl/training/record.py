@@ -121,6 +121,7 @@ def _write_new_record(folder: Path, recipe: Recipe, run_data: RunData, fingerpri
         conversion=split.conversion.as_json(),
         read_by_earlier_rules=split.data.read_by_earlier_rules,
         found=split.data.totals(),
+        outside_classes=list(split.outside_classes),
     )
 
 

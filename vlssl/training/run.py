@@ -154,7 +154,7 @@ def _train_controls(recipe: Recipe, data: Data, split: Split, summary: TrainSumm
 def _check_batch(recipe: Recipe) -> None:
     settings = recipe.train
     divisor = settings.accumulate * processes.count()
-    unlabelled = settings.unlabelled_batch_size if recipe.method.kind.uses_pool() else 0
+    unlabelled = settings.unlabelled_batch_size if recipe.uses_pool else 0
     if settings.batch_size % divisor or unlabelled % divisor:
         raise VlsslError(
             f"Batches of {settings.batch_size} labelled and {unlabelled} unlabelled images do not divide "
@@ -177,7 +177,8 @@ def _check_data(recipe: Recipe, split: Split) -> None:
         raise VlsslError("train.compare needs test images. Set data.test, or train.compare=false.")
     labelled_classes = set(split.truth[split.labelled].tolist())  # before any label noise
     without_labels = [name for number, name in enumerate(data.classes) if number not in labelled_classes]
-    if without_labels and recipe.head.init not in ("names", "probe") and not recipe.teacher:
+    is_taught = recipe.teacher or recipe.distillation or (recipe.alignment and recipe.head.kind == "text")
+    if without_labels and recipe.head.init not in ("names", "probe") and not is_taught:
         raise VlsslError(
             f"The class {without_labels[0]!r} has no labelled image, so only its name could teach it. "
             "Label one, or set head.init=probe, or head.init=names with an image-text encoder."
@@ -188,12 +189,12 @@ def _check_data(recipe: Recipe, split: Split) -> None:
         )
     if not len(data.test) and not len(data.val):
         warn("There are no test or validation images, so the model will not be scored. See data.test.")
-    if split.label_share == 1 and recipe.method.kind.uses_pool():
+    if split.label_share == 1 and recipe.uses_pool:
         warn("There are no unlabelled images, so the pool is the labelled ones. See data.labels_per_class.")
 
 
 def _history_recorder(recipe: Recipe, split: Split, folder: Path, step: int) -> HistoryRecorder | None:
-    if not recipe.history or not recipe.method.kind.uses_pool():
+    if not recipe.history or not recipe.has_pseudo_labels:
         return None
     if recipe.history.names and not recipe.needs_bank:
         try:

@@ -18,6 +18,7 @@ from vlssl.readers.common import arrays
 from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.user_objects import UserObjects, is_object_name, object_or_value
+from vlssl.training.mild_views import MildAugment
 from vlssl.training.recipe.settings import DataSettings
 
 _GENERATORS = threading.Lock()  # the global ones, which the cached mode's threads would share
@@ -70,6 +71,8 @@ def build_augment(settings: DataSettings, pool: ImageSet) -> Augment:
     strong = _user_transform("data.strong", settings.strong, settings.objects, pool)
     if weak or strong:
         return UserAugment(settings.framing, settings.flip, settings.flip_vertical, weak, strong)
+    if settings.mild_crop:
+        return MildAugment(settings.framing, settings.flip, settings.flip_vertical, settings.mild_crop)
     return Augment(settings.framing, settings.flip, settings.flip_vertical)
 
 

@@ -14,5 +14,7 @@ A new term that a recipe turns on takes two files:
 `entropy=on` then builds, sums, logs and checkpoints the term, and names it in the model card. The controls
 and a supervised teacher always train without it. A test checks that docs/recipes.md lists its keys.
 
+A `PoolTerm` also brings a strong view of every unlabelled image, so it works beside a supervised method too.
+
 A term that belongs to one method goes into that method's `further_losses` instead.
 """

@@ -1,10 +1,15 @@
 """What a loss term is, if a section of the recipe turns it on."""
 
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import ClassVar
 
+import torch
 from torch import Tensor, nn
 
-from vlssl.methods.base import Setup, Step, Targets
+from vlssl.data.view_makers import WITH_GRADIENT, Use, View
+from vlssl.methods.base import Seen, Setup, Step, Targets
+from vlssl.objective.forward_passes import ForwardPasses
 from vlssl.runtime.errors import VlsslError
 
 
@@ -28,6 +33,31 @@ class LossTerm(nn.Module):
             targets: The method's pseudo-labels (images,) and their weights (images,).
         """
         raise NotImplementedError
+
+
+class PoolTerm(LossTerm):
+    """A term on a strong view of every unlabelled image, whatever the method selects."""
+
+    def on_student_view(self, step: ForwardPasses, loss_of: Callable[[Seen], Tensor]) -> Tensor:
+        """`loss_of` that view. With token edits, it is mixed with that of the edited pass, as L_u is."""
+        loss = loss_of(step.outputs[pool_view(step.views)])
+        if step.edits:
+            return torch.lerp(loss, loss_of(step.outputs["edited"]), step.edits.weight)
+        return loss
+
+
+def pool_view(views: Mapping[str, View]) -> str:
+    """The view that `PoolTerm`s read. It is "strong", unless a method has another use for that name."""
+    view = views.get("strong")
+    is_usable = view is None or (not view.labelled and view.use in WITH_GRADIENT)
+    return "strong" if is_usable else "pool_strong"
+
+
+def with_pool_view(views: Mapping[str, View]) -> dict[str, View]:
+    """A method's `views`, with a pass for `PoolTerm`s. They share the method's strong pass if it has one."""
+    name = pool_view(views)
+    view = views.get(name, View(strong=True))
+    return {**views, name: replace(view, use=Use.ALL) if view.use is Use.SELECTED else view}
 
 
 def join_by_name(*groups: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -43,7 +43,7 @@ def unlabelled_loss(
 
     logits = student_logits(method.student_view)
     loss = method.loss(logits, targets, step.number)
-    if step.edits:
+    if step.edits and method.student_view == "strong":
         edited_loss = method.loss(student_logits("edited"), targets, step.number)
         step.logged |= {"loss_plain": loss, "loss_edited": edited_loss}
         loss = torch.lerp(loss, edited_loss, step.edits.weight)

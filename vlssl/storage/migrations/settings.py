@@ -78,6 +78,9 @@ CHANGES: list[Change] = [
     NewDefault(3, "method.darp_warmup", before=0.4, after=0.78, method="darp"),
     NewDefault(4, "data.framing", before="encoder", after="uncropped"),
     NewDefault(4, "data.flip", before=True, after=False),
+    NewSetting(5, "data.mild_crop", before=None, after=None),
+    NewSetting(5, "head.kind", before="linear", after="linear"),
+    NewSetting(5, "train.labelled_weight", before=1.0, after=1.0),
 ]
 
 # The names of a study's stored runs hash these keys even at their defaults.

@@ -14,6 +14,7 @@ from vlssl.data.view_makers import independent
 from vlssl.models.encoders import library_of
 from vlssl.models.encoders.request import is_address
 from vlssl.models.encoders.wide_resnet import shape_of
+from vlssl.objective.terms.base import pool_view
 from vlssl.runtime.user_objects import is_object_name
 from vlssl.training.recipe.settings import MOST_IMAGES, DataSettings, EncoderSettings, Recipe
 
@@ -33,6 +34,8 @@ class Conflict(NamedTuple):
 _ONLY_WITH = {
     "encoder.blocks": ("encoder.tune", ["last_blocks"]),
     "encoder.lora_rank": ("encoder.tune", ["lora"]),
+    "head.scale": ("head.kind", ["text"]),
+    "head.residual": ("head.kind", ["text"]),
     "optimizer.momentum": ("optimizer.name", ["sgd"]),
     "teacher.steps": ("teacher.kind", ["supervised"]),
     "teacher.path": ("teacher.kind", ["model", "table", "transition"]),
@@ -51,6 +54,7 @@ _TOKEN_EDIT_DETAILS = {
 _TEXT_USERS = (
     *("guidance", "teacher", "teacher.kind", "teacher.errors"),
     *("head.init", "history", "history.names", "method.name"),
+    *("head.kind", "distillation", "alignment"),
 )
 _LABEL_BUDGET = ("data.labels_per_class", "data.label_share")
 # Limits far above real use, so that a typing error is refused before it exhausts the memory.
@@ -153,23 +157,29 @@ def _idle_in_data(data: DataSettings) -> Iterator[IdleSetting]:
 
 
 def _idle_text_and_probe(recipe: Recipe) -> Iterator[IdleSetting]:
-    history_uses_bank = recipe.history and recipe.history.names and recipe.method.kind.uses_pool()
+    history_uses_bank = recipe.history and recipe.history.names and recipe.has_pseudo_labels
     if not recipe.needs_bank and not history_uses_bank:
         yield IdleSetting("text.model", "nothing uses the text bank; turn guidance on", _TEXT_USERS)
         if recipe.head.init != "names":
             keys = ["text.prompt", "text.descriptions", "text.shuffle"]
             yield from _all_idle(keys, "nothing uses the class texts", _TEXT_USERS)
     if not recipe.needs_probe:
-        keys = ["probe.encoders", "probe.prompt", "probe.fast"]
-        yield from _all_idle(keys, "neither head.init nor teacher.kind is probe", _TEXT_USERS)
+        keys = ["probe.prompt"] if recipe.alignment else ["probe.encoders", "probe.prompt", "probe.fast"]
+        reason = "neither head.init nor teacher.kind is probe, and distillation is off"
+        yield from _all_idle(keys, reason, _TEXT_USERS)
 
 
 def _idle_by_method(recipe: Recipe) -> Iterator[IdleSetting]:
     method = recipe.method.kind
     if not method.uses_pool():
-        keys = ["method.weight", "method.debias", "train.unlabelled_ratio", "train.compare"]
-        keys += ["history.rows", "history.names", "data.labelled_in_pool"]
-        yield from _all_idle(keys, f"{recipe.method.name} uses no unlabelled images", ["method.name"])
+        reason = f"{recipe.method.name} uses no unlabelled images"
+        yield from _all_idle(["method.weight", "method.debias"], reason, ["method.name"])
+        causes = ["method.name", "distillation", "alignment"]
+        if not recipe.uses_pool:
+            keys = ["train.unlabelled_ratio", "train.compare", "data.labelled_in_pool"]
+            yield from _all_idle(keys, reason, causes)
+        if not recipe.has_pseudo_labels:
+            yield from _all_idle(["history.rows", "history.names"], reason, causes)
     if recipe.teacher or method.student_view != "strong":
         reason = "it needs a model that pseudo-labels its own strong views"
         yield IdleSetting("guidance.weak_rows", reason, ["teacher", "method.name"])
@@ -202,6 +212,7 @@ def conflicts(recipe: Recipe) -> Iterator[Conflict]:
     if recipe.token_edits and recipe.token_edits.shuffle_window == 1:
         yield Conflict("token_edits.shuffle_window", "of 1 moves nothing. Use 2 or more, or 0 for no shuffle")
     yield from _conflicts_in_teacher(recipe)
+    yield from _conflicts_with_projection(recipe)
     yield from _conflicts_in_loop(recipe)
 
 
@@ -223,7 +234,8 @@ def _oversized_encoder(encoder: EncoderSettings) -> Iterator[Conflict]:
 def _conflicts_with_method(recipe: Recipe) -> Iterator[Conflict]:
     method = recipe.method.kind
     name = recipe.method.name
-    for key in ("token_edits", "teacher"):
+    edits_serve_distillation = recipe.distillation and pool_view(method.views) == "strong"
+    for key in ("teacher",) if edits_serve_distillation else ("token_edits", "teacher"):
         if getattr(recipe, key) and method.student_view != "strong":
             need = "needs a method that trains a strong view towards a pseudo-label"
             yield Conflict(key, f"{need}, and {name} does not. Set {key}=null, or use one such as fixmatch")
@@ -259,7 +271,11 @@ def _conflicts_in_data(data: DataSettings) -> Iterator[Conflict]:
 
 
 def _conflicts_in_views(recipe: Recipe) -> Iterator[Conflict]:
+    if recipe.data.mild_crop and (recipe.data.weak or recipe.data.strong):
+        yield Conflict("data.mild_crop", "cannot go with your own data.weak or data.strong. Set it to null")
     if not recipe.encoder.cached_views:
+        if recipe.train.device_views and recipe.data.mild_crop:
+            yield Conflict("train.device_views", "cannot render data.mild_crop. Turn one of them off")
         if recipe.train.device_views and (recipe.data.weak or recipe.data.strong):
             yield Conflict("train.device_views", "renders only vlssl's own views. Turn it off")
         return
@@ -297,6 +313,16 @@ def _conflicts_in_teacher(recipe: Recipe) -> Iterator[Conflict]:
         yield Conflict("teacher.accuracy", "is needed by a synthetic teacher. Give a share such as 0.5")
 
 
+def _conflicts_with_projection(recipe: Recipe) -> Iterator[Conflict]:
+    if not recipe.has_projection:
+        return
+    problem = "cannot start a head with a projection, which head.kind=text and alignment need"
+    if recipe.head.init == "names":
+        yield Conflict("head.init", f"of names {problem}. Set it to fitted")
+    if recipe.teacher and recipe.teacher.student == "teacher":
+        yield Conflict("teacher.student", f"of teacher {problem}. Set it to pretrained")
+
+
 def _conflicts_in_loop(recipe: Recipe) -> Iterator[Conflict]:
     train = recipe.train
     counts_steps = train.warmup >= 1
@@ -306,7 +332,7 @@ def _conflicts_in_loop(recipe: Recipe) -> Iterator[Conflict]:
         )
     if train.select == "best" and not train.eval_every:
         yield Conflict("train.select", "can pick the best only among evaluations. Set train.eval_every")
-    unlabelled_batch_size = train.unlabelled_batch_size if recipe.method.kind.uses_pool() else 0
+    unlabelled_batch_size = train.unlabelled_batch_size if recipe.uses_pool else 0
     if train.batch_size % train.accumulate or unlabelled_batch_size % train.accumulate:
         yield Conflict("train.accumulate", "must divide the labelled and the unlabelled batch size")
     for tracker in train.trackers:

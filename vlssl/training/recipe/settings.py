@@ -22,7 +22,9 @@ from pydantic import (
 
 from vlssl.data.views import Framing
 from vlssl.methods import Method, code_digest, find_method
-from vlssl.objective.terms.base import LossTerm
+from vlssl.objective.terms.alignment import EmbeddingAlignment
+from vlssl.objective.terms.base import LossTerm, PoolTerm
+from vlssl.objective.terms.distillation import Distillation
 from vlssl.runtime.defaults import PROBE_ENCODERS, PROBE_PROMPT
 from vlssl.runtime.user_objects import UserObjects, is_object_name
 
@@ -122,6 +124,7 @@ class DataSettings(SectionWithObjects):
     framing: Framing = "uncropped"
     flip: bool = False
     flip_vertical: bool = False
+    mild_crop: Annotated[float, Field(gt=0, le=1)] | None = None
     weak: str | None = None
     strong: str | None = None
 
@@ -160,6 +163,9 @@ class EncoderSettings(Section):
 
 
 class HeadSettings(Section):
+    kind: Literal["linear", "text"] = "linear"
+    scale: Positive = 20.0
+    residual: bool = True
     init: Literal["random", "fitted", "names", "probe"] = "random"
     adapter: Annotated[Count, Field(le=65_536)] | None = None
 
@@ -204,6 +210,21 @@ class GuidanceSettings(Section):
     temperature: Positive = 0.07
     loss: Literal["class_aware", "symmetric", "all_classes"] = "class_aware"
     weak_rows: bool = False
+
+
+class DistillationSettings(TermSettings):
+    """The probe's soft labels."""
+
+    term = Distillation
+    weight: Positive = 1.0
+    temperature: Positive = 1.0
+
+
+class AlignmentSettings(TermSettings):
+    """The embedding that `text.model` gives each pool image."""
+
+    term = EmbeddingAlignment
+    weight: Positive = 8.0
 
 
 class TokenEditSettings(Section):
@@ -267,6 +288,7 @@ class TrainSettings(Section):
     warmup: Weight = 0.05
     batch_size: Annotated[Count, Field(le=MOST_IMAGES)] = 32
     unlabelled_ratio: Annotated[Positive, Field(le=MOST_IMAGES)] = 1.0
+    labelled_weight: Positive = 1.0
     accumulate: Count = 1
     ema: Rate = 0.0
     ema_warmup: bool = True
@@ -309,6 +331,8 @@ class Recipe(SectionWithObjects):
     text: TextSettings = TextSettings()
     method: MethodSettings = MethodSettings()
     guidance: GuidanceSettings | None = None
+    distillation: DistillationSettings | None = None
+    alignment: AlignmentSettings | None = None
     token_edits: TokenEditSettings | None = None
     teacher: TeacherSettings | None = None
     history: HistorySettings | None = None
@@ -332,9 +356,25 @@ class Recipe(SectionWithObjects):
         return bool(self.guidance or self.terms)
 
     @property
+    def uses_pool(self) -> bool:
+        """Whether a step has unlabelled images, for the method or for an added term."""
+        for_terms = any(issubclass(section.term, PoolTerm) for section in self.terms.values())
+        return for_terms or self.method.kind.uses_pool()
+
+    @property
+    def has_pseudo_labels(self) -> bool:
+        """Whether a step has pseudo-labels: the method's, or else those that are distilled."""
+        return self.method.kind.uses_pool() or bool(self.distillation)
+
+    @property
+    def has_projection(self) -> bool:
+        """Whether the head projects the features into the text model's space."""
+        return self.head.kind == "text" or bool(self.alignment)
+
+    @property
     def needs_bank(self) -> bool:
         near = self.teacher and self.teacher.kind == "synthetic" and self.teacher.errors == "near"
-        return bool(self.guidance or near)
+        return bool(self.guidance or near or self.has_projection)
 
     @property
     def reads_hidden_labels(self) -> bool:
@@ -342,7 +382,8 @@ class Recipe(SectionWithObjects):
 
     @property
     def needs_probe(self) -> bool:
-        return self.head.init == "probe" or bool(self.teacher and self.teacher.kind == "probe")
+        is_teacher = self.distillation or (self.teacher and self.teacher.kind == "probe")
+        return self.head.init == "probe" or bool(is_teacher)
 
 
 # The sections that are off unless a recipe mentions them. A supervised control has none of them.

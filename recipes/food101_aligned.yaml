@@ -1,0 +1,15 @@
+# A ViT-Tiny that learns from the probe's soft labels and from SigLIP2's embedding of each pool image, and
+# classifies by the class names. It has the encoder, labels, steps and batch of food101_tiny.
+#     accelerate launch -m vlssl.train recipes/food101_aligned.yaml data.source=FOLDER
+# Cost: about that of food101_tiny, once the probe has embedded the pool.
+# Accuracy: see docs/results.md.
+base: food101_tiny.yaml
+data: {mild_crop: 0.5}
+head: {kind: text, scale: 20}
+method: {name: supervised}  # the two terms below are all that uses the pool
+guidance: null
+distillation: {weight: 1, temperature: 1}
+alignment: {weight: 8}
+probe: {fast: true}
+optimizer: {lr: 3e-4}
+train: {labelled_weight: 0.25}
