@@ -68,18 +68,24 @@ def _generated_jpeg(width: int, rng: np.random.Generator) -> bytes:
     return file.getvalue()
 
 
-def write_generated_folder(folder: Path, n_images: int, n_classes: int, width: int) -> None:
+def write_generated_folder(
+    folder: Path, n_images: int, n_classes: int, width: int, per_class: int = LABELS_PER_CLASS
+) -> None:
     """Write JPEG files named CLASS-NUMBER.jpg, and cache noisy clusters as the default encoders' features.
 
-    Each class has a few labelled images, and the rest are in unlabelled/. The class names are CIFAR-100's.
+    Each class has `per_class` labelled images, and the rest are in unlabelled/. The class names are
+    CIFAR-100's if those are enough. Otherwise they are numbers, which no text encoder has to read.
     """
     rng = np.random.default_rng(0)
     classes = sorted(read_classes("cifar100")[0])[:n_classes]
+    have_names = len(classes) == n_classes
+    if not have_names:
+        classes = [f"class {number}" for number in range(n_classes)]
     pictures = [_generated_jpeg(width, rng) for _ in range(DISTINCT_PICTURES)]
     labels = np.arange(n_images) % len(classes)
     files = []
     for number, label in enumerate(labels):
-        is_labelled = number < LABELS_PER_CLASS * len(classes)
+        is_labelled = number < per_class * len(classes)
         file = folder / (classes[label] if is_labelled else "unlabelled") / f"{classes[label]}-{number}.jpg"
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(pictures[number % len(pictures)] + str(number).encode())  # so that none is a copy
@@ -88,7 +94,7 @@ def write_generated_folder(folder: Path, n_images: int, n_classes: int, width: i
 
     for spec in _default_specs():
         centres = unit(rng.standard_normal((len(classes), spec.encoder.width)))
-        if spec.encoder.name == PROBE_ENCODERS[0]:
+        if have_names and spec.encoder.name == PROBE_ENCODERS[0]:
             centres += unit(embed_names(classes))
         noise = CLUSTER_NOISE * rng.standard_normal((n_images, spec.encoder.width), np.float32)
         _fill_cache(spec, files, centres[labels] + noise)

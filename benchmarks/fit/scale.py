@@ -1,19 +1,21 @@
 """The time and memory of a whole `vlssl fit` on many images whose features are in the cache.
 
     python -m benchmarks.fit.scale 10000 100000
+    python -m benchmarks.fit.scale 4000 --classes 200 400 800
 
-The images are tiny generated files, and their features are noisy clusters. There are four labels per class
-and no test set, so `fit` also cross-validates.
+The images are tiny generated files, and their features are noisy clusters. There is no test set, so `fit`
+also cross-validates, unless each class has only one label.
 """
 
 import csv
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from benchmarks.commands import run_vlssl, use_cache
-from benchmarks.fit.inputs import write_generated_folder
+from benchmarks.fit.inputs import LABELS_PER_CLASS, write_generated_folder
 from benchmarks.recording import Recorder, benchmark_parser
 
 IMAGE_WIDTH = 16
@@ -29,22 +31,25 @@ def pool_accuracy(table: Path) -> float:
 def main() -> None:
     parser = benchmark_parser("fit.scale", __doc__)
     parser.add_argument("images", type=int, nargs="+", help="the sizes to measure")
-    parser.add_argument("--classes", type=int, default=100, help="up to 100")
+    parser.add_argument("--classes", type=int, nargs="+", default=[100])
+    parser.add_argument("--labels", type=int, default=LABELS_PER_CLASS, help="for each class")
     parser.add_argument("--rounds", type=int, default=1)
     options = parser.parse_args()
     recorder = Recorder(options)
-    for n_images in options.images:
+    for n_images, n_classes in product(options.images, options.classes):
         with TemporaryDirectory() as scratch:
             use_cache(Path(scratch, "cache"))
             photos = Path(scratch, "photos")
-            write_generated_folder(photos, n_images, options.classes, IMAGE_WIDTH)
+            write_generated_folder(photos, n_images, n_classes, IMAGE_WIDTH, options.labels)
             recorder.start_timing()
             trials = []
             for number in range(options.rounds):
                 project = Path(scratch, f"project-{number}")
                 cost = run_vlssl("fit", photos, "-o", project)
                 trials.append(cost | {"pool accuracy": pool_accuracy(project / "pool.csv")})
-            recorder.record(f"{n_images} images, {options.classes} classes", trials, seeds=[0])
+            recorder.record(
+                f"{n_images} images, {n_classes} classes", trials, seeds=[0], labels_per_class=options.labels
+            )
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import linalg
 
+from vlssl.probe.solvers.arrays import chunks
 from vlssl.probe.solvers.space import LinearModel
 
 SHRINKAGE = 0.7  # of the shared covariance towards a multiple of the identity
@@ -42,20 +43,25 @@ def fit_gaussians(
     # Products under P: of each image with itself, with the rest of each class, and among each class's pairs.
     squared_norms = squares @ diagonal + np.square(points @ low_rank).sum(1)
     with_self = responsibilities * squared_norms[:, None]
-    with_others = points @ directions - with_self
+    own_products = float(np.vdot(responsibilities, with_self))
+    with_others = np.subtract(points @ directions, with_self, out=with_self)
     among_pairs = np.einsum("ij,ij->j", responsibilities, with_others)
 
     # The signal is half the mean squared distance between the means of two images' different classes.
     chance_of_different_classes = max(1 - float(np.sum((sizes / n) ** 2)), 1e-3)
     signal = max(float((among_pairs / sizes).sum()) / n / chance_of_different_classes, 1e-2)
-    noise = float(np.vdot(responsibilities, with_self)) / n + 1e-2
+    noise = own_products / n + 1e-2
     sizes += noise / signal
 
     scale = MARGIN / signal * n / (n + HALF_WEIGHT_CLASS_SIZE * len(sizes))
     model = LinearModel(0.0, scale * directions / sizes, -scale * among_pairs / sizes**2 / 2)
-    sizes_without_self = sizes - responsibilities
-    half_pairs_without_self = among_pairs / 2 - responsibilities * with_others
-    logits = scale * (with_others - half_pairs_without_self / sizes_without_self) / sizes_without_self
+    logits = with_others  # overwritten in chunks, since there may be thousands of classes
+    for rows in chunks(n):
+        sizes_without_self = sizes - responsibilities[rows]
+        half_pairs_without_self = among_pairs / 2 - responsibilities[rows] * with_others[rows]
+        logits[rows] = (
+            scale * (with_others[rows] - half_pairs_without_self / sizes_without_self) / sizes_without_self
+        )
     return model, logits
 
 

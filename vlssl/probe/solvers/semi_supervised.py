@@ -58,14 +58,16 @@ def fit_semi_supervised(
     the probability of imbalance. Where the classes are imbalanced and form no clusters, both runs drift
     from the labels, and the anchor takes over.
     """
-    points, text_scores, labels = space.points[rows], space.text_scores[rows], labels[rows]
+    points, labels = space.points[rows], labels[rows]
     is_labelled = labels >= 0
-    every_class_has_labels = len(np.unique(labels[is_labelled])) == text_scores.shape[1]
+    every_class_has_labels = len(np.unique(labels[is_labelled])) == space.text_scores.shape[1]
     metric = block_metric(points[is_labelled], labels[is_labelled], space.block_grams)
     if metric is not None:
         points = points @ metric
-    anchor = fit_anchor(points[is_labelled], text_scores[is_labelled], labels[is_labelled], space.has_text)
-    anchor_logits = anchor(points, text_scores)
+    anchor = fit_anchor(
+        points[is_labelled], space.text_scores[rows[is_labelled]], labels[is_labelled], space.has_text
+    )
+    anchor_logits = anchor(points, space.text_scores[rows])
 
     _, axes = linalg.eigh(points.T @ points, driver="evd")  # GDA needs orthogonal columns
     graph = neighbour_graph(points, rng)
@@ -84,7 +86,9 @@ def fit_semi_supervised(
     trust = 1 - imbalance * overlap if every_class_has_labels else 1.0
     with_pool = anchor * (1 - trust) + (anchor * ANCHOR_WEIGHT + mixture) * (LOGIT_SCALE * trust)
 
-    prior = class_prior.estimate_prior(with_pool(points, text_scores)) if known_prior is None else known_prior
+    prior = known_prior
+    if prior is None:
+        prior = class_prior.estimate_prior(with_pool(points, space.text_scores[rows]))
     is_prior_reliable = every_class_has_labels or known_prior is not None
     adjustment = class_prior.prior_adjustment(prior, imbalance if is_prior_reliable else 0.0)
     if metric is not None:
@@ -108,29 +112,37 @@ def _expectation_maximisation(
     n_classes = anchor_logits.shape[1]
 
     def posterior(logits: np.ndarray) -> np.ndarray:
-        odds = np.exp(np.maximum(logits - logits.max(1, keepdims=True), LOWEST_LOGIT))
+        odds = logits - logits.max(1, keepdims=True)
+        np.exp(np.maximum(odds, LOWEST_LOGIT, out=odds), out=odds)
         odds *= prior_factors(odds, ~is_labelled)
         odds /= odds.sum(1, keepdims=True)
         odds[is_labelled] = 0
         odds[is_labelled, labels[is_labelled]] = 1
         return odds
 
-    # Start by label propagation (Zhu and Ghahramani, 2002), so that no first mean rests on a single image.
-    start = posterior(anchor_logits)
-    responsibilities = start
-    for _ in range(PROPAGATION_STEPS):
-        votes = graph @ responsibilities
-        responsibilities = PROPAGATION_ANCHOR_WEIGHT * start + PROPAGATION_NEIGHBOUR_WEIGHT * votes
-        responsibilities[is_labelled] = start[is_labelled]
-
     squares = points**2
-    for _ in range(EM_ROUNDS):
+
+    def em_round(responsibilities: np.ndarray) -> tuple[LinearModel, np.ndarray]:
         gaussians, logits = fit_gaussians(points, squares, responsibilities)  # the M-step
         # The E-step multiplies three opinions: the Gaussians', the anchor's and the neighbours'.
         logits += ANCHOR_WEIGHT * anchor_logits
-        votes = graph @ posterior(logits)
-        responsibilities = posterior(logits + np.log(votes + VOTE_SMOOTHING / n_classes))
+        logits += np.log(graph @ posterior(logits) + VOTE_SMOOTHING / n_classes)
+        return gaussians, posterior(logits)
+
+    responsibilities = _propagated(posterior(anchor_logits), graph, is_labelled)
+    for _ in range(EM_ROUNDS):
+        gaussians, responsibilities = em_round(responsibilities)
 
     cut = 1 - np.vdot(responsibilities, graph @ responsibilities) / len(points)
     cut_by_chance = 1 - np.sum(responsibilities.mean(0) ** 2)
     return gaussians, float((cut + CUT_SMOOTHING) / (cut_by_chance + CUT_SMOOTHING))
+
+
+def _propagated(start: np.ndarray, graph: sparse.csr_array, is_labelled: np.ndarray) -> np.ndarray:
+    """Label propagation (Zhu and Ghahramani, 2002), so that none of EM's first means rests on one image."""
+    result = start
+    for _ in range(PROPAGATION_STEPS):
+        result = PROPAGATION_NEIGHBOUR_WEIGHT * (graph @ result)
+        result += PROPAGATION_ANCHOR_WEIGHT * start
+        result[is_labelled] = start[is_labelled]
+    return result
