@@ -1,5 +1,6 @@
 import io
 from itertools import product
+from pathlib import Path
 
 import imagecodecs
 import numpy as np
@@ -56,13 +57,22 @@ def test_every_kind_of_tiff_gives_its_pixels(dtype, layout):
         assert np.array_equal(pixels(content), expected), storage
 
 
-@pytest.mark.parametrize("dtype", ["u2", "i2", "f4"])
-@pytest.mark.parametrize("byteorder", "<>")
-def test_decoding_keeps_the_levels_of_deep_samples(dtype, byteorder):
-    samples = spread(RAMP, dtype)
-    deep = decode(tiff(samples, byteorder=byteorder, compression="zlib", predictor=True)).pixels
-    assert np.array_equal(deep.samples, samples)
-    assert deep.value_range() == (samples.min(), samples.max())
+@pytest.mark.parametrize("dtype", ["i1", "u2", "i2", "u4", "i4", "f4", "f8"])
+@pytest.mark.parametrize("planes", [None, "contig", "separate"])
+def test_deep_samples_are_those_that_libtiff_decodes(dtype, planes):
+    """vlssl decodes with tifffile, which also writes these files. libtiff shares no code with either."""
+    samples = spread(COLOURS if planes else RAMP, dtype)
+    stored = np.moveaxis(samples, 2, 0) if planes == "separate" else samples
+    layout = {"photometric": "rgb" if planes else "minisblack", "planarconfig": planes, "rowsperstrip": 5}
+    codecs = [(None, False), ("packbits", False), *product(["lzw", "zlib", "zstd"], [False, True])]
+    for byteorder, (compression, predictor), bigtiff in product("<>", codecs, [False, True]):
+        storage = {"byteorder": byteorder, "compression": compression, "bigtiff": bigtiff}
+        content = tiff(stored, predictor=predictor, **storage, **layout)
+        reference = imagecodecs.tiff_decode(content)
+        reference = np.moveaxis(reference, 0, 2) if planes == "separate" else reference
+        deep = decode(content).pixels
+        assert np.array_equal(deep.samples, reference) and np.array_equal(reference, samples), storage
+        assert deep.value_range() == (samples.min(), samples.max())
 
 
 @pytest.mark.parametrize(
@@ -199,6 +209,25 @@ def test_dicom_windows_agree_with_pydicom(function, dtype, lowest, slope, interc
     windowed = pydicom.pixels.apply_windowing(pydicom.pixels.apply_modality_lut(scan.pixel_array, scan), scan)
     fractions = (windowed - (lowest * slope + intercept)) / (4095 * slope)  # of the range of 12 bits
     assert np.abs(pixels(content)[..., 0] - 255 * fractions).max() < 0.501
+
+
+@pytest.mark.parametrize(
+    "name", ["CT_small", "MR_small", "MR_small_bigendian", "MR_small_implicit", "MR_small_RLE"]
+)
+def test_scans_that_ship_with_pydicom_agree_with_its_windowing(name):
+    file = Path(pydicom.data.get_testdata_file(f"{name}.dcm", download=False))
+    scan = pydicom.dcmread(file)
+    values = pydicom.pixels.apply_modality_lut(scan.pixel_array, scan)
+    if "WindowCenter" in scan:  # the window's output spans the range of signed 16 bits
+        fractions = (pydicom.pixels.apply_windowing(values, scan) + 2**15) / (2**16 - 1)
+    else:
+        fractions = (values - values.min()) / np.ptp(values)
+    assert np.abs(pixels(file)[..., 0] - 255 * fractions).max() < 0.501
+
+
+def test_a_dicom_window_follows_a_negative_slope():
+    tags = {"RescaleSlope": -1, "RescaleIntercept": 60, "WindowCenter": 40, "WindowWidth": 400}
+    assert grey_row(dicom([[60, 40, 20, 0]], **tags)) == [102, 115, 128, 141]
 
 
 def test_a_dicom_look_up_table_is_not_stretched_again():
