@@ -305,10 +305,12 @@ class Data:
     def totals(self) -> str:
         """The number of classes, and of each kind of image."""
         labelled = np.count_nonzero(self.train.labels >= 0)
+        others = np.count_nonzero(self.others(self.train))
+        of_no_class = f"{others:,} of none of the classes, " if others else ""
         validation = f"{len(self.val):,} validation, " if len(self.val) else ""
         return (
-            f"Found {counted(len(self.classes), 'class')}: {labelled:,} labelled, "
-            f"{len(self.train) - labelled:,} unlabelled, {validation}{len(self.test):,} test and "
+            f"Found {counted(len(self.classes), 'class')}: {labelled:,} labelled, {of_no_class}"
+            f"{len(self.train) - labelled - others:,} unlabelled, {validation}{len(self.test):,} test and "
             f"{len(self.skipped):,} skipped images.{self._classes_per_image()}"
         )
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 # PyTorch has no one type for this: the allocator, the CUDA driver and MPS share only the wording.
 _OUT_OF_MEMORY = r"(CUDA|CUDA error:|HIP|MPS backend) out of memory"
+_OUT_OF_MAIN_MEMORY = "DefaultCPUAllocator"
 _MAX_CAUSE_LENGTH = 200  # in characters, of a library's message that one of ours quotes
 
 
@@ -63,10 +64,15 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def explaining_memory() -> Iterator[None]:
-    """Turn a GPU's out-of-memory error within the block into a `VlsslError` that names the cures."""
+    """Turn an out-of-memory error within the block into a `VlsslError` that names the cures."""
     try:
         yield
-    except RuntimeError as error:
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, MemoryError) or _OUT_OF_MAIN_MEMORY in str(error):
+            raise VlsslError(
+                "The computer ran out of memory. Close other programs, or use fewer images or classes. "
+                "For `fit`, --max-pool limits the unlabelled images."
+            ) from error
         if not re.match(_OUT_OF_MEMORY, str(error)):
             raise
         raise VlsslError(

@@ -1,9 +1,12 @@
 """One list of classes, in which a class is found under any of its spellings."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from difflib import SequenceMatcher, get_close_matches
+from functools import cached_property
+
+import numpy as np
 
 from vlssl.data.collection import ImageSet, some
 from vlssl.readers.classes.names import SIMILAR, clean_name
@@ -13,6 +16,8 @@ from vlssl.runtime.errors import VlsslError
 
 _SHORTEST_WITH_TYPO = 4  # letters: `rat` is no typo for `cat`
 _SHORTEST_WITH_TWO_TYPOS = 10
+_MOST_TYPOS = 2
+_NAMES_SHOWN = 5
 
 
 def _without_case(name: str) -> str:
@@ -25,6 +30,26 @@ def _without_separators(name: str) -> str:
 
 
 _NORMAL_FORMS = (tidy, _without_case, _without_separators)  # from the strictest to the loosest
+
+
+class _Letters:
+    """Counts of the characters in some names. They rule out most names before a slow comparison with each."""
+
+    def __init__(self, names: list[str]) -> None:
+        self.names = names
+        self.lengths = np.array([len(name) for name in names], int)
+        self._counts: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(names), np.int32))
+        for position, name in enumerate(names):
+            for character, count in Counter(name).items():
+                self._counts[character][position] = count
+
+    def shared_with(self, text: str) -> np.ndarray:
+        """The number (names,) of characters that each name has in common with `text`, in any order."""
+        shared = np.zeros(len(self.names), np.int32)
+        for character, count in Counter(text).items():
+            if character in self._counts:
+                shared += np.minimum(self._counts[character], count)
+        return shared
 
 
 class ClassList:
@@ -81,29 +106,52 @@ class ClassList:
     def describe(self, unknown: Sequence[str]) -> str:
         """Names that this list lacks, for a message, each with the class that it may have meant."""
         described = []
-        for name in unknown:
-            nearest = self.nearest(name)
+        for position, name in enumerate(unknown):
+            nearest = self.nearest(name) if position < _NAMES_SHOWN else None
             described.append(f"{name!r} (did you mean {nearest!r}?)" if nearest else repr(name))
-        return some(described)
+        return some(described, _NAMES_SHOWN)
 
     def has_similar(self, name: str) -> bool:
         """Whether a class looks broadly like `name`, as `cats` and `cta` look like `cat`."""
-        nearest = self.nearest(name)
-        if nearest is None:
-            return False
-        is_anagram = sorted(name) == sorted(nearest)
-        return is_anagram or SequenceMatcher(None, name.lower(), nearest.lower()).ratio() >= SIMILAR
+        letters = self._lower_case_letters
+        highest_ratios = 2 * letters.shared_with(name.lower()) / (letters.lengths + len(name.lower()))
+        candidates = np.flatnonzero(highest_ratios >= SIMILAR)
+        return any(_is_similar(name, self.names[index]) for index in candidates)
 
     def has_typo(self, name: str) -> bool:
         """Whether `name` is a class with a slip of the keyboard. This is stricter than `has_similar`."""
         typed = _without_separators(name)
-        candidates = self._positions[_without_separators]
-        return any(_is_typo(typed, meant) for meant in get_close_matches(typed, list(candidates), n=3))
+        letters = self._letters_by_numbers.get(_numbers_in(typed))  # `grade3` is no typo for `grade2`
+        if letters is None:
+            return False
+        fewest_edits = np.maximum(letters.lengths, len(typed)) - letters.shared_with(typed)
+        candidates = [letters.names[index] for index in np.flatnonzero(fewest_edits <= _MOST_TYPOS)]
+        return any(_is_typo(typed, meant) for meant in get_close_matches(typed, candidates, n=3))
+
+    @cached_property
+    def _lower_case_letters(self) -> _Letters:
+        return _Letters([name.lower() for name in self.names])
+
+    @cached_property
+    def _letters_by_numbers(self) -> dict[tuple[str, ...], _Letters]:
+        by_numbers = defaultdict(list)
+        for name in self._positions[_without_separators]:
+            by_numbers[_numbers_in(name)].append(name)
+        return {numbers: _Letters(names) for numbers, names in by_numbers.items()}
+
+
+def _numbers_in(name: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"\d+", name))
+
+
+def _is_similar(name: str, other: str) -> bool:
+    if not get_close_matches(name, [other]):
+        return False
+    is_anagram = sorted(name) == sorted(other)
+    return is_anagram or SequenceMatcher(None, name.lower(), other.lower()).ratio() >= SIMILAR
 
 
 def _is_typo(typed: str, meant: str) -> bool:
-    if re.findall(r"\d+", typed) != re.findall(r"\d+", meant):  # `grade3` is not `grade2`
-        return False
     shorter, longer = sorted((typed, meant), key=len)
     if len(longer) < _SHORTEST_WITH_TYPO:
         return sorted(typed) == sorted(meant)
@@ -115,7 +163,7 @@ def _is_typo(typed: str, meant: str) -> bool:
         and typed[:-1].endswith(("type", "grade", "class"))
     ):
         return False  # `type_b` is not `type_a`
-    return _edit_distance(typed, meant) <= (2 if len(shorter) >= _SHORTEST_WITH_TWO_TYPOS else 1)
+    return _edit_distance(typed, meant) <= (_MOST_TYPOS if len(shorter) >= _SHORTEST_WITH_TWO_TYPOS else 1)
 
 
 def _edit_distance(first: str, second: str) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 
 from vlssl.data.collection import ImageSet, Skipped, counted, some
 from vlssl.data.stores import Files
+from vlssl.readers.classes.limit import check_class_count
 from vlssl.readers.classes.matching import ClassList
 from vlssl.readers.classes.numbers import decode_ids, with_names
 from vlssl.readers.common.split_names import HELD_OUT
@@ -144,8 +145,11 @@ def resolve_labels(
         records, draft.names_by_id or decode_ids(records.class_names(), draft.listed, origin)
     )
     records = records.renamed(rename or str)
-    refuse_typos(ClassList(draft.classes), records, origin, context)
-    classes = extend_classes(ClassList(draft.classes), records, draft.listed.names, origin, notes)
+    known = ClassList(draft.classes)
+    if not context.by_earlier_rules:
+        check_class_count(len(known.extended(records).names), origin)
+    refuse_typos(known, records, origin, context)
+    classes = extend_classes(known, records, draft.listed.names, origin, notes)
     records = settle_copies(respelled(records, classes, notes), origin, notes, near=True)
     records = records.subset(records.is_labelled)
     records = records.subset(np.sort(np.unique(records.images.digests, return_index=True)[1]))
