@@ -39,6 +39,7 @@ def read(put, tmp_path):
             [DOG, [0.8, 0.1, 0.1], [0.25, 0.25, 0.5], EVEN],
         ),
         ("a.png,fox,0.6\nd.png,cat,1\n", [CAT, [0.2, 0.2, 0.6], EVEN, EVEN]),
+        ("PATH,P_FOX,P Cat,Prob Dog\na.png,０.1,10 %,0.3\n", [DOG, [0.2, 0.6, 0.2], EVEN, EVEN]),
         ("path,p_fox,p_cat,p_dog\na.png,0.1,0.1,0.3\n", [DOG, [0.2, 0.6, 0.2], EVEN, EVEN]),
         (
             "path,label,confidence,guess\na.png,fox,0.4,cat\nb.png,cat,0.4,cat\n",

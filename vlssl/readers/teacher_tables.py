@@ -14,7 +14,7 @@ from vlssl.options.data import DataOptions
 from vlssl.readers.classes.matching import ClassList
 from vlssl.readers.classes.names import label_text
 from vlssl.readers.common.delimited_text import Line, split_cells
-from vlssl.readers.common.text import cell_text, read_text
+from vlssl.readers.common.text import cell_text, parse_number, read_text
 from vlssl.readers.context import Context
 from vlssl.readers.resolve.paths import PathMatcher, ambiguous_row
 from vlssl.readers.tables.sheet import LABEL_HEADINGS, Sheet, find_column
@@ -24,7 +24,7 @@ from vlssl.runtime.errors import VlsslError
 
 _PSEUDO_LABEL_HEADINGS = ("pseudolabel", "prediction", *LABEL_HEADINGS)
 _CONFIDENCE_HEADINGS = ("confidence", "probability", "prob", "score", "conf")
-_PROBABILITY_PREFIX = re.compile(r"^(p|prob|probability)[_ :]")  # as in the heading `p_cat`
+_PROBABILITY_PREFIX = re.compile(r"^(p|prob|probability)[_ :]", re.IGNORECASE)  # as in the heading `p_cat`
 _ROUNDING = 1.0001  # a rounded probability may exceed 1 by this factor
 _ABOVE_CHANCE = 1.001  # a label gets at least this multiple of even odds, so that it stays the likeliest
 _LARGEST_COUNT = 1e100
@@ -207,10 +207,7 @@ def _number(cell: Any, where: str, most: float = math.inf) -> float:
     text = cell_text(cell)
     if most > 1 and re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
         raise VlsslError(f"{where} has {text}, which could be a count or a fraction. Write it with no comma.")
-    try:
-        value = float(text.removesuffix("%").replace(",", ".")) / (100 if text.endswith("%") else 1)
-    except ValueError:
-        value = math.nan
+    value = parse_number(text)
     if not (0 <= value <= most * _ROUNDING and value < _LARGEST_COUNT):
         wanted = "from 0 to 1, or with a % sign" if most == 1 else "of 0 or more"
         raise VlsslError(f"{where} has {text[:40]!r}. Give a number {wanted}.")

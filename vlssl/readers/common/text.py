@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import math
 import re
 import unicodedata
 from contextlib import suppress
@@ -18,6 +19,7 @@ ENCODING_CURE = "--encoding (encoding in Python or a recipe), such as cp1252, cp
 
 _CODE_FENCE = re.compile(r"\A```\w*(?=[\r\n])|(?<=[\r\n])```\s*\Z")  # around text pasted from a chat
 _DOS_END_OF_FILE = "\x1a"
+_INVISIBLE = re.compile("[\0\u200b\ufeff]")
 
 
 class WrongEncoding(VlsslError):
@@ -34,13 +36,16 @@ def check_encoding(encoding: str | None) -> None:
         ) from error
 
 
-def read_text(path: Path, encoding: str | None = None, *, utf8_first: bool = False) -> str:
+def read_text(
+    path: Path, encoding: str | None = None, *, utf8_first: bool = False, errors: str = "strict"
+) -> str:
     """Read a text file. A byte-order mark overrides `encoding`, so UTF-16 opens too.
 
     Args:
         path: The file.
         encoding: The name of one of Python's codecs. The default is UTF-8.
         utf8_first: Whether to try UTF-8, and then `encoding` or else cp1252. See `DataOptions`.
+        errors: What to do with bytes that cannot be decoded, as for `bytes.decode`.
     """
     if utf8_first:
         with suppress(WrongEncoding):
@@ -50,7 +55,7 @@ def read_text(path: Path, encoding: str | None = None, *, utf8_first: bool = Fal
     name = encoding or "UTF-8"
     codec = webencodings.Encoding(name, codecs.lookup(name))  # its own lookup knows fewer names than Python's
     with suppress(UnicodeError):
-        text, _ = webencodings.decode(read_bytes(path), codec, errors="strict")
+        text, _ = webencodings.decode(read_bytes(path), codec, errors=errors)
         if "\0" not in text:
             return _CODE_FENCE.sub("", text.rstrip(_DOS_END_OF_FILE))
     raise WrongEncoding(
@@ -94,7 +99,7 @@ def checked_text(text: str, where: str) -> str:
 def tidy(name: str) -> str:
     """One spelling for text that looks the same: composed accents, single spaces, nothing invisible."""
     composed = unicodedata.normalize("NFC", name)
-    return " ".join(composed.replace("\u200b", "").replace("\ufeff", "").split())
+    return " ".join(_INVISIBLE.sub("", composed).split())
 
 
 def simplified(name: str) -> str:
@@ -108,6 +113,15 @@ def cell_text(value: Any) -> str:
         value = int(value)
     is_missing = value is None or value != value
     return "" if is_missing else str(value).strip()
+
+
+def parse_number(text: str) -> float:
+    """A cell such as `0.8`, `0,8` or `80 %` as a number, or NaN if it is none."""
+    text = unicodedata.normalize("NFKC", text)
+    try:
+        return float(text.removesuffix("%").replace(",", ".")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        return math.nan
 
 
 def without_decimal_zero(identifier: str) -> str:

@@ -3,15 +3,17 @@
 Headings are matched without case or punctuation, because spreadsheets and people restyle them.
 """
 
-from vlssl.readers.common.text import simplified
-from vlssl.readers.tables.sheet import Sheet, find_column
+import math
+
+from vlssl.readers.common.text import parse_number, simplified
+from vlssl.readers.tables.sheet import Sheet, find_column, is_unnamed
 
 # Beside each guess that vlssl puts under `label`, it writes NOT_YET in the column CONFIRMED.
 CONFIRMED, NOT_YET = "confirmed", "no"
 # The first columns of a table of predictions. `vlssl.inference.table` has the whole schema.
 PREDICTION_COLUMNS = ("path", "label", "confidence", "guess")
-# A round of `suggest` has only these, and its labels are empty. It is known by `guess` coming before
-# `confidence`. Every label in it is a person's, even one that agrees with the guess.
+# A round of `suggest` has only these, and its labels are empty. It differs from the above by its order.
+# Every label in it is a person's, even one that agrees with the guess.
 SUGGESTION_COLUMNS = ("path", "label", "guess", "confidence")
 
 _NOT_CONFIRMED = ("", NOT_YET, "n", "false", "0")
@@ -32,14 +34,15 @@ def holds_predictions(sheet: Sheet) -> bool:
     headings = _headings(sheet)
     present = set(headings)
     # People rename the columns of paths and labels to suit another tool, so the others must be enough.
-    starts_like_ours = tuple(headings[2 : len(PREDICTION_COLUMNS)]) == PREDICTION_COLUMNS[2:]
+    named = [simplified(column) for column in sheet.columns if not is_unnamed(column)]  # no margin or index
+    starts_like_ours = any(tuple(row[2:4]) == PREDICTION_COLUMNS[2:] for row in (headings, named))
     has_our_marks = CONFIRMED in present and ("guess" in present or {"confidence", "error"} <= present)
     return starts_like_ours or has_our_marks or {"label", "confidence", "error"} <= present
 
 
 def is_round_of_suggestions(sheet: Sheet) -> bool:
-    """Whether this table began as the output of `suggest`."""
-    return tuple(_headings(sheet)[: len(SUGGESTION_COLUMNS)]) == SUGGESTION_COLUMNS
+    """Whether this table began as the output of `suggest`, wherever its columns are now."""
+    return set(SUGGESTION_COLUMNS) <= set(_headings(sheet)) and not holds_predictions(sheet)
 
 
 def holds_only_guesses(sheet: Sheet) -> bool:
@@ -65,20 +68,15 @@ def unconfirmed_guesses(sheet: Sheet, label_column: str | None) -> list[bool]:
     labels, guesses = sheet.texts(label_column), sheet.texts(guess_column)
     marks = [mark.lower() for mark in sheet.texts(find_column(sheet.columns, [CONFIRMED]))]
     confidences = sheet.texts(find_column(sheet.columns, ["confidence"]))
-    marked = [_number(text) for text, mark in zip(confidences, marks, strict=True) if mark == NOT_YET]
-    lowest_guessed = min(marked, default=0.0)
+    marked = [parse_number(text) for text, mark in zip(confidences, marks, strict=True) if mark == NOT_YET]
+    lowest_guessed = min((number for number in marked if not math.isnan(number)), default=0.0)
 
     result = []
     for label, guess, mark, confidence in zip(labels, guesses, marks, confidences, strict=True):
         is_unchanged = label.casefold() == guess.casefold() if guess_column else bool(confidence)
         # Below --min-confidence, vlssl leaves the label and the mark empty, so a person filled this one in.
-        was_filled_in = not mark and _number(confidence) < lowest_guessed and label_column != guess_column
+        was_filled_in = (
+            not mark and parse_number(confidence) < lowest_guessed and label_column != guess_column
+        )
         result.append(is_unchanged and mark in _NOT_CONFIRMED and not was_filled_in)
     return result
-
-
-def _number(text: str) -> float:
-    try:
-        return float(text.replace(",", "."))
-    except ValueError:
-        return 0.0

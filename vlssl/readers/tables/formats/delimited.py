@@ -1,5 +1,6 @@
 """CSV and similar files, and lists with a path, a space and a label on each line."""
 
+import codecs
 import re
 from collections.abc import Callable
 
@@ -28,7 +29,10 @@ def read(file: TableFile) -> Sheet:
 
 def _decode(file: TableFile) -> str:
     """vlssl writes its tables in UTF-8, so --encoding applies only if a spreadsheet has changed that."""
-    is_ours = _START_OF_OUR_TABLES.match(read_bytes(file.path, _START_LENGTH)) is not None
+    start = read_bytes(file.path, _START_LENGTH)
+    is_ours = _START_OF_OUR_TABLES.match(start.removeprefix(codecs.BOM_UTF8)) is not None
+    if is_ours and start.startswith(codecs.BOM_UTF8):  # it may hold a file's name that is not UTF-8
+        return read_text(file.path, errors="surrogateescape")
     utf8_first = file.utf8_first or (is_ours and file.encoding is not None)
     return read_text(file.path, file.encoding, utf8_first=utf8_first)
 
