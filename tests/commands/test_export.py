@@ -150,6 +150,19 @@ def test_the_script_reads_the_pixels_that_vlssl_does_or_refuses_the_file(convers
             assert np.array_equal(read, open_image(file, 100, conversion)), number
 
 
+def test_the_script_has_help_and_shows_escape_codes_as_text(tmp_path, capsys, monkeypatch):
+    pytest.importorskip("onnxruntime", reason="needs the onnx extra")
+    (tmp_path / "classify.py").write_text(graph.standalone_script(), encoding="utf-8")
+    script = runpy.run_path(tmp_path / "classify.py")
+    monkeypatch.setattr(sys, "argv", ["classify.py", "--help"])
+    with pytest.raises(SystemExit, match="0"):
+        script["main"]()
+    assert "IMAGE_OR_FOLDER" in capsys.readouterr().out
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    script["_print"](sys.stdout, "a\x1b[2J.png", "Vögel")
+    assert capsys.readouterr().out == "a\\x1b[2J.png\tVögel\n"
+
+
 def test_arrays_load_without_pickle_and_match_predict(cli, fitted, tmp_path):
     for _ in range(2):
         cli("export", fitted, "--arrays", tmp_path / "a.npz")

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 import zipfile
 from functools import partial
 
@@ -87,6 +88,22 @@ def test_each_format_holds_the_table_and_only_its_edits_are_labels(cli, fitted, 
 def test_an_unknown_format_is_refused_before_the_model_is_read(cli, tmp_path, name):
     with pytest.raises(VlsslError, match=r"Cannot write a \.\w+ file.*\.xlsx"):
         cli("predict", "no-model", tmp_path, "-o", tmp_path / name)
+
+
+def test_scores_are_not_json_under_a_false_name(cli, tmp_path):
+    with pytest.raises(VlsslError, match=r"scores\.csv with \.json"):
+        cli("evaluate", "no-model", tmp_path, "-o", tmp_path / "scores.csv")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")
+@pytest.mark.parametrize("suffix", ["csv", "json"])
+def test_a_name_that_is_not_utf_8_reads_back(put, tmp_path, named, suffix):
+    by_file = {"caf\udce9.png": "cat", "b.png": "dog"}
+    source, table = put(*by_file), tmp_path / f"t.{suffix}"
+    records = [{"path": str(source / file), "label": label, "guess": None} for file, label in by_file.items()]
+    tables.write_table(table, dict.fromkeys(records[0], str), records, table.suffix)
+    data = read_data(source, labels=table)
+    assert named(data.train, data.classes) == by_file
 
 
 @pytest.mark.parametrize("suffix", ["tsv", "XLSX", "jsonl", "parquet"])

@@ -8,6 +8,7 @@ from reading import read_data
 
 from vlssl.commands import sorting
 from vlssl.commands.sorting import SortedFolder
+from vlssl.readers.streaming import iter_images
 
 GUESSES = {"a.png": ["cat"], "b.png": ["cat"], "c.png": ["dog"], "d.png": [None]}
 AS_SORTED = {"cat/a.png", "cat/b.png", "dog/c.png", "unlabelled/d.png"}
@@ -122,6 +123,15 @@ def test_the_command_keeps_dates_and_says_what_it_left(cli, fitted, flawed_photo
     _move(copy, root / "blue" / copy.name)
     cli("predict", fitted, new, "--sort-into", root)
     assert not copy.exists() and "Did not sort 1 image again" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar"])
+def test_copies_from_an_archive_keep_their_dates(put, root, kind):
+    photos = put("a.png")
+    os.utime(photos / "a.png", (1e9, 1e9))
+    ((name, image),) = iter_images(shutil.make_archive(photos, kind, photos))
+    (copy,) = SortedFolder(root).add(name, image, ["cat"])
+    assert copy.stat().st_mtime == 1e9
 
 
 def test_long_names_are_cut_and_read_back_whole(put, root, named):

@@ -36,6 +36,7 @@ from vlssl.storage.overwriting import guard
 from vlssl.storage.run_folder import FORMAT
 
 _OPTIONAL_KEYS = {"left_out", "correct"}  # of a file of scores. Release 0.1 wrote neither.
+_SCORES_SUFFIXES = (".json", ".txt", "")  # any other would promise another format
 _GROUP_OPTIONS = ("group_column", "group_level")
 
 
@@ -57,6 +58,8 @@ def evaluate(model: Classifier | Place, data: Source, **keywords: Any) -> Scores
     """
     options = EvaluateOptions.of(**keywords)
     file = options.output
+    if file and file.suffix.lower() not in _SCORES_SUFFIXES:
+        raise VlsslError(f"The scores are written as JSON, so end the name {file.name} with .json.")
     if file:
         guard(file, _is_scores, "the scores of `vlssl evaluate`", "Give -o another file name.")
     folder = None

@@ -12,7 +12,7 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 import onnxruntime
@@ -124,6 +124,13 @@ def _files(paths: list[str]) -> Iterator[str]:
             yield path
 
 
+def _print(file: TextIO, *cells: str) -> None:
+    """Print a line. A terminal gets any escape codes in a name as text."""
+    if file.isatty():
+        cells = tuple(cell if cell.isprintable() else repr(cell)[1:-1] for cell in cells)
+    print(*cells, sep="\t", file=file)
+
+
 def main() -> int:
     """Print a line for each image. The exit status is 1 if some file could not be classified."""
     parser = argparse.ArgumentParser(description="Print each image's path, class and probability.")
@@ -135,10 +142,11 @@ def main() -> int:
         try:
             (row,) = classifier.probabilities([path])
         except Exception as error:  # decoders raise almost any type on damaged input
-            print(f"Could not read {path}: {error}.", file=sys.stderr)
+            _print(sys.stderr, f"Could not read {path}: {error}.")
             status = 1
             continue
-        print(path, *(f"{classifier.classes[c]}\t{row[c]:.4f}" for c in classifier.chosen(row)), sep="\t")
+        answers = [cell for c in classifier.chosen(row) for cell in (classifier.classes[c], f"{row[c]:.4f}")]
+        _print(sys.stdout, path, *answers)
     return status
 
 

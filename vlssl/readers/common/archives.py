@@ -6,6 +6,7 @@ import shutil
 import tarfile
 import zipfile
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
 from filelock import FileLock
@@ -110,12 +111,20 @@ def _extract(archive: Path, folder: Path, name_encoding: str | None) -> None:
         if name_encoding:
             with zipfile.ZipFile(archive, metadata_encoding=name_encoding) as zipped:
                 admit(sum(member.file_size for member in zipped.infolist()), len(zipped.infolist()))
-                zipped.extractall(folder)
+                for member in zipped.infolist():
+                    _set_date(zipped.extract(member, folder), member)
         else:
             with tarfile.open(archive) as tarred:
                 tarred.extractall(folder, filter=filter_member)
     except OSError as error:  # `replacing` would report it as a failure to write
         raise _damaged(archive, error) from error
+
+
+def _set_date(file: str, member: zipfile.ZipInfo) -> None:
+    """Give a file its date in the zip, as tarfile does by itself, so that sorted copies keep it."""
+    with suppress(ValueError):  # some writers leave the date empty
+        seconds = datetime(*member.date_time).timestamp()
+        os.utime(file, (seconds, seconds))
 
 
 def _damaged(archive: Path, error: Exception) -> VlsslError:
