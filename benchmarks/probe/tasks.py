@@ -96,7 +96,9 @@ class Task:
     def text(self) -> list[np.ndarray | None]:
         return [self.names, *[None] * (len(self.features) - 1)]
 
-    def solve(self, class_prior: np.ndarray | None = None) -> Solution:
+    def solve(
+        self, class_prior: np.ndarray | None = None, class_kernel: np.ndarray | None = None
+    ) -> Solution:
         return solve(
             self.features,
             self.labels,
@@ -104,6 +106,7 @@ class Task:
             self.text,
             layout=self.layout,
             class_prior=class_prior,
+            class_kernel=class_kernel,
             seed=self.seed,
         )
 

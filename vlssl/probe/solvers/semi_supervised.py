@@ -14,6 +14,7 @@ from vlssl.probe.solvers import class_prior
 from vlssl.probe.solvers.anchor import fit_anchor
 from vlssl.probe.solvers.block_weights import block_metric
 from vlssl.probe.solvers.gaussians import fit_gaussians
+from vlssl.probe.solvers.name_prior import smoothed_anchor, smoothed_gaussians
 from vlssl.probe.solvers.neighbours import neighbour_graph
 from vlssl.probe.solvers.space import LinearModel, Space
 
@@ -67,11 +68,15 @@ def fit_semi_supervised(
     anchor = fit_anchor(
         points[is_labelled], space.text_scores[rows[is_labelled]], labels[is_labelled], space.has_text
     )
+    if space.class_kernel is not None:
+        anchor = smoothed_anchor(anchor, labels[is_labelled], space.class_kernel)
     anchor_logits = anchor(points, space.text_scores[rows])
 
     _, axes = linalg.eigh(points.T @ points, driver="evd")  # GDA needs orthogonal columns
     graph = neighbour_graph(points, rng)
-    run_em = partial(_expectation_maximisation, points @ axes, anchor_logits, graph, labels)
+    run_em = partial(
+        _expectation_maximisation, points @ axes, anchor_logits, graph, labels, space.class_kernel
+    )
     mixture, cut = run_em(partial(class_prior.sinkhorn_factors, known_prior))
     if known_prior is None:
         free_mixture, free_cut = run_em(class_prior.free_factors)
@@ -101,6 +106,7 @@ def _expectation_maximisation(
     anchor_logits: np.ndarray,
     graph: sparse.csr_array,
     labels: np.ndarray,
+    class_kernel: np.ndarray | None,
     prior_factors: PriorFactors,
 ) -> tuple[LinearModel, float]:
     """EM for a mixture with one Gaussian a class. The labelled images stay clamped to their classes.
@@ -124,6 +130,8 @@ def _expectation_maximisation(
 
     def em_round(responsibilities: np.ndarray) -> tuple[LinearModel, np.ndarray]:
         gaussians, logits = fit_gaussians(points, squares, responsibilities)  # the M-step
+        if class_kernel is not None:
+            gaussians, logits = smoothed_gaussians(gaussians, logits, responsibilities, class_kernel)
         # The E-step multiplies three opinions: the Gaussians', the anchor's and the neighbours'.
         logits += ANCHOR_WEIGHT * anchor_logits
         logits += np.log(graph @ posterior(logits) + VOTE_SMOOTHING / n_classes)

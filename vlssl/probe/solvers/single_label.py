@@ -73,6 +73,7 @@ def solve(
     groups: np.ndarray | None = None,
     copies: np.ndarray | None = None,
     class_prior: np.ndarray | None = None,
+    class_kernel: np.ndarray | None = None,
     seed: int = 0,
 ) -> Solution:
     """Fit a head. The package's docstring describes the first arguments.
@@ -81,10 +82,13 @@ def solve(
         groups: (images,), with -1 for none. No fold parts a group. Without any, bursts are sought.
         copies: (pairs, 2), the indices of images that are one picture. No fold parts those either.
         class_prior: (classes,), if the user knows it.
+        class_kernel: (classes, classes), a prior on how alike the classes are. See `name_prior`.
         seed: For the folds and the samples.
     """
     rng = np.random.default_rng(seed)
-    space, in_distribution, affinity = _filtered_space(features, labels, n_classes, text, layout, rng)
+    space, in_distribution, affinity = _filtered_space(
+        features, labels, n_classes, text, layout, class_kernel, rng
+    )
     fit = fit_semi_supervised(space, np.flatnonzero(in_distribution), labels, class_prior, rng)
 
     if groups is None or (groups < 0).all():
@@ -158,6 +162,7 @@ def approximate(
     *,
     layout: Layout | None = None,
     class_prior: np.ndarray | None = None,
+    class_kernel: np.ndarray | None = None,
     seed: int = 0,
 ) -> np.ndarray:
     """Nearly `solve`'s probabilities, in a bounded time: from a sample of the pool, and with no folds."""
@@ -166,7 +171,7 @@ def approximate(
     is_pool = labels[order] == UNLABELLED
     rows = np.concatenate([order[~is_pool], order[is_pool][:MAX_FOLD_POOL]])
     space, in_distribution, _ = _filtered_space(
-        take(features, rows), labels[rows], n_classes, text, layout, rng
+        take(features, rows), labels[rows], n_classes, text, layout, class_kernel, rng
     )
     fit = fit_semi_supervised(space, np.flatnonzero(in_distribution), labels[rows], class_prior, rng)
     return probabilities(_build_head(space, fit.with_pool, fit, features, labels), features)
@@ -200,15 +205,16 @@ def _filtered_space(
     n_classes: int,
     text: TextEmbeddings,
     layout: Layout | None,
+    class_kernel: np.ndarray | None,
     rng: np.random.Generator,
 ) -> tuple[Space, np.ndarray, np.ndarray]:
     """The space, and the two results of `filter_pool`."""
     if (labels == NO_CLASS).all() or (all(t is None for t in text) and not (labels >= 0).any()):
         raise VlsslError("There is nothing to learn from. Label some images, or give meaningful class names.")
-    space = Space(features, n_classes, text, layout)
+    space = Space(features, n_classes, text, layout, class_kernel=class_kernel)
     in_distribution, affinity = filter_pool(space, features, labels, n_classes, rng)
     if 1 - in_distribution.mean() > MAX_FILTERED_SHARE:
-        space = Space(features, n_classes, text, layout, in_distribution)
+        space = Space(features, n_classes, text, layout, in_distribution, class_kernel)
     return space, in_distribution, affinity
 
 

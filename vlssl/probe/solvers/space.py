@@ -63,6 +63,7 @@ class Space:
 
     Args:
         among: The images on which the axes are found. All images are then placed.
+        class_kernel: (classes, classes), a prior on how alike the classes are. See `name_prior`.
 
     Attributes:
         points: (images, dimensions), of about unit length.
@@ -78,11 +79,13 @@ class Space:
         text: TextEmbeddings,
         layout: Layout | None = None,
         among: np.ndarray | slice = slice(None),
+        class_kernel: np.ndarray | None = None,
     ) -> None:
         embeddings = [t for t in text if t is not None]
         if not all(np.isfinite(x).all() for x in [*features, *embeddings]):
             raise VlsslError("An encoder gave features that are not finite. Check its weights.")
         self.has_text = bool(embeddings)
+        self.class_kernel = class_kernel
         self.layout = layout = layout or [[("pooled", x.shape[1])] for x in features]
 
         blocks = split_into_blocks(take(features, among), layout)
