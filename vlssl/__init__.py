@@ -19,6 +19,7 @@ Fitting and using a classifier:
     export       Write a model for use without vlssl, such as in ONNX.
 
 Research on semi-supervised methods:
+    bank         Build a bank of class-name embeddings, and compare text models.
     run_recipe   Train one recipe.
     run_study    Compare variants of a recipe over several seeds.
 
@@ -33,6 +34,7 @@ from vlssl.runtime import __version__ as __version__
 from vlssl.runtime.errors import VlsslError
 
 if TYPE_CHECKING:
+    from vlssl.commands.bank import bank
     from vlssl.commands.evaluate import evaluate
     from vlssl.commands.export.command import export
     from vlssl.commands.fit.command import fit
@@ -50,6 +52,7 @@ __all__ = [
     "RunResult",
     "StudyResult",
     "VlsslError",
+    "bank",
     "evaluate",
     "export",
     "fit",
@@ -68,6 +71,7 @@ _MODULES = {
     "Prediction": "vlssl.inference.classifier",
     "RunResult": "vlssl.commands.research.results",
     "StudyResult": "vlssl.commands.research.results",
+    "bank": "vlssl.commands.bank",
     "evaluate": "vlssl.commands.evaluate",
     "export": "vlssl.commands.export.command",
     "fit": "vlssl.commands.fit.command",

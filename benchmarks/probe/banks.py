@@ -17,7 +17,6 @@ from benchmarks.probe.tasks import FeatureSet, load_pooled
 from benchmarks.recording import Recorder, benchmark_parser
 from vlssl.readers.classes.lists import read_classes
 from vlssl.runtime.defaults import PROBE_ENCODERS
-from vlssl.storage.files import shipped
 from vlssl.text.bank import BankSettings, build_bank
 from vlssl.text.geometry import class_mean_cosines, cosine_matrix, rank_correlation
 
@@ -43,7 +42,7 @@ def main() -> None:
         data = load_pooled(options.shared, name)
         texts = {
             "names": None,
-            "descriptions": read_classes(shipped("recipes") / f"descriptions/{name}.txt")[1],
+            "descriptions": read_classes(f"{name}20")[1],
         }
         banks = {}
         for model, kind, centre in product(MODELS, texts, (False, True)):

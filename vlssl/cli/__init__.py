@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from vlssl.cli.bank import bank
 from vlssl.cli.evaluate import evaluate
 from vlssl.cli.export import export
 from vlssl.cli.fit import fit
@@ -23,9 +24,10 @@ from vlssl.cli.suggest import suggest
 from vlssl.cli.train import train
 from vlssl.runtime import __version__
 from vlssl.runtime.errors import VlsslError, explaining_memory
+from vlssl.runtime.quoting import visible
 
 # In the order in which `vlssl --help` lists them.
-_COMMANDS = (inspect, label, fit, predict, evaluate, report, suggest, export, serve, train, study)
+_COMMANDS = (inspect, label, fit, predict, evaluate, report, suggest, export, serve, train, study, bank)
 _COLLECTIONS_PER_FULL_GC = 1000  # Python's default is 10
 
 app = typer.Typer(
@@ -69,8 +71,9 @@ def main(arguments: list[str] | None = None) -> None:
         with explaining_memory():
             app(arguments, prog_name="vlssl")
     except VlsslError as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(visible(f"Error: {error}"))
     except OSError as error:  # the system refused a file, which is no fault in the program
         if error.filename is None:
             raise
-        sys.exit(f"Error: Could not use {error.filename}: {error.strerror}. Check the path and the disk.")
+        fault = f"Could not use {error.filename}: {error.strerror}. Check the path and the disk."
+        sys.exit(visible(f"Error: {fault}"))

@@ -167,6 +167,16 @@ def _siglip(model: str, config: Any, tokenizer: Any) -> TextModel:
     return TextModel(embed, lambda text: _fits(tokenizer, length, normalised(text)))
 
 
+def is_decoder(config: Any) -> bool:
+    """Whether this is the configuration of a causal language model, such as GPT-2."""
+    from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_MASKED_LM_MAPPING
+
+    is_causal = (
+        type(config) in MODEL_FOR_CAUSAL_LM_MAPPING and type(config) not in MODEL_FOR_MASKED_LM_MAPPING
+    )
+    return is_causal and not getattr(config, "is_encoder_decoder", False)
+
+
 def pool_tokens(states: Tensor, mask: Tensor, pooling: TokenPooling) -> Tensor:
     """(texts, width), from `states` (texts, tokens, width) whose padding, at the end, is 0 in `mask`."""
     if pooling == "first":
@@ -180,18 +190,14 @@ def pool_tokens(states: Tensor, mask: Tensor, pooling: TokenPooling) -> Tensor:
 
 def _language_model(model: str, config: Any, tokenizer: Any, pooling: TokenPooling) -> TextModel:
     """`auto` takes an encoder's mean over the tokens, or a decoder's last token, which alone saw them all."""
-    from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_MASKED_LM_MAPPING, AutoModel
+    from transformers import AutoModel
 
     net = fetch_network(AutoModel, model, SETTING)
-    is_decoder = (
-        type(config) in MODEL_FOR_CAUSAL_LM_MAPPING and type(config) not in MODEL_FOR_MASKED_LM_MAPPING
-    )
     if getattr(config, "is_encoder_decoder", False):
         net = net.get_encoder()
-        is_decoder = False
     if pooling == "auto":
-        pooling = "last" if is_decoder else "mean"
-    if pooling == "first" and is_decoder:
+        pooling = "last" if is_decoder(config) else "mean"
+    if pooling == "first" and is_decoder(config):
         raise SettingError(
             f"{model} is a decoder, so its first token knows nothing of the rest of the text.",
             "text.token_pooling",

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from vlssl.readers.classes.matching import ClassList
 from vlssl.readers.common.delimited_text import split_cells
 from vlssl.readers.common.text import checked_text, nested_too_deeply, parse_json, read_text, simplified, tidy
 from vlssl.runtime.console import warn_once
@@ -52,6 +53,25 @@ def read_classes(
     return listed.names, listed.descriptions
 
 
+def read_descriptions(
+    spec: ClassSpec,
+    classes: Sequence[str],
+    setting: str,
+    encoding: str | None = None,
+    *,
+    utf8_first: bool = False,
+) -> dict[str, str]:
+    """The descriptions that a class file must give to each of `classes`. `setting` is what named the file."""
+    listed = read_class_list(spec, encoding, utf8_first=utf8_first)
+    known = ClassList(listed.names)
+    descriptions = {name: listed.descriptions.get(known.spelling(name), "") for name in classes}
+    for name, text in descriptions.items():
+        if not text:
+            where = f"{setting} ({spec})" if isinstance(spec, str | os.PathLike) else setting
+            raise VlsslError(f"{where} lacks {name!r}. Add a line for it, with a description.")
+    return descriptions
+
+
 def read_class_list(
     spec: ClassSpec, encoding: str | None = None, *, utf8_first: bool = False
 ) -> ListedClasses:
@@ -63,7 +83,8 @@ def read_class_list(
     if os.path.isfile(path):
         content = read_text(Path(path), encoding, utf8_first=utf8_first)
         return _collect(_from_file(Path(path), content), text)
-    shipped_lists = {file.stem: file for file in (shipped("assets") / "classes").glob("*.txt")}
+    folders = (shipped("assets") / "classes", shipped("recipes") / "descriptions")
+    shipped_lists = {file.stem: file for folder in folders for file in folder.glob("*.txt")}
     if simplified(text) in shipped_lists and "," not in text:
         return read_class_list(shipped_lists[simplified(text)])
     if "," not in text or not isinstance(spec, str) or text.lower().endswith(_FILE_SUFFIXES):
@@ -100,7 +121,13 @@ def _collect(entries: list[_Entry], where: str) -> ListedClasses:
 
 def _from_object(content: Any, where: str) -> list[_Entry]:
     """Read a list of names, a list of dicts with `name` and `description`, or a dict of descriptions."""
-    key, content = _unwrapped(content)
+    whole = content
+    key, content = _unwrapped(whole)
+    if key and len(whole) > 1 and all(isinstance(value, list) for value in whole.values()):
+        warn_once(
+            f"{where}: the list under {key!r} is read as the class names. If that is a class with its "
+            "descriptions, write the classes as a list of entries, each with `name` and `description`."
+        )
     items: list[Mapping[str, Any]]
     if isinstance(content, Mapping):
         if key in _KEYS_OF_NAMES_BY_ID and all(str(identifier).isdecimal() for identifier in content):
