@@ -61,7 +61,7 @@ def _run_ours(work: Workload, meter: Meter, overrides: list[str], output: Path) 
         f"train.workers={work.workers}",
     ]
     # Random text embeddings cost a step the same time as real ones, and need no download.
-    with patch.object(precomputed, "embed_texts", lambda model, texts: torch.randn(len(texts), TEXT_WIDTH)):
+    with patch.object(bank, "embed_texts", lambda model, texts, **_: torch.randn(len(texts), TEXT_WIDTH)):
         train_with_callbacks("food101_404", [*settings, *overrides], meter.before_step, meter.after_step)
 
 

@@ -12,7 +12,7 @@ from tiny import tiny_recipe, write_photos
 from vlssl import VlsslError
 from vlssl.storage.run_folder import update_record
 from vlssl.training import migration, run_data
-from vlssl.training.precomputed import texts_for
+from vlssl.training.precomputed import text_side
 from vlssl.training.recipe.settings import TextSettings
 from vlssl.training.run import train
 
@@ -74,11 +74,11 @@ def test_a_releases_run_resumes_with_its_bare_ids(photos, tmp_path, monkeypatch)
 
 def test_only_a_releases_run_reads_descriptions_in_the_code_page_of_windows(photos):
     Path("texts.txt").write_text("red: rosé\ngreen: vert\nblue: bleu\n", encoding="cp1252")
-    settings = TextSettings(descriptions="texts.txt")
+    recipe = tiny_recipe(photos, "run", "guidance=on", "text.descriptions=texts.txt")
     data = read_data(photos)
-    assert "rosé" in texts_for(settings, 0, replace(data, read_by_earlier_rules=True))[2]
+    assert text_side(recipe, replace(data, read_by_earlier_rules=True)).descriptions["red"] == "rosé"
     with pytest.raises(VlsslError, match="encoding"):
-        texts_for(settings, 0, data)
+        text_side(recipe, data)
 
 
 def from_stand_ins(read, folders):

@@ -43,6 +43,15 @@ class EmbeddingOptions(DataOptions):
         value_name="NAME",
         may_be_path=True,
     )
+    text_model: str | None = option(
+        None,
+        "For encoders that read no text: a text model, by its name or folder, that tells from the names "
+        "which classes should look alike.",
+        single_label_only=True,
+        section=MODEL_SECTION,
+        value_name="NAME",
+        may_be_path=True,
+    )
     details: bool | None = option(
         None,
         "Add an encoder that sees small details. By default it is added if the images all look alike.",
@@ -59,6 +68,11 @@ class EmbeddingOptions(DataOptions):
     seed: int = option(
         SEED, "The seed of every random choice.", least=0, most=MAX_SEED, value_name="N", describes_model=True
     )
+
+    @field_validator("text_model", mode="before")
+    @classmethod
+    def _text_model_as_text(cls, model: Any) -> Any:
+        return os.fspath(model) if isinstance(model, os.PathLike) else model
 
     @field_validator("encoders", mode="before")
     @classmethod

@@ -6,7 +6,7 @@
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -21,14 +21,16 @@ from vlssl.models.task import MultiLabel, SingleLabel, Task
 from vlssl.probe.solvers import single_label
 from vlssl.probe.solvers.arrays import NO_CLASS, UNLABELLED, TextEmbeddings
 from vlssl.probe.solvers.multi_label import MultiLabelSolution, solve_multi_label
+from vlssl.probe.solvers.name_prior import name_kernel
 from vlssl.probe.solvers.single_label import Solution
 from vlssl.readers.classes.names import names_can_guide
 from vlssl.readers.copies import copies_of_labelled, remember
 from vlssl.readers.scale import find_conversion
 from vlssl.runtime import processes
 from vlssl.runtime.defaults import DEVICE, PROBE_ENCODERS, PROBE_PROMPT, SEED
-from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.errors import SettingError, VlsslError
 from vlssl.text.bank import BankSettings, build_bank, class_texts, has_text_tower
+from vlssl.text.geometry import cosine_matrix
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class ProbeOptions:
     fast: bool = False
     device: str = DEVICE
     seed: int = SEED
+    text_model: str | None = None
 
     def encoder_choice(self, conversion: Conversion, *, whole_frame: bool = True) -> EncoderChoice:
         return EncoderChoice(
@@ -62,6 +65,16 @@ class UnteachableClasses(VlsslError):
         self.classes = classes
 
 
+class EmbeddedNames(list[np.ndarray | None]):
+    """Each encoder's embeddings (classes, width) of the names, or None if it does not read them.
+
+    Attributes:
+        class_kernel: (classes, classes), how alike `ProbeOptions.text_model` takes the classes to be.
+    """
+
+    class_kernel: np.ndarray | None = None
+
+
 def text_encoders(data: Data, options: ProbeOptions) -> list[str]:
     """The encoders that will read the class names. It is quick, so call it before any long work.
 
@@ -69,9 +82,7 @@ def text_encoders(data: Data, options: ProbeOptions) -> list[str]:
         UnteachableClasses: If there is none, and some class has no label.
     """
     class_texts([], options.prompt)  # which refuses a prompt that has no place for the name
-    texts = [data.descriptions.get(name, name) for name in data.classes]
-    # A prompt that the user wrote can give meaning to any name: "the digit {}".
-    have_meaning = options.prompt != PROBE_PROMPT or names_can_guide(texts)
+    have_meaning = _names_have_meaning(data, options.prompt)
     readers = [name for name in options.encoders if have_meaning and has_text_tower(name)]
     without_label = [name for name, count in data.class_counts(data.train).items() if not count]
     if readers or not without_label:
@@ -85,15 +96,43 @@ def text_encoders(data: Data, options: ProbeOptions) -> list[str]:
     raise UnteachableClasses(without_label, cause, cure)
 
 
-def embed_class_names(data: Data, options: ProbeOptions) -> list[np.ndarray | None]:
-    """Each encoder's embeddings (classes, width) of the names, or None if it is not among `text_encoders`."""
+def embed_class_names(data: Data, options: ProbeOptions) -> EmbeddedNames:
+    """The names, as each of the `text_encoders` and any text model embeds them."""
     readers = text_encoders(data, options)
 
     def embedded_by(model: str) -> np.ndarray:
         settings = BankSettings(model, (options.prompt,))
         return build_bank(data.classes, data.descriptions, settings).vectors.numpy()
 
-    return [embedded_by(name) if name in readers else None for name in options.encoders]
+    if readers and options.text_model:
+        raise VlsslError(
+            f"--text-model is for encoders that read no text, and {readers[0]} reads the names itself. "
+            "Remove it, or give --forget text-model if the project remembers it."
+        )
+    names = EmbeddedNames(embedded_by(name) if name in readers else None for name in options.encoders)
+    if options.text_model:
+        names.class_kernel = _class_kernel(data, options.text_model, options.prompt)
+    return names
+
+
+def _class_kernel(data: Data, text_model: str, prompt: str) -> np.ndarray:
+    if not _names_have_meaning(data, prompt):
+        raise VlsslError(
+            "These class names carry no meaning, so --text-model cannot tell which are alike. "
+            "Name or describe the classes in words with --classes, or remove that option."
+        )
+    try:
+        bank = build_bank(data.classes, data.descriptions, BankSettings(text_model, (prompt,), centre=True))
+    except SettingError as error:
+        raise replace(error, setting="--text-model") from error
+    return name_kernel(cosine_matrix(bank.vectors))
+
+
+def _names_have_meaning(data: Data, prompt: str) -> bool:
+    """A prompt that the user wrote can give meaning to any name: "the digit {}"."""
+    return prompt != PROBE_PROMPT or names_can_guide(
+        [data.descriptions.get(name, name) for name in data.classes]
+    )
 
 
 @dataclass(frozen=True)
@@ -124,6 +163,10 @@ class Problem:
         """`names`, with None for an encoder of details that has joined the named ones."""
         return [*self.names, *[None] * (len(self.features.arrays) - len(self.names))]
 
+    @property
+    def class_kernel(self) -> np.ndarray | None:
+        return self.names.class_kernel if isinstance(self.names, EmbeddedNames) else None
+
     def solve(self) -> "Probe":
         """Fit the head for the data's task. Every process of a launch solves, so that none times out."""
         if not self.data.multi_label:
@@ -150,6 +193,7 @@ class Problem:
             groups=self._groups(),
             copies=copies_of_labelled(self.data.train),
             class_prior=self.class_prior,
+            class_kernel=self.class_kernel,
             seed=self.seed,
         )
 
@@ -168,6 +212,7 @@ class Problem:
             self.text,
             layout=self.features.layout,
             class_prior=self.class_prior,
+            class_kernel=self.class_kernel,
             seed=self.seed,
         )
 

@@ -37,6 +37,9 @@ def _phrases(settings: dict[str, Any]) -> Iterator[str]:
     if settings.get("guidance"):
         has_teds = settings["guidance"].get("teds_weight")
         yield "text guidance with TEDS" if has_teds else "text guidance without TEDS"
+        projector = settings["guidance"].get("projector", "trained")
+        if projector != "trained":
+            yield f"{projector} projector"
     if settings.get("text", {}).get("shuffle"):
         yield "shuffled names"
     for section in OPTIONAL_SECTIONS:

@@ -19,6 +19,7 @@ from vlssl.training.recipe.settings import MethodSettings, TeacherSettings
 SOURCE_SETTINGS = {
     "descriptions": "text.descriptions",
     "text model": "text.model",
+    "text vectors": "text.vectors",
     "encoder": "encoder.name",
     "encoder weights": "encoder.weights",
     "probe encoders": "probe.encoders",
@@ -58,6 +59,7 @@ def sources_fingerprint(recipe: Recipe) -> Fingerprint:
     weights = recipe.encoder.weights
     parts = {
         "descriptions": _hash_descriptions(recipe),
+        "text vectors": _hash_local(recipe.text.vectors) if recipe.text.vectors else None,
         "encoder weights": None if weights in ("pretrained", "random") else _hash_local(weights),
         "teacher": _hash_teacher(recipe.teacher),
         "method code": recipe.method.code,

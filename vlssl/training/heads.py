@@ -15,9 +15,8 @@ from vlssl.models.encoders.wide_resnet import initialise_head
 from vlssl.models.heads import LinearHead, fitted_head, head_from_texts
 from vlssl.models.network import Network
 from vlssl.runtime.errors import VlsslError
-from vlssl.text.bank import embed_texts
 from vlssl.training.lost_images import checked_pool, readable_mask
-from vlssl.training.precomputed import texts_for
+from vlssl.training.precomputed import class_vectors
 from vlssl.training.recipe import Recipe
 
 # The most unlabelled images that a start is fitted to. The pool is in order of digest, so they are random.
@@ -51,8 +50,10 @@ def start_head(
     """
     head = cast(LinearHead, model.head)
     if recipe.head.init == "names":
-        texts = texts_for(recipe.text, recipe.seed, data, recipe.data.encoding)
-        head.load_state_dict(head_from_texts(embed_texts(recipe.encoder.name, texts)).state_dict())
+        by_own_tower = {"model": recipe.encoder.name, "token_pooling": "auto", "vectors": None}
+        settings = recipe.text.model_copy(update=by_own_tower)
+        texts = class_vectors(settings, recipe.seed, data, recipe.data.encoding)
+        head.load_state_dict(head_from_texts(texts).state_dict())
         return
 
     labels = torch.from_numpy(data.train.labels)

@@ -24,7 +24,7 @@ from vlssl.models.revisions import weights_hash
 from vlssl.models.text_side import TextSide
 from vlssl.objective.teachers import ModelTeacher, TableTeacher, Teacher, synthetic_labels, transition_labels
 from vlssl.probe.pipeline import ProbeOptions, fit_probe
-from vlssl.readers.classes.lists import read_classes
+from vlssl.readers.classes.lists import read_descriptions
 from vlssl.readers.classes.names import names_can_guide
 from vlssl.readers.teacher_tables import read_pseudo_labels, read_transitions
 from vlssl.runtime import processes
@@ -32,7 +32,8 @@ from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import replacing
 from vlssl.storage.run_folder import FORMAT, read_record
-from vlssl.text.bank import class_texts, embed_texts, has_text_tower
+from vlssl.text.bank import BankSettings, build_bank, centred, has_text_tower
+from vlssl.text.vectors import read_vectors
 from vlssl.training.hidden_labels import Split
 from vlssl.training.recipe import Recipe
 from vlssl.training.recipe.settings import TeacherSettings, TextSettings
@@ -41,27 +42,27 @@ TEACHER_TABLE = "teacher.safetensors"
 
 
 def _descriptions(settings: TextSettings, data: Data, encoding: str | None) -> dict[str, str]:
-    descriptions = data.descriptions
     if settings.descriptions:
-        descriptions = read_classes(settings.descriptions, encoding, utf8_first=data.read_by_earlier_rules)[1]
-        absent = [name for name in data.classes if name not in descriptions]
-        if absent:
-            raise VlsslError(
-                f"text.descriptions ({settings.descriptions}) lacks {absent[0]!r}. Add a line for it."
-            )
-    return {name: descriptions[name] for name in data.classes if name in descriptions}
+        utf8_first = data.read_by_earlier_rules
+        return read_descriptions(settings.descriptions, data.classes, "text.descriptions", encoding, utf8_first=utf8_first)
+    return {name: data.descriptions[name] for name in data.classes if name in data.descriptions}
 
 
-def texts_for(settings: TextSettings, seed: int, data: Data, encoding: str | None = None) -> list[str]:
-    """The text that stands for each class in the bank. `encoding` is that of a file of descriptions."""
-    descriptions = _descriptions(settings, data, encoding)
-    if not descriptions and not names_can_guide(data.classes):
-        warn("These class names carry no meaning, so they cannot guide the model. See text.descriptions.")
-    texts = class_texts(data.classes, settings.prompt, descriptions)
-    if settings.shuffle:  # one cycle through all classes, so that none keeps its own text
-        order = generator(seed, Stream.NAMES).permutation(len(texts))
-        texts = [texts[other] for other in np.roll(order, 1)[np.argsort(order)]]
-    return texts
+def class_vectors(settings: TextSettings, seed: int, data: Data, encoding: str | None = None) -> Tensor:
+    """The vector of each class, (classes, width). `encoding` is that of a file of descriptions or vectors."""
+    if settings.vectors:
+        bank = read_vectors(Path(settings.vectors), data.classes, encoding)
+    else:
+        descriptions = _descriptions(settings, data, encoding)
+        if not descriptions and not names_can_guide(data.classes):
+            warn("These class names carry no meaning, so they cannot guide the model. See text.descriptions.")
+        made_with = BankSettings(settings.model, settings.prompts, settings.pooling, settings.token_pooling)
+        bank = build_bank(data.classes, descriptions, made_with)
+    vectors = centred(bank.vectors) if settings.centre else bank.vectors
+    if settings.shuffle:  # one cycle through all classes, so that none keeps its own vector
+        order = generator(seed, Stream.NAMES).permutation(len(vectors))
+        vectors = vectors[np.roll(order, 1)[np.argsort(order)]]
+    return vectors
 
 
 def text_side(recipe: Recipe, data: Data) -> TextSide:
@@ -70,7 +71,7 @@ def text_side(recipe: Recipe, data: Data) -> TextSide:
     return TextSide(
         model=settings.model,
         weights=weights_hash(settings.model),
-        prompt=settings.prompt,
+        prompt=settings.prompts[0],
         descriptions=_descriptions(settings, data, recipe.data.encoding),
     )
 
@@ -101,7 +102,7 @@ def text_bank(
 ) -> Tensor:
     """The embeddings (classes, width) of the class texts."""
     path = _discard_unless_started(folder / "text_bank.safetensors")
-    return _load_or_make(path, lambda: embed_texts(settings.model, texts_for(settings, seed, data, encoding)))
+    return _load_or_make(path, lambda: class_vectors(settings, seed, data, encoding))
 
 
 def probe_probabilities(
@@ -159,7 +160,7 @@ def _teachers_bank(data: Data, folder: Path, students_bank: Tensor | None) -> Te
         return students_bank
     recipe = record["recipe"]
     model = recipe["teacher"].get("text_model") or recipe["text"]["model"]
-    return embed_texts(model, class_texts(data.classes, "{}", data.descriptions))
+    return build_bank(data.classes, data.descriptions, BankSettings(model)).vectors
 
 
 def _labels_from_truth(

@@ -10,9 +10,11 @@ def probe_options(options: EmbeddingOptions) -> ProbeOptions:
     for name in options.encoders if "encoders" in options.model_fields_set else ():
         if isinstance(name, str):
             refuse_missing_folder(name, "--encoder")
+    refuse_missing_folder(options.text_model or "", "--text-model")
     return ProbeOptions(
         encoders=list(options.encoders),
         prompt=options.prompt,
+        text_model=options.text_model,
         details=False if options.multi_label else options.details,
         fast=options.fast,
         device=options.device,

@@ -2,7 +2,8 @@
 
 A trained linear projector maps a frozen bank of class texts to the width of the image features, giving T. The
 contrastive loss L_c pulls each image towards its class's text, and TEDS (text embedding de-similarity) pushes
-the classes' texts apart.
+the classes' texts apart. Such a projector can send the classes anywhere, so we also offer one that keeps the
+bank's cosines: frozen, or held to them by a penalty.
 
 The three contrastive losses take the same arguments, over N images and C classes:
     similarity: (N, C), cos(v_i, T_c) / temperature.
@@ -22,7 +23,7 @@ from vlssl.methods.base import Targets, TextRows, histogram
 from vlssl.objective.forward_passes import ForwardPasses
 
 TEDS_MARGIN = 1e-5  # the mean absolute cosine below which TEDS is zero
-LOGGED_CLASSES = 256  # without TEDS, `text_cosine` is taken over at most this many classes, evenly spaced
+LOGGED_CLASSES = 256  # a statistic that no loss gives is taken over at most this many classes, evenly spaced
 LOG_OF_ZERO = -1e4  # finite, so that an image of weight 0 adds 0 to a loss and not NaN
 
 
@@ -66,6 +67,42 @@ def _cosine_sum(texts: Tensor) -> Tensor:
     return 2 * _cosines(texts, texts).triu(1).abs().sum()
 
 
+def _pair_cosines(texts: Tensor) -> Tensor:
+    """cos(T_a, T_b) for a < b, of shape (pairs,)."""
+    first, second = torch.triu_indices(len(texts), len(texts), 1, device=texts.device)
+    return _cosines(texts, texts)[first, second]
+
+
+def _logged_classes(texts: Tensor) -> Tensor:
+    return texts.detach()[:: math.ceil(len(texts) / LOGGED_CLASSES)]
+
+
+def cosine_correlation(texts: Tensor, bank: Tensor) -> Tensor:
+    """Pearson's correlation between the cosines of `texts` and of `bank`, over the pairs of classes."""
+    projected, original = _pair_cosines(texts), _pair_cosines(bank)
+    return F.cosine_similarity(projected - projected.mean(), original - original.mean(), dim=0)
+
+
+def geometry_loss(texts: Tensor, bank: Tensor) -> Tensor:
+    """The mean over a ≠ b of (cos(T_a, T_b) − cos(bank_a, bank_b))²."""
+    squares = (_cosines(texts, texts) - _cosines(bank, bank)).square()
+    return squares.sum() / (len(bank) * (len(bank) - 1))
+
+
+@torch.no_grad()
+def make_isometry(projector: nn.Linear, bank: Tensor) -> None:
+    """Turn a random `projector` into a random rotation of the span of `bank` (C, text width).
+
+    It keeps every cosine if that span fits into the projector's output. Otherwise it keeps the span's leading
+    principal directions. It draws nothing, so the rest of a run starts as it would with a trained projector.
+    """
+    directions = F.normalize(bank.to(projector.weight), dim=1)
+    span = torch.linalg.svd(directions, full_matrices=False).Vh[: projector.out_features]
+    rotation = torch.linalg.qr(projector.weight[:, : len(span)]).Q
+    projector.weight.copy_(rotation @ span)
+    projector.bias.zero_()
+
+
 def contrastive_inputs(
     step: ForwardPasses, targets: Targets, views: Sequence[str]
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -85,7 +122,7 @@ def contrastive_inputs(
 
 
 class Guidance(nn.Module):
-    """The projector and its two losses.
+    """The projector and its losses.
 
     Args:
         bank: (C, text width), each class's frozen text embedding.
@@ -95,6 +132,9 @@ class Guidance(nn.Module):
         temperature: Divides the cosines.
         loss: A key of `LOSSES`.
         weak_rows: Whether the selected weak views are contrasted too, as in the authors' code.
+        projector: "trained", as in the paper. "frozen" is an isometry of the bank's span, on which TEDS has
+            nothing to act. "held" starts as that isometry, and is trained with `geometry_loss` added.
+        geometry_weight: The weight of that loss.
     """
 
     bank: Tensor
@@ -109,12 +149,18 @@ class Guidance(nn.Module):
         temperature: float = 0.07,
         loss: str = "class_aware",
         weak_rows: bool = False,
+        projector: str = "trained",
+        geometry_weight: float = 100.0,
     ) -> None:
         super().__init__()
         self.register_buffer("bank", bank)
         self.projector = nn.Linear(bank.shape[1], width)
+        if projector != "trained":
+            make_isometry(self.projector, bank)
+        self.projector.requires_grad_(projector != "frozen")
         self.weight = weight
-        self.teds_weight = teds_weight
+        self.teds_weight = 0.0 if projector == "frozen" else teds_weight
+        self.geometry_weight = geometry_weight if projector == "held" else 0.0
         self.temperature = temperature
         self.contrastive_loss = LOSSES[loss]
         self.weak_rows = weak_rows
@@ -131,7 +177,7 @@ class Guidance(nn.Module):
         weights: Tensor,
         text_loss: Callable[[TextRows], Tensor] = lambda rows: rows.usual_loss,
     ) -> dict[str, Tensor]:
-        """λ_c · L_c and λ_t · L_TEDS.
+        """λ_c · L_c, λ_t · L_TEDS, and for a held projector the weighted `geometry_loss`.
 
         Args:
             features: (N, width).
@@ -143,8 +189,13 @@ class Guidance(nn.Module):
         similarity = _cosines(features, texts) / self.temperature
         usual_loss = self.contrastive_loss(similarity, labels, weights)
         contrastive = text_loss(TextRows(features, labels, weights, texts, self.bank, similarity, usual_loss))
-        teds = self._teds(texts)
-        return {"contrastive": self.weight * contrastive, "teds": teds}
+        terms = {"contrastive": self.weight * contrastive, "teds": self._teds(texts)}
+        if self.geometry_weight:
+            terms["geometry"] = self.geometry_weight * geometry_loss(texts, self.bank)
+        if len(texts) > 2:  # a single pair has no correlation
+            correlation = cosine_correlation(_logged_classes(texts), _logged_classes(self.bank))
+            self._statistics["text_correlation"] = correlation
+        return terms
 
     def _teds(self, texts: Tensor) -> Tensor:
         """λ_t · max(0, Σ_{a≠b} |cos(T_a, T_b)| / C² − margin). It also logs the mean absolute cosine."""
@@ -153,7 +204,7 @@ class Guidance(nn.Module):
             teds = self.teds_weight * (cosine_sum / len(texts) ** 2 - TEDS_MARGIN).relu()
         else:  # a C × C matrix is too slow to compute just for the log when there are thousands of classes
             teds = texts.new_zeros(())
-            texts = texts.detach()[:: math.ceil(len(texts) / LOGGED_CLASSES)]
+            texts = _logged_classes(texts)
             cosine_sum = _cosine_sum(texts)
         pairs = len(texts) * (len(texts) - 1)
         self._statistics = {"text_cosine": cosine_sum.detach() / pairs}

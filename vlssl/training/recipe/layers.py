@@ -5,6 +5,7 @@ to dotted keys and remembers where each value came from, so that a message can n
 """
 
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -110,7 +111,8 @@ def override_layer(overrides: list[str]) -> Layer:
         if not equals or not key:
             raise VlsslError(f"The override {override!r} must be key=value, as in train.steps=100.")
         is_null = text in ("", "null", "~")
-        is_collection = text.startswith(("[", "{")) and key != "text.prompt"  # a prompt may begin with {}
+        # A prompt may begin with {} or [CLS], so only a list of quoted prompts counts as a list.
+        is_collection = bool(re.match(r"\[\s*[\"']" if key == "text.prompt" else r"[\[{]", text))
         values[key] = parse_yaml(text, f"The override {override!r}") if is_null or is_collection else text
     return Layer("the command line", values)
 

@@ -36,6 +36,8 @@ _ONLY_WITH = {
     "encoder.lora_rank": ("encoder.tune", ["lora"]),
     "head.scale": ("head.kind", ["text"]),
     "head.residual": ("head.kind", ["text"]),
+    "guidance.teds_weight": ("guidance.projector", ["trained", "held"]),
+    "guidance.geometry_weight": ("guidance.projector", ["held"]),
     "optimizer.momentum": ("optimizer.name", ["sgd"]),
     "teacher.steps": ("teacher.kind", ["supervised"]),
     "teacher.path": ("teacher.kind", ["model", "table", "transition"]),
@@ -56,6 +58,7 @@ _TEXT_USERS = (
     *("head.init", "history", "history.names", "method.name"),
     *("head.kind", "distillation", "alignment"),
 )
+_CLASS_TEXT_KEYS = ("text.prompt", "text.descriptions", "text.pooling")
 _LABEL_BUDGET = ("data.labels_per_class", "data.label_share")
 # Limits far above real use, so that a typing error is refused before it exhausts the memory.
 _MAX_TIMM_OPTION = {"depth": 256, "layers": 256, "mlp_ratio": 64, "num_classes": 2**20}
@@ -160,9 +163,16 @@ def _idle_text_and_probe(recipe: Recipe) -> Iterator[IdleSetting]:
     history_uses_bank = recipe.history and recipe.history.names and recipe.has_pseudo_labels
     if not recipe.needs_bank and not history_uses_bank:
         yield IdleSetting("text.model", "nothing uses the text bank; turn guidance on", _TEXT_USERS)
+        yield from _all_idle(["text.token_pooling", "text.vectors"], "nothing uses the text bank", _TEXT_USERS)
         if recipe.head.init != "names":
-            keys = ["text.prompt", "text.descriptions", "text.shuffle"]
+            keys = [*_CLASS_TEXT_KEYS, "text.centre", "text.shuffle"]
             yield from _all_idle(keys, "nothing uses the class texts", _TEXT_USERS)
+    elif recipe.text.vectors:
+        keys = ["text.token_pooling", *(() if recipe.head.init == "names" else _CLASS_TEXT_KEYS)]
+        teacher = recipe.teacher
+        if not (teacher and teacher.errors == "near" and not teacher.text_model):
+            keys.append("text.model")
+        yield from _all_idle(keys, "text.vectors gives the bank", ["text.vectors"])
     if not recipe.needs_probe:
         keys = ["probe.prompt"] if recipe.alignment else ["probe.encoders", "probe.prompt", "probe.fast"]
         reason = "neither head.init nor teacher.kind is probe, and distillation is off"
@@ -316,6 +326,8 @@ def _conflicts_in_teacher(recipe: Recipe) -> Iterator[Conflict]:
 def _conflicts_with_projection(recipe: Recipe) -> Iterator[Conflict]:
     if not recipe.has_projection:
         return
+    if recipe.alignment and recipe.text.vectors:
+        yield Conflict("text.vectors", "cannot go with alignment, which needs text.model's own space. Remove one")
     problem = "cannot start a head with a projection, which head.kind=text and alignment need"
     if recipe.head.init == "names":
         yield Conflict("head.init", f"of names {problem}. Set it to fitted")

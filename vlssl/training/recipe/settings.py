@@ -25,6 +25,7 @@ from vlssl.methods import Method, code_digest, find_method
 from vlssl.objective.terms.alignment import EmbeddingAlignment
 from vlssl.objective.terms.base import LossTerm, PoolTerm
 from vlssl.objective.terms.distillation import Distillation
+from vlssl.options.bank import TextPooling, TokenPooling
 from vlssl.runtime.defaults import PROBE_ENCODERS, PROBE_PROMPT
 from vlssl.runtime.user_objects import UserObjects, is_object_name
 
@@ -174,9 +175,17 @@ class TextSettings(Section):
     """The model and the texts from which the bank of class embeddings is made."""
 
     model: Place = "openai/clip-vit-base-patch32"
-    prompt: str = "{}"
+    prompt: str | list[str] = "{}"
     descriptions: Place | None = None
+    pooling: TextPooling = "mean"
+    token_pooling: TokenPooling = "auto"
+    vectors: Place | None = None
+    centre: bool = False
     shuffle: bool = False
+
+    @property
+    def prompts(self) -> tuple[str, ...]:
+        return (self.prompt,) if isinstance(self.prompt, str) else tuple(self.prompt)
 
 
 class MethodSettings(SectionWithObjects):
@@ -210,6 +219,8 @@ class GuidanceSettings(Section):
     temperature: Positive = 0.07
     loss: Literal["class_aware", "symmetric", "all_classes"] = "class_aware"
     weak_rows: bool = False
+    projector: Literal["trained", "frozen", "held"] = "trained"
+    geometry_weight: Positive = 100.0
 
 
 class DistillationSettings(TermSettings):
