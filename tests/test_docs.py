@@ -22,6 +22,7 @@ ROOT = Path(__file__).parents[1]
 ALL_PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
 TUTORIAL = "tutorial-research.md"
 TRAINER_PAGES = [TUTORIAL, "recipes.md", "training.md", "usb.md", "methods.md", "extending.md", "studies.md"]
+TRAINER_PAGES += ["text.md"]
 FENCED_BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 FILE_TO_SAVE = re.compile(r"Save (?:it|this) as `(.*?)`[^\n]*\n\n```\w+\n(.*?)```", re.DOTALL)
 USB_CONFIG = "config/classic_cv/fixmatch/fixmatch_cifar10_40_0.yaml"

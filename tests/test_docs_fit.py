@@ -34,6 +34,7 @@ OPTION_SECTIONS = {
     "predict": [("predict.md", "## Classifying images"), SHARED_MODEL_OPTIONS],
     "evaluate": [("predict.md", "## Measuring a model"), SHARED_MODEL_OPTIONS],
     "export": [("predict.md", "## Exporting"), SHARED_MODEL_OPTIONS],
+    "bank": [("text.md", "## Building and judging a bank"), DATA_OPTIONS],
     "serve": [("predict.md", "## Serving"), SHARED_MODEL_OPTIONS],
 }
 

@@ -17,7 +17,7 @@ from benchmarks.gpu.meter import Measured, Meter
 from benchmarks.training.callbacks import train_with_callbacks
 from benchmarks.usb import package
 from vlssl.runtime.errors import VlsslError
-from vlssl.training import precomputed
+from vlssl.text import bank
 
 USB, EAGER, REPLAYED, EDITED = "USB", "eager", "replayed", "replayed with edits"
 _REPLAY = ["train.replay=true", "train.device_views=true"]

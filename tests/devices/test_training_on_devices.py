@@ -56,6 +56,7 @@ def test_every_method_trains_with_guidance_and_edits(device, colour_photos, text
         "encoder.name={vit} encoder.weights=pretrained encoder.tune=lora train.gradient_checkpointing=true",
         "encoder.name=wrn-10-1 token_edits=on optimizer.name=sgd train.accumulate=2 train.eval_every=2",
         "train.device_views=true train.workers=1 train.batch_size=16 encoder.drop_path=0.2",
+        "guidance.projector=held text.centre=true train.replay=true",
         "train.precision=fp16 optimizer.clip=1 token_edits.log_gradients=true",
         "train.select=best data.val={val} train.eval_every=1",
         f"{' '.join(CACHED)} head.init=fitted teacher=on guidance=on",

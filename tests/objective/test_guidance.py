@@ -115,3 +115,41 @@ def test_with_ordinary_classes_the_terms_and_the_logged_cosine_are_exact(teds_we
     cosine = mean_cosine(guidance.texts())
     torch.testing.assert_close(terms["teds"], teds_weight * (cosine * 100 / 101 - 1e-5))
     torch.testing.assert_close(guidance.statistics()["text_cosine"], cosine)
+
+
+def cosines_of(rows):
+    return F.normalize(rows, dim=1) @ F.normalize(rows, dim=1).T
+
+
+def test_a_frozen_projector_keeps_the_cosines_as_far_as_its_width_allows():
+    torch.manual_seed(0)
+    bank = torch.randn(6, 40) + 1
+    guidance = Guidance(bank, 6, projector="frozen")
+    torch.testing.assert_close(cosines_of(guidance.texts()), cosines_of(bank))
+    assert not any(parameter.requires_grad for parameter in guidance.parameters())
+
+    # Too narrow, it gives the best approximation of that rank to the bank's Gram matrix.
+    directions = F.normalize(bank, dim=1)
+    texts = Guidance(directions, 3, projector="frozen").texts()
+    values, vectors = torch.linalg.eigh(cosines_of(bank))
+    torch.testing.assert_close(texts @ texts.T, vectors[:, 3:] * values[3:] @ vectors[:, 3:].T)
+
+
+def test_the_geometry_penalty_and_the_logged_correlation_by_hand():
+    guidance = Guidance(torch.tensor([[1.0, 0], [1, 0], [0, 1]]), 2, projector="held", geometry_weight=3)
+    guidance.texts = lambda: torch.tensor([[1.0, 0], [0, 1], [0, 1]])
+    terms = guidance(torch.ones(1, 2), torch.tensor([0]), torch.ones(1))
+    # The pairs' cosines are (1, 0, 0) in the bank, and (0, 0, 1) after the projector.
+    assert terms["geometry"] == pytest.approx(3 * 2 / 3)
+    assert guidance.statistics()["text_correlation"] == pytest.approx(-0.5)
+
+
+def test_a_held_projector_keeps_the_geometry_that_a_trained_one_loses():
+    def correlation(projector):
+        torch.manual_seed(0)
+        guidance = Guidance(torch.randn(8, 12), 10, projector=projector)
+        features, labels = torch.randn(8, 10), torch.arange(8)
+        descend(guidance.parameters(), lambda: sum(guidance(features, labels, torch.ones(8)).values()))
+        return guidance.statistics()["text_correlation"]
+
+    assert correlation("held") > 0.95 and correlation("trained") < 0.7

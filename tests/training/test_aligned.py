@@ -87,7 +87,7 @@ def test_a_fitted_projection_finds_a_linear_teacher_and_keeps_its_size():
 
 
 def test_the_residual_separates_classes_that_have_the_same_text(aligned, monkeypatch):
-    monkeypatch.setattr("vlssl.training.precomputed.embed_texts", lambda *_: torch.ones(3, 24))
+    monkeypatch.setattr("vlssl.training.precomputed.class_vectors", lambda *_: torch.ones(3, 24))
     settings = ["train.steps=1", "head.init=fitted", "optimizer.lr=1e-9"]
     assert aligned(*settings).summary.test.accuracy == 1
     without = aligned(*settings, "head.residual=false", name="without")

@@ -13,7 +13,6 @@ from vlssl import VlsslError
 from vlssl.storage.run_folder import update_record
 from vlssl.training import migration, run_data
 from vlssl.training.precomputed import text_side
-from vlssl.training.recipe.settings import TextSettings
 from vlssl.training.run import train
 
 

@@ -17,6 +17,7 @@ from vlssl.options.data import DataOptions
 from vlssl.options.fit import FitOptions
 from vlssl.project.result_folder import next_conversion
 from vlssl.project.update import ProjectUpdate
+from vlssl.readers.classes.limit import check_class_count
 from vlssl.readers.classes.lists import read_classes, read_descriptions
 from vlssl.readers.classes.none_of_these import set_apart
 from vlssl.readers.common.sources import Source
@@ -136,6 +137,7 @@ def _classes(images: _Images | None, options: BankOptions) -> tuple[list[str], d
         classes, descriptions = read_classes(options.classes, options.encoding)
     else:
         classes, descriptions = read_vectors(as_path(options.vectors[0]), None, options.encoding).classes, {}
+    check_class_count(len(classes), "The bank")
     if len(classes) < 2:
         raise VlsslError("A bank needs two or more classes. Name them with --classes.")
     return classes, descriptions

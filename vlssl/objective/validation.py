@@ -123,7 +123,9 @@ class CheckedMethod:
             self._refuse("must return a dict of named numbers from statistics.")
         taken = {*_RESERVED_STATISTICS, *self._step.logged, "loss_labelled"}
         taken |= {f"loss_{name}" for name in terms}
-        taken |= {"loss_teds", "loss_geometry", "text_cosine", "text_correlation"} if self._is_guided else set()
+        taken |= (
+            {"loss_teds", "loss_geometry", "text_cosine", "text_correlation"} if self._is_guided else set()
+        )
         tensors = {}
         for name, value in statistics.items():
             if name in taken:

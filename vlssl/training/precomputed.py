@@ -44,7 +44,9 @@ TEACHER_TABLE = "teacher.safetensors"
 def _descriptions(settings: TextSettings, data: Data, encoding: str | None) -> dict[str, str]:
     if settings.descriptions:
         utf8_first = data.read_by_earlier_rules
-        return read_descriptions(settings.descriptions, data.classes, "text.descriptions", encoding, utf8_first=utf8_first)
+        return read_descriptions(
+            settings.descriptions, data.classes, "text.descriptions", encoding, utf8_first=utf8_first
+        )
     return {name: data.descriptions[name] for name in data.classes if name in data.descriptions}
 
 

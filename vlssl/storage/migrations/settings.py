@@ -81,6 +81,11 @@ CHANGES: list[Change] = [
     NewSetting(5, "data.mild_crop", before=None, after=None),
     NewSetting(5, "head.kind", before="linear", after="linear"),
     NewSetting(5, "train.labelled_weight", before=1.0, after=1.0),
+    NewSetting(5, "text.pooling", before="mean", after="mean"),
+    NewSetting(5, "text.token_pooling", before="auto", after="auto"),
+    NewSetting(5, "text.vectors", before=None, after=None),
+    NewSetting(5, "text.centre", before=False, after=False),
+    NewSetting(5, "guidance.projector", before="trained", after="trained"),
 ]
 
 # The names of a study's stored runs hash these keys even at their defaults.

@@ -163,7 +163,9 @@ def _idle_text_and_probe(recipe: Recipe) -> Iterator[IdleSetting]:
     history_uses_bank = recipe.history and recipe.history.names and recipe.has_pseudo_labels
     if not recipe.needs_bank and not history_uses_bank:
         yield IdleSetting("text.model", "nothing uses the text bank; turn guidance on", _TEXT_USERS)
-        yield from _all_idle(["text.token_pooling", "text.vectors"], "nothing uses the text bank", _TEXT_USERS)
+        yield from _all_idle(
+            ["text.token_pooling", "text.vectors"], "nothing uses the text bank", _TEXT_USERS
+        )
         if recipe.head.init != "names":
             keys = [*_CLASS_TEXT_KEYS, "text.centre", "text.shuffle"]
             yield from _all_idle(keys, "nothing uses the class texts", _TEXT_USERS)
@@ -327,7 +329,9 @@ def _conflicts_with_projection(recipe: Recipe) -> Iterator[Conflict]:
     if not recipe.has_projection:
         return
     if recipe.alignment and recipe.text.vectors:
-        yield Conflict("text.vectors", "cannot go with alignment, which needs text.model's own space. Remove one")
+        yield Conflict(
+            "text.vectors", "cannot go with alignment, which needs text.model's own space. Remove one"
+        )
     problem = "cannot start a head with a projection, which head.kind=text and alignment need"
     if recipe.head.init == "names":
         yield Conflict("head.init", f"of names {problem}. Set it to fitted")
