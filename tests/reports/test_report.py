@@ -221,7 +221,7 @@ onload = () => found.textContent = JSON.stringify([...document.querySelectorAll(
   const page = frame.contentDocument, pictures = [...page.images];
   page.querySelectorAll("details").forEach(details => details.open = true);
   return {{
-    pictures: pictures.length > 20,
+    pictures: pictures.length,
     faults: [
       page.documentElement.scrollWidth > page.documentElement.clientWidth && "scrolls sideways",
       pictures.some(image => !image.naturalWidth) && "a picture is broken",
@@ -234,10 +234,11 @@ onload = () => found.textContent = JSON.stringify([...document.querySelectorAll(
 </script>"""
 
 
-def test_in_chromium_at_desktop_and_phone_width(fitted, trained, large, tmp_path):
+def test_in_chromium_at_desktop_and_phone_width(fitted, trained, large, flawed_photos, vit, tmp_path):
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("needs Chromium on PATH: apt-get install chromium")
-    reports = [fitted / "report.html", trained / "report.html", large]
+    vlssl.fit(flawed_photos, output=tmp_path / "tags", multi_label=True, encoders=[vit])
+    reports = [fitted / "report.html", trained / "report.html", large, vlssl.report(tmp_path / "tags")]
     frames = [
         f'<iframe width="{w}" src="{report.as_uri()}"></iframe>' for report in reports for w in (360, 1280)
     ]
@@ -263,7 +264,9 @@ def test_in_chromium_at_desktop_and_phone_width(fitted, trained, large, tmp_path
         (tmp_path / "frames.html").as_uri(),
     ]
     dom = subprocess.run(command, capture_output=True, text=True, timeout=300, check=True).stdout
-    assert json.loads(re.search(r'id="found">(.*?)</pre>', dom)[1]) == [{"pictures": True, "faults": []}] * 6
+    found = json.loads(re.search(r'id="found">(.*?)</pre>', dom)[1])
+    assert [frame["faults"] for frame in found] == [[]] * 8
+    assert all(frame["pictures"] > least for frame, least in zip(found, [20] * 6 + [11] * 2, strict=True))
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs file modes")

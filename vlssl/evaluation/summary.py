@@ -99,6 +99,7 @@ class Summary(Stored):
     classes: int | None = None
     labelled: int | None = None
     unlabelled: int | None = None
+    none_of_these: int | None = None  # how many of `unlabelled` have no class because a person said so
     steps: int | None = None
     read_hidden_labels: bool = False
     calibrated_on: str | None = None

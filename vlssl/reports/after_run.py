@@ -8,6 +8,7 @@ from vlssl.inference.classifier import Classifier
 from vlssl.runtime import processes
 from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.quoting import shell_words
 
 
 def report_finished_run(
@@ -25,4 +26,5 @@ def report_finished_run(
         say(f"The report is in {page}.")
     except Exception as error:
         why = error if isinstance(error, VlsslError) else f"{type(error).__name__}: {error}."
-        warn(f"The model is saved, but its report is not. {why} To try again, run `vlssl report {folder}`.")
+        again = shell_words("vlssl", "report", folder)
+        warn(f"The model is saved, but its report is not. {why} To try again, run: {again}")

@@ -1,7 +1,8 @@
 """The images that deserve a look: mistakes, uncertain images, likely label errors and outsiders.
 
 Throughout, `train` holds the scored training images, labelled or not, and `held_out` scored images that the
-model did not learn from.
+model did not learn from. `pool` holds the indices in `train` of the unlabelled images that may have a class,
+which leaves out those that are flagged or labelled as none of the classes.
 """
 
 from collections import Counter
@@ -14,6 +15,7 @@ import numpy as np
 from vlssl.data.collection import counted
 from vlssl.evaluation.scores import Scores
 from vlssl.inference.classifier import ScoredImages
+from vlssl.models.probe_head import OUTSIDER_THRESHOLD
 from vlssl.probe.solvers.label_errors import LabelError
 from vlssl.reports.pictures import thumbnail
 
@@ -64,12 +66,12 @@ def likeliest_classes(scored: ScoredImages, index: int, classes: Sequence[str], 
     return "\n".join(f"{classes[label]} {probabilities[label]:.0%}" for label in best)
 
 
-def _unlabelled(train: ScoredImages) -> np.ndarray:
-    return np.flatnonzero(train.images.labels < 0)
-
-
 def class_rows(
-    classes: Sequence[str], result: Scores | None, labels: np.ndarray | None, train: ScoredImages | None
+    classes: Sequence[str],
+    result: Scores | None,
+    labels: np.ndarray | None,
+    train: ScoredImages | None,
+    pool: np.ndarray,
 ) -> list[ClassRow]:
     """The table of classes, by rising recall and then by rising count in the pool.
 
@@ -78,32 +80,36 @@ def class_rows(
         result: Its measured scores, if it has any.
         labels: Those of all the training images, of which `train` may be a sample.
         train: The scored training images.
+        pool: Those of them to count by their predicted class.
     """
 
     def per_class(class_indices: np.ndarray) -> dict[str, int]:
         return dict(zip(classes, np.bincount(class_indices, minlength=len(classes)).tolist(), strict=True))
 
     labelled = {} if labels is None else per_class(labels[labels >= 0])
-    pool = per_class(train.probabilities[_unlabelled(train)].argmax(1)) if train else {}
+    in_pool = per_class(train.probabilities[pool].argmax(1)) if train else {}
     recall = result.recall if result else {}
     measured = result.counts if result else {}
     rows = [
-        ClassRow(name, recall.get(name), measured.get(name, 0), labelled.get(name), pool.get(name))
+        ClassRow(name, recall.get(name), measured.get(name, 0), labelled.get(name), in_pool.get(name))
         for name in classes
     ]
     return sorted(rows, key=lambda row: (inf if row.recall is None else row.recall, row.pool or 0))
 
 
-def least_certain(train: ScoredImages, classes: Sequence[str]) -> list[GalleryItem]:
+def least_certain(train: ScoredImages, pool: np.ndarray, classes: Sequence[str]) -> list[GalleryItem]:
     """The unlabelled images with the lowest confidence."""
-    pool = _unlabelled(train)
     order = np.argsort(train.probabilities[pool].max(1), kind="stable")
     chosen = pool[order[:GALLERY_SIZE]]
     return [gallery_item(train, index, likeliest_classes(train, index, classes, 2)) for index in chosen]
 
 
 def confused_pairs(
-    classes: Sequence[str], result: Scores | None, train: ScoredImages | None, held_out: ScoredImages | None
+    classes: Sequence[str],
+    result: Scores | None,
+    train: ScoredImages | None,
+    pool: np.ndarray,
+    held_out: ScoredImages | None,
 ) -> list[Confusion]:
     """The commonest mistakes in `result`. Without one, the commonest close calls on unlabelled images."""
     pairs = []
@@ -113,7 +119,7 @@ def confused_pairs(
                 (true_class, predicted, f"{count:,} of {counted(result.counts[true_class], 'image')}")
             )
     elif train:
-        pairs = _commonest_close_calls(train, classes)
+        pairs = _commonest_close_calls(train.probabilities[pool], classes)
 
     confusions = []
     with_close_calls = set()  # a pair's close calls are the same in both directions, so they are shown once
@@ -122,16 +128,15 @@ def confused_pairs(
         examples = _mistakes(held_out, *labels, classes) if held_out else []
         if train and not examples and frozenset(labels) not in with_close_calls:
             with_close_calls.add(frozenset(labels))
-            examples = _closest_calls(train, labels, classes)
+            examples = _closest_calls(train, pool, labels, classes)
         if train:
             examples += _typical_images(train, labels, classes)
         confusions.append(Confusion(first, second, note, examples))
     return confusions
 
 
-def _commonest_close_calls(train: ScoredImages, classes: Sequence[str]) -> list[tuple[str, str, str]]:
+def _commonest_close_calls(probabilities: np.ndarray, classes: Sequence[str]) -> list[tuple[str, str, str]]:
     """The pairs of classes that are most often an unlabelled image's two likeliest, each with a note."""
-    probabilities = train.probabilities[_unlabelled(train)]
     top_two = np.argsort(-probabilities, axis=1)[:, :2]
     best, runner_up = np.take_along_axis(probabilities, top_two, axis=1).T
     is_close = runner_up > CLOSE_CALL_RATIO * best
@@ -155,9 +160,10 @@ def _mistakes(
     ]
 
 
-def _closest_calls(train: ScoredImages, labels: tuple[int, int], classes: Sequence[str]) -> list[GalleryItem]:
+def _closest_calls(
+    train: ScoredImages, pool: np.ndarray, labels: tuple[int, int], classes: Sequence[str]
+) -> list[GalleryItem]:
     """The unlabelled images for which both classes are likeliest. They are not known to be mistakes."""
-    pool = _unlabelled(train)
     lower_probability = train.probabilities[:, list(labels)][pool].min(1)
     order = np.argsort(-lower_probability)[:EXAMPLES_PER_PAIR]
     chosen = pool[order[lower_probability[order] > MIN_EXAMPLE_PROBABILITY]]
@@ -196,4 +202,10 @@ def outsiders(train: ScoredImages, classes: Sequence[str], scores: np.ndarray) -
     """The images with the highest out-of-distribution `scores` (images,). A score of NaN is passed over."""
     count = min(GALLERY_SIZE, int(np.isfinite(scores).sum()))
     ranked = np.argsort(-scores, kind="stable")[:count]
-    return [gallery_item(train, index, likeliest_classes(train, index, classes, 1)) for index in ranked]
+    items = []
+    for index in ranked:
+        caption = likeliest_classes(train, index, classes, 1)
+        if train.outsider_scores[index] > OUTSIDER_THRESHOLD:  # its probability would only mislead
+            caption = f"None of the classes\nNearest: {classes[train.probabilities[index].argmax()]}"
+        items.append(gallery_item(train, index, caption))
+    return items

@@ -19,7 +19,7 @@ _AXIS_TITLE_ROOM = 30
 _AXIS_TITLE_OFFSET = 8  # from the picture's edge
 _NAME_GAP = 5  # between a class's name and the matrix
 _MIN_CELL = 20
-_MIN_MATRIX = 300
+_MIN_MATRIX = 220  # which leaves room for the names on a phone
 _CELL_PADDING = 6
 
 

@@ -53,6 +53,12 @@ def _rows(
     return sorted(rows, key=lambda row: inf if row.average_precision is None else row.average_precision)
 
 
+def _without_class(saved: SavedModel, train: ScoredImages) -> int:
+    """The number of unlabelled images that reach no class's threshold."""
+    chosen = saved.model.task.choose(train.probabilities[train.images.labels < 0])
+    return int((~chosen.any(1)).sum())
+
+
 def _mistakes(saved: SavedModel, held_out: ScoredImages) -> list[GalleryItem]:
     """The labelled images whose wrong decisions were the most confident."""
     classes, probabilities = saved.model.classes, held_out.probabilities
@@ -87,6 +93,7 @@ def contents(
     held_out = getattr(data, measured.key, None) if measured else None
     return {
         "classes": _rows(saved, measured.first if measured else None, data, train),
+        "without_class": _without_class(saved, train) if train else None,
         "mistakes": _mistakes(saved, saved.score(held_out)) if held_out else None,
         "uncertain": _least_certain(saved, train) if train else [],
     }

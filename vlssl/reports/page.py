@@ -1,5 +1,6 @@
 """report.html: one file that works offline and runs no script."""
 
+import os
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -19,15 +20,19 @@ from vlssl.models.probe_head import OUTSIDER_THRESHOLD
 from vlssl.probe.pipeline import Problem
 from vlssl.project.label_errors import stored_label_errors
 from vlssl.project.pool import is_unanswered
+from vlssl.project.record import KIND, stored_place
 from vlssl.project.result_folder import REPORT, REPORT_MODE
 from vlssl.project.saved_model import SavedModel, model_data, name_embeddings
 from vlssl.reports import findings, multi_label
 from vlssl.reports.matrix import confusions, matrix_svg
+from vlssl.reports.next_steps import Advice, Situation, is_in_memory, next_steps
 from vlssl.reports.pictures import svg_uri
 from vlssl.reports.sample import affordable, draw, training_sample
+from vlssl.reports.verdict import verdict
 from vlssl.runtime import __version__, processes
 from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.quoting import shell_words
 from vlssl.storage.atomic import replacing
 from vlssl.storage.overwriting import guard
 from vlssl.storage.permissions import mode_of, restrict_to_sources
@@ -56,49 +61,95 @@ def _confused_images(saved: SavedModel, images: ImageSet, result: Scores, limit:
     return saved.score(chosen) if len(chosen) else None
 
 
-def _data_quality(saved: SavedModel, data: Data, train: ScoredImages) -> dict[str, Any]:
-    """Label errors and outsiders, both of which need every label. A student leaves them to its probe."""
-    probe = saved.probe()
-    if probe is not saved:
-        train = probe.score(data.train)
-    if _count_labelled(train.images) < _count_labelled(data.train):
+def _with_flags(saved: SavedModel, probe: SavedModel, train: ScoredImages) -> ScoredImages:
+    """A tuned model flags no outsiders, so its images get the outsider scores of its probe."""
+    if saved.model.flags_outsiders or not probe.model.flags_outsiders:
+        return train
+    return replace(train, outsider_scores=probe.score_all(train.images).outsider_scores)
+
+
+def _data_quality(saved: SavedModel, probe: SavedModel, data: Data, train: ScoredImages) -> dict[str, Any]:
+    """Label errors and outsiders, both of which need every label. A student leaves the first to its probe."""
+    by_probe = train if probe is saved else probe.score(data.train)
+    if _count_labelled(by_probe.images) < _count_labelled(data.train):
         return {}
-    data = replace(data, train=train.images)
+    data = replace(data, train=by_probe.images)
     can_flag = probe.model.flags_outsiders
-    errors, scores = stored_label_errors(saved.record, data), train.outsider_scores
+    errors, ranked, scores = stored_label_errors(saved.record, data), train, train.outsider_scores
     if errors is None or not can_flag:
         errors, names = [], name_embeddings(probe)
-        if _count_labelled(train.images) or any(embeddings is not None for embeddings in names):
-            problem = Problem(data, train.features, names, saved.class_prior(), saved.seed)
+        if _count_labelled(by_probe.images) or any(embeddings is not None for embeddings in names):
+            problem = Problem(data, by_probe.features, names, saved.class_prior(), saved.seed)
             solution = problem.solve_single_label()
             errors = solution.label_errors
             if not can_flag:
-                scores = apply_to_features(solution.head.outsider_scores, train.features.arrays)
-    is_pool = is_unanswered(data, train.images)
+                ranked = by_probe
+                scores = apply_to_features(solution.head.outsider_scores, by_probe.features.arrays)
+    is_pool = is_unanswered(data, ranked.images)
     return {
-        "label_errors": findings.label_errors(train, data.classes, errors),
-        "outsiders": findings.outsiders(train, data.classes, np.where(is_pool, scores, np.nan)),
-        "flagged": int((scores[is_pool] > OUTSIDER_THRESHOLD).sum()) if can_flag else None,
+        "label_errors": findings.label_errors(by_probe, data.classes, errors),
+        "outsiders": findings.outsiders(ranked, data.classes, np.where(is_pool, scores, np.nan)),
         "learnt_labels": not probe.is_probe,
     }
 
 
-def _remarks(saved: SavedModel, data: Data, train: ScoredImages) -> list[str]:
+def _has_changed(summary: Summary, data: Data) -> bool:
+    """Whether the numbers of labelled and unlabelled images differ from those that the model learnt from."""
+    labelled = _count_labelled(data.train)
+    before = summary.labelled, summary.unlabelled
+    return None not in before and before != (labelled, len(data.train) - labelled)
+
+
+def _remarks(saved: SavedModel, data: Data, train: ScoredImages, again: list[object] | None) -> list[Advice]:
+    """`again` is the command that writes this page, if there is one."""
     remarks = []
-    total, labelled, shown = len(data.train), _count_labelled(data.train), _count_labelled(train.images)
-    before = saved.summary.labelled, saved.summary.unlabelled
-    if None not in before and before != (labelled, total - labelled):
-        remarks.append(
-            f"The model learnt from {before[0]:,} labelled and {before[1]:,} unlabelled images. The pictures "
-            f"come from {labelled:,} and {total - labelled:,}, and the accuracy from when it was made."
+    summary, labelled = saved.summary, _count_labelled(data.train)
+    unlabelled = int(is_unanswered(data, data.train).sum())
+    if _has_changed(summary, data):
+        text = (
+            f"The model learnt from {summary.labelled:,} labelled and {_count_pool(summary):,} unlabelled "
+            f"images. The pictures come from {labelled:,} and {unlabelled:,}, and the accuracy from when it "
+            "was made."
         )
-    if len(train.images) < total:
-        remarks.append(
-            f"To be quick, this page looks at a sample: {len(train.images) - shown:,} of the "
-            f"{total - labelled:,} unlabelled and {shown:,} of the {labelled:,} labelled images. "
-            f"For all of them, run vlssl report with --sample {total}."
+        remarks.append(Advice(text))
+    if len(train.images) < len(data.train):
+        text = (
+            f"To be quick, this page looks at a sample: {int(is_unanswered(data, train.images).sum()):,} of "
+            f"the {unlabelled:,} unlabelled and {_count_labelled(train.images):,} of the {labelled:,} "
+            "labelled images."
         )
+        if again:
+            command = shell_words(*again, "--sample", len(data.train))
+            remarks.append(Advice(f"{text} For all of them, run this.", command))
+        else:
+            remarks.append(Advice(f"{text} For all of them, give vlssl.report sample={len(data.train)}."))
     return remarks
+
+
+def _count_pool(summary: Summary) -> int:
+    return (summary.unlabelled or 0) - (summary.none_of_these or 0)
+
+
+def _facts(saved: SavedModel, summary: Summary) -> dict[str, str]:
+    if not summary.none_of_these:
+        return facts(saved.model, summary)
+    found = facts(saved.model, summary.model_copy(update={"unlabelled": _count_pool(summary)}))
+    confidence = {"Confidence": found.pop("Confidence")}  # which stays after the counts
+    return found | {"Labelled none of these": f"{summary.none_of_these:,}"} | confidence
+
+
+def _conclusion(saved: SavedModel, data: Data | None, page: dict[str, Any]) -> dict[str, Any]:
+    """Whether to trust a fit's model, and what to do next, given the rest of its `page`."""
+    found = Situation()
+    if data:
+        found = Situation(
+            unlabelled=int(is_unanswered(data, data.train).sum()),
+            label_errors=len(page.get("label_errors", ())),
+            flagged=page.get("flagged") or 0,
+            has_changed=_has_changed(saved.summary, data),
+        )
+    judged = verdict(saved.summary, saved.model.classes)
+    return {"verdict": judged, "steps": next_steps(saved, data, judged, found)}
 
 
 def _described_summary(saved: SavedModel) -> Summary:
@@ -109,24 +160,28 @@ def _described_summary(saved: SavedModel) -> Summary:
     return saved.summary.model_copy(update={"trained_with": describe_training(recipe)})
 
 
-def _contents(saved: SavedModel, data: Data | None, sample: int | None) -> dict[str, Any]:
+def _contents(
+    saved: SavedModel, data: Data | None, sample: int | None, again: list[object] | None
+) -> dict[str, Any]:
     """The values for the template: those that every task shares, and then those of the model's task."""
     model, summary = saved.model, _described_summary(saved)
     comparisons = summary.comparisons()
     # A tuned model's probe may have an estimate where the model has none. Those mistakes are not the model's.
     measured = next((comparison for comparison in comparisons if MODEL in comparison.results), None)
-    remarks = [HIDDEN_LABELS] if summary.read_hidden_labels else []
-    remarks += summary.overlap_remarks()
+    is_fit = summary.kind == KIND
+    remarks = [Advice(HIDDEN_LABELS)] if summary.read_hidden_labels else []
+    in_verdict = (summary.cautions or []) if is_fit else []
+    remarks += [Advice(text) for text in summary.overlap_remarks() if text not in in_verdict]
     train, limit = None, 0
     if data:
         limit = sample or (sys.maxsize if saved.is_probe else affordable(model))
         train = saved.score(training_sample(data.train, limit))
-        remarks += _remarks(saved, data, train)
+        remarks += _remarks(saved, data, train, again)
     page = {
         "title": saved.folder.resolve().name,
         "version": __version__,
         "encoders": [encoder.name for encoder in model.encoders],
-        "facts": facts(model, summary),
+        "facts": _facts(saved, summary),
         "data": data,
         "remarks": remarks,
         "comparisons": comparisons,
@@ -134,12 +189,11 @@ def _contents(saved: SavedModel, data: Data | None, sample: int | None) -> dict[
         "measured_on": _MEASURED_ON[measured.key] if measured else None,
     }
     if model.multi_label:
-        return page | multi_label.contents(saved, measured, data, train)
-    return (
-        page
-        | _single_label_contents(saved, measured, data, train, limit)
-        | _training_contents(saved, data, train)
-    )
+        page |= multi_label.contents(saved, measured, data, train)
+    else:
+        page |= _single_label_contents(saved, measured, data, train, limit)
+        page |= _training_contents(saved, data, train)
+    return page | _conclusion(saved, data, page) if is_fit else page
 
 
 def _single_label_contents(
@@ -155,14 +209,27 @@ def _single_label_contents(
     page: dict[str, Any] = {
         "differences": from_controls(saved.summary),
         "thirds": saved.summary.recall_by_third(),
-        "classes": findings.class_rows(classes, result, data.train.labels if data else None, train),
         "matrix": matrix,
-        "pairs": findings.confused_pairs(classes, result, train, held_out),
     }
+    pool = np.zeros(0, int)
     if data and train:
-        page["uncertain"] = findings.least_certain(train, classes)
-        page |= _data_quality(saved, data, train)
-    return page
+        probe = saved.probe()
+        train = _with_flags(saved, probe, train)
+        is_unlabelled = is_unanswered(data, train.images)
+        is_flagged = is_unlabelled & (train.outsider_scores > OUTSIDER_THRESHOLD)
+        pool = np.flatnonzero(is_unlabelled & ~is_flagged)
+        can_flag = saved.model.flags_outsiders or probe.model.flags_outsiders
+        page |= {
+            "none_of_these": int(data.others(data.train).sum()),
+            "flagged": int(is_flagged.sum()) if can_flag else None,
+            "flagged_by": "The model" if saved.model.flags_outsiders else "The probe that taught this model",
+            "uncertain": findings.least_certain(train, pool, classes),
+        }
+        page |= _data_quality(saved, probe, data, train)
+    return page | {
+        "classes": findings.class_rows(classes, result, data.train.labels if data else None, train, pool),
+        "pairs": findings.confused_pairs(classes, result, train, pool, held_out),
+    }
 
 
 def _training_contents(saved: SavedModel, data: Data | None, train: ScoredImages | None) -> dict[str, Any]:
@@ -184,6 +251,22 @@ def _is_report(path: Path) -> bool:
         return _MARK in file.read(1000) or not file.tell()
 
 
+def _report_command(
+    saved: SavedModel, output: Path | None, data: object, encoding: str | None
+) -> list[object] | None:
+    """The words that write this page again from any folder, or None if something is only in memory."""
+    source = None if isinstance(data, Data) else data  # which is then the run's own
+    if is_in_memory(saved) or (source is not None and not stored_place(source)):
+        return None
+    options = {
+        "-o": output and os.path.abspath(output),
+        "--data": stored_place(source),
+        "--encoding": encoding,
+    }
+    words: list[object] = ["vlssl", "report", os.path.abspath(saved.folder)]
+    return words + [word for flag, value in options.items() if value for word in (flag, value)]
+
+
 def write_report(
     saved: SavedModel,
     output: Path | None = None,
@@ -193,6 +276,7 @@ def write_report(
     encoding: str | None = None,
 ) -> Path:
     """`data` is the run's data, or a source of other images. Without any, the page shows the rest."""
+    again = _report_command(saved, output, data, encoding)
     output = output or saved.folder / NAME
     guard(output, _is_report, "a report", "Give -o another file name.")
     absent = []
@@ -202,9 +286,9 @@ def write_report(
         except VlsslError as error:
             if data is not None:
                 raise
-            absent = [f"This page has no pictures. {error}"]
-            warn(absent[0])
-    page = _contents(saved, data, sample)
+            absent = [Advice(f"This page has no pictures. {error}")]
+            warn(absent[0].text)
+    page = _contents(saved, data, sample, again)
     page["remarks"] += absent
     template = _TEMPLATES.get_template("multi_label.html" if saved.model.multi_label else "page.html")
     html = template.render(page).encode(errors="surrogateescape")  # a file's name need not be UTF-8

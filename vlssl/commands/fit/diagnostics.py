@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vlssl.commands.fit.results import SplitFeatures
+from vlssl.commands.fit.results import FitResult, SplitFeatures
 from vlssl.data.collection import counted, some
 from vlssl.inference.classifier import ScoredImages
 from vlssl.models.probe_head import OUTSIDER_THRESHOLD
@@ -16,7 +16,7 @@ DOMINANT_CLASS_RATIO = 3.0  # a class with this many times an equal share is wor
 
 
 def notes(probe: Probe, train: ScoredImages) -> list[str]:
-    """On bursts, out-of-distribution images and imbalance."""
+    """On bursts and imbalance."""
     data, solution = probe.problem.data, probe.solution
     if not isinstance(solution, Solution):
         return []
@@ -29,8 +29,6 @@ def notes(probe: Probe, train: ScoredImages) -> list[str]:
             f"They count as {counted(len(bursts), 'group')}, each held out as one."
         )
     is_pool = is_unanswered(data, data.train)
-    if flagged := int((train.outsider_scores[is_pool] > OUTSIDER_THRESHOLD).sum()):
-        lines.append(f"The model flags {counted(flagged, 'unlabelled image')} as unlike every class.")
     equal_share = 1 / len(data.classes)
     share = float(solution.class_prior.max())
     is_dominant = share > min(DOMINANT_CLASS_RATIO * equal_share, (1 + equal_share) / 2)
@@ -40,6 +38,21 @@ def notes(probe: Probe, train: ScoredImages) -> list[str]:
             f"About {share:.0%} of the images seem to be {largest}. If you know better, give --shares."
         )
     return lines
+
+
+def flagged_note(result: FitResult) -> str | None:
+    """How much of the pool is out of distribution. A tuned model cannot tell, so its probe is asked."""
+    who, train = "The model", result.train
+    if not result.model.flags_outsiders:
+        problem = result.probe.problem
+        who, train = "The probe", result.probe_model.score_features(problem.data.train, problem.features)
+    scores = train.outsider_scores[is_unanswered(result.data, train.images)]
+    flagged = int((scores > OUTSIDER_THRESHOLD).sum())
+    if not flagged:
+        return None
+    return (
+        f"{who} flags {flagged:,} of the {counted(len(scores), 'unlabelled image')} as none of the classes."
+    )
 
 
 def leakage_warnings(probe: Probe, features: SplitFeatures, *, with_examples: bool = True) -> list[str]:

@@ -40,6 +40,8 @@ def summarise(probe: Probe, model: Classifier, features: SplitFeatures) -> FitSu
         _add_multi_label_figures(summary, probe.problem, probe.solution, model, features)
     else:
         _add_single_label_figures(summary, probe.problem, probe.solution, features)
+    if none_of_these := int(data.others(data.train).sum()):
+        summary.none_of_these = none_of_these
     if overlap := OverlapCounts.of(data):
         summary.overlap = overlap
     if cautions := leakage_warnings(probe, features, with_examples=False):

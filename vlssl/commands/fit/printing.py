@@ -1,10 +1,13 @@
 """What `fit` prints about its result."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from rich.table import Column, Table
 
+from vlssl.commands.fit.diagnostics import flagged_note
 from vlssl.commands.fit.results import FitResult
+from vlssl.data.collection import Data
 from vlssl.evaluation.summary import LABELS, MODEL, NAMES, TEACHER, Comparison, FitSummary
 from vlssl.models.task import MultiLabel
 from vlssl.project import result_folder
@@ -16,6 +19,11 @@ _HEADINGS = {MODEL: "this model", TEACHER: "probe", NAMES: "names only", LABELS:
 _MEASURED_ON = {"test": "test", "val": "validation", "estimate": "held-out labelled"}
 
 
+def print_counts(data: Data) -> None:
+    """Print what was read. The examples of "none of these" are no class, and do not count as unlabelled."""
+    say(replace(data, train=data.train.subset(~data.others(data.train))).summary())
+
+
 def print_result(result: FitResult) -> None:
     """Print the scores beside the baselines', and then the notes and warnings on the data."""
     _print_scores(result.summary)
@@ -25,6 +33,8 @@ def print_result(result: FitResult) -> None:
         _print_choice(result.summary)
     if result.summary.student == "small":
         _print_cost(result.summary)
+    if flagged := flagged_note(result):
+        say(flagged)
     for note in result.notes:
         say(note)
     for warning in result.warnings:

@@ -7,7 +7,7 @@ import numpy as np
 
 from vlssl.commands.fit import diagnostics
 from vlssl.commands.fit.measurement import summarise
-from vlssl.commands.fit.printing import print_where_models_are
+from vlssl.commands.fit.printing import print_counts, print_where_models_are
 from vlssl.commands.fit.probe_options import probe_options
 from vlssl.commands.fit.results import EmbeddedData, FitResult, LoadedData, SplitFeatures
 from vlssl.data.collection import Data, ImageSet, Skipped
@@ -36,11 +36,10 @@ def load(project: ProjectUpdate) -> LoadedData:
     """Read the images with the project's labels, and choose the unlabelled ones to learn from."""
     data = project.read()
     options = project.options
-    say(data.summary())
-    if not data.multi_label:
-        data, notes = for_fit(data, options.other)
-        for note in notes:
-            say(note)
+    data, notes = (data, []) if data.multi_label else for_fit(data, options.other)
+    print_counts(data)
+    for note in notes:
+        say(note)
     class_prior = read_shares(options.shares, data.classes, project.renamed_shares())
     chosen = choose_pool(data, options.max_pool, options.seed)
     _explain_pool(data, chosen)
