@@ -2,8 +2,9 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import compress, islice
 from pathlib import Path
 from typing import Any
@@ -19,15 +20,18 @@ from vlssl.data.stores import Memory
 from vlssl.features.extractor import CacheUse, FeatureExtractor
 from vlssl.features.progress import no_progress
 from vlssl.features.spec import ImageFeatures
+from vlssl.inference.by_name import named_head
 from vlssl.inference.model_folder import load_model, save_model
 from vlssl.inference.predictions import Prediction, Predictions
 from vlssl.inference.scoring import features_and_logits
+from vlssl.inference.shared_space import image_vectors, text_side_of, text_vectors
 from vlssl.inference.table import Schema
 from vlssl.models.frozen import FrozenEncoder, with_weights
 from vlssl.models.heads import apply_to_features
 from vlssl.models.network import Network, NotFinite
 from vlssl.models.probe_head import ProbeHead
 from vlssl.models.task import MultiLabel
+from vlssl.readers.classes.lists import ClassSpec, read_class_list
 from vlssl.readers.streaming import iter_images
 from vlssl.runtime import processes
 from vlssl.runtime.defaults import DEVICE
@@ -65,6 +69,8 @@ class Classifier(Network):
         prediction = model.predict("robin.jpg")[0]
         print(prediction.label, prediction.confidence)
 
+    A model with a text side also has `embed` and `embed_text`, and predicts among any `classes`.
+
     Pass it to `vlssl.evaluate` to measure it, or to `vlssl.export` for use without vlssl. It is also an
     `nn.Module` in evaluation mode: it takes one batch (images, 3, size, size) of pixels from 0 to 255 for
     each of its encoders, and returns logits. Its other methods serve vlssl's commands.
@@ -95,22 +101,72 @@ class Classifier(Network):
         """Whether its encoders' weights cannot change, so that cached features are found without hashing."""
         return all(isinstance(encoder, FrozenEncoder) for encoder in self.encoders)
 
-    def predict(self, images: Any, *, encoding: str | None = None) -> Predictions:
+    def predict(
+        self, images: Any, *, classes: ClassSpec | None = None, encoding: str | None = None
+    ) -> Predictions:
         """Classify images.
 
         Args:
             images: An image file, a folder, a table of paths, a PIL image, an array, or a list of those.
+            classes: The names to choose among, in place of the model's own: a list, a dict of descriptions
+                or a file. They may be new to the model, which must have a text side.
             encoding: That of a table, if it is not UTF-8.
 
         Returns:
             A list with a `Prediction` for each image, in order. Each has a `path`, a `label`, a `confidence`
             and the `probabilities` of the `classes`. An image that cannot be read has an `error` instead.
         """
-        return Predictions(self.stream(images, encoding=encoding))
+        return Predictions(self.stream(images, classes=classes, encoding=encoding))
 
-    def stream(self, images: Any, *, encoding: str | None = None) -> Iterator[Prediction]:
+    def stream(
+        self, images: Any, *, classes: ClassSpec | None = None, encoding: str | None = None
+    ) -> Iterator[Prediction]:
         """`predict`, one result at a time, for more images than fit in memory."""
-        return self.stream_named(iter_images(images, encoding))
+        model = self if classes is None else self.among(classes, encoding)
+        return model.stream_named(iter_images(images, encoding))
+
+    def embed(self, images: Any, *, encoding: str | None = None) -> np.ndarray:
+        """Unit vectors (images, width) in the space of `embed_text`, for images as `predict` takes them.
+
+        Raises:
+            VlsslError: If the model has no text side, or an image cannot be read.
+        """
+        text_side_of(self)
+        extractor = FeatureExtractor.for_model(self)
+        named = iter_images(images, encoding)
+        parts = []
+        while batch := list(islice(named, self.batch_size)):
+            may_be_cached = self.is_frozen and all(_is_image_file(image) for _, image in batch)
+            features, failures = self._extract(
+                extractor, batch, CacheUse.READ if may_be_cached else CacheUse.NONE
+            )
+            for index, reason in failures.items():
+                raise VlsslError(f"Could not embed {batch[index][0]}: {reason}. Leave it out.")
+            parts.append(self.embed_features(features))
+        if not parts:
+            raise VlsslError("Found no images to embed. Check the path.")
+        return np.concatenate(parts)
+
+    def embed_text(self, texts: str | Iterable[str]) -> np.ndarray:
+        """Unit vectors (texts, width) in the space of `embed`. No prompt is added to the texts.
+
+        Raises:
+            VlsslError: If the model has no text side, or its text model cannot be loaded or has changed.
+        """
+        listed = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts]
+        if not listed or not all(isinstance(text, str) and text.strip() for text in listed):
+            raise VlsslError("embed_text takes a text or a list of texts, none of which is empty.")
+        return text_vectors(self, listed).cpu().numpy()
+
+    def embed_features(self, features: ImageFeatures) -> np.ndarray:
+        """`embed`, for features that are at hand."""
+        return self._on_features(partial(image_vectors, self), features)
+
+    def among(self, classes: ClassSpec, encoding: str | None = None) -> "Classifier":
+        """A model on the same encoders that chooses among `classes`. It serves only to predict."""
+        listed = read_class_list(classes, encoding)
+        head = named_head(self, listed)
+        return Classifier(self.encoders, head, listed.names, adapter=self.adapter, conversion=self.conversion)
 
     def save(self, folder: Place) -> None:
         """Write a folder that `vlssl.load` opens with no network. Only an earlier model is replaced."""
@@ -136,16 +192,22 @@ class Classifier(Network):
                 results[use] = iter(self._classify(extractor, chosen, use))
             yield from (next(results[use]) for use in uses)
 
-    def _classify(
+    def _extract(
         self, extractor: FeatureExtractor, named: Sequence[NamedImage], cache: CacheUse
-    ) -> list[Prediction]:
+    ) -> tuple[ImageFeatures, dict[int, str]]:
+        """The features of the images that have any, and by index why each of the others has none."""
         images = ImageSet.of(Memory([image for _, image in named], "image"))
         extraction = extractor.extract(images, progress=no_progress, cache=cache, distributed=False)
         failures = {index: failure.reason for index, failure in extraction.failures.items()}
         for index, (_, image) in enumerate(named):
             if index not in failures and (misfit := self._misfit(image)):
                 failures[index] = misfit
-        features = extraction.features.subset(~np.isin(np.arange(len(named)), list(failures)))
+        return extraction.features.subset(~np.isin(np.arange(len(named)), list(failures))), failures
+
+    def _classify(
+        self, extractor: FeatureExtractor, named: Sequence[NamedImage], cache: CacheUse
+    ) -> list[Prediction]:
+        features, failures = self._extract(extractor, named, cache)
         answers = zip(self._probabilities(features), self._outsider_scores(features).tolist(), strict=True)
         schema = self.schema
         return [
@@ -233,13 +295,20 @@ def _is_image_file(image: ImageInput) -> bool:
 
 
 @explaining_memory()
-def open_classifier(folder: Path, device: str = DEVICE, module: Any = None) -> Classifier:
+def open_classifier(
+    folder: Path, device: str = DEVICE, module: Any = None, text_model: Place | None = None
+) -> Classifier:
     """`load`, for one command: a probe's weights are read only if the cache lacks an image's features."""
-    return load_model(folder, Classifier, freeze_probe=True, module=module).to(processes.start(device))
+    model = load_model(folder, Classifier, freeze_probe=True, module=module).to(processes.start(device))
+    if text_model is not None:
+        model.text_side = text_side_of(model).model_copy(update={"model": os.path.expanduser(text_model)})
+    return model
 
 
 @explaining_memory()
-def load(folder: Place, device: str = DEVICE, *, encoder: Any = None) -> Classifier:
+def load(
+    folder: Place, device: str = DEVICE, *, encoder: Any = None, text_model: Place | None = None
+) -> Classifier:
     """Open a saved model. It needs no network, and runs no code from the folder.
 
     Args:
@@ -247,6 +316,7 @@ def load(folder: Place, device: str = DEVICE, *, encoder: Any = None) -> Classif
         device: "auto", "cpu", "cuda", "cuda:1" or "mps".
         encoder: For a model that was trained on your own `nn.Module`, that module, or a class or function
             that makes one. A copy of it gets the saved weights.
+        text_model: Where the model's own text model is now, if it has moved. Only new names need it.
 
     Returns:
         The model, with all its weights in memory, so that it outlives its folder.
@@ -259,7 +329,7 @@ def load(folder: Place, device: str = DEVICE, *, encoder: Any = None) -> Classif
         for prediction in model.predict("new_photos"):
             print(prediction.path, prediction.label, prediction.confidence)
     """
-    model = open_classifier(Path(folder), device, encoder)
+    model = open_classifier(Path(folder), device, encoder, text_model)
     if encoder is not None and not is_object_name(model.encoders[0].name):
         raise VlsslError(f"The model in {folder} has its own encoder. Leave out `encoder`.")
     for each in model.encoders:

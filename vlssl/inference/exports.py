@@ -5,6 +5,7 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
+from vlssl.models.aligned_head import AlignedHead
 from vlssl.models.network import Network
 from vlssl.runtime.console import warn
 from vlssl.storage.overwriting import unused
@@ -25,6 +26,8 @@ def model_fingerprint(model: Network) -> str:
         model.conversion.key,
         getattr(model.head, "cosine", None),
     ]
+    if isinstance(model.head, AlignedHead):
+        settings.append(model.head.scale)
     digest = hashlib.sha256(json.dumps(settings).encode())
     for module in filter(None, (model.adapter, model.head)):
         for tensor in module.state_dict().values():

@@ -89,6 +89,25 @@ def _scale_paragraphs(model: Network) -> list[str]:
     ]
 
 
+def _text_paragraphs(model: Network, is_export: bool) -> list[str]:
+    """How to use the model's text side, if it has one."""
+    if not model.text_side:
+        return []
+    text_model = plain(_without_folders(model.text_side.model))
+    if is_export:
+        return [
+            "The graph's second output, `image_embedding`, is a unit vector. Compare it with the "
+            f"vectors that the original model's `embed_text` gives, which come from {text_model}."
+        ]
+    if isinstance(model.task, MultiLabel):
+        return []
+    return [
+        "It can be asked by name, also for classes that it was never given. New names need the text model of "
+        f"{text_model}, which is not in this folder, and the accuracy below does not cover them.",
+        "    vlssl predict THIS_FOLDER photos/ --classes cat,dog,fox",
+    ]
+
+
 def _without_folders(encoder_name: str) -> str:
     """A card is passed on, and the path of a local encoder could name a person or a project."""
     return _LOCAL_FOLDERS.sub(r"\1", encoder_name)
@@ -109,6 +128,7 @@ def card(model: Network, *, is_export: bool = False) -> str:
         else "    vlssl predict THIS_FOLDER photos/ -o predictions.csv",
         table(["Fact", "Value"], *facts(model, summary).items()),
         *_scale_paragraphs(model),
+        *_text_paragraphs(model, is_export),
         "## Accuracy",
         *_accuracy_section(model, summary),
         "## Base weights",

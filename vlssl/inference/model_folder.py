@@ -30,7 +30,7 @@ from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.user_objects import UserObjects, is_object_name, title_of
 from vlssl.storage.atomic import replacing, settle_around
 from vlssl.storage.files import read_json, write_json
-from vlssl.storage.migrations.models import migrate_model_manifest
+from vlssl.storage.migrations.models import migrate_model_manifest, stored_text_side
 from vlssl.storage.overwriting import Folder, guard
 
 FORMAT = 3
@@ -94,6 +94,10 @@ def _check_parts_fit(model: Network) -> None:
         raise ValueError("its classes do not fit its head")
     if not model.temperature > 0 or not isinstance(model.info, dict):
         raise ValueError("its temperature or info is wrong")
+    if model.text_side:
+        towers = [None] if isinstance(model.head, AlignedHead) else range(len(model.encoders))
+        if model.text_side.tower not in towers:
+            raise ValueError("its text side does not fit its encoders")
     if isinstance(model.task, MultiLabel):
         thresholds = model.task.thresholds
         if len(thresholds) != len(model.classes) or not all(0 <= value <= 1 for value in thresholds):
@@ -128,8 +132,8 @@ def load_model(path: Path, kind: type[N], *, freeze_probe: bool = False, module:
             info=manifest["info"],
         )
         _head_and_adapter(model).requires_grad_(False).load_state_dict(load_file(folder / HEAD_WEIGHTS))
-        if manifest.get("text"):
-            model.text_side = TextSide.model_validate(manifest["text"])
+        if text_side := stored_text_side(manifest, folder):
+            model.text_side = TextSide.model_validate(text_side)
         _check_parts_fit(model)
         if (folder / LEARNT_IMAGES).exists():
             model.learnt_images = LearntImages.read(folder / LEARNT_IMAGES)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from vlssl.models.heads import LinearHead, standardised
 
+TEXT_SCALE = 20.0  # the usual factor from centred vectors' cosines to logits
 RIDGE_PENALTY = 1.0  # for centred features of mean length 1
 
 

@@ -190,3 +190,8 @@ def memoised(source: str, question: Any, find_answer: Callable[[], Any]) -> Any:
         answer = find_answer()
         remember(source, revision, question, answer)
     return answer
+
+
+def remembered_weights_hash(source: str) -> str | None:
+    """`weights_hash`, for which each revision's weights are read only once."""
+    return memoised(source, "weights hash", lambda: weights_hash(source))

@@ -11,11 +11,11 @@ class TextSide(BaseModel, frozen=True):
         weights: The hash of its weights, or None if that is not known.
         prompt: The template for a class's name.
         descriptions: Those that the model's own classes were given, by class.
-        encoder: For a probe, which of its encoders is that model's image tower.
+        tower: For a probe, which of its encoders is that model's image tower.
     """
 
     model: str
     weights: str | None
     prompt: str
     descriptions: dict[str, str] = {}
-    encoder: int = 0
+    tower: int | None = None

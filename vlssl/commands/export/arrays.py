@@ -1,6 +1,7 @@
 """Features and probabilities in an .npz file that loads without pickle."""
 
 from pathlib import Path
+from typing import Any
 from zipfile import ZipFile
 
 import numpy as np
@@ -16,11 +17,13 @@ from vlssl.storage.overwriting import guard
 
 FORMAT, MULTI_LABEL_FORMAT = 1, 2
 KEYS = ("format", "classes", "paths", "splits", "labels", "features", "probabilities")
+EMBEDDINGS = "embeddings"  # a further key, from a model with a text side
 
 
 def _is_export(path: Path) -> bool:
     with ZipFile(path) as archive:
-        return archive.namelist() == [f"{key}.npy" for key in KEYS]
+        keys = tuple(name.removesuffix(".npy") for name in archive.namelist())
+    return keys in (KEYS, (*KEYS, EMBEDDINGS))
 
 
 def check_arrays_file(path: Path) -> None:
@@ -39,6 +42,9 @@ def export_arrays(saved: SavedModel, path: Path, source: Source | None, encoding
     if saved.model.multi_label:  # a column for each class
         labels = np.where(labels[:, None] < 0, UNLABELLED, images.present(len(data.classes)))
         version = MULTI_LABEL_FORMAT
+    embeddings: dict[str, Any] = {}
+    if saved.model.text_side:
+        embeddings[EMBEDDINGS] = saved.model.embed_features(scored.features)
     if processes.is_main():
         with replacing(path) as draft, draft.open("wb") as file:
             np.savez(
@@ -50,5 +56,6 @@ def export_arrays(saved: SavedModel, path: Path, source: Source | None, encoding
                 labels=labels,
                 features=concatenated_units(scored.features.arrays),  # so that no encoder outweighs another
                 probabilities=scored.probabilities,
+                **embeddings,
             )
     return len(images)

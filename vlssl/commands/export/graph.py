@@ -1,4 +1,4 @@
-"""One ONNX graph from pixels to probabilities, checked against the model before it is kept."""
+"""One ONNX graph from pixels to probabilities and any embedding. It is kept only if it matches the model."""
 
 import logging
 import re
@@ -18,6 +18,7 @@ from vlssl.inference.classifier import Classifier
 from vlssl.inference.exports import DESCRIPTION, EXPORT_FOLDER, FINGERPRINT_KEY, model_fingerprint
 from vlssl.inference.model_card import CARD, may_be_edited, write_card
 from vlssl.inference.model_folder import HEAD_WEIGHTS, MANIFEST
+from vlssl.inference.shared_space import image_vectors
 from vlssl.models.frozen import with_weights
 from vlssl.models.network import shared_decode_side
 from vlssl.runtime.console import say
@@ -27,7 +28,7 @@ from vlssl.storage.files import write_json
 from vlssl.storage.overwriting import Folder, guard
 
 FORMAT, MULTI_LABEL_FORMAT = 1, 2
-TOLERANCE = 1e-3  # by which a probability of the graph may differ from the model's
+TOLERANCE = 1e-3  # by which an output of the graph may differ from the model's
 GRAPH = "model.onnx"
 SCRIPT = "classify.py"
 _IMPORT_OF_VLSSL = re.compile(r"^from vlssl\.data\.(\w+) import (?:\([^)]*\)|.*)\n", re.MULTILINE)
@@ -36,7 +37,7 @@ _IMPORT_OF_VLSSL = re.compile(r"^from vlssl\.data\.(\w+) import (?:\([^)]*\)|.*)
 class Exported(NamedTuple):
     graph: Path
     script: Path
-    difference: float  # the largest, between its probabilities and the model's
+    difference: float  # the largest, between its outputs and the model's
 
 
 class _Framing(NamedTuple):
@@ -66,15 +67,19 @@ class _Graph(nn.Module):
         self.framings = list(dict.fromkeys(framing_by_encoder))
         self.input_by_encoder = [self.framings.index(framing) for framing in framing_by_encoder]
         self.names = ["pixels", *(f"pixels_{number}" for number in range(2, len(self.framings) + 1))]
+        self.outputs = ["probabilities", "image_embedding"] if model.text_side else ["probabilities"]
 
-    def forward(self, pixels: list[Tensor]) -> Tensor:
-        """From uint8 batches (images, height, width, RGB) to probabilities (images, classes)."""
+    def forward(self, pixels: list[Tensor]) -> tuple[Tensor, ...]:
+        """From uint8 batches (images, height, width, RGB) to probabilities and any embedding."""
         inputs = [batch.float().permute(0, 3, 1, 2) for batch in pixels]
         features = []
         for encoder, input_index in zip(self.encoders, self.input_by_encoder, strict=True):
             features.append(encoder(inputs[input_index]))
-        logits = self.model.logits(self.model.adapt(torch.cat(features, dim=1)))
-        return self.model.task.probabilities(logits)
+        adapted = self.model.adapt(torch.cat(features, dim=1))
+        probabilities = self.model.task.probabilities(self.model.logits(adapted))
+        if self.model.text_side:
+            return probabilities, image_vectors(self.model, adapted)
+        return (probabilities,)
 
     def examples(self, count: int) -> list[Tensor]:
         """Inputs of coloured blocks, which give more varied predictions than noise does."""
@@ -94,6 +99,7 @@ class _Graph(nn.Module):
             "decode_side": shared_decode_side(self.model.encoders),
             "conversion": self.model.conversion.as_json(),
             "inputs": [{"name": name, **framing.as_json()} for name, framing in inputs],
+            "outputs": self.outputs,
         }
 
 
@@ -139,7 +145,7 @@ def _convert(graph: _Graph) -> Any:
                 graph,
                 (graph.examples(2),),  # a batch of 1 would be taken for a constant
                 input_names=graph.names,
-                output_names=["probabilities"],
+                output_names=graph.outputs,
                 dynamic_shapes=([{0: batch} for _ in graph.names],),
                 dynamo=True,
                 verbose=False,
@@ -161,8 +167,9 @@ def _largest_difference(graph: _Graph, path: Path) -> float:
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     differences = []
     for pixels in map(graph.examples, (1, 3)):
-        (found,) = session.run(None, {name: x.numpy() for name, x in zip(graph.names, pixels, strict=True)})
-        differences.append(np.abs(found - graph(pixels).numpy()).max())
+        found = session.run(None, {name: x.numpy() for name, x in zip(graph.names, pixels, strict=True)})
+        for output, expected in zip(found, graph(pixels), strict=True):
+            differences.append(np.abs(output - expected.numpy()).max())
     return float(np.max(differences))
 
 
@@ -204,7 +211,7 @@ def _write(graph: _Graph, folder: Path) -> Exported:
         difference = _largest_difference(graph, draft / GRAPH)
         if not difference <= TOLERANCE:  # which is also true of NaN
             raise VlsslError(
-                f"The ONNX graph's probabilities differ from the model's by {difference:.2g}, so it was not "
+                f"The ONNX graph's outputs differ from the model's by {difference:.2g}, so it was not "
                 "kept. Upgrade torch, onnxscript and onnxruntime."
             )
         write_json(draft / DESCRIPTION, graph.description())

@@ -16,6 +16,9 @@ from vlssl.features.extractor import FeatureExtractor
 from vlssl.features.spec import ImageFeatures
 from vlssl.inference.classifier import Classifier
 from vlssl.inference.predictions import Prediction
+from vlssl.models.frozen import AnyEncoder
+from vlssl.models.revisions import remembered_weights_hash
+from vlssl.models.text_side import TextSide
 from vlssl.options.fit import FitOptions
 from vlssl.probe.pipeline import Probe, Problem, embed_class_names, text_encoders
 from vlssl.probe.solvers.single_label import Solution
@@ -28,6 +31,7 @@ from vlssl.readers.classes.prior import read_shares
 from vlssl.runtime import processes
 from vlssl.runtime.console import say
 from vlssl.runtime.errors import VlsslError
+from vlssl.text.bank import has_text_tower
 
 NOT_EMBEDDED = "beyond --max-pool, so not embedded; `vlssl predict` can classify it"
 
@@ -97,6 +101,7 @@ def evaluate(probe: Probe, embedded: EmbeddedData, options: FitOptions) -> FitRe
     model = Classifier(
         encoders, head, data.classes, task=probe.task, conversion=features.extractor.conversion
     )
+    model.text_side = _text_side(encoders, data, options.prompt)
     summary = summarise(probe, model, features)
     summary.other = options.other
     model.info = summary.as_json()
@@ -113,6 +118,21 @@ def evaluate(probe: Probe, embedded: EmbeddedData, options: FitOptions) -> FitRe
         notes=diagnostics.notes(probe, train),
         warnings=diagnostics.leakage_warnings(probe, features),
     )
+
+
+def _text_side(encoders: list[AnyEncoder], data: Data, prompt: str) -> TextSide | None:
+    """That of the first image-text model among a probe's encoders, if it has one."""
+    for number, encoder in enumerate(encoders):
+        if has_text_tower(encoder.name):
+            weights = remembered_weights_hash(encoder.name)
+            return TextSide(
+                model=encoder.name,
+                weights=weights,
+                prompt=prompt,
+                descriptions=data.descriptions,
+                tower=number,
+            )
+    return None
 
 
 def save(result: FitResult, project: ProjectUpdate) -> None:

@@ -1,0 +1,97 @@
+"""Images and texts as unit vectors in one space, for a model that has a text side.
+
+A probe's space is that of its image-text encoder, unchanged. An aligned student's is that space, centred.
+"""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from vlssl.models.aligned_head import AlignedHead
+from vlssl.models.encoders import load_encoder
+from vlssl.models.frozen import AnyEncoder
+from vlssl.models.network import Network
+from vlssl.models.probe_head import ProbeHead
+from vlssl.models.revisions import memoised, remembered_weights_hash
+from vlssl.models.text_side import TextSide
+from vlssl.runtime.errors import SettingError, VlsslError
+from vlssl.text.bank import embed_texts
+
+_OVERRIDE = "--text-model (in Python, text_model= of vlssl.load)"
+
+
+def text_side_of(model: Network) -> TextSide:
+    """The model's text side, or an error that says why it has none."""
+    if model.text_side:
+        return model.text_side
+    if model.info.get("student"):
+        cause = f"it is a {model.info['student']} student, which shares no space with a text model"
+        cure = "Use the probe that taught it, which is in the folder probe/ of its project"
+    elif isinstance(model.head, ProbeHead):
+        names = ", ".join(encoder.name for encoder in model.encoders)
+        cause = f"none of its encoders ({names}) is an image-text model"
+        cure = "Fit it again with the default encoders, or with CLIP or SigLIP as an --encoder"
+    else:
+        cause = "it was trained without alignment, so its features share no space with a text model"
+        cure = "Train it with alignment=on, as the recipe food101_aligned does, or use `vlssl fit`"
+    raise VlsslError(f"This model cannot be asked by name: {cause}. {cure}.")
+
+
+def image_vectors(model: Network, features: Tensor) -> Tensor:
+    """Unit vectors (images, text width), from the head's input (images, width)."""
+    number = text_side_of(model).tower
+    if isinstance(model.head, AlignedHead):
+        return model.head.embed(features)
+    start = sum(encoder.width for encoder in model.encoders[:number])
+    return F.normalize(features[:, start : start + model.encoders[number].width], dim=1)
+
+
+def text_vectors(model: Network, texts: Sequence[str]) -> Tensor:
+    """Unit vectors (texts, text width) on the model's device. Unless they are cached, the text model loads.
+
+    Raises:
+        VlsslError: If the text model cannot be loaded, or is not the one that the model was made with.
+    """
+    side = text_side_of(model)
+    try:
+        embedded = embed_texts(side.model, texts).to(model.device)
+        # Only now, since loading a model from the Hub may download a newer revision.
+        is_same = _is_same_model(side, model)
+    except VlsslError as error:
+        fault = error.fault if isinstance(error, SettingError) else error
+        raise VlsslError(
+            f"New names need the model's text model, {side.model}. {fault} If it has moved, give its place "
+            f"as {_OVERRIDE}."
+        ) from error
+    if not is_same:
+        raise VlsslError(
+            f"{side.model} does not have the weights that this model was made with, so its texts would not "
+            f"match the model's images. Give a folder with the original as {_OVERRIDE}, "
+            "or make the model again."
+        )
+    if isinstance(model.head, AlignedHead):
+        return model.head.centred_texts(embedded)
+    return F.normalize(embedded, dim=1)
+
+
+def _is_same_model(side: TextSide, model: Network) -> bool:
+    """By the hash of the weights. A probe that stored none holds the model's image tower, to compare with."""
+    if side.weights:
+        return remembered_weights_hash(side.model) == side.weights
+    if side.tower is None:
+        return True
+    stored = model.encoders[side.tower]
+    return _tower_key(side.model, stored) == stored.feature_key()
+
+
+def _tower_key(name: str, like: AnyEncoder) -> str:
+    """The feature key that the image tower of `name` has, when it frames images as `like` does."""
+
+    def load_and_hash() -> str:
+        tower = load_encoder(name, image_size=like.preprocess.size)
+        tower.preprocess = like.preprocess
+        return tower.feature_key()
+
+    return memoised(name, ["image tower", asdict(like.preprocess)], load_and_hash)
