@@ -68,6 +68,7 @@ def test_classes_that_are_numbers_are_matched_by_name(tmp_path):
         ("cat,1,0\nsea lion,0,0", "'Sea_Lion' is all zeros"),
         ("cat,1,0\nsea lion,0,1e99", "not finite"),
         ("5,1\n3,2\n4,4", "3 rows and no names, and there are 2 classes"),
+        ("id,x,y\n1,0.5,2\n0,3,1", "no vector for .* Its rows are named 1, 0"),
         ("cat: furry\nsea lion: wet", "no rows of numbers"),
     ],
 )

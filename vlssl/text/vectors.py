@@ -49,7 +49,7 @@ def read_vectors(path: Path, classes: Sequence[str] | None, encoding: str | None
             f"{path} holds an array of {rows.dtype} with the shape {rows.shape}. "
             "Give a row of two or more numbers for each class."
         )
-    classes = classes or names
+    classes = classes or [tidy(name) for name in names or ()]
     if not classes:
         raise VlsslError(f"{path} does not name its rows. Give their names, in order, with --classes.")
     positions = _positions(classes, names, len(rows), path)
@@ -253,5 +253,8 @@ def _name_column(columns: list[list[str]], headings: list[str], classes: Sequenc
     for column, cells in enumerate(columns):
         if _is_words(cells) or (classes and set(classes) <= set(cells)):
             return column
+    for column, heading in enumerate(headings[: len(columns)]):
+        if simplified(heading) in ("", *ID_HEADINGS) and not _counts_up(columns[column]):
+            return column  # such ids cannot be passed over, since the rows are not in their order
     is_numbered = not headings and len(columns[0]) > 2 and _counts_up(columns[0])
     return 0 if is_numbered else None
