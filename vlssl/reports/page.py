@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from vlssl.data.collection import Data, ImageSet
 from vlssl.evaluation.differences import from_controls
@@ -28,6 +27,7 @@ from vlssl.reports.matrix import confusions, matrix_svg
 from vlssl.reports.next_steps import Advice, Situation, is_in_memory, next_steps
 from vlssl.reports.pictures import svg_uri
 from vlssl.reports.sample import affordable, draw, training_sample
+from vlssl.reports.templates import TEMPLATES
 from vlssl.reports.verdict import verdict
 from vlssl.runtime import __version__, processes
 from vlssl.runtime.console import warn
@@ -41,13 +41,6 @@ from vlssl.training.description import describe_training
 NAME = REPORT
 _MARK = b'<meta name="generator" content="vlssl'
 _MEASURED_ON = {"test": "Test", "val": "Validation", "estimate": "Held out"}  # a column's heading
-_TEMPLATES = Environment(
-    loader=PackageLoader("vlssl.reports", "."),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
 
 
 def _count_labelled(images: ImageSet) -> int:
@@ -290,7 +283,7 @@ def write_report(
             warn(absent[0].text)
     page = _contents(saved, data, sample, again)
     page["remarks"] += absent
-    template = _TEMPLATES.get_template("multi_label.html" if saved.model.multi_label else "page.html")
+    template = TEMPLATES.get_template("multi_label.html" if saved.model.multi_label else "page.html")
     html = template.render(page).encode(errors="surrogateescape")  # a file's name need not be UTF-8
     if processes.is_main():
         with replacing(output) as draft:
