@@ -154,6 +154,17 @@ def test_the_commands_of_a_model_without_its_project(follow, fitted, flawed_phot
     assert commands_of(vlssl.report(vlssl.load(fitted), output=tmp_path / "memory.html")) == []
 
 
+def test_the_commands_of_a_project_whose_images_have_changed_or_gone(follow, common_cache, vit, tmp_path):
+    photos = write_photos(tmp_path / "photos", train=1, test=0, unlabelled=2)
+    vlssl.fit(photos, output=tmp_path / "run", encoders=[vit])
+    write_photos(photos, train=1, test=0, seed=1)
+    assert commands_of(vlssl.report(tmp_path / "run"))[0] == ["fit", str(tmp_path / "run")]
+    photos.rename(tmp_path / "archive")
+    report = vlssl.report(tmp_path / "run")
+    assert "--moved-to" in report.read_text(encoding="utf-8")
+    assert follow(report) == ["evaluate", "serve"]
+
+
 @pytest.mark.parametrize("small", [False, True])
 def test_images_of_no_class_are_counted_apart(cli, common_cache, vit, tmp_path, capsys, small):
     photos = write_photos(tmp_path / "photos", train=6, test=0, unlabelled=8)

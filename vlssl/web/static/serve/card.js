@@ -5,11 +5,14 @@ import { bar, fill, h, percent } from "../dom.js";
 const GUESSES_SHOWN = 3;
 const NO_CLASS = "None of the classes";
 
+/** The text, which may break after each underscore. */
+const breakable = (text) => text.split(/(?<=_)/).flatMap((part) => [part, h("wbr")]);
+
 function guess(name, share, isChosen) {
   return h(
     isChosen ? "div.guess.small.chosen" : "div.guess.small",
     null,
-    h("div.row", null, h("span.grow", null, name), h("span.number.quiet", null, percent(share))),
+    h("div.row", null, h("span.grow", null, breakable(name)), h("span.number.quiet", null, percent(share))),
     bar(share),
   );
 }
@@ -27,7 +30,7 @@ function answer(result) {
     .sort((a, b) => b[1] - a[1])
     .filter(([name], rank) => rank < GUESSES_SHOWN || chosen.includes(name));
   return [
-    h("h3", null, chosen.join(", ") || NO_CLASS),
+    h("h3", null, breakable(chosen.join(", ") || NO_CLASS)),
     guesses.map(([name, share]) => guess(name, share, chosen.includes(name))),
   ];
 }

@@ -73,6 +73,7 @@ function showResults() {
 }
 
 function enqueue(chosen) {
+  notify("hint", null);
   for (const card of chosen) card.wait("Classifying");
   queue = queue.concat(chosen);
   sendWaiting();
@@ -124,8 +125,11 @@ function sendWaiting() {
 }
 
 function addFiles(files) {
-  notify("hint", files.length ? null : NO_FILE);
-  byId("hint").scrollIntoView({ block: "nearest" });
+  if (!files.length) {
+    notify("hint", NO_FILE);
+    byId("hint").scrollIntoView({ block: "nearest" });
+    return;
+  }
   const added = [...files].map((file) => new Card(file));
   cards = cards.concat(added);
   byId("results").prepend(...added.map((card) => card.element));
