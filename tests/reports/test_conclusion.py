@@ -181,7 +181,7 @@ def test_images_of_no_class_are_counted_apart(cli, common_cache, vit, tmp_path, 
     flagged = [row["path"] for row in pool if row["outsider"] == "yes"]
     assert len(pool) == 26 and sum("yellow" in path for path in flagged) == 2
     printed = capsys.readouterr().out
-    assert "Found 3 classes: 18 labelled, 26 unlabelled" in printed and "from 3 examples of" in printed
+    assert "Found 3 classes: 18 labelled, 3 of none of the classes, 26 unlabelled" in printed
     assert f"flags {len(flagged)} of the 26 unlabelled images as none of" in printed
 
     report = tmp_path / "run/report.html"

@@ -1,13 +1,11 @@
 """What `fit` prints about its result."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from rich.table import Column, Table
 
 from vlssl.commands.fit.diagnostics import flagged_note
 from vlssl.commands.fit.results import FitResult
-from vlssl.data.collection import Data
 from vlssl.evaluation.summary import LABELS, MODEL, NAMES, TEACHER, Comparison, FitSummary
 from vlssl.models.task import MultiLabel
 from vlssl.project import result_folder
@@ -17,11 +15,6 @@ from vlssl.runtime.console import say, warn
 _HEADINGS = {MODEL: "this model", TEACHER: "probe", NAMES: "names only", LABELS: "labels only"}
 # The fields of a summary that hold scores, the most trustworthy first, and what each was measured on.
 _MEASURED_ON = {"test": "test", "val": "validation", "estimate": "held-out labelled"}
-
-
-def print_counts(data: Data) -> None:
-    """Print what was read. The examples of "none of these" are no class, and do not count as unlabelled."""
-    say(replace(data, train=data.train.subset(~data.others(data.train))).summary())
 
 
 def print_result(result: FitResult) -> None:

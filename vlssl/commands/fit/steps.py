@@ -7,7 +7,7 @@ import numpy as np
 
 from vlssl.commands.fit import diagnostics
 from vlssl.commands.fit.measurement import summarise
-from vlssl.commands.fit.printing import print_counts, print_where_models_are
+from vlssl.commands.fit.printing import print_where_models_are
 from vlssl.commands.fit.probe_options import probe_options
 from vlssl.commands.fit.results import EmbeddedData, FitResult, LoadedData, SplitFeatures
 from vlssl.data.collection import Data, ImageSet, Skipped
@@ -41,7 +41,7 @@ def load(project: ProjectUpdate) -> LoadedData:
     data = project.read()
     options = project.options
     data, notes = (data, []) if data.multi_label else for_fit(data, options.other)
-    print_counts(data)
+    say(data.summary())
     for note in notes:
         say(note)
     class_prior = read_shares(options.shares, data.classes, project.renamed_shares())
