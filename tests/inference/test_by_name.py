@@ -1,5 +1,7 @@
 """A saved model's text side: `embed`, `embed_text`, `classes=`, `predict --classes` and the exports."""
 
+import csv
+import json
 import shutil
 from pathlib import Path
 
@@ -106,6 +108,39 @@ def test_new_names_go_by_the_cosines_and_known_ones_by_the_model(request, images
     np.testing.assert_allclose(known, own / own.sum(1, keepdims=True), atol=1e-4)
     mixed = probabilities(model.predict(images, classes=["red", NEW[0], "blue"]))[:, [0, 2]]
     np.testing.assert_allclose(mixed / mixed.sum(1, keepdims=True), known, atol=1e-3)
+
+
+def test_the_command_takes_a_file_with_descriptions(cli, fitted, images, tmp_path):
+    (tmp_path / "names.txt").write_text("fox: a red photo\nowl: this is blue\n")
+    (tmp_path / "broken.png").write_text("no image")
+    paths = [*images, tmp_path / "broken.png"]
+    cli("predict", fitted, *paths, "--classes", tmp_path / "names.txt", "-o", tmp_path / "table.csv")
+    with open(tmp_path / "table.csv", encoding="utf-8-sig") as file:
+        *rows, broken = csv.DictReader(file)
+    model = vlssl.load(fitted)
+    texts = model.embed_text(["this is a photo of fox, a red photo", "this is a photo of owl, this is blue"])
+    expected = softmax(100 * model.embed(images) @ texts.T)
+    assert [row["label"] for row in rows] == [["fox", "owl"][best] for best in expected.argmax(1)]
+    assert [float(row["confidence"]) for row in rows] == pytest.approx(expected.max(1), abs=1e-3)
+    assert broken["error"] and "outsider" not in broken
+    assert "--classes" in (fitted / "model/README.md").read_text()
+
+
+@pytest.mark.parametrize("kind", ["fitted", "student"])
+def test_only_a_new_name_needs_the_text_model(cli, request, kind, images, tmp_path, monkeypatch):
+    folder = shutil.copytree(request.getfixturevalue(kind) / "model", tmp_path / "model")
+    manifest = json.loads((folder / "model.json").read_text())
+    place = manifest["text"]["model"]
+    manifest["text"]["model"] = str(tmp_path / "gone")
+    (folder / "model.json").write_text(json.dumps(manifest))
+    with pytest.raises(VlsslError, match=r"gone.*--text-model"):
+        cli("predict", folder, images[0], "--classes", "red,fox")
+    cli("predict", folder, images[0], "--classes", "red,fox", "--text-model", place)
+
+    monkeypatch.setattr("vlssl.inference.shared_space.embed_texts", lambda *_: pytest.fail("embedded a text"))
+    cli("predict", folder, images[0])
+    cli("predict", folder, images[0], "--classes", "red,blue")
+    assert len(vlssl.load(folder).embed(images)) == len(images)
 
 
 def test_another_text_model_under_the_same_name_is_refused(siglip, photos, tmp_path):

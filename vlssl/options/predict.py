@@ -16,6 +16,14 @@ class PredictOptions(Options):
     output: UserPath | None = output_option(
         f"The table to write: {FORMATS}. Without it, the rows are printed as CSV.", "FILE"
     )
+    classes: str | None = option(
+        None,
+        "Choose among these names, which may be new to the model: separated by commas, or a file of names "
+        "with optional descriptions.",
+    )
+    text_model: str | None = option(
+        None, "With --classes, where the model's own text model is now, if it has moved.", value_name="FOLDER"
+    )
     top_k: int = option(1, "List this many of the likeliest classes for each image.", least=1, value_name="N")
     min_confidence: float = option(
         0.0, "Leave an image's label empty if the confidence is below this.", least=0, most=1, value_name="P"
@@ -30,7 +38,9 @@ class PredictOptions(Options):
     device: str = device_option()
 
     @model_validator(mode="after")
-    def _check_link(self) -> Self:
+    def _check_effects(self) -> Self:
         if self.link and not self.sort_into:
             raise VlsslError("--link has no effect without --sort-into. Add --sort-into FOLDER.")
+        if self.text_model and self.classes is None:
+            raise VlsslError("--text-model has no effect without --classes. Add --classes NAMES.")
         return self
