@@ -61,6 +61,19 @@ def test_ordinary_scans_share_one_linear_scale_and_fill_it():
         assert np.array_equal(grey(scan, conversion), (scan * (255 / 4096)).round())
 
 
+@pytest.mark.parametrize("bits", [10, 12, 14])
+def test_a_cameras_photo_keeps_its_colours(bits):
+    colours = np.dstack([ramp(150, 200), ramp(90, 180), ramp(40, 130)])
+    photo = tiff(colours << (bits - 8), photometric="rgb")
+    assert np.abs(np.asarray(open_image(photo, conversion=found(photo)), int) - colours).max() <= 1
+
+
+def test_levels_far_from_zero_fill_the_scale_in_colour_too():
+    grey_frames = frames((7000, 7200, 7400))
+    in_colour = [tiff(np.dstack([frame] * 3), photometric="rgb") for frame in grey_frames]
+    assert found(*in_colour) == found(*grey_frames)
+
+
 def test_a_dim_scan_and_one_beyond_the_scale_stay_visible():
     conversion = Conversion((1000, 30000), (1000, 30000))
     dim, above = grey(ramp(0, 300), conversion), grey(ramp(40000, 60000), conversion)

@@ -90,6 +90,19 @@ class DeepPixels:
         margin = _MARK_MARGIN * (high - low)
         return low - margin, high + margin
 
+    def range_for_scale(self) -> Range | None:
+        """What a data set's scale must cover: the `content_range`, or the whole range of a photo's sensor.
+
+        Raising a photo's black level would change its colours. So one that spans half of the range of
+        its bits, such as 0 to 4,095 for 12 bits, counts as spanning all of it.
+        """
+        content = self.content_range()
+        if content is None or not self.is_photo:
+            return content
+        low, high = content
+        sensor_white = 2 ** int(high).bit_length() - 1
+        return (0.0, float(sensor_white)) if 2 * (high - low) >= sensor_white else content
+
 
 def find_missing(samples: np.ndarray, no_data: float | None = None) -> np.ndarray:
     """Mark the samples that hold no data. `no_data` is the value that the file declares for them."""

@@ -42,7 +42,7 @@ _ENTRIES_PER_WRITE = 50_000  # the keys are random, so a small write to a large 
 _DATABASE = "checked-images-3.sqlite"
 _DIGESTS = "digests"  # the table of each readable file's digest, by its `_cache_key`
 _HASHES = f"hashes_{HASH_VERSION}"  # the table of perceptual hashes, by digest
-_RANGES = "ranges_1"  # the table of each image's packed `ContentRange`, or `_NO_RANGE`, by digest
+_RANGES = "ranges_2"  # the table of each image's packed `ContentRange`, or `_NO_RANGE`, by digest
 _PACKED_RANGE = struct.Struct("<dd?")
 _NO_RANGE = b""
 
@@ -201,7 +201,7 @@ def _available_sources(images: ImageSet, indices: Sequence[int]) -> list[ImageIn
 
 
 class ContentRange(NamedTuple):
-    """See `DeepPixels.content_range`."""
+    """See `DeepPixels.range_for_scale`."""
 
     low: float
     high: float
@@ -236,6 +236,6 @@ def _packed_range(images: ImageSet, index: int) -> bytes | None:
             return None
         if not isinstance(pixels, DeepPixels) or pixels.levels is not None:
             return _NO_RANGE
-        content = pixels.content_range()
+        content = pixels.range_for_scale()
         return _PACKED_RANGE.pack(*content, pixels.is_float) if content else _NO_RANGE
     return None
