@@ -82,7 +82,7 @@ def main() -> None:
         with labelling_page(photos, Path(scratch, "project")) as page:
             page.locator(".view img").wait_for()
             figures = {"seconds to the first image": time.perf_counter() - start}
-            page.locator(".choice.guess").wait_for()
+            page.locator(".answers .guess").wait_for()
             figures["seconds to the first guess"] = time.perf_counter() - start
             figures |= press_keys(page, options.presses)
             server_state(page)  # which fails if the server did

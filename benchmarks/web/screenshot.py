@@ -19,6 +19,7 @@ from benchmarks.web.browser import labelling_page, wait_for_model
 
 SIDE = 512  # of the canvas, in whose pixels the shapes below are given
 ANSWERS_PER_REFIT = 3
+MS_BETWEEN_KEYS = 200  # the page takes a quicker repeat for a double press
 SELECTED_TILES = (5, 9)  # the first and the last
 LEAF_COLOUR = (74, 140, 62)
 STALK_COLOUR = (96, 66, 40)
@@ -85,8 +86,8 @@ def draw(fruit: str, rng: np.random.Generator) -> Image.Image:
 
 def answer(page: Page) -> None:
     """Give the image on screen its true class, which follows from its file's number."""
-    page.wait_for_function("() => document.querySelector('.view img')?.naturalWidth")
-    name = page.locator(".view img").get_attribute("alt") or ""
+    page.wait_for_timeout(MS_BETWEEN_KEYS)
+    name = page.locator(".desk .stage .shown img").get_attribute("alt") or ""
     page.keyboard.press(str(int(Path(name).stem) % len(COLOURS) + 1))
 
 

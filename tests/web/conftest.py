@@ -1,15 +1,31 @@
 import shutil
 import socket
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from urllib.parse import urlsplit
 
 import pytest
 import uvicorn
+from colours import loose_photos
 from served import RED
 from tiny import COLOURS
 
 import vlssl
+from vlssl.web.access import Access
+from vlssl.web.label.app import labelling_app
+from vlssl.web.label.opening import open_session
+
+# Each key or tap is stamped `pressInterval` milliseconds after the last, so no test depends on elapsed time.
+_PRESS_CLOCK = """
+window.pressInterval = 1000;
+let pressTime = 1e9;
+for (const type of ["keydown", "click"]) {
+    addEventListener(type, (event) => {
+        pressTime += window.pressInterval;
+        Object.defineProperty(event, "timeStamp", { value: pressTime });
+    }, true);
+}
+"""
 
 
 @contextmanager
@@ -55,9 +71,14 @@ def browser():
 
 
 @pytest.fixture
-def tab(browser):
-    """`tab(address)` opens a page. A script's error, or a request to another host, fails the test."""
-    context, faults = browser.new_context(reduced_motion="reduce"), []
+def tab(browser, request):
+    """`tab(address)` opens a page. A script's error, or a request to another host, fails the test.
+
+    With the indirect parameter "touch", it is a phone's or a tablet's.
+    """
+    is_touch = getattr(request, "param", None) == "touch"
+    context, faults = browser.new_context(reduced_motion="reduce", has_touch=is_touch, is_mobile=is_touch), []
+    context.add_init_script(_PRESS_CLOCK)
     context.set_default_timeout(60_000)
 
     def watch(request):
@@ -77,3 +98,20 @@ def tab(browser):
     yield open_tab
     context.close()
     assert not faults
+
+
+@pytest.fixture
+def labelling(tmp_path, vit, serving):
+    """Gives a session on 36 loose images, and the address of its page."""
+    photos = loose_photos(tmp_path / "loose", 12)
+    token = "t" * 16
+    with ExitStack() as stack:
+
+        def start(**options):
+            session = open_session(str(photos), tmp_path / "run", "cpu", **{"encoders": [vit]} | options)
+            stack.callback(session.close)
+            session.start()
+            address = stack.enter_context(serving(labelling_app(session, Access(token))))
+            return session, f"{address}/?token={token}"
+
+        yield start

@@ -2,8 +2,10 @@
 
 import csv
 import os
+import pty
 import queue
 import re
+import select
 import signal
 import socket
 import threading
@@ -14,75 +16,28 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 import forks
-import pytest
 from colours import colour_of, ids_of, loose_photos, teach
 from fastapi.testclient import TestClient
+from label_pages import CLASSES, ENLARGED, KEYS, answer, on_disk, on_show, search, tile_files, truth
 from playwright.sync_api import expect
+from tiny import write_photos
 
 import vlssl
 from vlssl.cli import app as command
-from vlssl.project.project import Project
 from vlssl.storage.permissions import mode_of
 from vlssl.web.access import Access
 from vlssl.web.label import learning
 from vlssl.web.label.app import labelling_app
-from vlssl.web.label.opening import open_session
 from vlssl.web.label.schema import Mark, PageAnswer
 from vlssl.web.server import Endpoint
 
-CLASSES = "red,green,blue"
-KEYS = {"red": "1", "green": "2", "blue": "3"}
 MARKUP = "<img src=x onerror=alert(1)>"
-TOKEN = "t" * 16
-ON_SHOW = ".view .stage img"
-
-
-@pytest.fixture
-def labelling(tmp_path, vit, serving):
-    """Gives a session on 36 loose images, and the address of its page."""
-    photos = loose_photos(tmp_path / "loose", 12)
-    with ExitStack() as stack:
-
-        def start(**options):
-            session = open_session(str(photos), tmp_path / "run", "cpu", **{"encoders": [vit]} | options)
-            stack.callback(session.close)
-            session.start()
-            address = stack.enter_context(serving(labelling_app(session, Access(TOKEN))))
-            return session, f"{address}/?token={TOKEN}"
-
-        yield start
-
-
-def on_show(page):
-    """The file's name, once its picture can be seen."""
-    expect(page.locator(ON_SHOW)).to_have_js_property("naturalWidth", 32)
-    return Path(page.locator(ON_SHOW).get_attribute("alt")).name
-
-
-def answer(page, key=None):
-    """Press `key`, or that of the image's true class. Gives the file that was on show."""
-    file = on_show(page)
-    page.keyboard.press(key or KEYS[colour_of(file)])
-    return file
-
-
-def on_disk(folder, page=None):
-    """Each answered file's label, or `skip`, once the page says that all is saved."""
-    if page:
-        expect(page.locator("#saved")).to_have_text("✓ Saved")
-    pictures = [picture for picture in Project(folder).state().pictures.values() if picture.decisions]
-    return {Path(picture.path).name: picture.labels[0] if picture.labels else "skip" for picture in pictures}
-
-
-def truth(files):
-    return {file: colour_of(file) for file in files}
-
-
-def search(page, text):
-    page.keyboard.press("/")
-    page.get_by_role("combobox").fill(text)
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("dialog")).to_have_count(0)
+# A forked process has the streams of its parent, which were no terminal.
+IN_TERMINAL = """
+import sys, vlssl.cli
+sys.stdout, sys.stderr = open(1, "w"), open(2, "w")
+vlssl.cli.main()
+"""
 
 
 def test_from_unsorted_images_to_a_saved_model_by_keyboard(labelling, tab, tmp_path):
@@ -103,14 +58,13 @@ def test_from_unsorted_images_to_a_saved_model_by_keyboard(labelling, tab, tmp_p
     page.keyboard.press("b")
     session.wait()
     page.reload()
-    tiles = page.get_by_role("option")
-    expect(tiles).to_have_count(12 - list(truth(given).values()).count("red"))
-    shown = [id.removeprefix("tile-") for id in tiles.evaluate_all("all => all.map(tile => tile.id)")]
-    assert shown == session.subset("guessed", "red").ids
+    guessed_red = [Path(session.card(id).file).name for id in session.subset("guessed", "red").ids]
+    shown = tile_files(page, session, len(guessed_red))
+    assert shown == guessed_red and set(truth(shown).values()) == {"red"}
     assert on_disk(run, page) == truth(given)  # looking at guesses makes no label
     page.keyboard.press("Shift+ArrowRight")
     page.keyboard.press("Enter")
-    given += [Path(session.card(id).file).name for id in shown[:2]]
+    given += shown[:2]
     assert on_disk(run, page) == truth(given)
 
     page.keyboard.press("f")
@@ -153,7 +107,7 @@ def test_every_answer_works_while_the_images_are_embedded(labelling, tab, monkey
     page.keyboard.up("2")
     assert on_show(page) == held_over
     search(page, MARKUP)
-    expect(page.locator(".choice").last).to_contain_text(MARKUP)
+    expect(page.locator(".desk .choice").last).to_contain_text(MARKUP)
     expected = {skipped: "skip", foreign: "none of these", mistaken: "green", held_over: MARKUP}
     assert on_disk(tmp_path / "run", page) == expected
     gate.set()
@@ -168,7 +122,8 @@ def test_doubts_are_settled_and_classes_renamed_and_merged(labelling, tab, tmp_p
     teach(session, 8)
     expect(page.get_by_role("img", name="From 100% at 12 labels to 100% at 24 labels")).to_be_visible()
     session.answer([PageAnswer(wrong := ids_of(session, "red")[0], Mark("class", "blue"))])
-    expect(page.locator(".label-error")).to_contain_text(re.compile("Keepblue.*Change tored"))
+    expect(page.locator(".doubt")).to_contain_text(re.compile("Keepblue.*Change tored"))
+    expect(page.locator(".doubt .shown")).to_be_visible()
     expect(page.locator(".pair")).to_contain_text("redandblue")
     page.keyboard.press("Enter")
     expect(page.get_by_role("heading", name="No doubts")).to_be_visible()
@@ -182,29 +137,10 @@ def test_doubts_are_settled_and_classes_renamed_and_merged(labelling, tab, tmp_p
     page.keyboard.press("Enter")
     expect(page.get_by_role("dialog")).to_have_count(0)
     page.get_by_role("button", name="Merge green").press("Enter")
-    page.get_by_role("combobox").select_option("blue")
+    page.get_by_role("option", name="blue").click()
     page.get_by_role("button", name="Merge", exact=True).press("Enter")
     expect(page.get_by_role("rowheader")).to_have_text([MARKUP, "blue"])
     assert sorted(on_disk(tmp_path / "run").values()) == [MARKUP] * 8 + ["blue"] * 16
-
-
-@pytest.mark.parametrize("width", [390, 768])
-def test_many_long_names_are_searched_and_fit_a_small_screen(labelling, tab, siglip, tmp_path, width):
-    names = [f"Kind {number} of {'VeryLong' * 9}" for number in range(12)]
-    session, address = labelling(classes=[*names, "Crème brûlée"], encoders=[siglip])
-    session.wait()
-    page = tab(address, width=width, height=1024)
-    file = on_show(page)
-    expect(page.locator(".choice")).to_have_count(9)
-    search(page, "brulee cr")
-    assert on_disk(tmp_path / "run", page) == {file: "Crème brûlée"}
-    beyond = """() => [...document.querySelectorAll("body :is(a, button, input, h2, .card):not(.subsets *)")]
-        .filter((item) => item.getBoundingClientRect().right > innerWidth).map((item) => item.outerHTML)"""
-    screens = {"n": "Next", "b": "By class", "d": "Doubts", "c": "Classes", "p": "Progress", "f": "Finish"}
-    for key, screen in screens.items():
-        page.keyboard.press(key)
-        expect(page.get_by_role("region", name=screen)).to_be_visible()
-        assert page.evaluate(beyond) == []
 
 
 def test_two_tabs_a_reload_a_fit_and_a_killed_server_lose_nothing(tab, vit, tmp_path):
@@ -214,7 +150,7 @@ def test_two_tabs_a_reload_a_fit_and_a_killed_server_lose_nothing(tab, vit, tmp_
     with ExitStack() as stack:
 
         def start(token, *arguments):
-            options = ["--no-browser", "--device", "cpu"]
+            options = ["--no-browser", "--device", "cpu", "--host", "localhost", "--allow-host", "lab.test"]
             server = forks.serving(port, "label", *arguments, *options, env={"VLSSL_TOKEN": token})
             return stack.enter_context(server), f"http://127.0.0.1:{port}/?token={token}"
 
@@ -234,12 +170,28 @@ def test_two_tabs_a_reload_a_fit_and_a_killed_server_lose_nothing(tab, vit, tmp_
         assert on_disk(run, first) == truth(given)
 
         second.close()
-        first.wait_for_load_state("networkidle")  # the next pictures are at hand
+        first.keyboard.press("Space")
+        expect(first.locator(ENLARGED)).to_be_visible()
+        os.kill(server.pid, signal.SIGSTOP)
+        first.keyboard.press("x")
+        expect(first.locator("#saved")).to_have_text("1 not saved yet")
+        expect(first.locator("#notices .notice")).to_contain_text("It may be busy or paused")
+        first.get_by_role("button", name="Undo").click()  # which fails if the larger view covers it
+        first.locator("#notices .notice").click(trial=True)
+        os.kill(server.pid, signal.SIGCONT)
+        assert on_disk(run, first) == truth(given)
+        expect(first.locator("#notices")).to_be_empty()
+        first.keyboard.press("Escape")
+
+        late = {on_show(first)}
         os.kill(server.pid, signal.SIGKILL)
         server.join()
-        late = {answer(first) for _ in range(2)}
-        expect(first.locator("#saved")).to_have_text("2 not saved yet")
-        expect(first.locator("#notices")).to_contain_text(f"vlssl label {run} --port {port} --no-browser")
+        answer(first)
+        expect(first.locator("#saved")).to_have_text("1 not saved yet")
+        options = f"--port {port} --host localhost --allow-host lab.test --no-browser --device cpu"
+        expect(first.locator("#notices code")).to_have_text(f"vlssl label {run} {options}")
+        first.keyboard.press("f")
+        expect(first.get_by_role("heading", name="Waiting for the server")).to_be_visible()
         first.close()
         assert on_disk(run) == truth(given)
 
@@ -247,9 +199,34 @@ def test_two_tabs_a_reload_a_fit_and_a_killed_server_lose_nothing(tab, vit, tmp_
         third = tab(address)
         expect(third.locator("#progress")).to_contain_text(f"{len(given | late)} of 36")
         assert on_disk(run, third) == truth(given | late)
+        third.keyboard.press("f")
+        expect(third.locator(".finish")).to_contain_text("The project has a saved model")
         os.kill(server.pid, signal.SIGINT)
         server.join()
         assert server.exitcode == 0
+
+
+def test_finish_works_after_the_terminal_is_closed(tab, vit, tmp_path):
+    photos = write_photos(tmp_path / "photos", train=3, test=0, unlabelled=2)
+    terminal, screen = pty.openpty()
+    arguments = ["label", photos, "-o", tmp_path / "run", "--encoder", vit, "--device", "cpu"]
+    arguments += ["--no-browser", "--port", 0]
+    server = forks.process(forks._python, ([os.ttyname(screen)] * 2, ["-c", IN_TERMINAL, *arguments]))
+    server.start()
+    try:
+        printed = ""
+        while not (address := re.search(r"(http\S+)\s+Every label", printed)):
+            assert server.is_alive(), printed
+            if select.select([terminal], [], [], 0.1)[0]:
+                printed += os.read(terminal, 4096).decode(errors="replace")
+        os.close(terminal)
+        page = tab(f"{address[1]}#finish")
+        page.get_by_role("button", name="Save the model").click()
+        expect(page.get_by_role("link", name="Open the report")).to_be_visible()
+    finally:
+        server.kill()
+        server.join()
+        os.close(screen)
 
 
 def test_the_command_has_a_token_and_hands_it_to_the_browser_in_a_private_file(
@@ -340,7 +317,7 @@ def test_skip_undo_and_waiting_answers_never_cost_another_tabs_label(labelling, 
     assert on_disk(run, second) == {file: "blue"}
 
     first.keyboard.press("z")
-    expect(first.locator("#toast")).to_contain_text("Undo changed nothing for 1 image")
+    expect(first.locator("#message")).to_contain_text("Undo changed nothing for 1 image")
     assert on_disk(run, first) == {file: "blue"}
 
 
@@ -350,7 +327,8 @@ def test_labels_go_on_when_the_model_or_an_image_fails(labelling, tab, tmp_path)
     os.remove(lost := session.dataset.images.name(0))
     page = tab(address)
     expect(page.locator("#notices")).to_contain_text("Your labels are still being saved")
-    expect(page.locator(".stage")).to_contain_text("cannot be loaded")
+    expect(page.locator(".desk .stage")).to_contain_text("cannot be loaded")
+    expect(page.locator(".desk .stage .picture")).to_be_in_viewport()
     page.keyboard.press("1")  # nobody labels what they have not seen
     page.keyboard.press("s")
     given = answer(page)

@@ -4,7 +4,7 @@ import shutil
 import sys
 import threading
 from collections import Counter
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 
 import pytest
@@ -18,11 +18,21 @@ from vlssl.probe.solvers import single_label
 from vlssl.probe.solvers.arrays import NO_CLASS
 from vlssl.project import result_folder
 from vlssl.project.project import Project
+from vlssl.readers.classes import limit
 from vlssl.runtime.errors import VlsslError
-from vlssl.web.label import learning, review
+from vlssl.web.label import learning, review, snapshot
 from vlssl.web.label.notes import SessionNotes
 from vlssl.web.label.opening import open_session
-from vlssl.web.label.schema import Accuracy, ClassCounts, ClassInNeed, Delivery, Mark, NotFound, PageAnswer
+from vlssl.web.label.schema import (
+    Accuracy,
+    ClassCounts,
+    ClassInNeed,
+    Delivery,
+    Mark,
+    NotFound,
+    PageAnswer,
+    Receipt,
+)
 from vlssl.web.label.worker import Worker
 
 OPEN, SKIP, NONE = Mark("open"), Mark("skip"), Mark("none")
@@ -115,11 +125,9 @@ def test_it_guesses_before_the_embedding_ends_and_takes_labelled_images_first(op
     session.start()
     session.wait()
     assert [entry.embedding.done for entry in seen] == [0, 24]
-    assert [sum(entry.guesses for entry in status.classes) for status in [*seen, session.status()]] == [
-        0,
-        21,
-        33,
-    ]
+    statuses = [*seen, session.status()]
+    guessed = [status.flagged + sum(entry.guesses for entry in status.classes) for status in statuses]
+    assert guessed == [0, 21, 33]
 
 
 def test_skipped_and_foreign_images_leave_the_queue_and_the_guesses(opened):
@@ -159,7 +167,7 @@ def test_the_page_learns_as_fit_does_and_finish_saves_fits_model(opened, photos,
     assert same_weights(session.project.folder, tmp_path / "again")
 
 
-def test_outsiders_come_first_in_the_grid_and_their_like_is_not_asked_about_again(opened, tmp_path):
+def test_outsiders_have_one_subset_and_their_like_is_not_asked_about_again(opened, tmp_path):
     for number in range(4):
         Image.new("RGB", (32, 32), (250, 250 - number, 250)).save(tmp_path / f"loose/{number}xwhitex.png")
     session = opened(start=True, classes="red,green,blue")
@@ -167,10 +175,67 @@ def test_outsiders_come_first_in_the_grid_and_their_like_is_not_asked_about_agai
     example, *rest = ids_of(session, "white")
     give(session, [example], NONE)
     teach(session, 5)
-    subsets = [session.subset("guessed", name) for name in CLASSES]
-    assert set(rest) <= {id for subset in subsets for id in subset.ids[: subset.outsiders]}
-    assert sum(subset.outsiders for subset in subsets) < 6
+    flagged, status = session.subset("flagged").ids, session.status()
+    guessed = [session.subset("guessed", name).ids for name in CLASSES]
+    assert set(rest) <= set(flagged) and len(flagged) == status.flagged < 6
+    assert [len(ids) for ids in guessed] == [entry.guesses for entry in status.classes]
+    assert sorted(chain(flagged, *guessed)) == sorted(card.id for card in session.next())
     assert {card.id for card in session.next()[-3:] if card.outsider} == set(rest)
+
+
+@pytest.mark.parametrize("n_labels", [0, 3])
+def test_skipping_moves_away_from_a_class_that_has_no_name_for_a_while(opened, monkeypatch, n_labels):
+    session = opened(start=True, classes="red,green")
+    for colour in ("red", "green"):
+        give(session, ids_of(session, colour)[:n_labels], colour)
+    give(session, ids_of(session, "blue")[:1], SKIP)
+    asked = [colour_of(card.file) for card in session.next()]
+    assert "blue" not in asked[: 18 if n_labels else 2] and asked.count("blue") == 11
+
+    monkeypatch.setattr(snapshot, "RECENT_ANSWERS", 1)
+    give(session, ids_of(session, "red")[-1:], "red")
+    assert "blue" in [colour_of(card.file) for card in session.next()[:2]]
+
+
+def test_a_restart_knows_the_saved_model_and_whether_it_has_every_label(opened, tmp_path):
+    session = opened(start=True, classes=CLASSES)
+    teach(session, 3)
+    give(session, ids_of(session, "red")[-1:], NONE)
+    assert session.status().finish.stage == "idle"
+    session.finish()
+    session.wait()
+    again = opened()
+    assert again.status().finish == session.status().finish
+    assert (again.status().finish.is_current, again.status().finish.accuracy) == (True, 1)
+
+    give(again, ids_of(again, "red")[:1], "blue")  # which leaves the number of labels as it was
+    assert (again.status().finish.stage, again.status().finish.is_current) == ("done", False)
+    vlssl.fit(tmp_path / "run")
+    assert again.status().finish.is_current
+
+
+def test_none_of_these_is_counted_as_no_class_and_notes_follow_the_labels(opened, capsys):
+    session = opened(classes=CLASSES)
+    give(session, ids_of(session, "red")[-2:], NONE)
+    give(session, ids_of(session, "red")[:1], "red")
+    capsys.readouterr()
+    again = opened()
+    printed = capsys.readouterr().out
+    assert "Found 3 classes: 1 labelled, 33 unlabelled" in printed
+    assert '"none of these" has 2 images' in printed
+    assert "No image is labelled 'green', 'blue'" in again.status().remarks[0]
+    teach(again, 1)
+    assert again.status().remarks == session.status().remarks == []
+
+
+def test_classes_beyond_the_limit_are_refused_before_any_is_added(opened, monkeypatch):
+    monkeypatch.setattr(limit, "MAX_CLASSES", 5)
+    session = opened(classes=CLASSES)
+    with pytest.raises(VlsslError, match="would give 6 classes, and the limit is 5"):
+        session.add_classes(["RED", "cyan", "mauve"])
+    session.add_classes(["RED", "cyan"])
+    give(session, session.dataset.ids[:1], NONE)  # for which the limit has left room
+    assert [entry.name for entry in opened().status().classes] == [*CLASSES, "cyan"]
 
 
 def test_many_images_keep_their_space_until_the_classes_change(opened, monkeypatch):
@@ -253,7 +318,8 @@ def test_an_undo_or_a_repeat_never_overrides_a_later_answer(opened):
     give(second, [shared], "blue")
     first.answer(red, Delivery("batch"))
     second.project.rename_class("red", "crimson")
-    assert first.answer([PageAnswer(id, OPEN, undoes="batch") for id in (mine, shared)]) == 1
+    receipt = first.answer([PageAnswer(id, OPEN, undoes="batch") for id in (mine, shared)])
+    assert receipt == Receipt({shared: Mark("class", "blue")}, not_undone=1)
     assert [second.card(id).mark for id in (mine, shared)] == [OPEN, Mark("class", "blue")]
     give(first, [mine], "red")
     assert second.card(mine).mark.name == "crimson"

@@ -27,10 +27,12 @@ def in_project_spelling(draft: Draft, state: State) -> Draft:
     in_use = sorted(state.classes_in_use - {NONE_OF_THESE})
     known = ClassList(dict.fromkeys([*state.classes.all_names(), *in_use]))
     spellings: dict[str, str] = {}
+    taken = set(draft.classes)
     for name in draft.classes:
         spelling = known.spelling(name)
-        if spelling not in draft.classes and spelling not in spellings.values():  # `a` and `A` stay apart
+        if spelling not in taken:  # `a` and `A` stay apart
             spellings[name] = spelling
+            taken.add(spelling)
     if not spellings:
         return draft
 

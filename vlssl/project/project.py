@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -21,10 +22,12 @@ from vlssl.project.record import ProjectRecord, is_project, read_project_record
 from vlssl.project.source_images import SourceImages
 from vlssl.project.state import Answer, Sender, State
 from vlssl.project.update import ProjectUpdate
+from vlssl.readers.classes.limit import check_class_count
 from vlssl.readers.classes.matching import ClassList
 from vlssl.readers.classes.names import label_text
 from vlssl.readers.classes.none_of_these import meaning_none
 from vlssl.readers.common.text import checked_text, tidy
+from vlssl.readers.resolve.advice import advise
 from vlssl.readers.resolve.finish import finish
 from vlssl.runtime.errors import VlsslError, did_you_mean
 from vlssl.storage.files import Place, as_path
@@ -36,7 +39,7 @@ class _CheckedData(NamedTuple):
     """The result of the reader's last checks, which are too slow to repeat for every answer."""
 
     depends_on: tuple[Any, ...]
-    data: Data
+    data: Data  # without the reader's advice, which any answer may outdate
     rows: np.ndarray  # the index in the source of each of its training images
 
 
@@ -115,9 +118,9 @@ class Project:
             _, data, rows = self._checked
         positions = {name: position for position, name in enumerate(classes)}
         labelled = records.subset(rows).to_images(positions.get, len(classes))
-        return replace(
-            data, train=replace(data.train, labels=labelled.labels, class_mask=labelled.class_mask)
-        )
+        train = replace(data.train, labels=labelled.labels, class_mask=labelled.class_mask)
+        data = replace(data, train=train)
+        return replace(data, notes=[*data.notes, *advise(data).texts()])
 
     def classes(self) -> list[str]:
         """Those of `data`, without NONE_OF_THESE."""
@@ -176,19 +179,19 @@ class Project:
 
     def add_classes(self, names: Sequence[str]) -> list[str]:
         """Add those that are new. Gives each name as the project spells it."""
-        with self._turn(reread=not self.state().classes.retired_names.keys().isdisjoint(names)) as (
-            images,
-            state,
-        ):
+        reuses_a_name = not self.state().classes.retired_names.keys().isdisjoint(names)
+        with self._turn(reread=reuses_a_name) as (images, state):
             classes = ClassList(_classes(images, state))
+            source_classes = _source_classes_by_name(images, state)
             new_names: dict[str, str] = {}  # by their spelling without case
             lines, spelt = [], []
             for name in map(_checked_name, names):
                 if name not in classes and name.casefold() not in new_names:
                     new_names[name.casefold()] = name
-                    in_source = _in_source(images, state, name)
-                    lines.append(Line.of("add class", label=name, source_classes=in_source))
+                    lines.append(Line.of("add class", label=name, source_classes=source_classes[name]))
                 spelt.append(new_names.get(name.casefold()) or classes.spelling(name))
+            if lines:  # the reader counts the reserved label as a class, and any answer may bring it in
+                check_class_count(len(classes.names) + len(lines) + 1, f"These names and {NONE_OF_THESE!r}")
             self._log.append(lines)
         return spelt
 
@@ -233,7 +236,8 @@ class Project:
 
     def _rename(self, images: SourceImages, state: State, old: str, new: str) -> None:
         if old != new:
-            in_source = _in_source(images, state, old, new)
+            source_classes = _source_classes_by_name(images, state)
+            in_source = list(dict.fromkeys([*source_classes[old], *source_classes[new]]))
             self._log.append([Line.of("rename class", label=old, to=new, source_classes=in_source)])
 
     @contextmanager
@@ -249,6 +253,8 @@ class Project:
         draft = apply_log(images, state, allow_unnamed_classes=True)
         draft = replace(draft, notes=draft.notes.plus(note_absent_images(images, state, str(self._log.path))))
         data = finish(draft, allow_no_classes=True)
+        advice = advise(data).texts()
+        data = replace(data, notes=[note for note in data.notes if note not in advice])
         indices = {images.images.name(index): index for index in range(len(images.draft.train))}
         return data, np.array([indices[data.train.name(row)] for row in range(len(data.train))], int)
 
@@ -303,10 +309,14 @@ def _classes(images: SourceImages, state: State) -> list[str]:
     return [name for name in classes if name != NONE_OF_THESE]
 
 
-def _in_source(images: SourceImages, state: State, *names: str) -> list[str]:
-    """The source's classes with images whose meaning a change to the classes `names` could alter."""
-    unsettled = [name for name in images.classes_with_images if name not in state.classes.source_names]
-    return [name for name in unsettled if name in names or state.classes.meant_by_source(name) in names]
+def _source_classes_by_name(images: SourceImages, state: State) -> defaultdict[str, list[str]]:
+    """For any name, the source's classes with images whose meaning a change to that class could alter."""
+    by_name = defaultdict(list)
+    for source_class in images.classes_with_images:
+        if source_class not in state.classes.source_names:
+            for name in {source_class, state.classes.meant_by_source(source_class)}:
+                by_name[name].append(source_class)
+    return by_name
 
 
 def _existing(name: str, classes: Iterable[str]) -> str:
@@ -317,8 +327,9 @@ def _existing(name: str, classes: Iterable[str]) -> str:
 
 def _checked_name(name: str) -> str:
     """A new class's name, without stray spaces."""
+    has_control_code = any(letter < " " and not letter.isspace() for letter in name)
     name = tidy(checked_text(name, "The name"))
-    if not name or len(name) > LONGEST_NAME or any(letter < " " for letter in name):
+    if not name or len(name) > LONGEST_NAME or has_control_code:
         raise VlsslError(f"A class needs a name of 1 to {LONGEST_NAME} printable characters.")
     if name.casefold() == NONE_OF_THESE or label_text(name) is None:
         raise VlsslError(f"{name!r} stands for images of no class. Choose another name.")

@@ -16,6 +16,7 @@ from vlssl.inference.model_card import keep_edited_card
 from vlssl.inference.model_folder import check_replaceable, remember_encoders, save_model, stored_conversion
 from vlssl.inference.predictions import Prediction
 from vlssl.options.fit import FitOptions
+from vlssl.project import learnt_labels
 from vlssl.project.pool_table import (
     DIGEST_KEY,
     POOL,
@@ -126,6 +127,8 @@ def write_result(
     models = {MODEL: model}
     if was_tuned or probe is not model:
         models[PROBE] = probe
+    if data and not data.multi_label:
+        record = record | {learnt_labels.KEY: learnt_labels.labels_hash(data)}
     replaced = [folder / MODEL, folder / PROBE]
     columns = model.schema.columns()
     with together(folder, [*_RESULT, *([UNFINISHED] if was_tuned else [])]) as draft:

@@ -62,7 +62,7 @@ def _api(session: Session) -> APIRouter:
 
     @api.post("/answers")
     def answer(key: Text, answers: list[PageAnswer], tab: Text = "", waited: Seconds = 0) -> Response:
-        return _json({"not_undone": session.answer(answers, Delivery(key, tab, waited))})
+        return _json(session.answer(answers, Delivery(key, tab, waited)))
 
     @api.post("/classes")
     def add(names: Annotated[list[str], Body(embed=True)]) -> Response:

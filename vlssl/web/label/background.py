@@ -68,7 +68,7 @@ class Validation:
 
 def _inputs_key(snapshot: Snapshot, embedded: EmbeddedRows) -> tuple[str, int, int]:
     """What the guesses depend on: which labels, how many images and how many encoders."""
-    return snapshot.labels_digest, len(embedded.rows), len(embedded.features.arrays)
+    return snapshot.labels_hash, len(embedded.rows), len(embedded.features.arrays)
 
 
 class Background:

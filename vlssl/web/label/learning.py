@@ -112,18 +112,31 @@ class LiveProblem:
         return Findings(held_out, errors, self.rows[scores > OUTSIDER_THRESHOLD], solution.baseline)
 
 
-def _like_rejected_images(snapshot: Snapshot, embedded: EmbeddedRows, outsiders: np.ndarray) -> np.ndarray:
-    """The unanswered outsiders whose nearest answered image is "none of these", and so not a new class."""
-    is_candidate = np.zeros(len(snapshot.is_unanswered), bool)
-    is_candidate[outsiders] = snapshot.is_unanswered[outsiders]
-    if not is_candidate[embedded.rows].any() or not snapshot.is_none_of_these[embedded.rows].any():
-        return outsiders[:0]
-    asked = embedded.where(is_candidate)
-    answered = embedded.where(snapshot.is_none_of_these | (snapshot.labels >= 0))
+def _rows_like(
+    is_example: np.ndarray, is_candidate: np.ndarray, snapshot: Snapshot, embedded: EmbeddedRows
+) -> np.ndarray:
+    """The rows of the candidates that are nearer to an example than to any image with a class."""
+    if not is_candidate[embedded.rows].any() or not is_example[embedded.rows].any():
+        return embedded.rows[:0]
+    candidates = embedded.where(is_candidate)
+    answered = embedded.where(is_example | (snapshot.labels >= 0))
     _, neighbours = nearest(
-        concatenated_units(asked.features.arrays), concatenated_units(answered.features.arrays), 1
+        concatenated_units(candidates.features.arrays), concatenated_units(answered.features.arrays), 1
     )
-    return asked.rows[snapshot.is_none_of_these[answered.rows[neighbours[:, 0]]]]
+    return candidates.rows[is_example[answered.rows[neighbours[:, 0]]]]
+
+
+def _worth_asking_about(snapshot: Snapshot, embedded: EmbeddedRows, outsiders: np.ndarray) -> np.ndarray:
+    """A mask of the unanswered images, without those that the user would probably reject or skip as well.
+
+    An outsider that is like no example of "none of these" stays, since it may be of a new class. A skip
+    holds back its like only for a while, so that one blurred photo cannot hide a whole class.
+    """
+    is_wanted = snapshot.is_unanswered.copy()
+    is_wanted[_rows_like(snapshot.is_none_of_these, snapshot.flagged(outsiders), snapshot, embedded)] = False
+    if (snapshot.labels[embedded.rows] >= 0).any():  # or every image would be nearest to a skipped one
+        is_wanted[_rows_like(snapshot.is_recently_skipped, is_wanted, snapshot, embedded)] = False
+    return is_wanted
 
 
 class LiveProbe:
@@ -224,14 +237,19 @@ class LiveProbe:
         outsiders: np.ndarray,
     ) -> np.ndarray:
         """The unanswered rows that are most worth a label. `probabilities` is for the rows of `embedded`."""
-        is_wanted = snapshot.is_unanswered | (snapshot.labels >= 0)
-        is_wanted[_like_rejected_images(snapshot, embedded, outsiders)] = False
-        rows, features = embedded.where(is_wanted)
+        is_labelled = snapshot.labels >= 0
+        is_used = _worth_asking_about(snapshot, embedded, outsiders) | is_labelled
+        labels = snapshot.labels
+        if not is_labelled.any():  # the picks keep away from labels, so the skips stand in for them
+            is_used |= snapshot.is_recently_skipped
+            labels = np.where(snapshot.is_recently_skipped, 0, UNLABELLED)
+            probabilities = None
+        rows, features = embedded.where(is_used)
         if probabilities is not None:
-            probabilities = probabilities[is_wanted[embedded.rows]]
+            probabilities = probabilities[is_used[embedded.rows]]
         chosen = select_for_labelling(
             features.arrays,
-            snapshot.labels[rows],
+            labels[rows],
             probabilities,
             count,
             layout=features.layout,

@@ -47,8 +47,8 @@ def subset(
     """The images of one kind, for the grid.
 
     `guessed` has the unanswered images whose best guess is the class `name`, and `between` those whose two
-    best are `name` and `other`. `labelled` has the images with the label `name`. `none` and `skip` have those
-    that a person has marked so.
+    best are `name` and `other`. Neither has any of the `outsiders`, whose one place is `flagged`. `labelled`
+    has the images with the label `name`. `none` and `skip` have those that a person has marked so.
     """
     names = {"guessed": [name], "labelled": [name], "between": [name, other]}.get(kind, [])
     wanted = [snapshot.class_index(class_name) for class_name in names]
@@ -57,22 +57,26 @@ def subset(
     best = snapshot.class_indices(guesses.classes)[guesses.best]  # (rows, k)
     confidence = guesses.confidence
     certainty = confidence[:, 0]
+    is_flagged = snapshot.flagged(outsiders)
+    has_guess = snapshot.is_unanswered & ~is_flagged
     match kind:
         case "guessed":
-            mask = snapshot.is_unanswered & (best[:, 0] == wanted[0])
+            mask = has_guess & (best[:, 0] == wanted[0])
         case "between":
-            mask = snapshot.is_unanswered & np.isin(best[:, :2], wanted).all(1)
+            mask = has_guess & np.isin(best[:, :2], wanted).all(1)
             certainty = confidence[:, 0] - confidence[:, 1]  # the margin
         case "labelled":
             mask = snapshot.labels == wanted[0]
             certainty = (confidence * (best == wanted[0])).sum(1)  # the probability of the label
+        case "flagged":
+            mask = is_flagged
         case "none":
             mask = snapshot.is_none_of_these
         case "skip":
             mask = snapshot.is_skipped
-    is_outsider = np.zeros(len(dataset), bool)
-    is_outsider[outsiders] = snapshot.is_unanswered[outsiders]
-    rows = np.flatnonzero(mask)[np.lexsort((certainty[mask], ~is_outsider[mask]))]
+    rows = np.flatnonzero(mask)[np.argsort(certainty[mask], kind="stable")]
     ids = [dataset.ids[row] for row in rows.tolist()]
     confidences = confidence[rows, 0].astype(float).round(3).tolist()
-    return Subset(snapshot.classes, ids, best[rows, 0].tolist(), confidences, int(is_outsider[rows].sum()))
+    return Subset(
+        snapshot.classes, ids, best[rows, 0].tolist(), confidences, np.isin(rows, outsiders).tolist()
+    )

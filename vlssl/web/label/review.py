@@ -12,7 +12,7 @@ from vlssl.web.label.snapshot import SessionDataset, Snapshot
 FEW_LABELS = 4  # a class with fewer labels needs more
 GOOD_RECALL = 0.8  # a class with this recall needs no more labels, however well the others do
 PAIRS_SHOWN = 8
-EXAMPLES_PER_PAIR = 4
+EXAMPLES_PER_PAIR = 8
 
 
 def _cross_validated(snapshot: Snapshot, validation: Validation) -> tuple[np.ndarray, np.ndarray]:
@@ -49,8 +49,13 @@ def label_errors(
     return errors
 
 
-def confused_pairs(dataset: SessionDataset, snapshot: Snapshot, validation: Validation) -> list[ConfusedPair]:
-    """The pairs of classes with the most cross-validation mistakes between them, the worst first."""
+def confused_pairs(
+    dataset: SessionDataset, snapshot: Snapshot, validation: Validation, left_out: set[str]
+) -> list[ConfusedPair]:
+    """The pairs of classes with the most cross-validation mistakes between them, the worst first.
+
+    The images whose ids are in `left_out` count as mistakes, but are not given as examples.
+    """
     mistakes = defaultdict(list)
     for row, prediction in zip(*_cross_validated(snapshot, validation), strict=True):
         label = snapshot.labels[row]
@@ -60,7 +65,8 @@ def confused_pairs(dataset: SessionDataset, snapshot: Snapshot, validation: Vali
     pairs = []
     for first, second in sorted(mistakes, key=lambda pair: -len(mistakes[pair]))[:PAIRS_SHOWN]:
         of_pair = mistakes[first, second]
-        examples = [_disagreement(dataset, snapshot, *mistake) for mistake in of_pair[:EXAMPLES_PER_PAIR]]
+        to_check = [(row, prediction) for row, prediction in of_pair if dataset.ids[row] not in left_out]
+        examples = [_disagreement(dataset, snapshot, *mistake) for mistake in to_check[:EXAMPLES_PER_PAIR]]
         pairs.append(ConfusedPair(snapshot.classes[first], snapshot.classes[second], len(of_pair), examples))
     return pairs
 
@@ -73,7 +79,8 @@ def class_counts(snapshot: Snapshot, guesses: Guesses, validation: Validation) -
 
     rows, predictions = _cross_validated(snapshot, validation)
     true_classes = snapshot.labels[rows]
-    best_guesses = snapshot.class_indices(guesses.classes)[guesses.best[snapshot.is_unanswered, 0]]
+    has_guess = snapshot.is_unanswered & ~snapshot.flagged(validation.outsiders)
+    best_guesses = snapshot.class_indices(guesses.classes)[guesses.best[has_guess, 0]]
     columns = zip(
         snapshot.classes,
         per_class(snapshot.labels),

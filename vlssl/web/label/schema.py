@@ -6,7 +6,8 @@ from typing import Literal
 from vlssl.runtime.errors import VlsslError
 
 # The images that the screen "By class" can show. `listing.subset` says what each kind holds.
-SubsetKind = Literal["guessed", "between", "labelled", "none", "skip"]
+SubsetKind = Literal["guessed", "between", "labelled", "flagged", "none", "skip"]
+FinishStage = Literal["idle", "embedding", "fitting", "reporting", "done"]
 
 
 class NotFound(VlsslError):
@@ -43,6 +44,14 @@ class Delivery:
     waited: float = 0  # seconds from the person's answer until the page sent it
 
 
+@dataclass(frozen=True)
+class Receipt:
+    """The server's reply to a batch of answers."""
+
+    marks: dict[str, Mark]  # by id, where an image's state is now other than the page expects
+    not_undone: int  # how many undos changed nothing, because another answer stands
+
+
 # Images to label.
 
 
@@ -67,13 +76,13 @@ class ImageCard:
 
 @dataclass(frozen=True)
 class Subset:
-    """Many images as parallel lists. Those that are out of distribution lead, and then the least certain."""
+    """Many images as parallel lists, the least certain first."""
 
     classes: list[str]
     ids: list[str]
     guesses: list[int]  # indices into `classes`, or -1 for an image without a guess
     confidences: list[float]
-    outsiders: int  # how many of the first images are out of distribution
+    outsiders: list[bool]  # whether each is flagged as out of distribution
 
 
 # What cross-validation says of the labels.
@@ -96,7 +105,7 @@ class ConfusedPair:
     first: str
     second: str
     mistakes: int  # in both directions
-    examples: list[Disagreement]
+    examples: list[Disagreement]  # those that nobody has checked, apart from the likely label errors
 
 
 @dataclass(frozen=True)
@@ -124,7 +133,7 @@ class ClassCounts:
 
     name: str
     labels: int
-    guesses: int  # unanswered images that the model gives this class
+    guesses: int  # unanswered images that the model gives this class, and does not flag
     cross_validated: int  # labelled images that have a prediction from a fold without them
     correct: int  # those of them whose prediction is this class
 
@@ -151,9 +160,9 @@ class EmbeddingProgress:
 
 @dataclass(frozen=True)
 class FinishStatus:
-    """The progress and the result of the button "Finish", which runs `fit`."""
+    """The progress of the button "Finish", which runs `fit`, and the model that the project has saved."""
 
-    stage: Literal["idle", "embedding", "fitting", "reporting", "done"] = "idle"
+    stage: FinishStage = "idle"  # "done" if there is a saved model, and no fit is under way
     fault: str | None = None  # why it failed
     is_current: bool = False  # whether the saved model has learnt from every label
     accuracy: float | None = None
@@ -178,8 +187,10 @@ class Status:
     labelled: int
     learnt_from: int  # how many labels the guesses have learnt from
     none_of_these: int
+    flagged: int  # unanswered images that look like none of the classes
     skipped: int
     classes: list[ClassCounts]
+    renamed: list[tuple[str, str]]  # each name that no class has any more, and the class that it became
     classes_in_need: list[ClassInNeed]
     estimate: Accuracy | None
     history: list[Accuracy]

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import shlex
 import threading
 import time
 from collections.abc import Sequence
@@ -20,6 +19,7 @@ from vlssl.readers.classes.none_of_these import meaning_none
 from vlssl.readers.common.text import tidy
 from vlssl.runtime.defaults import DEVICE
 from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.quoting import shell_words
 from vlssl.web.label import listing, review
 from vlssl.web.label.background import Background, Guesses
 from vlssl.web.label.finishing import Finisher
@@ -30,6 +30,7 @@ from vlssl.web.label.schema import (
     ImageCard,
     NotFound,
     PageAnswer,
+    Receipt,
     Review,
     Status,
     Subset,
@@ -75,9 +76,9 @@ class Session:
         """The command lines that the page shows. They work from any folder."""
         folder = os.path.abspath(self.project.folder)
         return {
-            "label": shlex.join(["vlssl", "label", folder, *self.restart_options]),
-            "predict": shlex.join(["vlssl", "predict", folder]),
-            "serve": shlex.join(["vlssl", "serve", folder]),
+            "label": shell_words("vlssl", "label", folder, *self.restart_options),
+            "predict": shell_words("vlssl", "predict", folder),
+            "serve": shell_words("vlssl", "serve", folder),
         }
 
     def start(self) -> None:
@@ -130,8 +131,10 @@ class Session:
             labelled=sum(counts.labels for counts in classes),
             learnt_from=guesses.labels,
             none_of_these=int(snapshot.is_none_of_these.sum()),
+            flagged=int(snapshot.flagged(validation.outsiders).sum()),
             skipped=int(snapshot.is_skipped.sum()),
             classes=classes,
+            renamed=[(old, new) for old, new in snapshot.renamed.items() if new],
             classes_in_need=review.classes_in_need(classes, validation.accuracy),
             estimate=validation.accuracy,
             history=self._notes.history,
@@ -163,13 +166,12 @@ class Session:
     def review(self) -> Review:
         """The likely label errors, and the pairs of classes that the model confuses."""
         known = self.dataset, self.snapshot(), self._model.validation
-        return Review(review.label_errors(*known, self._notes.checked), review.confused_pairs(*known))
+        label_errors = review.label_errors(*known, self._notes.checked)
+        left_out = self._notes.checked | {error.id for error in label_errors}
+        return Review(label_errors, review.confused_pairs(*known, left_out))
 
-    def answer(self, answers: Sequence[PageAnswer], delivery: Delivery | None = None) -> int:
+    def answer(self, answers: Sequence[PageAnswer], delivery: Delivery | None = None) -> Receipt:
         """Save answers, or take some back. This returns once that is on disk.
-
-        Returns:
-            How many of the undos changed nothing, because the image has been answered again since.
 
         Raises:
             NotFound: After saving the rest, if an answer names a class that the project never had.
@@ -186,12 +188,18 @@ class Session:
         if valid:
             self.project.record(map(self._as_answer, valid), delivery.key, self._time_given(delivery))
         self._notes.check({answer.id: answer.checked for answer in [*undos, *valid]})
-        self.snapshot()  # which sets the model to work
+        snapshot = self.snapshot()  # which sets the model to work
         if refused := len(wanted) - len(valid):
             raise NotFound(
                 f"The project does not know the image or the class of {counted(refused, 'answer')}."
             )
-        return sum(answer.id not in changed for answer in undos)
+        unexpected = {}
+        for answer in answers:
+            row = self.dataset.rows.get(answer.id)
+            if row is not None and snapshot.mark(row) != answer.mark:
+                unexpected[answer.id] = snapshot.mark(row)
+        not_undone = sum(answer.id in unexpected and answer.id not in changed for answer in undos)
+        return Receipt(unexpected, not_undone)
 
     def _as_answer(self, answer: PageAnswer) -> Answer:
         """An image may have left the source while its answer waited. The answer is kept for its return."""
@@ -218,8 +226,9 @@ class Session:
 
     def add_classes(self, names: Sequence[str]) -> list[str]:
         """Gives the names as the project spells them. A class that it has already is not an error."""
+        other = self.project.other_class()
         for name in names:
-            if meaning_none([tidy(name)], self.project.other_class()):
+            if meaning_none([tidy(name)], other):
                 raise VlsslError(f"{name!r} stands for images of no class. Choose another name.")
         return self.project.add_classes(names)
 

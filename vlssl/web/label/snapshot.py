@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import json
 import os
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,6 +12,7 @@ import numpy as np
 from vlssl.data.collection import UNLABELLED, Data
 from vlssl.data.conversion import Conversion
 from vlssl.data.pinning import pinned
+from vlssl.project.learnt_labels import labels_hash
 from vlssl.project.pool import choose_pool
 from vlssl.project.project import Project
 from vlssl.readers.classes.none_of_these import meaning_none
@@ -21,6 +21,7 @@ from vlssl.web.label.schema import Mark, NotFound
 Size = Literal["small", "medium", "large"]
 _SIDES = {"small": 320, "medium": 1280, "large": 3200}  # pixels
 _JPEG_QUALITY = 88
+RECENT_ANSWERS = 30  # a skip counts as recent until the log has this many further lines
 _MAX_PNG_SIDE = 128  # a picture this small is shown enlarged, which would show JPEG's artefacts
 
 
@@ -64,10 +65,6 @@ def _index_table(old_classes: list[str], new_classes: list[str]) -> np.ndarray:
     return np.array([*(new_indices.get(name, UNLABELLED) for name in old_classes), UNLABELLED])
 
 
-def _digest(*parts: bytes) -> str:
-    return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
-
-
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     """The dataset's labels at one moment. The masks are over its rows.
@@ -76,15 +73,17 @@ class Snapshot:
         data: Its training images are the dataset. "None of these" is not among its classes.
         is_none_of_these: The images that are labelled "none of these".
         is_skipped: The unlabelled images that a person has passed over.
+        is_recently_skipped: Those of them that are among the last `RECENT_ANSWERS`.
         is_missing: The images that are no longer in the source.
-        renamed: Today's name for each former name of a class.
-        renamed_shares: The same for the names in --shares.
+        renamed: Today's name for each name that no class has any more, or None if its class was removed.
+        renamed_shares: Today's name for each renamed class in --shares.
         positions: Each image's place in the order in which `fit` reads them.
     """
 
     data: Data
     is_none_of_these: np.ndarray
     is_skipped: np.ndarray
+    is_recently_skipped: np.ndarray
     is_missing: np.ndarray
     renamed: dict[str, str | None]
     renamed_shares: dict[str, str | None]
@@ -115,12 +114,18 @@ class Snapshot:
 
         is_skipped = np.zeros(len(dataset), bool)
         is_skipped[[dataset.rows[id] for id in state.skipped if id in dataset.rows]] = True
+        is_skipped &= (labels == UNLABELLED) & ~is_none & ~is_missing
+        is_recently_skipped = is_skipped.copy()
+        for row in np.flatnonzero(is_skipped).tolist():
+            lines_since = state.length - state.picture(dataset.ids[row]).last_line
+            is_recently_skipped[row] = lines_since < RECENT_ANSWERS
         return cls(
             data=replace(data, classes=classes, train=dataset.images.with_labels(labels)),
             is_none_of_these=is_none,
-            is_skipped=is_skipped & (labels == UNLABELLED) & ~is_none & ~is_missing,
+            is_skipped=is_skipped,
+            is_recently_skipped=is_recently_skipped,
             is_missing=is_missing,
-            renamed=state.classes.original_names,
+            renamed=state.classes.retired_names,
             renamed_shares=project.remembered.renamed_in("shares", state),
             positions=positions,
         )
@@ -138,17 +143,21 @@ class Snapshot:
         """The images that the page may still ask about."""
         return (self.labels < 0) & ~(self.is_none_of_these | self.is_skipped | self.is_missing)
 
+    def flagged(self, outsiders: np.ndarray) -> np.ndarray:
+        """A mask of the unanswered images among the rows `outsiders`."""
+        is_flagged = np.zeros(len(self.labels), bool)
+        is_flagged[outsiders] = self.is_unanswered[outsiders]
+        return is_flagged
+
     @cached_property
-    def labels_digest(self) -> str:
-        """A hash of everything that the model learns from."""
-        return _digest(
-            json.dumps(self.classes).encode(), self.labels.tobytes(), self.is_none_of_these.tobytes()
-        )
+    def labels_hash(self) -> str:
+        """A hash of everything that the model learns from. A fit to these labels records the same."""
+        return labels_hash(replace(self.data, none_of_these=self.data.train.digests[self.is_none_of_these]))
 
     @cached_property
     def revision(self) -> str:
         """A hash of every answer, including skips."""
-        return _digest(self.labels_digest.encode(), self.is_skipped.tobytes())
+        return hashlib.sha256(self.labels_hash.encode() + self.is_skipped.tobytes()).hexdigest()[:16]
 
     @cached_property
     def _indices_by_name(self) -> dict[str | None, int]:

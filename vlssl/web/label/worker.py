@@ -78,5 +78,6 @@ class Worker:
                 is_ours = isinstance(error, VlsslError)
                 fault = str(error) if is_ours else f"The model failed with {type(error).__name__}: {error}."
                 if fault != self.fault:
-                    warn(fault if is_ours else traceback.format_exc())
+                    with suppress(OSError):  # the page shows the fault, even if the terminal cannot
+                        warn(fault if is_ours else traceback.format_exc())
                 self.fault = fault

@@ -1,78 +1,114 @@
-// The user's answers, and undo.
+// This tab's answers, and undo. Screens do not give answers themselves: they all go through target.js.
 //
-// A mark is { kind, name }. Its kind is "class", "none" (none of the classes), "skip" or "open" (no answer).
-// An action is all that one key press did: a list of { image, mark, was }, where `was` is the earlier mark.
+// An action is all that one press did: a list of { image, mark, was }, where `was` is the earlier mark.
 
 import { counted } from "../dom.js";
 import { get } from "./api.js";
-import { toast } from "./frame.js";
+import { tell } from "./frame.js";
+import { ofClass, sameMark } from "./marks.js";
 import { newKey, send } from "./outbox.js";
 import { refresh } from "./store.js";
 
-export const NONE = { kind: "none" };
-export const SKIP = { kind: "skip" };
-export const OPEN = { kind: "open" };
-export const ofClass = (name) => ({ kind: "class", name });
-export const sameMark = (a, b) => a.kind === b.kind && (a.kind !== "class" || a.name === b.name);
-export const inWords = (mark) =>
-  ({ class: mark.name, none: "None of these", skip: "Skipped", open: "No label" })[mark.kind];
+/** The actions that can be undone, the latest last, each with the key of the batch that carried it. */
+export const undoStack = [];
 
-export const undoStack = []; // of actions, the latest last
-const latest = new Map(); // for each image's id, this tab's last answer and the batch that carried it
-const keys = new WeakMap(); // for each action, the key of the batch that carried it
+const latestAnswers = new Map(); // for each image's id: { mark, checked, savedAt }
 const listeners = [];
 
-/** Calls `listener` after each action, and after each undo with the action that was undone. */
+/** Calls `listener` whenever this tab's answers change. After an undo, it gets the action that was undone. */
 export const onAnswer = (listener) => listeners.push(listener);
 
-/** Sends answers to the server, and remembers when it has saved them. Resolves to the server's reply. */
-export async function deliver(answers, key = newKey()) {
-  const batch = { savedAt: Infinity };
-  for (const answer of answers) latest.set(answer.id, { answer, batch });
-  const reply = await send(answers, key);
-  batch.savedAt = performance.now();
-  refresh();
-  return reply;
+function notify(undone) {
+  for (const listener of listeners) listener(undone);
 }
 
-/** Fetches a list. `since(id)` gives this tab's answer for an image, if the list may be older than it. */
+/**
+ * Fetches a list of images.
+ * @returns {Promise<{ list: any, fetchedAt: number }>} The list lacks any answer saved after `fetchedAt`.
+ */
 export async function fetchList(path, query) {
-  const askedAt = performance.now();
-  const since = (id) => (latest.get(id)?.batch.savedAt >= askedAt ? latest.get(id).answer : undefined);
-  return { list: await get(path, query), since };
+  const fetchedAt = performance.now();
+  return { list: await get(path, query), fetchedAt };
+}
+
+/**
+ * This tab's last answer for an image, if the server had not saved it when the image was fetched.
+ * @param {import("./marks.js").ShownImage} image
+ */
+export function laterAnswer(image) {
+  const answer = latestAnswers.get(image.id);
+  return answer?.savedAt >= image.fetchedAt ? answer : undefined;
+}
+
+/**
+ * The mark that an image has now, as far as this tab knows.
+ * @param {import("./marks.js").ShownImage} image
+ */
+export function currentMark(image) {
+  const { mark } = laterAnswer(image) ?? image;
+  return mark.kind === "class" ? ofClass(mark.name) : mark;
+}
+
+/**
+ * Sends answers to the server. They count on the page at once, until its receipt says otherwise.
+ * @returns {Promise<object | undefined>} The `Receipt` of schema.py, if this tab got one.
+ */
+export async function deliver(answers, key = newKey()) {
+  const pending = new Map(answers.map(({ id, mark, checked }) => [id, { mark, checked, savedAt: Infinity }]));
+  for (const [id, answer] of pending) latestAnswers.set(id, answer);
+  const { receipt, isRefused } = await send(answers, key);
+  for (const [id, answer] of pending) {
+    answer.mark = receipt?.marks[id] ?? answer.mark;
+    answer.savedAt = isRefused ? -Infinity : performance.now();
+  }
+  refresh();
+  return receipt;
 }
 
 function describe(action) {
-  const { mark } = action[0];
+  const { mark, was } = action[0];
   const images = counted(action.length, "image");
-  if (!action.every((entry) => sameMark(entry.mark, mark))) return `Labelled ${images}`;
-  if (mark.kind === "class") return `Labelled ${images} “${mark.name}”`;
-  return { none: `Marked ${images} as none of these`, skip: `Skipped ${images}`, open: `Cleared ${images}` }[
-    mark.kind
-  ];
+  if (!action.every((entry) => sameMark(entry.mark, mark))) return `Labelled ${images}.`;
+  if (mark.kind === "none") return `Marked ${images} as none of these.`;
+  if (mark.kind === "skip") return `Skipped ${images}.`;
+  if (mark.kind === "open") return `Cleared the answer of ${images}.`;
+  if (sameMark(mark, was)) return `Kept the label “${mark.name}” of ${images}.`;
+  return `Labelled ${images} “${mark.name}”.`;
 }
 
-/** Carries out an action. `checked` says that the user has seen these images as likely label errors. */
-export function give(action, { checked = false, quietly = false } = {}) {
-  if (!action.length) return;
-  undoStack.push(action);
-  keys.set(action, newKey());
-  const answers = action.map(({ image, mark }) => ({ id: image.id, mark, checked }));
-  deliver(answers, keys.get(action));
-  toast(describe(action), { undo, quietly });
-  for (const listener of listeners) listener();
+/**
+ * Carries out an action, and says what it did.
+ * @param {{ image: object, mark: object, was: object }[]} action
+ * @param {string} [remark] A further sentence for the user.
+ */
+export function give(action, remark = "") {
+  const key = newKey();
+  undoStack.push({ action, key });
+  const answers = action.map(({ image, mark }) => ({
+    id: image.id,
+    mark,
+    checked: Boolean(image.isDisputed),
+  }));
+  deliver(answers, key);
+  tell(`${describe(action)} ${remark}`.trim());
+  notify();
+}
+
+/** Says that Skip has moved on from an image with a label. Nothing changes, so there is nothing to undo. */
+export function passOver() {
+  tell("The image keeps the label that it was given elsewhere.");
+  notify();
 }
 
 /** Takes back the last action. The server brings back whatever lay beneath it, also from another tab. */
-export async function undo() {
-  const action = undoStack.pop();
-  if (!action) return toast("Nothing to undo");
-  const undoes = keys.get(action);
-  const delivery = deliver(action.map(({ image, was }) => ({ id: image.id, mark: was, undoes })));
-  toast(`Undone: ${describe(action).replace(/^./, (letter) => letter.toLowerCase())}`);
-  for (const listener of listeners) listener(action);
-  const notUndone = (await delivery)?.not_undone;
-  if (notUndone) {
-    toast(`Undo changed nothing for ${counted(notUndone, "image")}, because another answer stands.`);
+export async function undoLastAction() {
+  if (!undoStack.length) return tell("There is nothing to undo.");
+  const { action, key } = undoStack.pop();
+  const delivery = deliver(action.map(({ image, was }) => ({ id: image.id, mark: was, undoes: key })));
+  tell(`Undone: ${describe(action).replace(/^./, (letter) => letter.toLowerCase())}`);
+  notify(action);
+  const receipt = await delivery;
+  if (receipt?.not_undone) {
+    tell(`Undo changed nothing for ${counted(receipt.not_undone, "image")}, because another answer stands.`);
   }
 }

@@ -1,261 +1,208 @@
 // By class: a subset of images in a grid, to confirm or correct many at once.
 
 import { bar, h, number, percent, set } from "../dom.js";
-import { NONE, OPEN, SKIP, fetchList, give, ofClass, sameMark } from "./answers.js";
-import { toast } from "./frame.js";
+import { currentMark, fetchList } from "./answers.js";
 import { Grid } from "./grid.js";
+import { NONE, isLabel, proposedMark, sameMark } from "./marks.js";
 import { allSent } from "./outbox.js";
 import {
-  DIGITS,
   address,
   button,
   classBadge,
-  digitKeys,
   empty,
+  isLongName,
   noGuesses,
+  numberedClasses,
   redraw,
   waitingFor,
+  wholeName,
 } from "./parts.js";
 import { pickClass } from "./picker.js";
-import { classNames, state } from "./store.js";
-import { followViewer, toggleViewer } from "./viewer.js";
+import { classIndex, classNames, state } from "./store.js";
+import * as subsets from "./subsets.js";
+import { clearAnswer, confirmGuess, markAsNone, searchClass } from "./target.js";
+import { openViewer } from "./viewer.js";
 
-// A subset is { kind, name, other }. The kinds "guessed" and "between" hold the model's guesses, and the
-// others hold the user's answers. These are the fields of each kind that must name a class.
-const CLASS_FIELDS = {
-  guessed: ["name"],
-  labelled: ["name"],
-  between: ["name", "other"],
-  none: [],
-  skip: [],
-};
-
-let subset = null;
+/** @type {import("./subsets.js").Subset} */
+let subset = {};
 let loaded = null; // the subset's images, and the state at which they were fetched
-let loading = null; // identifies the latest request, while it is under way
+let latestRequest = null; // while one is under way
 
-const holdsGuesses = () => ["guessed", "between"].includes(subset.kind);
-const subsetMark = () => ({ labelled: ofClass(subset.name), none: NONE, skip: SKIP })[subset.kind] ?? OPEN;
-const hasDigitKeys = () => state.classes.length <= DIGITS.length;
-const enlarge = () => toggleViewer(() => grid.current?.id);
-
-function openSubset(target) {
-  location.hash = address("class", target);
-}
-
-const grid = new Grid({ caption, onSelect: drawActions, onOpen: enlarge });
+const grid = new Grid({ describe, caption, onChange: drawActions, onEnlarge: enlarge });
 const list = h("nav.subsets", { "aria-label": "Classes" });
 const heading = h("div.row.wrap.heading");
 const actions = h("div.row.wrap.actions");
 const nothing = h("div.nothing");
 
-function caption({ guess, confidence, isOutsider }) {
-  if (isOutsider) {
-    return h("span.outsider.clip", { title: "This looks like none of the classes." }, "None of these?");
-  }
-  if (guess == null) return h("span.quiet", null, "No guess");
-  const share = h("span.number.quiet", null, percent(confidence));
-  if (subset.kind === "labelled") return classBadge(subset.name);
-  return subset.kind === "guessed" ? [bar(confidence), share] : [classBadge(guess), share];
+const holdsGuesses = () => subsets.markOf(subset).kind === "open";
+const holdsLabels = () => isLabel(subsets.markOf(subset));
+
+/** The enlarged image is answered alone, whatever else is selected. */
+function enlarge() {
+  grid.step(0);
+  openViewer({ current: () => grid.current, step: (by) => grid.step(by) });
+}
+
+/** @returns {import("./target.js").Target | null} */
+function target() {
+  if (!grid.images.length) return null;
+  const isChosen = grid.selection.length > 0;
+  return {
+    images: grid.highlighted,
+    element: grid.element,
+    numbered: numberedClasses(),
+    isChosen,
+    moveOn: isChosen ? (answered) => grid.release(answered) : undefined,
+  };
+}
+
+function describe(image) {
+  return { proposed: proposedMark(image), confidence: image.guesses[0]?.confidence };
+}
+
+function caption({ proposed, confidence }) {
+  if (holdsLabels()) return h("span.quiet", null, "Labelled");
+  if (!proposed) return h("span.quiet", null, "No guess");
+  if (proposed === NONE) return h("span.outsider", null, "None of these?");
+  const isHeadingsClass = subset.kind === "guessed";
+  return [
+    isHeadingsClass ? bar(confidence) : classBadge(proposed.name),
+    h("span.number.quiet", null, percent(confidence)),
+  ];
+}
+
+/** The server's parallel lists, as images. Labelled ones get no guess, since their captions show none. */
+function asImages({ ids, guesses, confidences, classes, outsiders }, fetchedAt) {
+  const mark = subsets.markOf(subset);
+  return ids.map((id, index) => {
+    const image = { id, mark, fetchedAt, guesses: [] };
+    if (isLabel(mark) || guesses[index] < 0) return image;
+    const guess = { name: classes[guesses[index]], confidence: confidences[index] };
+    return { ...image, guesses: [guess], outsider: outsiders[index] };
+  });
 }
 
 async function load() {
   const request = Symbol();
-  loading = request;
-  const { guessed_at: guessedAt, revision } = state;
-  const result = await fetchList("subset", subset).catch(() => null);
-  if (request !== loading) return;
-  loading = null;
-  if (!result) return; // the next state tries again
-  const { ids, guesses, confidences, classes, outsiders } = result.list;
-  const all = ids.map((id, index) => ({
-    id,
-    guess: subset.kind === "labelled" ? subset.name : classes[guesses[index]],
-    confidence: confidences[index],
-    isOutsider: index < outsiders,
-  }));
-  loaded = { all, since: result.since, guessedAt, revision };
-  grid.show(remaining(), true);
+  latestRequest = request;
+  const { guessed_at: guessedAt, validated_at: validatedAt, revision } = state;
+  const reply = await fetchList("subset", subset).catch(() => null);
+  if (request !== latestRequest) return;
+  latestRequest = null;
+  if (!reply) return; // the next state tries again
+  loaded = { images: asImages(reply.list, reply.fetchedAt), guessedAt, validatedAt, revision };
+  grid.reset(remainingImages());
   update();
 }
 
 /** The loaded images, without those that the user has since moved to another subset. */
-const remaining = () =>
-  loaded.all.filter(({ id }) => !loaded.since(id) || sameMark(loaded.since(id).mark, subsetMark()));
-
-/** Answers for the selection, or else for the image under the cursor. `markOf` gives each one's mark. */
-function answer(markOf) {
-  const images = grid.selected.size ? grid.chosen() : grid.items.slice(grid.cursor, grid.cursor + 1);
-  const was = subsetMark();
-  const action = images
-    .map((image) => ({ image, mark: markOf(image), was }))
-    .filter(({ mark }) => mark && !sameMark(mark, was));
-  if (!action.length) return;
-  grid.cursor = grid.items.indexOf(images[0]);
-  grid.selected.clear();
-  give(action);
-  grid.moveTo(grid.cursor);
+function remainingImages() {
+  const mark = subsets.markOf(subset);
+  return loaded.images.filter((image) => sameMark(currentMark(image), mark));
 }
 
-/** Skipping never takes a label away, so it does nothing in a subset of labelled images. */
-function skip() {
-  if (holdsGuesses()) answer(() => SKIP);
-  else if (subset.kind !== "skip") toast("Skip keeps a label. To remove one, press Delete.");
+function hasNewGuesses() {
+  return loaded.guessedAt !== state.guessed_at || loaded.validatedAt !== state.validated_at;
 }
 
-const confirm = () => answer(({ guess }) => guess != null && ofClass(guess));
-const label = (name) => name != null && answer(() => ofClass(name));
-const search = async () => grid.current && label(await pickClass("Find or add a class"));
-const selectInView = () => grid.select(grid.inView());
-const selectNone = () => grid.select(grid.chosen(), false);
-const kindOfClass = () => (subset.kind === "labelled" ? "labelled" : "guessed");
+function openSubset(other) {
+  if (!other) return;
+  location.hash = address("class", other);
+}
 
 function stepToClass(by) {
   const names = classNames();
-  openSubset({ kind: kindOfClass(), name: names.at((names.indexOf(subset.name) + by) % names.length) });
+  const index = classIndex(subset.name);
+  const name = names.at(index < 0 ? Math.min(by, 0) : (index + by) % names.length);
+  openSubset(subsets.subsetOfClass(name, subset));
 }
 
 async function goToClass() {
   const name = await pickClass("Go to a class", { canAdd: false });
-  if (name != null) openSubset({ kind: kindOfClass(), name });
+  if (name != null) openSubset(subsets.subsetOfClass(name, subset));
 }
 
 function drawList() {
-  const link = (target, content, count, isOpen) =>
-    h(
-      "a",
-      { href: address("class", target), "aria-current": isOpen ? "true" : null },
-      content,
-      h("span.number.small.quiet", null, number(count)),
-    );
-  const kind = kindOfClass();
-  const count = (counts) => (kind === "labelled" ? counts.labels : counts.guesses);
-  redraw(
-    list,
-    [subset, state.classes.map((counts) => [counts.name, count(counts)]), state.none_of_these, state.skipped],
-    () => [
-      !hasDigitKeys() && button("Go to a class", "G", goToClass),
-      state.classes.map((counts, index) =>
-        link(
-          { kind, name: counts.name },
-          [
-            hasDigitKeys() && h("kbd", { title: "Gives the selection this label" }, DIGITS[index]),
-            classBadge(counts.name),
-          ],
-          count(counts),
-          !subset.other && counts.name === subset.name,
-        ),
-      ),
-      h("hr"),
-      link(
-        { kind: "none" },
-        h("span.grow.clip", null, "None of these"),
-        state.none_of_these,
-        subset.kind === "none",
-      ),
-      link({ kind: "skip" }, h("span.grow.clip", null, "Skipped"), state.skipped, subset.kind === "skip"),
-    ],
-  );
+  const links = subsets.listLinks(subset);
+  redraw(list, links, () => [
+    !numberedClasses().length && button("Go to a class", "G", goToClass),
+    links.map(subsets.linkElement),
+  ]);
 }
 
 function drawHeading() {
-  const counts = !subset.other && state.classes.find(({ name }) => name === subset.name);
-  const isStale = loaded && !loading && holdsGuesses() && loaded.guessedAt !== state.guessed_at;
-  const title =
-    { none: "None of these", skip: "Skipped", between: `${subset.name} or ${subset.other}?` }[subset.kind] ??
-    subset.name;
-  const tab = (kind, text, count) =>
-    h(
-      "a",
-      {
-        href: address("class", { kind, name: subset.name }),
-        "aria-current": subset.kind === kind ? "true" : null,
-      },
-      text,
-      h("span.number.quiet", null, number(count)),
-    );
-  redraw(heading, [subset, counts?.guesses, counts?.labels, isStale], () => [
-    h("h2.clip", { title }, title),
-    holdsGuesses() && h("span.quiet.small", null, "least sure first"),
-    h("span.grow"),
-    isStale && button("New guesses", "R", load, ".fresh"),
-    counts &&
-      h(
-        "span.switch",
-        null,
-        tab("guessed", "Guessed", counts.guesses),
-        tab("labelled", "Labelled", counts.labels),
-      ),
+  const title = subsets.titleOf(subset);
+  const tabs = subsets.tabLinks(subset);
+  const isStale = Boolean(loaded) && !latestRequest && holdsGuesses() && hasNewGuesses();
+  // The button keeps its place while it is hidden, so that the grid never moves under a finger.
+  const reload = button("New guesses", "R", load, isStale ? ".fresh" : ".fresh.invisible");
+  redraw(heading, [subset, tabs, isStale], () => [
+    h(isLongName(title) ? "h2.grow.long-name" : "h2.grow", null, wholeName(title)),
+    holdsGuesses() && reload,
+    tabs.length > 0 && h("span.switch", null, tabs.map(subsets.linkElement)),
   ]);
 }
 
 function drawActions() {
-  const count = grid.selected.size;
-  const needsSelection = (control) => set(control, { disabled: !count });
-  actions.hidden = !grid.items.length;
-  redraw(actions, [count, subset], () => [
-    count
-      ? button(`${number(count)} selected ×`, "Esc", selectNone, ".plain")
-      : button("Select all in view", "A", selectInView),
-    h("span.grow"),
-    !holdsGuesses() && needsSelection(button("Clear", "Del", () => answer(() => OPEN))),
-    subset.kind !== "none" && needsSelection(button("None of these", "X", () => answer(() => NONE))),
-    needsSelection(button(holdsGuesses() ? "Other class" : "Label as", "/", search)),
-    holdsGuesses() && needsSelection(button("Confirm", "Enter", confirm, ".primary")),
+  const selected = grid.selection.length;
+  const hasTarget = grid.highlighted.length > 0;
+  const answerButton = (...description) => set(button(...description), { disabled: !hasTarget });
+  actions.hidden = !grid.images.length;
+  grid.element.classList.toggle("has-selection", selected > 0);
+  redraw(actions, [selected, hasTarget, subset], () => [
+    selected
+      ? button(`${number(selected)} selected ×`, "Esc", () => grid.selectNone(), ".plain.select")
+      : button("Select all in view", "A", () => grid.selectInView(), ".select"),
+    !holdsGuesses() && answerButton("Clear", "Del", clearAnswer),
+    subset.kind !== "none" && answerButton("None of these", "X", markAsNone),
+    answerButton("Other class", "/", searchClass),
+    !holdsLabels() && answerButton("Confirm", "Enter", confirmGuess, ".primary"),
   ]);
-  followViewer();
 }
 
 function whenEmpty() {
   if (!loaded) return waitingFor("Loading the images.");
   if (holdsGuesses() && (!state.guessed_at || state.waiting)) return noGuesses();
-  const messages = {
-    guessed: ["No guesses left here", `The model takes no unlabelled image for “${subset.name}”.`],
-    between: [
-      "Nothing lies between these two",
-      "No unlabelled image has these as its two likeliest classes.",
-    ],
-    labelled: ["No labels yet", "Confirm some of this class’s guesses, or label images under Next."],
-    none: ["Nothing here", "Images that belong to no class are collected here."],
-    skip: ["Nothing was skipped", "Images that you skip wait here for another look."],
-  };
-  const [title, text] = messages[subset.kind];
-  return empty(title, text);
+  return empty(...subsets.emptyWords(subset));
 }
 
+/** Without a query, the subset that was open last is opened again. */
 function enter(query) {
-  if (query.size || !subset) subset = Object.fromEntries(query);
-  const names = classNames();
-  const isValid = CLASS_FIELDS[subset.kind]?.every((field) => names.includes(subset[field]));
-  if (!isValid) subset = { kind: "guessed", name: names[0] };
+  const wanted = query.size ? Object.fromEntries(query) : subset;
+  subset = subsets.upToDate(wanted) ?? { kind: "guessed", name: classNames()[0] };
   loaded = null;
-  grid.show([], true);
+  grid.reset([]);
   load();
   drawList();
-  list.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest", inline: "nearest" });
+  list.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest", inline: "start" });
+}
+
+/** Puts the cursor on an image whose answer was undone. One that the grid never held has to be fetched. */
+function showRestored(undone) {
+  const restored = undone.filter(({ was }) => sameMark(was, subsets.markOf(subset)));
+  if (!restored.length) return;
+  const index = grid.images.findIndex(({ id }) => id === restored[0].image.id);
+  if (index >= 0) grid.moveTo(index);
+  else allSent().then(load);
 }
 
 function update(undone) {
-  const classIsGone = [subset.name, subset.other].some(
-    (name) => name != null && !classNames().includes(name),
-  );
-  if (classIsGone) enter(new URLSearchParams());
-  if (loaded) grid.show(remaining());
+  const renamed = subsets.upToDate(subset);
+  if (renamed) subset = renamed;
+  else enter(new URLSearchParams());
+  if (loaded) grid.show(remainingImages());
+  if (undone) showRestored(undone);
   // What the user is looking over never changes by itself. An empty subset may.
-  const isBehind =
-    !loaded ||
-    (!grid.items.length && (loaded.guessedAt !== state.guessed_at || loaded.revision !== state.revision));
-  if (isBehind && !loading) load();
-  const isMissing = ({ image, was }) =>
-    sameMark(was, subsetMark()) && !grid.items.some(({ id }) => id === image.id);
-  if (undone?.some(isMissing)) allSent().then(load);
-  nothing.hidden = grid.items.length > 0;
+  const isOutdated = () => hasNewGuesses() || loaded.revision !== state.revision;
+  if (!latestRequest && (!loaded || (!grid.images.length && isOutdated()))) load();
+  nothing.hidden = grid.images.length > 0;
   redraw(nothing, [subset, !loaded, state.guessed_at > 0, state.waiting, state.fault], whenEmpty);
   drawList();
   drawHeading();
   drawActions();
 }
 
+/** @type {import("./main.js").Screen} */
 export const byClass = {
   element: h(
     "section.by-class",
@@ -265,26 +212,18 @@ export const byClass = {
   ),
   enter,
   update,
+  target,
   focus: () => grid.element.focus({ preventScroll: true }),
   keys: {
     ...grid.keys(),
-    ...digitKeys((index) => hasDigitKeys() && label(classNames()[index])),
-    Enter: () => holdsGuesses() && confirm(),
-    x: () => answer(() => NONE),
-    s: skip,
-    Delete: () => answer(() => OPEN),
-    Backspace: () => answer(() => OPEN),
     t: () => grid.toggle(),
-    a: selectInView,
-    Escape: selectNone,
-    "/": search,
+    a: () => grid.selectInView(),
+    Escape: () => grid.selectNone(),
     " ": enlarge,
     j: () => stepToClass(1),
-    k: () => stepToClass(subset.name == null ? 0 : -1),
+    k: () => stepToClass(-1),
     g: goToClass,
     r: load,
-    l: () =>
-      subset.name != null &&
-      openSubset({ kind: subset.kind === "labelled" ? "guessed" : "labelled", name: subset.name }),
+    l: () => openSubset(subsets.twinOf(subset)),
   },
 };

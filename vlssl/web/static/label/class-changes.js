@@ -1,38 +1,42 @@
-// Adding, renaming, merging and removing classes.
+// The form that adds classes, and the dialogs that rename and merge them.
 
 import { counted, h } from "../dom.js";
-import { undoStack } from "./answers.js";
-import { post } from "./api.js";
+import { addClasses, merge, rename } from "./class-requests.js";
 import { ask } from "./dialogs.js";
-import { toast } from "./frame.js";
-import { allSent, sendError } from "./outbox.js";
+import { tell } from "./frame.js";
+import { NONE_OF_THESE } from "./marks.js";
 import { errorLine, showErrorIn } from "./parts.js";
-import { refresh, state } from "./store.js";
+import { pickClass } from "./picker.js";
+import { classIndex, classNames, state } from "./store.js";
 
-async function change(path, body) {
-  if (sendError) throw sendError;
-  await allSent(); // earlier answers refer to the classes as they were
-  const result = await post(path, body);
-  if (path !== "classes") undoStack.length = 0; // it may name a class that is gone
-  await refresh();
-  return result;
+/** A column from a spreadsheet would otherwise be pasted as one long name. */
+function pasteLinesAsList(event) {
+  const text = event.clipboardData.getData("text").trim();
+  const lines = text.split(/\s*[\r\n\t]+\s*/);
+  if (lines.length < 2) return;
+  event.preventDefault();
+  const input = event.target;
+  input.setRangeText(lines.join(", "), input.selectionStart, input.selectionEnd, "end");
+  input.dispatchEvent(new Event("input"));
 }
 
-/** Resolves to the names as the project spells them. */
-export const addClasses = (names) => change("classes", { names });
-export const removeClass = (name) => change("classes/remove", { name });
-
-/** A field for new names, between commas. `onEmpty` is called if it is submitted with none. */
+/**
+ * A field for new names, between commas.
+ * @param {string} placeholder
+ * @param {() => void} [onEmpty] Called if the form is submitted with no name.
+ * @returns {{ element: Element, input: HTMLInputElement, submit: () => Promise<boolean> }} `submit` adds
+ *   whatever has been typed, and tells whether that succeeded.
+ */
 export function classForm(placeholder, onEmpty) {
   const input = h("input.grow", {
     placeholder,
     "aria-label": "New classes, between commas",
     autocomplete: "off",
     autocapitalize: "off",
+    onpaste: pasteLinesAsList,
   });
   const errorNotice = errorLine();
 
-  /** Resolves to whether it succeeded. */
   async function submit() {
     const typed = input.value;
     const names = typed
@@ -40,61 +44,56 @@ export function classForm(placeholder, onEmpty) {
       .map((name) => name.trim())
       .filter(Boolean);
     input.value = "";
+    errorNotice.hidden = true;
+    if (!names.length) return true;
     try {
-      if (names.length) await addClasses(names);
-      errorNotice.hidden = true;
+      tell("Adding the classes…");
+      await addClasses(names);
+      tell(`The project has ${counted(state.classes.length, "class")}.`);
+      return true;
     } catch (error) {
+      tell("");
       showErrorIn(errorNotice, error);
       input.value ||= typed;
+      return false;
     }
-    return errorNotice.hidden;
   }
-  input.onpaste = (event) => {
-    const lines = event.clipboardData
-      .getData("text")
-      .trim()
-      .split(/\s*[\r\n\t]+\s*/);
-    if (lines.length < 2) return; // a column from a spreadsheet would otherwise become one long name
-    event.preventDefault();
-    input.setRangeText(lines.join(", "), input.selectionStart, input.selectionEnd, "end");
-  };
+
   function onsubmit(event) {
     event.preventDefault();
     if (input.value.trim()) submit();
     else onEmpty?.();
   }
-  const element = h(
-    "form.stack",
-    { onsubmit },
-    h("div.row", null, input, h("button", null, "Add")),
-    errorNotice,
-  );
-  return { element, input, submit };
+
+  const row = h("div.row", null, input, h("button", null, "Add"));
+  return { element: h("form.stack", { onsubmit }, row, errorNotice), input, submit };
 }
 
+/** Asks for a class's new name, and renames it. */
 export function renameClass(name) {
   const input = h("input", { value: name, "aria-label": "New name", autocomplete: "off", required: true });
   const hint = h("p.quiet", null, "Its labels go with it. The model reads the name, so plain words help.");
-  ask(`Rename “${name}”`, [input, hint], "Rename", () => change("classes/rename", { name, to: input.value }));
+  ask(`Rename “${name}”`, [input, hint], "Rename", () => rename(name, input.value));
   input.select();
 }
 
-export function mergeClass(name, suggested) {
-  const others = [...state.classes.filter((entry) => entry.name !== name), { name: "none of these" }];
-  const select = h(
-    "select",
-    { "aria-label": "Merge into" },
-    others.map((entry) => h("option", { selected: entry.name === suggested }, entry.name)),
-  );
-  const labels = counted(state.classes.find((entry) => entry.name === name).labels, "label");
+/** Asks which class the class `name` is to join, with the `suggested` one first, and then for confirmation. */
+export async function mergeClass(name, suggested) {
+  const labels = counted(state.classes[classIndex(name)].labels, "label");
+  const names = [...classNames().filter((other) => other !== name), NONE_OF_THESE];
+  const to = await pickClass("Merge into which class?", {
+    names,
+    likely: suggested ? [suggested] : [],
+    canAdd: false,
+  });
+  if (to == null) return;
   const hint = h(
     "p.quiet",
     null,
-    `This class ends, and its ${labels} will belong to the other. Undo does not part them again.`,
+    `The first class ends, and the second gets its ${labels}. This cannot be undone.`,
   );
-  ask(`Merge “${name}” into`, [select, hint], "Merge", async () => {
-    const to = others[select.selectedIndex].name;
-    await change("classes/merge", { name, to });
-    toast(`Merged “${name}” into “${to}”`);
+  ask(`Merge “${name}” into “${to}”?`, hint, "Merge", async () => {
+    await merge(name, to);
+    tell(`Merged “${name}” into “${to}”.`);
   });
 }

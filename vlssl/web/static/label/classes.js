@@ -1,49 +1,95 @@
 // Classes: what each has, and adding, renaming and merging them.
 
 import { bar, h, number, set } from "../dom.js";
-import { classForm, mergeClass, removeClass, renameClass } from "./class-changes.js";
-import { showError } from "./frame.js";
-import { address, button, classBadge, redraw } from "./parts.js";
-import { state } from "./store.js";
+import { classForm, mergeClass, renameClass } from "./class-changes.js";
+import { removeClass } from "./class-requests.js";
+import { showError, tell } from "./frame.js";
+import { DIGITS, MAX_LISTED_CLASSES, address, button, classBadge, redraw } from "./parts.js";
+import { matchingNames } from "./picker.js";
+import { classIndex, classNames, state } from "./store.js";
 
-const form = classForm("Add a class, or several between commas");
-const body = h("tbody");
+const RECALL_MEANING = "How many of its labelled images the model gets right when their labels are hidden";
+
+const form = classForm("New classes, between commas");
+const filter = h("input", {
+  type: "search",
+  placeholder: "Find a class",
+  "aria-label": "Find a class",
+  oninput: update,
+});
+const rows = h("tbody");
+const footnote = h("p.quiet.small");
+
+async function remove(name) {
+  try {
+    await removeClass(name);
+    tell(`Removed the class “${name}”.`);
+  } catch (error) {
+    showError(error.message);
+  }
+}
+
+/** A narrow screen has no headings, so each cell carries its own. */
+const cell = (heading, ...content) => h("td.number", { "data-heading": heading }, ...content);
+
+function recall(correct, crossValidated) {
+  if (!crossValidated) return h("span.quiet", null, "–");
+  return h(
+    "span.row",
+    null,
+    bar(correct / crossValidated),
+    `${number(correct)} of ${number(crossValidated)}`,
+  );
+}
 
 function row({ name, labels, guesses, correct, cross_validated: crossValidated }) {
-  const count = (kind, value) =>
-    h("td.number", null, h("a", { href: address("class", { kind, name }) }, number(value)));
-  const action = (verb, onclick) =>
-    set(button(verb, null, onclick, ".plain"), { "aria-label": `${verb} ${name}` });
-  const remove = () => removeClass(name).catch((error) => showError(error.message));
+  const link = (kind, count) => h("a", { href: address("class", { kind, name }) }, number(count));
+  const action = (verb, change) =>
+    set(
+      button(verb, null, () => change(name), ".plain"),
+      { "aria-label": `${verb} ${name}` },
+    );
   return h(
     "tr",
     null,
     h("th", { scope: "row" }, classBadge(name)),
-    count("labelled", labels),
-    count("guessed", guesses),
+    cell("Labelled", link("labelled", labels)),
+    cell("Guessed", link("guessed", guesses)),
+    cell("Recognised", recall(correct, crossValidated)),
     h(
-      "td.number",
+      "td.changes",
       null,
-      crossValidated
-        ? h(
-            "span.row",
-            null,
-            bar(correct / crossValidated),
-            `${number(correct)} of ${number(crossValidated)}`,
-          )
-        : h("span.quiet", null, "–"),
-    ),
-    h(
-      "td",
-      null,
-      action("Rename", () => renameClass(name)),
-      labels ? action("Merge", () => mergeClass(name)) : action("Remove", remove),
+      action("Rename", renameClass),
+      labels ? action("Merge", mergeClass) : action("Remove", remove),
     ),
   );
 }
 
-const column = (text, title) => h("th", { scope: "col", title }, text);
+function headings() {
+  const heading = (text, title) => h("th", { scope: "col", title }, text);
+  return h(
+    "tr",
+    null,
+    heading("Name"),
+    heading("Labelled"),
+    heading("Guessed"),
+    heading("Recognised", RECALL_MEANING),
+    heading(h("span.unseen", null, "Changes")),
+  );
+}
 
+function update() {
+  filter.hidden = state.classes.length <= DIGITS.length && !filter.value;
+  const found = filter.value.trim() ? matchingNames(classNames(), filter.value) : classNames();
+  const listed = found.slice(0, MAX_LISTED_CLASSES).map((name) => state.classes[classIndex(name)]);
+  redraw(rows, listed, () => listed.map(row));
+  const unlisted = found.length - listed.length;
+  footnote.textContent = unlisted ? `Search to find the other ${number(unlisted)}.` : "";
+}
+
+const table = h("table", null, h("thead", null, headings()), rows);
+
+/** @type {import("./main.js").Screen} */
 export const classes = {
   element: h(
     "section.classes.scrolls",
@@ -53,33 +99,11 @@ export const classes = {
       null,
       h("h2", null, "Classes"),
       form.element,
-      h(
-        "div.card",
-        null,
-        h(
-          "table",
-          null,
-          h(
-            "thead",
-            null,
-            h(
-              "tr",
-              null,
-              column("Name"),
-              column("Labelled"),
-              column("Guessed"),
-              column(
-                "Recognised",
-                "How many of its labelled images the model gets right when their labels are hidden",
-              ),
-              column(h("span.unseen", null, "Changes")),
-            ),
-          ),
-          body,
-        ),
-      ),
+      filter,
+      h("div.card", null, table),
+      footnote,
     ),
   ),
-  update: () => redraw(body, state.classes, () => state.classes.map(row)),
+  update,
   keys: { "/": () => form.input.focus() },
 };

@@ -4,17 +4,18 @@ import { counted, h, percent } from "../dom.js";
 import { currentToken, withToken } from "../token.js";
 import { post } from "./api.js";
 import { showError } from "./frame.js";
-import { allSent } from "./outbox.js";
+import { allSent, sendError, unsaved } from "./outbox.js";
 import { button, redraw } from "./parts.js";
-import { refresh, state } from "./store.js";
+import { connectionError, refresh, state } from "./store.js";
 
 const card = h("div.card.stack");
 let isRequested = false;
 const isRunning = () => isRequested || ["embedding", "fitting", "reporting"].includes(state.finish.stage);
-const isCurrent = () => state.finish.is_current;
+const isCurrent = () => state.finish.is_current && !state.finish.fault && !unsaved();
+const isServerAway = () => Boolean(connectionError ?? sendError);
 
 async function save() {
-  if (isRunning() || isCurrent()) return;
+  if (isRunning() || isServerAway()) return;
   isRequested = true;
   update();
   await allSent();
@@ -26,12 +27,28 @@ async function save() {
 
 const line = (term, ...text) => [h("dt", null, term), h("dd", null, text)];
 
+function reportLink(text, classes = "") {
+  return h(`a.button${classes}`, { href: withToken("/report.html"), target: "_blank" }, text);
+}
+
+function whileServerIsAway() {
+  return [
+    h("h2", null, "Waiting for the server"),
+    h(
+      "p.quiet",
+      null,
+      "The server saves the model, and it does not answer now. The notice above says what to do.",
+    ),
+  ];
+}
+
 function beforeSaving() {
   const { stage, fault } = state.finish;
   const emptyClasses = state.classes.filter(({ labels }) => !labels).length;
   return [
     h("h2", null, stage === "done" ? "Save the model again" : "Save the model"),
-    stage === "done" && h("p.notice", null, "The labels have changed since it was saved."),
+    stage === "done" &&
+      h("p.notice", null, "The project has a saved model, but it may lack your latest labels."),
     h(
       "p.quiet",
       null,
@@ -51,8 +68,9 @@ function beforeSaving() {
       ),
     fault && h("p.notice.bad", { role: "alert" }, `The model was not saved. ${fault}`),
     h(
-      "div.row.end",
+      "div.row.wrap.end",
       null,
+      state.finish.has_report && reportLink("Open the last report"),
       h("a.button", { href: "#next" }, "Keep labelling"),
       button(fault ? "Try again" : "Save the model", "Enter", save, ".primary"),
     ),
@@ -103,30 +121,32 @@ function afterSaving() {
       line("To serve it", h("code", null, state.commands.serve)),
       line("To go on", h("code", null, state.commands.label)),
     ),
-    !hasReport && h("p.notice.warn", null, "The report could not be written. The terminal says why."),
+    !hasReport && h("p.notice.warn", null, "It has no report. To write one, save the model again."),
     h(
       "div.row.wrap.end",
       null,
+      button("Save again", null, save, ".plain"),
       h(
         "a.button",
         { href: withToken("/predictions.csv"), download: `${state.name}-predictions.csv` },
         "Download the predictions",
       ),
-      hasReport &&
-        h("a.button.primary", { href: withToken("/report.html"), target: "_blank" }, "Open the report"),
+      hasReport && reportLink("Open the report", ".primary"),
     ),
   ];
 }
 
 function update() {
   let draw = beforeSaving;
-  if (isRunning()) draw = whileSaving;
+  if (isServerAway()) draw = whileServerIsAway;
+  else if (isRunning()) draw = whileSaving;
   else if (isCurrent()) draw = afterSaving;
   redraw(card, [draw.name, state.finish, state.revision, currentToken()], draw);
 }
 
+/** @type {import("./main.js").Screen} */
 export const finish = {
   element: h("section.finish.scrolls", { "aria-label": "Finish" }, card),
   update,
-  keys: { Enter: save },
+  keys: { Enter: () => isCurrent() || save() },
 };

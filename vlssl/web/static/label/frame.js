@@ -1,4 +1,5 @@
-// What surrounds every screen: the header, the bar of the embedding, notices and the toast.
+// What surrounds every screen and the larger view: the header, the notices and the status bar.
+// None of it lies over anything else, so it is always in sight and covers no button.
 
 import { bar, counted, fill, h, number, percent, set } from "../dom.js";
 import { post } from "./api.js";
@@ -6,27 +7,24 @@ import { sendError, unsaved } from "./outbox.js";
 import { button, redraw } from "./parts.js";
 import { refresh, state, connectionError } from "./store.js";
 
-const TOAST_MS = 5000;
 const MOST_MINUTES = 90; // a longer wait is given in hours
 
 const byId = (id) => document.getElementById(id);
 let errorMessage = null;
-let toastTimer;
+let lastMessage = "";
 
-/** A message that goes by itself. With `quietly` it is only for screen readers. */
-export function toast(text, { undo, quietly } = {}) {
-  const message = h("span.clip", null, text);
-  fill(
-    byId("toast"),
-    quietly
-      ? h("span.unseen", null, text)
-      : h("div.row", null, message, undo && button("Undo", "Z", undo, ".plain")),
-  );
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => fill(byId("toast")), TOAST_MS);
+/** Says in the status bar what the last press did. A new element each time lets a repeated text flash too. */
+export function tell(text) {
+  lastMessage = text;
+  fill(byId("message"), h("span", null, text));
 }
 
-/** A message that stays until it is dismissed. */
+/** Adds a sentence to what the status bar says. */
+export function addRemark(text) {
+  fill(byId("message"), h("span", null, `${lastMessage} ${text}`));
+}
+
+/** Shows a notice until it is dismissed. */
 export function showError(text) {
   errorMessage = text;
   drawNotices();
@@ -35,41 +33,47 @@ export function showError(text) {
 function savedStatus() {
   const count = unsaved();
   if (!count) return { kind: "good", text: "✓ Saved" };
-  if (sendError) return { kind: "bad", text: `${number(count)} not saved yet` };
+  if (sendError ?? connectionError) return { kind: "bad", text: `${number(count)} not saved yet` };
   return { kind: "quiet", text: "Saving…" };
 }
 
+/** Shows whether every answer is on disk, and if not, why. */
 export function drawSaved() {
   const { kind, text } = savedStatus();
   redraw(set(byId("saved"), { class: `small ${kind}` }), text, () => text);
   drawNotices();
 }
 
+function notice(kind, content, action) {
+  return h(`div.notice.row.${kind}`, null, h("span.grow", null, content), action);
+}
+
+function outageNotice(outage) {
+  const command = h("code", null, state?.commands.label ?? "vlssl label");
+  let cure = [];
+  if (outage.isOverdue) cure = ["It may be busy or paused. If you have to restart it, run ", command, ". "];
+  else if (!outage.status) cure = ["Run ", command, " and open the address that it prints. "];
+  return notice("warn", [
+    outage.message,
+    " ",
+    ...cure,
+    "This browser keeps your answers until they are saved.",
+  ]);
+}
+
+function faultNotice(fault) {
+  const retry = () => post("retry").then(refresh, (error) => showError(error.message));
+  return notice("bad", `${fault} Your labels are still being saved.`, button("Try again", null, retry));
+}
+
 function drawNotices() {
   const outage = connectionError ?? sendError;
   const fault = !connectionError && state?.fault;
-  const notice = (kind, text, action) =>
-    h(`div.notice.row.${kind}`, null, h("span.grow", null, text), action);
-  const retry = () => post("retry").then(refresh, (error) => showError(error.message));
-  redraw(byId("notices"), [outage?.message, fault, errorMessage], () => [
-    outage &&
-      notice("warn", [
-        outage.message,
-        " ",
-        !outage.status && [
-          "Start it again with ",
-          h("code", null, state?.commands.label ?? "vlssl label"),
-          ". ",
-        ],
-        "This browser keeps your answers until they can be saved.",
-      ]),
-    fault && notice("bad", `${fault} Your labels are still being saved.`, button("Try again", null, retry)),
-    errorMessage &&
-      notice(
-        "bad",
-        errorMessage,
-        button("Dismiss", null, () => showError(null)),
-      ),
+  const dismiss = () => showError(null);
+  redraw(byId("notices"), [outage?.message, outage?.isOverdue, fault, errorMessage], () => [
+    outage && outageNotice(outage),
+    fault && faultNotice(fault),
+    errorMessage && notice("bad", errorMessage, button("Dismiss", null, dismiss)),
   ]);
 }
 
@@ -81,36 +85,34 @@ function timeLeft(seconds) {
   return `, about ${(minutes / 60).toFixed(1)} hours left`;
 }
 
+function embeddingLine({ loading, done, seconds_left: secondsLeft }) {
+  const share = done / state.images;
+  const text = loading
+    ? "Loading the encoders. The first time, they are downloaded."
+    : `Embedded ${number(done)} of ${counted(state.images, "image")}${timeLeft(secondsLeft)}.`;
+  return [
+    h("span.spinner"),
+    h("span.number", null, text),
+    set(bar(share), {
+      role: "progressbar",
+      "aria-label": "Embedding",
+      "aria-valuenow": Math.round(100 * share),
+    }),
+    h("span.quiet.aside", null, "You can go on meanwhile."),
+  ];
+}
+
 function drawEmbedding() {
   const embedding = state.fault || connectionError ? null : state.embedding;
   byId("embedding").hidden = !embedding;
-  redraw(
-    byId("embedding"),
-    embedding,
-    () =>
-      embedding && [
-        h("span.spinner"),
-        h(
-          "span.number",
-          null,
-          embedding.loading
-            ? "Loading the encoders. The first time, they are downloaded."
-            : `Embedded ${number(embedding.done)} of ${counted(state.images, "image")}${timeLeft(embedding.seconds_left)}`,
-        ),
-        set(bar(embedding.done / state.images), {
-          role: "progressbar",
-          "aria-label": "Embedding",
-          "aria-valuenow": Math.round((100 * embedding.done) / state.images),
-        }),
-        h("span.quiet.clip", null, "You can go on meanwhile."),
-      ],
-  );
+  redraw(byId("embedding"), embedding, () => embedding && embeddingLine(embedding));
 }
 
 function drawCount(id, text) {
   fill(byId(id), text || null).hidden = !text;
 }
 
+/** Draws all of the frame, around the screen with this name. */
 export function drawFrame(screen) {
   if (!state) return drawNotices();
   drawSaved();

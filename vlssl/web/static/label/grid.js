@@ -1,182 +1,255 @@
 // A grid of any number of images, with a cursor and a selection. Only the tiles in sight are in the page.
 
 import { clamp, h, set } from "../dom.js";
-import { picture } from "./parts.js";
+import { redraw } from "./parts.js";
+import { inSightSince, picture } from "./pictures.js";
 
 // In CSS pixels.
 const MIN_TILE_SIDE = 128;
+const MIN_TILE_SIDE_WHEN_LOW = 96; // in a grid that is lower than two tiles, as on a phone on its side
 const GAP = 10;
-const CAPTION_HEIGHT = 26;
+const MIN_CAPTION_HEIGHT = 26;
 
 const SPARE_ROWS = 2; // drawn above and below those in sight
 const SCROLL_PAUSE_MS = 80; // in a fast scroll, pictures load only once it has paused for this long
 
+const hasOnlyTouch = () => matchMedia("(hover: none) and (pointer: coarse)").matches;
+
 export class Grid {
-  items = [];
-  selected = new Set(); // of ids
-  cursor = 0;
+  /** @type {import("./marks.js").ShownImage[]} */
+  images = [];
+  #selectedIds = new Set();
+  #cursor = 0;
+  #hasOutline = false; // whether the cursor can be seen. Only then is its image a target.
   #anchor = 0; // where a selection with Shift begins
   #tiles = new Map(); // by id
+  #columns = 1;
+  #side = MIN_TILE_SIDE;
+  #captionHeight = MIN_CAPTION_HEIGHT; // it grows until every caption that was drawn fits
   #lastTop = 0;
   #timer;
+  #sheet = h("div.sheet");
+  #callbacks;
 
-  constructor({ caption, onSelect, onOpen }) {
-    Object.assign(this, { caption, onSelect, onOpen });
-    this.sheet = h("div.sheet");
+  /**
+   * @param {object} callbacks
+   * @param {(image: object) => any} callbacks.describe All that an image's caption depends on, as plain data.
+   * @param {(description: any) => Node[]} callbacks.caption The caption for such a description.
+   * @param {() => void} callbacks.onChange Called when the selection or the cursor has changed.
+   * @param {() => void} callbacks.onEnlarge Called to enlarge the image under the cursor.
+   */
+  constructor(callbacks) {
+    this.#callbacks = callbacks;
     const attributes = { role: "listbox", tabindex: 0, "aria-label": "Images", "aria-multiselectable": true };
-    this.element = h("div.grid", { ...attributes, onscroll: () => this.#draw() }, this.sheet);
+    this.element = h("div.grid", { ...attributes, onscroll: () => this.#draw() }, this.#sheet);
     new ResizeObserver(() => this.#layOut()).observe(this.element);
   }
 
+  /** The image under the cursor. */
   get current() {
-    return this.items[this.cursor];
+    return this.images[this.#cursor];
   }
 
-  /** Shows `items`. With `reset` it starts at the top, and otherwise the scroll and the selection stay. */
-  show(items, reset) {
-    this.items = items;
-    if (reset) {
-      this.#tiles.clear();
-      this.sheet.replaceChildren();
-      this.selected.clear();
-      this.element.scrollTop = 0;
-      this.#lastTop = 0;
-      this.cursor = 0;
-      this.#anchor = 0;
-    } else if (this.selected.size) {
-      this.selected = new Set(this.chosen().map((item) => item.id));
-    }
-    this.cursor = clamp(this.cursor, 0, items.length - 1);
+  /** The selected images, in order. */
+  get selection() {
+    return this.#selectedIds.size ? this.images.filter(({ id }) => this.#selectedIds.has(id)) : [];
+  }
+
+  /** The images that stand out: the selection, or else the one with the cursor's outline. */
+  get highlighted() {
+    if (this.#selectedIds.size) return this.selection;
+    return this.#hasOutline && this.current ? [this.current] : [];
+  }
+
+  get #rowHeight() {
+    return this.#side + this.#captionHeight + GAP;
+  }
+
+  /** Shows other images, from the top and with nothing selected. */
+  reset(images) {
+    this.#tiles.clear();
+    this.#sheet.replaceChildren();
+    this.#selectedIds.clear();
+    this.element.scrollTop = 0;
+    this.#lastTop = 0;
+    this.#cursor = 0;
+    this.#anchor = 0;
+    this.#hasOutline = !hasOnlyTouch();
+    this.#captionHeight = MIN_CAPTION_HEIGHT;
+    this.show(images);
+  }
+
+  /** Shows `images`. The scroll and the selection stay, and the cursor stays on its image if that is left. */
+  show(images) {
+    const cursorIndex = images.indexOf(this.current);
+    this.images = images;
+    this.#selectedIds = new Set(this.selection.map(({ id }) => id));
+    this.#cursor = cursorIndex >= 0 ? cursorIndex : clamp(this.#cursor, 0, images.length - 1);
     this.#layOut();
   }
 
-  chosen() {
-    return this.selected.size ? this.items.filter((item) => this.selected.has(item.id)) : [];
+  /** Selects every image that is on screen. */
+  selectInView() {
+    const isInView = ({ id }) => this.#tiles.has(id) && inSightSince(id, this.element).frame < Infinity;
+    this.#select(this.images.filter(isInView), true);
   }
 
-  select(items, isSelected = true) {
-    for (const { id } of items) {
-      if (isSelected) this.selected.add(id);
-      else this.selected.delete(id);
-    }
-    this.#draw();
-    this.onSelect();
+  /** Empties the selection. */
+  selectNone() {
+    this.#select(this.selection, false);
   }
 
+  /** Selects or deselects the image under the cursor. */
   toggle() {
-    this.#anchor = this.cursor;
-    if (this.current) this.select([this.current], !this.selected.has(this.current.id));
+    this.#anchor = this.#cursor;
+    if (this.current) this.#select([this.current], !this.#selectedIds.has(this.current.id));
   }
 
-  /** The images of which at least half is in sight. */
-  inView() {
+  /** Ends a selection that has been answered. The outline goes too, so that a second press finds no target. */
+  release(answered) {
+    this.#cursor = Math.max(0, this.images.indexOf(answered[0]));
+    this.#hasOutline = false;
+    this.#select(answered, false);
+  }
+
+  /** Puts the cursor on the image at `index`, and scrolls to it. With `isSelecting`, it selects on its way. */
+  moveTo(index, isSelecting = false) {
+    this.#cursor = clamp(index, 0, this.images.length - 1);
+    this.#hasOutline = true;
+    const top = Math.floor(this.#cursor / this.#columns) * this.#rowHeight;
     const { scrollTop, clientHeight } = this.element;
-    const [first, last] = [scrollTop, scrollTop + clientHeight].map(
-      (y) => Math.round(y / this.rowHeight) * this.columns,
-    );
-    return this.items.slice(first, last);
+    this.element.scrollTop = Math.min(top, Math.max(scrollTop, top + this.#rowHeight + GAP - clientHeight));
+    if (!isSelecting) this.#anchor = this.#cursor;
+    const first = Math.min(this.#anchor, this.#cursor);
+    const last = Math.max(this.#anchor, this.#cursor);
+    this.#select(isSelecting ? this.images.slice(first, last + 1) : [], true);
+  }
+
+  /** Moves the cursor by a number of images. */
+  step(by, isSelecting = false) {
+    this.moveTo(this.#cursor + by, isSelecting);
   }
 
   /** The keys that move the cursor. With Shift they select on their way. */
   keys() {
-    const page = () => this.columns * Math.max(1, Math.floor(this.element.clientHeight / this.rowHeight));
-    const steps = {
-      ArrowLeft: () => -1,
-      ArrowRight: () => 1,
-      ArrowUp: () => -this.columns,
-      ArrowDown: () => this.columns,
-      PageUp: () => -page(),
-      PageDown: page,
-      Home: () => -Infinity,
-      End: () => Infinity,
+    const page = () => this.#columns * Math.max(1, Math.floor(this.element.clientHeight / this.#rowHeight));
+    // An arrow first shows a cursor that was hidden, and moves it only from then on.
+    const arrow = (distance) => (event) => {
+      const isHidden = !this.#hasOutline && !this.#selectedIds.size;
+      this.step(isHidden ? 0 : distance(), event.shiftKey);
     };
-    const mover = (step) => (event) => this.moveTo(this.cursor + step(), event.shiftKey);
-    return Object.fromEntries(Object.entries(steps).map(([name, step]) => [name, mover(step)]));
+    const jump = (distance) => (event) => this.step(distance(), event.shiftKey);
+    return {
+      ArrowLeft: arrow(() => -1),
+      ArrowRight: arrow(() => 1),
+      ArrowUp: arrow(() => -this.#columns),
+      ArrowDown: arrow(() => this.#columns),
+      PageUp: jump(() => -page()),
+      PageDown: jump(page),
+      Home: jump(() => -Infinity),
+      End: jump(() => Infinity),
+    };
   }
 
-  moveTo(index, selecting) {
-    this.cursor = clamp(index, 0, this.items.length - 1);
-    const top = Math.floor(this.cursor / this.columns) * this.rowHeight;
-    const { scrollTop, clientHeight } = this.element;
-    this.element.scrollTop = Math.min(top, Math.max(scrollTop, top + this.rowHeight + GAP - clientHeight));
-    if (!selecting) this.#anchor = this.cursor;
-    const from = Math.min(this.#anchor, this.cursor);
-    const to = Math.max(this.#anchor, this.cursor);
-    this.select(selecting ? this.items.slice(from, to + 1) : []);
+  #select(images, isSelected) {
+    for (const { id } of images) {
+      if (isSelected) this.#selectedIds.add(id);
+      else this.#selectedIds.delete(id);
+    }
+    this.#draw();
+    this.#callbacks.onChange();
+  }
+
+  #onTileClick(event, index) {
+    if (event.target.closest(".enlarge")) {
+      this.moveTo(index);
+      this.#callbacks.onEnlarge();
+    } else if (event.shiftKey) {
+      this.moveTo(index, true);
+    } else {
+      const isDoubleClick = event.detail === 2 && index === this.#cursor;
+      this.#cursor = index;
+      this.#hasOutline = isDoubleClick;
+      this.toggle(); // the second half of a double click takes back the first
+      if (isDoubleClick) this.#callbacks.onEnlarge();
+    }
   }
 
   #layOut() {
     const width = this.element.clientWidth - GAP;
-    this.columns = Math.max(1, Math.floor(width / (MIN_TILE_SIDE + GAP)));
-    this.side = Math.max(1, Math.floor(width / this.columns) - GAP);
-    this.rowHeight = this.side + CAPTION_HEIGHT + GAP;
-    this.sheet.style.height = `${Math.ceil(this.items.length / this.columns) * this.rowHeight + GAP}px`;
-    this.sheet.style.setProperty("--side", `${this.side}px`);
+    const isLow = this.element.clientHeight < 2 * MIN_TILE_SIDE;
+    this.#columns = Math.max(1, Math.floor(width / ((isLow ? MIN_TILE_SIDE_WHEN_LOW : MIN_TILE_SIDE) + GAP)));
+    this.#side = Math.max(1, Math.floor(width / this.#columns) - GAP);
+    this.#sheet.style.height = `${Math.ceil(this.images.length / this.#columns) * this.#rowHeight + GAP}px`;
+    this.#sheet.style.setProperty("--side", `${this.#side}px`);
+    this.#sheet.style.setProperty("--caption-height", `${this.#captionHeight}px`);
     this.#draw();
   }
 
-  #newTile(item) {
-    const tile = h(
-      "div.tile",
-      { id: `tile-${item.id}`, role: "option" },
-      h("span.picture"),
-      h("span.row.small", null, this.caption(item)),
-    );
-    tile.onclick = (event) => {
-      if (event.shiftKey) return this.moveTo(tile.index, true);
-      this.cursor = tile.index;
-      this.toggle();
-    };
-    tile.ondblclick = this.onOpen;
-    this.sheet.append(tile);
-    this.#tiles.set(item.id, tile);
+  #newTile({ id }) {
+    const placeholder = h("span.picture");
+    const caption = h("span.row.small.tile-caption");
+    const enlarge = h("span.enlarge", { title: "Larger view", "aria-hidden": true });
+    const element = h("div.tile", { id: `tile-${id}`, role: "option" }, placeholder, caption, enlarge);
+    const tile = { element, placeholder, caption };
+    element.onclick = (event) => this.#onTileClick(event, tile.index);
+    this.#sheet.append(element);
+    this.#tiles.set(id, tile);
     return tile;
   }
 
-  #draw() {
-    const { scrollTop, clientHeight } = this.element;
-    const { columns, rowHeight, items } = this;
-    const first = Math.max(0, Math.floor(scrollTop / rowHeight) - SPARE_ROWS) * columns;
-    const wanted = items.slice(
-      first,
-      (Math.ceil((scrollTop + clientHeight) / rowHeight) + SPARE_ROWS) * columns,
-    );
-    const ids = new Set(wanted.map((item) => item.id));
-    for (const [id, tile] of this.#tiles) {
-      if (ids.has(id)) continue;
-      tile.querySelector("img")?.removeAttribute("src"); // which ends its request
-      tile.remove();
+  #drawTile(image, index) {
+    const tile = this.#tiles.get(image.id) ?? this.#newTile(image);
+    tile.index = index;
+    const description = this.#callbacks.describe(image);
+    redraw(tile.caption, description, () => this.#callbacks.caption(description));
+    tile.element.classList.toggle("cursor", this.#hasOutline && index === this.#cursor);
+    const left = GAP + (index % this.#columns) * (this.#side + GAP);
+    const top = GAP + Math.floor(index / this.#columns) * this.#rowHeight;
+    set(tile.element, {
+      "aria-selected": this.#selectedIds.has(image.id),
+      "aria-posinset": index + 1,
+      "aria-setsize": this.images.length,
+      style: { left: `${left}px`, top: `${top}px` },
+    });
+  }
+
+  #removeTilesExcept(images) {
+    const wantedIds = new Set(images.map(({ id }) => id));
+    for (const [id, { element }] of this.#tiles) {
+      if (wantedIds.has(id)) continue;
+      element.querySelector("img")?.removeAttribute("src"); // which ends its request
+      element.remove();
       this.#tiles.delete(id);
     }
-    wanted.forEach((item, offset) => {
-      const tile = this.#tiles.get(item.id) ?? this.#newTile(item);
-      const index = first + offset;
-      const x = (index % columns) * (this.side + GAP);
-      const y = Math.floor(index / columns) * rowHeight;
-      const selected = this.selected.has(item.id);
-      const appearance = [x, y, selected, index === this.cursor, items.length].join();
-      tile.index = index;
-      if (tile.appearance === appearance) return;
-      tile.appearance = appearance;
-      tile.classList.toggle("cursor", index === this.cursor);
-      set(tile, {
-        "aria-selected": selected,
-        "aria-posinset": index + 1,
-        "aria-setsize": items.length,
-        style: { left: `${x + GAP}px`, top: `${y + GAP}px` },
-      });
-    });
-    set(this.element, { "aria-activedescendant": this.#tiles.get(this.current?.id)?.id });
+  }
+
+  #draw() {
+    const { scrollTop, clientHeight, clientWidth } = this.element;
+    if (!clientWidth) return; // the grid is not on the page
+    const firstRow = Math.max(0, Math.floor(scrollTop / this.#rowHeight) - SPARE_ROWS);
+    const endRow = Math.ceil((scrollTop + clientHeight) / this.#rowHeight) + SPARE_ROWS;
+    const first = firstRow * this.#columns;
+    const wanted = this.images.slice(first, endRow * this.#columns);
+    this.#removeTilesExcept(wanted);
+    wanted.forEach((image, offset) => this.#drawTile(image, first + offset));
+    set(this.element, { "aria-activedescendant": this.#tiles.get(this.current?.id)?.element.id });
+
     clearTimeout(this.#timer);
-    if (Math.abs(scrollTop - this.#lastTop) < rowHeight) this.#loadPictures();
+    if (Math.abs(scrollTop - this.#lastTop) <= this.#rowHeight) this.#loadPictures();
     else this.#timer = setTimeout(() => this.#loadPictures(), SCROLL_PAUSE_MS);
     this.#lastTop = scrollTop;
+
+    const tallestCaption = Math.max(...[...this.#tiles.values()].map(({ caption }) => caption.offsetHeight));
+    if (tallestCaption > this.#captionHeight) {
+      this.#captionHeight = tallestCaption;
+      this.#layOut();
+    }
   }
 
   #loadPictures() {
-    for (const [id, tile] of this.#tiles) {
-      const isPlaceholder = !tile.firstChild.dataset.id;
-      if (isPlaceholder) tile.firstChild.replaceWith(picture(id, "small"));
+    for (const [id, { placeholder }] of this.#tiles) {
+      if (placeholder.parentNode) placeholder.replaceWith(picture(id, "small"));
     }
   }
 }

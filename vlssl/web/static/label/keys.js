@@ -2,7 +2,7 @@
 
 import { h } from "../dom.js";
 import { openDialog } from "./dialogs.js";
-import { button } from "./parts.js";
+import { button, focusScreen } from "./parts.js";
 
 const REPEATING = /^(Arrow|Page)|^[jk]$/; // holding any other key down must not label image after image
 const SYMBOL_KEYS = ["/", "?", "+"]; // shortcuts that share a key with a digit on some keyboards
@@ -18,30 +18,31 @@ function nameOf(event) {
   return name.length === 1 ? name.toLowerCase() : name;
 }
 
-/** `actions()` gives the handler of each key that works now. `afterAction` runs after any of them. */
-export function listenToKeys(actions, afterAction) {
+/**
+ * Passes key presses to the page, unless a dialog, a field or a focused button has a use for them.
+ * @param {() => Object<string, (event: KeyboardEvent) => void>} handlers Gives those of the keys that work now.
+ * @param {() => void} afterHandler Runs after any of them.
+ */
+export function listenToKeys(handlers, afterHandler) {
   document.addEventListener("keydown", (event) => {
     const { target } = event;
     const name = nameOf(event);
-    if (event.defaultPrevented || document.querySelector("dialog:not(.viewer)")) return;
-    if (target.matches("input, select")) {
-      if (name === "Escape") document.querySelector("main").focus();
+    if (event.defaultPrevented || document.querySelector("dialog")) return;
+    if (target.matches("input")) {
+      if (name === "Escape") focusScreen();
       return;
     }
     if (["Enter", " "].includes(name) && target.matches("a, button, summary")) return;
-    if (name === "Escape" && document.querySelector("dialog")) return;
-    const action = actions()[name];
-    if (!action) return;
+    const handler = handlers()[name];
+    if (!handler) return;
     event.preventDefault();
     if (event.repeat && !REPEATING.test(name)) return;
-    action(event);
-    afterAction();
+    handler(event);
+    afterHandler();
   });
   // After a click, Enter and Space belong to the screen again, and not to the button that was clicked.
   document.addEventListener("click", (event) => {
-    if (event.detail && document.activeElement.matches(":is(a, button):not(dialog *)")) {
-      document.querySelector("main").focus();
-    }
+    if (event.detail && document.activeElement.matches(":is(a, button):not(dialog *)")) focusScreen();
   });
 }
 
@@ -51,7 +52,11 @@ const SHORTCUTS = {
     ["P|F", "Progress, Finish"],
     ["Z", "Undo"],
     ["Space", "Larger view"],
-    ["+", "Zoom in the larger view"],
+  ],
+  "Larger view": [
+    ["+", "Zoom"],
+    ["←|→", "Previous or next, from a grid or Doubts"],
+    ["Esc", "Close"],
   ],
   Labelling: [
     ["1|…|9|0", "The class with that number"],
@@ -59,6 +64,7 @@ const SHORTCUTS = {
     ["/", "Find or add a class"],
     ["X", "None of these"],
     ["S", "Skip"],
+    ["Del", "Clear the label"],
   ],
   "By class": [
     ["←|↑|↓|→", "Move, and with Shift select"],
@@ -66,38 +72,29 @@ const SHORTCUTS = {
     ["J|K|G", "Next, previous, any class"],
     ["L", "Guessed or labelled"],
     ["R", "Show the new guesses"],
-    ["Del", "Clear the label"],
   ],
   Doubts: [
     ["←|→", "Move"],
     ["K", "Keep the label"],
     ["Enter", "Take the model’s class"],
+    ["R", "Show the new doubts"],
   ],
 };
 
-export function showShortcuts() {
-  const line = ([keys, text]) => [
-    h(
-      "dt",
-      null,
-      keys.split("|").map((name) => (name === "…" ? name : h("kbd", null, name))),
-    ),
-    h("dd", null, text),
-  ];
-  const groups = Object.entries(SHORTCUTS).map(([title, lines]) =>
-    h("section", null, h("h3", null, title), h("dl", null, lines.map(line))),
+function shortcutLine([keys, text]) {
+  const caps = keys.split("|").map((name) => (name === "…" ? name : h("kbd", null, name)));
+  return [h("dt", null, caps), h("dd", null, text)];
+}
+
+/** Opens the list of all keys. */
+export async function showShortcuts() {
+  const title = "Keyboard shortcuts";
+  const groups = Object.entries(SHORTCUTS).map(([heading, lines]) =>
+    h("section", null, h("h3", null, heading), h("dl", null, lines.map(shortcutLine))),
   );
-  openDialog("shortcuts", "Keyboard shortcuts", (close) =>
-    h(
-      "div.stack",
-      null,
-      h(
-        "div.row",
-        null,
-        h("h2.grow", null, "Keyboard shortcuts"),
-        button("Close", "Esc", () => close()),
-      ),
-      h("div.groups", null, groups),
-    ),
-  );
+  await openDialog("shortcuts", title, (close) => {
+    const top = h("div.row", null, h("h2.grow", null, title), button("Close", "Esc", close));
+    return h("div.stack", null, top, h("div.groups", null, groups));
+  });
+  focusScreen();
 }

@@ -1,46 +1,74 @@
 // Starts the page, and shows the screen that the address names.
-//
-// A screen has an `element` and its `keys`. `enter(query)` runs when it is opened, and `update(undone)`
-// whenever the state or this tab's answers change. `undone` is the action that was just undone, if any.
 
 import { fill } from "../dom.js";
-import { deliver, onAnswer, undo } from "./answers.js";
+import { deliver, onAnswer, undoStack } from "./answers.js";
 import { byClass } from "./by-class.js";
 import { classes } from "./classes.js";
 import { finish } from "./finish.js";
-import { showError, drawFrame, drawSaved } from "./frame.js";
+import { drawFrame, drawSaved, showError } from "./frame.js";
 import { listenToKeys, showShortcuts } from "./keys.js";
 import { next } from "./next.js";
 import { openOutbox } from "./outbox.js";
+import { reloadFailed } from "./pictures.js";
 import { drawProgress, progress } from "./progress.js";
+import { reloadAhead } from "./queue.js";
 import { review } from "./review.js";
 import { start } from "./start.js";
-import { onState, refresh, state } from "./store.js";
-import { closeViewer, followViewer, zoom } from "./viewer.js";
+import { connectionError, onState, refresh, state } from "./store.js";
+import { answerKeys, setTargetFinder, undo } from "./target.js";
+import { closeViewer, drawViewer, viewerKeys, viewerTarget } from "./viewer.js";
+
+/**
+ * @typedef {object} Screen
+ * @property {Element} element
+ * @property {(query: URLSearchParams) => void} [enter] Runs when the screen is opened.
+ * @property {(undone?: object[]) => void} update Runs whenever the state or this tab's answers change.
+ * @property {() => import("./target.js").Target | null} [target] The images that an answer would go to.
+ * @property {() => void} [focus] Passes the keyboard's focus on to a part of the screen.
+ * @property {Object<string, (event: KeyboardEvent) => void>} [keys] Its keys, apart from those that answer.
+ */
 
 const SCREENS = { start, next, class: byClass, doubts: review, classes, progress, finish };
-const main = document.querySelector("main");
-let shown = null; // the screen
-let shownAt = null; // the address's hash when that was opened
+const SCREEN_KEYS = { n: "next", b: "class", d: "doubts", c: "classes", p: "progress", f: "finish" };
 
-function show(undone) {
+const main = document.querySelector("main");
+const undoButton = document.getElementById("undo");
+let openScreen = null;
+let openedAt = null; // the address's hash when that was opened
+let wasDisconnected = false;
+
+function enter(screen, query) {
+  closeViewer();
+  if (screen !== openScreen) fill(main, screen.element);
+  openScreen = screen;
+  openedAt = location.hash;
+  main.focus();
+  screen.enter?.(new URLSearchParams(query));
+}
+
+function draw(undone) {
   if (!state) return drawFrame();
   if (state.classes.length < 2 && location.hash !== "#start") history.replaceState(null, "", "#start");
   const [named, query] = location.hash.slice(1).split("?");
   const name = Object.hasOwn(SCREENS, named) ? named : "next";
-  const screen = SCREENS[name];
   drawFrame(name);
   drawProgress();
-  if (shownAt !== location.hash) {
-    closeViewer();
-    if (screen !== shown) fill(main, screen.element);
-    shown = screen;
-    shownAt = location.hash;
-    main.focus();
-    screen.enter?.(new URLSearchParams(query));
-  }
-  screen.update?.(undone);
-  followViewer();
+  undoButton.disabled = !undoStack.length;
+  if (openedAt !== location.hash) enter(SCREENS[name], query);
+  openScreen.update(undone);
+  drawViewer();
+}
+
+function goTo(name) {
+  location.hash = name;
+  draw(); // at once, so that the next key finds the new screen
+}
+
+/** The handler of each key that works now. */
+function currentKeys() {
+  const everywhere = { z: undo, "?": showShortcuts };
+  for (const [letter, name] of Object.entries(SCREEN_KEYS)) everywhere[letter] = () => goTo(name);
+  return { ...everywhere, ...answerKeys(), ...(viewerKeys() ?? openScreen.keys) };
 }
 
 /** Runs once, when the first state has arrived. */
@@ -50,30 +78,26 @@ function begin() {
     if (refusal) showError(`An answer was not saved. ${refusal.message}`);
   });
   for (const [answers, key] of unsent) deliver(answers, key);
-  const go = (name) => () => {
-    location.hash = name;
-    show();
-  };
-  const everywhere = {
-    n: go("next"),
-    b: go("class"),
-    d: go("doubts"),
-    c: go("classes"),
-    p: go("progress"),
-    f: go("finish"),
-    z: undo,
-    "?": showShortcuts,
-    "+": () => zoom(),
-  };
-  listenToKeys(() => ({ ...everywhere, ...shown.keys }), followViewer);
-  addEventListener("hashchange", () => show());
-  onAnswer(show);
+  setTargetFinder(() => viewerTarget() ?? openScreen.target?.() ?? null);
+  listenToKeys(currentKeys, () => draw());
+  addEventListener("hashchange", () => draw());
+  onAnswer(draw);
 }
 
-main.onfocus = () => shown?.focus?.();
+function reloadPicturesAfterOutage() {
+  if (wasDisconnected && !connectionError) {
+    reloadFailed(document.querySelectorAll(".picture.failed"));
+    reloadAhead();
+  }
+  wasDisconnected = Boolean(connectionError);
+}
+
+main.onfocus = () => openScreen?.focus?.();
+undoButton.onclick = undo;
 document.getElementById("help").onclick = showShortcuts;
 onState(() => {
-  if (state && !shown) begin();
-  show();
+  if (state && !openScreen) begin();
+  reloadPicturesAfterOutage();
+  draw();
 });
 refresh();

@@ -1,179 +1,120 @@
 // Next: one image at a time, one key a label.
 
-import { counted, fill, h, percent } from "../dom.js";
-import { NONE, SKIP, undoStack, give, inWords, ofClass, undo } from "./answers.js";
-import {
-  DIGITS,
-  address,
-  button,
-  classBadge,
-  digitKeys,
-  empty,
-  isShown,
-  key,
-  picture,
-  redraw,
-  waitingFor,
-} from "./parts.js";
-import { pickClass } from "./picker.js";
-import { advance, cards, exhausted, pictureOf, putBack, refill, retryPictures } from "./queue.js";
-import { classNames, state, connectionError } from "./store.js";
-import { toggleViewer } from "./viewer.js";
+import { counted, fill, h, number } from "../dom.js";
+import { answerPanel, offeredClasses } from "./answer-panel.js";
+import { currentMark, undoStack } from "./answers.js";
+import { inWords } from "./marks.js";
+import { DIGITS, address, button, empty, key, redraw, waitingFor, wholeName } from "./parts.js";
+import { picture } from "./pictures.js";
+import { frameOf, isExhausted, putBack, queue, refill, remove, restart } from "./queue.js";
+import { connectionError, state } from "./store.js";
+import { openViewer } from "./viewer.js";
 
 const RECENT = 10; // how many of the last answers are shown
-const MIN_SHOWN_CONFIDENCE = 0.005; // anything less would read as 0%
 
-const enlarge = () => toggleViewer(() => cards?.[0]?.id);
+const onShow = () => queue?.[0];
+const enlarge = () => openViewer({ current: onShow, moveOn, canPassOver: true });
+
 const stage = h("div.stage", { onclick: enlarge });
 const caption = h("div.row.caption");
+const hint = h("p.quiet.small.hint");
+const panel = answerPanel(hint);
 const recent = h("div.recent");
-const choices = h("div.choices");
-const hint = h("p.quiet.small");
+const desk = h("div.desk", null, h("div.card.view", null, stage, caption), panel.element, recent);
 const nothing = h("div.nothing");
-const undoButton = button("Undo", "Z", undo);
-const desk = h(
-  "div.desk",
-  null,
-  h("div.card.view", null, stage, caption),
-  h(
-    "div.answers",
-    null,
-    choices,
-    hint,
-    h(
-      "div.others",
-      null,
-      button("Find or add a class", "/", search),
-      button("None of these", "X", () => answer(NONE)),
-      button("Skip", "S", () => answer(SKIP)),
-      undoButton,
-    ),
-  ),
-  recent,
-);
-let wasDisconnected = false;
 
-/** Up to ten classes keep their keys. Of more, each image offers its likeliest. */
-function offered(card) {
-  const names = classNames();
-  if (names.length <= DIGITS.length) return names;
-  return [...new Set([...card.guesses.map((guess) => guess.name), ...names])].slice(0, DIGITS.length - 1);
+function moveOn([image]) {
+  remove(image);
 }
 
-function answer(mark) {
-  const card = cards?.[0];
-  if (!card || (mark !== SKIP && !isShown(pictureOf(card)))) return; // nobody labels what they have not seen
-  advance();
-  give([{ image: card, mark, was: card.mark }], { quietly: true });
+/** @returns {import("./target.js").Target | null} */
+function target() {
+  const image = onShow();
+  if (!image) return null;
+  return { images: [image], element: stage, numbered: offeredClasses(image), moveOn, canPassOver: true };
 }
 
-const label = (name) => name != null && answer(ofClass(name));
-
-async function search() {
-  if (cards?.length) {
-    label(await pickClass("Find or add a class", { likely: cards[0].guesses.map((guess) => guess.name) }));
+function hintText(image) {
+  if (image.outsider) return h("span.outsider", null, "This looks like none of the classes.");
+  if (image.guesses.length) {
+    const hasMore = state.classes.length > DIGITS.length;
+    return hasMore ? `These are the likeliest of ${counted(state.classes.length, "class")}.` : null;
   }
+  if (state.fault) return null;
+  return state.waiting ?? "Guesses will appear once the model has seen this image.";
 }
 
-function choice(card, name, index) {
-  const confidence = card.guesses.find((guess) => guess.name === name)?.confidence;
-  const isGuess = card.guesses[0]?.name === name;
-  return h(
-    `button.choice${isGuess ? ".guess" : ""}`,
-    { onclick: () => label(name), "aria-keyshortcuts": DIGITS[index] },
-    h("span.share", { style: { width: percent(confidence ?? 0) } }),
-    key(DIGITS[index]),
-    classBadge(name),
-    isGuess && key("Enter"),
-    confidence >= MIN_SHOWN_CONFIDENCE && h("span.number.small.quiet", null, percent(confidence)),
-  );
+function drawCaption(image) {
+  const mark = currentMark(image);
+  redraw(caption, [image.file, mark], () => [
+    mark.kind === "open"
+      ? h("span.quiet.small.clip.grow", { title: image.file }, image.file)
+      : h("span.notice.warn.small.grow", null, "Answered elsewhere: ", wholeName(inWords(mark))),
+    button("Larger", "Space", enlarge, ".plain.small"),
+  ]);
 }
 
-function hintText(card) {
-  const many = state.classes.length > DIGITS.length;
-  const all = counted(state.classes.length, "class");
-  if (card.outsider) return h("span.outsider", null, "This looks like none of the classes.");
-  if (card.guesses.length) return many ? `The likeliest of ${all}.` : "";
-  return state.waiting ?? (state.fault ? "" : "Guesses will appear once the model has seen this image.");
+/** The images that were last answered one by one, the latest first. */
+function recentImages() {
+  const images = new Map();
+  for (const { action } of undoStack.slice(-RECENT).reverse()) {
+    const [{ image }] = action;
+    if (action.length === 1 && !images.has(image.id)) images.set(image.id, image);
+  }
+  return [...images.values()];
 }
 
 function drawRecent() {
-  const last = undoStack
-    .filter((action) => action.length === 1)
-    .slice(-RECENT)
-    .reverse()
-    .map(([entry]) => entry);
+  const images = recentImages();
   const drawn = new Map([...recent.querySelectorAll(".picture")].map((frame) => [frame.dataset.id, frame]));
-  // A picture that is drawn already is reused, but only once, since an image may be in the list twice.
-  function take(id) {
-    const frame = drawn.get(id) ?? picture(id, "medium");
-    drawn.delete(id);
-    return frame;
-  }
-  redraw(
-    recent,
-    last.map(({ image, mark }) => [image.id, mark]),
-    () =>
-      last.length
-        ? last.map(({ image, mark }) =>
-            h("figure", { title: inWords(mark) }, take(image.id), h("figcaption.clip", null, inWords(mark))),
-          )
-        : h("p.quiet.small", null, "Choose a class, or press its number. Your last answers will show here."),
-  );
+  const thumbnail = (image) =>
+    h(
+      "button.plain",
+      { title: "Enlarge or correct", onclick: () => openViewer({ current: () => image }) },
+      drawn.get(image.id) ?? picture(image.id, "medium", image.file),
+      h("bdi", null, inWords(currentMark(image))),
+    );
+  const advice = h("p.quiet.small", null, "Your last answers will show here. Click one to correct it.");
+  const contents = images.map((image) => [image.id, currentMark(image)]);
+  redraw(recent, contents, () => (images.length ? images.map(thumbnail) : advice));
 }
 
 function whenEmpty() {
   if (connectionError) return empty("No more images at hand", "More will come when the server is back.");
-  if (!cards || !exhausted) return waitingFor("Choosing the next images.");
-  return empty(
-    "Every image has an answer",
-    "Look over the model’s doubts, or finish to save the model.",
-    h(
-      "div.row.wrap",
-      null,
-      state.skipped > 0 &&
-        h("a.button", { href: address("class", { kind: "skip" }) }, `See the ${state.skipped} skipped`),
-      h("a.button", { href: "#doubts" }, "Doubts", key("D")),
-      h("a.button.primary", { href: "#finish" }, "Finish", key("F")),
-    ),
-  );
+  if (!queue || !isExhausted) return waitingFor("Choosing the next images.");
+  const links = [
+    state.skipped > 0 &&
+      h("a.button", { href: address("class", { kind: "skip" }) }, `See the ${number(state.skipped)} skipped`),
+    h("a.button", { href: "#doubts" }, "Doubts", key("D")),
+    h("a.button.primary", { href: "#finish" }, "Finish", key("F")),
+  ];
+  const advice = "Look over the model’s doubts, or finish to save the model.";
+  return empty("Every image has an answer", advice, h("div.row.wrap", null, links));
 }
 
 function update(undone) {
-  const restored = undone?.length === 1 ? undone[0] : null;
-  if (restored?.was.kind === "open" && restored.image.guesses) putBack(restored.image);
-  if (wasDisconnected && !connectionError) retryPictures();
-  wasDisconnected = Boolean(connectionError);
+  const [restored] = undone ?? [];
+  if (restored?.image.isFromQueue && restored.was.kind === "open") putBack(restored.image);
   refill(update);
-  const card = cards?.[0];
-  desk.hidden = !card;
-  nothing.hidden = Boolean(card);
-  if (!card) return redraw(nothing, [wasDisconnected, !cards, exhausted, state.skipped], whenEmpty);
-  if (stage.firstChild !== pictureOf(card)) fill(stage, pictureOf(card));
-  redraw(caption, [card.file, card.mark], () => [
-    h("span.quiet.small.clip.grow", { title: card.file }, card.file),
-    card.mark.kind !== "open" &&
-      h("span.notice.warn.small.clip", null, `Answered elsewhere: ${inWords(card.mark)}`),
-    button("Larger", "Space", enlarge, ".plain.small"),
-  ]);
-  redraw(choices, [card.id, card.guesses, offered(card)], () =>
-    offered(card).map((name, index) => choice(card, name, index)),
-  );
-  fill(hint, hintText(card));
-  undoButton.disabled = !undoStack.length;
+  const image = onShow();
+  desk.hidden = !image;
+  nothing.hidden = Boolean(image);
+  if (!image) {
+    redraw(nothing, [Boolean(connectionError), !queue, isExhausted, state.skipped], whenEmpty);
+    return;
+  }
+  if (stage.firstChild !== frameOf(image)) fill(stage, frameOf(image));
+  drawCaption(image);
+  fill(hint, hintText(image));
+  panel.draw(target());
   drawRecent();
 }
 
+/** @type {import("./main.js").Screen} */
 export const next = {
   element: h("section.next", { "aria-label": "Next" }, desk, nothing),
-  enter: () => refill(update, true),
+  enter: restart,
   update,
-  keys: {
-    ...digitKeys((index) => cards?.length && label(offered(cards[0])[index])),
-    Enter: () => label(cards?.[0]?.guesses[0]?.name),
-    x: () => answer(NONE),
-    s: () => answer(SKIP),
-    "/": search,
-    " ": enlarge,
-  },
+  target,
+  keys: { " ": enlarge },
 };

@@ -2,94 +2,108 @@
 // it, so a key press never waits, and neither a reload nor a killed server loses one.
 
 import { post } from "./api.js";
-import { afterDrawing } from "./parts.js";
+import { afterDrawing } from "./pictures.js";
 
 const REFUSED = [404, 413, 422]; // sending these again would not help
 const RETRY_MS = 1000;
 const TAB = String(crypto.getRandomValues(new Uint32Array(1))); // the server keeps one tab's answers in order
 
 const waiting = []; // batches of answers, the oldest first
-let prefix; // of this project's keys in localStorage
+let storagePrefix; // of this project's keys in localStorage
 let report; // the callback of `openOutbox`
-let sending = false;
-export let sendError = null; // why the first in line is not saved yet
+let isSending = false;
+let lastKeyTime = 0;
 
-export const unsaved = () => waiting.reduce((sum, entry) => sum + entry.answers.length, 0);
+/** Why the first batch in line is not saved yet, if it has failed or is overdue. */
+export let sendError = null;
 
-/** `onChange` gets an Error if the server has refused a batch. Returns the batches that earlier pages left. */
+/** How many answers are not on disk yet. */
+export const unsaved = () => waiting.reduce((sum, batch) => sum + batch.answers.length, 0);
+
+/** Resolves once the server has dealt with every answer so far. */
+export const allSent = () => waiting.at(-1)?.done ?? Promise.resolve();
+
+/**
+ * Prepares to send a project's answers.
+ * @param {string} project
+ * @param {(refusal?: Error) => void} onChange Gets an Error if the server has refused a batch.
+ * @returns {[object[], string][]} The answers and the key of each batch that earlier pages left unsent.
+ */
 export function openOutbox(project, onChange) {
-  prefix = `vlssl-1/${project}/`; // the number is the format
+  storagePrefix = `vlssl-1/${project}/`; // the number is the format
   report = onChange;
   addEventListener("beforeunload", (event) => {
-    if (waiting.some((entry) => !entry.stored)) event.preventDefault();
+    if (waiting.some((batch) => !batch.isStored)) event.preventDefault();
   });
   try {
-    const keys = Object.keys(localStorage)
-      .filter((key) => key.startsWith(prefix))
-      .sort();
-    return keys.map((key) => [JSON.parse(localStorage[key]), key.slice(prefix.length)]);
+    const keys = Object.keys(localStorage).filter((key) => key.startsWith(storagePrefix));
+    return keys.sort().map((key) => [JSON.parse(localStorage[key]), key.slice(storagePrefix.length)]);
   } catch {
     return []; // storage is switched off
   }
 }
 
-let lastTime = 0;
-
-/** Keys sort by time, and let the server recognise a batch that is sent twice or undone. */
+/** A key for a batch. Keys sort by time, and let the server recognise a batch that is sent twice or undone. */
 export function newKey() {
-  lastTime = Math.max(Date.now(), lastTime + 1);
-  return `${lastTime}-${crypto.getRandomValues(new Uint32Array(1))}`;
+  lastKeyTime = Math.max(Date.now(), lastKeyTime + 1);
+  return `${lastKeyTime}-${crypto.getRandomValues(new Uint32Array(1))}`;
 }
 
 /** Seconds since the answers with this key were given. A later answer from elsewhere wins over them. */
 const secondsWaited = (key) => Math.max(0, Date.now() - parseInt(key)) / 1000;
 
-/** Resolves once the server has dealt with the answers, to its reply if this tab got one. */
+/**
+ * Queues a batch of answers, and resolves once the server has dealt with it.
+ * @returns {Promise<{ receipt?: object, isRefused?: boolean }>} Neither, if another tab has sent the batch.
+ */
 export function send(answers, key) {
-  const entry = { key, answers, stored: true };
+  const batch = { key, answers, isStored: true };
   try {
-    localStorage[prefix + key] = JSON.stringify(answers);
+    localStorage[storagePrefix + key] = JSON.stringify(answers);
   } catch {
-    entry.stored = false; // storage is full or switched off, so the page asks before it closes
+    batch.isStored = false; // storage is full or switched off, so the page asks before it closes
   }
-  entry.done = new Promise((resolve) => {
-    entry.resolve = resolve;
+  batch.done = new Promise((resolve) => {
+    batch.resolve = resolve;
   });
-  waiting.push(entry);
-  drain();
-  return entry.done;
+  waiting.push(batch);
+  report();
+  if (!isSending) sendAll();
+  return batch.done;
 }
 
-export const allSent = () => waiting.at(-1)?.done ?? Promise.resolve();
-
-async function drain() {
+function setSendError(error) {
+  sendError = error;
   report();
-  if (sending) return;
-  sending = true;
+}
+
+/** Sends one batch, again and again until the server saves it or refuses it. */
+async function sendUntilSettled({ key, answers, isStored }) {
+  for (;;) {
+    const wasSentByAnotherTab = isStored && !(storagePrefix + key in localStorage);
+    if (wasSentByAnotherTab) return {};
+    try {
+      const body = { key, answers, tab: TAB, waited: secondsWaited(key) };
+      return { receipt: await post("answers", body, setSendError) };
+    } catch (error) {
+      if (REFUSED.includes(error.status)) return { refusal: error };
+      setSendError(error);
+      await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+    }
+  }
+}
+
+async function sendAll() {
+  isSending = true;
   await afterDrawing();
   while (waiting.length) {
-    const { key, answers, stored, resolve } = waiting[0];
-    let refusal;
-    let reply;
-    try {
-      const sentByAnotherTab = stored && !(prefix + key in localStorage);
-      if (!sentByAnotherTab) {
-        reply = await post("answers", { key, answers, tab: TAB, waited: secondsWaited(key) });
-      }
-    } catch (error) {
-      if (!REFUSED.includes(error.status)) {
-        sendError = error;
-        report();
-        await new Promise((again) => setTimeout(again, RETRY_MS));
-        continue;
-      }
-      refusal = error;
-    }
-    if (stored) localStorage.removeItem(prefix + key);
+    const [batch] = waiting;
+    const { receipt, refusal } = await sendUntilSettled(batch);
+    if (batch.isStored) localStorage.removeItem(storagePrefix + batch.key);
     waiting.shift();
     sendError = null;
-    resolve(reply);
+    batch.resolve({ receipt, isRefused: Boolean(refusal) });
     report(refusal);
   }
-  sending = false;
+  isSending = false;
 }

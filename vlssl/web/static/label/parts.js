@@ -1,77 +1,104 @@
 // Small pieces that several screens share.
 
 import { fill, h } from "../dom.js";
-import { withToken } from "../token.js";
-import { state } from "./store.js";
+import { inWords } from "./marks.js";
+import { classIndex, classNames, state } from "./store.js";
 
-const DRAWING_MS = 90;
 const FIRST_HUE = 215;
 const GOLDEN_ANGLE = 137.5; // between the hues of successive classes, which keeps them far apart
 // The server checks labels against each other only from these counts on.
 const MIN_LABELS = 8;
 const MIN_LABELS_PER_CLASS = 2;
+const LONGEST_SHORT_NAME = 30; // in characters
+const CONTROLS = "a, button, input, summary, [tabindex]";
 
+/** The keys that stand for classes, in order. */
+export const DIGITS = [..."1234567890"];
+
+/** The most classes that a list draws at once. A search finds the others. */
+export const MAX_LISTED_CLASSES = 200;
+
+/** Whether a name needs a whole row to itself. */
+export const isLongName = (name) => name.length > LONGEST_SHORT_NAME;
+
+/** The classes that have a digit key on every screen: all of them, or none if there are too many. */
+export const numberedClasses = () => (state.classes.length <= DIGITS.length ? classNames() : []);
+
+/** A key cap. */
 export const key = (text) => h("kbd", { "aria-hidden": true }, text);
-export const button = (text, shortcut, onclick, kind = "") =>
-  h(`button${kind}`, { type: "button", onclick }, text, shortcut && key(shortcut));
-export const empty = (title, text, ...more) =>
-  h("div.empty", null, h("h2", null, title), text && h("p", null, text), ...more);
+
+/**
+ * A button.
+ * @param {string | Node | (string | Node)[]} content
+ * @param {string | null} shortcut The key that does the same.
+ * @param {() => void} onPress It gets no arguments.
+ * @param {string} [classes] As in ".primary".
+ */
+export function button(content, shortcut, onPress, classes = "") {
+  return h(
+    `button${classes}`,
+    { type: "button", onclick: () => onPress() },
+    content,
+    shortcut && key(shortcut),
+  );
+}
+
+/** What a screen shows in place of its content, with any links after the text. */
+export function empty(title, text, ...links) {
+  return h("div.empty", null, h("h2", null, title), text && h("p", null, text), ...links);
+}
+
+/** What a screen shows while its content is on the way. */
 export const waitingFor = (text) => h("div.empty", null, h("span.spinner"), h("p", null, text));
+
+/** The link to a screen. */
 export const address = (screen, query) => `#${screen}?${new URLSearchParams(query)}`;
 
-/** Waits until the next image is drawn. On a small machine, any work of the server would delay that. */
-export const afterDrawing = () => new Promise((resolve) => setTimeout(resolve, DRAWING_MS));
+/** Gives the keys back to the screen, so that Enter does not press whichever button was used last. */
+export const focusScreen = () => document.querySelector("#viewer:not([hidden]), main:not([inert])").focus();
 
-/** Keys 1 to 9 and then 0 stand for the first ten classes. */
-export const DIGITS = [..."1234567890"];
-export const digitKeys = (onDigit) =>
-  Object.fromEntries(DIGITS.map((digit, index) => [digit, () => onDigit(index)]));
-
-/** A dot in the class's colour. */
-function dot(name) {
-  const index = state.classes.findIndex((entry) => entry.name === name);
-  return h("span.dot", {
-    style: { background: index < 0 ? "" : `hsl(${(FIRST_HUE + GOLDEN_ANGLE * index) % 360} 62% 55%)` },
-  });
+/** A name that may wrap after an underscore, as well as at a space. It is never cut. */
+export function wholeName(name) {
+  const pieces = name.match(/[^_]+_*|_+/g) ?? [];
+  return h(
+    "bdi.whole",
+    null,
+    pieces.map((piece, index) => [index > 0 && h("wbr"), piece]),
+  );
 }
 
-export const classBadge = (name) =>
-  h("span.class-name", { title: name }, dot(name), h("bdi.clip", null, name));
-
-/** `size` is small, medium or large. A picture that cannot be had says so in its place. */
-export function picture(id, size, alt = "") {
-  const image = h("img", { src: withToken(`/images/${id}/${size}`), alt, draggable: "false" });
-  const frame = h("span.picture", { "data-id": id }, image);
-  image.onerror = () => fill(frame, h("span.missing.small", null, "This image cannot be loaded"));
-  return frame;
+/** A class's name, after a dot in its colour. */
+export function classBadge(name) {
+  const index = classIndex(name);
+  const colour = index < 0 ? "" : `hsl(${(FIRST_HUE + GOLDEN_ANGLE * index) % 360} 62% 55%)`;
+  return h("span.class-name", null, h("span.dot", { style: { background: colour } }), wholeName(name));
 }
+
+/** A mark in words, with its dot if it is a class. */
+export const markBadge = (mark) => (mark.kind === "class" ? classBadge(mark.name) : inWords(mark));
 
 /** A line for an error, which is hidden until `showErrorIn` fills it. */
 export const errorLine = () => h("p.notice.bad", { role: "alert", hidden: true });
 
+/** Shows an Error's message in an `errorLine`. */
 export function showErrorIn(line, error) {
   line.hidden = false;
   line.textContent = error.message;
 }
 
-export const isShown = (frame) => frame?.firstChild.naturalWidth > 0;
-export const hasFailed = (frame) => frame.firstChild.tagName !== "IMG";
-
 const drawnFrom = new WeakMap();
-const CONTROLS = "a, button, input, summary, [tabindex]";
 
 /** Fills `element` from `draw()`, but only if `inputs` have changed. The focus keeps its position. */
 export function redraw(element, inputs, draw) {
   const signature = JSON.stringify(inputs);
   if (drawnFrom.get(element) === signature) return;
   drawnFrom.set(element, signature);
-  const index = [...element.querySelectorAll(CONTROLS)].indexOf(document.activeElement);
+  const focusedIndex = [...element.querySelectorAll(CONTROLS)].indexOf(document.activeElement);
   fill(element, draw());
-  if (index >= 0) {
-    (element.querySelectorAll(CONTROLS)[index] ?? document.querySelector("main")).focus({
-      preventScroll: true,
-    });
-  }
+  if (focusedIndex < 0) return;
+  const control = element.querySelectorAll(CONTROLS)[focusedIndex];
+  if (control) control.focus({ preventScroll: true });
+  else focusScreen();
 }
 
 /** Why no label has been checked against the others: in words, and whether the model is only `busy`. */

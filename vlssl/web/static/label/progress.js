@@ -110,7 +110,10 @@ const sidebar = panel();
 const fullScreen = panel();
 document.getElementById("progress").append(sidebar.element);
 
+/** Brings the panel beside the screen up to date. */
 export const drawProgress = sidebar.draw;
+
+/** @type {import("./main.js").Screen} */
 export const progress = {
   element: h(
     "section.progress.scrolls",

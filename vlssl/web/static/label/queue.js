@@ -1,80 +1,97 @@
 // The images to label next. Their pictures are loaded ahead, so that a key press never waits for the server.
 
-import { fetchList } from "./answers.js";
-import { afterDrawing, hasFailed, picture } from "./parts.js";
-import { classNames, state } from "./store.js";
+import { currentMark, fetchList } from "./answers.js";
+import { guessesOf } from "./marks.js";
+import { afterDrawing, picture, reloadFailed } from "./pictures.js";
+import { connectionError, state } from "./store.js";
 
 const SETTLED = 3; // the first few keep their places when a new order arrives
 const PRELOADED = 12; // how many pictures are loaded ahead
 
-export let cards = null; // until the first have arrived
-export let exhausted = false; // whether the server has no others
-const pictures = new Map();
-let loadedFor = null;
-let loading = false;
+/** @type {import("./marks.js").ShownImage[] | null} Null until the first have arrived. */
+export let queue = null;
+/** Whether the server has no other unanswered images. */
+export let isExhausted = false;
 
-export function pictureOf(card) {
-  if (!pictures.has(card.id)) {
-    const frame = picture(card.id, "medium", card.file);
+const frames = new Map(); // by id
+let loadedFor = null; // the state for which the queue was fetched
+let isLoading = false;
+
+/** The frame with the picture of an image in the queue. */
+export function frameOf(image) {
+  if (!frames.has(image.id)) {
+    const frame = picture(image.id, "medium", image.file);
     frame.firstChild.decode().catch(() => {}); // the frame shows a failure itself
-    pictures.set(card.id, frame);
+    frames.set(image.id, frame);
   }
-  return pictures.get(card.id);
+  return frames.get(image.id);
 }
 
-function setCards(list) {
-  cards = list;
-  const ahead = cards.slice(0, PRELOADED);
-  for (const id of pictures.keys()) if (!ahead.some((card) => card.id === id)) pictures.delete(id);
-  ahead.slice(0, SETTLED).forEach(pictureOf);
-  afterDrawing().then(() => cards.slice(0, PRELOADED).forEach(pictureOf));
+function setQueue(images) {
+  queue = images;
+  const ahead = new Set(queue.slice(0, PRELOADED).map((image) => image.id));
+  for (const id of frames.keys()) {
+    if (!ahead.has(id)) frames.delete(id);
+  }
+  queue.slice(0, SETTLED).forEach(frameOf);
+  afterDrawing().then(() => queue?.slice(0, PRELOADED).forEach(frameOf));
 }
 
-export const advance = () => setCards(cards.slice(1));
-export const putBack = (card) => setCards([card, ...(cards ?? []).filter((other) => other.id !== card.id)]);
+/** Takes an image out of the queue. */
+export const remove = (image) => setQueue(queue.filter(({ id }) => id !== image.id));
 
-/** Forget the pictures that did not load, so that they are asked for again. */
-export function retryPictures() {
-  for (const [id, frame] of pictures) if (hasFailed(frame)) pictures.delete(id);
+/** Makes an image the first in the queue. */
+export const putBack = (image) => setQueue([image, ...(queue ?? []).filter(({ id }) => id !== image.id)]);
+
+/** Asks again for the pictures ahead that did not load. */
+export const reloadAhead = () => reloadFailed(frames.values());
+
+/**
+ * Combines the server's `fresh` images with the first of ours, and drops those that have an answer.
+ * The image on show is not replaced, and nor is its guess: the user may be about to confirm it.
+ */
+function merged(fresh) {
+  const freshById = new Map(fresh.map((image) => [image.id, image]));
+  const settled = (queue ?? []).slice(0, SETTLED).map((image) => freshById.get(image.id) ?? image);
+  const unanswered = [...new Set([...settled, ...fresh])].filter(
+    (image) => currentMark(image).kind === "open",
+  );
+  if (!queue?.length) return unanswered;
+  const { guesses, outsider } = queue[0];
+  const onShow = guessesOf(queue[0]).length ? { ...settled[0], guesses, outsider } : settled[0];
+  return [onShow, ...unanswered.filter(({ id }) => id !== onShow.id)];
 }
 
 /**
- * Combines the server's `fresh` cards with the first of ours, and drops those that have an answer.
- * The image on show is not replaced, and nor are its guesses: the user may be about to press their key.
+ * Starts afresh, for a user who comes from another screen. An image that is shown never changes by itself,
+ * so none is shown until the new queue has arrived. Without a server, the images at hand have to do.
  */
-function merge(fresh, since, isOnShow) {
-  const isOpen = (card) => (since(card.id)?.mark ?? card.mark).kind === "open";
-  const byId = new Map(fresh.map((card) => [card.id, { ...card, mark: since(card.id)?.mark ?? card.mark }]));
-  const kept = (cards ?? []).slice(0, SETTLED).map((card) => byId.get(card.id) ?? card);
-  const openCards = [...kept, ...byId.values()].filter(isOpen);
-  const list = [...new Map(openCards.map((card) => [card.id, card])).values()]; // each image once
-  if (!isOnShow || !cards?.length) return list;
-  const { guesses } = cards[0];
-  const names = new Set(classNames());
-  const keepsGuesses = guesses.length && guesses.every((guess) => names.has(guess.name));
-  const first = keepsGuesses ? { ...kept[0], guesses } : kept[0];
-  return [first, ...list.filter((card) => card.id !== first.id)];
+export function restart() {
+  loadedFor = null;
+  if (!queue) return;
+  if (connectionError) setQueue(queue.filter((image) => currentMark(image).kind === "open"));
+  else queue = null;
 }
 
-/** Brings the queue up to date. `isEntering` if nobody has been looking at its first image. */
-export async function refill(onChange, isEntering = false) {
-  const wanted = [state.revision, state.guessed_at, state.picked_at].join();
-  if (!isEntering && (loading || wanted === loadedFor)) return;
-  loading = true;
+/**
+ * Brings the queue up to date, if the state has changed.
+ * @param {() => void} onChange
+ */
+export async function refill(onChange) {
+  const wanted = [state.revision, state.guessed_at, state.picked_at, state.validated_at].join();
+  if (isLoading || wanted === loadedFor) return;
+  isLoading = true;
   try {
-    const { list, since } = await fetchList("next", {
-      also: cards
-        ?.slice(0, SETTLED)
-        .map((card) => card.id)
-        .join(),
-    });
-    setCards(merge(list, since, !isEntering));
+    const settledIds = (queue ?? []).slice(0, SETTLED).map((image) => image.id);
+    const { list, fetchedAt } = await fetchList("next", { also: settledIds.join() });
+    const fresh = list.map((card) => ({ ...card, fetchedAt, isFromQueue: true }));
+    setQueue(merged(fresh));
     loadedFor = wanted;
-    exhausted = !list.some((card) => card.mark.kind === "open");
+    isExhausted = !list.some((card) => card.mark.kind === "open");
   } catch {
-    return; // the frame says that the server is away, and the next state tries again
+    return; // a notice says that the server is away, and the next state tries again
   } finally {
-    loading = false;
+    isLoading = false;
   }
   onChange();
 }

@@ -1,205 +1,194 @@
-// The screen "Doubts": likely label errors, and the pairs of classes that the model confuses.
+// Doubts: likely label errors, and the pairs of classes that the model confuses.
+// Every image in either part has the same card, and one cursor runs through them all.
 
 import { clamp, counted, h } from "../dom.js";
-import { NONE, fetchList, give, ofClass, sameMark } from "./answers.js";
+import { currentMark, fetchList, laterAnswer } from "./answers.js";
 import { mergeClass } from "./class-changes.js";
+import { ofClass, sameMark } from "./marks.js";
 import { allSent } from "./outbox.js";
 import {
-  DIGITS,
   address,
   button,
   classBadge,
-  digitKeys,
   empty,
   key,
-  picture,
+  numberedClasses,
   redraw,
   waitingFor,
   whyUnchecked,
 } from "./parts.js";
-import { pickClass } from "./picker.js";
+import { picture } from "./pictures.js";
 import { classNames, state } from "./store.js";
-import { followViewer, toggleViewer } from "./viewer.js";
+import { confirmGuess, keepLabel, searchClass } from "./target.js";
+import { openViewer } from "./viewer.js";
 
 const content = h("div.stack");
 let loaded = null; // the server's review, and the state at which it was fetched
-let loading = null; // identifies the latest request, while it is under way
-let labelErrors = []; // the likely label errors that the user has not settled
+let latestRequest = null; // while one is under way
+let unsettled = []; // the images that still have a card, in order
 let cursor = 0;
 
-const enlarge = () => toggleViewer(() => labelErrors[cursor]?.id);
+const enlarge = () => openViewer({ current: () => unsettled[cursor], step });
+
+/** @returns {import("./target.js").Target | null} */
+function target() {
+  const image = unsettled[cursor];
+  return image ? { images: [image], element: content, numbered: numberedClasses() } : null;
+}
+
+/** A `Disagreement` of schema.py as a `ShownImage`. It keeps its frame, so that a redraw loads nothing. */
+function asImage({ id, file, label, likelier }, fetchedAt) {
+  const guesses = [{ name: likelier }];
+  const frame = picture(id, "small", file);
+  return { id, file, mark: ofClass(label), fetchedAt, guesses, isDisputed: true, frame };
+}
 
 async function load() {
   const request = Symbol();
-  loading = request;
+  latestRequest = request;
   const validatedAt = state.validated_at;
   const names = classNames().join("\n");
-  const result = await fetchList("review").catch(() => null);
-  if (request !== loading) return;
-  loading = null;
-  if (!result) return; // the next state tries again
-  loaded = { ...result.list, since: result.since, validatedAt, names };
+  const reply = await fetchList("review").catch(() => null);
+  if (request !== latestRequest) return;
+  latestRequest = null;
+  if (!reply) return; // the next state tries again
+  const asImages = (disagreements) => disagreements.map((entry) => asImage(entry, reply.fetchedAt));
+  const labelErrors = asImages(reply.list.label_errors);
+  const pairs = reply.list.confused_pairs.map((pair) => ({ ...pair, examples: asImages(pair.examples) }));
+  const images = [...labelErrors, ...pairs.flatMap((pair) => pair.examples)];
+  loaded = { labelErrors, pairs, images, validatedAt, names, fetchedAt: reply.fetchedAt };
   cursor = 0;
   update();
 }
 
-/** Answers for one disputed image, with the mark that `markOf` gives it. */
-function settle(markOf, index = cursor) {
+function isUnsettled(image) {
+  return !laterAnswer(image)?.checked && sameMark(currentMark(image), image.mark);
+}
+
+function moveTo(index) {
   cursor = index;
-  const image = labelErrors[index];
-  if (image) give([{ image, mark: markOf(image), was: ofClass(image.label) }], { checked: true });
-}
-
-const keep = (index) => settle((image) => ofClass(image.label), index);
-const change = (index) => settle((image) => ofClass(image.likelier), index);
-const label = (name, index) => name != null && settle(() => ofClass(name), index);
-
-async function search(index = cursor) {
-  if (labelErrors[index]) {
-    label(await pickClass("Find or add a class", { likely: [labelErrors[index].likelier] }), index);
-  }
-}
-
-function move(by) {
-  cursor += by;
   update();
   content.querySelector(".cursor")?.scrollIntoView({ block: "nearest" });
 }
 
-function labelErrorCard(image, index) {
+function step(by) {
+  moveTo(cursor + by);
+}
+
+function card(image) {
+  const index = unsettled.indexOf(image);
+  /** A handler that gives an answer to this card's image, wherever the cursor was. */
+  const forThisImage = (giveAnswer) => () => {
+    cursor = index;
+    update();
+    giveAnswer({ ...target(), isChosen: true });
+  };
+  function verdict(verb, name, shortcut, giveAnswer) {
+    const words = [h("span.quiet.small", null, key(shortcut), verb), classBadge(name)];
+    return button(words, null, forThisImage(giveAnswer), ".verdict");
+  }
   const look = () => {
-    move(index - cursor);
+    moveTo(index);
     enlarge();
   };
-  const option = (verb, name, shortcut, onclick) =>
-    h("button.verdict", { onclick }, h("span.quiet.small", null, verb), classBadge(name), key(shortcut));
   return h(
-    `article.card.label-error${index === cursor ? ".cursor" : ""}`,
+    index === cursor ? "article.card.doubt.cursor" : "article.card.doubt",
     { "aria-label": image.file },
-    h("button.look", { onclick: look, title: "Larger view" }, picture(image.id, "small", image.file)),
-    option("Keep", image.label, "K", () => keep(index)),
-    option("Change to", image.likelier, "Enter", () => change(index)),
+    h("button.look", { onclick: look, title: "Larger view" }, image.frame),
+    verdict("Keep", image.mark.name, "K", keepLabel),
+    verdict("Change to", image.guesses[0].name, "Enter", confirmGuess),
     h(
       "div.row",
       null,
       h("span.quiet.small.clip.grow", { title: image.file }, image.file),
-      button("Other", "/", () => search(index), ".plain.small"),
+      button("Other class", "/", forThisImage(searchClass), ".plain.small"),
     ),
   );
 }
 
-function confusedPairCard({ first, second, mistakes, examples }) {
-  function example(image) {
-    const title = `Labelled ${image.label}, taken for ${image.likelier}`;
-    return h(
-      "button.look",
-      { title, onclick: () => toggleViewer(() => image.id) },
-      picture(image.id, "small", title),
-    );
-  }
-  return h(
-    "article.card.pair",
+function cards(images) {
+  const left = images.filter(isUnsettled);
+  return left.length > 0 && h("div.doubts", null, left.map(card));
+}
+
+function pairSection({ first, second, mistakes, examples }) {
+  const closeCalls = address("class", { kind: "between", name: first, other: second });
+  const title = h(
+    "div.grow",
     null,
-    h(
-      "div.grow",
-      null,
-      h("h3.row.wrap", null, classBadge(first), h("span.quiet", null, "and"), classBadge(second)),
-      h("p.quiet.small", null, `${counted(mistakes, "labelled image")} taken for the other`),
-    ),
-    h("div.row.examples", null, examples.map(example)),
-    h(
-      "div.row",
-      null,
-      h(
-        "a.button",
-        { href: address("class", { kind: "between", name: first, other: second }) },
-        "Label the close calls",
-      ),
-      button("Merge…", null, () => mergeClass(second, first)),
-    ),
+    h("h3.row.wrap", null, classBadge(first), h("span.quiet", null, "and"), classBadge(second)),
+    h("p.quiet.small", null, `The model takes ${counted(mistakes, "labelled image")} for the other class.`),
   );
+  const links = h(
+    "div.row",
+    null,
+    h("a.button", { href: closeCalls }, "Label the close calls"),
+    button("Merge…", null, () => mergeClass(second, first)),
+  );
+  return h("div.pair.stack", null, h("div.row.wrap", null, title, links), cards(examples));
+}
+
+function withoutDoubts() {
+  if (state.estimate) {
+    return empty("No doubts", "The model disputes none of your labels, and confuses no classes on them.");
+  }
+  const { busy, text } = whyUnchecked();
+  if (busy) return waitingFor(text);
+  const link = h("a.button", { href: "#next" }, "Label some images", key("N"));
+  return empty("Nothing to check yet", `Each label is checked against the others. ${text}`, link);
 }
 
 function draw(isStale) {
   if (!loaded) return waitingFor("Loading the doubts.");
-  if (!labelErrors.length && !loaded.confused_pairs.length) {
-    if (state.estimate) {
-      return empty("No doubts", "The model disputes none of your labels, and confuses no classes on them.");
-    }
-    const { busy, text } = whyUnchecked();
-    return busy
-      ? waitingFor(text)
-      : empty(
-          "Nothing to check yet",
-          `Each label is checked against the others. ${text}`,
-          h("a.button", { href: "#next" }, "Label some images", key("N")),
-        );
-  }
+  if (!unsettled.length && !loaded.pairs.length) return withoutDoubts();
+  const aboutLabels = loaded.labelErrors.some(isUnsettled)
+    ? "Going by your other labels, the model would have chosen another class. You decide."
+    : "The model finds no label clearly wrong.";
+  const aboutPairs = loaded.pairs.length
+    ? "Check these labels too. More labels where two classes meet help most. If they are one class, merge them."
+    : "The model confuses no classes on your labels.";
+  const reload = button("New doubts", "R", load, isStale ? ".fresh" : ".fresh.invisible");
   return [
-    h(
-      "div.row",
-      null,
-      h("h2.grow", null, "Disputed labels"),
-      isStale && button("New doubts", "R", load, ".fresh"),
-    ),
-    h(
-      "p.quiet",
-      null,
-      labelErrors.length
-        ? "Going by your other labels, the model would have chosen another class. You decide."
-        : "The model disputes none of your labels.",
-    ),
-    labelErrors.length > 0 && h("div.label-errors", null, labelErrors.map(labelErrorCard)),
+    h("div.row", null, h("h2.grow", null, "Disputed labels"), reload),
+    h("p.quiet", null, aboutLabels),
+    cards(loaded.labelErrors),
     h("h2.apart", null, "Confused pairs"),
-    h(
-      "p.quiet",
-      null,
-      loaded.confused_pairs.length
-        ? "More labels where two classes meet help most. If they are really one class, merge them."
-        : "The model confuses no classes on your labels.",
-    ),
-    loaded.confused_pairs.map(confusedPairCard),
+    h("p.quiet", null, aboutPairs),
+    loaded.pairs.map(pairSection),
   ];
 }
 
-function isUnsettled(image) {
-  const answer = loaded.since(image.id);
-  return !answer || (!answer.checked && sameMark(answer.mark, ofClass(image.label)));
+/** Puts the cursor on an image whose answer was undone. One that has no card has to be fetched. */
+function showRestored([{ image }]) {
+  const index = unsettled.findIndex(({ id }) => id === image.id);
+  if (index >= 0) moveTo(index);
+  else if (image.isDisputed) allSent().then(load);
 }
 
 function update(undone) {
-  labelErrors = loaded?.label_errors.filter(isUnsettled) ?? [];
-  cursor = clamp(cursor, 0, labelErrors.length - 1);
-  // A list that the user is looking at changes only on request.
+  unsettled = loaded?.images.filter(isUnsettled) ?? [];
+  cursor = clamp(cursor, 0, unsettled.length - 1);
+  // Cards that the user is looking at change only on request, or with the names that they show.
   const isStale = loaded?.validatedAt !== state.validated_at;
-  const needsLoad = !loaded || (isStale && !labelErrors.length) || loaded.names !== classNames().join("\n");
-  if (needsLoad && !loading) load();
-  const restored = undone?.length === 1 ? undone[0].image : null;
-  if (restored?.likelier && !labelErrors.some(({ id }) => id === restored.id)) allSent().then(load);
-  redraw(
-    content,
-    [labelErrors, loaded?.confused_pairs, cursor, isStale, !state.estimate && whyUnchecked()],
-    () => draw(isStale),
+  const needsLoad = !loaded || (isStale && !unsettled.length) || loaded.names !== classNames().join("\n");
+  if (needsLoad && !latestRequest) load();
+  const ids = unsettled.map(({ id }) => id);
+  redraw(content, [loaded?.fetchedAt, ids, cursor, isStale, !state.estimate && whyUnchecked()], () =>
+    draw(isStale),
   );
-  followViewer();
+  if (undone) showRestored(undone);
 }
 
+function enter() {
+  loaded = null;
+  load();
+}
+
+/** @type {import("./main.js").Screen} */
 export const review = {
   element: h("section.review.scrolls", { "aria-label": "Doubts" }, content),
-  enter() {
-    loaded = null;
-    load();
-  },
+  enter,
   update,
-  keys: {
-    ...digitKeys((index) => state.classes.length <= DIGITS.length && label(classNames()[index])),
-    ArrowLeft: () => move(-1),
-    ArrowRight: () => move(1),
-    k: () => keep(),
-    Enter: () => change(),
-    x: () => settle(() => NONE),
-    "/": () => search(),
-    " ": enlarge,
-    r: load,
-  },
+  target,
+  keys: { ArrowLeft: () => step(-1), ArrowRight: () => step(1), " ": enlarge, r: load },
 };

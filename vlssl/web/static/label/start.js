@@ -1,12 +1,14 @@
 // The first screen of a project without classes: varied pictures, and a field for names.
 
-import { counted, fill, h } from "../dom.js";
-import { get } from "./api.js";
-import { classForm, removeClass } from "./class-changes.js";
+import { counted, fill, h, number } from "../dom.js";
+import { fetchList } from "./answers.js";
+import { classForm } from "./class-changes.js";
+import { removeClass } from "./class-requests.js";
 import { showError } from "./frame.js";
-import { button, classBadge, picture, redraw } from "./parts.js";
+import { MAX_LISTED_CLASSES, button, classBadge, redraw } from "./parts.js";
+import { picture } from "./pictures.js";
 import { state } from "./store.js";
-import { toggleViewer } from "./viewer.js";
+import { openViewer } from "./viewer.js";
 
 const PICTURES = 24; // in the gallery
 
@@ -15,7 +17,7 @@ const chips = h("ul.chips", { "aria-label": "Classes" });
 const hint = h("span.quiet.small.grow");
 const caption = h("span.quiet.grow");
 const startButton = button("Start labelling", null, begin, ".primary");
-const others = button("Show others", "R", () => load());
+const others = button("Show others", "R", load);
 const gallery = h("div.gallery");
 const seen = new Set();
 let pickedAt = null; // the state's `picked_at` when the pictures were chosen, or null before any
@@ -28,21 +30,22 @@ async function begin() {
 
 async function load() {
   pickedAt = state.picked_at;
-  const cards = await get("next").catch(() => null);
-  if (!cards) {
+  const reply = await fetchList("next").catch(() => null);
+  if (!reply) {
     pickedAt = null; // so that the next state tries again
     return;
   }
+  const cards = reply.list.map((card) => ({ ...card, fetchedAt: reply.fetchedAt }));
   if (cards.filter((card) => !seen.has(card.id)).length < PICTURES / 2) seen.clear();
   const chosen = cards.filter((card) => !seen.has(card.id)).slice(0, PICTURES);
   for (const card of chosen) seen.add(card.id);
   others.hidden = cards.length <= PICTURES;
-  fill(
-    gallery,
-    chosen.map(({ id, file }) =>
-      h("button", { title: file, onclick: () => toggleViewer(() => id) }, picture(id, "small", file)),
-    ),
-  );
+  fill(gallery, chosen.map(thumbnail));
+}
+
+function thumbnail(image) {
+  const enlarge = () => openViewer({ current: () => image });
+  return h("button", { title: image.file, onclick: enlarge }, picture(image.id, "small", image.file));
 }
 
 function chip({ name, labels }) {
@@ -69,11 +72,12 @@ function update() {
   // Random pictures are shown until the server has made its first choice.
   if (pickedAt === null || (!pickedAt && state.picked_at)) load();
   const count = state.classes.length;
-  redraw(
-    chips,
-    state.classes.map(({ name, labels }) => [name, labels]),
-    () => state.classes.map(chip),
-  );
+  const listed = state.classes.slice(0, MAX_LISTED_CLASSES).map(({ name, labels }) => ({ name, labels }));
+  const unlisted = count - listed.length;
+  redraw(chips, [listed, unlisted], () => [
+    listed.map(chip),
+    unlisted > 0 && h("li.quiet", null, `and ${number(unlisted)} more`),
+  ]);
   fill(hint, hintText(count));
   fill(caption, `A look at your ${counted(state.images, "image")}`);
   startButton.disabled = count < 2 && !form.input.value.trim();
@@ -81,6 +85,7 @@ function update() {
 
 form.input.oninput = update;
 
+/** @type {import("./main.js").Screen} */
 export const start = {
   element: h(
     "section.start.scrolls",
@@ -102,5 +107,5 @@ export const start = {
   ),
   enter: () => form.input.focus(),
   update,
-  keys: { r: () => load() },
+  keys: { r: load },
 };

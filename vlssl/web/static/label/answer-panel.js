@@ -1,0 +1,75 @@
+// The buttons that answer for one image. The screen "Next" and the larger view each have a set.
+
+import { h, percent } from "../dom.js";
+import { currentMark } from "./answers.js";
+import { NONE, guessesOf, isLabel, proposedMark } from "./marks.js";
+import { DIGITS, button, classBadge, isLongName, key, redraw } from "./parts.js";
+import { classNames, state } from "./store.js";
+import { clearAnswer, keepLabel, labelAs, markAsNone, searchClass, skip } from "./target.js";
+
+const MIN_SHOWN_CONFIDENCE = 0.005; // anything less would read as 0%
+
+/**
+ * The classes that have a button and a digit key. Up to ten keep their keys. Of more, the likeliest are offered.
+ * @param {import("./marks.js").ShownImage} image
+ */
+export function offeredClasses(image) {
+  if (state.classes.length <= DIGITS.length) return classNames();
+  const likeliest = guessesOf(image).map((guess) => guess.name);
+  return [...new Set([...likeliest, ...classNames().slice(0, DIGITS.length)])].slice(0, DIGITS.length - 1);
+}
+
+function classButton(image, name, digit) {
+  const confidence = guessesOf(image).find((guess) => guess.name === name)?.confidence ?? 0;
+  const isProposed = proposedMark(image)?.name === name;
+  return h(
+    isProposed ? "button.choice.guess" : "button.choice",
+    { onclick: () => labelAs(name), "aria-keyshortcuts": digit },
+    h("span.share", { style: { width: percent(confidence) } }),
+    key(digit),
+    classBadge(name),
+    h(
+      "span.odds",
+      null,
+      confidence >= MIN_SHOWN_CONFIDENCE && h("span.number.small.quiet", null, percent(confidence)),
+      isProposed && key("Enter"),
+    ),
+  );
+}
+
+function otherButtons(image, canPassOver) {
+  const hasLabel = isLabel(currentMark(image));
+  const isNoneProposed = proposedMark(image) === NONE;
+  return [
+    image.isDisputed && hasLabel && button("Keep", "K", keepLabel),
+    button("Other class", "/", searchClass),
+    button("None of these", isNoneProposed ? "Enter" : "X", markAsNone, isNoneProposed ? ".guess" : ""),
+    hasLabel && !canPassOver ? button("Clear", "Del", clearAnswer) : button("Skip", "S", skip),
+  ];
+}
+
+/**
+ * Makes a set of buttons, which act on the target of the moment.
+ * @param {Node} [hint] Goes between the classes and the other answers.
+ * @returns {{ element: Element, draw: (target: import("./target.js").Target) => void }}
+ */
+export function answerPanel(hint) {
+  const choices = h("div.choices");
+  const others = h("div.others");
+  let drawnId = null;
+
+  function draw({ images: [image], numbered, canPassOver }) {
+    const proposed = proposedMark(image);
+    choices.classList.toggle("long-names", numbered.some(isLongName));
+    redraw(choices, [guessesOf(image), proposed, numbered], () =>
+      numbered.map((name, index) => classButton(image, name, DIGITS[index])),
+    );
+    redraw(others, [image.isDisputed, isLabel(currentMark(image)), proposed === NONE, canPassOver], () =>
+      otherButtons(image, canPassOver),
+    );
+    if (image.id !== drawnId) choices.querySelector(".guess")?.scrollIntoView({ block: "nearest" });
+    drawnId = image.id;
+  }
+
+  return { element: h("div.answers", null, choices, hint, others), draw };
+}
