@@ -12,5 +12,6 @@ method: {name: fixmatch, threshold: 0}
 text: {model: google/siglip2-base-patch16-224, prompt: "this is a photo of {}"}
 guidance: {}
 token_edits: {}
+diagnostics: {features: null}
 optimizer: {lr: 1e-3, head_lr: 1e-4, clip: 1.0}
 train: {steps: 100, warmup: 0.1, batch_size: 4, unlabelled_ratio: 3, save_every: 50}

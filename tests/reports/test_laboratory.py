@@ -7,7 +7,7 @@ from tiny import tiny_recipe
 
 import vlssl
 from vlssl.evaluation.scores import scores
-from vlssl.reports import laboratory
+from vlssl.reports import laboratory, laboratory_student
 from vlssl.reports.figures import similarity_figure
 from vlssl.training.label_history import HISTORY, TURN, History
 from vlssl.training.run import train
@@ -31,7 +31,7 @@ def history():
     turns = np.zeros((3, len(STORIES)), TURN)
     for image, (_, story) in enumerate(STORIES):
         for period, turn in enumerate(story):
-            turns[period, image] = (period + 1, turn[0], 0.9, turn[1]) if turn else 0
+            turns[period, image] = (period + 1, turn[0], 0.9, turn[1], -1) if turn else 0
     return History(list("abc"), 3, 9, np.arange(9), np.array([truth for truth, _ in STORIES]), turns)
 
 
@@ -42,6 +42,19 @@ def test_fates_flows_quantity_and_quality_by_hand(history):
     quantity, quality = laboratory.by_class(history, 3)
     np.testing.assert_allclose(quantity, np.array([[3, 2, 4], [1, 1.25, 0], [3, 2, 2]]) / [8, 7, 8])
     np.testing.assert_allclose(quality, [[1 / 2, 1, 1 / 3], [0, 0.8, np.nan], [0, 0, 0]])
+
+
+def test_the_students_answers_by_hand(history):
+    assert laboratory_student.student_answers(history) is None  # as for a history of format 1
+    history.turns["student"] = [[1] * 9, [0] * 9, [0, 2, 0, 1, 2, 1, 0, 0, 0]]
+    assert laboratory_student.final_answers(history) == {
+        "Wrong, used": (1, 2, 0),  # right, repeated and another class
+        "Wrong, not used": (1, 0, 1),
+        "Right": (1, 0, 0),
+    }
+    curves = laboratory_student.answers_over_time(history)
+    assert curves["right"] == ([1, 2, 3], [3 / 5, 1 / 2, 2 / 5])
+    assert curves["repeats it"][1] == [2 / 5, 0, 2 / 5]
 
 
 def test_errors_are_set_beside_the_nearest_names(history):
@@ -60,7 +73,7 @@ def test_10_000_classes_need_no_class_by_class_matrix():
     classes, truth = [f"class {n}" for n in range(10_000)], np.arange(0, 10_000, 50)
     bank = np.random.default_rng(0).standard_normal((10_000, 16))
     bank[truth + 1] = bank[truth] + 0.01
-    turns = np.array([[(1, label, 0.9, 1) for label in truth + 1]], TURN)
+    turns = np.array([[(1, label, 0.9, 1, -1) for label in truth + 1]], TURN)
     history = History(classes, 1, len(truth), truth, truth, turns)
     tracemalloc.start()
     try:
@@ -78,7 +91,9 @@ def test_10_000_classes_need_no_class_by_class_matrix():
 
 def test_one_confusion_cannot_fill_the_pictures():
     sure = [(1, 1, confidence, 1) for confidence in (0.96, 0.97, 0.98, 0.99)]
-    last = np.array([*sure, (1, 2, 0.6, 1), (1, 2, 1, 0), (1, 0, 1, 1), (0, 0, 0, 0)], TURN)
+    last = np.array(
+        [(*turn, -1) for turn in (*sure, (1, 2, 0.6, 1), (1, 2, 1, 0), (1, 0, 1, 1), (0, 0, 0, 0))], TURN
+    )
     assert laboratory.surest_mistakes(last, np.array([0, 0, 0, 0, 0, 0, 0, 1])) == [3, 2, 1, 4, 0, 5]
 
 
@@ -96,6 +111,7 @@ def test_the_report_shows_a_teachers_errors(colour_photos, text_model, tmp_path,
     section = (run / "report.html").read_text(encoding="utf-8").partition('id="pseudo-labels"')[2]
     text = " ".join(re.sub("<[^>]*>", " ", section).split())
     assert "6 of 18 images were used under a wrong" in text and "as at the turn before 6 100.0%" in text
+    assert "the student saw 6 of the images that have a wrong pseudo-label. It overcame" in text
     assert "from a frozen teacher" in text and "Corrected" not in text and "Locked in" not in text
     assert "blue green 100.0%" in text and 'alt="Cosine of the class names"' in section
     pictured = re.findall(r'alt="Taken for green 100%\nTruly blue" title="(.*?)"', section)

@@ -71,3 +71,15 @@ def test_differences_from_the_strong_control_by_hand():
         "| 2 | b | 2 | 78.0 ± 8.5 | +23.0 ± 1.4 (+10.3 to +35.7) | +3.0 ± 1.4 (-9.7 to +15.7) |"
         in markdown(results)
     )
+
+
+def test_a_student_that_distils_is_semi_supervised_and_a_text_head_is_no_control(tmp_path):
+    plain = {"distillation": None, "alignment": None}
+    variants = {"aligned": {}, "text head": plain, "alone": plain | {"head.kind": "linear"}}
+    study = Layer("the study", {"recipe": "food101_aligned", "seeds": [0], "variants": variants})
+    controls = read_study(study, root=tmp_path).controls
+    assert controls["labels_only"] == "alone" and set(controls) == {
+        "labels_only",
+        "labels_strong",
+        "all_labels",
+    }

@@ -1,6 +1,7 @@
 """The history of pseudo-labels, and the teachers that are read from files."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet
@@ -35,14 +36,15 @@ def recorder(folder, truth, steps, limit, start=0):
 def test_a_row_is_an_images_first_turn_in_a_period(tmp_path):
     kept = recorder(tmp_path, [0, 1, -1, -2], steps=100, limit=1000)
     for step, index, labels in [(1, [0, 1, 1], [0, 0, 1]), (2, [1, 2, 3], [1, 1, 1]), (3, [1], [1])]:
-        kept.add(step, np.array(index), np.array(labels), np.full(len(index), step / 4), np.ones(len(index)))
+        confidences, students = np.full(len(index), step / 4), 1 - np.array(labels)
+        kept.add(step, np.array(index), np.array(labels), confidences, np.ones(len(index)), students)
     kept.write()
-    names = ("step", "period", "path", "label", "confidence", "truth", "correct")
+    names = ("step", "period", "path", "label", "confidence", "truth", "correct", "student")
     assert [tuple(row[name] for name in names) for row in rows(tmp_path)] == [
-        (1, 0, "pool/1", "a", 0.25, "b", False),
-        (2, 0, "pool/2", "b", 0.5, None, None),
-        (2, 0, "pool/3", "b", 0.5, None, False),
-        (3, 1, "pool/1", "b", 0.75, "b", True),
+        (1, 0, "pool/1", "a", 0.25, "b", False, "b"),
+        (2, 0, "pool/2", "b", 0.5, None, None, "a"),
+        (2, 0, "pool/3", "b", 0.5, None, False, "a"),
+        (3, 1, "pool/1", "b", 0.75, "b", True, "a"),
     ]
     history = read_history(tmp_path / HISTORY)
     assert history.truth.tolist() == [1, -1, -2] and np.array_equal(history.turns, kept.turns)
@@ -52,16 +54,23 @@ def test_a_row_is_an_images_first_turn_in_a_period(tmp_path):
 def test_its_size_is_bounded(tmp_path, limit, shape):
     kept = recorder(tmp_path, [0] * 31, steps=200, limit=limit)
     for step in range(1, 201):
-        kept.add(step, np.arange(31), np.zeros(31), np.ones(31), np.ones(31))
+        kept.add(step, np.arange(31), np.zeros(31), np.ones(31), np.ones(31), np.zeros(31))
     kept.write()
     assert read_history(tmp_path / HISTORY).turns.shape == shape
     assert len(rows(tmp_path)) == np.prod(shape) <= limit
 
 
+def test_a_history_of_format_1_opens_without_predictions():
+    path = Path(__file__).parents[1] / "fixtures/format_2/runs/history"
+    turns = read_history(path / HISTORY).turns
+    recorded = turns[turns["step"] > 0]
+    assert len(recorded) == len(rows(path)) > 0 and set(recorded["student"]) == {-1}
+
+
 def test_a_damaged_or_newer_history_is_named_and_stops_no_run(tmp_path, capsys):
     recorder(tmp_path, [0, 1], 4, 100).write()
     table = pyarrow.parquet.read_table(tmp_path / HISTORY)
-    pyarrow.parquet.write_table(table.replace_schema_metadata({"vlssl": '{"format": 2}'}), tmp_path / HISTORY)
+    pyarrow.parquet.write_table(table.replace_schema_metadata({"vlssl": '{"format": 3}'}), tmp_path / HISTORY)
     with pytest.raises(VlsslError, match="Upgrade vlssl"):
         read_history(tmp_path / HISTORY)
     (tmp_path / HISTORY).write_bytes(b"PAR1")

@@ -65,6 +65,22 @@ class Switch(Stored):
     semi_supervised_accuracy: float
 
 
+class FeatureScores(Stored):
+    """The held-out accuracies of two simple classifiers on a trained network's features."""
+
+    knn_accuracy: float
+    linear_accuracy: float
+    fitted_images: int
+    read_hidden_labels: bool  # to fit those two, and not to train the network
+
+
+class Severity(Stored):
+    """`mistake_severity` on the held-out images, and the text model that ranked the classes."""
+
+    value: float
+    text_model: str
+
+
 class Comparison(NamedTuple):
     """Each classifier's `Metrics` on the same images, by its title. `key` is test, val or estimate."""
 
@@ -112,6 +128,8 @@ class Summary(Stored):
     estimate: CrossValidated | None = None
     overlap: OverlapCounts | None = None  # of the training images with the test and validation images
     cautions: list[str] | None = None  # sentences on why a figure may still be too high
+    features: FeatureScores | None = None
+    severity: Severity | None = None
     thirds: dict[str, list[str]] | None = None  # the head, middle and tail classes, by their labels
     baseline: str | None = None  # "names" or "labels", where that alone beat the solver and is the model
     switch: Switch | None = None  # the figures on which that was decided

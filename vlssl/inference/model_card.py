@@ -39,6 +39,13 @@ def facts(model: Network, summary: Summary) -> dict[str, str]:
     if summary.kind:
         source = summary.calibrated_on
         found["Confidence"] = f"calibrated on the {source}" if source else "not calibrated"
+    if features := summary.features:
+        labels = "true labels, with the hidden ones" if features.read_hidden_labels else "labels"
+        accuracies = f"k-NN {features.knn_accuracy:.1%}, linear probe {features.linear_accuracy:.1%}"
+        found["Accuracy of its features"] = f"{accuracies}, fitted on {features.fitted_images:,} {labels}"
+    if summary.severity:
+        scale = "0 is the class with the nearest name, 1 the farthest"
+        found["Severity of its mistakes"] = f"{summary.severity.value:.2f} ({scale})"
     return found
 
 

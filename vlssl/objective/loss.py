@@ -25,10 +25,12 @@ from vlssl.objective.terms.distillation import Distillation
 from vlssl.objective.terms.text_guidance import Guidance, contrastive_inputs
 from vlssl.objective.token_edits import TokenEdits
 from vlssl.objective.validation import CheckedMethod, MethodHooks, is_shipped
+from vlssl.objective.wrong_labels import WrongLabelControl
 from vlssl.runtime import processes
 
 # The hooks that are given the whole step, and so may read the weak view's output.
 STEP_HOOKS = ("choose_targets", "further_losses", "text_loss")
+PREDICTED = "predicted"  # the weak view, where only the history needs the student to see it
 
 
 class StepOutput(NamedTuple):
@@ -39,6 +41,7 @@ class StepOutput(NamedTuple):
     pool_index: Tensor | None = None  # the unlabelled images' indices in the pool
     targets: Targets | None = None
     confidence: Tensor | None = None  # the probability that the weak view gave each pseudo-label
+    student: Tensor | None = None  # the class that the student itself gives each weak view
 
 
 class Objective(nn.Module):
@@ -55,6 +58,8 @@ class Objective(nn.Module):
         guidance: SemiVisBooster's text losses.
         edits: TA-FixMatch's token edits.
         teacher: A frozen source of the weak view's probabilities, in place of the student.
+        wrong_labels: Drops or corrects the teacher's wrong pseudo-labels, or keeps them from one loss.
+        predicts: Whether each output holds the student's own predictions. That never affects training.
         terms: Any further terms, by the section of the recipe that turned each on.
         bucket: How rejected images are skipped. See `ForwardPasses`.
     """
@@ -70,6 +75,8 @@ class Objective(nn.Module):
         guidance: Guidance | None = None,
         edits: TokenEdits | None = None,
         teacher: Teacher | None = None,
+        wrong_labels: WrongLabelControl | None = None,
+        predicts: bool = False,
         terms: Mapping[str, LossTerm] | None = None,
         bucket: int | None = 1,
     ) -> None:
@@ -83,6 +90,8 @@ class Objective(nn.Module):
         self.guidance = guidance
         self.edits = edits if edits and edits.active else None
         self.teacher = teacher
+        self.wrong_labels = wrong_labels
+        self.predicts = predicts
         self.terms = nn.ModuleDict(terms)
         self.average = None  # a moving average of the student, as in Mean Teacher
         if method.teacher_decay is not None and not teacher:
@@ -99,6 +108,8 @@ class Objective(nn.Module):
             if not self._needs_weak_view_beside_teacher():
                 del self.views["weak"]
             self.views |= teacher.views()
+        if predicts and (teacher or self.average or not method.uses_pool()):
+            self.views[PREDICTED] = View(Use.PIXELS)
         # One pass of the weak view can serve the targets and the text loss, if it is the student's.
         self._weak_with_gradient = (
             "weak" in self._contrasted_views and self.views["weak"].use is Use.TEACHER and not self.average
@@ -131,26 +142,31 @@ class Objective(nn.Module):
             The scalar loss over the global batch, with each term as a statistic `loss_NAME`.
         """
         step = self._forward_passes(batch)
+        student = self._separate_predictions(batch) if PREDICTED in self.views else None
         step.before_selection()
         targets, confidence = self._pseudo_label(step)
+        if self.predicts and student is None:
+            student = step.outputs["weak"].logits.argmax(1)
         step.after_selection(targets)
+        classified, contrasted = self._targets_by_loss(targets, step.index)
 
         labelled = labelled_loss(step)  # L_s
-        unlabelled = unlabelled_loss(step, targets, self.hooks, self.weight, self.debias)  # λ_u · L_u
-        further = method_losses(step, targets, self.hooks, self.weight)
+        unlabelled = unlabelled_loss(step, classified, self.hooks, self.weight, self.debias)  # λ_u · L_u
+        further = method_losses(step, classified, self.hooks, self.weight)
         if labelled and "labelled" in further:  # the one term that a method may replace
             labelled["labelled"] = further.pop("labelled")
         if self.labelled_weight != 1:
             losses = labelled or further
             losses["labelled"] = self.labelled_weight * losses["labelled"]
-        text = self._text_losses(step, targets)  # λ_c · L_c and λ_t · L_TEDS
-        added = [term(step, targets) for term in self.terms.values()]
+        text = self._text_losses(step, contrasted)  # λ_c · L_c and λ_t · L_TEDS
+        added = [term(step, classified) for term in self.terms.values()]
 
         terms = join_by_name(labelled, unlabelled, further, text, *added)
         loss = torch.stack(list(terms.values())).sum()
 
         statistics = self._statistics(loss, terms, step)
-        return StepOutput(loss, statistics, step.index, None if confidence is None else targets, confidence)
+        logged_targets = None if confidence is None else targets
+        return StepOutput(loss, statistics, step.index, logged_targets, confidence, student)
 
     def _forward_passes(self, batch: Batch) -> ForwardPasses:
         return ForwardPasses(
@@ -176,8 +192,29 @@ class Objective(nn.Module):
         else:
             probs = step.outputs["weak"].logits.softmax(1)
         targets = self.hooks.choose_targets(self.debias(probs) if self.debias else probs, step)
+        if self.wrong_labels:
+            targets = self.wrong_labels.for_any_loss(targets, step.index)
         classes = targets.labels.clamp_min(0)  # a method may give -100, which cross-entropy ignores
         return targets, probs.gather(1, classes[:, None])[:, 0]
+
+    def _targets_by_loss(self, targets: Targets, index: Tensor) -> tuple[Targets, Targets]:
+        """The targets of the classification loss, and those of the contrastive loss."""
+        control = self.wrong_labels
+        if not control:
+            return targets, targets
+        return control.for_classification(targets, index), control.for_contrastive(targets, index)
+
+    @torch.no_grad()
+    def _separate_predictions(self, batch: Batch) -> Tensor:
+        """The student's classes (images,) for the weak views, where another model makes the pseudo-labels.
+
+        The pass is in evaluation mode, so it draws no random number and moves no statistic.
+        """
+        was_training = self.model.training
+        with torch.compiler.set_stance("force_eager"):
+            logits = self.model.eval()(batch.views[PREDICTED])
+        self.model.train(was_training)
+        return processes.gather(logits.argmax(1))
 
     def _text_losses(self, step: ForwardPasses, targets: Targets) -> dict[str, Tensor]:
         if not self.guidance:
@@ -220,6 +257,7 @@ class Objective(nn.Module):
     def batch_norm_views(self) -> list[str]:
         """The views that BatchNorm takes its statistics from: those that share the labelled images' pass."""
         views = {name: view for name, view in self.views.items() if view.preprocess is None}
+        views.pop(PREDICTED, None)
         if views["labelled"].use not in WITH_GRADIENT:  # the method mixes all of its views into one pass
             return list(views)
         if views.get("strong", View(Use.PIXELS)).use not in WITH_GRADIENT:

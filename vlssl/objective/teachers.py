@@ -10,7 +10,7 @@ from vlssl.data.batches import Batch
 from vlssl.data.view_makers import Use, View
 from vlssl.models.network import Network
 
-NEIGHBOURS = 3  # how many classes a synthetic teacher's "near" or "fixed" errors go to
+NEIGHBOURS = 3  # how many classes a synthetic teacher's errors go to, unless they are "any" or "ranked"
 
 
 class Teacher(nn.Module):
@@ -67,6 +67,7 @@ def synthetic_labels(
     errors: str,
     bank: Tensor | None,
     rng: np.random.Generator,
+    rank: int | None = None,
 ) -> np.ndarray:
     """Pseudo-labels of a chosen accuracy. This reads the hidden labels, so it is for studies only.
 
@@ -74,14 +75,16 @@ def synthetic_labels(
         truth: (images,), the true classes.
         classes: The number of classes.
         accuracy: The share of the labels that stay right. Which ones does not depend on `errors`.
-        errors: Where a wrong label goes: to one of the true class's nearest classes in `bank` ("near"), to
-            one of as many classes that are fixed at random ("fixed"), or to "any" other class.
-        bank: (classes, width), the text embeddings. Only "near" needs them.
+        errors: Where a wrong label goes: to one of the true class's nearest classes in `bank` ("near" and
+            "visual"), to one of its farthest ("far"), to the class at `rank` ("ranked"), to one of as many
+            classes that are fixed at random ("fixed"), or to "any" other class.
+        bank: (classes, width), the text embeddings or the visual class means. "fixed" and "any" need none.
         rng: The source of all the choices.
+        rank: From 1 for the nearest class to `classes` − 1 for the farthest.
     """
     wrong = rng.permutation(len(truth))[: round((1 - accuracy) * len(truth))]
     closeness = rng.random((classes, classes))
-    if errors == "near":
+    if errors not in ("fixed", "any"):
         assert bank is not None
         unit = nn.functional.normalize(bank, dim=1)
         closeness = (unit @ unit.T).numpy()
@@ -89,6 +92,11 @@ def synthetic_labels(
     closest_first = np.argsort(-closeness, axis=1)
     candidates = classes - 1 if errors == "any" else min(NEIGHBOURS, classes - 1)
     ranks = rng.integers(candidates, size=len(wrong))
+    if errors == "far":
+        ranks = classes - 2 - ranks  # the true class itself is last
+    if errors == "ranked":
+        assert rank is not None
+        ranks = np.full(len(wrong), rank - 1)
     labels = truth.copy()
     labels[wrong] = closest_first[truth[wrong], ranks]
     return labels

@@ -245,7 +245,7 @@ def _faulty_declarations(method: Method, is_guided: bool) -> Iterator[str]:
         yield "must declare its views as a dict from each name to a View."
         return
     for name, view in views.items():
-        if name in ("edited", "dictionary", "pool_strong") or name.startswith("teacher_"):
+        if name in ("edited", "dictionary", "pool_strong", "predicted") or name.startswith("teacher_"):
             yield f"names a view {name!r}, which vlssl uses itself. Rename it."
         if name == "labelled" and not view.labelled:
             yield "must declare the view 'labelled' with labelled=True."

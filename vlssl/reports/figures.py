@@ -27,6 +27,8 @@ from vlssl.reports.matrix import DARK, NAMED_CLASSES, confusions, short
 CURVE_POINTS = 200  # the most that a curve is drawn with
 _MARKED_POINTS = 12  # a curve with fewer points than this has a marker on each
 _SHARP_CELLS = 200  # a larger matrix is resampled, or its SVG would hold every cell
+# The size can be read on a phone, and the spacing fits three names across.
+_LEGEND_STYLE: dict[str, Any] = {"fontsize": 11, "handlelength": 1, "handletextpad": 0.4, "columnspacing": 1}
 SIMILARITY_COLUMNS = 4
 COMPARED_CLASSES = 500  # the most in a picture of cosines, which has about as many pixels a side
 
@@ -65,7 +67,7 @@ def curve_figure(
         axes.set_ylim(-0.02, 1.02)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     if len(curves) > 1:
-        figure.legend(loc="outside lower center", ncols=3, fontsize=8, frameon=False)
+        figure.legend(loc="outside lower center", ncols=3, frameon=False, **_LEGEND_STYLE)
     return figure
 
 

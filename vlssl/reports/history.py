@@ -31,6 +31,15 @@ class Curve(NamedTuple):
 
 
 _LOSS_CAPTION = "The training loss, and its terms after weighting."
+_TERM_MEANINGS = {
+    "labelled": "fits the given labels",
+    "unlabelled": "learns from the unlabelled images",
+    "fairness": "spreads the predictions over the classes",
+    "contrastive": "pulls each image towards its class's text",
+    "teds": "pushes the classes' texts apart",
+    "distillation": "fits the probe's soft labels",
+    "alignment": "fits the image-text model's embedding",
+}
 _PARTS_OF_OTHER_TERMS = ("loss_plain", "loss_edited")  # which the unlabelled loss includes
 _CURVES = (
     Curve(
@@ -67,7 +76,7 @@ _CURVES = (
         "Mean |cosine| of the class texts",
         False,
         {"text_cosine": "cosine"},
-        "How alike the classes' texts are after the projector. TEDS lowers it.",
+        "How alike the classes' texts are after the projector. The TEDS loss pushes them apart, and so lowers it.",
     ),
     Curve("Learning rate", False, {"lr": "rate"}, "The base rate, before any layer decay."),
 )
@@ -104,7 +113,8 @@ def _loss_curve(logged: Iterable[str]) -> Curve:
     metrics = {"loss": "total"}
     if len(terms) > 1:
         metrics |= {name: name.removeprefix("loss_") for name in terms}
-    return Curve("Loss", False, metrics, _LOSS_CAPTION)
+    meanings = [f"“{name}” {_TERM_MEANINGS[name]}." for name in metrics.values() if name in _TERM_MEANINGS]
+    return Curve("Loss", False, metrics, " ".join([_LOSS_CAPTION, *meanings]))
 
 
 def curves(folder: Path) -> list[Chart]:

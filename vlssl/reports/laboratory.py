@@ -1,7 +1,8 @@
 """The report's laboratory: which pseudo-labels were wrong, where they went, and what became of them.
 
 A *turn* is one time that a pool image was given a pseudo-label. `History.turns` is a table (periods,
-images) with at most one turn in each entry: its step, label, confidence and weight. Step 0 means no turn.
+images) with at most one turn in each entry: its step, label, confidence and weight, and the student's own
+prediction. Step 0 means no turn.
 """
 
 from collections import Counter
@@ -16,19 +17,19 @@ from matplotlib.ticker import PercentFormatter
 from vlssl.data.collection import UNLABELLED, ImageSet
 from vlssl.data.conversion import WITHOUT_SCALE, Conversion
 from vlssl.data.corruptions import OUTSIDE
+from vlssl.evaluation.severity import nearness_ranks
 from vlssl.objective.teachers import NEIGHBOURS
-from vlssl.probe.solvers.arrays import unit
 from vlssl.reports.figures import cosines, name_axes
 from vlssl.reports.findings import GALLERY_SIZE, PAIRS_SHOWN, GalleryItem
 from vlssl.reports.history import Chart, text_vectors
+from vlssl.reports.laboratory_student import student_answers
 from vlssl.reports.matrix import NAMED_CLASSES, short
 from vlssl.reports.pictures import figure_uri, thumbnail
 from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.run_folder import read_record
-from vlssl.training.label_history import HISTORY, History, read_history
+from vlssl.training.label_history import HISTORY, USED, History, read_history
 
-USED = 0.5  # the weight from which a pseudo-label counts as used
 _IMAGES_PER_CONFUSION = 3  # how many images of one confusion are shown before those of the next
 _TURNS_PER_CELL = 20  # periods are merged into columns until a class has about this many turns in each
 _MIN_COLUMNS = 4
@@ -51,7 +52,7 @@ class Flow(NamedTuple):
     truth: str
     label: str
     share: float  # of all the wrong weight
-    rank: int | None  # of the label's name, by nearness to the true one
+    rank: float | None  # of the label's name, by nearness to the true one
 
 
 class Flows(NamedTuple):
@@ -174,19 +175,6 @@ def _over_time(history: History, shown: np.ndarray) -> list[Chart]:
     return charts
 
 
-def _name_ranks(confusions: Flows, bank: np.ndarray) -> np.ndarray:
-    """For each confusion, the rank of the label's name among those nearest to the true one, from 1."""
-    directions = unit(bank)
-    ranks = np.zeros(len(confusions.truth), int)
-    true_classes, starts, counts = np.unique(confusions.truth, return_index=True, return_counts=True)
-    for true, start, count in zip(true_classes, starts, counts, strict=True):
-        distances = -(directions @ directions[true])
-        distances[true] = np.inf
-        rows = slice(start, start + count)
-        ranks[rows] = 1 + np.searchsorted(np.sort(distances), distances[confusions.label[rows]])
-    return ranks
-
-
 def errors(
     confusions: Flows, classes: list[str], shown: np.ndarray, bank: np.ndarray | None
 ) -> dict[str, Any]:
@@ -216,7 +204,7 @@ def errors(
     if bank is not None:
         name_cosines = np.where(diagonal, np.nan, cosines(bank[shown]))
         charts.append(_chart_of_pairs(NAME_COSINES, name_cosines, names, cmap="Purples"))
-        ranks = _name_ranks(confusions, bank)
+        ranks = nearness_ranks(confusions.truth, confusions.label, bank)
         n_nearest = min(NEIGHBOURS, len(classes) - 2)  # some other class must be left that is not near
         if n_nearest:
             near = n_nearest, shares[ranks <= n_nearest].sum(), n_nearest / (len(classes) - 1)
@@ -295,6 +283,9 @@ def laboratory(
     confusions = flows(history)
     shown = _classes_to_show(history, confusions)
     recipe = read_record(folder)["recipe"]
+    is_frozen = bool(recipe.get("teacher")) or (
+        bool(recipe.get("distillation")) and recipe["method"]["name"].startswith("supervised")
+    )
     bank = next(text_vectors(folder), None)
     return {
         "images": int(had_a_turn.sum()),
@@ -309,7 +300,8 @@ def laboratory(
         "over_time": _over_time(history, shown),
         "errors": errors(confusions, history.classes, shown, bank) if confusions.weight.any() else None,
         "shuffled": recipe.get("text", {}).get("shuffle"),
-        "frozen": bool(recipe.get("teacher")),
+        "frozen": is_frozen,
+        "student": student_answers(history) if is_frozen else None,
         "fates": fates(history),
         "wrong": confidently_wrong(history, pool, conversion) if pool else [],
     }

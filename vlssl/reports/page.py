@@ -229,14 +229,18 @@ def _training_contents(saved: SavedModel, data: Data | None, train: ScoredImages
     folder = saved.training_folder
     if not folder:
         return {}
-    from vlssl.reports import history, laboratory  # a probe's page needs no matplotlib
+    from vlssl.reports import history, laboratory, training_verdict  # a probe's page needs no matplotlib
 
-    return {
+    page: dict[str, Any] = {
         "curves": history.curves(folder),
         "similarities": history.similarities(folder, saved.model.classes, train),
         "tokens": history.tokens(folder, saved.model, train) if train else [],
         "lab": laboratory.laboratory(folder, data.train if data else None, saved.model.conversion),
     }
+    if saved.summary.kind == "train" and saved.record.get("recipe"):  # and not a fit's tuned model
+        page["verdict"] = training_verdict.training_verdict(saved.summary, saved.record["recipe"])
+        page["steps"] = training_verdict.training_steps(folder, saved.summary, saved.record)
+    return page
 
 
 def _is_report(path: Path) -> bool:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from vlssl.studies.columns import PERCENT, metric_title
+from vlssl.studies.contrasts import VARIANT
 from vlssl.studies.estimates import Estimate
 from vlssl.studies.results import Results
 from vlssl.studies.table_formats import Table
@@ -15,7 +16,8 @@ _HOW_TO_READ = (
 
 
 def _left_out_factors(results: Results) -> list[str]:
-    return list(dict.fromkeys(factor for contrast in results.contrasts for factor in contrast.at))
+    left_out = {factor for contrast in results.contrasts for factor in contrast.at}
+    return [factor for factor in [*results.runs[0].cell, VARIANT] if factor in left_out]
 
 
 def _text(estimate: Estimate | None, metric: str, seeds: int) -> str:
@@ -45,7 +47,7 @@ def contrast_table(results: Results) -> Table:
                 *(_text(estimates.get(metric), metric, seeds) for metric in metrics),
             ]
         )
-    formulas = dict.fromkeys(f"{contrast.name}: {contrast.formula}." for contrast in results.contrasts)
+    formulas = dict.fromkeys(f"The contrast '{own.name}' is {own.formula}." for own in results.contrasts)
     titles = ["contrast", *factors, "seeds", *map(metric_title, metrics)]
     return Table(
         title=f"{results.title}: contrasts",

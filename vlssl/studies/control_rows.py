@@ -24,12 +24,17 @@ def _as_control(recipe: Recipe) -> Control | None:
     return "all_labels" if recipe.data.all_labels else _BY_METHOD.get(recipe.method.name)
 
 
+def adds_to_labels(recipe: Recipe) -> bool:
+    """Whether the run has a loss term beside its method's, or a head that knows the class names."""
+    return recipe.adds_to_loss or recipe.has_projection
+
+
 def _is_labels_alone(recipe: Recipe) -> bool:
-    return _as_control(recipe) == "labels_only" and not recipe.adds_to_loss
+    return _as_control(recipe) == "labels_only" and not adds_to_labels(recipe)
 
 
 def _is_semi_supervised(recipe: Recipe) -> bool:
-    return recipe.method.kind.uses_pool() and not recipe.data.all_labels
+    return recipe.uses_pool and not recipe.data.all_labels
 
 
 def _hides_labels(recipe: Recipe) -> bool:
@@ -57,7 +62,7 @@ def given_controls(cells: Sequence[Cell]) -> dict[Control, str]:
         control = _as_control(recipes[0])
         if control is None or any(_as_control(recipe) != control for recipe in recipes):
             continue
-        always_adds_terms = all(recipe.adds_to_loss for recipe in recipes)
+        always_adds_terms = all(map(adds_to_labels, recipes))
         if control == "all_labels" or not always_adds_terms:
             found.setdefault(control, variant)
     return found

@@ -280,12 +280,12 @@ def _effects(layers: list[Layer], shared: range, recipe: Recipe) -> Iterator[tup
 
 
 def _with_paired_teachers(runs: list[PlannedRun]) -> list[PlannedRun]:
-    """Teachers with `near` errors all use the first one's text model, so that their students stay paired."""
+    """Teachers that go by the names all use the first one's text model, so their students stay paired."""
     paired = []
     text_model = None
     for run in runs:
         recipe, teacher = run.recipe, run.recipe.teacher
-        if teacher and teacher.errors == "near" and not teacher.text_model:
+        if teacher and teacher.errs_by_names and not teacher.text_model:
             text_model = text_model or recipe.text.model
             if recipe.text.model != text_model:
                 teacher = teacher.model_copy(update={"text_model": text_model})

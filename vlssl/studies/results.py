@@ -18,11 +18,12 @@ from vlssl.storage.files import read_json, write_text
 from vlssl.storage.migrations.runs import migrate_result_row
 from vlssl.storage.overwriting import Folder, guard
 from vlssl.storage.stored import Stored
-from vlssl.studies.columns import scale_of
+from vlssl.studies.columns import FEATURE_SCORES, SEVERITY, scale_of
 from vlssl.studies.contrasts import VARIANT, Contrast
 from vlssl.studies.estimates import Estimate, paired_sums
 from vlssl.studies.plan import RESULTS, Pivot, PlannedRun, PlotFormat, Study, table_figures
 from vlssl.studies.run_store import RunStore, failure_file, is_finished, summary_of
+from vlssl.studies.severity import severity_in_study, severity_model
 from vlssl.training.description import describe_training
 from vlssl.training.metrics import read_metrics
 from vlssl.training.recipe import Recipe, resolved
@@ -47,6 +48,7 @@ class ResultRow(Stored):
     trained_with: str = ""
     read_hidden_labels: bool = False
     all_labels: bool = False  # it was given them, as opposed to its teacher reading them
+    features_on_hidden_labels: bool = False  # whether k-NN and the linear probe were fitted on them
     cost: Seconds | None = None  # the time in training steps, with a supervised teacher's
     clock: Clock = "wall"
     scored_on: Literal["test", "validation"] = "test"
@@ -78,6 +80,7 @@ class Results(Stored):
     axis_baseline: dict[str, str] = Field(default_factory=dict, max_length=1)
     score: Literal["accuracy", "balanced_accuracy"] = "accuracy"
     metrics: list[str]
+    severity_model: str | None = None  # the text model that ranks the classes for every row
     pivot: Pivot | None = None
     plot_formats: Annotated[Sequence[PlotFormat], Field(min_length=1)] = ("png",)
     contrasts: Sequence[Contrast] = ()
@@ -185,6 +188,10 @@ def _outcome(recipe: Recipe, study: Study) -> dict[str, Any]:
     if scored:
         figures |= {"accuracy": scored.accuracy, "balanced_accuracy": scored.balanced_accuracy}
     figures |= summary.recall_by_third()
+    about_features = {}
+    if summary.features:
+        figures |= summary.features.model_dump(include=set(FEATURE_SCORES))
+        about_features = {"features_on_hidden_labels": True} if summary.features.read_hidden_labels else {}
     curve = _curve(recipe, "test_accuracy" if summary.test else "val_accuracy")
     scale = (
         f"{recipe.encoder.name} ({'cached' if recipe.encoder.cached_views else recipe.encoder.tune}), "
@@ -205,19 +212,46 @@ def _outcome(recipe: Recipe, study: Study) -> dict[str, Any]:
         "scored_on": scored_on,
         "curve": curve,
         **_costs(recipe, summary, study.store, [step for step, _ in curve]),
+        **about_features,
         **known,
     }
+
+
+def _add_severity(rows: list[ResultRow], study: Study, model: str) -> None:
+    """Give each finished run's row its severity. A text model that fails must not cost the table."""
+    try:
+        for row, run in zip(rows, study.runs, strict=True):
+            summary = summary_of(run.recipe) if row.status == "done" else None
+            scored = summary and (summary.test or summary.val)
+            severity = severity_in_study(study, run.recipe, scored, model) if scored else None
+            if severity is not None:
+                setattr(row, SEVERITY, round(severity, 5))
+    except VlsslError as error:
+        warn(f"The table lacks the severity of the mistakes. Set diagnostics.text_model. {error}")
+
+
+def _warn_of_missing_metrics(rows: list[ResultRow], metrics: list[str]) -> None:
+    done = [row for row in rows if row.status == "done"]
+    for name in metrics:
+        lacking = sum(name not in row.figures for row in done)
+        if lacking and name in FEATURE_SCORES:
+            warn(
+                f"{name} is missing for {counted(lacking, 'run')}. An earlier vlssl did not measure it, and "
+                "diagnostics.features=null turns it off. To train them afresh, give another --output."
+            )
+        elif lacking == len(rows) and name != SEVERITY:
+            warn(f"No run logged the metric {name!r}. docs/training.md lists the names.")
 
 
 def collect_results(study: Study) -> Results:
     """A row for each of the study's runs, whether or not it has finished."""
     file = study.file
     rows = [_row(run, study) for run in study.runs]
+    text_model = severity_model(study)
+    if text_model:
+        _add_severity(rows, study, text_model)
+    _warn_of_missing_metrics(rows, file.metrics)
     logged = {name for row in rows for name in row.figures}
-    if all(row.status == "done" for row in rows):
-        for name in file.metrics:
-            if name not in logged:
-                warn(f"No run logged the metric {name!r}. docs/training.md lists the names.")
     title = file.title or study.name
     baseline = file.baseline or next(iter(file.variants))
     metrics = list(file.metrics)
@@ -230,6 +264,7 @@ def collect_results(study: Study) -> Results:
     )
     stated |= {"controls": study.controls} if study.controls else {}
     stated |= {"contrasts": study.contrasts} if study.contrasts else {}
+    stated |= {"severity_model": text_model} if text_model else {}
     return Results(format=FORMAT, title=title, baseline=baseline, **stated, metrics=metrics, runs=rows)
 
 

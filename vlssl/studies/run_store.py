@@ -37,6 +37,7 @@ from vlssl.training.stored_settings import INCIDENTAL_KEYS, differences, has_wor
 _NAME_HASH_LENGTH = 10
 # A run's name, and any suffix that sets it apart from runs with the same settings and other inputs.
 _FOLDER_NAME = re.compile(rf"(?P<name>.*-seed[0-9]+-[0-9a-f]{{{_NAME_HASH_LENGTH}}})(-[0-9a-f]+)?")
+Classes = tuple[list[str], dict[str, str]]  # the names, and the descriptions by name
 
 
 def is_finished(recipe: Recipe) -> bool:
@@ -103,6 +104,7 @@ class RunStore:
         self._places: dict[str, Path] = {}  # by the run's name
         self._earlier_rules: dict[str, EarlierRules] = {}  # by the reader's settings
         self._data_fingerprints: dict[Hashable, Fingerprint] = {}  # by all that a split depends on
+        self._classes: dict[Hashable, Classes] = {}  # by the same
         self._last_data: tuple[Hashable, Data] | None = None  # with the settings and rules that read it
 
     def __getstate__(self) -> dict[str, Any]:
@@ -184,13 +186,23 @@ class RunStore:
 
     def fingerprint(self, recipe: Recipe) -> Fingerprint:
         """The fingerprint that the run in `recipe.output` has, if it is made from the present inputs."""
+        key = self._examine_split(recipe)
+        return self._data_fingerprints[key] | sources_fingerprint(self.with_shared_teacher(recipe))
+
+    def classes_of(self, recipe: Recipe) -> Classes:
+        """The classes that the recipe's run learns, which may be fewer than its data's."""
+        return self._classes[self._examine_split(recipe)]
+
+    def _examine_split(self, recipe: Recipe) -> Hashable:
+        """Note the fingerprint and the classes of the recipe's split, once, and return their key."""
         among_copies = _record_or_nothing(Path(recipe.output)).get("labels_drawn_among_copies", False)
         rules = self._earlier_rules.get(_reader_settings(recipe))
         key = (recipe.data.model_dump_json(), recipe.seed, rules, among_copies)
         if key not in self._data_fingerprints:
             split = make_split(recipe.data, recipe.seed, self.data_of(recipe), among_copies=among_copies)
             self._data_fingerprints[key] = data_fingerprint(split)
-        return self._data_fingerprints[key] | sources_fingerprint(self.with_shared_teacher(recipe))
+            self._classes[key] = split.data.classes, split.data.descriptions
+        return key
 
     def is_current(self, recipe: Recipe) -> bool:
         """Whether the run in `recipe.output` had the settings and inputs that a new one would have."""

@@ -16,6 +16,7 @@ from vlssl.storage.atomic import remove
 from vlssl.storage.files import write_text
 from vlssl.storage.migrations.pixels import EARLIER_CONVERSION
 from vlssl.storage.run_folder import locked
+from vlssl.studies.control_rows import adds_to_labels
 from vlssl.studies.plan import PlannedRun, Study
 from vlssl.studies.run_store import failure_file, is_finished, summary_of
 from vlssl.training.recipe import Recipe
@@ -30,8 +31,8 @@ def _image_passes(recipe: Recipe) -> float:
     """The cost of a run at most, in forward passes of one image."""
     settings = recipe.train
     passes = TRAINING_PASSES * settings.batch_size
-    if recipe.method.kind.uses_pool():
-        per_image = 1 + TRAINING_PASSES  # the weak view, and the strong one
+    if recipe.uses_pool:
+        per_image = recipe.method.kind.uses_pool() + TRAINING_PASSES  # any weak view, and the strong one
         if recipe.token_edits:
             per_image *= 2
         passes += per_image * settings.unlabelled_batch_size
@@ -122,6 +123,6 @@ def _train(study: Study, recipe: Recipe, cache: PixelCache, show_data: Callable[
     if recipe.seed not in study.file.seeds[: study.file.keep_models]:
         remove(folder / "checkpoints")
         remove(folder / "teacher")
-        could_teach = recipe.method.name == "supervised" and not recipe.adds_to_loss
+        could_teach = recipe.method.name == "supervised" and not adds_to_labels(recipe)
         if not could_teach:
             remove(folder / "model")

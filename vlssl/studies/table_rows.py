@@ -4,7 +4,16 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from statistics import mean, stdev
 
-from vlssl.studies.columns import COST, DIFFERENCES, PERCENT, SCORES, SEVERITY, metric_title, scale_of
+from vlssl.studies.columns import (
+    COST,
+    DIFFERENCES,
+    FEATURE_SCORES,
+    PERCENT,
+    SCORES,
+    SEVERITY,
+    metric_title,
+    scale_of,
+)
 from vlssl.studies.estimates import paired_sums, t_interval
 from vlssl.studies.results import ResultRow, Results, by_seed
 
@@ -165,6 +174,18 @@ def cautions(results: Results, shown: Collection[str]) -> list[str]:
         )
     if any(run.read_hidden_labels and not run.all_labels for run in results.runs):
         sentences.append(
-            "The synthetic teacher reads hidden labels, so its rows are no semi-supervised results."
+            "A synthetic teacher and a control of the wrong pseudo-labels read hidden labels, so their rows "
+            "are no semi-supervised results."
+        )
+    if any(name in shown for name in FEATURE_SCORES):
+        on_hidden = [run.features_on_hidden_labels for run in results.runs if run.status == "done"]
+        labels = "each run's labelled images"
+        if any(on_hidden):
+            labels = "the pool's hidden labels" + ("" if all(on_hidden) else " in some rows")
+        sentences.append(f"k-NN and the linear probe classify a run's features, and are fitted on {labels}.")
+    if SEVERITY in shown and results.severity_model:
+        sentences.append(
+            "Severity is 0 if every mistake goes to the class with the nearest name, 1 for the farthest and "
+            f"0.5 by chance, as {results.severity_model} embeds the names."
         )
     return sentences

@@ -29,8 +29,9 @@ from vlssl.objective.teachers import ModelTeacher, Teacher
 from vlssl.objective.terms.base import LossTerm
 from vlssl.objective.terms.text_guidance import Guidance
 from vlssl.objective.token_edits import EditDraws, TokenEdits
+from vlssl.objective.wrong_labels import WrongLabelControl
 from vlssl.runtime import processes
-from vlssl.runtime.console import say
+from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.user_objects import is_object_name, object_or_value
 from vlssl.text.bank import has_text_tower
@@ -115,7 +116,9 @@ def build_trainer(
             start_head(recipe, network, data, probe, embeddings)
 
     labels = data.train.labels.tolist()
-    objective, edit_draws = _build_objective(recipe, network, labels, bank, teacher, probe, embeddings)
+    objective, edit_draws = _build_objective(
+        recipe, network, labels, bank, teacher, probe, embeddings, _wrong_label_control(recipe, split)
+    )
     objective.to(device, torch.float64 if precision == "fp64" else torch.float32)
     is_replayed = objective.bucket is None
     if settings.compile or (is_replayed and encoder.is_vit and not feature_cache):
@@ -314,6 +317,13 @@ def _choose_bucket(recipe: Recipe, device: torch.device) -> int | None:
     return COMPILE_BUCKET if settings.compile else 1
 
 
+def _wrong_label_control(recipe: Recipe, split: Split) -> WrongLabelControl | None:
+    if not recipe.teacher or recipe.teacher.wrong_labels == "keep":
+        return None
+    warn("teacher.wrong_labels reads the hidden labels. The scores are not semi-supervised results.")
+    return WrongLabelControl(torch.from_numpy(split.truth), recipe.teacher.wrong_labels)
+
+
 def _build_objective(
     recipe: Recipe,
     network: Network,
@@ -322,6 +332,7 @@ def _build_objective(
     teacher: Teacher | None,
     probe: Tensor | None = None,
     embeddings: Tensor | None = None,
+    wrong_labels: WrongLabelControl | None = None,
 ) -> tuple[Objective, EditDraws | None]:
     """The objective, and what its token edits need drawn with each image. `labels` covers the pool."""
     settings = recipe.train
@@ -366,6 +377,8 @@ def _build_objective(
         guidance=guidance,
         edits=edits,
         teacher=teacher,
+        wrong_labels=wrong_labels,
+        predicts=recipe.history is not None and recipe.has_pseudo_labels,
         terms=terms,
         bucket=_choose_bucket(recipe, network.device),
     )

@@ -16,11 +16,33 @@ _TEACHERS = {
     "synthetic": "frozen synthetic teacher that reads hidden labels",
     "transition": "frozen synthetic teacher that reads hidden labels",
 }
+_ERRORS = {
+    "near": "errors to near names",
+    "far": "errors to far names",
+    "ranked": "errors to the name at rank {rank}",
+    "visual": "errors to classes that look alike",
+    "fixed": "errors to fixed random classes",
+    "any": "errors to any class",
+}
+_WRONG_LABELS = {
+    "drop": "dropped",
+    "correct": "corrected",
+    "classification_only": "kept out of the contrastive loss",
+    "contrastive_only": "kept out of the classification loss",
+}
 
 
 def describe_training(settings: dict[str, Any]) -> str:
     """`settings` is a resolved recipe as plain values, so a user's method is never imported."""
     return ", ".join(_phrases(settings))
+
+
+def _teacher_phrases(teacher: dict[str, Any]) -> Iterator[str]:
+    yield _TEACHERS[teacher["kind"]]
+    if teacher["kind"] == "synthetic":
+        yield f"{100 * teacher['accuracy']:g}% right with {_ERRORS[teacher['errors']].format_map(teacher)}"
+    if teacher.get("wrong_labels") in _WRONG_LABELS:
+        yield f"wrong pseudo-labels found by the hidden labels and {_WRONG_LABELS[teacher['wrong_labels']]}"
 
 
 def _phrases(settings: dict[str, Any]) -> Iterator[str]:
@@ -46,7 +68,7 @@ def _phrases(settings: dict[str, Any]) -> Iterator[str]:
         if section not in _NOT_BY_NAME and settings.get(section) is not None:
             yield section.replace("_", " ")
     if settings.get("teacher"):
-        yield _TEACHERS[settings["teacher"]["kind"]]
+        yield from _teacher_phrases(settings["teacher"])
     if data.get("label_noise"):
         yield f"{100 * data['label_noise']:g}% of the given labels wrong"
     if data.get("all_labels"):

@@ -24,6 +24,8 @@ SOURCE_SETTINGS = {
     "encoder weights": "encoder.weights",
     "probe encoders": "probe.encoders",
     "teacher": "teacher.path",
+    "teacher's text model": "teacher.text_model",
+    "teacher's encoder": "teacher.encoder",
     "method code": "method.name",
     "imported modules": "method.name",
 }
@@ -46,6 +48,11 @@ def pretrained_fingerprint(recipe: Recipe) -> Fingerprint:
     parts = {}
     if "model" in resolved(recipe).get("text", {}):
         parts["text model"] = _hash_model(recipe.text.model)
+    teacher = recipe.teacher
+    if teacher and teacher.text_model:
+        parts["teacher's text model"] = _hash_model(teacher.text_model)
+    if teacher and teacher.errors == "visual":
+        parts["teacher's encoder"] = _hash_model(teacher.encoder)
     if encoder.weights == "pretrained" or local_folder(encoder.name):
         parts["encoder"] = _hash_model(encoder.name)
     if recipe.needs_probe or recipe.alignment:

@@ -10,6 +10,7 @@ from vlssl.data.corruptions import thirds
 from vlssl.data.learnt_images import LearntImages
 from vlssl.data.overlap import OverlapCounts
 from vlssl.evaluation.calibration import fitted_temperature
+from vlssl.evaluation.feature_quality import LabelledFeatures
 from vlssl.evaluation.scores import Scores, scores
 from vlssl.evaluation.summary import TrainSummary
 from vlssl.inference.scoring import features_and_logits
@@ -23,6 +24,7 @@ from vlssl.storage.run_folder import FORMAT
 from vlssl.training.batch_norm import fit_batch_norm
 from vlssl.training.build import Trainer
 from vlssl.training.description import describe_training
+from vlssl.training.diagnostics import feature_scores, severity_of_mistakes
 from vlssl.training.divergence import check_converged, diverged
 from vlssl.training.hidden_labels import Split
 from vlssl.training.lost_images import LOST_IMAGES, SPLIT_NAMES, ImageAudit
@@ -49,7 +51,7 @@ def finish(
             audit.retry_without_lost_images(lambda: _check_model(trainer, folder, summary.model_step, audit))
             model.info = summary.as_json()
             processes.on_main(model.save, folder / "model")  # first, so that no fault in scoring can cost it
-            audit.retry_without_lost_images(lambda: _score(trainer, summary, audit))
+            audit.retry_without_lost_images(lambda: _score(recipe, trainer, split, summary, audit))
         except NotFinite as error:
             processes.on_main(remove, folder / "model")
             raise diverged(summary.model_step, "Its outputs are NaN") from error
@@ -135,18 +137,24 @@ def _check_model(trainer: Trainer, folder: Path, step: int, audit: ImageAudit) -
     check_converged(step, losses, logits, torch.from_numpy(images.labels))
 
 
-def _score(trainer: Trainer, summary: TrainSummary, audit: ImageAudit) -> None:
+def _score(recipe: Recipe, trainer: Trainer, split: Split, summary: TrainSummary, audit: ImageAudit) -> None:
+    model = trainer.state.predictor
     summary.calibrated_on = _calibrate(trainer, audit)
-    summary.val = _measure(trainer.state.predictor, audit.readable("val"))
-    summary.test = _measure(trainer.state.predictor, audit.readable("test"))
+    summary.val, val_features = _measure(model, audit.readable("val"))
+    summary.test, test_features = _measure(model, audit.readable("test"))
+    scored, features = summary.test or summary.val, test_features or val_features
+    if scored and features:
+        summary.features = feature_scores(recipe, model, split, audit, features)
+        summary.severity = severity_of_mistakes(recipe, split, scored)
 
 
-def _measure(model: Network, images: ImageSet) -> Scores | None:
-    """The model's scores on labelled images, or None if there are none."""
+def _measure(model: Network, images: ImageSet) -> tuple[Scores | None, LabelledFeatures | None]:
+    """The model's scores on labelled images, and their features. Both are None if there are no images."""
     if not len(images):
-        return None
-    _, logits = features_and_logits(model, images)
-    return scores(logits.argmax(1).numpy(), images.labels, model.classes)
+        return None, None
+    features, logits = features_and_logits(model, images)
+    measured = scores(logits.argmax(1).numpy(), images.labels, model.classes)
+    return measured, LabelledFeatures(features.numpy(), images.labels)
 
 
 def _calibrate(trainer: Trainer, audit: ImageAudit) -> str | None:

@@ -14,11 +14,13 @@ from vlssl.storage.atomic import replacing
 from vlssl.storage.files import check_format
 from vlssl.training.hidden_labels import Split
 
-FORMAT = 1
+FORMAT = 2  # format 1 has no column `student`
 HISTORY = "history.parquet"
 FEWEST_PERIODS, MOST_PERIODS = 20, 50  # that a run is divided into
 # A turn is one appearance of an image in a batch. Step 0 marks a period in which the image had none.
-TURN = np.dtype([("step", "i4"), ("label", "i4"), ("confidence", "f4"), ("weight", "f4")])
+# `student` is the class that the student itself predicted, or UNLABELLED where that was not recorded.
+TURN = np.dtype([("step", "i4"), ("label", "i4"), ("confidence", "f4"), ("weight", "f4"), ("student", "i4")])
+USED = 0.5  # the weight from which a pseudo-label counts as used
 
 
 @dataclass(frozen=True)
@@ -68,12 +70,12 @@ class HistoryRecorder:
         self.turns[self.turns["step"] > step] = 0
 
     def add(self, step: int, index: np.ndarray, *values: np.ndarray) -> None:
-        """`values` are the pseudo-labels, confidences and weights of the images at `index`."""
+        """`values` are the pseudo-labels, confidences, weights and predictions of the images at `index`."""
         period = self.turns[(step - 1) * len(self.turns) // self.steps]
         columns, first = np.unique(self.column[index], return_index=True)
         new = (columns >= 0) & (period["step"][columns] == 0)
         period["step"][columns[new]] = step
-        for name, per_image in zip(("label", "confidence", "weight"), values, strict=True):
+        for name, per_image in zip(("label", "confidence", "weight", "student"), values, strict=True):
             period[name][columns[new]] = per_image[first[new]]
 
     def write(self) -> None:
@@ -98,6 +100,7 @@ class HistoryRecorder:
             "weight": turns["weight"].copy(),
             "truth": coded(truth, classes),
             "correct": pa.array(turns["label"] == truth, mask=truth == UNLABELLED),
+            "student": coded(turns["student"], classes),
         }
         about = {"format": FORMAT, "classes": _text(classes), "steps": self.steps}
         about |= {"periods": len(self.turns), "unlabelled": self.unlabelled}
@@ -125,6 +128,7 @@ def read_history(path: Path) -> History:
         places = (table["period"].to_numpy(), images)
         for name in ("step", "label", "confidence", "weight"):
             turns[name][places] = numbers(name) if name == "label" else table[name].to_numpy()
+        turns["student"][places] = numbers("student") if about["format"] > 1 else UNLABELLED
         digests = np.full(count, "", object)
         truth = np.full(count, UNLABELLED)
         digests[images] = table["digest"].cast(pa.string()).to_numpy()

@@ -78,7 +78,8 @@ class _PendingStep(NamedTuple):
     row: MetricsRow
     names: list[str]
     values: Tensor
-    pseudo_labels: list[Tensor]  # pool indices, labels, weights and confidences; empty without a pool
+    # Pool indices, labels, weights, confidences and, for a history, predictions. Empty without a pool.
+    pseudo_labels: list[Tensor]
     copied: Any  # the CUDA event that follows the copies, or None on other devices
 
 
@@ -130,6 +131,9 @@ class MetricsLogger:
             if output.targets
         ]
         columns = [torch.cat(column) for column in zip(*pseudo_labels, strict=True)]
+        predictions = [output.student for output in outputs if output.student is not None]
+        if predictions:
+            columns.append(torch.cat(predictions))
 
         is_cuda = values.is_cuda
         values = values.to("cpu", non_blocking=is_cuda)
@@ -194,13 +198,26 @@ class MetricsLogger:
         if not math.isfinite(row["loss"]):
             raise diverged(step, f"The loss became {row['loss']}")
         if pending.pseudo_labels:
-            index, labels, weights, confidence = (tensor.numpy() for tensor in pending.pseudo_labels)
+            index, labels, weights, confidence, *student = (
+                tensor.numpy() for tensor in pending.pseudo_labels
+            )
             if self._history:
-                self._history.add(step, index, labels, confidence, weights)
+                self._history.add(step, index, labels, confidence, weights, *student)
             row |= self._pseudo_label_scores(index, labels, weights)
+            if student:
+                row |= self._student_scores(index, labels, *student)
             self._starvation.update(step, bool((weights > 0).any()))
             self._collapse.update(step, labels)
         return row
+
+    def _student_scores(self, index: np.ndarray, labels: np.ndarray, student: np.ndarray) -> MetricsRow:
+        """Of the wrong pseudo-labels, used or not, the shares that the student repeats and gets right."""
+        truth = self._truth[index]
+        is_wrong = self._hidden[index] & (truth >= 0) & (labels != truth)
+        return {
+            "student_repeats": _share((student == labels)[is_wrong].sum(), is_wrong.sum()),
+            "student_overcomes": _share((student == truth)[is_wrong].sum(), is_wrong.sum()),
+        }
 
     def _pseudo_label_scores(self, index: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> MetricsRow:
         """The accuracies cover only the images whose hidden label is known."""

@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from vlssl.data.batches import Stream, generator
-from vlssl.data.collection import UNLABELLED, Data
+from vlssl.data.collection import Data
 from vlssl.data.conversion import WITHOUT_SCALE, Conversion
 from vlssl.features.extractor import FeatureExtractor
 from vlssl.inference.model_folder import find_user_module, load_model, model_folder
@@ -34,9 +34,10 @@ from vlssl.storage.atomic import replacing
 from vlssl.storage.run_folder import FORMAT, read_record
 from vlssl.text.bank import BankSettings, build_bank, centred, has_text_tower
 from vlssl.text.vectors import read_vectors
+from vlssl.training.class_nearness import plain_name_bank, visual_class_means
 from vlssl.training.hidden_labels import Split
 from vlssl.training.recipe import Recipe
-from vlssl.training.recipe.settings import TeacherSettings, TextSettings
+from vlssl.training.recipe.settings import TextSettings
 
 TEACHER_TABLE = "teacher.safetensors"
 
@@ -153,7 +154,7 @@ def _embed_pool(recipe: Recipe, data: Data, conversion: Conversion) -> Tensor:
 
 
 def _teachers_bank(data: Data, folder: Path, students_bank: Tensor | None) -> Tensor | None:
-    """What `teacher.errors=near` measures nearness in (classes × width).
+    """What a synthetic teacher measures the nearness of names in (classes × width).
 
     It holds the data's plain names, whatever prompt, descriptions or shuffle the student is given.
     """
@@ -162,31 +163,32 @@ def _teachers_bank(data: Data, folder: Path, students_bank: Tensor | None) -> Te
         return students_bank
     recipe = record["recipe"]
     model = recipe["teacher"].get("text_model") or recipe["text"]["model"]
-    return build_bank(data.classes, data.descriptions, BankSettings(model)).vectors
+    return plain_name_bank(model, data.classes, data.descriptions)
 
 
-def _labels_from_truth(
-    settings: TeacherSettings,
-    seed: int,
-    split: Split,
-    folder: Path,
-    students_bank: Tensor | None,
-    encoding: str | None,
-) -> Tensor:
+def _labels_from_truth(recipe: Recipe, split: Split, folder: Path, students_bank: Tensor | None) -> Tensor:
     """Corrupt the hidden labels. An image of no class gets a random one."""
-    rng = generator(seed, Stream.TEACHER)
+    settings = recipe.teacher
+    assert settings is not None
+    rng = generator(recipe.seed, Stream.TEACHER)
     classes = split.data.classes
     inside = split.truth >= 0
     truth = split.truth[inside]
     labels = split.truth.copy()
     if settings.path:
         utf8_first = split.data.read_by_earlier_rules
-        transitions = read_transitions(Path(settings.path), classes, encoding, utf8_first=utf8_first)
+        transitions = read_transitions(
+            Path(settings.path), classes, recipe.data.encoding, utf8_first=utf8_first
+        )
         labels[inside] = transition_labels(truth, transitions, rng)
     else:
-        bank = _teachers_bank(split.data, folder, students_bank) if settings.errors == "near" else None
+        bank = None
+        if settings.errs_by_names:
+            bank = _teachers_bank(split.data, folder, students_bank)
+        elif settings.errors == "visual":
+            bank = visual_class_means(settings.encoder, split, recipe.train.device)
         labels[inside] = synthetic_labels(
-            truth, len(classes), settings.accuracy or 0, settings.errors, bank, rng
+            truth, len(classes), settings.accuracy or 0, settings.errors, bank, rng, settings.rank
         )
     labels[~inside] = rng.integers(len(classes), size=(~inside).sum())
     return torch.from_numpy(labels)
@@ -213,7 +215,6 @@ def frozen_teacher(
     """
     settings = recipe.teacher
     assert settings is not None
-    seed = recipe.seed
     encoding = recipe.data.encoding
     classes = split.data.classes
     if settings.kind == "probe":
@@ -222,13 +223,9 @@ def frozen_teacher(
     if settings.kind == "table":
         read = partial(_table_probabilities, Path(str(settings.path)), split.data, encoding)
         return TableTeacher(_load_or_make(_discard_unless_started(folder / TEACHER_TABLE), read))
-    if settings.reads_hidden_labels:
-        if (split.truth == UNLABELLED).any():
-            raise VlsslError(
-                f"teacher.kind={settings.kind} needs every pool image's true label. Use labelled data."
-            )
+    if settings.is_synthetic:
         warn("The synthetic teacher reads the hidden labels. Its scores are not semi-supervised results.")
-        made = partial(_labels_from_truth, settings, seed, split, folder, bank, encoding)
+        made = partial(_labels_from_truth, recipe, split, folder, bank)
         labels = _load_or_make(_discard_unless_started(folder / TEACHER_TABLE), made)
         return TableTeacher(F.one_hot(labels, len(classes)).float())
     copy = folder / "teacher"

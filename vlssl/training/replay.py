@@ -84,13 +84,14 @@ class Replay:
                 parameter.grad += gradient
             elif gradient is not None:
                 parameter.grad = gradient if self._micro_batches == 1 else gradient.clone()
-        loss, statistics, index, targets, confidence = self._output
+        loss, statistics, index, targets, confidence, student = self._output
         return StepOutput(
             loss.clone(),
             {name: value.clone() for name, value in statistics.items()},
             batch.index if index is not None else None,
             targets and Targets(targets.labels.clone(), targets.weights.clone()),
             None if confidence is None else confidence.clone(),
+            None if student is None else student.clone(),
         )
 
     def _record(self, batch: Batch) -> Callable[[], None]:

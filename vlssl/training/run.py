@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-from vlssl.data.collection import Data
+from vlssl.data.collection import UNLABELLED, Data
 from vlssl.data.conversion import Conversion
 from vlssl.data.pixel_cache import PixelCache
 from vlssl.evaluation.summary import CONTROL_TITLES, TrainSummary
@@ -77,6 +77,7 @@ def train(
         data, split = run_data.source.data, run_data.split
         show_data(_data_summary(split, data))
         _check_data(recipe, split)
+        _check_hidden_labels(recipe, split)
         processes.on_main(record_run, folder, recipe, run_data)
 
         is_finished = (folder / SUMMARY).exists() and (folder / "model").exists()
@@ -191,6 +192,19 @@ def _check_data(recipe: Recipe, split: Split) -> None:
         warn("There are no test or validation images, so the model will not be scored. See data.test.")
     if split.label_share == 1 and recipe.uses_pool:
         warn("There are no unlabelled images, so the pool is the labelled ones. See data.labels_per_class.")
+
+
+def _check_hidden_labels(recipe: Recipe, split: Split) -> None:
+    """Refuse an experiment that the data cannot carry, before any teacher is trained."""
+    teacher = recipe.teacher
+    if not teacher:
+        return
+    if teacher.reads_hidden_labels and (split.truth == UNLABELLED).any():
+        setting = f"kind={teacher.kind}" if teacher.is_synthetic else f"wrong_labels={teacher.wrong_labels}"
+        raise VlsslError(f"teacher.{setting} needs every pool image's true label. Use labelled data.")
+    others = len(split.data.classes) - 1
+    if teacher.rank and teacher.rank > others:
+        raise VlsslError(f"teacher.rank must be from 1 to {others}, the number of other classes. Lower it.")
 
 
 def _history_recorder(recipe: Recipe, split: Split, folder: Path, step: int) -> HistoryRecorder | None:

@@ -30,6 +30,8 @@ INCIDENTAL_KEYS = {
     "train.device_views",
     "train.decoded_gib",
     "train.channels_last",
+    "diagnostics",  # the section's own entry
+    "diagnostics.text_model",
 }
 # These too may change when a run resumes. The data may move, since its content is compared.
 FREE_KEYS = {

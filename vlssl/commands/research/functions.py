@@ -15,8 +15,8 @@ from vlssl.runtime.defaults import STUDIES
 from vlssl.runtime.errors import VlsslError, explaining_memory
 from vlssl.runtime.spawning import end_if_trial
 from vlssl.storage.files import Place, as_path
-from vlssl.studies.result_tables import groups
 from vlssl.studies.results import ResultRow
+from vlssl.studies.table_rows import groups
 from vlssl.training.recipe import build_recipe
 from vlssl.training.recipe.layers import Layer, file_layers, find_file, with_bases
 
@@ -108,7 +108,7 @@ def run_study(
         devices: The devices to spread the runs over, as in "cuda:0,cuda:1" or "all".
 
     Returns:
-        The table's `rows`, and the `runs`, each with its status.
+        The table's `rows`, any `contrasts`, and the `runs`, each with its status.
 
     Raises:
         VlsslError: If the study or its settings are wrong. A failed run raises nothing: see its `error`.

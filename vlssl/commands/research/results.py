@@ -11,8 +11,9 @@ from vlssl.runtime.defaults import DEVICE
 from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.user_objects import UserObjects
 from vlssl.storage.run_folder import FORMAT, SUMMARY, read_record
-from vlssl.studies.result_tables import Group, markdown
+from vlssl.studies.result_tables import markdown
 from vlssl.studies.results import Results
+from vlssl.studies.table_rows import Group
 from vlssl.training.label_history import HISTORY
 from vlssl.training.metrics import read_metrics
 from vlssl.training.recipe import flat_settings
@@ -30,6 +31,9 @@ class RunResult:
         labels_strong: The same for the control with strong augmentation.
         all_labels: The same for the control that is given the hidden labels too.
         thirds: For a long tail, the mean recall of the head, middle and tail classes.
+        knn_accuracy: The held-out accuracy of k-NN on the model's features, or None.
+        linear_accuracy: The same for a linear probe.
+        severity: How far its mistakes lie from the truth, from 0 to 1, or None without a text model.
         final: Each metric's mean over the last tenth of the run.
         seconds: How long it trained.
         settings: All that took effect, by dotted key.
@@ -42,6 +46,9 @@ class RunResult:
     labels_strong: Scores | None
     all_labels: Scores | None
     thirds: dict[str, float]
+    knn_accuracy: float | None
+    linear_accuracy: float | None
+    severity: float | None
     final: dict[str, float]
     seconds: float
     settings: dict[str, Any] = field(repr=False)
@@ -60,6 +67,9 @@ class RunResult:
             labels_strong=summary.labels_strong,
             all_labels=summary.all_labels,
             thirds=summary.recall_by_third(),
+            knn_accuracy=summary.features.knn_accuracy if summary.features else None,
+            linear_accuracy=summary.features.linear_accuracy if summary.features else None,
+            severity=summary.severity.value if summary.severity else None,
             final=summary.final,
             seconds=summary.seconds,
             settings=settings,
@@ -122,6 +132,15 @@ class StudyRow:
 
 
 @dataclass(frozen=True)
+class StudyContrast:
+    """A contrast `at` one value of each axis that it leaves out. `figures` has the score and the metrics."""
+
+    name: str
+    at: dict[str, str]
+    figures: dict[str, SeedStatistics]
+
+
+@dataclass(frozen=True)
 class StudyResult:
     """A study's outcome. Printed, it is the study's table.
 
@@ -145,6 +164,29 @@ class StudyResult:
             raise VlsslError(
                 f"{len(found)} rows match {variant!r} at {wanted}. One is {first.variant!r}, {first.cell}."
             )
+        return found[0]
+
+    @property
+    def contrasts(self) -> list[StudyContrast]:
+        """The study's contrasts, paired by seed. `contrast(name)` finds one."""
+        found = []
+        for contrast, estimates in self._results.estimates():
+            figures = {
+                name: SeedStatistics(own.values, own.mean, own.std, own.interval)
+                for name, own in estimates.items()
+            }
+            found.append(StudyContrast(contrast.name, contrast.at, figures))
+        return found
+
+    def contrast(self, name: str, at: dict[str, Any] | None = None) -> StudyContrast:
+        """The one contrast of this name that has these values of the axes that it leaves out."""
+        wanted = {axis: str(value) for axis, value in (at or {}).items()}
+        contrasts = self.contrasts
+        found = [own for own in contrasts if own.name == name and wanted.items() <= own.at.items()]
+        if len(found) != 1:
+            known = [*found, *contrasts]
+            hint = f"One is {known[0].name!r}, {known[0].at}." if known else "The study states none."
+            raise VlsslError(f"{len(found)} contrasts match {name!r} at {wanted}. {hint}")
         return found[0]
 
     def __str__(self) -> str:

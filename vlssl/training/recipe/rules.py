@@ -16,7 +16,7 @@ from vlssl.models.encoders.request import is_address
 from vlssl.models.encoders.wide_resnet import shape_of
 from vlssl.objective.terms.base import pool_view
 from vlssl.runtime.user_objects import is_object_name
-from vlssl.training.recipe.settings import MOST_IMAGES, DataSettings, EncoderSettings, Recipe
+from vlssl.training.recipe.settings import ERRORS_BY_NAMES, MOST_IMAGES, DataSettings, EncoderSettings, Recipe
 
 
 class IdleSetting(NamedTuple):
@@ -44,7 +44,9 @@ _ONLY_WITH = {
     "teacher.student": ("teacher.kind", ["supervised", "model"]),
     "teacher.accuracy": ("teacher.kind", ["synthetic"]),
     "teacher.errors": ("teacher.kind", ["synthetic"]),
-    "teacher.text_model": ("teacher.errors", ["near"]),
+    "teacher.text_model": ("teacher.errors", list(ERRORS_BY_NAMES)),
+    "teacher.rank": ("teacher.errors", ["ranked"]),
+    "teacher.encoder": ("teacher.errors", ["visual"]),
 }
 # The key that turns on each kind of token edit, and the key that only that kind reads.
 _TOKEN_EDIT_DETAILS = {
@@ -76,6 +78,7 @@ def idle_settings(recipe: Recipe) -> Iterator[IdleSetting]:
         section = getattr(recipe, section_name)
         if section and getattr(section, name) not in values:
             yield IdleSetting(key, f"{cause} is not {' or '.join(values)}", [cause])
+    yield from _idle_in_teacher(recipe)
     yield from _idle_by_encoder(recipe)
     yield from _idle_in_data(recipe.data)
     yield from _idle_text_and_probe(recipe)
@@ -87,6 +90,15 @@ def idle_settings(recipe: Recipe) -> Iterator[IdleSetting]:
 
 def _all_idle(keys: Iterable[str], reason: str, causes: Sequence[str]) -> list[IdleSetting]:
     return [IdleSetting(key, reason, causes) for key in keys]
+
+
+def _idle_in_teacher(recipe: Recipe) -> Iterator[IdleSetting]:
+    teacher = recipe.teacher
+    if teacher and teacher.kind != "synthetic":
+        keys = ["teacher.rank", "teacher.text_model", "teacher.encoder"]
+        yield from _all_idle(keys, "teacher.kind is not synthetic", ["teacher.kind"])
+    if teacher and teacher.wrong_labels == "classification_only" and not recipe.guidance:
+        yield IdleSetting("teacher.wrong_labels", "without guidance there is no other loss", ["guidance"])
 
 
 def _idle_by_encoder(recipe: Recipe) -> Iterator[IdleSetting]:
@@ -172,7 +184,7 @@ def _idle_text_and_probe(recipe: Recipe) -> Iterator[IdleSetting]:
     elif recipe.text.vectors:
         keys = ["text.token_pooling", *(() if recipe.head.init == "names" else _CLASS_TEXT_KEYS)]
         teacher = recipe.teacher
-        if not (teacher and teacher.errors == "near" and not teacher.text_model):
+        if not (teacher and teacher.errs_by_names and not teacher.text_model):
             keys.append("text.model")
         yield from _all_idle(keys, "text.vectors gives the bank", ["text.vectors"])
     if not recipe.needs_probe:
@@ -323,6 +335,11 @@ def _conflicts_in_teacher(recipe: Recipe) -> Iterator[Conflict]:
         yield Conflict("teacher.path", f"is needed by teacher.kind={teacher.kind}. Give its file")
     if teacher.kind == "synthetic" and teacher.accuracy is None:
         yield Conflict("teacher.accuracy", "is needed by a synthetic teacher. Give a share such as 0.5")
+    if teacher.errors == "ranked" and teacher.rank is None:
+        yield Conflict("teacher.rank", "is needed by teacher.errors=ranked. Give 1 for the nearest class")
+    if teacher.wrong_labels != "keep" and recipe.distillation:
+        problem = "does not reach the soft labels of distillation. Set distillation=null"
+        yield Conflict("teacher.wrong_labels", f"{problem}, and teach with teacher.kind=probe")
 
 
 def _conflicts_with_projection(recipe: Recipe) -> Iterator[Conflict]:

@@ -25,6 +25,7 @@ from vlssl.methods import Method, code_digest, find_method
 from vlssl.objective.terms.alignment import EmbeddingAlignment
 from vlssl.objective.terms.base import LossTerm, PoolTerm
 from vlssl.objective.terms.distillation import Distillation
+from vlssl.objective.wrong_labels import Treatment
 from vlssl.options.bank import TextPooling, TokenPooling
 from vlssl.runtime.defaults import PROBE_ENCODERS, PROBE_PROMPT
 from vlssl.runtime.user_objects import UserObjects, is_object_name
@@ -32,6 +33,7 @@ from vlssl.runtime.user_objects import UserObjects, is_object_name
 FORMAT = 1
 # Limits far above real use, so that a slip of the hand is refused before it exhausts the memory.
 MOST_IMAGES = 65_536  # labelled, or unlabelled, in a step
+ERRORS_BY_NAMES = ("near", "far", "ranked")  # of a synthetic teacher
 _IMAGENET_STATISTICS = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 _SCIENTIFIC = re.compile(r"[0-9]{1,20}(\.[0-9]*)?[eE]\+?[0-9]{1,2}")
 
@@ -261,12 +263,25 @@ class TeacherSettings(Section):
     path: Place | None = None
     student: Literal["pretrained", "teacher"] = "pretrained"
     accuracy: Share | None = None
-    errors: Literal["near", "fixed", "any"] = "any"
+    errors: Literal["near", "far", "ranked", "visual", "fixed", "any"] = "any"
+    rank: Count | None = None
     text_model: Place | None = None
+    encoder: Place = PROBE_ENCODERS[1]
+    wrong_labels: Treatment = "keep"
+
+    @property
+    def is_synthetic(self) -> bool:
+        """Whether its labels are made from the hidden ones."""
+        return self.kind in ("synthetic", "transition")
 
     @property
     def reads_hidden_labels(self) -> bool:
-        return self.kind in ("synthetic", "transition")
+        return self.is_synthetic or self.wrong_labels != "keep"
+
+    @property
+    def errs_by_names(self) -> bool:
+        """Whether a text model decides where its errors go."""
+        return self.kind == "synthetic" and self.errors in ERRORS_BY_NAMES
 
 
 class HistorySettings(Section):
@@ -274,6 +289,13 @@ class HistorySettings(Section):
 
     rows: Annotated[int, Field(ge=100, le=10**8)] = 1_000_000
     names: bool = True
+
+
+class DiagnosticsSettings(Section):
+    """What a finished run measures beside its accuracy."""
+
+    features: Literal["labelled", "hidden"] | None = "labelled"
+    text_model: Place | None = None
 
 
 class ProbeSettings(Section):
@@ -347,6 +369,7 @@ class Recipe(SectionWithObjects):
     token_edits: TokenEditSettings | None = None
     teacher: TeacherSettings | None = None
     history: HistorySettings | None = None
+    diagnostics: DiagnosticsSettings = DiagnosticsSettings()
     probe: ProbeSettings = ProbeSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     train: TrainSettings = TrainSettings()
@@ -384,8 +407,8 @@ class Recipe(SectionWithObjects):
 
     @property
     def needs_bank(self) -> bool:
-        near = self.teacher and self.teacher.kind == "synthetic" and self.teacher.errors == "near"
-        return bool(self.guidance or near or self.has_projection)
+        for_teacher = self.teacher and self.teacher.errs_by_names
+        return bool(self.guidance or for_teacher or self.has_projection)
 
     @property
     def reads_hidden_labels(self) -> bool:
