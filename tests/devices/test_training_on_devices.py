@@ -50,6 +50,8 @@ def test_every_method_trains_with_guidance_and_edits(device, colour_photos, text
     [
         "teacher.kind=supervised teacher.student=teacher method.debias=0.4",
         "teacher.kind=synthetic teacher.accuracy=0.7 history=on train.eval_every=1 train.ema=0.5",
+        "method.name=fixmatch teacher.kind=synthetic teacher.accuracy=0.5 teacher.wrong_labels=correct "
+        "history=on train.replay=true",
         "train.compare=true",
         "teacher.kind=probe head.init=probe probe.encoders=[{vit}]",
         "encoder.name={clip} encoder.weights=pretrained head.init=names guidance.weak_rows=true",

@@ -46,7 +46,8 @@ def test_the_next_step_works_as_printed(trained, cli, tmp_path, monkeypatch):
 
     run = shutil.copytree(trained, tmp_path / "Ann's run")
     cli("report", run)
-    place, command = re.search('Run this in (.*?)\\.<code class="command">(.*?)<', top()).groups()
+    place, command = re.search('Run this in (.*?)\\.<code class="command">(.*?)</code>', top()).groups()
+    command = re.sub("<[^>]*>", "", command)
     monkeypatch.chdir(place)
     cli(*shlex.split(command)[1:])
     assert "Against the labels alone, that is" in top() and "seed=1" in top()

@@ -76,7 +76,7 @@ _CURVES = (
         "Mean |cosine| of the class texts",
         False,
         {"text_cosine": "cosine"},
-        "How alike the classes' texts are after the projector. The TEDS loss pushes them apart, and so lowers it.",
+        "How alike the classes' texts are after the projector. The TEDS loss pushes them apart.",
     ),
     Curve("Learning rate", False, {"lr": "rate"}, "The base rate, before any layer decay."),
 )
