@@ -52,6 +52,12 @@ CASES["teacher"] = [
     "guidance.loss=symmetric",
     "train.ema=0.5",
 ]
+CASES["control"] = [
+    "teacher.kind=synthetic",
+    "teacher.accuracy=0.5",
+    "teacher.wrong_labels=contrastive_only",
+    "history=on",
+]
 CASES["aligned"] = [
     "method.name=supervised",
     "distillation.temperature=2",
