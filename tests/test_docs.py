@@ -13,7 +13,8 @@ from vlssl.cli import app
 from vlssl.methods import METHODS
 from vlssl.methods.stacking import recipe_keys
 from vlssl.runtime.errors import VlsslError
-from vlssl.studies.plan import StudyFile, read_study
+from vlssl.studies.plan import read_study
+from vlssl.studies.study_file import StudyFile
 from vlssl.training.metrics import read_metrics
 from vlssl.training.recipe import _known_keys, read_recipe
 from vlssl.training.run import train

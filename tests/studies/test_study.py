@@ -23,10 +23,11 @@ from vlssl.cli import app
 from vlssl.data.view_makers import PixelViewMaker
 from vlssl.methods import find_method
 from vlssl.studies import parallel, run_figures, running
-from vlssl.studies.plan import StudyFile, read_study
+from vlssl.studies.plan import read_study
 from vlssl.studies.plots import accuracy_figure, curves_figure
 from vlssl.studies.result_tables import latex, markdown, write_tables
 from vlssl.studies.results import Results
+from vlssl.studies.study_file import StudyFile
 from vlssl.training.metrics import read_metrics
 from vlssl.training.run import train
 

@@ -13,9 +13,10 @@ from scipy import stats
 from vlssl import VlsslError
 from vlssl.studies.contrast_plot import contrasts_figure
 from vlssl.studies.contrasts import expand, read_sum
-from vlssl.studies.plan import Pivot, read_study
+from vlssl.studies.plan import read_study
 from vlssl.studies.result_tables import markdown, write_tables
 from vlssl.studies.results import Results, write_results
+from vlssl.studies.study_file import Pivot
 from vlssl.training.recipe.layers import Layer
 
 LEVELS = {"errors": ["near", "fixed"], "share": ["0.2", "0.7"], "variant": ["F", "F + text"]}

@@ -65,9 +65,12 @@ def test_a_correction_by_hand():
 
 
 def test_each_control_gives_each_loss_the_labels_that_it_says(colour_photos, text_model, tmp_path):
+    """In the cached mode, where the studies run."""
+    cached = ["encoder.tune=frozen", "encoder.cached_views=2", "head.adapter=8"]
+
     def run(name, *settings):
         guided = [*TAUGHT, "guidance=on", f"text.model={text_model}", "train.batch_size=8", *settings]
-        folder = train(tiny_recipe(colour_photos, tmp_path / name, *guided)).folder
+        folder = train(tiny_recipe(colour_photos, tmp_path / name, *cached, *guided)).folder
         first = next(read_metrics(folder))
         return first["loss_unlabelled"], first["loss_contrastive"]
 

@@ -10,7 +10,7 @@ from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import VlsslError, WriteError, did_you_mean
 from vlssl.storage.atomic import settle_around, together
 from vlssl.studies.parallel import named_devices, run_together
-from vlssl.studies.plan import RESULTS, PlotFormat, Study, read_study
+from vlssl.studies.plan import RESULTS, Study, read_study
 from vlssl.studies.plots import PLOT_FILES, draw_results
 from vlssl.studies.result_tables import OPTIONAL_TABLES, write_tables
 from vlssl.studies.results import (
@@ -22,6 +22,7 @@ from vlssl.studies.results import (
 )
 from vlssl.studies.run_figures import SIMILARITY, draw_runs
 from vlssl.studies.running import describe_plan, run_jobs
+from vlssl.studies.study_file import PlotFormat
 from vlssl.training.recipe.layers import Layer
 
 

@@ -25,8 +25,8 @@ from vlssl.studies.panels import (
     save,
     variant_styles,
 )
-from vlssl.studies.plan import PlotFormat
 from vlssl.studies.results import ResultRow, Results
+from vlssl.studies.study_file import PlotFormat
 from vlssl.studies.table_rows import Group, clock_of, groups
 
 PLOTS = ("accuracy", "curves", "time", "contrasts")

@@ -21,9 +21,10 @@ from vlssl.storage.stored import Stored
 from vlssl.studies.columns import FEATURE_SCORES, SEVERITY, scale_of
 from vlssl.studies.contrasts import VARIANT, Contrast
 from vlssl.studies.estimates import Estimate, paired_sums
-from vlssl.studies.plan import RESULTS, Pivot, PlannedRun, PlotFormat, Study, table_figures
+from vlssl.studies.plan import RESULTS, PlannedRun, Study
 from vlssl.studies.run_store import RunStore, failure_file, is_finished, summary_of
 from vlssl.studies.severity import severity_in_study, severity_model
+from vlssl.studies.study_file import Pivot, PlotFormat, table_figures
 from vlssl.training.description import describe_training
 from vlssl.training.metrics import read_metrics
 from vlssl.training.recipe import Recipe, resolved
