@@ -224,6 +224,12 @@ def test_flagged_images_have_one_place_and_are_confirmed_as_none(taught, tab, mo
     page.keyboard.press("Enter")
     assert flagged > 1 and changes(page) == dict.fromkeys(files, NONE)
 
+    returned = session.subset("none").ids[0]
+    session.answer([PageAnswer(returned, Mark("open"))])
+    expect(page.locator(f"#tile-{returned} .shown")).to_be_visible()  # an empty grid fills by itself
+    page.keyboard.press("Enter")
+    expect(page.locator("#message")).to_contain_text("No image is selected")
+
 
 def test_every_image_in_doubts_and_among_the_last_answers_can_be_corrected(taught, tab, monkeypatch):
     findings = learning.LiveProblem.findings  # as for similar classes, whose errors are never clear

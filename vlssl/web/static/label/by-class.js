@@ -171,7 +171,7 @@ function enter(query) {
   const wanted = query.size ? Object.fromEntries(query) : subset;
   subset = subsets.upToDate(wanted) ?? { kind: "guessed", name: classNames()[0] };
   loaded = null;
-  grid.reset([]);
+  grid.open();
   load();
   drawList();
   list.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest", inline: "start" });

@@ -65,7 +65,13 @@ export class Grid {
     return this.#side + this.#captionHeight + GAP;
   }
 
-  /** Shows other images, from the top and with nothing selected. */
+  /** Empties the grid for a subset that the user has opened. With a keyboard, its first image is outlined. */
+  open() {
+    this.#hasOutline = !hasOnlyTouch();
+    this.reset([]);
+  }
+
+  /** Shows other images, from the top and with nothing selected. A hidden outline stays hidden. */
   reset(images) {
     this.#tiles.clear();
     this.#sheet.replaceChildren();
@@ -74,7 +80,6 @@ export class Grid {
     this.#lastTop = 0;
     this.#cursor = 0;
     this.#anchor = 0;
-    this.#hasOutline = !hasOnlyTouch();
     this.#captionHeight = MIN_CAPTION_HEIGHT;
     this.show(images);
   }
