@@ -30,6 +30,8 @@ from vlssl.readers.classes.prior import read_shares
 from vlssl.runtime.errors import VlsslError
 from vlssl.web.label.snapshot import Snapshot
 
+SKIP_NEIGHBOURS = 2  # an image is like a skipped one if that is among this many of its nearest answers
+
 
 class NotYet(Exception):
     """There can be no guesses until the user has done what the message says."""
@@ -113,17 +115,17 @@ class LiveProblem:
 
 
 def _rows_like(
-    is_example: np.ndarray, is_candidate: np.ndarray, snapshot: Snapshot, embedded: EmbeddedRows
+    is_example: np.ndarray, is_candidate: np.ndarray, snapshot: Snapshot, embedded: EmbeddedRows, k: int = 1
 ) -> np.ndarray:
-    """The rows of the candidates that are nearer to an example than to any image with a class."""
+    """The rows of the candidates that have an example among their `k` nearest examples or labelled images."""
     if not is_candidate[embedded.rows].any() or not is_example[embedded.rows].any():
         return embedded.rows[:0]
     candidates = embedded.where(is_candidate)
     answered = embedded.where(is_example | (snapshot.labels >= 0))
     _, neighbours = nearest(
-        concatenated_units(candidates.features.arrays), concatenated_units(answered.features.arrays), 1
+        concatenated_units(candidates.features.arrays), concatenated_units(answered.features.arrays), k
     )
-    return candidates.rows[is_example[answered.rows[neighbours[:, 0]]]]
+    return candidates.rows[is_example[answered.rows[neighbours]].any(1)]
 
 
 def _worth_asking_about(snapshot: Snapshot, embedded: EmbeddedRows, outsiders: np.ndarray) -> np.ndarray:
@@ -134,8 +136,9 @@ def _worth_asking_about(snapshot: Snapshot, embedded: EmbeddedRows, outsiders: n
     """
     is_wanted = snapshot.is_unanswered.copy()
     is_wanted[_rows_like(snapshot.is_none_of_these, snapshot.flagged(outsiders), snapshot, embedded)] = False
-    if (snapshot.labels[embedded.rows] >= 0).any():  # or every image would be nearest to a skipped one
-        is_wanted[_rows_like(snapshot.is_recently_skipped, is_wanted, snapshot, embedded)] = False
+    # With fewer labels than neighbours, every image would have a skipped one among them.
+    if k := min(SKIP_NEIGHBOURS, int((snapshot.labels[embedded.rows] >= 0).sum())):
+        is_wanted[_rows_like(snapshot.is_recently_skipped, is_wanted, snapshot, embedded, k)] = False
     return is_wanted
 
 

@@ -1,7 +1,7 @@
 // The images to label next. Their pictures are loaded ahead, so that a key press never waits for the server.
 
-import { currentMark, fetchList } from "./answers.js";
-import { guessesOf } from "./marks.js";
+import { currentMark, fetchList, undoStack } from "./answers.js";
+import { SKIP, guessesOf } from "./marks.js";
 import { afterDrawing, picture, reloadFailed } from "./pictures.js";
 import { connectionError, state } from "./store.js";
 
@@ -46,13 +46,19 @@ export const putBack = (image) => setQueue([image, ...(queue ?? []).filter(({ id
 /** Asks again for the pictures ahead that did not load. */
 export const reloadAhead = () => reloadFailed(frames.values());
 
+/** The images that keep their places. After a skip only the one on show does, since the next may be alike. */
+function settledImages() {
+  const hasJustSkipped = undoStack.at(-1)?.action[0].mark === SKIP;
+  return (queue ?? []).slice(0, hasJustSkipped ? 1 : SETTLED);
+}
+
 /**
  * Combines the server's `fresh` images with the first of ours, and drops those that have an answer.
  * The image on show is not replaced, and nor is its guess: the user may be about to confirm it.
  */
 function merged(fresh) {
   const freshById = new Map(fresh.map((image) => [image.id, image]));
-  const settled = (queue ?? []).slice(0, SETTLED).map((image) => freshById.get(image.id) ?? image);
+  const settled = settledImages().map((image) => freshById.get(image.id) ?? image);
   const unanswered = [...new Set([...settled, ...fresh])].filter(
     (image) => currentMark(image).kind === "open",
   );
@@ -82,7 +88,7 @@ export async function refill(onChange) {
   if (isLoading || wanted === loadedFor) return;
   isLoading = true;
   try {
-    const settledIds = (queue ?? []).slice(0, SETTLED).map((image) => image.id);
+    const settledIds = settledImages().map((image) => image.id);
     const { list, fetchedAt } = await fetchList("next", { also: settledIds.join() });
     const fresh = list.map((card) => ({ ...card, fetchedAt, isFromQueue: true }));
     setQueue(merged(fresh));
