@@ -63,6 +63,7 @@ def test_every_method_trains_with_guidance_and_edits(device, colour_photos, text
         "train.select=best data.val={val} train.eval_every=1",
         f"{' '.join(CACHED)} head.init=fitted teacher=on guidance=on",
         f"{ALIGNED} method.name=supervised head.init=probe token_edits=on train.replay=true",
+        "encoder.name=wrn-10-1 optimizer.name=soap train.steps=12",
     ],
 )
 def test_every_part_of_the_trainer_runs(device, colour_photos, vit, text_model, tmp_path, overrides):

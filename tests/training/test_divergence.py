@@ -19,7 +19,15 @@ UNTRAINED, FITTED = torch.zeros(40, 10), 9 * torch.eye(10)[LABELS]
 
 
 @pytest.mark.parametrize(
-    "overrides", [[], ["train.steps=1"], ["optimizer.name=sgd", "train.steps=12"], ["train.ema=0.9"]], ids=str
+    "overrides",
+    [
+        [],
+        ["train.steps=1"],
+        ["optimizer.name=sgd", "train.steps=12"],
+        ["train.ema=0.9"],
+        ["optimizer.name=soap", "train.steps=12"],
+    ],
+    ids=str,
 )
 def test_a_huge_learning_rate_fails_the_run(colour_photos, tmp_path, overrides):
     recipe = tiny_recipe(colour_photos, tmp_path / "run", "optimizer.lr=1e3", *overrides)

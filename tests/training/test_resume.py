@@ -44,7 +44,7 @@ def assert_same_run(first, second):
     [
         ["method.name=freematch", "token_edits=on", "method.debias=0.4", "train.accumulate=2"],
         ["method.name=flexmatch", "method.threshold=0.4", "token_edits=on", "optimizer.name=sgd"],
-        ["method.name=softmatch", "token_edits=on", "teacher.steps=5"],
+        ["method.name=softmatch", "token_edits=on", "teacher.steps=5", "optimizer.name=soap"],
         ["method.name=dash", "token_edits=on", "encoder.tune=last_blocks", "encoder.blocks=1"],
         ["method.name=soc", "token_edits=on", "teacher.kind=synthetic", "teacher.accuracy=0.5"],
         ["method.name=pepl", "encoder.name=timm:test_resnet", "encoder.options={}", "encoder.image_size=64"],

@@ -10,6 +10,7 @@ from vlssl.models.encoders import Encoder
 from vlssl.models.tuning import depths
 from vlssl.objective.loss import Objective
 from vlssl.training.recipe.settings import OptimizerSettings
+from vlssl.training.soap import Soap
 
 _NO_DECAY = ("pos_embed", "position_embedding", "positional_embedding", "_token", "class_embedding")
 
@@ -37,7 +38,7 @@ def _layer_depths(encoder: Encoder, decay_final_norm: bool) -> dict[nn.Parameter
 
 
 def build_optimiser(objective: Objective, settings: OptimizerSettings) -> torch.optim.Optimizer:
-    """SGD or AdamW, with layer-wise decay of the rate. Biases, norms and embeddings get no weight decay."""
+    """The optimiser, with layer-wise decay of the rate. Biases, norms and embeddings get no weight decay."""
     layer_depths = _layer_depths(objective.model.encoders[0], settings.decay_final_norm)
     groups: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
     for name, parameter in objective.named_parameters():
@@ -55,4 +56,6 @@ def build_optimiser(objective: Objective, settings: OptimizerSettings) -> torch.
     ]
     if settings.name == "sgd":
         return torch.optim.SGD(listed, momentum=settings.momentum, nesterov=settings.momentum > 0)
+    if settings.name == "soap":
+        return Soap(listed)
     return torch.optim.AdamW(listed, fused=objective.model.device.type in ("cuda", "cpu"))

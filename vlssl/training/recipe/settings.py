@@ -305,7 +305,7 @@ class ProbeSettings(Section):
 
 
 class OptimizerSettings(Section):
-    name: Literal["adamw", "sgd"] = "adamw"
+    name: Literal["adamw", "sgd", "soap"] = "adamw"
     lr: Positive = 1e-4
     head_lr: Positive | None = None
     schedule: Literal["cosine", "constant"] = "cosine"
