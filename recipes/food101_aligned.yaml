@@ -8,8 +8,8 @@ data: {mild_crop: 0.5}
 head: {kind: text, scale: 20}
 method: {name: supervised}  # the two terms below are all that uses the pool
 guidance: null
-distillation: {weight: 1, temperature: 1}
-alignment: {weight: 8}
+distillation: {weight: 0.5, temperature: 2}
+alignment: {weight: 24}
 probe: {fast: true}
-optimizer: {lr: 3e-4}
+optimizer: {name: soap, lr: 8e-4, head_lr: 1e-3}
 train: {labelled_weight: 0.25}
