@@ -165,6 +165,9 @@ def test_the_example_of_a_classifier(model):
     assert run_python(section("python.md", "## Classifiers"))["prediction"].label == "red"
     assert vlssl.load("copy-of-birds/").classes == COLOURS
 
+    cosines = run_python(section("python.md", "## Asking by name"))["cosines"]
+    assert cosines.shape == (len(model.predict("new/")), 2)
+
 
 def test_the_example_of_an_inspection(workspace):
     assert run_python(section("python.md", "## Inspections"))["found"].unlabelled == 22
@@ -178,5 +181,5 @@ def test_the_example_of_images_in_memory(workspace):
 def test_no_python_block_is_left_untested():
     """commands/test_export.py runs the one on ONNX, and commands/test_from_python.py the two on recipes."""
     counts = {name: len(blocks(page(name), "python")) for name in PAGES}
-    expected = {"tutorial-fit.md": 1, "predict.md": 2, "python.md": 6}
+    expected = {"tutorial-fit.md": 1, "predict.md": 2, "python.md": 7}
     assert counts == dict.fromkeys(PAGES, 0) | expected

@@ -53,7 +53,7 @@ class Check:
 
 def _download(check: Check) -> None:
     from vlssl.models.encoders import load_encoder
-    from vlssl.text.bank import embed_texts
+    from vlssl.text.models import embed_texts
 
     package.install(check.workload.usb_home)
     load_encoder(check.workload.encoder, weights="random")

@@ -24,7 +24,8 @@ from vlssl.models.probe_head import ProbeHead
 from vlssl.probe.solvers.arrays import UNLABELLED, take
 from vlssl.probe.solvers.single_label import Solution, probabilities, solve
 from vlssl.runtime.defaults import PROBE_DETAILS, PROBE_ENCODERS, PROBE_PROMPT
-from vlssl.text.bank import class_texts, embed_texts
+from vlssl.text.bank import class_texts
+from vlssl.text.models import embed_texts
 
 EVERYDAY = ["food101", "cifar20", "eurosat", "steel", "birds", "cars", "shop"]
 SPECIALIST = ["blood_cells", "dermoscopy", "pcb_defects", "solar_cells"]

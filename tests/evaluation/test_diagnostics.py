@@ -12,7 +12,7 @@ import vlssl
 from vlssl.evaluation.feature_quality import LabelledFeatures, knn_accuracy, linear_accuracy
 from vlssl.evaluation.scores import scores
 from vlssl.evaluation.severity import mistake_severity
-from vlssl.text.bank import embed_texts
+from vlssl.text.models import embed_texts
 from vlssl.training import class_nearness
 from vlssl.training.recipe import to_yaml
 from vlssl.training.run import train

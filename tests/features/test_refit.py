@@ -24,7 +24,7 @@ from vlssl.features.encoder_choice import load_frozen
 from vlssl.models import revisions
 from vlssl.models.encoders import from_transformers
 from vlssl.models.encoders.base import Encoder
-from vlssl.text.bank import embed_texts
+from vlssl.text.models import embed_texts
 
 HEAVY = ["transformers", "timm", "open_clip", "torchvision", "accelerate", "datasets", "sklearn"]
 HEAVY += ["scipy.stats", "torch._dynamo", "huggingface_hub", "matplotlib"]

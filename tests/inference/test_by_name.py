@@ -16,6 +16,7 @@ from tiny import tiny_recipe
 import vlssl
 from vlssl import VlsslError
 from vlssl.inference.by_name import NamedHead
+from vlssl.inference.shared_space import name_vectors
 from vlssl.training.run import train
 
 pytestmark = pytest.mark.usefixtures("common_cache")
@@ -110,6 +111,31 @@ def test_new_names_go_by_the_cosines_and_known_ones_by_the_model(request, images
     np.testing.assert_allclose(mixed / mixed.sum(1, keepdims=True), known, atol=1e-3)
 
 
+def test_several_descriptions_of_a_new_name_are_averaged_as_fit_does(fitted, images):
+    model = vlssl.load(fitted)
+    texts = model.embed_text([f"this is a photo of {text}" for text in ("fox, red", "fox, a blue", "owl")])
+    fox = (texts[0] + texts[1]) / np.linalg.norm(texts[0] + texts[1])
+    expected = softmax(100 * model.embed(images) @ np.stack([fox, texts[2]]).T)
+    found = model.predict(images, classes={"fox": ["red", "a blue"], "owl": []})
+    np.testing.assert_allclose(probabilities(found), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("setting", ["text.pooling=max", "text.centre=true"])
+def test_a_student_embeds_names_as_it_did_in_training_from_any_folder(
+    colour_photos, text_model, tmp_path, monkeypatch, setting
+):
+    (tmp_path / "texts.txt").write_text("red: a\nred: photo\ngreen: of\nblue: is\n")
+    monkeypatch.chdir(Path(text_model).parent)
+    settings = ["alignment=on", "guidance=on", "head.kind=text", f"text.model={Path(text_model).name}"]
+    settings += ['text.prompt=["{}", "this is {}"]', f"text.descriptions={tmp_path / 'texts.txt'}", setting]
+    train(tiny_recipe(colour_photos, tmp_path / "run", "train.steps=1", *settings))
+
+    monkeypatch.chdir(tmp_path)
+    model = vlssl.load("run")
+    vectors = name_vectors(model, model.classes, model.text_side.descriptions)
+    torch.testing.assert_close(vectors, model.head.texts, atol=1e-4, rtol=0)
+
+
 def test_the_command_takes_a_file_with_descriptions(cli, fitted, images, tmp_path):
     (tmp_path / "names.txt").write_text("fox: a red photo\nowl: this is blue\n")
     (tmp_path / "broken.png").write_text("no image")
@@ -133,11 +159,13 @@ def test_only_a_new_name_needs_the_text_model(cli, request, kind, images, tmp_pa
     place = manifest["text"]["model"]
     manifest["text"]["model"] = str(tmp_path / "gone")
     (folder / "model.json").write_text(json.dumps(manifest))
-    with pytest.raises(VlsslError, match=r"gone.*--text-model"):
+    with pytest.raises(VlsslError, match=r"gone.*--text-model-folder"):
         cli("predict", folder, images[0], "--classes", "red,fox")
-    cli("predict", folder, images[0], "--classes", "red,fox", "--text-model", place)
+    cli("predict", folder, images[0], "--classes", "red,fox", "--text-model-folder", place)
+    with pytest.raises(VlsslError, match=r"no folder .*mistyped"):
+        vlssl.load(folder, text_model_folder="mistyped")
 
-    monkeypatch.setattr("vlssl.inference.shared_space.embed_texts", lambda *_: pytest.fail("embedded a text"))
+    monkeypatch.setattr("vlssl.inference.shared_space._in_shared_space", lambda *_: pytest.fail("embedded"))
     cli("predict", folder, images[0])
     cli("predict", folder, images[0], "--classes", "red,blue")
     assert len(vlssl.load(folder).embed(images)) == len(images)
@@ -183,7 +211,11 @@ def test_other_models_refuse_and_say_why(trained, vit, photos, images):
 
 def test_bad_input_is_explained(fitted, images, tmp_path, capsys):
     model = vlssl.load(fitted)
-    for classes, message in ((["fox"], "two or more"), ("red,Red,fox", "both the class 'red'")):
+    for classes, message in (
+        (["fox"], "two or more"),
+        ("red,Red,fox", "both the class 'red'"),
+        ("hot_dog,red,Hot Dog", "'hot_dog' and 'Hot Dog' are the same words"),
+    ):
         with pytest.raises(VlsslError, match=message):
             model.predict(images, classes=classes)
     for texts in ([], [""], [3], None):
@@ -192,6 +224,7 @@ def test_bad_input_is_explained(fitted, images, tmp_path, capsys):
     (tmp_path / "broken.png").write_text("no image")
     with pytest.raises(VlsslError, match=r"broken\.png"):
         model.embed([images[0], tmp_path / "broken.png"])
+    assert model.predict(images[0], classes={"Fox": "a photo", "fox": "is of"})[0].label
     model.predict(images[0], classes=["red", "gren"])
     assert "did you mean 'green'" in capsys.readouterr().err
 

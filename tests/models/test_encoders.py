@@ -15,7 +15,7 @@ from vlssl.data.views import plain_view
 from vlssl.models.encoders import load_encoder
 from vlssl.models.heads import LinearHead
 from vlssl.models.tuning import add_lora, depths, merge_lora, tune_last_blocks
-from vlssl.text.bank import embed_texts, has_text_tower
+from vlssl.text.models import embed_texts, has_text_tower
 
 
 def open_clip_folder(folder, vision):

@@ -193,5 +193,7 @@ def test_images_of_no_class_are_counted_apart(cli, common_cache, vit, tmp_path, 
     assert f"flags {len(flagged)} of" in apart and "You labelled 3 as" in apart
     facts = text_of(part(report, r"<dl>(.*?)</dl>"))
     assert "Unlabelled images 26" in facts and "Labelled none of these 3" in facts
+    card = (tmp_path / "run/model/README.md").read_text(encoding="utf-8")
+    assert "| Unlabelled images | 26 |" in card and "| Labelled none of these | 3 |" in card
     assert "yellow" not in part(report, r'id="confusions">(.*?)<section id="suspects">')
     assert part(report, r'id="outsiders">(.*?)</section>').count("<figcaption>None of the") == len(flagged)

@@ -13,9 +13,11 @@ from vlssl.text.models import embed_texts, pieces, pool_tokens
 
 
 def test_texts_from_names_prompts_and_descriptions():
-    assert class_texts(["SeaLake", "017.Red_winged_Blackbird"], "a {}", {"SeaLake": "open water"}) == [
-        "a sea lake, open water",
-        "a red winged blackbird",
+    classes = ["SeaLake", "017.Red_winged_Blackbird"]
+    assert class_texts(classes, "a {}") == ["a sea lake", "a red winged blackbird"]
+    assert texts_by_class(classes, ["a {}"], {"SeaLake": "open water"}) == [
+        ["a sea lake, open water"],
+        ["a red winged blackbird"],
     ]
     with pytest.raises(VlsslError, match="has no"):
         class_texts(["a"], "a photo")
@@ -37,7 +39,8 @@ def test_a_class_file_may_give_several_descriptions(name, tmp_path):
         ["cat, furry", "cat, small, with claws", "a cat, furry", "a cat, small, with claws"],
         ["dog", "a dog"],
     ]
-    assert class_texts(classes, "a {}", descriptions) == ["a cat, furry; small, with claws", "a dog"]
+    joined = texts_by_class(classes, ["a {}"], descriptions, joined=True)
+    assert joined == [["a cat, furry; small, with claws"], ["a dog"]]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file
-from tiny import same_weights, tiny_recipe
+from tiny import TEXT, same_weights, save_model, tiny_recipe
 
 import vlssl
 from vlssl import VlsslError
@@ -121,6 +121,26 @@ def test_alignment_takes_any_image_text_model_and_no_other(aligned, siglip, vit)
         aligned(f"text.model={vit}", name="refused")
 
 
+def test_a_language_model_is_refused_before_the_probe_is_fitted(aligned, embedded, tmp_path):
+    from transformers import BertConfig, BertModel
+
+    bert = save_model(tmp_path / "bert", BertModel, BertConfig(**TEXT), images=False, texts=True)
+    with pytest.raises(VlsslError, match="needs an image-text model"):
+        aligned(f"text.model={bert}")
+    assert not embedded and not (tmp_path / "run/probe.safetensors").exists()
+
+
+def test_the_device_renders_the_same_mild_views(aligned):
+    def losses(name, *overrides):
+        return [row["loss_alignment"] for row in read_metrics(aligned(*overrides, name=name).folder)]
+
+    on_device = losses("device", "train.device_views=true")
+    assert on_device == pytest.approx(losses("pillow"), abs=0.02)
+    assert on_device != pytest.approx(
+        losses("strong", "train.device_views=true", "data.mild_crop=null"), abs=0.1
+    )
+
+
 def test_the_losses_fall_and_are_weighted(aligned):
     rows = list(read_metrics(aligned("train.steps=20").folder))
     assert rows[-1]["loss_alignment"] < rows[0]["loss_alignment"] / 2
@@ -134,7 +154,8 @@ def test_the_losses_fall_and_are_weighted(aligned):
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_trains_beside_both_terms(aligned, name):
     edits = [] if name == "supervised_strong" else ["token_edits=on"]
-    row = next(read_metrics(aligned(f"method.name={name}", "train.steps=1", *edits).folder))
+    settings = ["train.steps=1", "train.labelled_weight=0.25"]
+    row = next(read_metrics(aligned(f"method.name={name}", *settings, *edits).folder))
     assert row["loss_alignment"] > 0 and row["loss_distillation"] > 0 and math.isfinite(row["loss"])
 
 

@@ -80,7 +80,7 @@ def test_each_way_of_tuning_learns_and_saves_what_it_scored(colour_photos, tmp_p
 def test_a_head_from_the_names_is_the_zero_shot_classifier(colour_photos, text_model, tmp_path):
     import torch
 
-    from vlssl.text.bank import embed_texts
+    from vlssl.text.models import embed_texts
 
     overrides = [f"encoder.name={text_model}", "encoder.weights=pretrained", "head.init=names"]
     model = load(

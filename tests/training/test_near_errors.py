@@ -15,7 +15,7 @@ from vlssl.storage.files import write_json
 from vlssl.storage.migrations.settings import current_revision
 from vlssl.storage.run_folder import RECORD, read_record
 from vlssl.studies.plan import read_study
-from vlssl.text.bank import embed_texts
+from vlssl.text.models import embed_texts
 from vlssl.training.hidden_labels import Split
 from vlssl.training.precomputed import TEACHER_TABLE, frozen_teacher, text_bank
 from vlssl.training.recipe.layers import Layer

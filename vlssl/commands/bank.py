@@ -28,7 +28,7 @@ from vlssl.runtime.defaults import PROBE_ENCODERS
 from vlssl.runtime.errors import SettingError, VlsslError, explaining_memory
 from vlssl.storage.files import as_path
 from vlssl.text import describing
-from vlssl.text.bank import Bank, BankSettings, build_bank, check_bank_output, texts_by_class
+from vlssl.text.bank import Bank, BankSettings, build_bank, check_bank_output, check_prompts
 from vlssl.text.geometry import MIN_COMPARED_CLASSES, class_mean_cosines
 from vlssl.text.review import ClassMeans, ReviewedBank, compare
 from vlssl.text.vectors import read_vectors
@@ -106,7 +106,7 @@ def _check(options: BankOptions, source: Source | None, models: tuple[str, ...])
             )
     if options.describe_with and options.descriptions is not None:
         raise VlsslError("--describe-with and --descriptions both give the descriptions. Keep one of them.")
-    texts_by_class([], options.prompts)  # which refuses a prompt that has no place for the name
+    check_prompts(options.prompts)
     for model in options.models:
         refuse_missing_folder(model, "--model")
     refuse_missing_folder(options.encoder or "", "--encoder")

@@ -73,7 +73,7 @@ def write_predictions(folder: Path, paths: Sequence[Path], options: PredictOptio
     first = next(images, None)
     if first is None:
         raise VlsslError(f"Found no images in {', '.join(map(str, paths))}. Check the path.")
-    model = open_classifier(folder, options.device, text_model=options.text_model)
+    model = open_classifier(folder, options.device, text_model_folder=options.text_model_folder)
     if options.classes is not None:
         model = model.among(options.classes, options.encoding)
     if model.multi_label and top_k > 1:

@@ -17,7 +17,7 @@ from vlssl.data.collection import ImageSet
 from vlssl.data.conversion import WITHOUT_SCALE, Conversion
 from vlssl.data.decoded import Decoded, DecodedImages
 from vlssl.data.pixel_cache import PixelCache
-from vlssl.data.views import Augment, Plan, Preprocess, decode_side, plan_view
+from vlssl.data.views import Augment, Plan, Preprocess, decode_side
 
 _BYTES_PER_PIXEL = 4  # Pillow pads RGB
 _FEWEST_SEEDS = 3  # that are drawn for an image's views, however few it has
@@ -134,7 +134,7 @@ class DeviceViewMaker:
         planned = []
         for view, view_rng in self.maker.generators(views, rng):
             preprocess = view.preprocess or self.maker.preprocess
-            plan = plan_view(decoded.size, preprocess, view_rng, self.maker.augment, view.strong)
+            plan = self.maker.augment.plan(decoded.size, preprocess, view_rng, view.strong)
             planned.append(PlannedView(decoded, preprocess, plan))
         return planned
 

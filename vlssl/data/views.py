@@ -64,10 +64,14 @@ class Augment:
         short_side = int(preprocess.size / CROP_RATIO) if self.framing == "photo" else None
         return replace(preprocess, resize=short_side)
 
+    def plan(self, image: Size, preprocess: Preprocess, rng: np.random.Generator, strong: bool) -> "Plan":
+        """The random choices of one view of an image of this size."""
+        return plan_view(image, preprocess, rng, self, strong)
+
     def view(
         self, image: Image.Image, preprocess: Preprocess, rng: np.random.Generator, strong: bool
     ) -> torch.Tensor:
-        return render(image, preprocess, plan_view(image.size, preprocess, rng, self, strong))
+        return render(image, preprocess, self.plan(image.size, preprocess, rng, strong))
 
 
 class Inset(NamedTuple):

@@ -154,6 +154,11 @@ class Summary(Stored):
         except ValidationError:  # a user may keep anything in a model's `info`
             return Summary()
 
+    @property
+    def pool_size(self) -> int | None:
+        """The unlabelled images, without those that a person labelled "none of these"."""
+        return self.unlabelled and self.unlabelled - (self.none_of_these or 0)
+
     def overlap_remarks(self) -> list[str]:
         """The sentences on overlap that go with the figures, in the model card and the report."""
         return [*(self.overlap.sentences() if self.overlap else []), *(self.cautions or [])]

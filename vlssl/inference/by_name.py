@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from vlssl.inference.shared_space import image_vectors, text_side_of, text_vectors
+from vlssl.inference.shared_space import image_vectors, name_vectors, text_side_of
 from vlssl.models.aligned_head import TEXT_SCALE, AlignedHead
 from vlssl.models.heads import COSINE_SCALE
 from vlssl.models.network import Network
@@ -14,11 +14,10 @@ from vlssl.models.task import MultiLabel
 from vlssl.readers.classes.limit import check_class_count
 from vlssl.readers.classes.lists import ListedClasses
 from vlssl.readers.classes.matching import ClassList
-from vlssl.readers.classes.names import names_can_guide
+from vlssl.readers.classes.names import clean_name, names_can_guide
 from vlssl.runtime.console import warn
 from vlssl.runtime.defaults import PROBE_PROMPT
 from vlssl.runtime.errors import VlsslError
-from vlssl.text.bank import class_texts
 
 
 class NamedHead(nn.Module):
@@ -76,8 +75,10 @@ def named_head(model: Network, listed: ListedClasses) -> NamedHead:
         for position, own in known.items()
     }
     descriptions = trained_with | listed.descriptions
-    _warn_of_doubtful_names(model, listed, known)
-    texts = text_vectors(model, class_texts(listed.names, side.prompt, descriptions))
+    new = [name for position, name in enumerate(listed.names) if position not in known]
+    _refuse_equal_texts(new, descriptions)
+    _warn_of_doubtful_names(model, new, descriptions)
+    texts = name_vectors(model, listed.names, descriptions)
     return NamedHead(model.logits, partial(_text_logits, model, texts), known).to(model.device)
 
 
@@ -99,11 +100,22 @@ def _known_classes(model: Network, names: list[str]) -> dict[int, int]:
     return {position: own for own, position in position_by_class.items()}
 
 
-def _warn_of_doubtful_names(model: Network, listed: ListedClasses, known: dict[int, int]) -> None:
-    new = [name for position, name in enumerate(listed.names) if position not in known]
+def _refuse_equal_texts(new: list[str], descriptions: dict[str, str]) -> None:
+    """Two spellings of one new name would share its probability, and so halve its confidence."""
+    name_by_text: dict[tuple[str, str], str] = {}
+    for name in new:
+        first = name_by_text.setdefault((clean_name(name), descriptions.get(name, "")), name)
+        if first != name:
+            raise VlsslError(
+                f"{first!r} and {name!r} are the same words, so a text model cannot tell them apart. "
+                "Keep one, or describe each in a file of classes."
+            )
+
+
+def _warn_of_doubtful_names(model: Network, new: list[str], descriptions: dict[str, str]) -> None:
     own_classes = ClassList(model.classes)
     if misspelt := [name for name in new if own_classes.has_typo(name)]:
         warn(f"Taken as new, and so judged by the name alone: {own_classes.describe(misspelt)}.")
-    texts = [listed.descriptions.get(name, name) for name in new]
-    if text_side_of(model).prompt in (PROBE_PROMPT, "{}") and not names_can_guide(texts):
+    has_own_prompt = not set(text_side_of(model).prompts) <= {PROBE_PROMPT, "{}"}  # as "the digit {}" is
+    if not has_own_prompt and not names_can_guide([descriptions.get(name, name) for name in new]):
         warn("The new names seem to carry no meaning. Describe them in words, in a file of classes.")

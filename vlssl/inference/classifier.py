@@ -24,7 +24,7 @@ from vlssl.inference.by_name import named_head
 from vlssl.inference.model_folder import load_model, save_model
 from vlssl.inference.predictions import Prediction, Predictions
 from vlssl.inference.scoring import features_and_logits
-from vlssl.inference.shared_space import image_vectors, text_side_of, text_vectors
+from vlssl.inference.shared_space import image_vectors, text_side_of, text_vectors, with_moved_text_model
 from vlssl.inference.table import Schema
 from vlssl.models.frozen import FrozenEncoder, with_weights
 from vlssl.models.heads import apply_to_features
@@ -296,18 +296,18 @@ def _is_image_file(image: ImageInput) -> bool:
 
 @explaining_memory()
 def open_classifier(
-    folder: Path, device: str = DEVICE, module: Any = None, text_model: Place | None = None
+    folder: Path, device: str = DEVICE, module: Any = None, text_model_folder: Place | None = None
 ) -> Classifier:
     """`load`, for one command: a probe's weights are read only if the cache lacks an image's features."""
     model = load_model(folder, Classifier, freeze_probe=True, module=module).to(processes.start(device))
-    if text_model is not None:
-        model.text_side = text_side_of(model).model_copy(update={"model": os.path.expanduser(text_model)})
+    if text_model_folder is not None:
+        model.text_side = with_moved_text_model(text_side_of(model), text_model_folder)
     return model
 
 
 @explaining_memory()
 def load(
-    folder: Place, device: str = DEVICE, *, encoder: Any = None, text_model: Place | None = None
+    folder: Place, device: str = DEVICE, *, encoder: Any = None, text_model_folder: Place | None = None
 ) -> Classifier:
     """Open a saved model. It needs no network, and runs no code from the folder.
 
@@ -316,7 +316,7 @@ def load(
         device: "auto", "cpu", "cuda", "cuda:1" or "mps".
         encoder: For a model that was trained on your own `nn.Module`, that module, or a class or function
             that makes one. A copy of it gets the saved weights.
-        text_model: Where the model's own text model is now, if it has moved. Only new names need it.
+        text_model_folder: Where the model's own text model is now, if it has moved. Only new names need it.
 
     Returns:
         The model, with all its weights in memory, so that it outlives its folder.
@@ -329,7 +329,7 @@ def load(
         for prediction in model.predict("new_photos"):
             print(prediction.path, prediction.label, prediction.confidence)
     """
-    model = open_classifier(Path(folder), device, encoder, text_model)
+    model = open_classifier(Path(folder), device, encoder, text_model_folder)
     if encoder is not None and not is_object_name(model.encoders[0].name):
         raise VlsslError(f"The model in {folder} has its own encoder. Leave out `encoder`.")
     for each in model.encoders:

@@ -28,7 +28,8 @@ def facts(model: Network, summary: Summary) -> dict[str, str]:
     counts = {
         "Classes": len(model.classes),
         "Labelled images": summary.labelled,
-        "Unlabelled images": summary.unlabelled,
+        "Unlabelled images": summary.pool_size,
+        "Labelled none of these": summary.none_of_these,
         "Training steps": summary.steps,
     }
     found = {title: f"{count:,}" for title, count in counts.items() if count is not None}

@@ -3,7 +3,7 @@
 A probe's space is that of its image-text encoder, unchanged. An aligned student's is that space, centred.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 
 import torch.nn.functional as F
@@ -17,9 +17,11 @@ from vlssl.models.probe_head import ProbeHead
 from vlssl.models.revisions import memoised, remembered_weights_hash
 from vlssl.models.text_side import TextSide
 from vlssl.runtime.errors import SettingError, VlsslError
-from vlssl.text.bank import embed_texts
+from vlssl.storage.files import Place, as_path
+from vlssl.text.bank import BankSettings, build_bank
+from vlssl.text.models import embed_texts
 
-_OVERRIDE = "--text-model (in Python, text_model= of vlssl.load)"
+_OVERRIDE = "--text-model-folder (in Python, text_model_folder= of vlssl.load)"
 
 
 def text_side_of(model: Network) -> TextSide:
@@ -39,6 +41,14 @@ def text_side_of(model: Network) -> TextSide:
     raise VlsslError(f"This model cannot be asked by name: {cause}. {cure}.")
 
 
+def with_moved_text_model(side: TextSide, folder: Place) -> TextSide:
+    """`side`, with its text model in `folder`. Its weights are checked when a text is first embedded."""
+    path = as_path(folder).absolute()
+    if not path.is_dir():
+        raise VlsslError(f"There is no folder {path}. Check the path that you gave as {_OVERRIDE}.")
+    return side.model_copy(update={"model": str(path)})
+
+
 def image_vectors(model: Network, features: Tensor) -> Tensor:
     """Unit vectors (images, text width), from the head's input (images, width)."""
     number = text_side_of(model).tower
@@ -49,14 +59,28 @@ def image_vectors(model: Network, features: Tensor) -> Tensor:
 
 
 def text_vectors(model: Network, texts: Sequence[str]) -> Tensor:
-    """Unit vectors (texts, text width) on the model's device. Unless they are cached, the text model loads.
+    """Unit vectors (texts, text width) on the model's device."""
+    return _in_shared_space(model, lambda side: embed_texts(side.model, texts))
+
+
+def name_vectors(model: Network, names: Sequence[str], descriptions: Mapping[str, str]) -> Tensor:
+    """Unit vectors (names, text width), from a bank that is built as that of the model's classes was."""
+
+    def embed(side: TextSide) -> Tensor:
+        return build_bank(names, descriptions, BankSettings(side.model, side.prompts, side.pooling)).vectors
+
+    return _in_shared_space(model, embed)
+
+
+def _in_shared_space(model: Network, embed: Callable[[TextSide], Tensor]) -> Tensor:
+    """What `embed` gives (texts, text width), in the model's space. Uncached texts load the text model.
 
     Raises:
         VlsslError: If the text model cannot be loaded, or is not the one that the model was made with.
     """
     side = text_side_of(model)
     try:
-        embedded = embed_texts(side.model, texts).to(model.device)
+        embedded = embed(side).to(model.device)
         # Only now, since loading a model from the Hub may download a newer revision.
         is_same = _is_same_model(side, model)
     except VlsslError as error:

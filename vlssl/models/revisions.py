@@ -48,15 +48,25 @@ def _library_versions() -> list[str]:
     return [__version__, *map(version, ("transformers", "timm", "open_clip_torch"))]
 
 
+def _without_prefix(source: str) -> str:
+    return source.removeprefix("details:").removeprefix("open_clip:")
+
+
 def local_folder(source: str) -> str | None:
     """The real path of the folder that `source` names, or None if it names none."""
-    path = source.removeprefix("details:").removeprefix("open_clip:")
+    path = _without_prefix(source)
     return os.path.realpath(path) if os.path.isdir(path) else None
+
+
+def with_absolute_folder(source: str) -> str:
+    """`source`, with an absolute path if it names a folder."""
+    path = _without_prefix(source)
+    return source.removesuffix(path) + os.path.abspath(path) if os.path.isdir(path) else source
 
 
 def refuse_missing_folder(source: str, flag: str) -> None:
     """Refuse a mistyped local path before it can be sent to the Hub as a model's id."""
-    path = source.removeprefix("details:").removeprefix("open_clip:")
+    path = _without_prefix(source)
     first_part, slash, _ = path.partition("/")
     if not slash or not os.path.isdir(first_part) or os.path.exists(path) or _downloaded_commit(path):
         return

@@ -21,7 +21,7 @@ class PredictOptions(Options):
         "Choose among these names, which may be new to the model: separated by commas, or a file of names "
         "with optional descriptions.",
     )
-    text_model: str | None = option(
+    text_model_folder: UserPath | None = option(
         None, "With --classes, where the model's own text model is now, if it has moved.", value_name="FOLDER"
     )
     top_k: int = option(1, "List this many of the likeliest classes for each image.", least=1, value_name="N")
@@ -41,6 +41,6 @@ class PredictOptions(Options):
     def _check_effects(self) -> Self:
         if self.link and not self.sort_into:
             raise VlsslError("--link has no effect without --sort-into. Add --sort-into FOLDER.")
-        if self.text_model and self.classes is None:
-            raise VlsslError("--text-model has no effect without --classes. Add --classes NAMES.")
+        if self.text_model_folder and self.classes is None:
+            raise VlsslError("--text-model-folder has no effect without --classes. Add --classes NAMES.")
         return self

@@ -29,8 +29,9 @@ from vlssl.readers.scale import find_conversion
 from vlssl.runtime import processes
 from vlssl.runtime.defaults import DEVICE, PROBE_ENCODERS, PROBE_PROMPT, SEED
 from vlssl.runtime.errors import SettingError, VlsslError
-from vlssl.text.bank import BankSettings, build_bank, class_texts, has_text_tower
+from vlssl.text.bank import BankSettings, build_bank, check_prompts
 from vlssl.text.geometry import cosine_matrix
+from vlssl.text.models import has_text_tower
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ def text_encoders(data: Data, options: ProbeOptions) -> list[str]:
     Raises:
         UnteachableClasses: If there is none, and some class has no label.
     """
-    class_texts([], options.prompt)  # which refuses a prompt that has no place for the name
+    check_prompts([options.prompt])
     have_meaning = _names_have_meaning(data, options.prompt)
     readers = [name for name in options.encoders if have_meaning and has_text_tower(name)]
     without_label = [name for name, count in data.class_counts(data.train).items() if not count]

@@ -37,6 +37,7 @@ _TERM_MEANINGS = {
     "fairness": "spreads the predictions over the classes",
     "contrastive": "pulls each image towards its class's text",
     "teds": "pushes the classes' texts apart",
+    "geometry": "holds the projected texts to the bank's cosines",
     "distillation": "fits the probe's soft labels",
     "alignment": "fits the image-text model's embedding",
 }

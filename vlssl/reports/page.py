@@ -100,7 +100,7 @@ def _remarks(saved: SavedModel, data: Data, train: ScoredImages, again: list[obj
     unlabelled = int(is_unanswered(data, data.train).sum())
     if _has_changed(summary, data):
         text = (
-            f"The model learnt from {summary.labelled:,} labelled and {_count_pool(summary):,} unlabelled "
+            f"The model learnt from {summary.labelled:,} labelled and {summary.pool_size:,} unlabelled "
             f"images. The pictures come from {labelled:,} and {unlabelled:,}, and the accuracy from when it "
             "was made."
         )
@@ -117,18 +117,6 @@ def _remarks(saved: SavedModel, data: Data, train: ScoredImages, again: list[obj
         else:
             remarks.append(Advice(f"{text} For all of them, give vlssl.report sample={len(data.train)}."))
     return remarks
-
-
-def _count_pool(summary: Summary) -> int:
-    return (summary.unlabelled or 0) - (summary.none_of_these or 0)
-
-
-def _facts(saved: SavedModel, summary: Summary) -> dict[str, str]:
-    if not summary.none_of_these:
-        return facts(saved.model, summary)
-    found = facts(saved.model, summary.model_copy(update={"unlabelled": _count_pool(summary)}))
-    confidence = {"Confidence": found.pop("Confidence")}  # which stays after the counts
-    return found | {"Labelled none of these": f"{summary.none_of_these:,}"} | confidence
 
 
 def _conclusion(saved: SavedModel, data: Data | None, page: dict[str, Any]) -> dict[str, Any]:
@@ -174,7 +162,7 @@ def _contents(
         "title": saved.folder.resolve().name,
         "version": __version__,
         "encoders": [encoder.name for encoder in model.encoders],
-        "facts": _facts(saved, summary),
+        "facts": facts(saved.model, summary),
         "data": data,
         "remarks": remarks,
         "comparisons": comparisons,

@@ -19,18 +19,7 @@ from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import replacing
 from vlssl.storage.files import Place, as_path, check_format
 from vlssl.storage.overwriting import guard
-from vlssl.text.models import embed_texts, has_text_tower
-
-__all__ = [
-    "Bank",
-    "BankSettings",
-    "build_bank",
-    "centred",
-    "class_texts",
-    "embed_texts",
-    "has_text_tower",
-    "texts_by_class",
-]
+from vlssl.text.models import embed_texts
 
 FORMAT = 1
 KIND = "vlssl text bank"
@@ -114,6 +103,15 @@ def check_bank_output(path: Path) -> None:
     guard(path, is_saved_bank, "a text bank", "Choose another name.")
 
 
+def check_prompts(prompts: Sequence[str]) -> None:
+    """Refuse an empty list, and a prompt that has no place for the name."""
+    if not prompts:
+        raise VlsslError("The list of prompts is empty. Give one such as 'a photo of {}'.")
+    for prompt in prompts:
+        if "{}" not in prompt:
+            raise VlsslError(f"The prompt {prompt!r} has no {{}} for the class name. Try 'a photo of {{}}'.")
+
+
 def texts_by_class(
     classes: Sequence[str],
     prompts: Sequence[str],
@@ -130,11 +128,7 @@ def texts_by_class(
             `{}` is a prompt of that class alone, and nothing is added to it.
         joined: Whether a class's descriptions all go into one text for each prompt.
     """
-    if not prompts:
-        raise VlsslError("The list of prompts is empty. Give one such as 'a photo of {}'.")
-    for prompt in prompts:
-        if "{}" not in prompt:
-            raise VlsslError(f"The prompt {prompt!r} has no {{}} for the class name. Try 'a photo of {{}}'.")
+    check_prompts(prompts)
     texts = []
     for name, cleaned in zip(classes, clean_names(list(classes)), strict=True):
         lines = (descriptions or {}).get(name, "").splitlines()
@@ -148,11 +142,9 @@ def texts_by_class(
     return texts
 
 
-def class_texts(
-    classes: Sequence[str], prompt: str, descriptions: Mapping[str, str] | None = None
-) -> list[str]:
-    """One text for each class: `prompt` with its cleaned name for `{}`, then all of its descriptions."""
-    return [texts[0] for texts in texts_by_class(classes, [prompt], descriptions, joined=True)]
+def class_texts(classes: Sequence[str], prompt: str) -> list[str]:
+    """The one text of each class that has no description."""
+    return [text for [text] in texts_by_class(classes, [prompt])]
 
 
 def pool_texts(rows: Tensor, pooling: TextPooling) -> Tensor:

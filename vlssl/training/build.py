@@ -34,7 +34,7 @@ from vlssl.runtime import processes
 from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.user_objects import is_object_name, object_or_value
-from vlssl.text.bank import has_text_tower
+from vlssl.text.models import has_text_tower
 from vlssl.training import replay
 from vlssl.training.heads import random_head, start_head
 from vlssl.training.hidden_labels import Split
@@ -47,6 +47,7 @@ from vlssl.training.precomputed import (
     probe_probabilities,
     text_bank,
     text_side,
+    uncentred_bank,
 )
 from vlssl.training.recipe import Recipe
 from vlssl.training.state import TrainState, shapes_of
@@ -88,14 +89,12 @@ def build_trainer(
     settings, data = recipe.train, split.data
     augment = build_augment(recipe.data, data.train)
     precision = choose_precision(settings.precision, device)
-    bank = None
-    if recipe.needs_bank:
-        bank = text_bank(recipe.text, recipe.seed, data, folder, recipe.data.encoding)
+    bank, head_bank = _banks(recipe, data, folder)
 
     encoder, origin, probe, teacher = _encoder_and_teacher(recipe, split, folder, bank, train_teacher)
     model_teacher = teacher if isinstance(teacher, ModelTeacher) else None
     embeddings = image_embeddings(recipe, data, folder, split.conversion) if recipe.alignment else None
-    network = _build_network(recipe, encoder, split, bank).to(device)
+    network = _build_network(recipe, encoder, split, head_bank).to(device)
 
     feature_cache = None
     if recipe.encoder.cached_views:
@@ -132,6 +131,24 @@ def build_trainer(
     state = TrainState(objective, predictor, optimiser, scaler, origin, settings.ema, settings.ema_warmup)
     batches = _build_batches(recipe, data, view_maker, objective, edit_draws, cache)
     return Trainer(model, state, batches, precision, probe)
+
+
+def _banks(recipe: Recipe, data: Data, folder: Path) -> tuple[Tensor | None, Tensor | None]:
+    """The text bank (classes, width), if the run needs one, and the bank for its head.
+
+    A head with a projection centres its bank itself, since it keeps that centre for names that come later.
+    """
+    if not recipe.needs_bank:
+        return None, None
+    bank = text_bank(recipe.text, recipe.seed, data, folder, recipe.data.encoding)
+    if recipe.alignment and not has_text_tower(recipe.text.model):
+        raise VlsslError(
+            f"alignment needs an image-text model, and text.model ({recipe.text.model}) reads only text. "
+            "Set it to a CLIP or SigLIP model."
+        )
+    if recipe.has_projection and recipe.text.centre:
+        return bank, uncentred_bank(recipe, data, folder)
+    return bank, bank
 
 
 def _student_starts_as_teacher(recipe: Recipe) -> bool:

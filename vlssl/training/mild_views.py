@@ -4,10 +4,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image
-from torch import Tensor
 
-from vlssl.data.views import Augment, Box, Preprocess, Size, centre_box, plan_view, render
+from vlssl.data.views import Augment, Box, Plan, Preprocess, Size, centre_box
 
 
 @dataclass(frozen=True)
@@ -16,13 +14,11 @@ class MildAugment(Augment):
 
     smallest_area: float = 1.0
 
-    def view(
-        self, image: Image.Image, preprocess: Preprocess, rng: np.random.Generator, strong: bool
-    ) -> Tensor:
-        plan = plan_view(image.size, preprocess, rng, self, strong=False)
-        if strong:
-            plan = plan._replace(box=self._crop(image.size, preprocess, rng), shift=(0, 0), inset=None)
-        return render(image, preprocess, plan)
+    def plan(self, image: Size, preprocess: Preprocess, rng: np.random.Generator, strong: bool) -> Plan:
+        weak = super().plan(image, preprocess, rng, strong=False)
+        if not strong:
+            return weak
+        return weak._replace(box=self._crop(image, preprocess, rng), shift=(0, 0), inset=None)
 
     def _crop(self, image: Size, preprocess: Preprocess, rng: np.random.Generator) -> Box:
         """A box with the shape of the one that is scored. Its area is a share of the largest such box's."""

@@ -20,7 +20,6 @@ from vlssl.features.extractor import FeatureExtractor
 from vlssl.inference.model_folder import find_user_module, load_model, model_folder
 from vlssl.models.aligned_head import centred_embeddings
 from vlssl.models.network import Network
-from vlssl.models.revisions import weights_hash
 from vlssl.models.text_side import TextSide
 from vlssl.objective.teachers import ModelTeacher, TableTeacher, Teacher, synthetic_labels, transition_labels
 from vlssl.probe.pipeline import ProbeOptions, fit_probe
@@ -32,7 +31,7 @@ from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import replacing
 from vlssl.storage.run_folder import FORMAT, read_record
-from vlssl.text.bank import BankSettings, build_bank, centred, has_text_tower
+from vlssl.text.bank import BankSettings, build_bank, centred
 from vlssl.text.vectors import read_vectors
 from vlssl.training.class_nearness import plain_name_bank, visual_class_means
 from vlssl.training.hidden_labels import Split
@@ -71,10 +70,10 @@ def class_vectors(settings: TextSettings, seed: int, data: Data, encoding: str |
 def text_side(recipe: Recipe, data: Data) -> TextSide:
     """What an aligned student must remember to be asked by name."""
     settings = recipe.text
-    return TextSide(
-        model=settings.model,
-        weights=weights_hash(settings.model),
-        prompt=settings.prompts[0],
+    return TextSide.of(
+        settings.model,
+        prompt=settings.prompt,
+        pooling=settings.pooling,
         descriptions=_descriptions(settings, data, recipe.data.encoding),
     )
 
@@ -106,6 +105,13 @@ def text_bank(
     """The embeddings (classes, width) of the class texts."""
     path = _discard_unless_started(folder / "text_bank.safetensors")
     return _load_or_make(path, lambda: class_vectors(settings, seed, data, encoding))
+
+
+def uncentred_bank(recipe: Recipe, data: Data, folder: Path) -> Tensor:
+    """The text bank (classes, width) as it is before `text.centre`."""
+    settings = recipe.text.model_copy(update={"centre": False})
+    path = _discard_unless_started(folder / "uncentred_bank.safetensors")
+    return _load_or_make(path, lambda: class_vectors(settings, recipe.seed, data, recipe.data.encoding))
 
 
 def probe_probabilities(
@@ -142,8 +148,6 @@ def image_embeddings(recipe: Recipe, data: Data, folder: Path, conversion: Conve
 def _embed_pool(recipe: Recipe, data: Data, conversion: Conversion) -> Tensor:
     """One of the probe's encoders sees the images as it does there, so that its cached features serve."""
     name = recipe.text.model
-    if not has_text_tower(name):
-        raise VlsslError(f"alignment needs an image-text model, and text.model ({name}) is none. Change it.")
     options = _probe_options(recipe)
     if name not in options.encoders:
         options = replace(options, encoders=[name])

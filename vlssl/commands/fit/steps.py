@@ -17,7 +17,6 @@ from vlssl.features.spec import ImageFeatures
 from vlssl.inference.classifier import Classifier
 from vlssl.inference.predictions import Prediction
 from vlssl.models.frozen import AnyEncoder
-from vlssl.models.revisions import remembered_weights_hash
 from vlssl.models.text_side import TextSide
 from vlssl.options.fit import FitOptions
 from vlssl.probe.pipeline import Probe, Problem, embed_class_names, text_encoders
@@ -31,7 +30,7 @@ from vlssl.readers.classes.prior import read_shares
 from vlssl.runtime import processes
 from vlssl.runtime.console import say
 from vlssl.runtime.errors import VlsslError
-from vlssl.text.bank import has_text_tower
+from vlssl.text.models import has_text_tower
 
 NOT_EMBEDDED = "beyond --max-pool, so not embedded; `vlssl predict` can classify it"
 
@@ -124,14 +123,7 @@ def _text_side(encoders: list[AnyEncoder], data: Data, prompt: str) -> TextSide 
     """That of the first image-text model among a probe's encoders, if it has one."""
     for number, encoder in enumerate(encoders):
         if has_text_tower(encoder.name):
-            weights = remembered_weights_hash(encoder.name)
-            return TextSide(
-                model=encoder.name,
-                weights=weights,
-                prompt=prompt,
-                descriptions=data.descriptions,
-                tower=number,
-            )
+            return TextSide.of(encoder.name, prompt=prompt, descriptions=data.descriptions, tower=number)
     return None
 
 

@@ -298,8 +298,6 @@ def _conflicts_in_views(recipe: Recipe) -> Iterator[Conflict]:
     if recipe.data.mild_crop and (recipe.data.weak or recipe.data.strong):
         yield Conflict("data.mild_crop", "cannot go with your own data.weak or data.strong. Set it to null")
     if not recipe.encoder.cached_views:
-        if recipe.train.device_views and recipe.data.mild_crop:
-            yield Conflict("train.device_views", "cannot render data.mild_crop. Turn one of them off")
         if recipe.train.device_views and (recipe.data.weak or recipe.data.strong):
             yield Conflict("train.device_views", "renders only vlssl's own views. Turn it off")
         return
