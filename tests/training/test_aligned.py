@@ -141,8 +141,10 @@ def test_the_device_renders_the_same_mild_views(aligned):
     )
 
 
-def test_the_losses_fall_and_are_weighted(aligned):
+def test_the_losses_fall_and_are_weighted(aligned, capsys):
     rows = list(read_metrics(aligned("train.steps=20").folder))
+    printed = capsys.readouterr().out
+    assert "with supervised + distillation + alignment" in printed and ", alignment " in printed
     assert rows[-1]["loss_alignment"] < rows[0]["loss_alignment"] / 2
     assert rows[-1]["loss_distillation"] < rows[0]["loss_distillation"]
     quarter = next(

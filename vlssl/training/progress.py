@@ -12,6 +12,8 @@ LONGEST_SILENCE = 1000
 _STATUS_FORMATS = {
     "loss_labelled": "labelled {:.2f}",
     "loss_unlabelled": "unlabelled {:.2f}",
+    "loss_distillation": "distillation {:.2f}",
+    "loss_alignment": "alignment {:.2f}",
     "selected": "selected {:.0%}",
     "selected_accuracy": "right {:.0%}",
 }

@@ -123,8 +123,9 @@ def _train(
         state.restore(*checkpoint)
         say(f"Resuming from step {state.step:,}.")
         del checkpoint  # frees a second copy of the weights
+    losses = " + ".join([recipe.method.name, *recipe.terms])
     say(
-        f"Training {recipe.encoder.name} with {recipe.method.name} on {len(split.labelled):,} labels "
+        f"Training {recipe.encoder.name} with {losses} on {len(split.labelled):,} labels "
         f"({split.label_share:.1%} of the images), for {recipe.train.steps:,} steps "
         f"on {device} in {trainer.precision}."
     )
