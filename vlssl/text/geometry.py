@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch.nn.functional as F
-from scipy.stats import rankdata
 from torch import Tensor
 
 from vlssl.text.bank import centred
@@ -39,6 +38,8 @@ def class_mean_cosines(features: Tensor, members: Tensor) -> np.ndarray:
 
 def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
     """Spearman's correlation of two cosine matrices over the pairs of classes. NaN if either is constant."""
+    from scipy.stats import rankdata  # slow to import, and a fit from the cache never needs it
+
     ranks = [rankdata(pair_cosines(cosines)) for cosines in (first, second)]
     if not all(np.ptp(of_matrix) for of_matrix in ranks):
         return float("nan")
