@@ -2,6 +2,7 @@
 
 import inspect
 import json
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -140,6 +141,9 @@ def restore(
         CONFIG_MAPPING[values["model_type"]].from_dict(values), name
     )
     options = {"config": config, "use_safetensors": True, "local_files_only": True, **arguments}
-    # A later fit replaces these files, which Windows and NFS refuse while they are mapped.
-    options["disable_mmap"] = True
-    return wrapper(name, fetch_network(model_class, str(folder), "the model's path", **options), preprocess)
+    net = fetch_network(model_class, str(folder), "the model's path", **options)
+    # A later fit replaces these files, which Windows and NFS refuse while they are mapped. One copy unmaps
+    # them, where the library's `disable_mmap` makes two.
+    for tensor in chain(net.parameters(), net.buffers()):
+        tensor.data = tensor.data.clone()
+    return wrapper(name, net, preprocess)
