@@ -24,8 +24,7 @@ from vlssl.models.probe_head import ProbeHead
 from vlssl.probe.solvers.arrays import UNLABELLED, take
 from vlssl.probe.solvers.single_label import Solution, probabilities, solve
 from vlssl.runtime.defaults import PROBE_DETAILS, PROBE_ENCODERS, PROBE_PROMPT
-from vlssl.text.bank import class_texts
-from vlssl.text.models import embed_texts
+from vlssl.text.bank import BankSettings, build_bank
 
 EVERYDAY = ["food101", "cifar20", "eurosat", "steel", "birds", "cars", "shop"]
 SPECIALIST = ["blood_cells", "dermoscopy", "pcb_defects", "solar_cells"]
@@ -145,7 +144,7 @@ def embed(extractor: FeatureExtractor, files: Iterable[Path]) -> ImageFeatures:
 
 def embed_names(classes: Sequence[str]) -> np.ndarray:
     """The class names as `fit` embeds them by default."""
-    return embed_texts(PROBE_ENCODERS[0], class_texts(classes, PROBE_PROMPT)).numpy()
+    return build_bank(classes, None, BankSettings(PROBE_ENCODERS[0], (PROBE_PROMPT,))).vectors.numpy()
 
 
 def _embed_subset(folder: Path) -> FeatureSet:

@@ -95,7 +95,8 @@ def test_run_recipe_and_its_result():
     assert run.val is run.labels_only is run.labels_strong is run.all_labels is None
     assert run.history().groupby("label").correct.mean().max() <= 1
     columns = {"step", "period", "image", "path", "digest", "label", "confidence", "weight"}
-    assert set(run.history().columns) == columns | {"truth", "correct"}
+    added_since = {"student"}
+    assert set(run.history().columns) == columns | {"truth", "correct"} | added_since
     assert [row["step"] for row in run.metrics()] == [1, 2, 3]
     assert run.final["loss"] == pytest.approx(run.metrics()[-1]["loss"], abs=1e-3)
     assert run.folder.samefile("runs/mine")

@@ -7,20 +7,19 @@ from tiny import TEXT, save_model, tiny_clip, tiny_siglip, tiny_vit
 
 from vlssl import VlsslError
 from vlssl.readers.classes.lists import read_classes
-from vlssl.text.bank import BankSettings, build_bank, centred, class_texts, pool_texts, texts_by_class
+from vlssl.text.bank import BankSettings, build_bank, centred, pool_texts, texts_by_class
 from vlssl.text.geometry import class_mean_cosines, cosine_matrix, nearest_classes, rank_correlation
 from vlssl.text.models import embed_texts, pieces, pool_tokens
 
 
 def test_texts_from_names_prompts_and_descriptions():
     classes = ["SeaLake", "017.Red_winged_Blackbird"]
-    assert class_texts(classes, "a {}") == ["a sea lake", "a red winged blackbird"]
     assert texts_by_class(classes, ["a {}"], {"SeaLake": "open water"}) == [
         ["a sea lake, open water"],
         ["a red winged blackbird"],
     ]
     with pytest.raises(VlsslError, match="has no"):
-        class_texts(["a"], "a photo")
+        texts_by_class(["a"], ["a photo"])
 
 
 SEVERAL = {
@@ -180,7 +179,6 @@ def test_real_text_models_keep_meaning_and_ignore_padding(model):
 @pytest.mark.download
 def test_siglip2_matches_the_shared_text_features(shared):
     stored = np.load(shared / "features" / "eurosat.npz")
-    rows = embed_texts(
-        "google/siglip2-base-patch16-224", class_texts(stored["classes"].tolist(), "this is a photo of {}")
-    )
+    settings = BankSettings("google/siglip2-base-patch16-224", ("this is a photo of {}",))
+    rows = build_bank(stored["classes"].tolist(), None, settings).vectors
     assert torch.cosine_similarity(rows, torch.tensor(stored["text"]).float()).min() > 0.999

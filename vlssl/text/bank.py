@@ -142,11 +142,6 @@ def texts_by_class(
     return texts
 
 
-def class_texts(classes: Sequence[str], prompt: str) -> list[str]:
-    """The one text of each class that has no description."""
-    return [text for [text] in texts_by_class(classes, [prompt])]
-
-
 def pool_texts(rows: Tensor, pooling: TextPooling) -> Tensor:
     """One vector (width,) from a class's `rows` (texts, width). Each text counts alike, whatever its norm.
 

@@ -16,7 +16,7 @@ from vlssl.runtime import processes
 from vlssl.runtime.console import say
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.files import as_path
-from vlssl.text.bank import class_texts
+from vlssl.text.bank import check_prompts
 from vlssl.web.label.session import Session
 
 
@@ -56,7 +56,7 @@ def open_session(
             f"The images of {update.folder} can have several classes each, but the page gives an image one. "
             "Correct its pool.csv, or give more labels to `vlssl fit` with --labels."
         )
-    class_texts([], options.prompt)  # which refuses a prompt that has no place for the name
+    check_prompts([options.prompt])
     data = update.read(allow_no_classes=True)
     options = update.options
     say(_summary(data, options.other))
