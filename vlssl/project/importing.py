@@ -28,6 +28,7 @@ from vlssl.readers.reading import read_labels
 from vlssl.readers.records import Labels
 from vlssl.readers.resolve.added_labels import AddedLabels, Correction, LabelRecord, describe_changes
 from vlssl.readers.tables.table import is_table
+from vlssl.runtime.quoting import shell_words
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,7 @@ def import_labels(given: LabelSource, images: SourceImages, state: State) -> Imp
     before = {record.digest: draft.train.labels(rows[0]) for record, rows in _with_copies(added)}
     notes = Notes(added.notes).plus(_describe(added.origin, records, before, after, repeats))
     if replaced:
-        cure = f"give --forget {given.origin} with --labels {given.origin}"
+        cure = f"give --forget {shell_words(given.origin)} with --labels {shell_words(given.origin)}"
         notes.add(
             Topic.LABELS,
             f"Took no label for {some(list(replaced.values()))} from {added.origin}, whose rows were written "

@@ -12,6 +12,7 @@ from vlssl.project.pool_table import file_digest
 from vlssl.project.state import State
 from vlssl.readers.notes import Notes, Topic
 from vlssl.readers.resolve.added_labels import AddedLabels
+from vlssl.runtime.quoting import shell_words
 
 
 def content_stamp(path: str) -> str | None:
@@ -51,6 +52,6 @@ def note_edit(origin: str, added: AddedLabels, state: State) -> Notes:
         notes.add(
             Topic.LABELS,
             f"The project keeps {counted(len(dropped), 'label')} that it no longer gives: {some(dropped)}. "
-            f"To take those back, give --forget {origin} with --labels {origin}.",
+            f"To take those back, give --forget {shell_words(origin)} with --labels {shell_words(origin)}.",
         )
     return notes

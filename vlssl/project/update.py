@@ -38,6 +38,7 @@ from vlssl.readers.resolve.draft import Draft
 from vlssl.readers.resolve.finish import finish, require_columns_of_folder
 from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.quoting import shell_words
 from vlssl.storage.files import as_path
 from vlssl.storage.migrations.projects import BEFORE_ANY_ANSWER
 from vlssl.storage.run_folder import claim, update_record
@@ -345,7 +346,8 @@ def _unread_label_sources(project: Path, record: ProjectRecord, forgotten: list[
             continue
         if is_gone(file):
             raise VlsslError(
-                f"{project} takes labels from {file}, which is gone. Put it back, or give --forget {file} "
+                f"{project} takes labels from {file}, which is gone. "
+                f"Put it back, or give --forget {shell_words(file)} "
                 "to do without those labels. If it has moved, also give its new path to --labels."
             )
         accept_guesses = record.unread_labels_accept_guesses
