@@ -1,5 +1,6 @@
 """The choice between a tuned model and its probe. test_fit.py has the tuning itself."""
 
+import shutil
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -15,6 +16,7 @@ from vlssl.data.collection import ImageSet
 from vlssl.data.stores import Files
 from vlssl.probe.pipeline import ProbeOptions, fit_probe
 from vlssl.readers.reading import read_data
+from vlssl.storage.run_folder import SUMMARY, update_record
 
 
 @pytest.fixture
@@ -100,3 +102,35 @@ def test_a_clear_winner_is_tuned_again_with_every_label(many, vit, runs, tmp_pat
     assert "the tuned model is kept" in " ".join(capsys.readouterr().out.split())
     assert vlssl.load(out).encoders[0].preprocess.size == 16 and not (out / "tuning/model").exists()
     assert '"labelled": 24' in (out / "tuning/summary.json").read_text()
+
+
+def test_images_of_none_of_the_classes_are_left_out_unless_an_earlier_run_needs_them(
+    photos, vit, tmp_path, monkeypatch
+):
+    (photos / "train/none of these").mkdir()
+    for file in sorted((photos / "train/unlabelled").iterdir())[:2]:
+        shutil.move(file, photos / "train/none of these")
+    out, train, examples = tmp_path / "out", tune.train, []
+    run = out / "tuning-unfinished"
+
+    def interrupted(recipe, data, **options):
+        examples.append(int(data.others(data.train).sum()))
+        if len(examples) == 1:
+            train(recipe, data, **options)
+            (run / SUMMARY).unlink()
+        raise SystemExit
+
+    def fit():
+        with pytest.raises(SystemExit):
+            vlssl.fit(photos, output=out, encoders=[vit], tune=True, student=vit, student_size=16, steps=1)
+
+    monkeypatch.setattr(tune, "train", interrupted)
+    with monkeypatch.context() as as_released:
+        as_released.setattr(tune, "_without_none_of_these", lambda recipe, data, conversion: data)
+        fit()
+    update_record(run, read_by_earlier_rules=True)
+    fit()
+    assert (run / "metrics.jsonl").exists()
+    update_record(run, read_by_earlier_rules=False)
+    fit()
+    assert examples[0] == examples[1] > 0 and examples[2] == 0

@@ -142,11 +142,27 @@ def _tuned_result(teacher: FitResult, model: Classifier, trained: TrainSummary, 
 
 
 def _train(recipe: Recipe, data: Data, conversion: Conversion) -> tuple[Classifier, TrainSummary]:
+    data = _without_none_of_these(recipe, data, conversion)
     if processes.is_main() and not _resumable(recipe, data, conversion):
         remove(Path(recipe.output))
     processes.wait()
     summary = train(recipe, data, conversion=conversion).summary
     return load(recipe.output, recipe.train.device), summary
+
+
+def _without_none_of_these(recipe: Recipe, data: Data, conversion: Conversion) -> Data:
+    """Leave out the images that are labelled "none of these", to which the trainer would give pseudo-labels.
+
+    They stay in a run that an earlier release began with them, which could not resume otherwise.
+    """
+    is_none = data.others(data.train)
+    if not is_none.any():
+        return data
+    folder = Path(recipe.output)
+    is_earlier_run = read_record(folder).get("read_by_earlier_rules") and not (folder / SUMMARY).exists()
+    resumes = is_earlier_run and _resumable(recipe, data, conversion)
+    processes.wait()  # so that every process has read the folder before it changes
+    return data if resumes else replace(data, train=data.train.subset(~is_none))
 
 
 def _resumable(recipe: Recipe, data: Data, conversion: Conversion) -> bool:
