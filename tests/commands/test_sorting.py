@@ -113,6 +113,23 @@ def test_the_image_that_is_being_sorted_is_never_removed(sort, root):
     assert (root / "cat/d.png").is_file()
 
 
+def test_nor_is_the_copy_that_it_is_a_link_to(put, root, tmp_path):
+    photos = put("a.png")
+    (copy,) = SortedFolder(root).add("a.png", photos / "a.png", ["cat"])
+    (link,) = SortedFolder(tmp_path / "links", link=True).add("a.png", copy, ["cat"])
+    SortedFolder(root, link=True).add("a.png", link, ["dog"])
+    assert copy.is_file() and link.is_file()
+
+
+def test_a_move_counts_where_another_picture_once_had_that_name(put, root, labels):
+    photos, folder = put("card1/1.png", "card2/1.png"), SortedFolder(root)
+    (first,) = folder.add("1.png", photos / "card1/1.png", ["cat"])
+    (second,) = folder.add("1.png", photos / "card2/1.png", ["dog"])
+    first.unlink()
+    second.rename(first)
+    assert labels() == {"1.png": "cat"}
+
+
 def test_the_command_keeps_dates_and_says_what_it_left(cli, fitted, flawed_photos, root, tmp_path, capsys):
     new = shutil.copytree(flawed_photos / "test/red", tmp_path / "new")
     original = min(new.iterdir())

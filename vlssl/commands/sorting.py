@@ -127,7 +127,9 @@ class SortedFolder:
         return False
 
     def _holds(self, file: Place) -> bool:
-        return Path(file).parent.resolve().is_relative_to(self._root.resolve())
+        """Whether the file lies in the folder, or is a link to one that does."""
+        places = Path(file).parent.resolve(), Path(file).resolve()
+        return any(place.is_relative_to(self._root.resolve()) for place in places)
 
     def _place(self, folder: Path, original: _Original) -> Path:
         for copy in (folder / name for name in original.copy_names):

@@ -211,8 +211,10 @@ def _unmoved_copies(records: Records, root: Path) -> list[int]:
             folder, file = map(folder_text, os.path.split(path.removeprefix(inside)))
             if os.sep not in folder:
                 folder = sorted_into.spelling(folder)  # `Cat` is still the class `cat`
-            with suppress(UnreadableImage):  # the name finds an edited copy, and the content a renamed one
-                picture = digests_by_place.get((folder, file)) or records.images.digest(index)
+            with suppress(UnreadableImage):
+                picture = records.images.digest(index)
+                if picture not in guessed_folders:  # an edited copy is known only by its name
+                    picture = digests_by_place.get((folder, file), picture)
                 folders_now[picture][index] = folder
 
     unmoved = []
