@@ -26,6 +26,13 @@ for (const type of ["keydown", "click"]) {
     }, true);
 }
 """
+# On a loaded machine, a slow reply must not pass for a hung server. A test that pauses one ends the patience.
+_PATIENCE = """
+window.isPatient = true;
+const setRealTimeout = setTimeout;
+const OVERDUE_MS = 4000; // as in api.js
+window.setTimeout = (action, ms) => setRealTimeout(action, isPatient && ms === OVERDUE_MS ? 60000 : ms);
+"""
 
 
 @contextmanager
@@ -78,7 +85,7 @@ def tab(browser, request):
     """
     is_touch = getattr(request, "param", None) == "touch"
     context, faults = browser.new_context(reduced_motion="reduce", has_touch=is_touch, is_mobile=is_touch), []
-    context.add_init_script(_PRESS_CLOCK)
+    context.add_init_script(_PRESS_CLOCK + _PATIENCE)
     context.set_default_timeout(60_000)
 
     def watch(request):

@@ -78,6 +78,14 @@ def test_names_are_whole_and_controls_in_reach_at_every_size(labelling, tab, nam
             assert page.evaluate(FAULTS) == [], (sign, width, height)
 
 
+def test_one_long_name_takes_a_row_and_pushes_no_class_out_of_sight(labelling, tab):
+    session, address = labelling(classes=[*FEW[:5], "Rose-breasted grosbeak in winter plumage"])
+    session.close()  # the model has no part in this
+    page = tab(address, width=844, height=390)
+    expect(page.locator(".desk .choice")).to_have_count(6)
+    assert page.locator(".desk .choice").evaluate_all(ALL_IN_SIGHT)
+
+
 def test_a_long_list_of_classes_is_drawn_in_part_and_searched_in_full(labelling, tab, tmp_path):
     session, address = labelling()
     session.close()  # the model has no part in this

@@ -281,8 +281,7 @@ def test_renaming_the_open_class_keeps_the_view_the_selection_and_undo(taught, t
     page.keyboard.press("Enter")
     assert changes(page)[files[1]] == "navy"
     page.keyboard.press("z")
-    page.keyboard.press("z")
-    assert not set(files) & set(changes(page))
+    assert files[1] not in changes(page)
 
     page.keyboard.press("c")
     page.get_by_role("button", name="Rename navy").click()
@@ -290,3 +289,9 @@ def test_renaming_the_open_class_keeps_the_view_the_selection_and_undo(taught, t
     expect(page.locator("dialog")).to_have_count(0)
     page.go_back()
     expect(page.locator(".heading h2")).to_have_text("azure")
+    expect(page.locator("#message")).to_have_text("Renamed “navy” to “azure”.")
+    page.keyboard.press("z")  # which is meant for that change
+    expect(page.locator("#message")).to_contain_text("Undo does not cover changes of classes")
+    assert changes(page)[files[0]] == "azure"
+    page.keyboard.press("z")
+    assert not set(files) & set(changes(page))

@@ -23,7 +23,7 @@ function classButton(image, name, digit) {
   const confidence = guessesOf(image).find((guess) => guess.name === name)?.confidence ?? 0;
   const isProposed = proposedMark(image)?.name === name;
   return h(
-    isProposed ? "button.choice.guess" : "button.choice",
+    `button.choice${isProposed ? ".guess" : ""}${isLongName(name) ? ".long-name" : ""}`,
     { onclick: () => labelAs(name), "aria-keyshortcuts": digit },
     h("span.share", { style: { width: percent(confidence) } }),
     key(digit),
@@ -60,7 +60,6 @@ export function answerPanel(hint) {
 
   function draw({ images: [image], numbered, canPassOver }) {
     const proposed = proposedMark(image);
-    choices.classList.toggle("long-names", numbered.some(isLongName));
     redraw(choices, [guessesOf(image), proposed, numbered], () =>
       numbered.map((name, index) => classButton(image, name, DIGITS[index])),
     );

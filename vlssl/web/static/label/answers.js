@@ -14,6 +14,7 @@ export const undoStack = [];
 
 const latestAnswers = new Map(); // for each image's id: { mark, checked, savedAt }
 const listeners = [];
+let isClassChangeLast = false; // whether the status bar, beside Undo, tells of a change of classes
 
 /** Calls `listener` whenever this tab's answers change. After an undo, it gets the action that was undone. */
 export const onAnswer = (listener) => listeners.push(listener);
@@ -84,6 +85,7 @@ function describe(action) {
 export function give(action, remark = "") {
   const key = newKey();
   undoStack.push({ action, key });
+  isClassChangeLast = false;
   const answers = action.map(({ image, mark }) => ({
     id: image.id,
     mark,
@@ -100,9 +102,19 @@ export function passOver() {
   notify();
 }
 
+/** Says how the classes were changed. An Undo that is meant for this change must not take back an answer. */
+export function tellClassChange(text) {
+  isClassChangeLast = true;
+  tell(text);
+}
+
 /** Takes back the last action. The server brings back whatever lay beneath it, also from another tab. */
 export async function undoLastAction() {
   if (!undoStack.length) return tell("There is nothing to undo.");
+  if (isClassChangeLast) {
+    isClassChangeLast = false;
+    return tell("Undo does not cover changes of classes. Press it again to undo your last answer.");
+  }
   const { action, key } = undoStack.pop();
   const delivery = deliver(action.map(({ image, was }) => ({ id: image.id, mark: was, undoes: key })));
   tell(`Undone: ${describe(action).replace(/^./, (letter) => letter.toLowerCase())}`);

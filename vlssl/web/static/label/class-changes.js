@@ -1,13 +1,14 @@
 // The form that adds classes, and the dialogs that rename and merge them.
 
 import { counted, h } from "../dom.js";
+import { tellClassChange } from "./answers.js";
 import { addClasses, merge, rename } from "./class-requests.js";
 import { ask } from "./dialogs.js";
 import { tell } from "./frame.js";
 import { NONE_OF_THESE } from "./marks.js";
 import { errorLine, showErrorIn } from "./parts.js";
 import { pickClass } from "./picker.js";
-import { classIndex, classNames, state } from "./store.js";
+import { classIndex, classNames, presentName, state } from "./store.js";
 
 /** A column from a spreadsheet would otherwise be pasted as one long name. */
 function pasteLinesAsList(event) {
@@ -49,7 +50,7 @@ export function classForm(placeholder, onEmpty) {
     try {
       tell("Adding the classes…");
       await addClasses(names);
-      tell(`The project has ${counted(state.classes.length, "class")}.`);
+      tellClassChange(`The project has ${counted(state.classes.length, "class")}.`);
       return true;
     } catch (error) {
       tell("");
@@ -73,7 +74,10 @@ export function classForm(placeholder, onEmpty) {
 export function renameClass(name) {
   const input = h("input", { value: name, "aria-label": "New name", autocomplete: "off", required: true });
   const hint = h("p.quiet", null, "Its labels go with it. The model reads the name, so plain words help.");
-  ask(`Rename “${name}”`, [input, hint], "Rename", () => rename(name, input.value));
+  ask(`Rename “${name}”`, [input, hint], "Rename", async () => {
+    await rename(name, input.value);
+    tellClassChange(`Renamed “${name}” to “${presentName(name)}”.`);
+  });
   input.select();
 }
 
@@ -94,6 +98,6 @@ export async function mergeClass(name, suggested) {
   );
   ask(`Merge “${name}” into “${to}”?`, hint, "Merge", async () => {
     await merge(name, to);
-    tell(`Merged “${name}” into “${to}”.`);
+    tellClassChange(`Merged “${name}” into “${to}”.`);
   });
 }

@@ -1,9 +1,10 @@
 // Classes: what each has, and adding, renaming and merging them.
 
 import { bar, h, number, set } from "../dom.js";
+import { tellClassChange } from "./answers.js";
 import { classForm, mergeClass, renameClass } from "./class-changes.js";
 import { removeClass } from "./class-requests.js";
-import { showError, tell } from "./frame.js";
+import { showError } from "./frame.js";
 import { DIGITS, MAX_LISTED_CLASSES, address, button, classBadge, redraw } from "./parts.js";
 import { matchingNames } from "./picker.js";
 import { classIndex, classNames, state } from "./store.js";
@@ -23,7 +24,7 @@ const footnote = h("p.quiet.small");
 async function remove(name) {
   try {
     await removeClass(name);
-    tell(`Removed the class “${name}”.`);
+    tellClassChange(`Removed the class “${name}”.`);
   } catch (error) {
     showError(error.message);
   }
