@@ -36,20 +36,24 @@ def test_each_command_refuses_before_it_decodes_an_image(cli, photos, tmp_path, 
         cli(command, *arguments)
 
 
-def test_added_labels_count_and_other_spellings_do_not(put, tmp_path, monkeypatch):
+def test_added_labels_count_but_other_spellings_and_none_of_these_do_not(put, tmp_path, monkeypatch):
     monkeypatch.setattr(limit, "MAX_CLASSES", 2)
     photos, table = put("cat/1.png", "dog/2.png", "3.png"), tmp_path / "t.csv"
     table.write_text("path,label\n3.png,CAT\n")
     assert vlssl.inspect(photos, labels=table).classes == ["cat", "dog"]
+    table.write_text("path,label\n3.png,None of these\n")
+    found = repr(vlssl.inspect(photos, labels=table))
+    assert "Found 2 classes: 2 labelled, 1 of none of the classes, 0 unlabelled" in found
     table.write_text("path,label\n3.png,owl\n")
-    with pytest.raises(VlsslError, match=r"t\.csv would give 3 classes"):
+    with pytest.raises(VlsslError, match=r"t\.csv would give 3 classes.*--label-column"):
         vlssl.inspect(photos, labels=table)
 
 
-def test_a_stored_model_beyond_the_limit_still_works(fitted, flawed_photos, monkeypatch):
+def test_a_stored_model_beyond_the_limit_still_works(fitted, flawed_photos, tmp_path, monkeypatch):
     monkeypatch.setattr(limit, "MAX_CLASSES", 2)
     assert len(vlssl.load(fitted).predict(flawed_photos / "test")) == 9
     assert vlssl.evaluate(fitted, flawed_photos / "test").images == 9
+    assert vlssl.export(fitted, arrays=tmp_path / "a.npz", data=flawed_photos / "test").images == 9
 
 
 @pytest.mark.parametrize("allocate", [np.empty, torch.empty])

@@ -90,6 +90,15 @@ def test_a_project_is_fitted_again_with_its_labels_and_options(name):
         assert remembered[key] == options[key]
 
 
+def test_a_project_with_more_classes_than_todays_limit_opens_whole(monkeypatch):
+    monkeypatch.setattr("vlssl.readers.classes.limit.MAX_CLASSES", 2)
+    folder = project("page")
+    assert_holds_the_stored_labels(folder, "page")
+    vlssl.fit(folder, device="cpu")  # which stores the project in today's format
+    with serving(f"label {folder} --no-browser --device cpu") as client:
+        assert page_counts(client) == PROJECTS["page"]["page"]
+
+
 def test_a_project_needs_no_file_whose_labels_it_has_taken_in():
     folder = project("page")
     Path("given.csv").unlink()

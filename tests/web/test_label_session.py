@@ -221,20 +221,19 @@ def test_none_of_these_is_counted_as_no_class_and_notes_follow_the_labels(opened
     capsys.readouterr()
     again = opened()
     printed = capsys.readouterr().out
-    assert "Found 3 classes: 1 labelled, 33 unlabelled" in printed
-    assert '"none of these" has 2 images' in printed
+    assert "Found 3 classes: 1 labelled, 2 of none of the classes, 33 unlabelled" in printed
     assert "No image is labelled 'green', 'blue'" in again.status().remarks[0]
     teach(again, 1)
     assert again.status().remarks == session.status().remarks == []
 
 
 def test_classes_beyond_the_limit_are_refused_before_any_is_added(opened, monkeypatch):
-    monkeypatch.setattr(limit, "MAX_CLASSES", 5)
+    monkeypatch.setattr(limit, "MAX_CLASSES", 4)
     session = opened(classes=CLASSES)
-    with pytest.raises(VlsslError, match="would give 6 classes, and the limit is 5"):
+    with pytest.raises(VlsslError, match=r"would give 5 classes, and the limit is 4\. [^-]*$"):
         session.add_classes(["RED", "cyan", "mauve"])
     session.add_classes(["RED", "cyan"])
-    give(session, session.dataset.ids[:1], NONE)  # for which the limit has left room
+    give(session, session.dataset.ids[:1], NONE)  # which is no class
     assert [entry.name for entry in opened().status().classes] == [*CLASSES, "cyan"]
 
 

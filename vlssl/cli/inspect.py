@@ -52,6 +52,6 @@ def _print(found: "Inspection") -> None:
         table.add_row(name, *(f"{found.counts[split][name]:,}" for split in splits))
     if found.unlabelled:
         table.add_row(Text("(no label)", "italic"), f"{found.unlabelled:,}")
-    say(f"{found.describe_layout()}\n{found.data.totals()}\n")
+    say(f"{found.describe_layout()}\n{found.as_for_fit().totals()}\n")
     say(table)
     say("\n".join(["", *found.data.group_totals(), *found.data.remarks()]))

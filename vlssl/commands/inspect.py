@@ -21,10 +21,11 @@ from vlssl.options.data import DataOptions
 from vlssl.options.fit import FitOptions
 from vlssl.project.record import source_paths
 from vlssl.project.update import ProjectUpdate
+from vlssl.readers.classes.none_of_these import set_apart
 from vlssl.readers.common.sources import Source
 from vlssl.readers.scale import find_conversion
-from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import replacing
+from vlssl.storage.files import check_suffix
 from vlssl.storage.overwriting import guard
 from vlssl.storage.permissions import restrict_to_sources
 
@@ -114,7 +115,11 @@ class Inspection:
     _source_paths: Sequence[str] = ()  # which may hold images that have no file of their own
 
     def __repr__(self) -> str:
-        return f"{self.describe_layout()}\n{self.data.summary()}"
+        return f"{self.describe_layout()}\n{self.as_for_fit().summary()}"
+
+    def as_for_fit(self) -> Data:
+        """The data as `fit` counts it, in which "none of these" is no class."""
+        return self.data if self.data.multi_label else set_apart(self.data)
 
     def describe_layout(self) -> str:
         """The kind of source, and a line for each thing that gives its labels, splits or groups."""
@@ -230,8 +235,7 @@ class Inspection:
 
 def check_sheet(path: str | os.PathLike) -> None:
     """Refuse a path at which no contact sheet can be written."""
-    if not os.fspath(path).lower().endswith(".png"):
-        raise VlsslError(f"The contact sheet is a PNG file, so {path} must end in .png.")
+    check_suffix(Path(path), "The contact sheet", ".png")
     guard(Path(path).expanduser(), _is_sheet, "a contact sheet of vlssl's", "Give --sheet another name.")
 
 

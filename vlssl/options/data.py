@@ -108,6 +108,11 @@ class DataOptions(Options):
         "Make classes of a table's labels that `classes` omits, as the projects of releases 0.1 and 0.2 did.",
         hidden=True,
     )
+    allow_many_classes: bool = option(
+        False,
+        "Ignore the limit on classes, which the projects and models of releases 0.1 and 0.2 may exceed.",
+        hidden=True,
+    )
     accept_guesses: bool = option(
         False,
         "Take vlssl's guesses as labels, in a table of predictions or a folder of sorted copies, even "

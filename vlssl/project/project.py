@@ -22,7 +22,6 @@ from vlssl.project.record import ProjectRecord, is_project, read_project_record
 from vlssl.project.source_images import SourceImages
 from vlssl.project.state import Answer, Sender, State
 from vlssl.project.update import ProjectUpdate
-from vlssl.readers.classes.limit import check_class_count
 from vlssl.readers.classes.matching import ClassList
 from vlssl.readers.classes.names import label_text
 from vlssl.readers.classes.none_of_these import meaning_none
@@ -190,8 +189,8 @@ class Project:
                     new_names[name.casefold()] = name
                     lines.append(Line.of("add class", label=name, source_classes=source_classes[name]))
                 spelt.append(new_names.get(name.casefold()) or classes.spelling(name))
-            if lines:  # the reader counts the reserved label as a class, and any answer may bring it in
-                check_class_count(len(classes.names) + len(lines) + 1, f"These names and {NONE_OF_THESE!r}")
+            if lines:
+                images.draft.context.check_class_limit([*classes.names, *new_names], "Adding these names")
             self._log.append(lines)
         return spelt
 

@@ -181,7 +181,9 @@ def model_data(saved: SavedModel, source: Source | None = None, encoding: str | 
     """The model's images, or those of `source`, with labels that index the model's classes."""
     if source is not None:
         classes = [*saved.model.classes, *([saved.summary.other] if saved.summary.other else [])]
-        options = DataOptions.of(classes=classes, encoding=encoding, multi_label=saved.model.multi_label)
+        options = DataOptions.of(
+            classes=classes, encoding=encoding, multi_label=saved.model.multi_label, allow_many_classes=True
+        )
         data = read_data(source, options)
         data = _without_others(saved, data)
     else:

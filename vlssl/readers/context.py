@@ -1,11 +1,13 @@
 """What the three stages need to know while they read one source."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from vlssl.data.collection import NONE_OF_THESE
 from vlssl.options.data import NO_GROUPS, DataOptions
+from vlssl.readers.classes.limit import check_class_count
 from vlssl.readers.classes.matching import ClassList
 from vlssl.readers.common.arrays import ArrayRanges
 from vlssl.readers.common.split_names import HELD_OUT
@@ -67,6 +69,12 @@ class Context:
         """The names that a person has stated to be classes, in the list or elsewhere."""
         others = [name for name in dict.fromkeys(self.extra_names) if name not in self.listed_classes]
         return ClassList([*self.listed_names, *others])
+
+    def check_class_limit(self, names: Iterable[str], where: str, *, may_be_ids: bool = False) -> None:
+        """Refuse too many classes, unless the data is exempt. "None of these" is no class."""
+        if not self.options.allow_many_classes:
+            count = sum(name.casefold() != NONE_OF_THESE for name in names)
+            check_class_count(count, where, may_be_ids=may_be_ids)
 
     def read_text(self, path: Path) -> str:
         """A user's text file, decoded as the options say."""

@@ -10,6 +10,8 @@ from typing import Any
 from vlssl.options.data import DataOptions
 from vlssl.readers.detect.hub_ids import HUB_PREFIX, PUBLIC_DATASETS, looks_like_hub_id
 
+_EARLIER_RULES = ("utf8_first", "scale_each_array", "add_unlisted_labels", "allow_many_classes")
+
 
 def migrate_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """Mark bare Hub ids with `hf://`, and keep the way in which those releases read text, arrays and labels.
@@ -17,7 +19,7 @@ def migrate_options(options: Mapping[str, Any]) -> dict[str, Any]:
     Args:
         options: Fields of `DataOptions`, and the main source under `source`.
     """
-    migrated = {**options, "utf8_first": True, "scale_each_array": True, "add_unlisted_labels": True}
+    migrated = {**options, **dict.fromkeys(_EARLIER_RULES, True)}
     for key in ("source", *DataOptions.names_with("holds_images")):
         if isinstance(options.get(key), str):
             migrated[key] = _with_hub_prefix(options[key])

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from vlssl.data.collection import Data
 from vlssl.options.data import DataOptions
-from vlssl.readers.classes.limit import check_class_count
 from vlssl.readers.classes.lists import ListedClasses, read_class_list
 from vlssl.readers.common.sources import (
     Source,
@@ -103,8 +102,6 @@ def read_source(
         if options.classes is None
         else read_class_list(options.classes, options.encoding, utf8_first=options.utf8_first)
     )
-    if not by_earlier_rules:
-        check_class_count(len(listed.names), "--classes")
     others = [options.unlabelled, options.val, options.test, options.classes, *options.labels, *exclude]
     excluded = {os.path.realpath(os.path.expanduser(other)) for other in others if is_path(other)}
     context = Context(
@@ -114,6 +111,7 @@ def read_source(
         exclude=excluded,
         by_earlier_rules=by_earlier_rules,
     )
+    context.check_class_limit(listed.names, "--classes")
 
     layout, contents = open_source(source, context)
     group_columns = [located.table.group_column for located in layout.tables if located.table.group_column]

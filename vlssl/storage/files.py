@@ -22,6 +22,21 @@ def as_path(place: Place) -> Path:
     return Path(place).expanduser()
 
 
+def check_suffix(path: Path, what: str, suffix: str, *other_suffixes: str) -> None:
+    """Refuse to write a file under a name that promises another format.
+
+    Args:
+        path: The name that the user gave.
+        what: Begins the message, as in "The report".
+        suffix: That of the file's format, such as ".html".
+        *other_suffixes: Those that are accepted too. An empty one stands for a name without any.
+    """
+    if path.suffix.lower() not in (suffix, *other_suffixes):
+        raise VlsslError(
+            f"{what} can only be written as {suffix[1:].upper()}, so end the name {path.name} with {suffix}."
+        )
+
+
 def shipped(folder: str) -> Path:
     """The `recipes` or `assets` folder: inside an installed package, or beside it in a checkout."""
     package = Path(__file__).parents[1]

@@ -191,9 +191,8 @@ def _from_images(source: Source, options: SuggestOptions) -> Candidates:
     data_options = {
         name: value for name, value in options.given().items() if name in DataOptions.model_fields
     }
-    data = read_data(source, DataOptions.of(**data_options), allow_no_classes=True)
+    data = set_apart(read_data(source, DataOptions.of(**data_options), allow_no_classes=True))
     say(data.summary())
-    data = set_apart(data)
     given_files = [os.fspath(file) for file in as_sources(options.labels) if is_path(file)]
     is_open, label_files = _open_images(data, given_files, options)
 

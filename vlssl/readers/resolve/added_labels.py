@@ -10,7 +10,6 @@ import numpy as np
 
 from vlssl.data.collection import ImageSet, Skipped, counted, some
 from vlssl.data.stores import Files
-from vlssl.readers.classes.limit import check_class_count
 from vlssl.readers.classes.matching import ClassList
 from vlssl.readers.classes.numbers import decode_ids, with_names
 from vlssl.readers.common.split_names import HELD_OUT
@@ -146,8 +145,7 @@ def resolve_labels(
     )
     records = records.renamed(rename or str)
     known = ClassList(draft.classes)
-    if not context.by_earlier_rules:
-        check_class_count(len(known.extended(records).names), origin)
+    context.check_class_limit(known.extended(records).names, origin, may_be_ids=True)
     refuse_typos(known, records, origin, context)
     classes = extend_classes(known, records, draft.listed.names, origin, notes)
     records = settle_copies(respelled(records, classes, notes), origin, notes, near=True)

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from vlssl.readers.classes.limit import check_class_count
 from vlssl.readers.classes.lists import ListedClasses
 from vlssl.readers.classes.matching import ClassList
 from vlssl.readers.classes.numbers import with_ids_apart
@@ -33,8 +32,7 @@ def make_draft(
     splits = class_names.without_omitted_folders(splits, listed.names, contents, context)
 
     train = replace(Records.join([splits.train, splits.pool]), multi_label=multi_label)
-    if not context.by_earlier_rules:
-        check_class_count(len(ClassList(listed.names).extended(train).names), contents.name)
+    context.check_class_limit(ClassList(listed.names).extended(train).names, contents.name, may_be_ids=True)
     classes = class_names.extend_classes(ClassList(listed.names), train, listed.names, contents.name, notes)
     has_table_labels = any(table.gives_labels for table in layout.tables)
     if listed.names and has_table_labels and not context.options.add_unlisted_labels:

@@ -7,7 +7,6 @@ import numpy as np
 
 from vlssl.data.collection import Data, Skipped, counted, some
 from vlssl.options.data import DataOptions
-from vlssl.readers.classes.limit import check_class_count
 from vlssl.readers.classes.matching import ClassList
 from vlssl.readers.layout import Kind
 from vlssl.readers.notes import Notes
@@ -37,8 +36,7 @@ def finish(draft: Draft, *, allow_no_classes: bool = False, check_overlap: bool 
         raise no_images(draft.layout.name, draft.skipped, draft.notes)
     if len(draft.classes) < 2 and not allow_no_classes:
         raise _too_few_classes(draft)
-    if not draft.context.by_earlier_rules:
-        check_class_count(len(draft.classes), draft.layout.name)
+    draft.context.check_class_limit(draft.classes, draft.layout.name)
     classes = ClassList(draft.classes)
     notes, skipped = Notes(draft.notes), list(draft.skipped)
 

@@ -1,11 +1,9 @@
 """From the arguments of `vlssl label` to a session."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from vlssl.data.collection import NONE_OF_THESE, Data, counted
 from vlssl.options.fit import FitOptions
 from vlssl.project.project import Project
 from vlssl.project.record import is_project
@@ -18,16 +16,6 @@ from vlssl.runtime.errors import VlsslError
 from vlssl.storage.files import as_path
 from vlssl.text.bank import check_prompts
 from vlssl.web.label.session import Session
-
-
-def _summary(data: Data, other: str | None) -> str:
-    """The counts as the page has them: "none of these" is no class, and its images are counted apart."""
-    data = set_apart(data, other)
-    is_none = data.others(data.train)
-    lines = [replace(data, train=data.train.subset(~is_none)).summary()]
-    if is_none.any():
-        lines.append(f'Apart from those, "{NONE_OF_THESE}" has {counted(int(is_none.sum()), "image")}.')
-    return "\n".join(lines)
 
 
 def open_session(
@@ -59,7 +47,7 @@ def open_session(
     check_prompts([options.prompt])
     data = update.read(allow_no_classes=True)
     options = update.options
-    say(_summary(data, options.other))
+    say(set_apart(data, options.other).summary())
     if options.other is not None:
         for_fit(data, options.other)  # which refuses an unknown class
     if given.shares and data.classes:
