@@ -85,8 +85,9 @@ def test_the_page_keeps_names_as_text_and_replaces_only_itself(n_classes, tmp_pa
         vlssl.bank(page=tmp_path / "bank.html", **options)
     html = (tmp_path / "bank.html").read_text()
     assert "&lt;b&gt;1" in html and "<b>" not in html and ("data:image/png" in html) == (n_classes == 40)
+    (tmp_path / "mine.html").write_text("<p>My notes</p>")
     with pytest.raises(VlsslError, match="is not the page of a bank"):
-        vlssl.bank(page=tmp_path / "rows.npy", **options)
+        vlssl.bank(page=tmp_path / "mine.html", **options)
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ def test_predict_python_and_the_pool_agree(cli, fitted, lights, tmp_path):
     assert len(sorted_again) == 48 and all(image.labels == truth(image.path) for image in sorted_again)
 
     (tmp_path / "p.csv").write_text((tmp_path / "p.csv").read_text().replace(",none,", ",red,", 1))
-    with pytest.raises(vlssl.VlsslError, match="nobody has edited"):
+    with pytest.raises(vlssl.VlsslError, match="may hold your work"):
         cli("predict", run, lights, "-o", tmp_path / "p.csv")
 
 

@@ -90,9 +90,19 @@ def test_an_unknown_format_is_refused_before_the_model_is_read(cli, tmp_path, na
         cli("predict", "no-model", tmp_path, "-o", tmp_path / name)
 
 
-def test_scores_are_not_json_under_a_false_name(cli, tmp_path):
-    with pytest.raises(VlsslError, match=r"scores\.csv with \.json"):
-        cli("evaluate", "no-model", tmp_path, "-o", tmp_path / "scores.csv")
+@pytest.mark.parametrize(
+    ("command", "name", "cure"),
+    [
+        ("evaluate no-model . -o", "scores.csv", r"scores\.csv with \.json"),
+        ("report no-model -o", "report.PDF", r"report\.PDF with \.html"),
+        ("bank --classes a,b --page", "bank.png", r"bank\.png with \.html"),
+        ("inspect . --sheet", "sheet.jpg", r"sheet\.jpg with \.png"),
+        ("export no-model --onnx -o", "model.onnx", r"leave \.onnx off"),
+    ],
+)
+def test_no_command_writes_under_the_name_of_another_format(cli, tmp_path, command, name, cure):
+    with pytest.raises(VlsslError, match=cure):
+        cli(*command.split(), tmp_path / name)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")
@@ -121,6 +131,18 @@ def test_a_round_in_any_format_is_answered_and_not_asked_again(
     assert len(again) == 12 and not set(asked) & {suggestion.path for suggestion in again}
     with pytest.raises(VlsslError, match="may hold your labels"):
         suggest(number=3, output=table)
+
+
+def test_a_round_that_was_saved_as_a_workbook_is_found_by_its_name(
+    flawed_photos, vit, tmp_path, common_cache, monkeypatch, cli, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    cli("suggest", flawed_photos, "--encoder", vit, "-n", 3)
+    first = pandas.read_csv("suggestions.csv")
+    first.assign(label=["red", None, None]).to_excel("suggestions.xlsx", index=False)
+    cli("suggest", flawed_photos, "--encoder", vit, "-n", 12)
+    assert not set(first.path) & set(pandas.read_csv("suggestions-2.csv").path)
+    assert "--labels suggestions.xlsx --labels suggestions-2.csv" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("suffix", FORMATS)

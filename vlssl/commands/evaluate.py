@@ -31,12 +31,11 @@ from vlssl.readers.resolve.overlap import cures_for_recognised_groups
 from vlssl.runtime import processes
 from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError, explaining_memory
-from vlssl.storage.files import Place, as_path, write_json
+from vlssl.storage.files import Place, as_path, check_suffix, write_json
 from vlssl.storage.overwriting import guard
 from vlssl.storage.run_folder import FORMAT
 
 _OPTIONAL_KEYS = {"left_out", "correct"}  # of a file of scores. Release 0.1 wrote neither.
-_SCORES_SUFFIXES = (".json", ".txt", "")  # any other would promise another format
 _GROUP_OPTIONS = ("group_column", "group_level")
 
 
@@ -58,9 +57,8 @@ def evaluate(model: Classifier | Place, data: Source, **keywords: Any) -> Scores
     """
     options = EvaluateOptions.of(**keywords)
     file = options.output
-    if file and file.suffix.lower() not in _SCORES_SUFFIXES:
-        raise VlsslError(f"The scores are written as JSON, so end the name {file.name} with .json.")
     if file:
+        check_suffix(file, "The scores", ".json", ".txt", "")
         guard(file, _is_scores, "the scores of `vlssl evaluate`", "Give -o another file name.")
     folder = None
     if not isinstance(model, Classifier):

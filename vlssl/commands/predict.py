@@ -151,7 +151,7 @@ def _holds_no_answers(path: Path) -> bool:
 
 
 def _check_replaceable(output: Path) -> None:
-    what = "a table that `vlssl predict` wrote and nobody has edited"
+    what = "an unedited table from `vlssl predict`, so it may hold your work"
     cure = "Give -o another file name, or delete it."
     guard(output, lambda path: is_unedited(path) or _holds_no_answers(path), what, cure)
 

@@ -7,6 +7,8 @@ from vlssl.options.base import documented_with
 from vlssl.options.report import ReportOptions
 from vlssl.project.saved_model import Model, as_saved_model
 from vlssl.reports.page import write_report
+from vlssl.reports.templates import HTML_SUFFIXES
+from vlssl.storage.files import check_suffix
 
 
 @documented_with(ReportOptions)
@@ -20,6 +22,8 @@ def report(model: Model, **keywords: Any) -> Path:
         The path of the page.
     """
     options = ReportOptions.of(**keywords)
+    if options.output:
+        check_suffix(options.output, "The report", *HTML_SUFFIXES)
     saved = as_saved_model(model, options.device)
     return write_report(
         saved, options.output, data=options.data, sample=options.sample, encoding=options.encoding

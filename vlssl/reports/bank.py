@@ -11,9 +11,10 @@ from PIL import Image
 from scipy.cluster.hierarchy import leaves_list, linkage
 
 from vlssl.data.collection import counted
-from vlssl.reports.templates import TEMPLATES
+from vlssl.reports.templates import HTML_SUFFIXES, TEMPLATES
 from vlssl.runtime import __version__
 from vlssl.storage.atomic import replacing
+from vlssl.storage.files import check_suffix
 from vlssl.storage.overwriting import guard
 from vlssl.text.geometry import MIN_COMPARED_CLASSES, pair_cosines
 from vlssl.text.review import ReviewedBank
@@ -105,6 +106,7 @@ def _is_bank_page(path: Path) -> bool:
 
 
 def check_page(path: Path) -> None:
+    check_suffix(path, "The page", *HTML_SUFFIXES)
     guard(path, _is_bank_page, "the page of a bank", "Give --page another file name.")
 
 

@@ -85,8 +85,8 @@ def _labelling(saved: SavedModel, project: Path, verdict: Verdict, found: Situat
     if found.flagged:
         tasks.append(f"Look at the {counted(found.flagged, 'image')} flagged as none of the classes.")
     if tasks:
-        text = " ".join([*tasks, "This opens the labelling page, where Finish fits the model again."])
-        steps.append(Advice(text, shell_words("vlssl", "label", project)))
+        tasks.append("This command opens the labelling page, where Finish fits the model again.")
+        steps.append(Advice(" ".join(tasks), shell_words("vlssl", "label", project)))
     return steps
 
 

@@ -2,6 +2,8 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+HTML_SUFFIXES = (".html", ".htm", "")  # of the names under which a page may be written
+
 TEMPLATES = Environment(
     loader=PackageLoader("vlssl.reports", "."),
     autoescape=True,

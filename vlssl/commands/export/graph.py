@@ -104,6 +104,8 @@ class _Graph(nn.Module):
 
 
 def check_onnx_folder(folder: Path) -> None:
+    if folder.suffix.lower() == ".onnx" and not folder.is_dir():
+        raise VlsslError(f"An export is a folder, so leave .onnx off the name {folder.name}.")
     if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
         raise VlsslError("Exporting to ONNX needs an extra: pip install 'vlssl[onnx]'")
     # Earlier releases marked an outdated export with STALE.txt.

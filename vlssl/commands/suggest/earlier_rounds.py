@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import takewhile
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ from vlssl.storage.overwriting import numbered
 
 FORMAT = 1  # of the list beside a folder of copies
 DEFAULT_TABLE = Path("suggestions.csv")
+TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")
 
 
 class _Round(NamedTuple):
@@ -58,6 +59,11 @@ def _read_round(answers: Path, images: ImageSet, options: DataOptions | None) ->
     return _Round([])
 
 
+def in_every_format(table: Path) -> list[Path]:
+    """The files that have this table's name, in any format. A spreadsheet may save a CSV file as .xlsx."""
+    return [file for file in map(table.with_suffix, TABLE_SUFFIXES) if file.exists()]
+
+
 def rounds_so_far(
     images: ImageSet, given: Sequence[str], options: DataOptions | None = None
 ) -> tuple[list[str], np.ndarray]:
@@ -67,7 +73,7 @@ def rounds_so_far(
     """
     names = [images.name(index) for index in range(len(images))]
     sources = list(given)
-    for table in takewhile(Path.exists, numbered(DEFAULT_TABLE)):
+    for table in chain.from_iterable(takewhile(bool, map(in_every_format, numbered(DEFAULT_TABLE)))):
         found = _read_round(table, images, options)
         if found.has_answers and set(found.paths) <= set(names) and not is_among(table, given):
             sources.append(str(table))

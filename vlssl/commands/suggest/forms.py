@@ -8,7 +8,13 @@ from typing import NamedTuple
 from vlssl.commands.sorting import SortedFolder
 from vlssl.commands.suggest import tasks
 from vlssl.commands.suggest.candidates import Candidates, Picks, Suggestion
-from vlssl.commands.suggest.earlier_rounds import DEFAULT_TABLE, is_among, remember_copies
+from vlssl.commands.suggest.earlier_rounds import (
+    DEFAULT_TABLE,
+    TABLE_SUFFIXES,
+    in_every_format,
+    is_among,
+    remember_copies,
+)
 from vlssl.inference.table import rounded, with_types
 from vlssl.options.suggest import SuggestOptions
 from vlssl.readers.common.walking import is_clutter
@@ -20,8 +26,7 @@ from vlssl.storage.tables import Record, write_table
 from vlssl.storage.written import is_unedited, mark_as_written
 
 CHECKED = "checked"  # within a class's folder, the place for the guesses that a person confirms
-_TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")
-_FILE_SUFFIXES = (*_TABLE_SUFFIXES, ".json")  # the last is for Label Studio's tasks
+_FILE_SUFFIXES = (*TABLE_SUFFIXES, ".json")  # the last is for Label Studio's tasks
 
 
 class Round(NamedTuple):
@@ -46,16 +51,20 @@ def _is_unused(path: Path) -> bool:
     return all(is_clutter(entry.name) for entry in path.iterdir())
 
 
+def _is_answered(table: Path, answered: Sequence[str]) -> bool:
+    return any(is_among(file, answered) for file in [table, *in_every_format(table)])
+
+
 def check_output(options: SuggestOptions, answered: Sequence[str] = ()) -> Path:
     """Where to write, settled before any long work. The default steps aside for earlier rounds."""
     output = options.output
     if output is None:
         free = (path for path in numbered(DEFAULT_TABLE) if is_free(path, _is_unused))
-        output = next(path for path in free if not is_among(path, answered))
+        output = next(path for path in free if not _is_answered(path, answered))
     looks_like_a_file = output.suffix[1:].isalpha() and not os.path.isdir(output)
     if looks_like_a_file and output.suffix.lower() not in _FILE_SUFFIXES:
         raise VlsslError(
-            f"Cannot write a {output.suffix} file. Give -o a table ({', '.join(_TABLE_SUFFIXES)}), "
+            f"Cannot write a {output.suffix} file. Give -o a table ({', '.join(TABLE_SUFFIXES)}), "
             "FILE.json for Label Studio, or a folder."
         )
     if options.local_files and output.suffix.lower() != ".json":
@@ -72,7 +81,7 @@ def write(options: SuggestOptions, candidates: Candidates, picks: Picks) -> Roun
     # Checked again, since embedding gave somebody time to start filling it in.
     output = check_output(options, candidates.label_files)
     size = len(picks.suggestions)
-    if output.suffix.lower() in _TABLE_SUFFIXES:
+    if output.suffix.lower() in TABLE_SUFFIXES:
         _write_table(output, picks)
         return Round(size, output, "Fill in the label column.", str(output))
     if output.suffix.lower() == ".json":
