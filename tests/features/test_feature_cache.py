@@ -17,7 +17,7 @@ from vlssl.data.view_makers import PixelViewMaker, View
 from vlssl.data.views import Augment, plain_view
 from vlssl.features import progress
 from vlssl.features.cache import FeatureCache
-from vlssl.features.cached_views import ViewCache
+from vlssl.features.cached_views import CachedNetwork, ViewCache
 from vlssl.features.extractor import CacheUse, FeatureExtractor
 from vlssl.inference.scoring import features_and_logits
 from vlssl.models.encoders import load_encoder, restore_encoder, store_encoder
@@ -189,6 +189,16 @@ def test_views_follow_an_images_place_and_are_embedded_again_only_if_damaged(pho
     file.write_bytes(file.read_bytes()[:-9])
     assert np.array_equal(ViewCache(encoder, 2, Augment()).view_maker(images, None).table, table)
     assert "Embedding 12 views" in capsys.readouterr().out
+
+
+def test_scoring_on_cached_features_does_not_hash_the_weights_each_time(photos, vit, monkeypatch):
+    encoder, images = load_encoder(vit), images_in(photos).subset([4, 9])
+    model = Network([encoder], LinearHead(encoder.width, 2), ["a", "b"])
+    network = CachedNetwork(model, ViewCache(encoder, 1, Augment()))
+    features_and_logits(network, images)
+    monkeypatch.setattr(encoder, "identity", lambda: pytest.fail("The weights were hashed again."))
+    features, _ = features_and_logits(network, images)
+    np.testing.assert_allclose(features, directly(encoder, images), atol=1e-5)
 
 
 def test_an_image_that_changes_is_never_stored_under_its_old_key(photos, vit, embedded):

@@ -48,6 +48,8 @@ class ViewCache:
         self.augment = augment
         self.conversion = conversion
         self.key = encoder.feature_key()
+        # For the plain views. Each new extractor would hash the encoder's weights again.
+        self.extractor = FeatureExtractor.of([encoder], conversion)
 
     @torch.no_grad()
     def view_maker(self, images: ImageSet, autocast: torch.dtype | None) -> "CachedViewMaker":
@@ -129,6 +131,5 @@ class CachedNetwork(Network):
 
     def plain_features(self, images: ImageSet) -> Tensor:
         """The head's input (images, width) for the plain views, in full precision as in the saved model."""
-        extractor = FeatureExtractor.of([self.cache.encoder], self.conversion)
-        (cached,) = extractor.extract(images).complete().arrays
+        (cached,) = self.cache.extractor.extract(images).complete().arrays
         return self.features([torch.from_numpy(cached).to(self.device)])
