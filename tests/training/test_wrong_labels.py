@@ -6,7 +6,7 @@ import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file
-from tiny import same_weights, tiny_recipe
+from tiny import same_weights, tiny_recipe, write_photos
 
 from vlssl import VlsslError
 from vlssl.methods.base import Targets
@@ -113,6 +113,18 @@ def test_a_control_needs_the_true_labels(photos, tmp_path):
     with pytest.raises(VlsslError, match=r"teacher\.wrong_labels=drop needs every pool image's true label"):
         train(tiny_recipe(photos, tmp_path / "run", "teacher.wrong_labels=drop"))
     assert not (tmp_path / "run/teacher").exists()
+
+
+def test_one_image_without_a_true_label_does_not_stop_an_experiment(tmp_path, capsys):
+    photos = write_photos(tmp_path / "photos", train=34, test=1, unlabelled=1)
+    for extra in sorted((photos / "train/unlabelled").glob("*.png"))[1:]:
+        extra.unlink()
+    settings = [*TAUGHT, "teacher.accuracy=1", "teacher.wrong_labels=drop"]
+    run = train(tiny_recipe(photos, tmp_path / "run", *settings))
+    assert "unknown for 1 image" in capsys.readouterr().err
+    is_known = run.split.truth >= 0
+    labels = load_file(run.folder / TEACHER_TABLE)["rows"].numpy()
+    assert np.array_equal(labels[is_known], run.split.truth[is_known]) and (~is_known).sum() == 1
 
 
 @pytest.mark.parametrize("encoder", ["encoder.drop_path=0.5", "encoder.name=wrn-10-1"])

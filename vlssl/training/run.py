@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-from vlssl.data.collection import UNLABELLED, Data
+from vlssl.data.collection import UNLABELLED, Data, counted
 from vlssl.data.conversion import Conversion
 from vlssl.data.pixel_cache import PixelCache
 from vlssl.evaluation.summary import CONTROL_TITLES, TrainSummary
@@ -33,6 +33,9 @@ from vlssl.training.recipe import Recipe
 from vlssl.training.record import record_pretrained_weights, record_run, split_for_run, with_conversion
 from vlssl.training.run_data import read_data_to_resume, read_run_data
 from vlssl.training.stored_settings import START_A_NEW_RUN, has_work, recipe_to_resume
+
+# Of the pool, for a teacher that reads the true labels. A picture that is filed under two classes has none.
+MOST_UNKNOWN_SHARE = 0.01
 
 
 class FinishedRun(NamedTuple):
@@ -200,9 +203,15 @@ def _check_hidden_labels(recipe: Recipe, split: Split) -> None:
     teacher = recipe.teacher
     if not teacher:
         return
-    if teacher.reads_hidden_labels and (split.truth == UNLABELLED).any():
+    unknown = int((split.truth == UNLABELLED).sum())
+    if teacher.reads_hidden_labels and unknown:
         setting = f"kind={teacher.kind}" if teacher.is_synthetic else f"wrong_labels={teacher.wrong_labels}"
-        raise VlsslError(f"teacher.{setting} needs every pool image's true label. Use labelled data.")
+        lacking = f"it is unknown for {counted(unknown, 'image')}"
+        if unknown > MOST_UNKNOWN_SHARE * len(split.truth):
+            raise VlsslError(
+                f"teacher.{setting} needs every pool image's true label, and {lacking}. Use labelled data."
+            )
+        warn(f"teacher.{setting} reads the true label, but {lacking}. Such an image is an outsider.")
     others = len(split.data.classes) - 1
     if teacher.rank and teacher.rank > others:
         raise VlsslError(f"teacher.rank must be from 1 to {others}, the number of other classes. Lower it.")
