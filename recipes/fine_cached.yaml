@@ -11,6 +11,6 @@ method: {name: supervised}
 text: {model: google/siglip2-base-patch16-224, centre: true}
 # At this temperature the loss never saturates, so it keeps pulling each feature towards its class's text.
 guidance: {projector: frozen, loss: all_classes, weight: 10, temperature: 1}
-# The strong decay makes the head forget its start, and learn from the adapted features.
+# Without the strong decay, real names led shuffled ones by little in our search.
 optimizer: {lr: 3e-3, weight_decay: 3}
 train: {steps: 120}
