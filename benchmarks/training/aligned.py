@@ -9,7 +9,8 @@ after them overrides the recipe.
 
 `in_pool` and `unseen` leave a third of the classes out of the labels and the names. Their training images
 stay in the pool in the first, and not in the second. The student then classifies their test images among
-their names. Seed s leaves out every third class from the s-th on, so three seeds leave out each class once.
+their names, and among all names. Seed s leaves out every third class from the s-th on, so three seeds leave
+out each class once.
 """
 
 import argparse
@@ -75,15 +76,20 @@ def teacher(recipe: Recipe, source: Data) -> Trial:
 
 def new_names(recipe: Recipe, source: Data, folder: Path) -> Trial:
     run = train(recipe, source)
+    model = vlssl.load(run.folder)
     left_out = list(run.split.outside_classes)
     files = [file for name in left_out for file in sorted((folder / "test" / name).iterdir())]
-    predictions = vlssl.load(run.folder).predict(files, classes=left_out)
-    is_right = [guess.label == file.parent.name for guess, file in zip(predictions, files, strict=True)]
+    truth = np.array([file.parent.name for file in files])
+
+    def accuracy_among(names: list[str]) -> float:
+        return percent(truth == [prediction.label for prediction in model.predict(files, classes=names)])
+
     assert run.summary.test is not None
     return {
-        "student, new classes": percent(np.array(is_right)),
+        "student, new classes": accuracy_among(left_out),
         "teacher by name, new classes": zero_shot_accuracy(recipe, source, left_out),
         "chance": 100 / len(left_out),
+        "student, new classes among all names": accuracy_among(source.classes),
         "student, its own classes": 100 * run.summary.test.accuracy,
     }
 
