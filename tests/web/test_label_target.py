@@ -238,7 +238,7 @@ def test_every_image_in_doubts_and_among_the_last_answers_can_be_corrected(taugh
     page = tab(f"{address}#doubts")
     cards = page.locator(".pair .doubt")
     expect(cards).to_have_count(2)
-    first, second = (file_in(page, f".doubt .shown img >> nth={index}") for index in (0, 1))
+    first, second = (file_in(page, f".doubt >> nth={index} >> .shown img") for index in (0, 1))
     cards.nth(1).get_by_title("Larger view").click()
     assert file_in(page, ENLARGED) == second
     page.keyboard.press("2")
