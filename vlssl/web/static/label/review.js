@@ -23,6 +23,7 @@ import { confirmGuess, keepLabel, searchClass } from "./target.js";
 import { openViewer } from "./viewer.js";
 
 const content = h("div.stack");
+const reload = button("New doubts", "R", load, ".fresh");
 let loaded = null; // the server's review, and the state at which it was fetched
 let latestRequest = null; // while one is under way
 let unsettled = []; // the images that still have a card, in order
@@ -138,7 +139,7 @@ function withoutDoubts() {
   return empty("Nothing to check yet", `Each label is checked against the others. ${text}`, link);
 }
 
-function draw(isStale) {
+function draw() {
   if (!loaded) return waitingFor("Loading the doubts.");
   if (!unsettled.length && !loaded.pairs.length) return withoutDoubts();
   const aboutLabels = loaded.labelErrors.some(isUnsettled)
@@ -147,7 +148,6 @@ function draw(isStale) {
   const aboutPairs = loaded.pairs.length
     ? "Check these labels too. More labels where two classes meet help most. If they are one class, merge them."
     : "The model confuses no classes on your labels.";
-  const reload = button("New doubts", "R", load, isStale ? ".fresh" : ".fresh.invisible");
   return [
     h("div.row", null, h("h2.grow", null, "Disputed labels"), reload),
     h("p.quiet", null, aboutLabels),
@@ -173,9 +173,8 @@ function update(undone) {
   const needsLoad = !loaded || (isStale && !unsettled.length) || loaded.names !== classNames().join("\n");
   if (needsLoad && !latestRequest) load();
   const ids = unsettled.map(({ id }) => id);
-  redraw(content, [loaded?.fetchedAt, ids, cursor, isStale, !state.estimate && whyUnchecked()], () =>
-    draw(isStale),
-  );
+  reload.classList.toggle("invisible", !isStale); // no redraw, which would replace a button under the finger
+  redraw(content, [loaded?.fetchedAt, ids, cursor, !state.estimate && whyUnchecked()], draw);
   if (undone) showRestored(undone);
 }
 
