@@ -21,6 +21,7 @@ def test_scores_by_hand():
         "accuracy": 2 / 6,
         "balanced_accuracy": 1.25 / 3,
         "recall": {"a": 0.25, odd: 1, "c": 0},
+        "precision": {"a": 0.5, odd: 1 / 3, "d": 0},
         "counts": {"a": 4, odd: 1, "c": 1},
         "confusions": [["a", odd, 2], ["a", "d", 1], ["c", "a", 1]],
         "correct": "iA==",

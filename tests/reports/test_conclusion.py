@@ -56,7 +56,7 @@ TUNED = Choice(kept="tuned", images=20, tuned_accuracy=1.0, probe_accuracy=0.8)
         ({"test": GOOD, "cautions": ["Some look alike."]}, "partly", "Some look alike."),
         ({"test": result(a=(3, 3), b=(3, 3))}, "partly", "too few images"),
         ({"test": result(a=(95, 95), b=(0, 5))}, "no", "counting equally, it is 50%"),
-        ({"test": result(a=(90, 90), b=(6, 10))}, "partly", "weak on b (60%)"),
+        ({"test": result(a=(90, 90), b=(6, 10))}, "partly", "weak on b (recall 60%, precision 100%)"),
         ({"test": result(a=(100, 100))}, "partly", "No image measured it on b"),
         ({"test": result(a=(80, 100), b=(80, 100))}, "partly", "mistakes are common"),
         ({"test": GOOD, "names_only": result(a=(50, 50), b=(49, 50))}, "yes", "class names alone, had 99%"),

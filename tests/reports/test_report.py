@@ -66,8 +66,10 @@ def test_a_fit_ends_with_its_report(fitted):
     report, summary = fitted / "report.html", json.loads((fitted / "summary.json").read_text())
     shown = [row[-2] for row in cells(section(report, "accuracy"))[1:]]
     assert shown == [f"{summary[key]['accuracy']:.1%}" for key in ("test", "names_only", "labels_only")]
-    rows = {row[0]: row[2:] for row in cells(section(report, "classes"))[1:]}
+    rows = {row[0]: row[3:] for row in cells(section(report, "classes"))[1:]}
     assert rows == {"red": ["3", "5", "6"], "green": ["3", "6", "6"], "blue": ["3", "7", "6"]}
+    precisions = {row[0]: row[2] for row in cells(section(report, "classes"))[1:]}
+    assert precisions == {name: f"{value:.1%}" for name, value in summary["test"]["precision"].items()}
     assert pictured(report, "suspects")[0].name == "wrong.png"
     assert {path.parent.name for path in pictured(report, "outsiders")} == {"unlabelled"}
     pool = [line.split(",") for line in (fitted / "pool.csv").read_text().splitlines()[1:]]

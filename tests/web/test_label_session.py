@@ -374,7 +374,10 @@ def test_old_guesses_follow_a_rename_and_a_merge(opened):
     session.close()  # so that no new guesses come
     session.project.rename_class("red", "warm")
     session.project.merge_classes("green", "blue")
-    assert session.status().classes == [ClassCounts("warm", 3, 9, 3, 3), ClassCounts("blue", 6, 18, 6, 6)]
+    assert session.status().classes == [
+        ClassCounts("warm", 3, 9, 3, 3, 1),
+        ClassCounts("blue", 6, 18, 6, 6, 1),
+    ]
     assert sum(guess.confidence for guess in session.next()[0].guesses) == pytest.approx(1, abs=1e-3)
     with pytest.raises(VlsslError, match="has 3 labels"):
         session.project.remove_class("warm")

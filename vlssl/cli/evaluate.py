@@ -17,10 +17,12 @@ def evaluate(
 ) -> None:
     """Measure a model's accuracy on labelled images."""
     from vlssl.commands import evaluate as command
+    from vlssl.evaluation.scores import Scores
 
     result = command.evaluate(model, data, **options)
     say(str(result).capitalize() + ".")
-    by_class = result.by_class()
-    say("Weakest classes: " + ", ".join(f"{name} {by_class[name]:.0%}" for name in result.weakest()))
+    say(result.describe_weakest())
+    if isinstance(result, Scores) and result.calibration:
+        say(f"The confidence is {result.calibration.describe()}.")
     if remark := result.remark():
         say(remark)

@@ -8,7 +8,7 @@ import numpy as np
 
 from vlssl.data.collection import NO_GROUP, NONE_OF_THESE, ImageSet
 from vlssl.evaluation.multi_label_scores import MultiLabelScores, multi_label_scores
-from vlssl.evaluation.scores import LeftOut, Scores, scores
+from vlssl.evaluation.scores import LeftOut, Scores, scores_of_probabilities
 from vlssl.features.extractor import CacheUse, FeatureExtractor
 from vlssl.features.progress import no_progress
 from vlssl.inference.classifier import Classifier, open_classifier
@@ -35,7 +35,7 @@ from vlssl.storage.files import Place, as_path, check_suffix, write_json
 from vlssl.storage.overwriting import guard
 from vlssl.storage.run_folder import FORMAT
 
-_OPTIONAL_KEYS = {"left_out", "correct"}  # of a file of scores. Release 0.1 wrote neither.
+_OPTIONAL_KEYS = {"left_out", "correct", "precision", "calibration"}  # which earlier files of scores lack
 _GROUP_OPTIONS = ("group_column", "group_level")
 
 
@@ -168,5 +168,5 @@ def _measure(model: Classifier, images: ImageSet) -> Scores | MultiLabelScores:
     features = FeatureExtractor.for_model(model).extract(images, progress=no_progress, cache=cache).complete()
     probabilities = model.score_features(images, features).probabilities
     if present is None:
-        return scores(probabilities.argmax(1), images.labels, model.classes)
+        return scores_of_probabilities(probabilities, images.labels, model.classes)
     return multi_label_scores(probabilities, model.task.choose(probabilities), present, model.classes)

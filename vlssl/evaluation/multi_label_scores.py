@@ -23,6 +23,9 @@ class RankingScores(Metrics):
     def by_class(self) -> dict[str, float]:
         return self.average_precision
 
+    def class_figures(self) -> dict[str, dict[str, float]]:
+        return {"average precision": self.average_precision}
+
     def __str__(self) -> str:
         images = "1 image" if self.images == 1 else f"{self.images:,} images"
         return f"mean average precision {self.mean_average_precision:.1%} on {images}{self.qualification()}"
@@ -36,6 +39,9 @@ class MultiLabelScores(RankingScores):
     exact: float  # the share of images whose every class is decided rightly
     precision: dict[str, float]  # of the classes that were ever predicted
     recall: dict[str, float]
+
+    def class_figures(self) -> dict[str, dict[str, float]]:
+        return super().class_figures() | {"recall": self.recall, "precision": self.precision}
 
     def remark(self) -> str:
         return (

@@ -37,6 +37,14 @@ class CrossValidated(Scores):
     names_only: Scores | None
     labels_only: Scores | None
 
+    def _precision_from_confusions(self) -> dict[str, float]:
+        return {}  # it would hold for the labels' mix of classes, and not for the pool's
+
+    def remark(self) -> str | None:
+        if not self.precision:
+            return None
+        return "Precision is weighted to the classes' shares of all the images, and not of the labels."
+
 
 class MultiLabelResults(Stored):
     """A multi-label model and its baselines on the same images."""
@@ -118,7 +126,7 @@ class Summary(Stored):
     none_of_these: int | None = None  # how many of `unlabelled` have no class because a person said so
     steps: int | None = None
     read_hidden_labels: bool = False
-    calibrated_on: str | None = None
+    calibrated_on: str | None = None  # what the temperature was fitted to, which is no check of the result
     val: Scores | None = None
     test: Scores | None = None
     names_only: Scores | None = None  # this and the next three are on the test set
@@ -162,6 +170,20 @@ class Summary(Stored):
     def overlap_remarks(self) -> list[str]:
         """The sentences on overlap that go with the figures, in the model card and the report."""
         return [*(self.overlap.sentences() if self.overlap else []), *(self.cautions or [])]
+
+    def calibration(self) -> tuple[bool | None, str]:
+        """Whether the confidence passed its check, or None if it had none, and a phrase that says so.
+
+        Fitting a temperature is no check. The validation set is one only if no training has used it.
+        """
+        is_validation_unseen = self.kind == "fit" and not (self.choice and self.choice.kept == "tuned")
+        for key in ("test", "val") if is_validation_unseen else ("test",):
+            scored: Scores | None = getattr(self, key)
+            if scored and scored.calibration:
+                return scored.calibration.passed, scored.calibration.describe(_MEASURED_ON[key])
+        if self.calibrated_on:
+            return None, f"fitted to the {self.calibrated_on}, but not checked on other images"
+        return None, "not checked, and it can be far too high"
 
     def recall_by_third(self) -> dict[str, float]:
         """The mean recall of the head, middle and tail classes, on the test or else the validation images."""

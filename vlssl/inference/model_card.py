@@ -5,7 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
-from vlssl.evaluation.summary import Comparison, Summary
+from vlssl.evaluation.summary import MODEL, Comparison, Summary
 from vlssl.models.network import Network
 from vlssl.models.task import MultiLabel
 from vlssl.runtime import __version__
@@ -19,6 +19,7 @@ NO_OUTSIDER_FLAG = (
     "a class too, and may be confident of it."
 )
 _LOCAL_FOLDERS = re.compile(r"^(\w{2,}:)?([/\\~.]|\w:[/\\]).*[/\\](?=.)")  # of an encoder's path
+CLASSES_SHOWN = 20  # in a table of scores by class
 _CHECKSUM_LENGTH = 16  # hexadecimal digits
 HIDDEN_LABELS = "Training read the hidden labels, so this is a study and no semi-supervised result."
 
@@ -38,8 +39,7 @@ def facts(model: Network, summary: Summary) -> dict[str, str]:
     if summary.baseline:
         found["Method"] = f"the {summary.baseline} alone, which did best on held-out labels"
     if summary.kind:
-        source = summary.calibrated_on
-        found["Confidence"] = f"calibrated on the {source}" if source else "not calibrated"
+        _, found["Confidence"] = summary.calibration()
     if features := summary.features:
         labels = "true labels, with the hidden ones" if features.read_hidden_labels else "labels"
         accuracies = f"k-NN {features.knn_accuracy:.1%}, linear probe {features.linear_accuracy:.1%}"
@@ -72,11 +72,30 @@ def _comparison_table(comparison: Comparison, trained_with: dict[str, str]) -> s
     return table(header, *rows)
 
 
+def _class_paragraphs(comparison: Comparison) -> list[str]:
+    """The recall and the precision of the model's weakest classes."""
+    if MODEL not in comparison.results:
+        return []
+    result = comparison.results[MODEL]
+    figures = result.class_figures()
+    rows = []
+    for name in result.weakest(CLASSES_SHOWN):
+        cells = [f"{values[name]:.0%}" if name in values else "none" for values in figures.values()]
+        rows.append([name, *cells, f"{result.counts[name]:,}"])
+    is_whole = len(result.counts) <= CLASSES_SHOWN
+    return [
+        "Its classes, the weakest first:" if is_whole else f"Its {CLASSES_SHOWN} weakest classes:",
+        table(["Class", *(title.capitalize() for title in figures), "Images"], *rows),
+    ]
+
+
 def _accuracy_section(model: Network, summary: Summary) -> list[str]:
     paragraphs = [HIDDEN_LABELS] if model.info.get("read_hidden_labels") else []
     comparisons = summary.comparisons()
     for comparison in comparisons:
         paragraphs += [f"{comparison.title}:", _comparison_table(comparison, summary.training_by_row())]
+        if comparison is comparisons[0]:
+            paragraphs += _class_paragraphs(comparison)
         if remark := comparison.first.remark():
             paragraphs.append(remark)
     if not comparisons:

@@ -49,6 +49,7 @@ class ClassRow(NamedTuple):
 
     name: str
     recall: float | None
+    precision: float | None
     n_measured: int  # the images that the recall was measured on
     labelled: int | None
     pool: int | None  # the unlabelled images that the model gives this class
@@ -73,7 +74,7 @@ def class_rows(
     train: ScoredImages | None,
     pool: np.ndarray,
 ) -> list[ClassRow]:
-    """The table of classes, by rising recall and then by rising count in the pool.
+    """The table of classes, the weakest first, and then by rising count in the pool.
 
     Args:
         classes: The model's classes.
@@ -88,13 +89,21 @@ def class_rows(
 
     labelled = {} if labels is None else per_class(labels[labels >= 0])
     in_pool = per_class(train.probabilities[pool].argmax(1)) if train else {}
-    recall = result.recall if result else {}
+    recall, precision = (result.recall, result.precision) if result else ({}, {})
+    strength = result.by_class() if result else {}
     measured = result.counts if result else {}
     rows = [
-        ClassRow(name, recall.get(name), measured.get(name, 0), labelled.get(name), in_pool.get(name))
+        ClassRow(
+            name,
+            recall.get(name),
+            precision.get(name),
+            measured.get(name, 0),
+            labelled.get(name),
+            in_pool.get(name),
+        )
         for name in classes
     ]
-    return sorted(rows, key=lambda row: (inf if row.recall is None else row.recall, row.pool or 0))
+    return sorted(rows, key=lambda row: (strength.get(row.name, inf), row.pool or 0))
 
 
 def least_certain(train: ScoredImages, pool: np.ndarray, classes: Sequence[str]) -> list[GalleryItem]:

@@ -9,7 +9,7 @@ from vlssl.evaluation.multi_label_scores import MultiLabelScores, RankingScores
 from vlssl.evaluation.scores import Scores
 from vlssl.evaluation.summary import LABELS, MODEL, NAMES, TEACHER, Comparison, Summary
 
-# Rules of thumb, for an accuracy, a recall or an average precision.
+# Rules of thumb, for an accuracy, a recall, a precision or an average precision.
 POOR = 0.7  # below this, a model or a class is often wrong
 GOOD = 0.9
 MAX_INTERVAL_WIDTH = 0.2  # a wider 95% interval says too little
@@ -56,7 +56,7 @@ def verdict(summary: Summary, classes: list[str]) -> Verdict:
 
     reasons = [_figure_in_words(measured, interval)]
     if weak:
-        shown = [f"{name} ({by_class[name]:.0%})" for name in weak]
+        shown = [result.describe_class(name) for name in weak]
         reasons.append(f"{'The probe' if is_of_probe else 'It'} is weak on {some(shown, _CLASSES_NAMED)}.")
     if unmeasured:
         reasons.append(f"No image measured it on {some(unmeasured, _CLASSES_NAMED)}.")
@@ -167,6 +167,5 @@ def _beside_others(summary: Summary, measured: Comparison) -> list[str]:
 
 
 def _calibration(summary: Summary) -> list[str]:
-    if summary.calibrated_on:
-        return []
-    return ["Its confidences could not be checked against labels, and can be far too high."]
+    passed, phrase = summary.calibration()
+    return [] if passed else [f"Its confidence is {phrase}."]

@@ -11,7 +11,7 @@ from vlssl.data.learnt_images import LearntImages
 from vlssl.data.overlap import OverlapCounts
 from vlssl.evaluation.calibration import fitted_temperature
 from vlssl.evaluation.feature_quality import LabelledFeatures
-from vlssl.evaluation.scores import Scores, scores
+from vlssl.evaluation.scores import Scores, scores_of_probabilities
 from vlssl.evaluation.summary import TrainSummary
 from vlssl.inference.scoring import features_and_logits
 from vlssl.models.network import Network, NotFinite
@@ -153,12 +153,12 @@ def _measure(model: Network, images: ImageSet) -> tuple[Scores | None, LabelledF
     if not len(images):
         return None, None
     features, logits = features_and_logits(model, images)
-    measured = scores(logits.argmax(1).numpy(), images.labels, model.classes)
+    measured = scores_of_probabilities(logits.softmax(1).numpy(), images.labels, model.classes)
     return measured, LabelledFeatures(features.numpy(), images.labels)
 
 
 def _calibrate(trainer: Trainer, audit: ImageAudit) -> str | None:
-    """Set the temperature from the validation labels, or else from the probe's calibrated probabilities."""
+    """Set the temperature from the validation labels, or else from the probe's probabilities."""
     images = audit.readable("val")
     if len(images):
         source = "validation set"

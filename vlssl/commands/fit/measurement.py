@@ -1,6 +1,7 @@
 """Measure a probe beside its two baselines: the class names alone, and the labels alone."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from vlssl.data.overlap import OverlapCounts
 from vlssl.evaluation.cross_validation import HeldOutPredictions
 from vlssl.evaluation.intervals import mean_average_precision_interval
 from vlssl.evaluation.multi_label_scores import RankingScores, multi_label_scores, ranking_scores
-from vlssl.evaluation.scores import Scores, scores
+from vlssl.evaluation.scores import Scores, scores, scores_of_probabilities
 from vlssl.evaluation.summary import CrossValidated, FitSummary, MultiLabelResults, Switch
 from vlssl.features.spec import ImageFeatures
 from vlssl.inference.classifier import Classifier
@@ -55,18 +56,16 @@ def head_scores(
     """The accuracy of a single-label head, or None without a head or without images."""
     if head is None or not len(images):
         return None
-    return scores(probabilities(head, features.arrays).argmax(1), images.labels, classes)
+    return scores_of_probabilities(probabilities(head, features.arrays), images.labels, classes)
 
 
 def cross_validated(held_out: HeldOutPredictions, classes: Sequence[str]) -> CrossValidated:
-    names_only = (
-        None if held_out.names_only is None else scores(held_out.names_only, held_out.labels, classes)
-    )
+    scored = partial(scores, labels=held_out.labels, classes=classes, class_prior=held_out.class_prior)
     return CrossValidated(
-        **scores(held_out.predictions, held_out.labels, classes).model_dump(exclude_unset=True),
+        **scored(held_out.predictions).model_dump(exclude_unset=True),
         interval=held_out.interval,
-        names_only=names_only,
-        labels_only=scores(held_out.labels_only, held_out.labels, classes),
+        names_only=None if held_out.names_only is None else scored(held_out.names_only),
+        labels_only=scored(held_out.labels_only),
     )
 
 

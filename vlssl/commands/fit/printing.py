@@ -64,6 +64,7 @@ def _print_scores(summary: FitSummary) -> None:
             f"The accuracy is likely between {low:.0%} and {high:.0%}, "
             "if new images are like the labelled ones."
         )
+    say(f"The model's confidence is {summary.calibration()[1]}.")
     if switch := probe.switch:
         caveat = ", and it makes the estimate a little too high" if probe.estimate else ""
         say(
@@ -158,6 +159,8 @@ def _table(comparison: Comparison, headings: dict[str, str]) -> Table:
     if weakest:
         table.add_row("weakest classes (images)")
     for name in weakest:
-        cells = (f"{result.by_class()[name]:.0%}" for result in results)
-        table.add_row(f"  {name} ({first.counts[name]:,})", *cells)
+        table.add_row(f"  {name} ({first.counts[name]:,})")
+        for title in first.class_figures():
+            values = [result.class_figures().get(title, {}).get(name) for result in results]
+            table.add_row(f"    {title}", *("-" if value is None else f"{value:.0%}" for value in values))
     return table

@@ -5,6 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from vlssl.data.collection import counted
+from vlssl.evaluation.scores import class_precisions
 from vlssl.web.label.background import Guesses, Validation
 from vlssl.web.label.schema import Accuracy, ClassCounts, ClassInNeed, ConfusedPair, Disagreement
 from vlssl.web.label.snapshot import SessionDataset, Snapshot
@@ -71,8 +72,21 @@ def confused_pairs(
     return pairs
 
 
+def _precisions(snapshot: Snapshot, validation: Validation) -> list[float | None]:
+    """Each class's cross-validated precision, as it would be among all the images."""
+    held_out, n_classes = validation.held_out, len(snapshot.classes)
+    if not held_out or held_out.class_prior is None:
+        return [None] * n_classes
+    to_today = snapshot.class_indices(validation.snapshot.classes)[: len(held_out.class_prior)]
+    class_prior = np.bincount(to_today[to_today >= 0], held_out.class_prior[to_today >= 0], n_classes)
+    rows, predictions = _cross_validated(snapshot, validation)
+    exists = predictions >= 0
+    precisions = class_precisions(predictions[exists], snapshot.labels[rows[exists]], n_classes, class_prior)
+    return [None if np.isnan(value) else float(value) for value in precisions]
+
+
 def class_counts(snapshot: Snapshot, guesses: Guesses, validation: Validation) -> list[ClassCounts]:
-    """For each class, its numbers of labels, guesses and correct cross-validated predictions."""
+    """For each class, its numbers of labels, guesses and correct held-out predictions, and its precision."""
 
     def per_class(class_indices: np.ndarray) -> list[int]:
         return np.bincount(class_indices[class_indices >= 0], minlength=len(snapshot.classes)).tolist()
@@ -87,6 +101,7 @@ def class_counts(snapshot: Snapshot, guesses: Guesses, validation: Validation) -
         per_class(best_guesses),
         per_class(true_classes),
         per_class(true_classes[true_classes == predictions]),
+        _precisions(snapshot, validation),
         strict=True,
     )
     return [ClassCounts(*fields) for fields in columns]

@@ -136,6 +136,7 @@ class ClassCounts:
     guesses: int  # unanswered images that the model gives this class, and does not flag
     cross_validated: int  # labelled images that have a prediction from a fold without them
     correct: int  # those of them whose prediction is this class
+    precision: float | None = None  # of those predictions, weighted to the classes' shares of all images
 
 
 @dataclass(frozen=True)

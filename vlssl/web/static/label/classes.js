@@ -1,6 +1,6 @@
 // Classes: what each has, and adding, renaming and merging them.
 
-import { bar, h, number, set } from "../dom.js";
+import { bar, h, number, percent, set } from "../dom.js";
 import { tellClassChange } from "./answers.js";
 import { classForm, mergeClass, renameClass } from "./class-changes.js";
 import { removeClass } from "./class-requests.js";
@@ -10,6 +10,7 @@ import { matchingNames } from "./picker.js";
 import { classIndex, classNames, state } from "./store.js";
 
 const RECALL_MEANING = "How many of its labelled images the model gets right when their labels are hidden";
+const PRECISION_MEANING = "The share of the model's guesses of this class that are likely to be right";
 
 const form = classForm("New classes, between commas");
 const filter = h("input", {
@@ -43,7 +44,7 @@ function recall(correct, crossValidated) {
   );
 }
 
-function row({ name, labels, guesses, correct, cross_validated: crossValidated }) {
+function row({ name, labels, guesses, correct, cross_validated: crossValidated, precision }) {
   const link = (kind, count) => h("a", { href: address("class", { kind, name }) }, number(count));
   const action = (verb, change) =>
     set(
@@ -56,7 +57,8 @@ function row({ name, labels, guesses, correct, cross_validated: crossValidated }
     h("th", { scope: "row" }, classBadge(name)),
     cell("Labelled", link("labelled", labels)),
     cell("Guessed", link("guessed", guesses)),
-    cell("Recognised", recall(correct, crossValidated)),
+    cell("Recall", recall(correct, crossValidated)),
+    cell("Precision", precision === null ? h("span.quiet", null, "–") : percent(precision)),
     h(
       "td.changes",
       null,
@@ -74,7 +76,8 @@ function headings() {
     heading("Name"),
     heading("Labelled"),
     heading("Guessed"),
-    heading("Recognised", RECALL_MEANING),
+    heading("Recall", RECALL_MEANING),
+    heading("Precision", PRECISION_MEANING),
     heading(h("span.unseen", null, "Changes")),
   );
 }
