@@ -150,7 +150,7 @@ def test_running_out_of_memory_names_the_cures(photos, vit, tmp_path, monkeypatc
     (tmp_path / "recipe.yaml").write_text(json.dumps(recipe))
     with pytest.raises(SystemExit, match="Error: The GPU ran out of memory"):
         cli.main(["train", str(tmp_path / "recipe.yaml")])
-    monkeypatch.setattr(model.encoders[0], "forward", raising(error))
+    monkeypatch.setattr(model.encoders[0].runner(), "forward", raising(error))
     for work in (model.predict, lambda images: vlssl.evaluate(model, images)):
         with pytest.raises(VlsslError, match="ran out of memory"):
             work(new / "test")

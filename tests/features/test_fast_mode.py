@@ -7,9 +7,9 @@ import vlssl
 from vlssl.data.collection import ImageSet
 from vlssl.data.stores import Files
 from vlssl.features.encoder_choice import EncoderChoice
-from vlssl.models import fast
 from vlssl.models.cpu_kernels import onednn_linear_layers
 from vlssl.models.encoders import load_encoder
+from vlssl.models.int8 import Int8Linear
 from vlssl.runtime.defaults import PROBE_ENCODERS
 
 x86 = pytest.mark.skipif(
@@ -30,7 +30,7 @@ def test_int8_keeps_small_channels_beside_a_huge_one(vit):
     tokens[..., 7], layer.weight[:, 7] = 30, 0
     tokens[0] *= 1000
     tokens[1, 0] = 0
-    with fast.Int8Linear(encoder):
+    with Int8Linear(encoder.blocks()):
         ours, alone = layer(tokens), layer(tokens[2])
     assert all(0 < error(ours[i], layer(tokens[i])) < 0.1 for i in range(3))
     assert torch.equal(alone, ours[2])

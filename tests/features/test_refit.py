@@ -40,10 +40,10 @@ WEIGHTS = "model/encoder_0/model.safetensors"
 
 @pytest.fixture
 def touched(monkeypatch):
-    """Each time that an encoder is built, hashed or written."""
+    """Each time that the library's encoder is built, hashed or written."""
     calls = []
     for kind, name in [
-        (Encoder, "__init__"),
+        (from_transformers.TransformersEncoder, "__init__"),
         (Encoder, "identity"),
         (from_transformers.TransformersEncoder, "store"),
     ]:

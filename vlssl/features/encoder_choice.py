@@ -12,7 +12,7 @@ from vlssl.features.extractor import Extraction, FeatureExtractor
 from vlssl.features.spec import ImageFeatures
 from vlssl.models.encoders import Encoder, load_encoder
 from vlssl.models.fast import fast_arithmetic, fast_image_size
-from vlssl.models.frozen import EncoderSource, FrozenEncoder
+from vlssl.models.frozen import EncoderSource, FrozenEncoder, Origin
 from vlssl.runtime import processes
 from vlssl.runtime.console import say, warn_once
 from vlssl.runtime.defaults import DEVICE, PROBE_DETAILS, PROBE_ENCODERS
@@ -55,9 +55,11 @@ def load_frozen(
     size = fast_image_size(name) if fast else None
     if uncropped:
         settings = {"image_size": size, "framing": "uncropped"}
-        source = EncoderSource(name, settings, partial(load_uncropped, name, size))
+        build = partial(load_uncropped, name, size)
     else:
-        source = EncoderSource(name, {"image_size": size}, partial(load_encoder, name, image_size=size))
+        settings = {"image_size": size}
+        build = partial(load_encoder, name, image_size=size)
+    source = EncoderSource(name, settings, build, Origin.PRETRAINED)
     encoder = FrozenEncoder(source).to(processes.start(device))
     if fast and not fast_arithmetic(encoder):
         warn_once(f"--fast has no cheaper arithmetic for {name} on this processor, so it has no effect.")

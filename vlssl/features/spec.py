@@ -11,8 +11,8 @@ import numpy as np
 from torch import Tensor
 
 from vlssl.data.views import decode_side
-from vlssl.models.fast import approximated
-from vlssl.models.frozen import AnyEncoder, FrozenEncoder, with_weights
+from vlssl.models.fast import Approximated
+from vlssl.models.frozen import AnyEncoder, FrozenEncoder
 
 Blocks = list[tuple[str, int]]  # the kind and the width of each block of columns in one spec's features
 
@@ -44,8 +44,9 @@ class FeatureSpec:
     @cached_property
     def function(self) -> Callable[[Tensor], Tensor]:
         """From pixels (images, 3, size, size) to features (images, width). Asking loads the weights."""
-        encoder = with_weights(self.encoder)
-        return approximated(encoder, self.arithmetic) if self.arithmetic else self.encoder
+        if isinstance(self.encoder, FrozenEncoder):
+            return self.encoder.runner(self.arithmetic)
+        return Approximated(self.encoder, self.arithmetic) if self.arithmetic else self.encoder
 
     @property
     def blocks(self) -> Blocks:

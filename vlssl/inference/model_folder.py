@@ -19,7 +19,7 @@ from vlssl.inference.exports import EXPORT_FOLDER, is_export_of, place_for_stale
 from vlssl.inference.model_card import keep_edited_card, write_card
 from vlssl.models.aligned_head import AlignedHead
 from vlssl.models.encoders import Encoder, restore_encoder, store_encoder
-from vlssl.models.frozen import AnyEncoder, EncoderSource, FrozenEncoder, with_weights
+from vlssl.models.frozen import AnyEncoder, EncoderSource, FrozenEncoder, Origin, with_weights
 from vlssl.models.heads import Adapter, LinearHead
 from vlssl.models.network import Network
 from vlssl.models.probe_head import ProbeHead
@@ -84,7 +84,7 @@ def _stored_source(entry: Entry, encoder_folder: Path) -> EncoderSource:
     real = Path(os.path.realpath(encoder_folder))
     if not real.is_dir():  # or the path would be taken for a name on the Hub
         raise FileNotFoundError(f"{encoder_folder.name} is missing")
-    return EncoderSource(str(real), entry, partial(_restore, entry, real))
+    return EncoderSource(str(real), entry, partial(_restore, entry, real), Origin.STORED)
 
 
 @torch.no_grad()

@@ -24,6 +24,14 @@ def cpu_capabilities() -> Mapping[str, Any]:
     return getattr(torch.cpu, "get_capabilities", dict)()
 
 
+def has_bfloat16() -> bool:
+    """Whether the processor multiplies bfloat16 itself. Others emulate it, more slowly than float32."""
+    is_limited = torch.backends.cpu.get_cpu_capability() == "AVX2"  # as by ATEN_CPU_CAPABILITY
+    if is_limited or not torch.backends.mkldnn.is_available():  # the quick kernels are oneDNN's
+        return False
+    return any(cpu_capabilities().get(name, False) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+
+
 class _OneDnnLinear(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None

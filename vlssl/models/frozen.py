@@ -1,11 +1,14 @@
 """Frozen encoders, which are known by a spec and load their weights only when an image needs them.
 
-A refit whose features are all cached therefore imports no model library and reads no weights.
+A refit whose features are all cached therefore imports no model library and reads no weights. New images
+need no library either if the encoder has a plain form (see `encoders/plain.py`).
 """
 
 import threading
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import asdict, dataclass
+from enum import Enum, auto
 from typing import Any, Self
 
 import torch
@@ -13,7 +16,9 @@ from torch import Tensor, nn
 
 from vlssl.data.views import Preprocess
 from vlssl.models.encoders import Encoder, preprocess_of
-from vlssl.models.revisions import recall, remember, revision_of
+from vlssl.models.encoders.plain import LIBRARIES, MappedEncoder, open_plain, plain_form
+from vlssl.models.fast import Approximated
+from vlssl.models.revisions import pretrained_folder, recall, remember, revision_of
 from vlssl.runtime.errors import VlsslError
 
 _LOADING = threading.RLock()  # the libraries change global state while they build a model
@@ -32,8 +37,7 @@ class EncoderSpec:
     key: str
 
     @classmethod
-    def of(cls, encoder: Encoder) -> Self:
-        """This hashes the weights."""
+    def of(cls, encoder: Encoder, key: str) -> Self:
         return cls(
             name=encoder.name,
             library=encoder.library,
@@ -41,8 +45,16 @@ class EncoderSpec:
             width=encoder.width,
             is_vit=encoder.is_vit,
             preprocess=encoder.preprocess,
-            key=encoder.feature_key(),
+            key=key,
         )
+
+
+class Origin(Enum):
+    """How an encoder relates to the files at its source's location."""
+
+    PRETRAINED = auto()  # it is the pretrained model there, at any image size
+    STORED = auto()  # it was stored there, and the source's settings are its entry in the model's manifest
+    DERIVED = auto()  # in some other way, which only the source's `build` knows
 
 
 @dataclass(frozen=True)
@@ -53,11 +65,13 @@ class EncoderSource:
         location: The name of a pretrained model, or a folder.
         settings: JSON values that hold everything else on which `build` depends.
         build: Makes the encoder.
+        origin: Tells whether the files may be read directly, in place of `build`.
     """
 
     location: str
     settings: Any
     build: Callable[[], Encoder]
+    origin: Origin = Origin.DERIVED
 
     def recall_spec(self, revision: str) -> EncoderSpec | None:
         stored = recall(self.location, revision, ["encoder", self.location, self.settings])
@@ -79,18 +93,37 @@ class FrozenEncoder(nn.Module):
     mean: Tensor  # empty; like `Encoder.mean`, it tells the device
 
     def __init__(self, source: EncoderSource) -> None:
-        """Look the spec up in the cache, or else load the encoder now to learn it."""
+        """Look the spec up in the cache, or else read the encoder now to learn it."""
         super().__init__()
         self.register_buffer("mean", torch.zeros(0), persistent=False)
         self._source = source
         self._revision = revision_of(source.location)
         self._loaded: list[Encoder] = []  # a list, which `nn.Module` does not look into
+        self._runners: dict[tuple[torch.device, str | None], Encoder | Approximated] = {}
+        self._mapped: list[Encoder] = []
         spec = source.recall_spec(self._revision)
         if spec is None:
-            self._loaded.append(self._build())
-            spec = EncoderSpec.of(self._loaded[0])
+            spec = self._stored_spec() or self._built_spec()
             source.remember_spec(self._revision, spec)
         self.spec = spec
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_runners": {}}  # packed integers can be neither copied nor pickled
+
+    def _stored_spec(self) -> EncoderSpec | None:
+        if self._source.origin is not Origin.STORED:
+            return None
+        entry = self._source.settings
+        mapped = self._map(entry["name"], entry["library"], preprocess_of(entry["preprocess"]))
+        if mapped is None:
+            return None
+        mapped.encoder.licence = entry.get("licence")
+        return EncoderSpec.of(mapped.encoder, mapped.find_key())
+
+    def _built_spec(self) -> EncoderSpec:
+        encoder = self._build()
+        self._loaded.append(encoder)
+        return EncoderSpec.of(encoder, encoder.feature_key())
 
     @property
     def name(self) -> str:
@@ -124,8 +157,49 @@ class FrozenEncoder(nn.Module):
         with _LOADING, torch.inference_mode(False), torch.random.fork_rng([]):
             return self._source.build().requires_grad_(False).eval()
 
+    def _is_untouched(self) -> bool:
+        return revision_of(self._source.location, downloaded=True) == self._revision
+
+    def _map(self, name: str, library: str, preprocess: Preprocess) -> MappedEncoder | None:
+        """The plain form, straight from the source's files, if those are still the ones that were named."""
+        if self._source.origin is Origin.DERIVED or library not in LIBRARIES:
+            return None
+        folder = pretrained_folder(self._source.location)
+        mapped = open_plain(name, library, folder, preprocess) if folder else None
+        return mapped if self._is_untouched() else None
+
+    def runner(self, arithmetic: str | None = None, *, mapped: bool = False) -> Encoder | Approximated:
+        """The module that computes the features in `arithmetic`, on this module's device. It is made once.
+
+        Its `net` is a `Vit` wherever the architecture allows. A stored model's weights are copied out of
+        their file, since Windows and NFS refuse to replace a mapped one. `mapped` saves that time at first,
+        and the caller must then soon call `unmap`.
+        """
+        key = (self.mean.device, arithmetic)
+        with _LOADING, torch.inference_mode(False):
+            if key not in self._runners:
+                found = None if self._loaded else self._map(self.name, self.library, self.preprocess)
+                encoder = found.encoder.to(self.mean.device) if found else plain_form(self.load())
+                if (
+                    found
+                    and self._source.origin is Origin.STORED
+                    and self.mean.is_cpu
+                    and arithmetic != "int8"
+                ):
+                    self._mapped.append(encoder)  # quantising makes a copy anyway
+                self._runners[key] = Approximated(encoder, arithmetic) if arithmetic else encoder
+                if not mapped:
+                    self.unmap()
+            return self._runners[key]
+
+    def unmap(self) -> None:
+        """Copy the runners' weights out of a stored model's file. They may be running meanwhile."""
+        while self._mapped:
+            encoder = self._mapped.pop()
+            encoder.net = deepcopy(encoder.net)
+
     def load(self) -> Encoder:
-        """The encoder with its weights, on this module's device. It is built only once.
+        """The library's encoder with its weights, on this module's device. It is built only once.
 
         Raises:
             VlsslError: If the source no longer holds the weights that the spec describes.
@@ -133,8 +207,7 @@ class FrozenEncoder(nn.Module):
         with _LOADING, torch.inference_mode(False):
             if not self._loaded:
                 encoder = self._build()
-                is_untouched = revision_of(self._source.location, downloaded=True) == self._revision
-                if not is_untouched and encoder.feature_key() != self.spec.key:
+                if not self._is_untouched() and encoder.feature_key() != self.spec.key:
                     raise VlsslError(
                         f"The weights of {self.name} changed while in use. Fit or open the model again."
                     )

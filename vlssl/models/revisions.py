@@ -155,6 +155,15 @@ def downloaded_weights(source: str) -> Path | None:
     return None
 
 
+def pretrained_folder(source: str) -> Path | None:
+    """The folder that `source` names, or the one in the Hub's local cache that holds its weights, or None."""
+    folder = local_folder(source)
+    if folder:
+        return Path(folder)
+    weights = downloaded_weights(source)
+    return weights.parent if weights else None
+
+
 def weights_hash(source: str) -> str | None:
     """The hash of the weights in a model's folder or in the Hub's local cache, or None if there are none."""
     folder = local_folder(source)

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -38,6 +38,20 @@ def resized(preprocess: Preprocess, size: int | None) -> Preprocess:
     return replace(preprocess, size=size, resize=resize)
 
 
+def identity_of(preprocess: Preprocess, weights: Iterable[Tensor]) -> str:
+    """`Encoder.identity`, from its parts."""
+    digest = hashlib.sha256(repr(preprocess).encode())
+    for tensor in weights:
+        digest.update(tensor.detach().cpu().contiguous().numpy().data)
+    return digest.hexdigest()[:_HASH_LENGTH]
+
+
+def feature_key_of(identity: str, class_name: str, architecture: dict[str, Any]) -> str:
+    """`Encoder.feature_key`, from its parts."""
+    text = json.dumps([identity, class_name, architecture], sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:_HASH_LENGTH]
+
+
 class Encoder(nn.Module):
     """Maps pixels (images, 3, size, size) from 0 to 255 to pooled features (images, width).
 
@@ -58,7 +72,8 @@ class Encoder(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, name: str, net: nn.Module, preprocess: Preprocess) -> None:
+    def __init__(self, name: str, net: nn.Module, preprocess: Preprocess, width: int | None = None) -> None:
+        """Without `width`, a blank image goes through the network to find it."""
         super().__init__()
         self.name = name
         self.licence: str | None = None  # of the pretrained weights, where their publisher states one
@@ -76,7 +91,7 @@ class Encoder(nn.Module):
             self._require_whole_patches()
         self.eval()
         with torch.no_grad():
-            self.width: int = self(self.blank()).shape[1]
+            self.width: int = width or self(self.blank()).shape[1]
 
     def _require_whole_patches(self) -> None:
         size = self.preprocess.size
@@ -103,10 +118,7 @@ class Encoder(nn.Module):
 
     def identity(self) -> str:
         """A hash of the weights and the preprocessing. Checkpoints store it, so it must never change."""
-        digest = hashlib.sha256(repr(self.preprocess).encode())
-        for tensor in self.net.state_dict().values():
-            digest.update(tensor.detach().cpu().contiguous().numpy().data)
-        return digest.hexdigest()[:_HASH_LENGTH]
+        return identity_of(self.preprocess, self.net.state_dict().values())
 
     def architecture(self) -> dict[str, Any]:
         """What shapes the features beside the weights, such as the number of heads or the activation."""
@@ -114,10 +126,7 @@ class Encoder(nn.Module):
 
     def feature_key(self) -> str:
         """A hash of all that an image's features depend on. Saving and loading keep it."""
-        parts = [self.identity(), type(self.net).__name__, self.architecture()]
-        return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[
-            :_HASH_LENGTH
-        ]
+        return feature_key_of(self.identity(), type(self.net).__name__, self.architecture())
 
     def blank(self) -> Tensor:
         """A batch of one black image."""

@@ -5,6 +5,7 @@ What tells those apart is in a few patches, and often in the middle layers.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,9 +24,44 @@ from vlssl.runtime.errors import SettingError
 PREFIX = "details:"
 GRID = 8  # patches along the side of a view, whatever the network's own size
 POOLED_DEPTHS = 4  # how many evenly spaced blocks have their patches pooled
+FEATURE_BLOCKS = 4  # the features are this many times as wide as a token
 # The standard deviations of two centred Gaussian windows, as shares of a view's side.
 CENTRE_WINDOW = 0.1
 CLOSE_UP_WINDOW = 0.2
+ARCHITECTURE = {"details": [GRID, POOLED_DEPTHS, CENTRE_WINDOW, CLOSE_UP_WINDOW]}  # for the features' key
+
+
+def views_of(pixels: Tensor) -> Tensor:
+    """Four views (4 × images, 3, size / 2, size / 2): the whole and the middle half, upright and turned."""
+    quarter = pixels.shape[-1] // 4
+    upright = [F.avg_pool2d(pixels, 2), pixels[:, :, quarter:-quarter, quarter:-quarter]]
+    turned = [view.flip(3).transpose(2, 3) for view in upright]
+    return torch.stack(upright + turned, 1).flatten(0, 1)
+
+
+def pooled(states: Sequence[Tensor], last: Tensor) -> Tensor:
+    """Four blocks of features: the centre, the maxima of early and of late patches, and the close-up.
+
+    Args:
+        states: The tokens (views, tokens, width) of `views_of`, before the first block and after each.
+        last: The last of those, as the network normalises them.
+    """
+    normalised = []
+    for number in range(1, POOLED_DEPTHS):
+        state = states[math.ceil((len(states) - 1) * number / POOLED_DEPTHS)]
+        normalised.append(F.layer_norm(state, state.shape[2:]))
+    tokens_by_depth = [state[:, -GRID * GRID :] for state in [*normalised, last]]
+
+    maxima = [F.normalize(tokens.amax(1), dim=1) for tokens in tokens_by_depth]
+    centre: Any = sum(centre_weighted_mean(tokens, GRID, CENTRE_WINDOW) for tokens in tokens_by_depth)
+    close_up: Any = sum(centre_weighted_mean(tokens, GRID, CLOSE_UP_WINDOW) for tokens in tokens_by_depth)
+    features = torch.cat([centre, maxima[0] + maxima[1], maxima[2] + maxima[3], close_up], 1)
+
+    # Average the two rotations. The close-up comes from the middle view, and the rest from the whole.
+    by_rotation_and_view = features.unflatten(0, (-1, 2, 2))
+    whole, middle = by_rotation_and_view.mean(1).unbind(1)
+    close_up_start = 3 * maxima[0].shape[1]
+    return torch.cat([whole[:, :close_up_start], middle[:, close_up_start:]], 1)
 
 
 class DetailEncoder(from_transformers.TransformersEncoder):
@@ -36,37 +72,13 @@ class DetailEncoder(from_transformers.TransformersEncoder):
 
     library = "details"
 
-    def _patch_tokens(self, pixels: Tensor) -> list[Tensor]:
-        """Normalised patch tokens (views, patches, width), at each of the pooled depths."""
-        output = self.net(pixel_values=pixels, output_hidden_states=True, interpolate_pos_encoding=True)
-        n_blocks = len(output.hidden_states) - 1
-        states = []
-        for number in range(1, POOLED_DEPTHS):
-            state = output.hidden_states[math.ceil(n_blocks * number / POOLED_DEPTHS)]
-            states.append(F.layer_norm(state, state.shape[2:]))
-        states.append(output.last_hidden_state)  # which the network has normalised
-        return [state[:, -GRID * GRID :] for state in states]
-
     def pool(self, pixels: Tensor) -> Tensor:
-        """Four blocks of features: the centre, the maxima of early and of late patches, and the close-up."""
-        quarter = self.preprocess.size // 4
-        upright = [F.avg_pool2d(pixels, 2), pixels[:, :, quarter:-quarter, quarter:-quarter]]
-        turned = [view.flip(3).transpose(2, 3) for view in upright]
-        tokens_by_depth = self._patch_tokens(torch.stack(upright + turned, 1).flatten(0, 1))
-
-        maxima = [F.normalize(tokens.amax(1), dim=1) for tokens in tokens_by_depth]
-        centre: Any = sum(centre_weighted_mean(tokens, GRID, CENTRE_WINDOW) for tokens in tokens_by_depth)
-        close_up: Any = sum(centre_weighted_mean(tokens, GRID, CLOSE_UP_WINDOW) for tokens in tokens_by_depth)
-        features = torch.cat([centre, maxima[0] + maxima[1], maxima[2] + maxima[3], close_up], 1)
-
-        # Average the two rotations. The close-up comes from the middle view, and the rest from the whole.
-        by_rotation_and_view = features.unflatten(0, (-1, 2, 2))
-        whole, middle = by_rotation_and_view.mean(1).unbind(1)
-        close_up_start = 3 * maxima[0].shape[1]
-        return torch.cat([whole[:, :close_up_start], middle[:, close_up_start:]], 1)
+        views = views_of(pixels)
+        output = self.net(pixel_values=views, output_hidden_states=True, interpolate_pos_encoding=True)
+        return pooled(output.hidden_states, output.last_hidden_state)
 
     def architecture(self) -> dict[str, Any]:
-        return super().architecture() | {"details": [GRID, POOLED_DEPTHS, CENTRE_WINDOW, CLOSE_UP_WINDOW]}
+        return super().architecture() | ARCHITECTURE
 
 
 def load(request: Request) -> Encoder:

@@ -30,6 +30,12 @@ def _without_unsafe_keys(values: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if not any(word in key for word in _UNSAFE)}
 
 
+def architecture_of(config: dict[str, Any]) -> dict[str, Any]:
+    """The values of a configuration on which the features may depend."""
+    values = _without_unsafe_keys(config)
+    return {key: value for key, value in values.items() if key not in _INCIDENTAL and key[0] != "_"}
+
+
 class TransformersEncoder(Encoder):
     """A vision model from transformers, or the image tower of an image-text model."""
 
@@ -50,8 +56,7 @@ class TransformersEncoder(Encoder):
         return list(getattr(getattr(self.net, "encoder", None), "stages", []))
 
     def architecture(self) -> dict[str, Any]:
-        values = _without_unsafe_keys(self.net.config.to_dict())
-        return {key: value for key, value in values.items() if key not in _INCIDENTAL and key[0] != "_"}
+        return architecture_of(self.net.config.to_dict())
 
     def store(self, folder: Path) -> dict[str, Any]:
         # The library's own format, because it migrates its tensors' names between its versions.
