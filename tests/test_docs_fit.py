@@ -17,7 +17,7 @@ from vlssl.project.log import FORMAT
 from vlssl.runtime.defaults import PROBE_ENCODERS
 
 DOCS = Path(__file__).parents[1] / "docs"
-PAGES = ["tutorial-fit.md", "data.md", "fit.md", "labelling.md", "predict.md", "python.md"]
+PAGES = ["tutorial-fit.md", "data.md", "fit.md", "labelling.md", "predict.md", "python.md", "audit.md"]
 COMMANDS = typer.main.get_command(app).commands
 COLOURS = ["blue", "green", "red"]
 
@@ -34,6 +34,7 @@ OPTION_SECTIONS = {
     "predict": [("predict.md", "## Classifying images"), SHARED_MODEL_OPTIONS],
     "evaluate": [("predict.md", "## Measuring a model"), SHARED_MODEL_OPTIONS],
     "export": [("predict.md", "## Exporting"), SHARED_MODEL_OPTIONS],
+    "audit": [("audit.md", "## Auditing a batch")],
     "bank": [("text.md", "## Building and judging a bank"), DATA_OPTIONS],
     "serve": [("predict.md", "## Serving"), SHARED_MODEL_OPTIONS],
 }

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from vlssl.cli.audit import audit
 from vlssl.cli.bank import bank
 from vlssl.cli.evaluate import evaluate
 from vlssl.cli.export import export
@@ -27,7 +28,21 @@ from vlssl.runtime.errors import VlsslError, explaining_memory
 from vlssl.runtime.quoting import visible
 
 # In the order in which `vlssl --help` lists them.
-_COMMANDS = (inspect, label, fit, predict, evaluate, report, suggest, export, serve, train, study, bank)
+_COMMANDS = (
+    inspect,
+    label,
+    fit,
+    predict,
+    evaluate,
+    audit,
+    report,
+    suggest,
+    export,
+    serve,
+    train,
+    study,
+    bank,
+)
 _COLLECTIONS_PER_FULL_GC = 1000  # Python's default is 10
 
 app = typer.Typer(

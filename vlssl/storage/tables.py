@@ -19,6 +19,7 @@ Record = dict[str, Any]  # one row as JSON values by column, with None for an em
 Columns = Mapping[str, type]  # each heading, in order, with the type of its cells: str, float or bool
 
 FORMATS = ".csv, .tsv, .xlsx, .json, .jsonl or .parquet"
+SHEET_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")  # of a table for a person to fill in
 WORKSHEET_ROWS = 1_048_576  # the most that Excel opens, with the headings
 
 _PARQUET_GROUP_CELLS = 1_000_000  # how many are held in memory at once
@@ -31,6 +32,11 @@ def check_table_name(path: Path) -> None:
     """Refuse a name whose suffix promises a format that vlssl does not write."""
     if path.suffix.lower() not in _WRITERS:
         raise VlsslError(f"Cannot write a {path.suffix} file. End the name {path.name} with {FORMATS}.")
+
+
+def in_every_format(table: Path) -> list[Path]:
+    """The files that have this table's name, in any format. A spreadsheet may save a CSV file as .xlsx."""
+    return [file for file in map(table.with_suffix, SHEET_SUFFIXES) if file.exists()]
 
 
 def write_table(draft: Path, columns: Columns, records: Iterable[Record], suffix: str) -> None:

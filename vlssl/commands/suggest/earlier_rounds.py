@@ -21,10 +21,10 @@ from vlssl.readers.tables.table import read_sheet
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.files import read_json, write_json
 from vlssl.storage.overwriting import numbered
+from vlssl.storage.tables import in_every_format
 
 FORMAT = 1  # of the list beside a folder of copies
 DEFAULT_TABLE = Path("suggestions.csv")
-TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")
 
 
 class _Round(NamedTuple):
@@ -57,11 +57,6 @@ def _read_round(answers: Path, images: ImageSet, options: DataOptions | None) ->
             paths = matcher.match(sheet.texts(find_column(sheet.columns, ["path"]))).files
             return _Round(paths, any(sheet.texts(find_column(sheet.columns, ["label"]))))
     return _Round([])
-
-
-def in_every_format(table: Path) -> list[Path]:
-    """The files that have this table's name, in any format. A spreadsheet may save a CSV file as .xlsx."""
-    return [file for file in map(table.with_suffix, TABLE_SUFFIXES) if file.exists()]
 
 
 def rounds_so_far(

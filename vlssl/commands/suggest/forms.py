@@ -8,13 +8,7 @@ from typing import NamedTuple
 from vlssl.commands.sorting import SortedFolder
 from vlssl.commands.suggest import tasks
 from vlssl.commands.suggest.candidates import Candidates, Picks, Suggestion
-from vlssl.commands.suggest.earlier_rounds import (
-    DEFAULT_TABLE,
-    TABLE_SUFFIXES,
-    in_every_format,
-    is_among,
-    remember_copies,
-)
+from vlssl.commands.suggest.earlier_rounds import DEFAULT_TABLE, is_among, remember_copies
 from vlssl.inference.table import rounded, with_types
 from vlssl.options.suggest import SuggestOptions
 from vlssl.readers.common.walking import is_clutter
@@ -22,11 +16,11 @@ from vlssl.readers.tables.guesses import SUGGESTION_COLUMNS
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import replacing, together
 from vlssl.storage.overwriting import guard, is_free, numbered
-from vlssl.storage.tables import Record, write_table
+from vlssl.storage.tables import SHEET_SUFFIXES, Record, in_every_format, write_table
 from vlssl.storage.written import is_unedited, mark_as_written
 
 CHECKED = "checked"  # within a class's folder, the place for the guesses that a person confirms
-_FILE_SUFFIXES = (*TABLE_SUFFIXES, ".json")  # the last is for Label Studio's tasks
+_FILE_SUFFIXES = (*SHEET_SUFFIXES, ".json")  # the last is for Label Studio's tasks
 
 
 class Round(NamedTuple):
@@ -64,7 +58,7 @@ def check_output(options: SuggestOptions, answered: Sequence[str] = ()) -> Path:
     looks_like_a_file = output.suffix[1:].isalpha() and not os.path.isdir(output)
     if looks_like_a_file and output.suffix.lower() not in _FILE_SUFFIXES:
         raise VlsslError(
-            f"Cannot write a {output.suffix} file. Give -o a table ({', '.join(TABLE_SUFFIXES)}), "
+            f"Cannot write a {output.suffix} file. Give -o a table ({', '.join(SHEET_SUFFIXES)}), "
             "FILE.json for Label Studio, or a folder."
         )
     if options.local_files and output.suffix.lower() != ".json":
@@ -81,7 +75,7 @@ def write(options: SuggestOptions, candidates: Candidates, picks: Picks) -> Roun
     # Checked again, since embedding gave somebody time to start filling it in.
     output = check_output(options, candidates.label_files)
     size = len(picks.suggestions)
-    if output.suffix.lower() in TABLE_SUFFIXES:
+    if output.suffix.lower() in SHEET_SUFFIXES:
         _write_table(output, picks)
         return Round(size, output, "Fill in the label column.", str(output))
     if output.suffix.lower() == ".json":

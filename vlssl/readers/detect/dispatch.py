@@ -26,6 +26,7 @@ from vlssl.readers.formats import hugging_face, published
 from vlssl.readers.layout import Kind, Layout, LocatedTable
 from vlssl.readers.notes import Topic
 from vlssl.readers.resolve.paths import PathMatcher
+from vlssl.readers.tables.sheet import UnclearColumn
 from vlssl.readers.tables.table import TABLE_SUFFIXES, is_table, read_table
 from vlssl.runtime.errors import VlsslError, did_you_mean
 
@@ -87,7 +88,12 @@ def _detect_path(path: Path, context: Context, *, look_above: bool) -> Layout:
 
 def _detect_table(source: Any, context: Context) -> Layout:
     matcher = PathMatcher(source)
-    table = read_table(source, context, matcher)
+    try:
+        table = read_table(source, context, matcher)
+    except UnclearColumn:
+        if not context.is_pool:
+            raise
+        table = read_table(source, context, matcher, with_labels=False)  # such as one of paths and groups
     matches = matcher.locate(table)
     matcher.require_files(table, matches)
     located = LocatedTable(table, matches.files, table.has_labels, table.has_splits)

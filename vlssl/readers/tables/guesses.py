@@ -4,6 +4,7 @@ Headings are matched without case or punctuation, because spreadsheets and peopl
 """
 
 import math
+from collections.abc import Sequence
 
 from vlssl.readers.common.text import parse_number, simplified
 from vlssl.readers.tables.sheet import Sheet, find_column, is_unnamed
@@ -15,6 +16,8 @@ PREDICTION_COLUMNS = ("path", "label", "confidence", "guess")
 # A round of `suggest` has only these, and its labels are empty. It differs from the above by its order.
 # Every label in it is a person's, even one that agrees with the guess.
 SUGGESTION_COLUMNS = ("path", "label", "guess", "confidence")
+# An audit's sheet. Its labels measure a model, and no fit may learn from them until they are released.
+AUDIT_COLUMNS = ("path", "label", "audit_item")
 
 _NOT_CONFIRMED = ("", NOT_YET, "n", "false", "0")
 
@@ -24,9 +27,15 @@ def _headings(sheet: Sheet) -> list[str]:
 
 
 def is_written_by_vlssl(sheet: Sheet) -> bool:
-    """Whether this is a table of predictions or suggestions, or a run's list of its labels."""
+    """Whether this is a table of predictions or suggestions, an audit's sheet, or a run's list of labels."""
+    if is_audit_sheet(sheet.columns):
+        return True
     headings = set(_headings(sheet))
     return holds_predictions(sheet) or {"guess", "confidence"} <= headings or "digest" in sheet.columns
+
+
+def is_audit_sheet(columns: Sequence[str]) -> bool:
+    return find_column(columns, AUDIT_COLUMNS[-1:]) is not None
 
 
 def holds_predictions(sheet: Sheet) -> bool:
