@@ -91,7 +91,7 @@ def test_openapi_describes_the_real_answer(model):
     program.headers["authorization"] = f"Bearer {'t' * 16}"
     api = program.get("/openapi.json").json()
     schema = api["paths"]["/predict"]["post"]["responses"]["200"]["content"]["application/json"]["schema"]
-    answer = program.post("/predict?probabilities=1", files=upload("green")).json()[0]
+    answer = program.post("/predict?probabilities=1&heatmaps=1", files=upload("green")).json()[0]
     fields = schema["items"]["properties"]
     assert list(answer) == list(fields) and api["security"]
     assert (

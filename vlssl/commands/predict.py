@@ -10,9 +10,10 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from vlssl.commands.heatmap_folder import HeatmapFolder, check_heatmap_folder
 from vlssl.commands.sorting import SortedFolder
 from vlssl.data.collection import NONE_OF_THESE, counted
-from vlssl.data.images import ImageInput
+from vlssl.data.images import ImageInput, UnreadableImage
 from vlssl.features.extractor import CacheUse
 from vlssl.inference.classifier import Classifier, NamedImage, open_classifier
 from vlssl.inference.predictions import Prediction
@@ -33,6 +34,7 @@ from vlssl.storage.tables import Record, check_table_name, csv_cells, write_tabl
 from vlssl.storage.written import is_unedited, mark_as_written
 
 BATCHES_PER_EXCHANGE = 4  # how much each process classifies before a launch gathers its results
+HEATMAP_COLUMN = "heatmap"
 
 
 @dataclass
@@ -69,6 +71,8 @@ def write_predictions(folder: Path, paths: Sequence[Path], options: PredictOptio
         _check_replaceable(output)
     if sort_into:
         guard(sort_into, Path.is_dir, "a folder", "Give --sort-into another name.")
+    if options.heatmaps:
+        check_heatmap_folder(options.heatmaps, [*paths, sort_into] if sort_into else paths)
     images = find_images(paths, sort_into, options.encoding)
     first = next(images, None)
     if first is None:
@@ -83,6 +87,10 @@ def write_predictions(folder: Path, paths: Sequence[Path], options: PredictOptio
     sorted_folder = None
     if sort_into and processes.is_main():
         sorted_folder = SortedFolder(sort_into, link=options.link, containers=paths)
+    heatmap_folder = None
+    if options.heatmaps and processes.is_main():
+        heatmap_folder = HeatmapFolder(options.heatmaps, containers=paths)
+        columns.append(HEATMAP_COLUMN)
 
     def rows() -> Iterator[Record]:
         for image, prediction in classify(model, chain([first], images)):
@@ -92,6 +100,8 @@ def write_predictions(folder: Path, paths: Sequence[Path], options: PredictOptio
             if sorted_folder and not prediction.error:
                 copies = sorted_folder.add(prediction.path, image, _folders_for(prediction, has_label))
                 counts.left_as_arranged += not copies
+            if heatmap_folder:
+                record[HEATMAP_COLUMN] = _draw(model, image, prediction, heatmap_folder)
             yield record
         if not counts.labelled and not counts.unsure:
             raise VlsslError(
@@ -141,6 +151,18 @@ def _folders_for(prediction: Prediction, has_label: bool) -> Sequence[str | None
     if not has_label:
         return [None]
     return prediction.labels or [prediction.label]
+
+
+def _draw(model: Classifier, image: ImageInput, prediction: Prediction, folder: HeatmapFolder) -> str | None:
+    """Write an image's heat maps, and give the table's cell that names them."""
+    if prediction.error:
+        return None
+    try:
+        files = folder.add(prediction.path, image, model.heatmaps_of(image, prediction=prediction))
+    except UnreadableImage as error:  # it has changed since it was classified
+        warn(f"Drew no heat map. {error}")
+        return None
+    return "; ".join(map(str, files))
 
 
 def _holds_no_answers(path: Path) -> bool:

@@ -21,6 +21,7 @@ from vlssl.features.extractor import CacheUse, FeatureExtractor
 from vlssl.features.progress import no_progress
 from vlssl.features.spec import ImageFeatures
 from vlssl.inference.by_name import named_head
+from vlssl.inference.heatmaps.heat_map import MAX_SIDE, HeatMap, heat_maps
 from vlssl.inference.model_folder import load_model, save_model
 from vlssl.inference.predictions import Prediction, Predictions
 from vlssl.inference.scoring import features_and_logits
@@ -69,6 +70,7 @@ class Classifier(Network):
         prediction = model.predict("robin.jpg")[0]
         print(prediction.label, prediction.confidence)
 
+    `heatmap` shows where in an image the evidence lies.
     A model with a text side also has `embed` and `embed_text`, and predicts among any `classes`.
 
     Pass it to `vlssl.evaluate` to measure it, or to `vlssl.export` for use without vlssl. It is also an
@@ -124,6 +126,34 @@ class Classifier(Network):
         """`predict`, one result at a time, for more images than fit in memory."""
         model = self if classes is None else self.among(classes, encoding)
         return model.stream_named(iter_images(images, encoding))
+
+    def heatmap(self, image: Any, label: str | None = None) -> HeatMap:
+        """Where in an image the evidence for a class lies. `model.heatmap(file).picture()` draws it.
+
+        Args:
+            image: An image file, a PIL image or an array.
+            label: The class. By default it is the likeliest that the model chooses.
+
+        Raises:
+            VlsslError: If the image cannot be read, or the model has no such class.
+        """
+        found = list(islice(iter_images(image), 2))
+        if len(found) != 1:
+            raise VlsslError("heatmap takes one image. For several, call it with each in turn.")
+        return self.heatmaps_of(found[0][1], None if label is None else [label])[0]
+
+    def heatmaps_of(
+        self,
+        image: ImageInput,
+        labels: Sequence[str] | None = None,
+        *,
+        prediction: Prediction | None = None,
+        side: int = MAX_SIDE,
+    ) -> list[HeatMap]:
+        """An image's maps for `labels`, or else for the classes of its `prediction`, up to `side` pixels."""
+        if labels is None and prediction and prediction.probabilities is not None:
+            labels = prediction.labels or [self.classes[prediction.probabilities.argmax()]]
+        return heat_maps(self, image, labels, side)
 
     def embed(self, images: Any, *, encoding: str | None = None) -> np.ndarray:
         """Unit vectors (images, width) in the space of `embed_text`, for images as `predict` takes them.

@@ -34,6 +34,9 @@ class PredictOptions(Options):
         value_name="FOLDER",
     )
     link: bool = option(False, "With --sort-into, make symbolic links in place of copies.")
+    heatmaps: UserPath | None = option(
+        None, "Also draw where the evidence lies in each image, into this folder.", value_name="FOLDER"
+    )
     encoding: str | None = option(None, ENCODING_HELP, value_name="NAME")
     device: str = device_option()
 

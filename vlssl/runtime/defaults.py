@@ -5,6 +5,7 @@ from pathlib import Path
 DEVICE = "auto"
 SEED = 0
 STUDIES = Path("runs/studies")  # where `vlssl study` writes
+REPORT_HEATMAPS = 48  # the most that a report draws
 
 # The limits of `vlssl serve`.
 MAX_MEGABYTES = 100  # of one request

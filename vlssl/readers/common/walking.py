@@ -16,6 +16,9 @@ Trail = tuple[str, ...]  # the names of the folders from the root down to a fold
 # Folders that hold images and say nothing about them.
 CONTAINER_FOLDERS = ("images", "image", "imgs", "img", "data", "photos", "pictures", "jpegimages")
 
+# This file marks a folder of `predict --heatmaps`, whose pictures are no data. The number is the format.
+HEATMAPS_MARKER = ".vlssl-heatmaps-1"
+
 # What operating systems and network drives leave among the user's files.
 _CLUTTER = {
     *("thumbs.db", "desktop.ini", "__macosx", "__pycache__", "icon\r", "lost+found", "$recycle.bin"),
@@ -71,7 +74,8 @@ def walk(
 ) -> Iterator[tuple[Trail, list[str]]]:
     """Yield each folder with its files, in an order that depends only on their names.
 
-    A link to a folder is followed once, and not at all if the walk reaches that folder anyway.
+    A link to a folder is followed once, and not at all if the walk reaches that folder anyway. Folders
+    of heat maps are passed over.
 
     Args:
         root: Where to start.
@@ -96,6 +100,8 @@ def walk(
         for entry in subfolders:
             target = os.path.realpath(entry.path)
             if target in visited or (entry.is_symlink() and is_reached_anyway(Path(target))):
+                continue
+            if os.path.exists(os.path.join(target, HEATMAPS_MARKER)):
                 continue
             visited.add(target)
             yield from visit(entry.path, (*trail, folder_text(entry.name)))

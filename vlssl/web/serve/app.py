@@ -2,12 +2,14 @@
 
 import asyncio
 import io
+import json
 import secrets
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from tempfile import SpooledTemporaryFile
-from typing import IO, Annotated
+from typing import IO, Annotated, Any
 
 from fastapi import FastAPI, HTTPException, Query, Request
 from fastapi.responses import JSONResponse, RedirectResponse, Response
@@ -15,7 +17,7 @@ from PIL import Image
 from starlette.requests import ClientDisconnect
 
 from vlssl.inference.classifier import Classifier
-from vlssl.inference.predictions import Predictions
+from vlssl.inference.predictions import Prediction, Predictions
 from vlssl.runtime import __version__
 from vlssl.runtime.defaults import MAX_MEGABYTES, MAX_MEGAPIXELS, MAX_WAITING
 from vlssl.web.access import BYTES_PER_MEGABYTE, Access
@@ -25,6 +27,7 @@ from vlssl.web.serve.upload import NOT_WHOLE, UploadedFile, read_form
 from vlssl.web.server import make_app
 
 _MAX_BYTES_IN_MEMORY = BYTES_PER_MEGABYTE  # of an upload. A larger one waits on disk.
+_HEATMAP_SIDE = 640  # pixels
 _RETRY_SOON = {"Retry-After": "1"}
 _INSTANCE_HEADER = "Server-Instance"  # by which the page knows which start of the server gave an answer
 
@@ -48,6 +51,7 @@ class _Service:
         self.limits = limits
         self.waiting = 0  # the requests that hold a slot
         self.batcher = Batcher(model, limits.megapixels)
+        self._drawing = ThreadPoolExecutor(1, "vlssl-heatmaps")  # so that no plain request waits for a map
 
     @contextmanager
     def slot(self) -> Iterator[None]:
@@ -90,6 +94,19 @@ class _Service:
             results += await asyncio.gather(*map(asyncio.wrap_future, futures))
         return results
 
+    async def heatmaps(
+        self, request: Request, file: UploadedFile, prediction: Prediction
+    ) -> list[dict[str, Any]] | None:
+        """The maps of the predicted classes. Requests take turns, an image at a time."""
+        if prediction.error or await request.is_disconnected():
+            return None
+
+        def draw() -> list[dict[str, Any]]:
+            maps = self.model.heatmaps_of(file.read(), prediction=prediction, side=_HEATMAP_SIDE)
+            return [heat_map.to_dict() for heat_map in maps]
+
+        return await asyncio.wrap_future(self._drawing.submit(draw))
+
 
 @contextmanager
 def _spool() -> Iterator[IO[bytes]]:
@@ -123,12 +140,20 @@ def service(model: Classifier, name: str, access: Access, limits: Limits) -> Fas
             float, Query(ge=0, le=1, description="Leave the label null below this confidence.")
         ] = 0.0,
         probabilities: Annotated[bool, Query(description="Add the probability of every class.")] = False,
+        heatmaps: Annotated[bool, Query(description="Add a heat map for each predicted class.")] = False,
     ) -> Response:
         """Classify images. The answer has one entry a file, in order, with the fields of `vlssl predict`."""
         with state.slot(), _spool() as spool:
             files = await state.receive(request, spool)
             results = await state.classify(request, files)
-        text = results.to_json(top_k=top_k, min_confidence=min_confidence, probabilities=probabilities)
+            records = [
+                result.to_dict(top_k=top_k, min_confidence=min_confidence, probabilities=probabilities)
+                for result in results
+            ]
+            if heatmaps:  # `results` is shorter than `files` if the client has left
+                for record, file, result in zip(records, files, results, strict=False):
+                    record["heatmaps"] = await state.heatmaps(request, file, result)
+        text = json.dumps(records)
         return Response(text, media_type=JSONResponse.media_type, headers={_INSTANCE_HEADER: instance})
 
     @app.get("/health", operation_id="health")

@@ -20,6 +20,8 @@ _FIELD_DESCRIPTIONS = {
     "outsider_score": "How unlike every class it is, in standard deviations. Over 2.5 is an outsider.",
     "labels": "From a multi-label model: the classes in label, as a list.",
     "probabilities": "The probability of every class, by its name. Present only if asked for.",
+    "heatmaps": "For each predicted class: its label, the picture as a data URI, the peak as x and y from 0 "
+    "to 1, and cropped, which says whether the model missed a part of the frame. Present only if asked for.",
 }
 
 
@@ -64,7 +66,9 @@ def describe_predict(example: Prediction, limits: dict[str, float]) -> dict[str,
 
 def _prediction_schema(example: Prediction) -> dict[str, Any]:
     fields = {}
-    for name, value in example.to_dict(probabilities=True).items():
+    record = example.to_dict(probabilities=True)
+    record["heatmaps"] = []
+    for name, value in record.items():
         json_type = _JSON_TYPES.get(type(value), "string")
         fields[name] = {"type": [json_type, "null"], "description": _FIELD_DESCRIPTIONS.get(name, "")}
     return {"title": "Prediction", "type": "object", "properties": fields, "required": [*example.to_dict()]}

@@ -35,6 +35,15 @@ function answer(result) {
   ];
 }
 
+function heatMap({ label, picture }) {
+  return h(
+    "figure.heat-map.small.quiet",
+    null,
+    h("img", { src: picture, alt: "Heat map", draggable: "false" }),
+    h("figcaption", null, "Evidence for ", breakable(label)),
+  );
+}
+
 function preview(file) {
   const picture = h("div.picture.small");
   const address = URL.createObjectURL(file);
@@ -56,6 +65,7 @@ function preview(file) {
 export class Card {
   state = "waiting";
   instance = null;
+  heatMaps = null; // of its answer, if they were asked for
   #body = h("div.answer.stack");
   #outdated = h("p.notice.small", { hidden: true }, "This answer is from before the restart.");
 
@@ -77,8 +87,9 @@ export class Card {
 
   answer(result, instance) {
     this.instance = instance;
+    this.heatMaps = result.heatmaps ?? null;
     if (result.error) this.refuse(`Could not read this file: ${result.error}.`);
-    else this.#show("answered", answer(result));
+    else this.#show("answered", ...answer(result), this.heatMaps?.map(heatMap));
   }
 
   fail(reason, tryAgain) {

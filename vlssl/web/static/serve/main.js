@@ -2,6 +2,7 @@
 // Each photo is a request of its own, so that one bad file fails only its card.
 
 import { counted, fill, h, number } from "../dom.js";
+import { heatLegend } from "../heat.js";
 import { Card } from "./card.js";
 import { describe } from "./reference.js";
 import { check, keepChecking, request, server } from "./server.js";
@@ -62,6 +63,9 @@ function showResults() {
     unanswered > 0 && `, ${number(unanswered)} not classified`,
   );
 
+  const isCropped = cards.some((card) => card.heatMaps?.some((map) => map.cropped));
+  fill(byId("legend"), heatLegend(isCropped)).hidden = !(cards.length && byId("heat").checked);
+
   for (const card of cards) card.markIfOutdated(server.health?.instance);
   const old = outdated().length;
   byId("outdated").hidden = Boolean(server.fault) || old + failed === 0;
@@ -87,9 +91,12 @@ async function classify(card, signal) {
   body.append("files", new Blob([content]), card.file.name || "photo");
   for (;;) {
     try {
-      const answer = await request("predict?probabilities=true", { method: "POST", body, signal });
+      const withHeat = byId("heat").checked;
+      const address = `predict?probabilities=true${withHeat ? "&heatmaps=true" : ""}`;
+      const answer = await request(address, { method: "POST", body, signal });
       const instance = answer.headers.get("Server-Instance");
       if (instance !== server.health?.instance) await check();
+      if (!withHeat && byId("heat").checked) continue; // they were switched on meanwhile
       return card.answer(answer.body[0], instance);
     } catch (error) {
       if (!error.retryMs) throw error;
@@ -159,6 +166,9 @@ byId("files").onchange = ({ target }) => {
 };
 byId("clear").onclick = clear;
 byId("again").onclick = () => enqueue([...outdated(), ...inState("failed")]);
+byId("heat").onchange = ({ target }) => {
+  enqueue(target.checked ? inState("answered").filter((card) => !card.heatMaps) : []);
+};
 byId("api-link").onclick = openReference;
 addEventListener("paste", (event) => addFiles(event.clipboardData.files));
 addEventListener("dragover", (event) => {
