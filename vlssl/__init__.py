@@ -15,6 +15,7 @@ Fitting and using a classifier:
     load         Load a saved model, as a `Classifier`.
     evaluate     Measure a model on labelled images.
     suggest      Choose the images that are most worth labelling next.
+    open_pool    Search a pool by a text or by images, and label what is found.
     report       Write an HTML report on a model.
     export       Write a model for use without vlssl, such as in ONNX.
 
@@ -42,12 +43,14 @@ if TYPE_CHECKING:
     from vlssl.commands.report import report
     from vlssl.commands.research.functions import run_recipe, run_study
     from vlssl.commands.research.results import RunResult, StudyResult
+    from vlssl.commands.search import Pool, open_pool
     from vlssl.commands.suggest.command import suggest
     from vlssl.inference.classifier import Classifier, Prediction, load
 
 __all__ = [
     "Classifier",
     "Inspection",
+    "Pool",
     "Prediction",
     "RunResult",
     "StudyResult",
@@ -58,6 +61,7 @@ __all__ = [
     "fit",
     "inspect",
     "load",
+    "open_pool",
     "report",
     "run_recipe",
     "run_study",
@@ -68,6 +72,7 @@ __all__ = [
 _MODULES = {
     "Classifier": "vlssl.inference.classifier",
     "Inspection": "vlssl.commands.inspect",
+    "Pool": "vlssl.commands.search",
     "Prediction": "vlssl.inference.classifier",
     "RunResult": "vlssl.commands.research.results",
     "StudyResult": "vlssl.commands.research.results",
@@ -77,6 +82,7 @@ _MODULES = {
     "fit": "vlssl.commands.fit.command",
     "inspect": "vlssl.commands.inspect",
     "load": "vlssl.inference.classifier",
+    "open_pool": "vlssl.commands.search",
     "report": "vlssl.commands.report",
     "run_recipe": "vlssl.commands.research.functions",
     "run_study": "vlssl.commands.research.functions",

@@ -409,7 +409,7 @@ def test_copies_count_once_and_test_images_are_never_offered(opened, photos):
         shutil.copy(original, pool / f"copy{name}.png")
     session = opened(photos)
     assert (len(session.dataset), len(session.next()), session.status().labelled) == (21, 12, 9)
-    assert len(opened(photos, max_pool=5).dataset) <= 9 + 5
+    assert opened(photos, max_pool=5).dataset.is_sampled.sum() <= 9 + 5
 
 
 def test_a_file_that_changes_is_left_out_and_not_shown(opened):

@@ -59,7 +59,7 @@ def embed_texts(model: str, texts: Sequence[str], *, token_pooling: TokenPooling
     path = cache_folder() / "texts-2" / f"{key}.safetensors"
     with suppress(OSError, SafetensorError):
         return load_file(path)["texts"]
-    embedded = _embed(model, texts, token_pooling)
+    embedded = embed_with(load_text_model(model, token_pooling), texts)
     if revision_of(model, downloaded=True) == revision:  # or the model changed meanwhile
         with suppress(VlsslError), replacing(path) as draft:  # a cache that cannot be written only costs time
             draft.write_bytes(save({"texts": embedded}))
@@ -77,9 +77,9 @@ def pieces(text: str, fits: Callable[[str], bool]) -> list[str]:
 
 
 @torch.no_grad()
-def _embed(model: str, texts: Sequence[str], token_pooling: TokenPooling) -> Tensor:
-    """`embed_texts` without the cache."""
-    embed, fits = _load(model, token_pooling)
+def embed_with(model: TextModel, texts: Sequence[str]) -> Tensor:
+    """`embed_texts` without the cache, for a caller that keeps the model."""
+    embed, fits = model
     pieces_by_text = [pieces(text, fits) for text in texts]
     every_piece = list(chain.from_iterable(pieces_by_text))
     batches = [every_piece[start : start + BATCH_SIZE] for start in range(0, len(every_piece), BATCH_SIZE)]
@@ -93,7 +93,7 @@ def _embed(model: str, texts: Sequence[str], token_pooling: TokenPooling) -> Ten
     return torch.stack(means)
 
 
-def _load(model: str, token_pooling: TokenPooling) -> TextModel:
+def load_text_model(model: str, token_pooling: TokenPooling = "auto") -> TextModel:
     if token_pooling != "auto" and has_text_tower(model):
         raise SettingError(
             f"{model} was trained with its own pooling of tokens.", "text.token_pooling", "Remove {}."

@@ -4,6 +4,7 @@ import json
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Depends, FastAPI, HTTPException, Request
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse, Response
 
 from vlssl.project.pool_table import POOL
@@ -15,6 +16,8 @@ from vlssl.web.label.snapshot import Size
 from vlssl.web.server import make_app
 
 Text = Annotated[str, Body(embed=True)]  # a string field of the JSON body
+OptionalText = Annotated[str | None, Body(embed=True)]
+Ids = Annotated[tuple[str, ...], Body(embed=True)]
 Seconds = Annotated[float, Body(embed=True, ge=0, le=2**31)]
 
 # An image's id is the digest of its content, so the browser may keep it for a year.
@@ -56,6 +59,14 @@ def _api(session: Session) -> APIRouter:
     def subset(kind: SubsetKind, name: str | None = None, other: str | None = None) -> Response:
         return _json(session.subset(kind, name, other))
 
+    @api.post("/search")
+    def search(text: OptionalText = None, like: Ids = (), name: OptionalText = None) -> Response:
+        return _json(session.search(text, like, name))
+
+    @api.post("/search/file")
+    async def search_by_file(request: Request) -> Response:
+        return _json(await run_in_threadpool(session.search_by_file, await request.body()))
+
     @api.get("/review")
     def review() -> Response:
         return _json(session.review())
@@ -80,6 +91,7 @@ def _api(session: Session) -> APIRouter:
     def remove(name: Text) -> None:
         session.project.remove_class(name)
 
+    api.post("/search/prepare")(session.prepare_search)
     api.post("/retry")(session.start)
     api.post("/finish")(session.finish)
     return api

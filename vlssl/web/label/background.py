@@ -116,10 +116,23 @@ class Background:
         """Whether the guesses have yet to learn from `snapshot`, or from new features."""
         return self._embedded is not None and self._guessed_from != _inputs_key(snapshot, self._embedded)
 
+    @property
+    def embedded(self) -> EmbeddedRows | None:
+        """The features that the model learns from."""
+        return self._embedded
+
+    def follow_labels(self) -> None:
+        """Learn from the latest snapshot. A label may have gone to an image beyond --max-pool."""
+        if self._newest and not self.embedder.fault and len(self._rows_to_embed()):
+            self.embedder.wake()
+        self.guesser.wake()
+
     def embedding_order(self) -> np.ndarray:
-        """The rows that have features, and then the others as they will get them."""
+        """The rows that have features, then the others as they will get them, and those beyond --max-pool."""
         embedded = self._embedded
-        return np.concatenate([embedded.rows if embedded else np.zeros(0, int), self._rows_not_in(embedded)])
+        others = self._rows_not_in(embedded)
+        others = others[np.argsort(~self._album.is_sampled[others], kind="stable")]
+        return np.concatenate([embedded.rows if embedded else np.zeros(0, int), others])
 
     def _rows_not_in(self, embedded: EmbeddedRows | None) -> np.ndarray:
         is_left = ~self.lost
@@ -128,9 +141,10 @@ class Background:
         return np.flatnonzero(is_left)
 
     def _rows_to_embed(self) -> np.ndarray:
-        """Labelled images first, since the model has most to learn from them."""
+        """Labelled images first, since the model has most to learn from them, and then the sample."""
         rows, snapshot = self._rows_not_in(self._newest), self._snapshot()
         is_unlabelled = (snapshot.labels < 0) & ~snapshot.is_none_of_these
+        rows = rows[(self._album.is_sampled | ~is_unlabelled)[rows]]
         return rows[np.argsort(is_unlabelled[rows], kind="stable")]
 
     def _embed(self) -> None:
@@ -142,7 +156,10 @@ class Background:
         """Other encoders start from the first image again, and find in the cache what they share."""
         left = self._rows_to_embed()
         cached = left[self._probe.is_cached(self._album.images.subset(left))]
-        done = len(self._album) - len(left) + len(cached)
+        is_wanted = self._album.is_sampled.copy()
+        is_wanted[left] = True
+        total = int(is_wanted.sum())
+        done = total - len(left) + len(cached)
         timed_images = 0
         started: float | None = None
 
@@ -157,8 +174,8 @@ class Background:
                 timed_images += count
             seconds_left = None
             if timed_images >= FIRST_IMAGES:
-                seconds_left = round((time.monotonic() - started) / timed_images * (len(self._album) - done))
-            self.embedding = EmbeddingProgress(False, done, seconds_left)
+                seconds_left = round((time.monotonic() - started) / timed_images * (total - done))
+            self.embedding = EmbeddingProgress(False, done, total, seconds_left)
 
         rows = cached if len(cached) else left[:FIRST_IMAGES]
         while len(rows):
@@ -168,7 +185,7 @@ class Background:
                 self.embedding = EmbeddingProgress()
                 return
             left = self._rows_to_embed()
-            done = len(self._album) - len(left)
+            done = max(0, total - len(left))
             rows = left[: max(FIRST_IMAGES, timed_images // 2)]
 
     def _add(self, rows: np.ndarray, progress: Progress) -> None:

@@ -18,7 +18,7 @@ from vlssl.features.spec import ImageFeatures
 from vlssl.models.heads import apply_to_features
 from vlssl.models.probe_head import OUTSIDER_THRESHOLD
 from vlssl.options.fit import FitOptions
-from vlssl.probe.pipeline import Problem, UnteachableClasses, embed_class_names
+from vlssl.probe.pipeline import ProbeOptions, Problem, UnteachableClasses, embed_class_names
 from vlssl.probe.solvers.arrays import NO_CLASS, UNLABELLED, TextEmbeddings, concatenated_units
 from vlssl.probe.solvers.label_errors import LabelError
 from vlssl.probe.solvers.neighbours import nearest
@@ -151,6 +151,7 @@ class LiveProbe:
     def __init__(self, options: FitOptions, conversion: Conversion) -> None:
         self._options = probe_options(options)
         self._shares = options.shares
+        self._loaded: set[FeatureExtractor] = set()  # by `load_weights`
         self._choice = self._options.encoder_choice(conversion)
         self._has_details = bool(self._choice.details)
         self._n_images_compared = 0  # when `_has_details` was last decided
@@ -165,6 +166,22 @@ class LiveProbe:
             with self.loading:
                 self._extractors[self._has_details] = self._choice.extractor(self._has_details)
         return self._extractors[self._has_details]
+
+    @property
+    def options(self) -> ProbeOptions:
+        return self._options
+
+    def extractor_of(self, features: ImageFeatures) -> FeatureExtractor:
+        """The extractor that gave these features."""
+        return next(each for each in list(self._extractors.values()) if each.layout == features.layout)
+
+    def load_weights(self, extractor: FeatureExtractor) -> None:
+        """Prepare `extractor` for a thread that embeds without `embed`."""
+        if extractor not in self._loaded:
+            with self.loading:
+                for spec in extractor.specs:
+                    spec.function  # noqa: B018 (asking loads the weights)
+            self._loaded.add(extractor)
 
     def reconsider_details(self, images: ImageSet, embedded: EmbeddedRows) -> bool:
         """Add or drop the encoder of details, as `fit` would on these images. True if that is a change.

@@ -85,6 +85,15 @@ class Subset:
     outsiders: list[bool]  # whether each is flagged as out of distribution
 
 
+@dataclass(frozen=True)
+class SearchResults:
+    """The unanswered images that best fit a query, as parallel lists, the best first."""
+
+    ids: list[str]
+    files: list[str]
+    searched: int  # how many images of the pool were compared
+
+
 # What cross-validation says of the labels.
 
 
@@ -156,7 +165,19 @@ class EmbeddingProgress:
 
     loading: bool = True  # whether the encoders are still being loaded
     done: int = 0
+    total: int = 0  # the images that the model learns from
     seconds_left: int | None = None
+
+
+@dataclass(frozen=True)
+class SearchStatus:
+    """How much of the pool can be searched."""
+
+    is_started: bool  # nothing is indexed until a page has opened the screen "Search"
+    is_indexing: bool
+    indexed: int
+    seconds_left: int | None  # for the images beyond --max-pool
+    no_text: str | None  # why there is no search by text
 
 
 @dataclass(frozen=True)
@@ -202,3 +223,4 @@ class Status:
     waiting: str | None  # what the user must do before there can be guesses
     fault: str | None  # why the model has stopped
     finish: FinishStatus
+    search: SearchStatus

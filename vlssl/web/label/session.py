@@ -1,4 +1,4 @@
-"""One project, open for labelling. Any thread may call any method, and none waits for the model."""
+"""One project, open for labelling. Any thread may call any method, and only a search waits for a model."""
 
 import hashlib
 import os
@@ -10,7 +10,9 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
-from vlssl.data.collection import NONE_OF_THESE, counted
+from vlssl.data.collection import NONE_OF_THESE, ImageSet, counted
+from vlssl.data.images import UnreadableImage
+from vlssl.data.stores import Memory
 from vlssl.project.lines import DIGEST_PATTERN
 from vlssl.project.project import Project
 from vlssl.project.result_folder import next_conversion
@@ -32,10 +34,12 @@ from vlssl.web.label.schema import (
     PageAnswer,
     Receipt,
     Review,
+    SearchResults,
     Status,
     Subset,
     SubsetKind,
 )
+from vlssl.web.label.searching import Searcher
 from vlssl.web.label.snapshot import SessionDataset, Snapshot
 
 
@@ -69,7 +73,8 @@ class Session:
         probe = LiveProbe(options, self.dataset.conversion)
         self._model = Background(self.dataset, probe, lambda: self._snapshot, self._notes.add)
         self._finisher = Finisher(project.folder, device, probe, self._model.embedder, self.snapshot)
-        self._workers = (*self._model.workers, self._finisher.worker)
+        self._searcher = Searcher(self.dataset, probe, self._model)
+        self._workers = (*self._model.workers, self._finisher.worker, *self._searcher.workers)
 
     @property
     def commands(self) -> dict[str, str]:
@@ -88,6 +93,7 @@ class Session:
         self._model.embedder.wake()
         self._model.guesser.wake()
         self._model.validator.wake()
+        self._searcher.resume()
 
     def wait(self, seconds: float | None = None) -> bool:
         """Wait until the model has caught up. Gives False if that takes longer than `seconds`."""
@@ -107,7 +113,7 @@ class Session:
             stamp = self.project.stamp()
             if stamp != self._stamp:
                 self._stamp, self._snapshot = stamp, Snapshot.of(self.project, self.dataset)
-                self._model.guesser.wake()
+                self._model.follow_labels()
             return self._snapshot
 
     def status(self) -> Status:
@@ -143,8 +149,9 @@ class Session:
             refitting=is_behind and not model.fault,
             validating=is_validating,
             waiting=None if is_behind else model.waiting,
-            fault=model.fault,
+            fault=model.fault or self._searcher.indexer.fault,
             finish=self._finisher.status(snapshot),
+            search=self._searcher.status(),
         )
 
     def _listing_inputs(self) -> tuple[SessionDataset, Snapshot, Guesses, np.ndarray]:
@@ -162,6 +169,33 @@ class Session:
 
     def subset(self, kind: SubsetKind, name: str | None = None, other: str | None = None) -> Subset:
         return listing.subset(*self._listing_inputs(), kind, name, other)
+
+    def prepare_search(self) -> None:
+        """Index the whole pool in the background. `status` tells how far that is."""
+        self._searcher.prepare()
+
+    def search(
+        self, text: str | None = None, like: Sequence[str] = (), name: str | None = None
+    ) -> SearchResults:
+        """Search by a text, by the images with the ids `like`, or by those that have the class `name`."""
+        snapshot = self.snapshot()
+        if text is not None:
+            return self._searcher.by_text(snapshot, text)
+        rows = [self.dataset.row(id) for id in like]
+        if name is not None:
+            if snapshot.class_index(name) < 0:
+                raise NotFound(f"There is no class {name!r}.")
+            rows += np.flatnonzero(snapshot.labels == snapshot.class_index(name)).tolist()
+        if not rows:
+            raise VlsslError("There is no example to search by. Label one first, or search by a text.")
+        return self._searcher.by_images(snapshot, self.dataset.images.subset(rows))
+
+    def search_by_file(self, content: bytes) -> SearchResults:
+        """Search by an image that need not be in the pool. It is not kept."""
+        try:
+            return self._searcher.by_images(self.snapshot(), ImageSet.of(Memory([content], "file")))
+        except UnreadableImage as error:
+            raise VlsslError(f"Could not read that file: {error.reason}. Choose another image.") from error
 
     def review(self) -> Review:
         """The likely label errors, and the pairs of classes that the model confuses."""

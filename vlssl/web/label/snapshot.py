@@ -12,6 +12,7 @@ import numpy as np
 from vlssl.data.collection import UNLABELLED, Data
 from vlssl.data.conversion import Conversion
 from vlssl.data.pinning import pinned
+from vlssl.probe.search import rows_by_digest
 from vlssl.project.learnt_labels import labels_hash
 from vlssl.project.pool import choose_pool
 from vlssl.project.project import Project
@@ -26,12 +27,16 @@ _MAX_PNG_SIDE = 128  # a picture this small is shown enlarged, which would show 
 
 
 class SessionDataset:
-    """One of each picture that `fit` would learn from. Its rows are sorted by digest, and so at random."""
+    """One of each training picture. Its rows are sorted by digest, and so at random.
+
+    Attributes:
+        is_sampled: A mask of those that `fit` would learn from at the start, which --max-pool limits.
+    """
 
     def __init__(self, data: Data, max_pool: int | None, seed: int, conversion: Conversion) -> None:
         self.conversion = conversion
-        images = data.train.subset(choose_pool(data, max_pool, seed))
-        self.images = images.subset(np.unique(images.digests, return_index=True)[1])
+        self.images = data.train.distinct()
+        self.is_sampled = np.isin(self.images.digests, data.train.digests[choose_pool(data, max_pool, seed)])
         self.ids: list[str] = self.images.digests.astype(str).tolist()
         self.rows = {id: row for row, id in enumerate(self.ids)}
         self._pinned = pinned(self.images, self.images.digests)
@@ -97,9 +102,9 @@ class Snapshot:
         classes = [name for name in data.classes if name not in not_classes]
 
         # The project's training images that are in the dataset, and their rows there. Copies share a row.
-        digests = data.train.digests.astype(str).tolist()
-        indices = np.flatnonzero([digest in dataset.rows for digest in digests])
-        rows = np.array([dataset.rows[digests[index]] for index in indices.tolist()], int)
+        rows = rows_by_digest(dataset.images.digests, data.train.digests)
+        indices = np.flatnonzero(rows >= 0)
+        rows = rows[indices]
         positions = np.zeros(len(dataset), int)
         positions[rows] = indices
         is_missing = np.ones(len(dataset), bool)

@@ -4,6 +4,7 @@ import { h, percent } from "../dom.js";
 import { currentMark } from "./answers.js";
 import { NONE, guessesOf, isLabel, proposedMark } from "./marks.js";
 import { DIGITS, button, classBadge, isLongName, key, redraw } from "./parts.js";
+import { withScrollCue } from "./scroll-cue.js";
 import { classNames, state } from "./store.js";
 import { clearAnswer, keepLabel, labelAs, markAsNone, searchClass, skip } from "./target.js";
 
@@ -70,5 +71,5 @@ export function answerPanel(hint) {
     drawnId = image.id;
   }
 
-  return { element: h("div.answers", null, choices, hint, others), draw };
+  return { element: h("div.answers", null, withScrollCue(choices), hint, others), draw };
 }

@@ -52,12 +52,13 @@ export function get(path, query, onOverdue) {
 }
 
 /**
- * Sends JSON to /api/`path`, and resolves to the reply.
+ * Sends JSON, or a file as it is, to /api/`path`, and resolves to the reply.
  * @param {string} path
- * @param {object} [body]
+ * @param {object | Blob} [body]
  * @param {(error: Error) => void} [onOverdue] Called if the reply is late. The request goes on.
  */
 export function post(path, body = {}, onOverdue = undefined) {
+  if (body instanceof Blob) return request(path, null, { method: "POST", body }, onOverdue);
   const headers = { "Content-Type": "application/json" };
   return request(path, null, { method: "POST", headers, body: JSON.stringify(body) }, onOverdue);
 }

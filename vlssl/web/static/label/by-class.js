@@ -1,12 +1,14 @@
 // By class: a subset of images in a grid, to confirm or correct many at once.
 
-import { bar, h, number, percent, set } from "../dom.js";
+import { bar, h, percent } from "../dom.js";
 import { currentMark, fetchList } from "./answers.js";
+import { enlargeIn, keysOf, selectButton, targetIn } from "./grid-answers.js";
 import { Grid } from "./grid.js";
 import { NONE, isLabel, proposedMark, sameMark } from "./marks.js";
 import { allSent } from "./outbox.js";
 import {
   address,
+  answerButton,
   button,
   classBadge,
   empty,
@@ -18,17 +20,18 @@ import {
   wholeName,
 } from "./parts.js";
 import { pickClass } from "./picker.js";
+import { withScrollCue } from "./scroll-cue.js";
+import { searchFor } from "./search-query.js";
 import { classIndex, classNames, state } from "./store.js";
 import * as subsets from "./subsets.js";
 import { clearAnswer, confirmGuess, markAsNone, searchClass } from "./target.js";
-import { openViewer } from "./viewer.js";
 
 /** @type {import("./subsets.js").Subset} */
 let subset = {};
 let loaded = null; // the subset's images, and the state at which they were fetched
 let latestRequest = null; // while one is under way
 
-const grid = new Grid({ describe, caption, onChange: drawActions, onEnlarge: enlarge });
+const grid = new Grid({ describe, caption, onChange: drawActions, onEnlarge: () => enlargeIn(grid) });
 const list = h("nav.subsets", { "aria-label": "Classes" });
 const heading = h("div.row.wrap.heading");
 const actions = h("div.row.wrap.actions");
@@ -36,25 +39,6 @@ const nothing = h("div.nothing");
 
 const holdsGuesses = () => subsets.markOf(subset).kind === "open";
 const holdsLabels = () => isLabel(subsets.markOf(subset));
-
-/** The enlarged image is answered alone, whatever else is selected. */
-function enlarge() {
-  grid.step(0);
-  openViewer({ current: () => grid.current, step: (by) => grid.step(by) });
-}
-
-/** @returns {import("./target.js").Target | null} */
-function target() {
-  if (!grid.images.length) return null;
-  const isChosen = grid.selection.length > 0;
-  return {
-    images: grid.highlighted,
-    element: grid.element,
-    numbered: numberedClasses(),
-    isChosen,
-    moveOn: isChosen ? (answered) => grid.release(answered) : undefined,
-  };
-}
 
 function describe(image) {
   return { proposed: proposedMark(image), confidence: image.guesses[0]?.confidence };
@@ -146,17 +130,15 @@ function drawHeading() {
 function drawActions() {
   const selected = grid.selection.length;
   const hasTarget = grid.highlighted.length > 0;
-  const answerButton = (...description) => set(button(...description), { disabled: !hasTarget });
   actions.hidden = !grid.images.length;
   grid.element.classList.toggle("has-selection", selected > 0);
   redraw(actions, [selected, hasTarget, subset], () => [
-    selected
-      ? button(`${number(selected)} selected ×`, "Esc", () => grid.selectNone(), ".plain.select")
-      : button("Select all in view", "A", () => grid.selectInView(), ".select"),
-    !holdsGuesses() && answerButton("Clear", "Del", clearAnswer),
-    subset.kind !== "none" && answerButton("None of these", "X", markAsNone),
-    answerButton("Other class", "/", searchClass),
-    !holdsLabels() && answerButton("Confirm", "Enter", confirmGuess, ".primary"),
+    selectButton(grid),
+    holdsLabels() && subset.name && button("Find more", null, () => searchFor({ name: subset.name })),
+    !holdsGuesses() && answerButton(hasTarget, "Clear", "Del", clearAnswer),
+    subset.kind !== "none" && answerButton(hasTarget, "None of these", "X", markAsNone),
+    answerButton(hasTarget, "Other class", "/", searchClass),
+    !holdsLabels() && answerButton(hasTarget, "Confirm", "Enter", confirmGuess, ".primary"),
   ]);
 }
 
@@ -207,19 +189,15 @@ export const byClass = {
   element: h(
     "section.by-class",
     { "aria-label": "By class" },
-    list,
+    withScrollCue(list),
     h("div.card.subset", null, heading, h("div.well", null, grid.element, nothing), actions),
   ),
   enter,
   update,
-  target,
+  target: () => targetIn(grid),
   focus: () => grid.element.focus({ preventScroll: true }),
   keys: {
-    ...grid.keys(),
-    t: () => grid.toggle(),
-    a: () => grid.selectInView(),
-    Escape: () => grid.selectNone(),
-    " ": enlarge,
+    ...keysOf(grid),
     j: () => stepToClass(1),
     k: () => stepToClass(-1),
     g: goToClass,

@@ -77,7 +77,8 @@ function drawNotices() {
   ]);
 }
 
-function timeLeft(seconds) {
+/** The end of a sentence, as in ", about 5 minutes left". It is empty if the time is not known. */
+export function timeLeft(seconds) {
   if (seconds == null) return "";
   if (seconds < 60) return ", under a minute left";
   const minutes = seconds / 60;
@@ -85,11 +86,11 @@ function timeLeft(seconds) {
   return `, about ${(minutes / 60).toFixed(1)} hours left`;
 }
 
-function embeddingLine({ loading, done, seconds_left: secondsLeft }) {
-  const share = done / state.images;
+function embeddingLine({ loading, done, total, seconds_left: secondsLeft }) {
+  const share = done / (total || 1);
   const text = loading
     ? "Loading the encoders. The first time, they are downloaded."
-    : `Embedded ${number(done)} of ${counted(state.images, "image")}${timeLeft(secondsLeft)}.`;
+    : `Embedded ${number(done)} of ${counted(total, "image")}${timeLeft(secondsLeft)}.`;
   return [
     h("span.spinner"),
     h("span.number", null, text),
@@ -121,7 +122,9 @@ export function drawFrame(screen) {
   document.body.dataset.screen = screen;
   for (const id of ["tabs", "finish", "progress"]) byId(id).hidden = screen === "start";
   for (const link of byId("tabs").children) {
-    set(link, { "aria-current": link.hash === `#${screen}` ? "page" : null });
+    const isOpen = link.hash === `#${screen}`;
+    if (isOpen && !link.ariaCurrent) link.scrollIntoView({ block: "nearest", inline: "center" });
+    set(link, { "aria-current": isOpen ? "page" : null });
   }
   drawCount("doubt-count", state.label_errors && number(state.label_errors));
   drawCount("accuracy", state.estimate && percent(state.estimate.accuracy));

@@ -48,8 +48,8 @@ export function listenToKeys(handlers, afterHandler) {
 
 const SHORTCUTS = {
   Anywhere: [
-    ["N|B|D|C", "Next, By class, Doubts, Classes"],
-    ["P|F", "Progress, Finish"],
+    ["N|B|Q", "Next, By class, Search"],
+    ["D|C|P|F", "Doubts, Classes, Progress, Finish"],
     ["Z", "Undo"],
     ["Space", "Larger view"],
   ],
@@ -65,6 +65,7 @@ const SHORTCUTS = {
     ["X", "None of these"],
     ["S", "Skip"],
     ["Del", "Clear the label"],
+    ["M", "Find similar images"],
   ],
   "By class": [
     ["←|↑|↓|→", "Move, and with Shift select"],
@@ -72,6 +73,12 @@ const SHORTCUTS = {
     ["J|K|G", "Next, previous, any class"],
     ["L", "Guessed or labelled"],
     ["R", "Show the new guesses"],
+  ],
+  Search: [
+    ["Q", "Type a new text"],
+    ["T|A|Esc", "Select this, all in view, none"],
+    ["L", "More like the class you gave last"],
+    ["R", "Search again"],
   ],
   Doubts: [
     ["←|→", "Move"],

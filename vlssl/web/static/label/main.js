@@ -13,6 +13,8 @@ import { reloadFailed } from "./pictures.js";
 import { drawProgress, progress } from "./progress.js";
 import { reloadAhead } from "./queue.js";
 import { review } from "./review.js";
+import { withScrollCue } from "./scroll-cue.js";
+import { search } from "./search.js";
 import { start } from "./start.js";
 import { connectionError, onState, refresh, state } from "./store.js";
 import { answerKeys, setTargetFinder, undo } from "./target.js";
@@ -28,8 +30,16 @@ import { closeViewer, drawViewer, viewerKeys, viewerTarget } from "./viewer.js";
  * @property {Object<string, (event: KeyboardEvent) => void>} [keys] Its keys, apart from those that answer.
  */
 
-const SCREENS = { start, next, class: byClass, doubts: review, classes, progress, finish };
-const SCREEN_KEYS = { n: "next", b: "class", d: "doubts", c: "classes", p: "progress", f: "finish" };
+const SCREENS = { start, next, class: byClass, search, doubts: review, classes, progress, finish };
+const SCREEN_KEYS = {
+  n: "next",
+  b: "class",
+  q: "search",
+  d: "doubts",
+  c: "classes",
+  p: "progress",
+  f: "finish",
+};
 
 const main = document.querySelector("main");
 const undoButton = document.getElementById("undo");
@@ -92,6 +102,7 @@ function reloadPicturesAfterOutage() {
   wasDisconnected = Boolean(connectionError);
 }
 
+withScrollCue(document.getElementById("tabs"));
 main.onfocus = () => openScreen?.focus?.();
 undoButton.onclick = undo;
 document.getElementById("help").onclick = showShortcuts;

@@ -1,6 +1,6 @@
 // Small pieces that several screens share.
 
-import { fill, h } from "../dom.js";
+import { fill, h, set } from "../dom.js";
 import { inWords } from "./marks.js";
 import { classIndex, classNames, state } from "./store.js";
 
@@ -42,6 +42,10 @@ export function button(content, shortcut, onPress, classes = "") {
     shortcut && key(shortcut),
   );
 }
+
+/** A `button` that acts on a grid's target, and so is disabled while there is none. */
+export const answerButton = (hasTarget, ...description) =>
+  set(button(...description), { disabled: !hasTarget });
 
 /** What a screen shows in place of its content, with any links after the text. */
 export function empty(title, text, ...links) {

@@ -10,6 +10,7 @@ import { NONE, OPEN, SKIP, guessesOf, isLabel, ofClass, proposedMark } from "./m
 import { DIGITS } from "./parts.js";
 import { pickClass } from "./picker.js";
 import { inSightSince, wasEverShown } from "./pictures.js";
+import { searchLike } from "./search-query.js";
 
 /**
  * @typedef {object} Target
@@ -157,6 +158,11 @@ export async function searchClass(target = findTarget()) {
   if (name != null) commit(target, seen, () => ofClass(name));
 }
 
+/** Searches the pool for images like the target's. This answers nothing. */
+export function findSimilar(target = findTarget()) {
+  if (checkSeen(target, target.images)) searchLike(target.images);
+}
+
 /** Takes back this tab's last answer. */
 export function undo() {
   lastPress.hasActed = true;
@@ -171,6 +177,7 @@ export function answerKeys() {
     Enter: () => confirmGuess(),
     x: () => markAsNone(),
     s: () => skip(),
+    m: () => findSimilar(),
     "/": () => searchClass(),
     Delete: () => clearAnswer(),
     Backspace: () => clearAnswer(),

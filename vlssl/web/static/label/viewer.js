@@ -7,6 +7,7 @@ import { currentMark, fetchList } from "./answers.js";
 import { button, focusScreen, markBadge, redraw, wholeName } from "./parts.js";
 import { imageAddress, picture } from "./pictures.js";
 import { state } from "./store.js";
+import { findSimilar } from "./target.js";
 
 /**
  * Where the larger view gets its image. It may also have a `Target`'s `moveOn` and `canPassOver`.
@@ -19,10 +20,12 @@ const element = document.getElementById("viewer");
 const stage = h("div.stage", { onclick: zoom });
 const caption = h("div.row.wrap.grow.small");
 const panel = answerPanel();
+const similar = button("Find similar", "M", findSimilar);
 const controls = h(
   "div.row.caption",
   null,
   caption,
+  similar,
   button("Zoom", "+", zoom),
   button("Close", "Esc", closeViewer),
 );
@@ -35,6 +38,7 @@ let cardWanted = null; // the image and the state for which `card` was last aske
 function setSource(newSource) {
   source = newSource;
   element.hidden = !source;
+  similar.hidden = state.classes.length < 2; // until then, the page has only its first screen
   for (const covered of document.querySelectorAll("main, #progress")) covered.inert = Boolean(source);
   document.body.classList.toggle("viewing", Boolean(source));
   fill(stage);

@@ -1,0 +1,146 @@
+"""The screen "Search": an index of the whole pool, which is built in the background once it is wanted."""
+
+import time
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+
+from vlssl.data.collection import ImageSet
+from vlssl.features.changed_files import warn_of_lost
+from vlssl.probe.search import EMBEDDED_AT_ONCE, PoolIndex, TextQueries
+from vlssl.probe.solvers.search import SPACE_IMAGES, most_similar
+from vlssl.runtime.errors import VlsslError
+from vlssl.web.label.background import Background
+from vlssl.web.label.learning import EmbeddedRows, LiveProbe
+from vlssl.web.label.schema import SearchResults, SearchStatus
+from vlssl.web.label.snapshot import SessionDataset, Snapshot
+from vlssl.web.label.worker import Stopped, Worker
+
+RESULTS = 500  # how many images the page is sent for a search
+_CATCH_UP_SECONDS = 1.0  # between looks at what the model's embedder has done
+
+
+class Searcher:
+    """It takes over the features that the model has, and then embeds the images beyond --max-pool."""
+
+    def __init__(self, dataset: SessionDataset, probe: LiveProbe, model: Background) -> None:
+        self._dataset = dataset
+        self._probe = probe
+        self._model = model
+        self._texts = TextQueries(probe.options)
+        self._index: PoolIndex | None = None
+        self._is_wanted = False
+        self._no_text: str | None = None
+        self._seconds_left: int | None = None
+        self.indexer = Worker(self._build_index, nice=10)
+        self.text_loader = Worker(self._preload_text_model)
+        self.workers = self.indexer, self.text_loader
+
+    def prepare(self) -> None:
+        """Start on the index and the text model. Until then, search costs no time and no memory."""
+        self._is_wanted = True
+        self.resume()
+
+    def resume(self) -> None:
+        """After a fault, this tries again."""
+        for worker in self.workers if self._is_wanted else ():
+            worker.fault = None
+            worker.wake()
+
+    def status(self) -> SearchStatus:
+        is_indexing = self.indexer.busy  # read before the count that it is about
+        indexed = int(self._index.vectors.is_indexed.sum()) if self._index else 0
+        return SearchStatus(self._is_wanted, is_indexing, indexed, self._seconds_left, self._no_text)
+
+    def _preload_text_model(self) -> None:
+        with suppress(VlsslError):  # a search by text tries again, and says what is wrong
+            self._load_text_model()
+
+    def _load_text_model(self) -> None:
+        if not self._texts.is_loaded and not self._no_text:
+            with self._probe.loading:
+                self._no_text = self._texts.refusal
+                if not self._no_text:
+                    self._texts.load()
+
+    @cached_property
+    def _text_tower(self) -> int | None:
+        with self._probe.loading:  # finding it may import a model library
+            return self._texts.tower
+
+    def _build_index(self) -> None:
+        is_model_done = False
+        while not is_model_done:
+            is_model_done = self._model.embedder.wait(_CATCH_UP_SECONDS if self._index else 0.1)
+            self._stop_if_asked()
+            if embedded := self._model.embedded:
+                self._take_over(embedded)
+        if self._index and not self._model.embedder.fault:
+            self._index.add_cached()
+            self._embed_missing(self._index)
+
+    def _take_over(self, embedded: EmbeddedRows) -> None:
+        """Index the model's features. Other encoders, or a much better sample, start the index afresh."""
+        index, features = self._index, embedded.features
+        sample_size = min(SPACE_IMAGES, len(features))
+        if (
+            not index
+            or index.extractor.layout != features.layout
+            or sample_size > 2 * index.vectors.sample_size
+        ):
+            sample = features.subset(np.argsort(embedded.rows)[:sample_size])  # the rows are in random order
+            index = PoolIndex(
+                self._dataset.images, self._probe.extractor_of(features), sample, self._text_tower
+            )
+        new = embedded.where(~index.vectors.is_indexed)
+        index.vectors.add(new.rows, new.features.arrays)
+        self._index = index
+
+    def _embed_missing(self, index: PoolIndex) -> None:
+        total, done = len(index.missing()), 0
+        if not total:
+            return
+        self._probe.load_weights(index.extractor)
+        started = time.monotonic()
+
+        def advance(count: int) -> None:
+            nonlocal done
+            self._stop_if_asked()
+            done += count
+            if done >= EMBEDDED_AT_ONCE // 4:
+                self._seconds_left = round((time.monotonic() - started) / done * (total - done))
+
+        try:
+            index.embed_missing(advance)
+        finally:
+            self._seconds_left = None
+        if lost := [failure for row, failure in index.lost.items() if not self._model.lost[row]]:
+            warn_of_lost(lost)
+
+    def _stop_if_asked(self) -> None:
+        if self.indexer.stopping.is_set():
+            raise Stopped
+
+    def by_text(self, snapshot: Snapshot, text: str) -> SearchResults:
+        """This waits for the text model, but not for the index."""
+        self._load_text_model()
+        embedding, index = self._texts.embed(text), self._index
+        return self._results(snapshot, index.vectors.text_similarity(embedding) if index else None)
+
+    def by_images(self, snapshot: Snapshot, examples: ImageSet) -> SearchResults:
+        """The `examples` may be of the pool or not. One without an answer is a result too, to be labelled."""
+        index = self._index
+        if not index:
+            return self._results(snapshot, None)
+        rows = index.rows_of(examples)
+        if (rows < 0).any() or not index.vectors.is_indexed[rows].all():
+            self._probe.load_weights(index.extractor)
+        return self._results(snapshot, index.similarity_to(examples))
+
+    def _results(self, snapshot: Snapshot, similarity: np.ndarray | None) -> SearchResults:
+        if similarity is None:
+            return SearchResults([], [], 0)
+        rows = most_similar(similarity, snapshot.is_unanswered, RESULTS).tolist()
+        ids, files = [self._dataset.ids[row] for row in rows], [self._dataset.file(row) for row in rows]
+        return SearchResults(ids, files, int((~np.isnan(similarity)).sum()))
