@@ -8,6 +8,7 @@ import typer
 from vlssl.cli.flags import Model, with_flags
 from vlssl.options.predict import PredictOptions
 from vlssl.runtime.console import say, warn
+from vlssl.runtime.importing import without_garbage_collection
 
 
 @with_flags(PredictOptions)
@@ -19,8 +20,9 @@ def predict(
     """Classify images, and write a table of labels and confidences."""
     options = PredictOptions.of(**keywords)
 
-    from vlssl.commands.predict import write_predictions
-    from vlssl.data.collection import counted
+    with without_garbage_collection():
+        from vlssl.commands.predict import write_predictions
+        from vlssl.data.collection import counted
 
     counts = write_predictions(model, paths, options)
     if options.output:

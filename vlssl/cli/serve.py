@@ -5,7 +5,9 @@ from typing import Annotated
 import typer
 
 from vlssl.cli.flags import Device, Model
+from vlssl.options.base import FAST_HELP
 from vlssl.runtime.defaults import DEVICE, MAX_MEGABYTES, MAX_MEGAPIXELS, MAX_WAITING
+from vlssl.runtime.importing import without_garbage_collection
 
 PORT = 8000
 
@@ -36,11 +38,13 @@ def serve(
             min=1, metavar="N", help="The most requests to hold at once. Further ones get status 503."
         ),
     ] = MAX_WAITING,
+    fast: Annotated[bool, typer.Option(help=FAST_HELP)] = False,
     device: Device = DEVICE,
 ) -> None:
     """Serve a model over HTTP, with an API and a page on which to try it."""
-    from vlssl.web.serve.app import Limits
-    from vlssl.web.serve.command import run_service
+    with without_garbage_collection():
+        from vlssl.web.serve.app import Limits
+        from vlssl.web.serve.command import run_service
 
     limits = Limits(megabytes=max_megabytes, megapixels=max_megapixels, waiting=max_waiting)
-    run_service(model.expanduser(), host, port, allow_host or (), limits, device)
+    run_service(model.expanduser(), host, port, allow_host or (), limits, device, fast=fast)

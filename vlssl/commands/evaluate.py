@@ -12,6 +12,7 @@ from vlssl.evaluation.scores import LeftOut, Scores, scores_of_probabilities
 from vlssl.features.extractor import CacheUse, FeatureExtractor
 from vlssl.features.progress import no_progress
 from vlssl.inference.classifier import Classifier, open_classifier
+from vlssl.inference.model_folder import Freeze
 from vlssl.models.probe_head import ProbeHead
 from vlssl.options.base import documented_with
 from vlssl.options.data import NO_GROUPS
@@ -63,7 +64,9 @@ def evaluate(model: Classifier | Place, data: Source, **keywords: Any) -> Scores
     folder = None
     if not isinstance(model, Classifier):
         folder = as_path(model)
-        model = open_classifier(folder, options.device)
+        model = open_classifier(folder, options.device, freeze=Freeze.ALL)
+    if options.fast:
+        model = model.with_fast_arithmetic()
     grouping = {name: value for name, value in options.given().items() if name in _GROUP_OPTIONS}
     grouping = grouping or stated_groups(model, folder)
     images, skipped, group_names = read_labelled(

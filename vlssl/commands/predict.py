@@ -1,7 +1,6 @@
 """`vlssl predict`: a table of predictions, written one row at a time, and optionally sorted copies."""
 
 import io
-import os
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
@@ -10,21 +9,24 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from vlssl.commands.found_images import FoundImages
 from vlssl.commands.heatmap_folder import HeatmapFolder, check_heatmap_folder
 from vlssl.commands.sorting import SortedFolder
+from vlssl.commands.time_left import showing_progress
 from vlssl.data.collection import NONE_OF_THESE, counted
 from vlssl.data.images import ImageInput, UnreadableImage
 from vlssl.features.extractor import CacheUse
+from vlssl.features.progress import Progress, no_progress
 from vlssl.inference.classifier import Classifier, NamedImage, open_classifier
+from vlssl.inference.model_folder import Freeze
 from vlssl.inference.predictions import Prediction
 from vlssl.inference.table import with_types
 from vlssl.options.predict import PredictOptions
 from vlssl.readers.context import Context
-from vlssl.readers.streaming import iter_images
 from vlssl.readers.tables.guesses import holds_only_guesses
 from vlssl.readers.tables.table import read_sheet
 from vlssl.runtime import processes
-from vlssl.runtime.console import track, warn
+from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.quoting import visible
 from vlssl.storage.atomic import replacing
@@ -34,6 +36,7 @@ from vlssl.storage.tables import Record, check_table_name, csv_cells, write_tabl
 from vlssl.storage.written import is_unedited, mark_as_written
 
 BATCHES_PER_EXCHANGE = 4  # how much each process classifies before a launch gathers its results
+BATCH_GROWTH = 4  # how many times larger each of the first batches is than the last
 HEATMAP_COLUMN = "heatmap"
 
 
@@ -73,11 +76,18 @@ def write_predictions(folder: Path, paths: Sequence[Path], options: PredictOptio
         guard(sort_into, Path.is_dir, "a folder", "Give --sort-into another name.")
     if options.heatmaps:
         check_heatmap_folder(options.heatmaps, [*paths, sort_into] if sort_into else paths)
-    images = find_images(paths, sort_into, options.encoding)
+    found = FoundImages(paths, sort_into, options.encoding)
+    images = iter(found)
     first = next(images, None)
     if first is None:
         raise VlsslError(f"Found no images in {', '.join(map(str, paths))}. Check the path.")
-    model = open_classifier(folder, options.device, text_model_folder=options.text_model_folder)
+    model = open_classifier(
+        folder,
+        options.device,
+        text_model_folder=options.text_model_folder,
+        freeze=Freeze.ALL,
+        fast=options.fast,
+    )
     if options.classes is not None:
         model = model.among(options.classes, options.encoding)
     if model.multi_label and top_k > 1:
@@ -92,8 +102,8 @@ def write_predictions(folder: Path, paths: Sequence[Path], options: PredictOptio
         heatmap_folder = HeatmapFolder(options.heatmaps, containers=paths)
         columns.append(HEATMAP_COLUMN)
 
-    def rows() -> Iterator[Record]:
-        for image, prediction in classify(model, chain([first], images)):
+    def rows(progress: Progress) -> Iterator[Record]:
+        for image, prediction in classify(model, chain([first], images), progress):
             record = prediction.to_dict(top_k=top_k, min_confidence=options.min_confidence)
             has_label = record["label"] is not None
             counts.add(prediction, has_label)
@@ -109,39 +119,33 @@ def write_predictions(folder: Path, paths: Sequence[Path], options: PredictOptio
                 f"The last is {prediction.path}: {prediction.error}. Check the path and the files."
             )
 
-    if not processes.is_main():
-        for _ in rows():
-            pass
-    elif output:
-        _write_table(output, columns, track(rows(), "Classifying"))
-    else:
-        _print_table(columns, rows())
+    # Rows that are printed on a terminal would tear a bar.
+    with showing_progress(found.count, may_draw=bool(output) or not sys.stdout.isatty()) as progress:
+        if not processes.is_main():
+            for _ in rows(progress):
+                pass
+        elif output:
+            _write_table(output, columns, rows(progress))
+        else:
+            _print_table(columns, rows(progress))
     return counts
 
 
-def find_images(
-    paths: Sequence[Path], sorted_into: Path | None, encoding: str | None = None
-) -> Iterator[NamedImage]:
-    """The images under `paths`, without the copies that sorting puts in the walk's way."""
-    if not any(map(os.path.lexists, paths)):
-        raise VlsslError(f"There is nothing at {paths[0].absolute()}. Give images, folders or a table.")
-    copies = sorted_into and sorted_into.resolve()
-    if any(path.resolve() == copies for path in paths):
-        raise VlsslError(f"Cannot sort {sorted_into} into itself. Give --sort-into another folder.")
-    for path in paths:
-        walks_into_copies = copies and copies.is_relative_to(path.resolve())
-        for name, image in iter_images(path, encoding):
-            if not (copies and walks_into_copies and Path(name).parent.resolve().is_relative_to(copies)):
-                yield name, image
+def classify(
+    model: Classifier, images: Iterator[NamedImage], progress: Progress = no_progress
+) -> Iterator[tuple[ImageInput, Prediction]]:
+    """Each image with its prediction, in order, on every process of a launch. They share the work.
 
-
-def classify(model: Classifier, images: Iterator[NamedImage]) -> Iterator[tuple[ImageInput, Prediction]]:
-    """Each image with its prediction, in order, on every process of a launch. They share the work."""
-    while batch := list(islice(images, BATCHES_PER_EXCHANGE * model.batch_size * processes.count())):
+    The batches grow from a single image, so that the first row does not wait for many others.
+    """
+    size = 1
+    while batch := list(islice(images, size * processes.count())):
         share = (batch[index] for index in processes.local_range(len(batch)))
         parts = processes.collect(list(model.stream_named(share, CacheUse.READ_WRITE)))
         for (_, image), prediction in zip(batch, chain.from_iterable(parts), strict=True):
             yield image, prediction
+        progress(len(batch))
+        size = min(BATCH_GROWTH * size, BATCHES_PER_EXCHANGE * model.batch_size)
 
 
 def _folders_for(prediction: Prediction, has_label: bool) -> Sequence[str | None]:
@@ -193,7 +197,7 @@ def _write_table(output: Path, columns: list[str], rows: Iterator[Record]) -> No
 
 def _print_table(columns: list[str], rows: Iterator[Record]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # the same bytes as in a file, in any locale
-        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape", line_buffering=True)
     is_terminal = sys.stdout.isatty()  # a pipe gets the names as they are, so that they can be opened
 
     def shown(cells: Sequence[Any]) -> list[Any]:

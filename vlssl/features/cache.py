@@ -9,7 +9,7 @@ import threading
 import time
 import uuid
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -27,6 +27,8 @@ from vlssl.storage.files import cache_folder
 
 FORMAT = 2  # raised whenever a file decodes to other pixels than before
 SAVE_SECONDS = 5.0  # between writes
+LISTED_ALWAYS = 256  # a folder with fewer files is listed again whenever an image is missing
+LISTED_PER_MISS = 16  # a larger one is listed again once there is a missing image for every so many files
 _DAMAGE = (OSError, SafetensorError, ValueError, KeyError, TypeError)  # what reading a damaged file raises
 
 
@@ -37,7 +39,9 @@ def _checksum(digests: np.ndarray, features: np.ndarray) -> str:
 class _Index:
     """Which file of one folder holds each digest. Files never change, so each is opened for this only once.
 
-    Without it, a stream of predictions would open every file for each of its batches.
+    Without it, a stream of predictions would open every file for each of its batches. Nor is the folder
+    listed for each batch, which would take quadratic time. Another process's new files may therefore be
+    noticed late, at the cost of embedding a few images again.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -46,11 +50,22 @@ class _Index:
         self._file_of: dict[bytes, str] = {}
         self._indexed: set[str] = set()
         self._damaged: set[str] = set()
+        self._misses = 0  # since the folder was last listed
 
-    def files_with(self, digests: Iterable[bytes]) -> set[str]:
+    def files_with(self, digests: Collection[bytes]) -> set[str]:
         with self._lock:
-            self._add_new_files()
+            misses = sum(digest not in self._file_of for digest in digests)
+            self._misses += misses
+            if misses and len(self._indexed) < LISTED_ALWAYS + LISTED_PER_MISS * self._misses:
+                self._misses = 0
+                self._add_new_files()
             return {self._file_of[digest] for digest in digests if digest in self._file_of}
+
+    def add(self, name: str, digests: np.ndarray) -> None:
+        """Take in a file that this process has just written."""
+        with self._lock:
+            self._indexed.add(name)
+            self._file_of |= dict.fromkeys(digests.view(DIGEST).tolist(), name)
 
     def _add_new_files(self) -> None:
         try:
@@ -70,7 +85,7 @@ class _Index:
             self._file_of.clear()
 
 
-_index_of = lru_cache(maxsize=8)(_Index)
+_index_of = lru_cache(maxsize=64)(_Index)  # far more folders than one model reads in turn
 
 
 class FeatureCache:
@@ -127,9 +142,11 @@ class FeatureCache:
             digests = np.concatenate([part[0] for part in self._waiting], dtype=DIGEST).view(np.uint8)
             features = np.concatenate([part[1] for part in self._waiting], dtype=np.float32)
             notes = {"format": str(FORMAT), "crc32": _checksum(digests, features)}
+            name = f"{uuid.uuid4().hex}.safetensors"
             try:
-                with replacing(self.folder / f"{uuid.uuid4().hex}.safetensors") as draft:
+                with replacing(self.folder / name) as draft:
                     draft.write_bytes(save({"digests": digests, "features": features}, notes))
+                _index_of(self.folder.absolute()).add(name, digests)
             except (VlsslError, OSError):
                 self._writable = False
                 warn_once(

@@ -11,10 +11,10 @@ from vlssl.data.views import Augment
 from vlssl.features.extractor import Extraction, FeatureExtractor
 from vlssl.features.spec import ImageFeatures
 from vlssl.models.encoders import Encoder, load_encoder
-from vlssl.models.fast import fast_arithmetic, fast_image_size
+from vlssl.models.fast import fast_image_size, warn_if_no_faster
 from vlssl.models.frozen import EncoderSource, FrozenEncoder, Origin
 from vlssl.runtime import processes
-from vlssl.runtime.console import say, warn_once
+from vlssl.runtime.console import say
 from vlssl.runtime.defaults import DEVICE, PROBE_DETAILS, PROBE_ENCODERS
 
 SAMPLE_SIZE = 400  # images whose distances are compared
@@ -61,8 +61,8 @@ def load_frozen(
         build = partial(load_encoder, name, image_size=size)
     source = EncoderSource(name, settings, build, Origin.PRETRAINED)
     encoder = FrozenEncoder(source).to(processes.start(device))
-    if fast and not fast_arithmetic(encoder):
-        warn_once(f"--fast has no cheaper arithmetic for {name} on this processor, so it has no effect.")
+    if fast:
+        warn_if_no_faster(encoder)
     return encoder
 
 

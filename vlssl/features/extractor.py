@@ -97,7 +97,7 @@ class FeatureExtractor:
     @classmethod
     def for_model(cls, model: Network, *, fast: bool = False) -> Self:
         """It reads and embeds images as `model` does."""
-        return cls.of(model.encoders, model.conversion, fast=fast)
+        return cls.of(model.encoders, model.conversion, fast=fast or model.fast)
 
     @property
     def encoders(self) -> list[AnyEncoder]:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from vlssl.data.collection import ImageSet, Skipped
 from vlssl.data.conversion import Conversion
-from vlssl.data.images import ImageInput, UnreadableImage, decode, has_image_suffix, may_be_deep
+from vlssl.data.images import ImageInput, UnreadableImage, decode, may_be_deep
 from vlssl.data.label_sets import format_label_set
 from vlssl.data.stores import Memory
 from vlssl.features.extractor import CacheUse, FeatureExtractor
@@ -22,7 +22,7 @@ from vlssl.features.progress import no_progress
 from vlssl.features.spec import ImageFeatures
 from vlssl.inference.by_name import named_head
 from vlssl.inference.heatmaps.heat_map import MAX_SIDE, HeatMap, heat_maps
-from vlssl.inference.model_folder import load_model, save_model
+from vlssl.inference.model_folder import Freeze, load_model, save_model
 from vlssl.inference.predictions import Prediction, Predictions
 from vlssl.inference.scoring import features_and_logits
 from vlssl.inference.shared_space import image_vectors, text_side_of, text_vectors, with_moved_text_model
@@ -33,6 +33,7 @@ from vlssl.models.network import Network, NotFinite
 from vlssl.models.probe_head import ProbeHead
 from vlssl.models.task import MultiLabel
 from vlssl.readers.classes.lists import ClassSpec, read_class_list
+from vlssl.readers.common.walking import is_image
 from vlssl.readers.streaming import iter_images
 from vlssl.runtime import processes
 from vlssl.runtime.defaults import DEVICE
@@ -166,7 +167,7 @@ class Classifier(Network):
         named = iter_images(images, encoding)
         parts = []
         while batch := list(islice(named, self.batch_size)):
-            may_be_cached = self.is_frozen and all(_is_image_file(image) for _, image in batch)
+            may_be_cached = all(self._may_be_cached(image, CacheUse.READ) for _, image in batch)
             features, failures = self._extract(
                 extractor, batch, CacheUse.READ if may_be_cached else CacheUse.NONE
             )
@@ -196,7 +197,11 @@ class Classifier(Network):
         """A model on the same encoders that chooses among `classes`. It serves only to predict."""
         listed = read_class_list(classes, encoding)
         head = named_head(self, listed)
-        return Classifier(self.encoders, head, listed.names, adapter=self.adapter, conversion=self.conversion)
+        model = Classifier(
+            self.encoders, head, listed.names, adapter=self.adapter, conversion=self.conversion
+        )
+        model.fast = self.fast
+        return model
 
     def save(self, folder: Place) -> None:
         """Write a folder that `vlssl.load` opens with no network. Only an earlier model is replaced."""
@@ -207,20 +212,25 @@ class Classifier(Network):
     ) -> Iterator[Prediction]:
         """Classify (name, image) pairs in this process alone.
 
-        `cache` applies to a frozen model's image files. Images in memory, such as uploads, never touch it.
+        `cache` applies to a frozen model's image files. Images in memory, such as the rows of a Parquet file,
+        use it only if it is written too, so an upload never touches it.
         """
         extractor = FeatureExtractor.for_model(self)
         # Cached features are cheap, so take enough at once to be worth a look-up and a file.
         size = self.batch_size * (4 if cache is CacheUse.READ_WRITE else 1)
         while batch := list(islice(named, size)):
-            uses = [
-                cache if self.is_frozen and _is_image_file(image) else CacheUse.NONE for _, image in batch
-            ]
+            uses = [cache if self._may_be_cached(image, cache) else CacheUse.NONE for _, image in batch]
             results = {}
             for use in dict.fromkeys(uses):
                 chosen = [pair for pair, its_use in zip(batch, uses, strict=True) if its_use is use]
                 results[use] = iter(self._classify(extractor, chosen, use))
             yield from (next(results[use]) for use in uses)
+
+    def _may_be_cached(self, image: ImageInput, cache: CacheUse) -> bool:
+        """Other files are not hashed, since they may be videos."""
+        if isinstance(image, str | os.PathLike):
+            return self.is_frozen and is_image(os.fspath(image))
+        return self.is_frozen and cache is CacheUse.READ_WRITE
 
     def _extract(
         self, extractor: FeatureExtractor, named: Sequence[NamedImage], cache: CacheUse
@@ -290,6 +300,11 @@ class Classifier(Network):
         """The result for an image that has no answer."""
         return Prediction(name, None, None, error=reason, schema=self.schema)
 
+    def example(self, name: str) -> Prediction:
+        """A made-up answer with every field of a real one, for which no encoder runs."""
+        probabilities = np.full(len(self.classes), 1 / len(self.classes), np.float32)
+        return self._prediction(self.schema, name, probabilities, 0.0 if self.flags_outsiders else math.nan)
+
     def _prediction(
         self, schema: Schema, name: str, probabilities: np.ndarray, outsider_score: float
     ) -> Prediction:
@@ -320,16 +335,20 @@ class Classifier(Network):
         )
 
 
-def _is_image_file(image: ImageInput) -> bool:
-    return isinstance(image, str | os.PathLike) and has_image_suffix(os.fspath(image))
-
-
 @explaining_memory()
 def open_classifier(
-    folder: Path, device: str = DEVICE, module: Any = None, text_model_folder: Place | None = None
+    folder: Path,
+    device: str = DEVICE,
+    module: Any = None,
+    text_model_folder: Place | None = None,
+    *,
+    freeze: Freeze = Freeze.PROBE,
+    fast: bool = False,
 ) -> Classifier:
-    """`load`, for one command: a probe's weights are read only if the cache lacks an image's features."""
-    model = load_model(folder, Classifier, freeze_probe=True, module=module).to(processes.start(device))
+    """`load`, for one command: frozen weights are read only if the cache lacks an image's features."""
+    model = load_model(folder, Classifier, freeze=freeze, module=module).to(processes.start(device))
+    if fast:
+        model = model.with_fast_arithmetic()
     if text_model_folder is not None:
         model.text_side = with_moved_text_model(text_side_of(model), text_model_folder)
     return model
@@ -337,7 +356,12 @@ def open_classifier(
 
 @explaining_memory()
 def load(
-    folder: Place, device: str = DEVICE, *, encoder: Any = None, text_model_folder: Place | None = None
+    folder: Place,
+    device: str = DEVICE,
+    *,
+    encoder: Any = None,
+    text_model_folder: Place | None = None,
+    fast: bool = False,
 ) -> Classifier:
     """Open a saved model. It needs no network, and runs no code from the folder.
 
@@ -347,6 +371,7 @@ def load(
         encoder: For a model that was trained on your own `nn.Module`, that module, or a class or function
             that makes one. A copy of it gets the saved weights.
         text_model_folder: Where the model's own text model is now, if it has moved. Only new names need it.
+        fast: Whether to embed images with cheaper arithmetic. A few close calls may change.
 
     Returns:
         The model, with all its weights in memory, so that it outlives its folder.
@@ -359,7 +384,8 @@ def load(
         for prediction in model.predict("new_photos"):
             print(prediction.path, prediction.label, prediction.confidence)
     """
-    model = open_classifier(Path(folder), device, encoder, text_model_folder)
+    freeze = Freeze.ALL if fast else Freeze.PROBE  # a frozen encoder is quantised only once
+    model = open_classifier(Path(folder), device, encoder, text_model_folder, freeze=freeze, fast=fast)
     if encoder is not None and not is_object_name(model.encoders[0].name):
         raise VlsslError(f"The model in {folder} has its own encoder. Leave out `encoder`.")
     for each in model.encoders:

@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from enum import Enum, auto
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -41,6 +42,14 @@ _HEADS: dict[str, type[nn.Module]] = {"aligned": AlignedHead, "linear": LinearHe
 
 N = TypeVar("N", bound=Network)
 Entry = dict[str, Any]  # an encoder's part of the manifest, from `store_encoder`
+
+
+class Freeze(Enum):
+    """Which kinds of model are opened with frozen encoders. A user's own module never is."""
+
+    NOTHING = auto()
+    PROBE = auto()
+    ALL = auto()
 
 
 def model_folder(path: Path) -> Path:
@@ -104,10 +113,10 @@ def _check_parts_fit(model: Network) -> None:
             raise ValueError("its thresholds do not fit its classes")
 
 
-def load_model(path: Path, kind: type[N], *, freeze_probe: bool = False, module: Any = None) -> N:
+def load_model(path: Path, kind: type[N], *, freeze: Freeze = Freeze.NOTHING, module: Any = None) -> N:
     """Open the model in `path`, on the CPU, as an instance of `kind`.
 
-    With `freeze_probe`, a probe gets `FrozenEncoder`s: they share `fit`'s cache, and cannot be trained.
+    `freeze` says which models get `FrozenEncoder`s, which share `fit`'s cache and cannot be trained.
     `module` is the code of the encoder, if the model was trained on a user's `nn.Module`.
     """
     folder = model_folder(path)
@@ -116,8 +125,9 @@ def load_model(path: Path, kind: type[N], *, freeze_probe: bool = False, module:
         manifest = migrate_model_manifest(stored)
         head = _HEADS[manifest["head"]["kind"]](**manifest["head"]["config"])
         encoders: list[AnyEncoder] = []
+        is_frozen = freeze is Freeze.ALL or (freeze is Freeze.PROBE and isinstance(head, ProbeHead))
         for number, entry in enumerate(manifest["encoders"]):
-            if freeze_probe and isinstance(head, ProbeHead):
+            if is_frozen and not is_object_name(entry["name"]):
                 encoders.append(FrozenEncoder(_stored_source(entry, _encoder_folder(folder, number))))
             else:
                 encoders.append(_restore(entry, _encoder_folder(folder, number), module))

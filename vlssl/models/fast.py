@@ -18,6 +18,7 @@ from vlssl.models.encoders import Encoder, library_of
 from vlssl.models.encoders.plain import plain_form
 from vlssl.models.int8 import Int8Linear, quantised
 from vlssl.models.vit import Vit
+from vlssl.runtime.console import warn_once
 
 DINOV2_SIZE = 140  # it was trained on crops of several sizes; SigLIP was not, and loses much when shrunk
 
@@ -26,6 +27,9 @@ class _Placed(Protocol):
     """An encoder, with or without its weights."""
 
     mean: Tensor
+
+    @property
+    def name(self) -> str: ...
 
     @property
     def is_vit(self) -> bool: ...
@@ -46,6 +50,13 @@ def fast_arithmetic(encoder: _Placed) -> str | None:
     if is_x86 and torch.backends.mkldnn.is_available() and encoder.is_vit:
         return "int8"  # whose attention is in bfloat16 where the processor has that
     return "bfloat16" if has_bfloat16() else None
+
+
+def warn_if_no_faster(encoder: _Placed) -> None:
+    if not fast_arithmetic(encoder):
+        warn_once(
+            f"--fast has no cheaper arithmetic for {encoder.name} on this processor, so it has no effect."
+        )
 
 
 class Approximated(nn.Module):

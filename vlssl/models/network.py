@@ -1,7 +1,8 @@
 """The one kind of network that vlssl trains and stores, whether the probe or the trainer made it."""
 
 from collections.abc import Sequence
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,7 @@ from vlssl.data.conversion import WITHOUT_SCALE, Conversion
 from vlssl.data.learnt_images import LearntImages
 from vlssl.data.views import decode_side
 from vlssl.models.encoders.base import Edit
+from vlssl.models.fast import warn_if_no_faster
 from vlssl.models.frozen import AnyEncoder
 from vlssl.models.probe_head import ProbeHead
 from vlssl.models.task import SingleLabel, Task
@@ -72,7 +74,16 @@ class Network(nn.Module):
         self.info = info or {}
         self.learnt_images: LearntImages | None = None  # which `evaluate` leaves out, if they are known
         self.text_side: TextSide | None = None  # if the model can be asked by name
+        self.fast = False  # whether it embeds images in cheaper arithmetic
         self.eval()
+
+    def with_fast_arithmetic(self) -> Self:
+        """The same model, on the same weights, for `--fast`. Its image sizes stay as they are."""
+        for encoder in self.encoders:
+            warn_if_no_faster(encoder)
+        model = copy(self)
+        model.fast = True
+        return model
 
     @property
     def device(self) -> torch.device:

@@ -16,6 +16,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from vlssl.runtime.defaults import DEVICE
 from vlssl.runtime.errors import VlsslError, did_you_mean
 
+FAST_HELP = "Embed with cheaper arithmetic. It is much faster, and a few close calls may change."
 _DOCSTRING_WIDTH = 100
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -72,6 +73,10 @@ def option(
 
 def device_option() -> Any:
     return option(DEVICE, "Where the model runs: auto, cpu, cuda, cuda:1 or mps.", remembered=False)
+
+
+def fast_option() -> Any:
+    return option(False, FAST_HELP)
 
 
 def output_option(description: str, value_name: str) -> Any:

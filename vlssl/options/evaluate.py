@@ -1,6 +1,6 @@
 """The options of `evaluate`."""
 
-from vlssl.options.base import Options, UserPath, device_option, option, output_option
+from vlssl.options.base import Options, UserPath, device_option, fast_option, option, output_option
 from vlssl.options.data import ENCODING_HELP, LABEL_COLUMN_HELP, PATH_COLUMN_HELP
 
 
@@ -20,4 +20,5 @@ class EvaluateOptions(Options):
     )
     split: str | None = option(None, "The split to measure on. By default it is the test split.")
     encoding: str | None = option(None, ENCODING_HELP, value_name="NAME")
+    fast: bool = fast_option()
     device: str = device_option()

@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import model_validator
 
-from vlssl.options.base import Options, UserPath, device_option, option, output_option
+from vlssl.options.base import Options, UserPath, device_option, fast_option, option, output_option
 from vlssl.options.data import ENCODING_HELP
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.tables import FORMATS
@@ -38,6 +38,7 @@ class PredictOptions(Options):
         None, "Also draw where the evidence lies in each image, into this folder.", value_name="FOLDER"
     )
     encoding: str | None = option(None, ENCODING_HELP, value_name="NAME")
+    fast: bool = fast_option()
     device: str = device_option()
 
     @model_validator(mode="after")

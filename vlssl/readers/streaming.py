@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
-from vlssl.data.collection import Skipped
+from vlssl.data.collection import ImageSet, Skipped
 from vlssl.data.images import ImageInput, has_unsupported_suffix
 from vlssl.options.data import DataOptions
 from vlssl.readers.common.archives import is_archive
@@ -25,9 +27,42 @@ from vlssl.readers.formats.python_objects import as_image
 from vlssl.readers.resolve.paths import PathMatcher
 from vlssl.readers.tables.table import is_table, read_table
 
+Group = Iterable[tuple[str, ImageInput]]  # (name, image) pairs, which can be gone through more than once
+
+
+@dataclass(frozen=True)
+class _Folder:
+    path: str | os.PathLike
+
+    def __iter__(self) -> Iterator[tuple[str, ImageInput]]:
+        unlisted: list[Skipped] = []
+        for _, files in walk(self.path, unlisted):
+            yield from ((file, file) for file in files if is_image(file) or _is_unsupported(file))
+        yield from ((entry.path, entry.path) for entry in unlisted)
+
+
+@dataclass(frozen=True)
+class _Packed:
+    images: ImageSet
+
+    def __iter__(self) -> Iterator[tuple[str, ImageInput]]:
+        return ((self.images.name(index), self.images.source(index)) for index in range(len(self.images)))
+
 
 def iter_images(inputs: Source, encoding: str | None = None) -> Iterator[tuple[str, ImageInput]]:
     """Stream (name, image) from files, folders, tables and images, unreadable ones too, decoding none."""
+    return chain.from_iterable(image_groups(inputs, encoding))
+
+
+def names_in(group: Group) -> Iterator[str]:
+    """The names alone, for which no image is read."""
+    if isinstance(group, _Packed):
+        return map(group.images.name, range(len(group.images)))
+    return (name for name, _ in group)
+
+
+def image_groups(inputs: Source, encoding: str | None = None) -> Iterator[Group]:
+    """The images of `iter_images`, by the folder, table or archive that holds them."""
     check_encoding(encoding)
     context = Context(
         DataOptions(encoding=encoding), prefix="image", is_main=False, is_pool=True, seek_tables=False
@@ -41,25 +76,21 @@ def iter_images(inputs: Source, encoding: str | None = None) -> Iterator[tuple[s
         if _is_dataset(item) or (is_path(item) and _is_packed(Path(item))):
             layout = detect(item, context)
             for records in READERS[layout.kind](layout, context).splits.values():
-                images = records.images
-                yield from ((images.name(index), images.source(index)) for index in range(len(images)))
+                yield _Packed(records.images)
             if layout.listing:
-                yield from ((file, file) for file in _set_aside(layout.listing))
+                yield [(file, file) for file in _set_aside(layout.listing)]
         elif is_table(item):
             matcher = PathMatcher(item)
             files = matcher.locate(read_table(item, context, matcher, with_labels=False)).files
-            yield from ((file, file) for file in files)
+            yield [(file, file) for file in files]
         elif not is_path(item):
             image = as_image(item)
             context.array_ranges.check(item)
-            yield f"image/{position}", image
+            yield [(f"image/{position}", image)]
         elif os.path.isdir(item):
-            unlisted: list[Skipped] = []
-            for _, files in walk(item, unlisted):
-                yield from ((file, file) for file in files if is_image(file) or _is_unsupported(file))
-            yield from ((entry.path, entry.path) for entry in unlisted)
+            yield _Folder(item)
         else:
-            yield os.fspath(item), item
+            yield [(os.fspath(item), item)]
 
 
 def _is_unsupported(file: str) -> bool:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import IO, Any, TypeVar, cast
@@ -68,6 +69,11 @@ def say(message: object) -> None:
     _console(stderr=False).print(message)
 
 
+def inform(message: str) -> None:
+    """Print to standard error, for a command whose standard output may be its result."""
+    _console(stderr=True).print(message)
+
+
 def warn(message: str) -> None:
     """Print a warning to standard error."""
     _console(stderr=True).print(f"Warning: {message}", style="yellow")
@@ -79,16 +85,20 @@ def warn_once(message: str) -> None:
     warn(message)
 
 
-def progress_bar() -> Progress:
-    """A bar with the time left, drawn on a terminal only. A task's `status` field follows the bar."""
+def progress_bar(*, time_left: bool = True) -> Progress:
+    """A bar with the time left, drawn on a terminal only. A task's `status` field follows the bar.
+
+    Without `time_left`, the caller estimates that itself and shows it in `status`.
+    """
     console = _console(stderr=True)
     return Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(bar_width=_BAR_WIDTH),
         MofNCompleteColumn(),
-        TimeRemainingColumn(),
+        *([TimeRemainingColumn()] if time_left else []),
         TextColumn("{task.fields[status]}", markup=False),
         console=console,
+        redirect_stdout=sys.stdout.isatty(),  # or what is meant for a file or a pipe would go to the bar
         disable=console.quiet or not console.is_terminal,
     )
 

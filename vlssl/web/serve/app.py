@@ -1,7 +1,6 @@
 """The routes of `vlssl serve`, and its limits."""
 
 import asyncio
-import io
 import json
 import secrets
 from collections.abc import Iterator
@@ -13,7 +12,6 @@ from typing import IO, Annotated, Any
 
 from fastapi import FastAPI, HTTPException, Query, Request
 from fastapi.responses import JSONResponse, RedirectResponse, Response
-from PIL import Image
 from starlette.requests import ClientDisconnect
 
 from vlssl.inference.classifier import Classifier
@@ -122,10 +120,7 @@ def _spool() -> Iterator[IO[bytes]]:
 def service(model: Classifier, name: str, access: Access, limits: Limits) -> FastAPI:
     """The app that serves `model` under the name `name`."""
     state = _Service(model, limits)
-    # One prediction warms the model up for the first client, and gives the schema its fields.
-    blank = io.BytesIO()
-    Image.new("RGB", (64, 64), "grey").save(blank, "PNG")
-    example = state.batcher.submit([UploadedFile("photo.jpg", blank, 0, blank.tell())])[0].result()
+    example = model.example("photo.jpg")
     instance = secrets.token_hex(8)
 
     max_bytes = int(limits.megabytes * BYTES_PER_MEGABYTE)
