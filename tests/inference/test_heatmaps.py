@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from tiny import TIMM_VIT, VISION, save_model
+from tiny import TIMM_VIT, VISION, save_model, tiny_siglip
 from torch import nn
 
 from vlssl import VlsslError
 from vlssl.data.views import Preprocess, plain_view
+from vlssl.features.encoder_choice import load_frozen
 from vlssl.inference.classifier import Classifier
 from vlssl.inference.heatmaps import drawing
 from vlssl.inference.heatmaps.attribution import Trace
@@ -22,6 +23,7 @@ from vlssl.models.encoders import load_encoder
 from vlssl.models.encoders.compact import compacted
 from vlssl.models.encoders.from_module import UserEncoder
 from vlssl.models.encoders.from_open_clip import OpenClipEncoder
+from vlssl.models.frozen import differentiable
 from vlssl.models.heads import LinearHead
 from vlssl.models.task import MultiLabel
 
@@ -178,6 +180,9 @@ def _swin(folder):
 ENCODERS = {
     "dinov2": lambda folder: load_encoder(_dinov2(folder)),
     "details": lambda folder: load_encoder(f"details:{_dinov2(folder)}"),
+    "plain details": lambda folder: differentiable(load_frozen(f"details:{_dinov2(folder)}", "cpu")),
+    "plain dinov2": lambda folder: differentiable(load_frozen(_dinov2(folder), "cpu")),
+    "plain siglip": lambda folder: differentiable(load_frozen(tiny_siglip(folder), "cpu")),
     "small": lambda folder: compacted(load_encoder(_dinov2(folder))),
     "timm": lambda _: _timm("vit_tiny_patch16_224", 16, **TIMM_VIT["options"]),
     "mean of tokens": lambda _: _timm("vit_tiny_patch16_224", 16, **TIMM_VIT["options"], global_pool="avg"),

@@ -83,9 +83,10 @@ def text_of(markup):
 
 
 def commands_of(report):
-    """The words of each command on the page, as a real shell splits them."""
+    """The words of each command above the heat maps, as a real shell splits them."""
     commands = []
-    for command in re.findall(r'class="command">(.*?)</code>', report.read_text(encoding="utf-8")):
+    above = report.read_text(encoding="utf-8").partition('<section id="heatmaps">')[0]
+    for command in re.findall(r'class="command">(.*?)</code>', above):
         command = html.unescape(re.sub(r"<.*?>", "", command))
         shown = subprocess.check_output(["sh", "-c", f"printf '%s\\n' {command}"], text=True)
         program, *words = shown.splitlines()

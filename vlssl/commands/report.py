@@ -6,6 +6,7 @@ from typing import Any
 from vlssl.options.base import documented_with
 from vlssl.options.report import ReportOptions
 from vlssl.project.saved_model import Model, as_saved_model
+from vlssl.reports.heatmaps import HeatmapBudget
 from vlssl.reports.page import write_report
 from vlssl.reports.templates import HTML_SUFFIXES
 from vlssl.storage.files import check_suffix
@@ -26,5 +27,10 @@ def report(model: Model, **keywords: Any) -> Path:
         check_suffix(options.output, "The report", *HTML_SUFFIXES)
     saved = as_saved_model(model, options.device)
     return write_report(
-        saved, options.output, data=options.data, sample=options.sample, encoding=options.encoding
+        saved,
+        options.output,
+        data=options.data,
+        sample=options.sample,
+        encoding=options.encoding,
+        budget=HeatmapBudget(options.heatmaps),
     )

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import asdict, dataclass
 from enum import Enum, auto
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -149,6 +149,11 @@ class FrozenEncoder(nn.Module):
     def preprocess(self) -> Preprocess:
         return self.spec.preprocess
 
+    @property
+    def is_loaded(self) -> bool:
+        """Whether its weights have been read."""
+        return bool(self._loaded or self._runners)
+
     def feature_key(self) -> str:
         return self.spec.key
 
@@ -227,3 +232,8 @@ AnyEncoder = Encoder | FrozenEncoder
 def with_weights(encoder: AnyEncoder) -> Encoder:
     """The encoder itself, or the one that a frozen encoder loads."""
     return encoder.load() if isinstance(encoder, FrozenEncoder) else encoder
+
+
+def differentiable(encoder: AnyEncoder) -> Encoder:
+    """The encoder in floating point, by the quickest way to load it."""
+    return cast(Encoder, encoder.runner()) if isinstance(encoder, FrozenEncoder) else encoder

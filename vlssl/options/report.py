@@ -4,6 +4,7 @@ from typing import Any
 
 from vlssl.options.base import Options, UserPath, device_option, option, output_option
 from vlssl.options.data import ENCODING_HELP, model_images_option
+from vlssl.runtime.defaults import REPORT_HEATMAPS
 
 MIN_REPORT_SAMPLE = 4
 
@@ -18,5 +19,6 @@ class ReportOptions(Options):
     sample: int | None = option(
         None, "Look at only this many of the training images.", least=MIN_REPORT_SAMPLE, value_name="N"
     )
+    heatmaps: int = option(REPORT_HEATMAPS, "Draw at most this many heat maps.", least=0, value_name="N")
     encoding: str | None = option(None, ENCODING_HELP, value_name="NAME")
     device: str = device_option()

@@ -23,6 +23,7 @@ from vlssl.project.record import KIND, stored_place
 from vlssl.project.result_folder import REPORT, REPORT_MODE
 from vlssl.project.saved_model import SavedModel, model_data, name_embeddings
 from vlssl.reports import findings, multi_label
+from vlssl.reports.heatmaps import HeatmapBudget, heatmaps
 from vlssl.reports.matrix import confusions, matrix_svg
 from vlssl.reports.next_steps import Advice, Situation, is_in_memory, next_steps
 from vlssl.reports.pictures import svg_uri
@@ -119,6 +120,26 @@ def _remarks(saved: SavedModel, data: Data, train: ScoredImages, again: list[obj
     return remarks
 
 
+def _heatmap_contents(
+    saved: SavedModel,
+    train: ScoredImages,
+    names: list[str],
+    budget: HeatmapBudget,
+    again: list[object] | None,
+) -> dict[str, Any]:
+    """The heat maps of the classes `names`, and how to get any that the budget leaves out."""
+    drawn = heatmaps(saved.model, train, names, budget)
+    more = None
+    if drawn.shown < drawn.wanted:
+        text = f"To be quick, this page has {drawn.shown or 'none'} of its {drawn.wanted} heat maps."
+        if again:
+            command = shell_words(*again, "--heatmaps", drawn.wanted)
+            more = Advice(f"{text} For all of them, run this.", command)
+        else:
+            more = Advice(f"{text} For all of them, give vlssl.report heatmaps={drawn.wanted}.")
+    return {"heatmaps": drawn, "more_heatmaps": more}
+
+
 def _conclusion(saved: SavedModel, data: Data | None, page: dict[str, Any]) -> dict[str, Any]:
     """Whether to trust a fit's model, and what to do next, given the rest of its `page`."""
     found = Situation()
@@ -142,7 +163,11 @@ def _described_summary(saved: SavedModel) -> Summary:
 
 
 def _contents(
-    saved: SavedModel, data: Data | None, sample: int | None, again: list[object] | None
+    saved: SavedModel,
+    data: Data | None,
+    sample: int | None,
+    again: list[object] | None,
+    budget: HeatmapBudget,
 ) -> dict[str, Any]:
     """The values for the template: those that every task shares, and then those of the model's task."""
     model, summary = saved.model, _described_summary(saved)
@@ -158,7 +183,7 @@ def _contents(
         limit = sample or (sys.maxsize if saved.is_probe else affordable(model))
         train = saved.score(training_sample(data.train, limit))
         remarks += _remarks(saved, data, train, again)
-    page = {
+    page: dict[str, Any] = {
         "title": saved.folder.resolve().name,
         "version": __version__,
         "encoders": [encoder.name for encoder in model.encoders],
@@ -174,6 +199,8 @@ def _contents(
     else:
         page |= _single_label_contents(saved, measured, data, train, limit)
         page |= _training_contents(saved, data, train)
+    if train and processes.is_main():
+        page |= _heatmap_contents(saved, train, [row.name for row in page["classes"]], budget, again)
     return page | _conclusion(saved, data, page) if is_fit else page
 
 
@@ -260,6 +287,7 @@ def write_report(
     data: Data | str | None = None,
     sample: int | None = None,
     encoding: str | None = None,
+    budget: HeatmapBudget | None = None,
 ) -> Path:
     """`data` is the run's data, or a source of other images. Without any, the page shows the rest."""
     again = _report_command(saved, output, data, encoding)
@@ -274,7 +302,7 @@ def write_report(
                 raise
             absent = [Advice(f"This page has no pictures. {error}")]
             warn(absent[0].text)
-    page = _contents(saved, data, sample, again)
+    page = _contents(saved, data, sample, again, budget or HeatmapBudget())
     page["remarks"] += absent
     template = TEMPLATES.get_template("multi_label.html" if saved.model.multi_label else "page.html")
     html = template.render(page).encode(errors="surrogateescape")  # a file's name need not be UTF-8

@@ -15,7 +15,7 @@ from vlssl.data.views import plain_view
 from vlssl.inference.heatmaps.attribution import ConstantWeights, Trace, with_gradients
 from vlssl.inference.heatmaps.drawing import overlay
 from vlssl.inference.heatmaps.frame import Grid, painted, seen_box
-from vlssl.models.frozen import with_weights
+from vlssl.models.frozen import differentiable
 from vlssl.models.network import Network, NotFinite, shared_decode_side
 from vlssl.models.task import MultiLabel
 from vlssl.runtime.errors import VlsslError, did_you_mean, explaining_memory
@@ -89,7 +89,8 @@ class TracedImage:
         image = open_image(source, shared_decode_side(model.encoders), model.conversion)
         self._boxes = [seen_box(image.size, encoder.preprocess) for encoder in model.encoders]
         self._traces = [
-            Trace(with_weights(encoder), plain_view(image, encoder.preprocess)) for encoder in model.encoders
+            Trace(differentiable(encoder), plain_view(image, encoder.preprocess))
+            for encoder in model.encoders
         ]
         if max(image.size) < side:  # a large image may have been shrunk for the encoders
             image = open_image(source, side, model.conversion)
