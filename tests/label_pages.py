@@ -45,7 +45,7 @@ def truth(files):
 def search(page, text, *keys):
     """Type into the search for a class, and press Enter after any other `keys`."""
     page.keyboard.press("/")
-    page.get_by_role("combobox").fill(text)
+    page.get_by_role("dialog").get_by_role("combobox").fill(text)
     for key in (*keys, "Enter"):
         page.keyboard.press(key)
     expect(page.locator("dialog")).to_have_count(0)

@@ -170,6 +170,12 @@ def test_the_example_of_a_classifier(model):
     assert cosines.shape == (len(model.predict("new/")), 2)
 
 
+def test_the_example_of_a_search(model):
+    variables = run_python(section("python.md", "## Searching a pool"))
+    assert not set(variables["owls"]) & set(variables["pool"].search("a bird at night"))
+    assert "owl" in vlssl.fit("birds/").classes
+
+
 def test_the_example_of_an_inspection(workspace):
     assert run_python(section("python.md", "## Inspections"))["found"].unlabelled == 22
     assert Path("sheet.png").is_file()
@@ -182,5 +188,5 @@ def test_the_example_of_images_in_memory(workspace):
 def test_no_python_block_is_left_untested():
     """commands/test_export.py runs the one on ONNX, and commands/test_from_python.py the two on recipes."""
     counts = {name: len(blocks(page(name), "python")) for name in PAGES}
-    expected = {"tutorial-fit.md": 1, "predict.md": 2, "python.md": 7}
+    expected = {"tutorial-fit.md": 1, "predict.md": 2, "python.md": 8}
     assert counts == dict.fromkeys(PAGES, 0) | expected

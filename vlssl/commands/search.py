@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from vlssl.commands.fit.probe_options import probe_options
-from vlssl.data.collection import NONE_OF_THESE, Data, ImageSet
+from vlssl.data.collection import NONE_OF_THESE, Data, ImageSet, some
 from vlssl.data.stores import Memory
 from vlssl.features.changed_files import warn_of_lost
 from vlssl.features.progress import terminal_progress
 from vlssl.options.fit import FitOptions
 from vlssl.probe.search import PoolIndex, TextQueries, rows_by_digest
 from vlssl.probe.solvers.search import SPACE_IMAGES, most_similar
+from vlssl.project.held_images import HeldImages
 from vlssl.project.pool import is_unanswered
 from vlssl.project.project import Project
 from vlssl.project.result_folder import next_conversion
@@ -58,6 +59,7 @@ class Pool:
     def __init__(self, data: Data, options: FitOptions, project: Project | None) -> None:
         self._data = data
         self._project = project
+        self._held = HeldImages(project.folder) if project else None
         self._images = data.train.distinct()
         self._rows_by_name = {self._images.name(row): row for row in range(len(self._images))}
         self._texts = TextQueries(probe_options(options))
@@ -133,6 +135,14 @@ class Pool:
             raise VlsslError(
                 f"{chosen.name(int(rows.argmin()))} is not in the pool, so nothing was labelled."
             )
+        held = self._held_digests()
+        if in_audit := [
+            chosen.name(index) for index, row in enumerate(rows) if self._images.digest(row) in held
+        ]:
+            raise VlsslError(
+                f"An open audit holds {some(in_audit)}, so nothing was labelled. "
+                "Answer the audit, and release it."
+            )
         name = _class_called(name, project, new_class)
         project.record(
             Answer(self._images.digest(row), self._images.name(row), "label", name)
@@ -157,17 +167,20 @@ class Pool:
             raise VlsslError("`like` is empty. Give at least one image.")
         return ImageSet.join(parts)
 
+    def _held_digests(self) -> frozenset[str]:
+        return self._held.digests() if self._held else frozenset()
+
     def _is_unanswered(self) -> np.ndarray:
-        """A mask of the images that nobody has labelled or skipped, in this process or another."""
-        project = self._project
-        stamp = project and project.stamp()
+        """A mask of the images that nobody has labelled or skipped, and that no open audit holds."""
+        project, held = self._project, self._held_digests()
+        stamp = project and project.stamp(), held
         if self._unanswered is None or self._unanswered[0] != stamp:
             data = project.data() if project else self._data
             is_open = is_unanswered(data, data.train)
             digests, skipped = data.train.digests, list(project.state().skipped) if project else []
             mask = self._has_digest(digests[is_open])
             mask &= ~self._has_digest(digests[~is_open])  # any copy's label counts
-            mask &= ~self._has_digest(np.array(skipped, digests.dtype))
+            mask &= ~self._has_digest(np.array([*skipped, *held], digests.dtype))
             self._unanswered = stamp, mask
         return self._unanswered[1]
 

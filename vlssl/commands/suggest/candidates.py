@@ -20,6 +20,7 @@ from vlssl.options.suggest import SuggestOptions
 from vlssl.probe.pipeline import ProbeOptions, Problem, embed_class_names
 from vlssl.probe.solvers.arrays import TextEmbeddings
 from vlssl.probe.solvers.selection import select_for_labelling
+from vlssl.project.held_images import HeldImages
 from vlssl.project.project import Project
 from vlssl.project.record import source_paths
 from vlssl.project.result_folder import next_conversion
@@ -165,9 +166,8 @@ def _from_model(model: Source, options: SuggestOptions) -> Candidates:
         decoding = DataOptions(
             encoding=options.encoding or project.options.encoding, utf8_first=project.options.utf8_first
         )
-        is_open, label_files = _open_images(
-            data, project.remembered.label_files, decoding, project.state().skipped
-        )
+        passed_over = [*project.state().skipped, *HeldImages(project.folder).digests()]
+        is_open, label_files = _open_images(data, project.remembered.label_files, decoding, passed_over)
         paths += source_paths(project.remembered.source, project.options)
     else:
         is_open, label_files = _open_images(data, [], options)

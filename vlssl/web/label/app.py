@@ -10,6 +10,7 @@ from fastapi.responses import FileResponse, Response
 from vlssl.project.pool_table import POOL
 from vlssl.reports.page import NAME
 from vlssl.web.access import Access, error_response
+from vlssl.web.label.auditing import Auditor
 from vlssl.web.label.schema import Delivery, NotFound, PageAnswer, SubsetKind
 from vlssl.web.label.session import Session
 from vlssl.web.label.snapshot import Size
@@ -18,6 +19,7 @@ from vlssl.web.server import make_app
 Text = Annotated[str, Body(embed=True)]  # a string field of the JSON body
 OptionalText = Annotated[str | None, Body(embed=True)]
 Ids = Annotated[tuple[str, ...], Body(embed=True)]
+Count = Annotated[int, Body(embed=True, ge=1)]
 Seconds = Annotated[float, Body(embed=True, ge=0, le=2**31)]
 
 # An image's id is the digest of its content, so the browser may keep it for a year.
@@ -33,6 +35,33 @@ def _json(result: Any) -> Response:
 
 def _not_found(_: Request, error: Exception) -> Response:
     return error_response(404, str(error))
+
+
+def _audit_api(auditor: Auditor) -> APIRouter:
+    """An audit's answers come through /answers, like all others."""
+    api = APIRouter(prefix="/audit")
+
+    @api.post("/draw")
+    def draw(number: Count) -> None:
+        auditor.draw(number)
+
+    @api.get("/sample")
+    def sample(name: str) -> Response:
+        return _json(auditor.sample(name))
+
+    @api.get("/results")
+    def results(name: str, width: float, class_name: str | None = None) -> Response:
+        return _json(auditor.results(name, width, class_name))
+
+    @api.post("/enlarge")
+    def enlarge(name: Text, size: Count) -> None:
+        auditor.enlarge(name, size)
+
+    @api.post("/release")
+    def release(name: Text) -> int:
+        return auditor.release(name)
+
+    return api
 
 
 def _api(session: Session) -> APIRouter:
@@ -91,6 +120,7 @@ def _api(session: Session) -> APIRouter:
     def remove(name: Text) -> None:
         session.project.remove_class(name)
 
+    api.include_router(_audit_api(session.auditor))
     api.post("/search/prepare")(session.prepare_search)
     api.post("/retry")(session.start)
     api.post("/finish")(session.finish)
@@ -111,7 +141,7 @@ def labelling_app(session: Session, access: Access) -> FastAPI:
 
     @app.get("/images/{id}/{size}")
     def picture(id: str, size: Size) -> Response:
-        content, media_type = session.dataset.picture(id, size)
+        content, media_type = session.picture(id, size)
         return Response(content, headers=_IMAGE_HEADERS, media_type=media_type)
 
     app.get("/report.html")(lambda: saved_file(NAME, _REPORT_HEADERS))

@@ -57,16 +57,18 @@ class Finisher:
             self._stage = "embedding"
             self.worker.wake()
 
-    def status(self, snapshot: Snapshot) -> FinishStatus:
+    def status(self, snapshot: Snapshot, last_release: float) -> FinishStatus:
+        """`last_release` is when an audit last gave labels, which may be of images that `snapshot` lacks."""
         if self.worker.busy:
             return FinishStatus(self._stage)
         saved = self._saved_model()
         # A fit also learns from labelled images that joined the source after this session had read it.
         up_to_date = (saved.labels_hash, self._finished_with)
+        is_newer = saved.stamp is not None and saved.stamp / 1e9 >= last_release
         return replace(
             saved.status,
             fault=self.worker.fault,
-            is_current=saved.stamp is not None and snapshot.labels_hash in up_to_date,
+            is_current=is_newer and snapshot.labels_hash in up_to_date,
             has_report=(self._folder / NAME).is_file(),
         )
 

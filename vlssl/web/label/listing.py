@@ -14,7 +14,9 @@ QUEUED = 72  # how many unanswered images the page is sent at once
 def card(
     dataset: SessionDataset, snapshot: Snapshot, guesses: Guesses, outsiders: np.ndarray, row: int
 ) -> ImageCard:
-    """One image, with its guesses under today's class names."""
+    """One image, with its guesses under today's class names. One that an audit holds has none."""
+    if snapshot.is_held[row]:
+        return ImageCard(dataset.ids[row], dataset.file(row), snapshot.mark(row), [], False)
     probabilities: dict[str, float] = {}
     for best, confidence in zip(guesses.best[row].tolist(), guesses.confidence[row].tolist(), strict=True):
         index = snapshot.class_index(guesses.classes[best]) if best >= 0 else -1

@@ -156,6 +156,42 @@ class ClassInNeed:
     reason: str
 
 
+# Audits. Nothing here tells what the model guesses for any one image.
+
+
+@dataclass(frozen=True)
+class AuditSample:
+    """An audit's images as parallel lists, in the order in which they must be asked about."""
+
+    classes: list[str]  # the audited model's, which later changes to the project's leave as they are
+    ids: list[str]  # not the ids that the same images have on other screens
+    marks: list[Mark]
+
+
+@dataclass(frozen=True)
+class AuditSummary:
+    """How far an audit is."""
+
+    name: str
+    source: str | None  # the batch, or None for the pool
+    batch_size: int
+    size: int  # of the sample
+    answered: int  # with the skips
+    is_released: bool
+    is_older_than_model: bool  # whether the model has been saved again since the draw
+    revision: str  # changes with any answer
+
+
+@dataclass(frozen=True)
+class AuditsStatus:
+    """The project's audits, the oldest first."""
+
+    audits: list[AuditSummary]
+    default_size: int  # of a new sample
+    is_drawing: bool
+    fault: str | None  # why an audit could not be drawn or read
+
+
 # The state of the whole session.
 
 
@@ -211,6 +247,7 @@ class Status:
     none_of_these: int
     flagged: int  # unanswered images that look like none of the classes
     skipped: int
+    held: int  # unlabelled images that only an open audit may ask about
     classes: list[ClassCounts]
     renamed: list[tuple[str, str]]  # each name that no class has any more, and the class that it became
     classes_in_need: list[ClassInNeed]
@@ -224,3 +261,4 @@ class Status:
     fault: str | None  # why the model has stopped
     finish: FinishStatus
     search: SearchStatus
+    audits: AuditsStatus

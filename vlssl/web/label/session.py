@@ -7,12 +7,14 @@ import threading
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import numpy as np
 
 from vlssl.data.collection import NONE_OF_THESE, ImageSet, counted
 from vlssl.data.images import UnreadableImage
 from vlssl.data.stores import Memory
+from vlssl.project.held_images import HeldImages
 from vlssl.project.lines import DIGEST_PATTERN
 from vlssl.project.project import Project
 from vlssl.project.result_folder import next_conversion
@@ -23,6 +25,7 @@ from vlssl.runtime.defaults import DEVICE
 from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.quoting import shell_words
 from vlssl.web.label import listing, review
+from vlssl.web.label.auditing import Auditor, is_audit_id
 from vlssl.web.label.background import Background, Guesses
 from vlssl.web.label.finishing import Finisher
 from vlssl.web.label.learning import LiveProbe
@@ -40,7 +43,7 @@ from vlssl.web.label.schema import (
     SubsetKind,
 )
 from vlssl.web.label.searching import Searcher
-from vlssl.web.label.snapshot import SessionDataset, Snapshot
+from vlssl.web.label.snapshot import SessionDataset, Size, Snapshot, encoded
 
 
 def _is_digest(id: str) -> bool:
@@ -54,6 +57,7 @@ class Session:
         project: It holds every answer.
         dataset: The images.
         key: Tells this project from any other that is served at the same address.
+        auditor: The project's audits.
         restart_options: The words that `vlssl label` needs to serve the project as it is served now.
     """
 
@@ -69,18 +73,27 @@ class Session:
         self._lock = threading.RLock()
         self._notes = SessionNotes(project.folder)
         self._last_given: dict[str, datetime] = {}  # by tab
-        self._stamp, self._snapshot = project.stamp(), Snapshot.of(project, self.dataset)
+        self._held = HeldImages(project.folder)
+        self._stamp = project.stamp(), self._held.digests()
+        self._snapshot = Snapshot.of(project, self.dataset, held=self._stamp[1])
         probe = LiveProbe(options, self.dataset.conversion)
         self._model = Background(self.dataset, probe, lambda: self._snapshot, self._notes.add)
         self._finisher = Finisher(project.folder, device, probe, self._model.embedder, self.snapshot)
         self._searcher = Searcher(self.dataset, probe, self._model)
-        self._workers = (*self._model.workers, self._finisher.worker, *self._searcher.workers)
+        self.auditor = Auditor(project.folder, device, self.dataset, probe)
+        self._workers = (
+            *self._model.workers,
+            self._finisher.worker,
+            self.auditor.worker,
+            *self._searcher.workers,
+        )
 
     @property
     def commands(self) -> dict[str, str]:
         """The command lines that the page shows. They work from any folder."""
         folder = os.path.abspath(self.project.folder)
         return {
+            "audit": shell_words("vlssl", "audit", folder),
             "label": shell_words("vlssl", "label", folder, *self.restart_options),
             "predict": shell_words("vlssl", "predict", folder),
             "serve": shell_words("vlssl", "serve", folder),
@@ -110,9 +123,9 @@ class Session:
     def snapshot(self) -> Snapshot:
         """The labels as they are now, with whatever another process has changed."""
         with self._lock:
-            stamp = self.project.stamp()
+            stamp = self.project.stamp(), self._held.digests()
             if stamp != self._stamp:
-                self._stamp, self._snapshot = stamp, Snapshot.of(self.project, self.dataset)
+                self._stamp, self._snapshot = stamp, Snapshot.of(self.project, self.dataset, held=stamp[1])
                 self._model.follow_labels()
             return self._snapshot
 
@@ -123,6 +136,7 @@ class Session:
         is_validating = model.guesser.busy or model.validator.busy  # read before the results that it is about
         guesses, validation = model.guesses, model.validation
         classes = review.class_counts(snapshot, guesses, validation)
+        audits = self.auditor.status(len(classes))
         return Status(
             project=self.key,
             name=folder.resolve().name,
@@ -139,6 +153,7 @@ class Session:
             none_of_these=int(snapshot.is_none_of_these.sum()),
             flagged=int(snapshot.flagged(validation.outsiders).sum()),
             skipped=int(snapshot.is_skipped.sum()),
+            held=int(snapshot.is_held.sum()),
             classes=classes,
             renamed=[(old, new) for old, new in snapshot.renamed.items() if new],
             classes_in_need=review.classes_in_need(classes, validation.accuracy),
@@ -150,12 +165,19 @@ class Session:
             validating=is_validating,
             waiting=None if is_behind else model.waiting,
             fault=model.fault or self._searcher.indexer.fault,
-            finish=self._finisher.status(snapshot),
+            finish=self._finisher.status(snapshot, self.auditor.last_release()),
             search=self._searcher.status(),
+            audits=audits,
         )
 
     def _listing_inputs(self) -> tuple[SessionDataset, Snapshot, Guesses, np.ndarray]:
         return self.dataset, self.snapshot(), self._model.guesses, self._model.validation.outsiders
+
+    def picture(self, id: str, size: Size) -> tuple[bytes, str]:
+        """An image of the dataset or of an audit, and its media type."""
+        if is_audit_id(id):
+            return encoded(partial(self.auditor.open_image, id), size)
+        return self.dataset.picture(id, size)
 
     def card(self, id: str) -> ImageCard:
         return listing.card(*self._listing_inputs(), self.dataset.row(id))
@@ -208,12 +230,17 @@ class Session:
         """Save answers, or take some back. This returns once that is on disk.
 
         Raises:
-            NotFound: After saving the rest, if an answer names a class that the project never had.
+            NotFound: After saving the rest, if an answer names a class that the project never had, or an
+                image that an audit holds.
         """
         delivery = delivery or Delivery()
+        if any(is_audit_id(answer.id) for answer in answers):  # one press never answers both kinds
+            return self.auditor.answer(answers, delivery.key)
         snapshot = self.snapshot()
         undos = [answer for answer in answers if answer.undoes]
         wanted = [answer for answer in answers if not answer.undoes]
+        held = [answer for answer in wanted if self._is_held(answer.id, snapshot)]
+        wanted = [answer for answer in wanted if not self._is_held(answer.id, snapshot)]
         valid = [answer for answer in wanted if _is_digest(answer.id) and snapshot.knows(answer.mark)]
 
         changed: set[str] = set()
@@ -227,6 +254,8 @@ class Session:
             raise NotFound(
                 f"The project does not know the image or the class of {counted(refused, 'answer')}."
             )
+        if held:
+            raise NotFound(f"An open audit holds {counted(len(held), 'image')}, which only Audit can answer.")
         unexpected = {}
         for answer in answers:
             row = self.dataset.rows.get(answer.id)
@@ -234,6 +263,9 @@ class Session:
                 unexpected[answer.id] = snapshot.mark(row)
         not_undone = sum(answer.id in unexpected and answer.id not in changed for answer in undos)
         return Receipt(unexpected, not_undone)
+
+    def _is_held(self, id: str, snapshot: Snapshot) -> bool:
+        return id in self.dataset.rows and bool(snapshot.is_held[self.dataset.rows[id]])
 
     def _as_answer(self, answer: PageAnswer) -> Answer:
         """An image may have left the source while its answer waited. The answer is kept for its return."""

@@ -3,11 +3,13 @@
 import hashlib
 import io
 import os
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
+from PIL import Image
 
 from vlssl.data.collection import UNLABELLED, Data
 from vlssl.data.conversion import Conversion
@@ -56,12 +58,17 @@ class SessionDataset:
 
     def picture(self, id: str, size: Size) -> tuple[bytes, str]:
         """The pixels that the model sees, and their media type. A file that has changed since is refused."""
-        side, file = _SIDES[size], io.BytesIO()
-        image = self._pinned.open(self.row(id), side // 2, self.conversion)
-        image.thumbnail((side, side))
-        kind = "png" if max(image.size) <= _MAX_PNG_SIDE else "jpeg"
-        image.save(file, kind, quality=_JPEG_QUALITY)
-        return file.getvalue(), f"image/{kind}"
+        return encoded(lambda side: self._pinned.open(self.row(id), side, self.conversion), size)
+
+
+def encoded(open_image: Callable[[int], Image.Image], size: Size) -> tuple[bytes, str]:
+    """An image for the page, and its media type. `open_image` gets the shortest side that is needed."""
+    side, file = _SIDES[size], io.BytesIO()
+    image = open_image(side // 2)
+    image.thumbnail((side, side))
+    kind = "png" if max(image.size) <= _MAX_PNG_SIDE else "jpeg"
+    image.save(file, kind, quality=_JPEG_QUALITY)
+    return file.getvalue(), f"image/{kind}"
 
 
 def _index_table(old_classes: list[str], new_classes: list[str]) -> np.ndarray:
@@ -80,6 +87,7 @@ class Snapshot:
         is_skipped: The unlabelled images that a person has passed over.
         is_recently_skipped: Those of them that are among the last `RECENT_ANSWERS`.
         is_missing: The images that are no longer in the source.
+        is_held: The unlabelled images of open audits. No other screen shows or answers them.
         renamed: Today's name for each name that no class has any more, or None if its class was removed.
         renamed_shares: Today's name for each renamed class in --shares.
         positions: Each image's place in the order in which `fit` reads them.
@@ -90,13 +98,14 @@ class Snapshot:
     is_skipped: np.ndarray
     is_recently_skipped: np.ndarray
     is_missing: np.ndarray
+    is_held: np.ndarray
     renamed: dict[str, str | None]
     renamed_shares: dict[str, str | None]
     positions: np.ndarray
 
     @classmethod
-    def of(cls, project: Project, dataset: SessionDataset) -> Self:
-        """The project's labels as they are now."""
+    def of(cls, project: Project, dataset: SessionDataset, held: Collection[str] = ()) -> Self:
+        """The project's labels as they are now. `held` has the digests of its open audits."""
         state, data = project.state(), project.data()
         not_classes = meaning_none(data.classes, project.other_class())
         classes = [name for name in data.classes if name not in not_classes]
@@ -117,9 +126,13 @@ class Snapshot:
         np.maximum.at(labels, rows, _index_table(data.classes, classes)[project_labels])  # any copy's label
         labels[is_none] = UNLABELLED
 
+        is_held = np.zeros(len(dataset), bool)
+        is_held[[dataset.rows[id] for id in held if id in dataset.rows]] = True
+        is_held &= (labels == UNLABELLED) & ~is_none
+
         is_skipped = np.zeros(len(dataset), bool)
         is_skipped[[dataset.rows[id] for id in state.skipped if id in dataset.rows]] = True
-        is_skipped &= (labels == UNLABELLED) & ~is_none & ~is_missing
+        is_skipped &= (labels == UNLABELLED) & ~is_none & ~is_missing & ~is_held
         is_recently_skipped = is_skipped.copy()
         for row in np.flatnonzero(is_skipped).tolist():
             lines_since = state.length - state.picture(dataset.ids[row]).last_line
@@ -130,6 +143,7 @@ class Snapshot:
             is_skipped=is_skipped,
             is_recently_skipped=is_recently_skipped,
             is_missing=is_missing,
+            is_held=is_held,
             renamed=state.classes.retired_names,
             renamed_shares=project.remembered.renamed_in("shares", state),
             positions=positions,
@@ -146,7 +160,7 @@ class Snapshot:
     @cached_property
     def is_unanswered(self) -> np.ndarray:
         """The images that the page may still ask about."""
-        return (self.labels < 0) & ~(self.is_none_of_these | self.is_skipped | self.is_missing)
+        return (self.labels < 0) & ~(self.is_none_of_these | self.is_skipped | self.is_missing | self.is_held)
 
     def flagged(self, outsiders: np.ndarray) -> np.ndarray:
         """A mask of the unanswered images among the rows `outsiders`."""
@@ -161,8 +175,9 @@ class Snapshot:
 
     @cached_property
     def revision(self) -> str:
-        """A hash of every answer, including skips."""
-        return hashlib.sha256(self.labels_hash.encode() + self.is_skipped.tobytes()).hexdigest()[:16]
+        """A hash of every answer, including skips, and of the images that audits hold."""
+        masks = self.is_skipped.tobytes() + self.is_held.tobytes()
+        return hashlib.sha256(self.labels_hash.encode() + masks).hexdigest()[:16]
 
     @cached_property
     def _indices_by_name(self) -> dict[str | None, int]:

@@ -3,7 +3,7 @@
 import { h, percent } from "../dom.js";
 import { currentMark } from "./answers.js";
 import { NONE, guessesOf, isLabel, proposedMark } from "./marks.js";
-import { DIGITS, button, classBadge, isLongName, key, redraw } from "./parts.js";
+import { DIGITS, MAX_LISTED_CLASSES, button, classBadge, isLongName, key, redraw } from "./parts.js";
 import { withScrollCue } from "./scroll-cue.js";
 import { classNames, state } from "./store.js";
 import { clearAnswer, keepLabel, labelAs, markAsNone, searchClass, skip } from "./target.js";
@@ -12,9 +12,11 @@ const MIN_SHOWN_CONFIDENCE = 0.005; // anything less would read as 0%
 
 /**
  * The classes that have a button and a digit key. Up to ten keep their keys. Of more, the likeliest are offered.
+ * An audit may not hint at those, so it then has a button for every class, and no digits.
  * @param {import("./marks.js").ShownImage} image
  */
 export function offeredClasses(image) {
+  if (image.auditClasses) return image.auditClasses.length <= DIGITS.length ? image.auditClasses : [];
   if (state.classes.length <= DIGITS.length) return classNames();
   const likeliest = guessesOf(image).map((guess) => guess.name);
   return [...new Set([...likeliest, ...classNames().slice(0, DIGITS.length)])].slice(0, DIGITS.length - 1);
@@ -27,7 +29,7 @@ function classButton(image, name, digit) {
     `button.choice${isProposed ? ".guess" : ""}${isLongName(name) ? ".long-name" : ""}`,
     { onclick: () => labelAs(name), "aria-keyshortcuts": digit },
     h("span.share", { style: { width: percent(confidence) } }),
-    key(digit),
+    digit && key(digit),
     classBadge(name),
     h(
       "span.odds",
@@ -43,9 +45,11 @@ function otherButtons(image, canPassOver) {
   const isNoneProposed = proposedMark(image) === NONE;
   return [
     image.isDisputed && hasLabel && button("Keep", "K", keepLabel),
-    button("Other class", "/", searchClass),
+    button(image.auditClasses ? "Find a class" : "Other class", "/", searchClass),
     button("None of these", isNoneProposed ? "Enter" : "X", markAsNone, isNoneProposed ? ".guess" : ""),
-    hasLabel && !canPassOver ? button("Clear", "Del", clearAnswer) : button("Skip", "S", skip),
+    hasLabel && !canPassOver
+      ? button("Clear", "Del", clearAnswer)
+      : button(image.auditClasses ? "Cannot tell" : "Skip", "S", skip),
   ];
 }
 
@@ -61,11 +65,14 @@ export function answerPanel(hint) {
 
   function draw({ images: [image], numbered, canPassOver }) {
     const proposed = proposedMark(image);
-    redraw(choices, [guessesOf(image), proposed, numbered], () =>
-      numbered.map((name, index) => classButton(image, name, DIGITS[index])),
+    const listed = image.auditClasses?.slice(0, MAX_LISTED_CLASSES) ?? numbered;
+    redraw(choices, [guessesOf(image), proposed, listed, numbered], () =>
+      listed.map((name, index) => classButton(image, name, numbered.length ? DIGITS[index] : null)),
     );
-    redraw(others, [image.isDisputed, isLabel(currentMark(image)), proposed === NONE, canPassOver], () =>
-      otherButtons(image, canPassOver),
+    redraw(
+      others,
+      [image.isDisputed, isLabel(currentMark(image)), proposed === NONE, canPassOver, !image.auditClasses],
+      () => otherButtons(image, canPassOver),
     );
     if (image.id !== drawnId) choices.querySelector(".guess")?.scrollIntoView({ block: "nearest" });
     drawnId = image.id;

@@ -47,7 +47,7 @@ export function laterAnswer(image) {
  */
 export function currentMark(image) {
   const { mark } = laterAnswer(image) ?? image;
-  return mark.kind === "class" ? ofClass(mark.name) : mark;
+  return mark.kind === "class" ? ofClass(mark.name, image) : mark;
 }
 
 /**
@@ -67,8 +67,8 @@ export async function deliver(answers, key = newKey()) {
 }
 
 function describe(action) {
-  const { mark, was } = action[0];
-  const images = counted(action.length, "image");
+  const { image, mark, was } = action[0];
+  const images = counted(action.length, image.auditClasses ? "audit image" : "image");
   if (!action.every((entry) => sameMark(entry.mark, mark))) return `Labelled ${images}.`;
   if (mark.kind === "none") return `Marked ${images} as none of these.`;
   if (mark.kind === "skip") return `Skipped ${images}.`;

@@ -1,13 +1,18 @@
 // What the screens with a grid share: its target, its keys, and the button that selects.
 
 import { number } from "../dom.js";
+import { offeredClasses } from "./answer-panel.js";
 import { button, numberedClasses } from "./parts.js";
 import { openViewer } from "./viewer.js";
 
 /** Opens the image under the cursor. It is answered alone, whatever else is selected. */
 export function enlargeIn(grid) {
   grid.step(0);
-  openViewer({ current: () => grid.current, step: (by) => grid.step(by) });
+  openViewer({
+    current: () => grid.current,
+    step: (by) => grid.step(by),
+    blind: Boolean(grid.current?.auditClasses),
+  });
 }
 
 /** @returns {import("./target.js").Target | null} */
@@ -17,7 +22,7 @@ export function targetIn(grid) {
   return {
     images: grid.highlighted,
     element: grid.element,
-    numbered: numberedClasses(),
+    numbered: grid.current.auditClasses ? offeredClasses(grid.current) : numberedClasses(),
     isChosen,
     moveOn: isChosen ? (answered) => grid.release(answered) : undefined,
   };

@@ -28,7 +28,7 @@ export function listenToKeys(handlers, afterHandler) {
     const { target } = event;
     const name = nameOf(event);
     if (event.defaultPrevented || document.querySelector("dialog")) return;
-    if (target.matches("input")) {
+    if (target.matches("input, select")) {
       if (name === "Escape") focusScreen();
       return;
     }
@@ -49,7 +49,8 @@ export function listenToKeys(handlers, afterHandler) {
 const SHORTCUTS = {
   Anywhere: [
     ["N|B|Q", "Next, By class, Search"],
-    ["D|C|P|F", "Doubts, Classes, Progress, Finish"],
+    ["D|C|U", "Doubts, Classes, Audit"],
+    ["P|F", "Progress, Finish"],
     ["Z", "Undo"],
     ["Space", "Larger view"],
   ],

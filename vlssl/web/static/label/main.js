@@ -2,6 +2,7 @@
 
 import { fill } from "../dom.js";
 import { deliver, onAnswer, undoStack } from "./answers.js";
+import { auditScreen } from "./audit.js";
 import { byClass } from "./by-class.js";
 import { classes } from "./classes.js";
 import { finish } from "./finish.js";
@@ -30,13 +31,24 @@ import { closeViewer, drawViewer, viewerKeys, viewerTarget } from "./viewer.js";
  * @property {Object<string, (event: KeyboardEvent) => void>} [keys] Its keys, apart from those that answer.
  */
 
-const SCREENS = { start, next, class: byClass, search, doubts: review, classes, progress, finish };
+const SCREENS = {
+  start,
+  next,
+  class: byClass,
+  search,
+  doubts: review,
+  classes,
+  audit: auditScreen,
+  progress,
+  finish,
+};
 const SCREEN_KEYS = {
   n: "next",
   b: "class",
   q: "search",
   d: "doubts",
   c: "classes",
+  u: "audit",
   p: "progress",
   f: "finish",
 };
@@ -46,6 +58,7 @@ const undoButton = document.getElementById("undo");
 let openScreen = null;
 let openedAt = null; // the address's hash when that was opened
 let wasDisconnected = false;
+let heldBefore = 0; // how many images audits held at the last drawing
 
 function enter(screen, query) {
   closeViewer();
@@ -64,7 +77,10 @@ function draw(undone) {
   drawFrame(name);
   drawProgress();
   undoButton.disabled = !undoStack.length;
-  if (openedAt !== location.hash) enter(SCREENS[name], query);
+  // An audit that is drawn elsewhere may take images that are on screen, with their guesses.
+  const mayShowHeld = state.held > heldBefore && name !== "audit";
+  heldBefore = state.held;
+  if (openedAt !== location.hash || mayShowHeld) enter(SCREENS[name], query);
   openScreen.update(undone);
   drawViewer();
 }

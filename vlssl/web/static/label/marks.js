@@ -17,6 +17,7 @@ import { classIndex, presentName } from "./store.js";
  * @property {{ name: string, confidence?: number }[]} guesses The likeliest first.
  * @property {boolean} [outsider] Whether the model takes it for none of the classes.
  * @property {boolean} [isDisputed] Whether it is shown because the model disputes its label.
+ * @property {string[]} [auditClasses] Only in an audit: the classes that it may be given. It has no guesses.
  */
 
 export const NONE = { kind: "none" };
@@ -28,8 +29,9 @@ export const NONE_OF_THESE = "none of these";
 
 const WORDS = { none: "None of these", skip: "Skipped", open: "No label" };
 
-/** The mark of the class that has, or once had, this name. */
-export function ofClass(name) {
+/** The mark of the class that has, or once had, this name. An audit's `image` keeps the names of its draw. */
+export function ofClass(name, image) {
+  if (image?.auditClasses) return { kind: "class", name };
   const present = presentName(name);
   return present === NONE_OF_THESE ? NONE : { kind: "class", name: present };
 }

@@ -59,7 +59,7 @@ function recentImages() {
   const images = new Map();
   for (const { action } of undoStack.slice(-RECENT).reverse()) {
     const [{ image }] = action;
-    if (action.length === 1 && !images.has(image.id)) images.set(image.id, image);
+    if (action.length === 1 && !image.auditClasses && !images.has(image.id)) images.set(image.id, image);
   }
   return [...images.values()];
 }
@@ -89,6 +89,14 @@ function whenEmpty() {
     h("a.button.primary", { href: "#finish" }, "Finish", key("F")),
   ];
   const advice = "Look over the model’s doubts, or finish to save the model.";
+  if (state.held) {
+    const toAudit = h("a.button.primary", { href: "#audit" }, "Audit", key("U"));
+    return empty(
+      "Only an audit’s images are left",
+      `It holds ${counted(state.held, "image")} until you release it.`,
+      toAudit,
+    );
+  }
   return empty("Every image has an answer", advice, h("div.row.wrap", null, links));
 }
 
@@ -100,7 +108,7 @@ function update(undone) {
   desk.hidden = !image;
   nothing.hidden = Boolean(image);
   if (!image) {
-    redraw(nothing, [Boolean(connectionError), !queue, isExhausted, state.skipped], whenEmpty);
+    redraw(nothing, [Boolean(connectionError), !queue, isExhausted, state.skipped, state.held], whenEmpty);
     return;
   }
   if (stage.firstChild !== frameOf(image)) fill(stage, frameOf(image));

@@ -107,7 +107,7 @@ function answer(target, markOf, excuse) {
 
 /** Gives the class `name`. */
 export function labelAs(name, target = findTarget()) {
-  answer(target, () => ofClass(name));
+  answer(target, (image) => ofClass(name, image));
 }
 
 /** Gives each image the answer that is shown as its guess. */
@@ -154,13 +154,17 @@ export async function searchClass(target = findTarget()) {
   const seen = seenImages(target);
   if (!checkSeen(target, seen)) return;
   const likely = guessesOf(seen[0]).map((guess) => guess.name);
-  const name = await pickClass("Find or add a class", { likely });
-  if (name != null) commit(target, seen, () => ofClass(name));
+  const names = seen[0].auditClasses;
+  const name = await (names
+    ? pickClass("Find a class", { names, canAdd: false })
+    : pickClass("Find or add a class", { likely }));
+  if (name != null) commit(target, seen, (image) => ofClass(name, image));
 }
 
 /** Searches the pool for images like the target's. This answers nothing. */
 export function findSimilar(target = findTarget()) {
-  if (checkSeen(target, target.images)) searchLike(target.images);
+  if (target.images[0]?.auditClasses) tell("An audit’s image cannot be searched by.");
+  else if (checkSeen(target, target.images)) searchLike(target.images);
 }
 
 /** Takes back this tab's last answer. */

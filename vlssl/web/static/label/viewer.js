@@ -14,6 +14,7 @@ import { findSimilar } from "./target.js";
  * @typedef {object} ViewerSource
  * @property {() => import("./marks.js").ShownImage | undefined} current The view closes if there is none.
  * @property {(by: number) => void} [step] Moves to a neighbouring image.
+ * @property {boolean} [blind] Whether nothing may hint at the image's class, as in an audit.
  */
 
 const element = document.getElementById("viewer");
@@ -38,7 +39,7 @@ let cardWanted = null; // the image and the state for which `card` was last aske
 function setSource(newSource) {
   source = newSource;
   element.hidden = !source;
-  similar.hidden = state.classes.length < 2; // until then, the page has only its first screen
+  similar.hidden = Boolean(source?.blind) || state.classes.length < 2; // which leaves only the first screen
   for (const covered of document.querySelectorAll("main, #progress")) covered.inert = Boolean(source);
   document.body.classList.toggle("viewing", Boolean(source));
   fill(stage);
@@ -111,7 +112,7 @@ export function drawViewer() {
   if (!target) return closeViewer();
   const [image] = target.images;
   if (stage.firstChild?.dataset.id !== image.id) fill(stage, enlargedPicture(image));
-  fetchCard(image.id);
+  if (!source.blind) fetchCard(image.id);
   const latest = card?.id === image.id ? card : image;
   const mark = currentMark(latest);
   redraw(caption, [latest.file, mark], () => [
