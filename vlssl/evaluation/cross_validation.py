@@ -21,6 +21,8 @@ class HeldOutPredictions:
         labels_only: The supervised baseline's answers.
         groups: (held out,). Errors within a group are not taken to be independent.
         class_prior: (classes,), the classes' shares of all images, which may differ from those of the labels.
+        logits: (held out, classes), the model's, as they would be if the classes were equally common.
+        folds: (held out,), the number of each image's fold.
     """
 
     indices: np.ndarray
@@ -30,6 +32,8 @@ class HeldOutPredictions:
     labels_only: np.ndarray
     groups: np.ndarray | None = None
     class_prior: np.ndarray | None = None
+    logits: np.ndarray | None = None
+    folds: np.ndarray | None = None
 
     @property
     def accuracy(self) -> float:

@@ -85,11 +85,12 @@ def _add_single_label_figures(
     elif solution.held_out:
         summary.estimate = cross_validated(solution.held_out, data.classes)
     summary.baseline = solution.baseline
-    if solution.held_out and solution.beaten_accuracy is not None:
+    if solution.held_out and solution.switch:
+        winning_accuracy, beaten_accuracy = solution.switch
         summary.switch = Switch(
             images=len(solution.held_out.labels),
-            baseline_accuracy=solution.held_out.accuracy,
-            semi_supervised_accuracy=solution.beaten_accuracy,
+            baseline_accuracy=winning_accuracy,
+            semi_supervised_accuracy=beaten_accuracy,
         )
     shares = [round(float(share), 4) for share in solution.class_prior]
     summary.shares = dict(zip(data.classes, shares, strict=True))

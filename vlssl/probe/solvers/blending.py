@@ -34,7 +34,7 @@ class OutOfFoldLogits:
 
     rows: np.ndarray  # (held out,)
     logits: np.ndarray  # (held out, classes, 2): the anchor's, and those learnt with the pool
-    prior_adjustments: np.ndarray  # (held out, classes): that of each image's fold
+    folds: np.ndarray  # (held out,): the number of each image's fold
 
     def log_likelihoods(self, labels: np.ndarray) -> np.ndarray:
         """The log probability (held out, blends) of each image's label under each of `BLENDS`."""
@@ -50,7 +50,7 @@ class OutOfFoldLogits:
     def sample(self, seed: int) -> "OutOfFoldLogits":
         """At most `MAX_HELD_OUT` of the images."""
         chosen = np.sort(np.random.default_rng(seed).permutation(len(self.rows))[:MAX_HELD_OUT])
-        return OutOfFoldLogits(self.rows[chosen], self.logits[chosen], self.prior_adjustments[chosen])
+        return OutOfFoldLogits(self.rows[chosen], self.logits[chosen], self.folds[chosen])
 
 
 def posterior_blend(log_likelihood: np.ndarray) -> np.ndarray:
@@ -65,12 +65,12 @@ def out_of_fold_logits(
     if not folds:
         return None
     rng = np.random.default_rng(seed)
-    logits, adjustments = [], []
+    logits = []
     for train, held_out in folds:
         fit = fit_semi_supervised(space, train, labels, known_prior, rng)
         logits.append(
             np.stack([space.logits(fit.anchor, held_out), space.logits(fit.with_pool, held_out)], 2)
         )
-        adjustments.append(np.tile(fit.prior_adjustment, (len(held_out), 1)))
     rows = np.concatenate([fold.held_out for fold in folds])
-    return OutOfFoldLogits(rows, np.vstack(logits), np.vstack(adjustments))
+    fold_numbers = np.repeat(np.arange(len(folds)), [len(fold.held_out) for fold in folds])
+    return OutOfFoldLogits(rows, np.vstack(logits), fold_numbers)

@@ -1,4 +1,4 @@
-"""The class prior: how it steers EM, whether it is imbalanced, and its estimate."""
+"""The class prior: how it steers EM, whether it is imbalanced, and a rough estimate from the pool alone."""
 
 import numpy as np
 from scipy.linalg import eigh
@@ -83,7 +83,7 @@ def imbalance_of(prior: np.ndarray) -> float:
     return float(np.tanh(3 * np.log(len(prior) * prior @ prior)))
 
 
-def estimate_prior(logits: np.ndarray) -> np.ndarray:
+def em_prior(logits: np.ndarray) -> np.ndarray:
     """The prior (classes,) by the EM of Saerens et al. (2002), from logits that assume a uniform one.
 
     It is stopped early, because running it to the end magnifies the classifier's biases.
@@ -98,5 +98,5 @@ def estimate_prior(logits: np.ndarray) -> np.ndarray:
 
 
 def prior_adjustment(prior: np.ndarray, imbalance: float) -> np.ndarray:
-    """What to add (classes,) to calibrated logits that assume a uniform prior."""
+    """What to add (classes,) to logits that assume a uniform prior, if `prior` is only rough."""
     return (ADJUSTMENT_POWER * imbalance * np.log(prior * len(prior))).astype(np.float32)

@@ -27,6 +27,8 @@ CUT_SMOOTHING = 0.01  # keeps the ratio of two very small cuts near 1
 LOGIT_SCALE = 0.75  # the usual factor that calibrates the sum of both kinds of logits
 HALF_TRUST_CUT = 0.23  # imbalanced classes that cut this share of the graph get half the trust
 TRUST_CUT_SCALE = 0.03  # the width of that logistic step
+HIGH_TRUST = 0.9  # from this trust in the clusters on, nothing else is mixed in
+LOW_TRUST = 0.6  # up to this trust, the clusters count only if held-out labels show that they help
 
 # From odds (images, classes) and a mask of the unlabelled images to a factor on each class's odds.
 PriorFactors = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -38,9 +40,16 @@ class SemiSupervisedFit:
 
     anchor: LinearModel  # learnt from the names and the labels
     with_pool: LinearModel  # learnt from the unlabelled images too
-    class_prior: np.ndarray
-    prior_adjustment: np.ndarray  # to add to either's logits once they are calibrated
+    imbalance: float  # the probability that the classes are unequal
     cluster_trust: float  # from 0 to 1: how far the classes seem to be the pool's clusters
+
+    def default_blend(self) -> LinearModel:
+        """The classifier to use where no label can be held out.
+
+        The mixture's logits are many times the anchor's, so even a little trust would let them decide.
+        """
+        weight = float(np.clip((self.cluster_trust - LOW_TRUST) / (HIGH_TRUST - LOW_TRUST), 0, 1))
+        return self.anchor * (1 - weight) + self.with_pool * weight
 
 
 # NumPy and SciPy each bring a BLAS, whose threads fight when many small calls alternate.
@@ -91,14 +100,9 @@ def fit_semi_supervised(
     trust = 1 - imbalance * overlap if every_class_has_labels else 1.0
     with_pool = anchor * (1 - trust) + (anchor * ANCHOR_WEIGHT + mixture) * (LOGIT_SCALE * trust)
 
-    prior = known_prior
-    if prior is None:
-        prior = class_prior.estimate_prior(with_pool(points, space.text_scores[rows]))
-    is_prior_reliable = every_class_has_labels or known_prior is not None
-    adjustment = class_prior.prior_adjustment(prior, imbalance if is_prior_reliable else 0.0)
     if metric is not None:
         anchor, with_pool = anchor.after(metric), with_pool.after(metric)
-    return SemiSupervisedFit(anchor, with_pool, prior, adjustment, trust)
+    return SemiSupervisedFit(anchor, with_pool, imbalance, trust)
 
 
 def _expectation_maximisation(

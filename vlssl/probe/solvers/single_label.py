@@ -1,9 +1,9 @@
-"""The solver for one class an image: from features, a few labels and the class names to a calibrated head.
+"""The solver for one class an image: from features, a few labels and the class names to a head.
 
 1. Whiten the features (`space`), and filter out-of-distribution images from the pool.
 2. Fit the anchor to the names and the labels, and a Gaussian mixture to the pool (`semi_supervised`).
-3. Cross-validate, to blend those two and to calibrate them (`blending`).
-4. Fall back to a baseline if it leads on the same folds.
+3. Cross-validate, to blend those two and to set their temperature (`blending`).
+4. Fall back to a baseline if it leads on the same folds. Then make the winner follow the class prior.
 5. Fit the out-of-distribution detector, and list the labels that look wrong.
 """
 
@@ -32,13 +32,13 @@ from vlssl.probe.solvers.blending import OutOfFoldLogits, out_of_fold_logits, po
 from vlssl.probe.solvers.bursts import find_groups
 from vlssl.probe.solvers.label_errors import LabelError, find_label_errors
 from vlssl.probe.solvers.out_of_distribution import filter_pool, fit_detector
-from vlssl.probe.solvers.semi_supervised import SemiSupervisedFit, fit_semi_supervised
+from vlssl.probe.solvers.prior_estimate import PriorEstimate, estimate_prior, rough_prior
+from vlssl.probe.solvers.semi_supervised import HIGH_TRUST, SemiSupervisedFit, fit_semi_supervised
 from vlssl.probe.solvers.space import LinearModel, Space
 from vlssl.runtime.errors import VlsslError
 
 MAX_FILTERED_SHARE = 0.05  # if more of the images are filtered out, the space is found again without them
 MAX_SUPERVISED_WEIGHT = 0.3  # of the supervised baseline in the head, when the pool's clusters have no trust
-HIGH_TRUST = 0.9  # from this trust in the clusters on, that baseline has no weight
 MIN_BASELINE_LEAD = 1.3  # standard errors by which a baseline must lead, or chance would often choose it
 QUICK_SAMPLE_SIZE = 1200  # pool images, and about as many labels, that `approximate_in_space` learns from
 
@@ -51,16 +51,22 @@ class Solution:
 
     head: ProbeHead
     probabilities: np.ndarray  # (images, classes)
-    class_prior: np.ndarray  # (classes,), as given or estimated
+    prior: PriorEstimate  # the head holds its bias
+    imbalance: float  # the probability of unequal classes, before any label was held out
     in_distribution: np.ndarray  # (images,): learnt from, and not filtered out as none of the classes
     groups: np.ndarray  # (images,), as given or found
     class_is_one_burst: bool  # whether some class's images are all like one burst, which no fold can part
     space: Space
-    folds: list[Fold]  # empty if no label can be held out, and the head is then not calibrated
+    folds: list[Fold]  # empty if no label can be held out, and the temperature is then a default
     held_out: HeldOutPredictions | None  # None if too few labels can be held out for an estimate
     label_errors: list[LabelError]
     baseline: Baseline | None  # the one that beat the solver on held-out labels, and is the head
-    beaten_accuracy: float | None = None  # that of the solver on those labels, if a baseline beat it
+    switch: tuple[float, float] | None = None  # that baseline's accuracy and the solver's, before the prior
+
+    @property
+    def class_prior(self) -> np.ndarray:
+        """The classes' shares (classes,), as given or estimated."""
+        return self.prior.shares
 
 
 def solve(
@@ -100,7 +106,7 @@ def solve(
     folds = list(stratified_folds(np.where(in_distribution, labels, NO_CLASS), seed, groups))
     out_of_fold = out_of_fold_logits(space, labels, folds, class_prior, seed)
 
-    model = fit.with_pool
+    model = fit.default_blend()
     if out_of_fold:
         sample = out_of_fold.sample(seed)
         log_likelihoods = sample.log_likelihoods(labels)
@@ -108,7 +114,7 @@ def solve(
         model = fit.anchor * anchor_weight + fit.with_pool * pool_weight
     head = _build_head(space, model, fit, features, labels)
 
-    held_out, baseline, beaten_accuracy = None, None, None
+    held_out, baseline, switch = None, None, None
     if out_of_fold and _can_estimate_accuracy(labels[out_of_fold.rows], n_classes):
         rivals = _baseline_logits(features, labels, n_classes, text, layout, folds, sample.rows)
         held_out = _held_out_predictions(sample, log_likelihoods, labels, rivals, groups, fit)
@@ -116,10 +122,17 @@ def solve(
         baseline = _winning_baseline(held_out, rivals, some_class_has_only_a_name)
         if baseline:
             beaten_accuracy = held_out.accuracy
-            held_out = replace(held_out, predictions=rivals[baseline].argmax(1))
             winner = baseline_head(baseline, features, labels, n_classes, text, layout)
             assert winner is not None
-            head = _calibrated_baseline(space, winner, rivals[baseline], held_out.labels)
+            head, held_out = _tempered_baseline(space, winner, rivals[baseline], held_out)
+            switch = held_out.accuracy, beaten_accuracy
+
+    familiar = np.flatnonzero(in_distribution)
+    prior = _follow_prior(head, features, labels, familiar, fit, class_prior, held_out)
+    if held_out:
+        assert held_out.logits is not None
+        predictions = (held_out.logits + prior.held_out_bias).argmax(1)
+        held_out = replace(held_out, predictions=predictions, class_prior=prior.shares)
 
     logits = apply_to_features(head, features)
     text_trust = fit.anchor.text_scale / ZERO_SHOT_SCALE
@@ -127,7 +140,8 @@ def solve(
     return Solution(
         head=head,
         probabilities=torch.from_numpy(logits).softmax(1).numpy(),
-        class_prior=fit.class_prior,
+        prior=prior,
+        imbalance=fit.imbalance,
         in_distribution=in_distribution,
         groups=groups,
         class_is_one_burst=class_is_one_burst,
@@ -136,7 +150,7 @@ def solve(
         held_out=held_out,
         label_errors=find_label_errors(out_of_fold, labels, seed) if out_of_fold and n_classes > 1 else [],
         baseline=baseline,
-        beaten_accuracy=beaten_accuracy,
+        switch=switch,
     )
 
 
@@ -148,7 +162,7 @@ def baseline_head(
     text: TextEmbeddings,
     layout: Layout | None,
 ) -> ProbeHead | None:
-    """A baseline, not calibrated. None if there are no names, or no labels, to make it from."""
+    """A baseline, with no temperature. None if there are no names, or no labels, to make it from."""
     if baseline == "names":
         return names_only(features, text, layout)
     return labels_only(features, labels, n_classes, layout)
@@ -174,7 +188,9 @@ def approximate(
         take(features, rows), labels[rows], n_classes, text, layout, class_kernel, rng
     )
     fit = fit_semi_supervised(space, np.flatnonzero(in_distribution), labels[rows], class_prior, rng)
-    return probabilities(_build_head(space, fit.with_pool, fit, features, labels), features)
+    head = _build_head(space, fit.default_blend(), fit, features, labels)
+    _follow_prior(head, features, labels, rows[in_distribution], fit, class_prior)
+    return probabilities(head, features)
 
 
 def approximate_in_space(
@@ -191,7 +207,9 @@ def approximate_in_space(
     labelled = [order[labels[order] == c][: max(2, QUICK_SAMPLE_SIZE // len(classes))] for c in classes]
     rows = np.concatenate([*labelled, order[labels[order] == UNLABELLED][:QUICK_SAMPLE_SIZE]])
     fit = fit_semi_supervised(space, rows, labels, class_prior, rng)
-    return probabilities(_build_head(space, fit.with_pool, fit, take(features, rows), labels[rows]), features)
+    head = _build_head(space, fit.default_blend(), fit, take(features, rows), labels[rows])
+    _follow_prior(head, features, labels, rows, fit, class_prior)
+    return probabilities(head, features)
 
 
 def probabilities(head: ProbeHead, features: Features) -> np.ndarray:
@@ -226,9 +244,9 @@ def _supervised_weight(fit: SemiSupervisedFit) -> float:
 def _build_head(
     space: Space, model: LinearModel, fit: SemiSupervisedFit, features: Features, labels: np.ndarray
 ) -> ProbeHead:
-    """`model` with the prior adjustment, and with its share of the supervised baseline."""
+    """`model` with its share of the supervised baseline. The head assumes equal classes."""
     weight = _supervised_weight(fit)
-    bias = fit.prior_adjustment
+    bias = np.zeros_like(model.bias)
     direct = np.zeros_like(space.text_directions)
     supervised = labels_only(features, labels, len(bias), space.layout) if weight else None
     if supervised:
@@ -236,6 +254,36 @@ def _build_head(
         bias = bias + weight * supervised.bias.numpy()
         direct = weight * supervised.direct.numpy()
     return space.head(replace(model, bias=model.bias + bias), direct)
+
+
+def _follow_prior(
+    head: ProbeHead,
+    features: Features,
+    labels: np.ndarray,
+    rows: np.ndarray,
+    fit: SemiSupervisedFit,
+    stated: np.ndarray | None,
+    held_out: HeldOutPredictions | None = None,
+) -> PriorEstimate:
+    """Estimate the prior of the images at `rows`, and add its bias to a `head` that assumes equal classes."""
+    labels = labels[rows]
+    pool_logits = apply_to_features(head, features)[rows[labels == UNLABELLED]]
+    label_counts = np.bincount(labels[labels >= 0], minlength=head.n_classes)
+    if held_out and (label_counts.all() or stated is not None):
+        assert held_out.logits is not None and held_out.folds is not None
+        prior = estimate_prior(
+            held_out.logits,
+            held_out.labels,
+            pool_logits,
+            label_counts,
+            folds=held_out.folds,
+            imbalance=fit.imbalance,
+            stated=stated,
+        )
+    else:
+        prior = rough_prior(pool_logits, label_counts, fit.imbalance, stated)
+    head.bias += torch.from_numpy(prior.bias)
+    return prior
 
 
 def _can_estimate_accuracy(held_out_labels: np.ndarray, n_classes: int) -> bool:
@@ -280,7 +328,7 @@ def _held_out_predictions(
     blends = posterior_blend(log_likelihoods.sum(0) - by_group[group_of])
     blended = np.einsum("icm,im->ic", out_of_fold.logits, blends)
     weight = _supervised_weight(fit)
-    logits = (1 - weight) * blended + weight * rivals["labels"] + out_of_fold.prior_adjustments
+    logits = (1 - weight) * blended + weight * rivals["labels"]
     return HeldOutPredictions(
         indices=out_of_fold.rows,
         labels=labels[out_of_fold.rows],
@@ -288,7 +336,8 @@ def _held_out_predictions(
         names_only=rivals["names"].argmax(1) if "names" in rivals else None,
         labels_only=rivals["labels"].argmax(1),
         groups=group_of,
-        class_prior=fit.class_prior,
+        logits=logits.astype(np.float32),
+        folds=out_of_fold.folds,
     )
 
 
@@ -302,11 +351,12 @@ def _winning_baseline(
     return best if leads[best] > MIN_BASELINE_LEAD else None
 
 
-def _calibrated_baseline(
-    space: Space, baseline: ProbeHead, held_out_logits: np.ndarray, held_out_labels: np.ndarray
-) -> ProbeHead:
-    """`baseline` at its best temperature, in a head that also has the whitening that the detector needs."""
-    temperature = fitted_temperature(torch.from_numpy(held_out_logits), torch.from_numpy(held_out_labels))
+def _tempered_baseline(
+    space: Space, baseline: ProbeHead, held_out_logits: np.ndarray, held_out: HeldOutPredictions
+) -> tuple[ProbeHead, HeldOutPredictions]:
+    """`baseline` at its best temperature, in a head with the detector's whitening, and its predictions."""
+    temperature = fitted_temperature(torch.from_numpy(held_out_logits), torch.from_numpy(held_out.labels))
+    held_out = replace(held_out, predictions=held_out_logits.argmax(1), logits=held_out_logits / temperature)
     no_weight = np.zeros((space.points.shape[1], baseline.n_classes), np.float32)
     bias_only = LinearModel(0, no_weight, baseline.bias.numpy() / temperature)
-    return space.head(bias_only, baseline.direct.numpy() / temperature)
+    return space.head(bias_only, baseline.direct.numpy() / temperature), held_out
