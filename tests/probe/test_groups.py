@@ -60,7 +60,8 @@ def test_no_fold_parts_a_group_or_loses_a_class(seed):
 def test_a_group_whose_images_err_together_counts_as_one():
     groups = np.repeat(np.arange(10), 6)
     estimate = HeldOutPredictions(np.arange(60), np.zeros(60, int), groups >= 8, None, np.zeros(60), groups)
-    assert estimate.interval == pytest.approx((wilson(0.8, 10 / 1.3)[0], wilson(0.93, 10 / 1.3)[1]))
+    size = 1 / (1.3 / 10 + 1 / 100)
+    assert estimate.interval == pytest.approx((wilson(0.8, size)[0], wilson(0.93, size)[1]))
 
 
 def test_a_rivals_lead_is_mcnemars():

@@ -177,8 +177,9 @@ def test_cross_validation_cannot_learn_random_labels():
 def test_wilsons_interval():
     assert wilson(0.8, 10) == pytest.approx((0.4902, 0.9433), abs=1e-4)
     estimate = HeldOutPredictions(np.arange(65), np.zeros(65), np.arange(65) >= 52, None, np.zeros(65))
-    # 65 labels count as 65 / 1.3, and the top has 41 of those 50 right.
-    assert estimate.interval == pytest.approx((wilson(0.8, 50)[0], wilson(0.82, 50)[1]))
+    # 65 labels count as 65 / 1.3, and the top has 41 of those 50 right. The new batch has 100 images.
+    size = 1 / (1 / 50 + 1 / 100)
+    assert estimate.interval == pytest.approx((wilson(0.8, size)[0], wilson(0.82, size)[1]))
 
 
 def test_folds_hold_out_each_label_once_and_keep_every_class(monkeypatch):

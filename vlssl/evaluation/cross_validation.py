@@ -7,6 +7,7 @@ import numpy as np
 from vlssl.evaluation.intervals import wilson
 
 DESIGN_EFFECT = 1.3  # inflates the variance: the folds share most of their labels, so their errors correlate
+MIN_BATCH = 100  # the interval is for a batch of this many new images, or of as many as were held out if more
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,10 @@ class HeldOutPredictions:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """A 95% interval for new images, whether their classes mix as the labels' do or as the pool's."""
+        """A 95% prediction interval for the accuracy on a batch of new images.
+
+        It holds whether their classes mix as the labels' do or as the pool's.
+        """
         weightings = [np.ones(len(self.labels))]
         if self.class_prior is not None:
             weightings.append(self.class_prior[self.labels] / np.bincount(self.labels)[self.labels])
@@ -51,7 +55,8 @@ class HeldOutPredictions:
     def _weighted_interval(self, weights: np.ndarray) -> tuple[float, float]:
         """Wilson's interval at the effective sample size, which is the inverse of a relative variance.
 
-        A group counts as one image, or as more to the extent that its images' errors differ.
+        A group counts as one image, or as more to the extent that its images' errors differ. The new batch's
+        accuracy varies by chance too, so its variance is added to that of the estimate.
         """
         right = self.predictions == self.labels
         accuracy = min(1.0, float(weights @ right))
@@ -61,10 +66,11 @@ class HeldOutPredictions:
             residuals = weights * (right - accuracy)
             observed = self._sum_of_squared_group_sums(residuals) / (accuracy * (1 - accuracy))
             variance = np.clip((observed + variance) / 2, if_independent, variance)
-        sample_size = 1 / variance / DESIGN_EFFECT
+        variance *= DESIGN_EFFECT
+        sample_size = 1 / (variance + 1 / max(MIN_BATCH, len(self.labels)))
         low, _ = wilson(accuracy, sample_size)
         # The folds learn from fewer labels than the model, so the top is that of one more right answer.
-        _, high = wilson(min(1.0, accuracy + 1 / sample_size), sample_size)
+        _, high = wilson(min(1.0, accuracy + variance), sample_size)
         return low, high
 
     def _sum_of_squared_group_sums(self, values: np.ndarray) -> float:

@@ -18,7 +18,7 @@ from scipy.special import expit, log_softmax, logit
 
 from vlssl.models.regression import LOWEST_LOGIT
 from vlssl.probe.solvers.arrays import evenly_spaced
-from vlssl.probe.solvers.class_prior import em_prior, imbalance_of, prior_adjustment
+from vlssl.probe.solvers.class_prior import em_prior, prior_adjustment
 
 MAX_POOL = 4000  # images that stand for the pool
 MAX_BIAS = 15.0
@@ -118,7 +118,7 @@ def estimate_prior(
             bias, weight = _estimated_bias(images, logits, labels, imbalance)
         else:
             bias = _fit_bias(images, logits, labels, STATED_STD, np.log(stated.clip(1e-6))).bias
-            weight = imbalance_of(stated)
+            weight = 1.0
         shares = images.shares(images.expected(weight * bias))
         return shares, _count_matching_bias(images, logits, labels, bias, weight)
 

@@ -282,7 +282,7 @@ def _follow_prior(
         )
     else:
         prior = rough_prior(pool_logits, label_counts, fit.imbalance, stated)
-    head.bias += torch.from_numpy(prior.bias)
+    head.bias.add_(torch.from_numpy(prior.bias))
     return prior
 
 
