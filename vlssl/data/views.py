@@ -13,6 +13,7 @@ import torch
 from PIL import Image, ImageOps
 
 from vlssl.data.operations import COLOUR_OPERATIONS, OPERATIONS
+from vlssl.data.patch_views import PatchLayout
 
 CROP_RATIO = 0.875  # the share of the side that the weak view keeps
 THUMBNAIL_SIDE = 96  # images this small are shifted, not cropped, as USB does for CIFAR
@@ -44,6 +45,17 @@ class Preprocess:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     interpolation: Literal["bilinear", "bicubic"]
+
+
+@dataclass(frozen=True)
+class PatchPreprocess(Preprocess):
+    """For the patch model, whose plain view is a strip of patches. `size` is its resolution."""
+
+    patch: int
+
+    @property
+    def layout(self) -> PatchLayout:
+        return PatchLayout(self.size, self.patch)
 
 
 @dataclass(frozen=True)
@@ -97,11 +109,21 @@ class Plan(NamedTuple):
 
 def decode_side(preprocess: Preprocess) -> int:
     """The `min_side` at which one decode serves every view, and no photo turns into a thumbnail."""
+    if isinstance(preprocess, PatchPreprocess):
+        return int(preprocess.size * CROP_RATIO)  # nothing is cropped, and few frames are square
     return max(preprocess.resize or 0, int(preprocess.size / CROP_RATIO), THUMBNAIL_SIDE + 1)
+
+
+def own_decode_side(preprocess: Preprocess, shared_side: int) -> int:
+    """The side that a model's encoders share, unless this is the patch model and it needs more pixels."""
+    is_patches = isinstance(preprocess, PatchPreprocess)
+    return max(shared_side, decode_side(preprocess)) if is_patches else shared_side
 
 
 def plain_view(image: Image.Image, preprocess: Preprocess) -> torch.Tensor:
     """The view for evaluation and prediction, as transformers' processors make it."""
+    if isinstance(preprocess, PatchPreprocess):
+        return _tensor(preprocess.layout.pack(image))
     return _tensor(_centre(image, preprocess))
 
 

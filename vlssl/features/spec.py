@@ -10,7 +10,9 @@ from functools import cached_property
 import numpy as np
 from torch import Tensor
 
-from vlssl.data.views import decode_side
+from vlssl.data.views import PatchPreprocess, decode_side
+from vlssl.features.patch_table import PatchTable
+from vlssl.models import patch_codes
 from vlssl.models.fast import Approximated
 from vlssl.models.frozen import AnyEncoder, FrozenEncoder
 
@@ -49,6 +51,19 @@ class FeatureSpec:
         return Approximated(self.encoder, self.arithmetic) if self.arithmetic else self.encoder
 
     @property
+    def patch_channels(self) -> int:
+        """The width of a patch's token, or 0 if the features describe the whole image."""
+        preprocess = self.encoder.preprocess
+        if not isinstance(preprocess, PatchPreprocess):
+            return 0
+        layout = preprocess.layout
+        return patch_codes.channel_count(self.encoder.width, layout.tiles * layout.slots)
+
+    @property
+    def dtype(self) -> type[np.generic]:
+        return np.uint8 if self.patch_channels else np.float32
+
+    @property
     def blocks(self) -> Blocks:
         """The solvers normalise and weigh each block separately."""
         width = self.encoder.width
@@ -61,10 +76,22 @@ class FeatureSpec:
 
 @dataclass(frozen=True)
 class ImageFeatures:
-    """For each spec, the raw features (images, width) of the same images, and the blocks of their columns."""
+    """The raw features of some images.
+
+    Attributes:
+        arrays: (images, width), for each spec that describes the whole image.
+        layout: The blocks of each array's columns.
+        patches: From the encoder of patches, which is a model's last if it has one.
+    """
 
     arrays: list[np.ndarray]
     layout: list[Blocks]
+    patches: PatchTable | None = None
+
+    @property
+    def inputs(self) -> list[np.ndarray | PatchTable]:
+        """Every encoder's features, as a model's head takes them."""
+        return [*self.arrays] if self.patches is None else [*self.arrays, self.patches]
 
     def __len__(self) -> int:
         return len(self.arrays[0])
@@ -73,7 +100,8 @@ class ImageFeatures:
         """The images at these indices, under this mask or in this slice."""
         if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
             return self  # the usual case, and the arrays may be large
-        return ImageFeatures([array[rows] for array in self.arrays], self.layout)
+        patches = None if self.patches is None else self.patches.subset(rows)
+        return ImageFeatures([array[rows] for array in self.arrays], self.layout, patches)
 
     def split(self, sizes: Sequence[int]) -> list["ImageFeatures"]:
         """Consecutive runs of images."""
@@ -83,4 +111,7 @@ class ImageFeatures:
     def followed_by(self, other: "ImageFeatures") -> "ImageFeatures":
         """These images, and then those of `other`."""
         pairs = zip(self.arrays, other.arrays, strict=True)
-        return ImageFeatures([np.concatenate(pair) for pair in pairs], self.layout)
+        patches = None
+        if self.patches is not None and other.patches is not None:
+            patches = self.patches.followed_by(other.patches)
+        return ImageFeatures([np.concatenate(pair) for pair in pairs], self.layout, patches)

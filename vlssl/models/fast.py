@@ -37,7 +37,10 @@ class _Placed(Protocol):
 
 def fast_image_size(name: str) -> int | None:
     """The image size for the encoder `name` under --fast, or None if it keeps its usual one."""
-    is_dinov2 = "dinov2" in name.rstrip("/").rpartition("/")[2].lower() and library_of(name) != "details"
+    is_dinov2 = "dinov2" in name.rstrip("/").rpartition("/")[2].lower() and library_of(name) not in (
+        "details",
+        "patches",
+    )
     return DINOV2_SIZE if is_dinov2 else None
 
 

@@ -12,6 +12,8 @@ from vlssl.models.regression import logistic_regression
 
 COSINE_SCALE = 100.0  # CLIP's; at lower scales no image reaches a confidence threshold
 CHUNK_ROWS = 2048  # of features that go through a head at once, which bounds the memory
+CHUNK_VALUES = 1 << 20  # likewise, for the far wider rows that hold patches
+WIDE_ROW = 1 << 14  # values, from which on a row counts as such
 
 
 class LinearHead(nn.Linear):
@@ -85,11 +87,13 @@ def fitted_head(
 
 @torch.no_grad()
 def apply_to_features(
-    function: Callable[[Tensor], Tensor], features: Sequence[np.ndarray], device: torch.device | str = "cpu"
+    function: Callable[[Tensor], Tensor], features: Sequence[Any], device: torch.device | str = "cpu"
 ) -> np.ndarray:
     """Run `function`, such as a head on `device`, over each encoder's features (images, width) in chunks."""
     results = []
-    for start in range(0, max(1, len(features[0])), CHUNK_ROWS):
-        chunk = np.hstack([array[start : start + CHUNK_ROWS] for array in features])
+    width = sum(array.shape[1] for array in features)
+    size = CHUNK_ROWS if width < WIDE_ROW else max(1, CHUNK_VALUES // width)
+    for start in range(0, max(1, len(features[0])), size):
+        chunk = np.hstack([array[start : start + size] for array in features])
         results.append(function(torch.from_numpy(chunk).to(device)).cpu())
     return torch.cat(results).numpy()

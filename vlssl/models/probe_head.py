@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from vlssl.models.patch_head import PatchHead
+
 OUTSIDER_THRESHOLD = 2.5  # an image with a higher out-of-distribution score is flagged as an outsider
 EXAMPLE_SLOPE = 10  # the score gained per unit of cosine by which a "none of these" example is the nearer
 MIN_PROJECTED_NORM = 1e-4  # a shorter projection is noise, and is not scaled up to unit length
@@ -55,10 +57,16 @@ class ProbeHead(nn.Module):
         ranks: The size of `z` for each block. A block's projection is the first `rank` columns of its rows.
         n_classes: The number of logits.
         examples: How many examples of "none of these" the outlier detector holds, or None for no detector.
+        patches: The arguments of a `PatchHead`, if the features end with an image's patches.
     """
 
     def __init__(
-        self, widths: Sequence[int], ranks: Sequence[int], n_classes: int, examples: int | None = None
+        self,
+        widths: Sequence[int],
+        ranks: Sequence[int],
+        n_classes: int,
+        examples: int | None = None,
+        patches: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
         self.widths = list(widths)
@@ -72,15 +80,24 @@ class ProbeHead(nn.Module):
         self.guard: OutlierDetector | None = None
         if examples is not None:
             self.guard = OutlierDetector(sum(widths), sum(ranks), n_classes, examples)
+        self.patches = PatchHead(**patches) if patches else None
 
     def config(self) -> dict[str, Any]:
         """The JSON arguments that build a head of this shape."""
-        config = {"widths": self.widths, "ranks": self.ranks, "n_classes": self.n_classes}
+        config: dict[str, Any] = {"widths": self.widths, "ranks": self.ranks, "n_classes": self.n_classes}
         if self.guard:
             config["examples"] = self.guard.examples.shape[1]
+        if self.patches:
+            config["patches"] = self.patches.config()
         return config
 
     def forward(self, features: Tensor) -> Tensor:
+        logits = self.whole_image_logits(features)
+        if self.patches is None:
+            return logits
+        return self.patches.whole_weight * logits + self.patches(features[:, sum(self.widths) :])
+
+    def whole_image_logits(self, features: Tensor) -> Tensor:
         _, _, logits = self._stages(features)
         return logits
 

@@ -18,6 +18,7 @@ from typing import Any
 from vlssl.models.encoders import library_of
 from vlssl.models.encoders.licences import hub_repository
 from vlssl.runtime import __version__
+from vlssl.runtime.defaults import PATCHES_PREFIX
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.files import cache_folder, write_json
 from vlssl.storage.fingerprint import hash_files, hash_weights
@@ -49,7 +50,7 @@ def _library_versions() -> list[str]:
 
 
 def _without_prefix(source: str) -> str:
-    return source.removeprefix("details:").removeprefix("open_clip:")
+    return PATCHES_PREFIX.sub("", source).removeprefix("details:").removeprefix("open_clip:")
 
 
 def local_folder(source: str) -> str | None:

@@ -11,13 +11,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from vlssl.data.views import Preprocess
+from vlssl.data.views import PatchPreprocess, Preprocess
 from vlssl.models.encoders import from_module
 from vlssl.models.encoders.base import Encoder
 from vlssl.models.encoders.drop_path import set_drop_path
 from vlssl.models.encoders.licences import stated_licence
 from vlssl.models.encoders.request import Request
 from vlssl.models.encoders.wide_resnet import shape_of
+from vlssl.runtime.defaults import PATCHES_PREFIX
 from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.user_objects import is_object_name
 
@@ -30,6 +31,8 @@ def library_of(name: str) -> str:
         return from_module.LIBRARY
     if name.startswith("details:"):
         return "details"
+    if PATCHES_PREFIX.match(name):
+        return "patches"
     if name.startswith("open_clip:") or os.path.isfile(Path(name) / "open_clip_config.json"):
         return "open_clip"
     if name.startswith(("timm:", "timm/")) or _is_timm_folder(Path(name)):
@@ -50,6 +53,7 @@ def _library_module(library: str) -> ModuleType:
         from_open_clip,
         from_timm,
         from_transformers,
+        patches,
         wide_resnet,
     )
 
@@ -57,6 +61,7 @@ def _library_module(library: str) -> ModuleType:
         "compact": compact,
         "details": details,
         "open_clip": from_open_clip,
+        "patches": patches,
         "python": from_module,
         "timm": from_timm,
         "transformers": from_transformers,
@@ -125,7 +130,7 @@ def store_encoder(encoder: Encoder, folder: Path) -> dict[str, Any]:
 def preprocess_of(stored: Mapping[str, Any]) -> Preprocess:
     """A `Preprocess` from its JSON form, in which its tuples are lists."""
     fields: Any = {key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()}
-    return Preprocess(**fields)
+    return PatchPreprocess(**fields) if "patch" in fields else Preprocess(**fields)
 
 
 def restore_encoder(entry: Mapping[str, Any], folder: Path, module: Any = None) -> Encoder:

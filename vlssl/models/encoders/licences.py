@@ -4,6 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from vlssl.models.encoders.base import Encoder
+from vlssl.runtime.defaults import PATCHES_PREFIX
 
 _HUB_TIMEOUT_SECONDS = 3
 
@@ -38,7 +39,8 @@ def _from_card(name: str) -> str | None:
 
 def hub_repository(name: str, library: str) -> str:
     """The Hub id or the folder that holds the pretrained weights of `name`, or "" if there is none."""
-    source = name.removeprefix("details:").removeprefix("open_clip:").removeprefix("hf-hub:")
+    source = PATCHES_PREFIX.sub("", name).removeprefix("details:")
+    source = source.removeprefix("open_clip:").removeprefix("hf-hub:")
     if library == "timm":
         import timm
 

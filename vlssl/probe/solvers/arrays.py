@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Protocol
 
 import numpy as np
 
@@ -12,6 +13,17 @@ Layout = Sequence[Sequence[tuple[str, int]]]
 UNLABELLED = -1
 NO_CLASS = -2  # the label of an example of "none of these"
 CHUNK_ROWS = 2048  # handled at once, which bounds the memory
+
+
+class Patches(Protocol):
+    """Each image's patches (images, width), in the bytes of `patch_codes`. They are read a few at a time."""
+
+    channels: int  # the width of a patch's token
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+    def __getitem__(self, images: np.ndarray | slice, /) -> np.ndarray: ...
 
 
 def unit(x: np.ndarray, min_norm: float = 1e-12) -> np.ndarray:
