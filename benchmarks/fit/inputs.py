@@ -10,11 +10,14 @@ from PIL import Image
 
 import vlssl
 from benchmarks.probe.tasks import FeatureSet, embed_names
+from vlssl.commands.fit.small import small_extractor
 from vlssl.data.collection import DIGEST
 from vlssl.data.images import digest
 from vlssl.features.cache import FeatureCache
 from vlssl.features.encoder_choice import EncoderChoice
+from vlssl.features.extractor import FeatureExtractor
 from vlssl.features.spec import FeatureSpec
+from vlssl.options.fit import FitOptions
 from vlssl.probe.solvers.arrays import unit
 from vlssl.readers.classes.lists import read_classes
 from vlssl.runtime.defaults import PROBE_ENCODERS
@@ -29,7 +32,7 @@ def _default_specs() -> list[FeatureSpec]:
     return EncoderChoice(PROBE_ENCODERS).extractor().specs
 
 
-def _fill_cache(spec: FeatureSpec, files: Sequence[Path], features: np.ndarray) -> None:
+def fill_cache(spec: FeatureSpec, files: Sequence[Path], features: np.ndarray) -> None:
     """Put `features` where `fit` will find them, as if they had been computed from `files`."""
     cache = FeatureCache(spec.cache_name, spec.encoder.width)
     digests = np.array([digest(file) for file in files], DIGEST)
@@ -54,7 +57,7 @@ def write_real_folder(data: FeatureSet, folder: Path, per_class: int, split: int
         copy.parent.mkdir(parents=True, exist_ok=True)
         copies[path] = shutil.copyfile(data.folder / path, copy)
     for spec, features in zip(_default_specs(), data.features.arrays, strict=True):
-        _fill_cache(spec, data.files, features)
+        fill_cache(spec, data.files, features)
     return copies
 
 
@@ -69,12 +72,19 @@ def _generated_jpeg(width: int, rng: np.random.Generator) -> bytes:
 
 
 def write_generated_folder(
-    folder: Path, n_images: int, n_classes: int, width: int, per_class: int = LABELS_PER_CLASS
+    folder: Path,
+    n_images: int,
+    n_classes: int,
+    width: int,
+    per_class: int = LABELS_PER_CLASS,
+    *,
+    for_fast_model: bool = False,
 ) -> None:
     """Write JPEG files named CLASS-NUMBER.jpg, and cache noisy clusters as the default encoders' features.
 
     Each class has `per_class` labelled images, and the rest are in unlabelled/. The class names are
     CIFAR-100's if those are enough. Otherwise they are numbers, which no text encoder has to read.
+    `for_fast_model` also caches what `--max-loss` and a large pool need.
     """
     rng = np.random.default_rng(0)
     classes = sorted(read_classes("cifar100")[0])[:n_classes]
@@ -92,9 +102,18 @@ def write_generated_folder(
         files.append(file)
     vlssl.inspect(folder)  # as after any earlier command, the files are known to be readable
 
-    for spec in _default_specs():
+    specs = _default_specs()
+    cheap_specs = FeatureExtractor.of([spec.encoder for spec in specs], fast=True).specs
+    for spec, cheap_spec in zip(specs, cheap_specs, strict=True):
         centres = unit(rng.standard_normal((len(classes), spec.encoder.width)))
         if have_names and spec.encoder.name == PROBE_ENCODERS[0]:
             centres += unit(embed_names(classes))
         noise = CLUSTER_NOISE * rng.standard_normal((n_images, spec.encoder.width), np.float32)
-        _fill_cache(spec, files, centres[labels] + noise)
+        fill_cache(spec, files, centres[labels] + noise)
+        if for_fast_model:
+            fill_cache(cheap_spec, files, centres[labels] + noise)
+    if for_fast_model:
+        (spec,) = small_extractor(FitOptions()).specs
+        centres = unit(rng.standard_normal((len(classes), spec.encoder.width)))
+        noise = CLUSTER_NOISE * rng.standard_normal((n_images, spec.encoder.width), np.float32)
+        fill_cache(spec, files, centres[labels] + noise)

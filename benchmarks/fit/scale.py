@@ -1,10 +1,10 @@
 """The time and memory of a whole `vlssl fit` on many images whose features are in the cache.
 
-    python -m benchmarks.fit.scale 10000 100000
+    python -m benchmarks.fit.scale 10000 50000
     python -m benchmarks.fit.scale 4000 --classes 200 400 800
 
 The images are tiny generated files, and their features are noisy clusters. There is no test set, so `fit`
-also cross-validates, unless each class has only one label.
+also cross-validates, unless each class has only one label. Of a large pool it learns from a sample.
 """
 
 import csv
@@ -17,6 +17,7 @@ import numpy as np
 from benchmarks.commands import run_vlssl, use_cache
 from benchmarks.fit.inputs import LABELS_PER_CLASS, write_generated_folder
 from benchmarks.recording import Recorder, benchmark_parser
+from vlssl.commands.fit.plan import LARGE_POOL_RATIO, MIN_SAMPLE
 
 IMAGE_WIDTH = 16
 
@@ -40,7 +41,10 @@ def main() -> None:
         with TemporaryDirectory() as scratch:
             use_cache(Path(scratch, "cache"))
             photos = Path(scratch, "photos")
-            write_generated_folder(photos, n_images, n_classes, IMAGE_WIDTH, options.labels)
+            is_large = n_images > LARGE_POOL_RATIO * MIN_SAMPLE
+            write_generated_folder(
+                photos, n_images, n_classes, IMAGE_WIDTH, options.labels, for_fast_model=is_large
+            )
             recorder.start_timing()
             trials = []
             for number in range(options.rounds):

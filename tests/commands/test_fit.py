@@ -164,15 +164,23 @@ def test_without_a_test_set_the_accuracy_is_estimated_or_said_to_be_unknown(phot
     assert "too few" in said and "no unlabelled images" in said
 
 
-def test_max_pool_bounds_the_embedding_and_accounts_for_the_rest(photos, vit, embedded, tmp_path):
+def test_max_pool_bounds_the_learning_and_labels_the_rest(photos, vit, embedded, tmp_path):
     out = tmp_path / "out"
-    assert vlssl.fit(photos, encoders=[vit], max_pool=5, output=out).info["unlabelled"] == 5
+    for size in (5, 0):
+        assert vlssl.fit(photos, encoders=[vit], max_pool=size, output=out).info["unlabelled"] == size
+        assert len(embedded) == 9 + 6 + 12
+        assert [row["label"] for row in pool_of(out).values()] == [colour_of(path) for path in pool_of(out)]
+        assert len(pool_of(out)) == 12
+
+
+def test_max_pool_bounds_the_embedding_of_a_multi_label_pool(photos, vit, embedded, tmp_path):
+    out = tmp_path / "out"
+    vlssl.fit(photos, encoders=[vit], multi_label=True, max_pool=5, output=out)
     assert len(embedded) == 9 + 6 + 5
     assert sum("--max-pool" in row["error"] and not row["label"] for row in pool_of(out).values()) == 7
     vlssl.fit(photos, encoders=[vit])
-    vlssl.fit(photos, encoders=[vit], max_pool=0, output=out)
-    assert [row["label"] for row in pool_of(out).values()] == [colour_of(path) for path in pool_of(out)]
-    assert len(pool_of(out)) == 12
+    vlssl.fit(out)
+    assert [row["error"] for row in pool_of(out).values()] == [""] * 12
 
 
 def test_the_sample_of_the_pool_follows_the_seed_and_survives_new_images(photos):

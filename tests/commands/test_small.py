@@ -77,26 +77,31 @@ def test_without_a_test_set_the_cost_comes_from_images_that_nothing_learnt_from(
 ):
     photos, taught = write_photos(tmp_path / "photos", train=4, test=0, unlabelled=20), []
 
-    def distil(features, parts, chances, labels, inside):
+    def distil(features, parts, chances, labels, inside, learner):
         taught.append((int((labels[inside] >= 0).sum()), int(inside.sum())))
-        return original(features, parts, chances, labels, inside)
+        return original(features, parts, chances, labels, inside, learner)
 
     original = small.distil
     monkeypatch.setattr(small, "distil", distil)
+    monkeypatch.setattr("vlssl.probe.solvers.distillation.distil", distil)
     monkeypatch.setattr(
         "vlssl.probe.solvers.single_label.find_groups", lambda _, points, __: (np.arange(len(points)), False)
     )
     info = vlssl.fit(photos, encoders=[vit], small=True, student=vit, student_size=16).info
-    whole, *folds, unseen = taught
-    assert whole[0] == unseen[0] == 12 and unseen[1] == whole[1] - (whole[1] - 12) // 5
+    whole, of_pool, folds = taught[0], taught[1:6], taught[6:]
+    assert whole[0] == 12 and [labels for labels, _ in of_pool] == [12] * 5
+    assert (
+        sum(whole[1] - images for _, images in of_pool) == whole[1] - 12
+    )  # each pool image is held out once
     assert [labels for labels, _ in folds] == [9] * 4
     assert info["estimate"]["images"] == info["probe"]["estimate"]["images"] == 12 and info["agreement"] == 1
     said = " ".join(capsys.readouterr().out.split())
     assert "keeps the accuracy on the 12 held-out labelled images" in said and "probe for 0%" in said
 
 
-def test_a_project_remembers_it_until_it_is_turned_off(photos, vit, embedded, tmp_path):
+def test_a_project_remembers_it_until_it_is_turned_off(photos, vit, embedded, tmp_path, monkeypatch):
     out = tmp_path / "out"
+    monkeypatch.setattr(small, "images_per_second", lambda *_: 1.0)  # which embeds a few images, to time them
     vlssl.fit(photos, output=out, encoders=[vit], small=True, student=vit, student_size=16)
     count = len(embedded)
     assert vlssl.fit(out).info["student"] == "small" and len(embedded) == count

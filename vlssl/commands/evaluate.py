@@ -169,7 +169,7 @@ def _measure(model: Classifier, images: ImageSet) -> Scores | MultiLabelScores:
         raise VlsslError("None of the images has a class, so there is no precision. Add some that have one.")
     cache = CacheUse.READ if model.is_frozen else CacheUse.NONE
     features = FeatureExtractor.for_model(model).extract(images, progress=no_progress, cache=cache).complete()
-    probabilities = model.score_features(images, features).probabilities
+    probabilities = model.score_features(images, features, cache=cache).probabilities
     if present is None:
         return scores_of_probabilities(probabilities, images.labels, model.classes)
     return multi_label_scores(probabilities, model.task.choose(probabilities), present, model.classes)

@@ -7,6 +7,7 @@ from pydantic import ValidationError, model_validator
 
 from vlssl.data.collection import counted
 from vlssl.data.overlap import OverlapCounts
+from vlssl.evaluation.fast_model import FastModel
 from vlssl.evaluation.multi_label_scores import MultiLabelScores, RankingScores
 from vlssl.evaluation.scores import Scores
 from vlssl.storage.stored import Stored
@@ -145,6 +146,7 @@ class Summary(Stored):
     other: str | None = None  # the label that meant "none of these"
     probe: "FitSummary | None" = None
     choice: Choice | None = None
+    fast: FastModel | None = None  # what --max-loss chose
     multi_label: dict[str, MultiLabelResults] | None = None  # under test, val or estimate
 
     @model_validator(mode="before")
@@ -239,8 +241,8 @@ class Summary(Stored):
 class FitSummary(Summary):
     """The summary.json of `fit`."""
 
-    student: str | None = None  # "small" or "tuned", for a model that its `probe` taught
-    images_per_second: float | None = None  # these two are measured by --small and --tune
+    student: str | None = None  # "fast", "small" or "tuned", for a model that its `probe` taught
+    images_per_second: float | None = None  # these two are measured for a student
     agreement: float | None = None
 
 

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import islice
 from typing import Any, NamedTuple, Self
@@ -97,7 +97,8 @@ class FeatureExtractor:
     @classmethod
     def for_model(cls, model: Network, *, fast: bool = False) -> Self:
         """It reads and embeds images as `model` does."""
-        return cls.of(model.encoders, model.conversion, fast=fast or model.fast)
+        specs = cls.of(model.encoders, fast=fast or model.fast).specs
+        return cls([replace(spec, decode_side=model.decode_side) for spec in specs], model.conversion)
 
     @property
     def encoders(self) -> list[AnyEncoder]:

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress, islice
 from pathlib import Path
@@ -53,12 +53,14 @@ class ScoredImages:
     probabilities: np.ndarray  # (images, classes)
     outsider_scores: np.ndarray  # (images,), NaN from a model that cannot tell
     conversion: Conversion  # by which the model read them
+    stage: np.ndarray  # (images,), which stage of a cascade gave each answer; `features` are the first's
     lost: list[Skipped] = field(default_factory=list)  # further images that could not be read
 
     def subset(self, rows: np.ndarray) -> "ScoredImages":
         images, features = self.images.subset(rows), self.features.subset(rows)
+        probabilities, outsider_scores = self.probabilities[rows], self.outsider_scores[rows]
         return ScoredImages(
-            images, features, self.probabilities[rows], self.outsider_scores[rows], self.conversion
+            images, features, probabilities, outsider_scores, self.conversion, self.stage[rows]
         )
 
 
@@ -76,7 +78,8 @@ class Classifier(Network):
 
     Pass it to `vlssl.evaluate` to measure it, or to `vlssl.export` for use without vlssl. It is also an
     `nn.Module` in evaluation mode: it takes one batch (images, 3, size, size) of pixels from 0 to 255 for
-    each of its encoders, and returns logits. Its other methods serve vlssl's commands.
+    each of its encoders, and returns logits, which for a cascade are those of its first stage. Its other
+    methods serve vlssl's commands.
 
     Attributes:
         classes: The names, in the order of the probabilities.
@@ -154,7 +157,9 @@ class Classifier(Network):
         """An image's maps for `labels`, or else for the classes of its `prediction`, up to `side` pixels."""
         if labels is None and prediction and prediction.probabilities is not None:
             labels = prediction.labels or [self.classes[prediction.probabilities.argmax()]]
-        return heat_maps(self, image, labels, side)
+        if self.fallback and prediction is None:
+            (prediction,) = self.stream_named(iter([("image", image)]))
+        return heat_maps(self.stages[prediction.stage if prediction else 0], image, labels, side)
 
     def embed(self, images: Any, *, encoding: str | None = None) -> np.ndarray:
         """Unit vectors (images, width) in the space of `embed_text`, for images as `predict` takes them.
@@ -250,12 +255,33 @@ class Classifier(Network):
         features, failures = self._extract(extractor, named, cache)
         answers = zip(self._probabilities(features), self._outsider_scores(features).tolist(), strict=True)
         schema = self.schema
-        return [
+        predictions = [
             self.failed(name, failures[index])
             if index in failures
             else self._prediction(schema, name, *next(answers))
             for index, (name, _) in enumerate(named)
         ]
+        return self._with_later_stages(predictions, named, cache)
+
+    def _with_later_stages(
+        self, predictions: list[Prediction], named: Sequence[NamedImage], cache: CacheUse
+    ) -> list[Prediction]:
+        """The first stage's `predictions`, with those that it passes on answered by the next."""
+        if not self.fallback:
+            return predictions
+        signals = np.array([(each.confidence, each.outsider_score) for each in predictions], float)
+        rows = np.flatnonzero(self.fallback.takes(*signals.T)).tolist()  # None is NaN, which is not taken
+        later = self.fallback.model.stream_named((named[row] for row in rows), cache)
+        for row, answer in zip(rows, later, strict=True):
+            if answer.error is None:
+                predictions[row] = self._from_later_stage(predictions[row], answer)
+        return predictions
+
+    def _from_later_stage(self, first: Prediction, later: Prediction) -> Prediction:
+        assert later.probabilities is not None
+        score = math.nan if later.outsider_score is None else later.outsider_score
+        answer = self._prediction(first.schema, first.path, later.probabilities, score)
+        return replace(answer, stage=later.stage + 1)
 
     def _misfit(self, image: ImageInput) -> str | None:
         """See `Conversion.misfit`. Features may come from the cache, so this reads a deep image itself."""
@@ -270,12 +296,36 @@ class Classifier(Network):
         """The features and logits of `images`, without the cache. See `features_and_logits`."""
         return features_and_logits(self, images)
 
-    def score_features(self, images: ImageSet, features: ImageFeatures) -> ScoredImages:
-        """Apply the head to features that are at hand."""
-        probabilities = self._probabilities(features)
+    def score_features(
+        self,
+        images: ImageSet,
+        features: ImageFeatures,
+        *,
+        cache: CacheUse = CacheUse.READ_WRITE,
+        distributed: bool = False,
+    ) -> ScoredImages:
+        """Apply the head to features that are at hand.
+
+        A cascade embeds the images that it passes on, with the keywords of `FeatureExtractor.extract`. One
+        that can no longer be read keeps the answer that it has.
+        """
+        probabilities, outsider_scores = self._probabilities(features), self._outsider_scores(features)
         if np.isnan(probabilities).any():
             raise NotFinite()
-        return ScoredImages(images, features, probabilities, self._outsider_scores(features), self.conversion)
+        stage = np.zeros(len(images), int)
+        if self.fallback:
+            following = self.fallback.model
+            rows = np.flatnonzero(self.fallback.takes(probabilities.max(1), outsider_scores))
+            extraction = FeatureExtractor.for_model(following).extract(
+                images.subset(rows), progress=no_progress, cache=cache, distributed=distributed
+            )
+            rows, later_features = rows[extraction.readable], extraction.features.subset(extraction.readable)
+            later = following.score_features(
+                images.subset(rows), later_features, cache=cache, distributed=distributed
+            )
+            probabilities[rows], outsider_scores[rows] = later.probabilities, later.outsider_scores
+            stage[rows] = later.stage + 1
+        return ScoredImages(images, features, probabilities, outsider_scores, self.conversion, stage)
 
     def score_images(
         self, images: ImageSet, extractor: FeatureExtractor | None = None, *, distributed: bool = True
@@ -283,7 +333,9 @@ class Classifier(Network):
         """Score the readable `images`, through the cache. See `FeatureExtractor.extract` on `distributed`."""
         extraction = (extractor or FeatureExtractor.for_model(self)).extract(images, distributed=distributed)
         readable = extraction.readable
-        scored = self.score_features(images.subset(readable), extraction.features.subset(readable))
+        scored = self.score_features(
+            images.subset(readable), extraction.features.subset(readable), distributed=distributed
+        )
         scored.lost.extend(extraction.lost)
         return scored
 
@@ -292,9 +344,10 @@ class Classifier(Network):
         schema = self.schema
         for row in rows.tolist():
             name = scored.images.name(row)
-            yield self._prediction(
+            answer = self._prediction(
                 schema, name, scored.probabilities[row], float(scored.outsider_scores[row])
             )
+            yield replace(answer, stage=int(scored.stage[row]))
 
     def failed(self, name: str, reason: str) -> Prediction:
         """The result for an image that has no answer."""
@@ -388,6 +441,7 @@ def load(
     model = open_classifier(Path(folder), device, encoder, text_model_folder, freeze=freeze, fast=fast)
     if encoder is not None and not is_object_name(model.encoders[0].name):
         raise VlsslError(f"The model in {folder} has its own encoder. Leave out `encoder`.")
-    for each in model.encoders:
-        with_weights(each)  # so that the model outlives its folder
+    for stage in model.stages:
+        for each in stage.encoders:
+            with_weights(each)  # so that the model outlives its folder
     return model

@@ -28,6 +28,8 @@ def model_fingerprint(model: Network) -> str:
     ]
     if isinstance(model.head, AlignedHead):
         settings.append(model.head.scale)
+    if model.fallback:
+        settings += [model.fallback.threshold, model_fingerprint(model.fallback.model)]
     digest = hashlib.sha256(json.dumps(settings).encode())
     for module in filter(None, (model.adapter, model.head)):
         for tensor in module.state_dict().values():

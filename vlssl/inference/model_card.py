@@ -100,6 +100,8 @@ def _accuracy_section(model: Network, summary: Summary) -> list[str]:
             paragraphs.append(remark)
     if not comparisons:
         paragraphs.append("Not measured. Run `vlssl evaluate THIS_FOLDER LABELLED_IMAGES`.")
+    if summary.fast:
+        paragraphs.append(plain(" ".join(summary.fast.sentences())))
     return paragraphs + summary.overlap_remarks()
 
 
@@ -145,7 +147,8 @@ def card(model: Network, *, is_export: bool = False) -> str:
     summary = Summary.of(model.info)
     weights = [
         [_without_folders(e.name), f"{e.preprocess.size} px", e.licence or "not known"]
-        for e in model.encoders
+        for stage in model.stages
+        for e in stage.encoders
     ]
     paragraphs = [
         "# Image classifier",

@@ -22,7 +22,7 @@ from vlssl.models.aligned_head import AlignedHead
 from vlssl.models.encoders import Encoder, restore_encoder, store_encoder
 from vlssl.models.frozen import AnyEncoder, EncoderSource, FrozenEncoder, Origin, with_weights
 from vlssl.models.heads import Adapter, LinearHead
-from vlssl.models.network import Network
+from vlssl.models.network import Fallback, Network
 from vlssl.models.probe_head import ProbeHead
 from vlssl.models.revisions import revision_of
 from vlssl.models.task import MultiLabel, task_from_json
@@ -38,6 +38,7 @@ FORMAT = 3
 MANIFEST = "model.json"
 HEAD_WEIGHTS = "head.safetensors"
 LEARNT_IMAGES = "learnt_images.hashes"  # in the safetensors format, but no weights
+FALLBACK = "fallback"  # the folder of a cascade's next stage, which is a model too
 _HEADS: dict[str, type[nn.Module]] = {"aligned": AlignedHead, "linear": LinearHead, "probe": ProbeHead}
 
 N = TypeVar("N", bound=Network)
@@ -103,6 +104,12 @@ def _check_parts_fit(model: Network) -> None:
         raise ValueError("its classes do not fit its head")
     if not model.temperature > 0 or not isinstance(model.info, dict):
         raise ValueError("its temperature or info is wrong")
+    if not isinstance(model.fast, bool) or not isinstance(model.least_decode_side, int):
+        raise ValueError("its arithmetic or its size for decoding is wrong")
+    if (fallback := model.fallback) and (
+        fallback.model.classes != model.classes or not 0 <= fallback.threshold <= 1
+    ):
+        raise ValueError("its next stage does not fit it")
     if model.text_side:
         towers = [None] if isinstance(model.head, AlignedHead) else range(len(model.encoders))
         if model.text_side.tower not in towers:
@@ -144,6 +151,14 @@ def load_model(path: Path, kind: type[N], *, freeze: Freeze = Freeze.NOTHING, mo
         _head_and_adapter(model).requires_grad_(False).load_state_dict(load_file(folder / HEAD_WEIGHTS))
         if text_side := stored_text_side(manifest, folder):
             model.text_side = TextSide.model_validate(text_side)
+        model.fast = manifest.get("fast", False)
+        model.least_decode_side = manifest.get("least_decode_side", 0)
+        if fallback := manifest.get(FALLBACK):
+            if not (folder / FALLBACK / MANIFEST).is_file():
+                raise FileNotFoundError(f"{FALLBACK}/{MANIFEST} is missing")
+            model.fallback = Fallback(
+                load_model(folder / FALLBACK, kind, freeze=freeze), fallback["threshold"]
+            )
         _check_parts_fit(model)
         if (folder / LEARNT_IMAGES).exists():
             model.learnt_images = LearntImages.read(folder / LEARNT_IMAGES)
@@ -176,6 +191,7 @@ def find_user_module(path: Path, objects: UserObjects) -> Any:
 def check_replaceable(folder: Path) -> None:
     """Refuse a folder that holds anything but a model. Its report and its unedited card go with it."""
     names = r"model\.json|head\.safetensors|learnt_images\.hashes|encoder_\d+|README\.md|report\.html|onnx"
+    names += f"|{FALLBACK}"
     ours = Folder(MANIFEST, names)
     guard(folder, ours, "a model's", "Move those elsewhere, or save the model to a new folder.")
 
@@ -192,7 +208,8 @@ def save_model(model: Network, folder: Path, replaced: Sequence[Path] = ()) -> N
     check_replaceable(folder)
     export = folder / EXPORT_FOLDER
     with replacing(folder) as draft:
-        _write(model, draft, replaced)
+        _write(model, draft, [stage for each in replaced for stage in _stage_folders(each)])
+        write_card(model, draft)
         keep_edited_card(folder.resolve())
         if export.is_dir() and is_export_of(export, model):
             shutil.copytree(export, draft / EXPORT_FOLDER, symlinks=True)
@@ -225,10 +242,24 @@ def _write(model: Network, folder: Path, replaced: Sequence[Path]) -> None:
         "head": {"kind": head_kind, "config": model.head.config()},  # type: ignore[operator]
         "text": model.text_side and model.text_side.model_dump(),
         "temperature": model.temperature,
+        "fast": model.fast,
+        "least_decode_side": model.least_decode_side,
+        FALLBACK: model.fallback and {"threshold": model.fallback.threshold},
         "info": model.info,
     }
     write_json(folder / MANIFEST, manifest)
-    write_card(model, folder)
+    if model.fallback:
+        _write(model.fallback.model, folder / FALLBACK, replaced)
+
+
+def _stage_folders(folder: Path) -> list[Path]:
+    """The model's folder, and those of any later stages."""
+    following = folder / FALLBACK
+    return (
+        [folder, *_stage_folders(following)]
+        if following.is_dir() and not following.is_symlink()
+        else [folder]
+    )
 
 
 def _stored_sources(folder: Path) -> list[EncoderSource]:
@@ -270,3 +301,5 @@ def remember_encoders(model: Network, folder: Path) -> None:
     for encoder, source in zip(model.encoders, _stored_sources(folder), strict=False):
         if isinstance(encoder, FrozenEncoder):
             source.remember_spec(revision_of(source.location), encoder.spec)
+    if model.fallback:
+        remember_encoders(model.fallback.model, folder / FALLBACK)

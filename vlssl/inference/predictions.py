@@ -31,6 +31,7 @@ class Prediction:
         error: Why the image could not be read. The three fields above are then None.
         labels: From a multi-label model, the chosen classes.
         outsider_score: How far the image is out of distribution, if the model can tell.
+        stage: Which stage of a cascade gave the answer, from 0.
     """
 
     path: str
@@ -40,6 +41,7 @@ class Prediction:
     error: str | None = None
     labels: tuple[str, ...] | None = field(default=None, repr=False, kw_only=True)
     outsider_score: float | None = field(default=None, repr=False, compare=False, kw_only=True)
+    stage: int = field(default=0, repr=False, compare=False, kw_only=True)
     schema: Schema = field(default=Schema(), repr=False, compare=False, kw_only=True)
 
     def __post_init__(self) -> None:

@@ -10,7 +10,7 @@ from vlssl.data.collection import ImageSet
 from vlssl.data.images import UnreadableImage
 from vlssl.data.views import plain_view
 from vlssl.features.cached_views import CachedNetwork
-from vlssl.models.network import Network, NotFinite, shared_decode_side
+from vlssl.models.network import Network, NotFinite
 from vlssl.runtime import processes
 
 Outputs = tuple[Tensor, Tensor]  # features (images, width) and logits (images, classes), on the CPU
@@ -63,5 +63,5 @@ def _local_outputs(network: Network, images: ImageSet) -> list[Outputs]:
 
 def _plain_views(network: Network, images: ImageSet, index: int) -> list[Tensor]:
     """One image, as each of the network's encoders sees it."""
-    image = images.open(index, shared_decode_side(network.encoders), network.conversion)
+    image = images.open(index, network.decode_side, network.conversion)
     return [plain_view(image, encoder.preprocess) for encoder in network.encoders]

@@ -31,6 +31,8 @@ def text_side_of(model: Network) -> TextSide:
     if model.info.get("student"):
         cause = f"it is a {model.info['student']} student, which shares no space with a text model"
         cure = "Use the probe that taught it, which is in the folder probe/ of its project"
+        if model.info.get("fast"):
+            cure += ", or fit it again with --max-loss 0"
     elif isinstance(model.head, ProbeHead):
         names = ", ".join(encoder.name for encoder in model.encoders)
         cause = f"none of its encoders ({names}) is an image-text model"

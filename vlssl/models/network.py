@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from copy import copy
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,13 +14,15 @@ from vlssl.data.views import decode_side
 from vlssl.models.encoders.base import Edit
 from vlssl.models.fast import warn_if_no_faster
 from vlssl.models.frozen import AnyEncoder
-from vlssl.models.probe_head import ProbeHead
+from vlssl.models.probe_head import OUTSIDER_THRESHOLD, ProbeHead
 from vlssl.models.task import SingleLabel, Task
 from vlssl.models.text_side import TextSide
 from vlssl.runtime.errors import VlsslError
 
 CPU_BATCH_SIZE = 16
 ACCELERATOR_BATCH_SIZE = 128
+
+Array = TypeVar("Array", np.ndarray, Tensor)
 
 
 class NotFinite(VlsslError):
@@ -37,8 +40,23 @@ def shared_decode_side(encoders: Sequence[AnyEncoder]) -> int:
     return max(decode_side(encoder.preprocess) for encoder in encoders)
 
 
+class Fallback(nn.Module):
+    """The next stage of a cascade: a dearer model, for the images that the stage before it is unsure of."""
+
+    def __init__(self, model: "Network", threshold: float) -> None:
+        super().__init__()
+        self.model: Any = model  # of the same class as the stage before it
+        self.threshold = threshold
+
+    def takes(self, confidence: Array, outsider_scores: Array) -> Array:
+        """A mask (images,) of those that are passed on. A student cannot be trusted with an outsider."""
+        return (confidence < self.threshold) | (outsider_scores > OUTSIDER_THRESHOLD)
+
+
 class Network(nn.Module):
     """Encoders side by side, an optional adapter, and a head over `classes`.
+
+    With a `fallback`, it is the first stage of a cascade. Its methods on tensors are about that stage alone.
 
     Args:
         encoders: Their features are concatenated.
@@ -75,6 +93,8 @@ class Network(nn.Module):
         self.learnt_images: LearntImages | None = None  # which `evaluate` leaves out, if they are known
         self.text_side: TextSide | None = None  # if the model can be asked by name
         self.fast = False  # whether it embeds images in cheaper arithmetic
+        self.least_decode_side = 0  # for a student on one of its teacher's encoders, that of the teacher
+        self.fallback: Fallback | None = None
         self.eval()
 
     def with_fast_arithmetic(self) -> Self:
@@ -83,7 +103,25 @@ class Network(nn.Module):
             warn_if_no_faster(encoder)
         model = copy(self)
         model.fast = True
+        if self.fallback:
+            following = Fallback(self.fallback.model.with_fast_arithmetic(), self.fallback.threshold)
+            model._modules = self._modules | {"fallback": following}
         return model
+
+    @property
+    def decode_side(self) -> int:
+        """A large image is first reduced towards this short side, while it is decoded."""
+        return max(shared_decode_side(self.encoders), self.least_decode_side)
+
+    @property
+    def stages(self) -> list[Self]:
+        """The models of a cascade, from this one to the last. Any other model is its only stage."""
+        return [self, *self.fallback.model.stages] if self.fallback else [self]
+
+    @property
+    def stage_thresholds(self) -> list[float]:
+        """For each stage but the last, the confidence under which it passes an image on."""
+        return [stage.fallback.threshold for stage in self.stages if stage.fallback]
 
     @property
     def device(self) -> torch.device:

@@ -20,7 +20,7 @@ MIN_STUDENT_SIZE = 4  # pixels
 MAX_SEED = 2**32 - 1  # the largest that NumPy's global generator takes
 
 MODEL_SECTION = "Model"
-STUDENT_SECTION = "Small and tuned models"
+STUDENT_SECTION = "Fast, small and tuned models"
 PROJECT_SECTION = "Project"
 
 
@@ -122,11 +122,22 @@ class FitOptions(EmbeddingOptions):
     )
     max_pool: int | None = option(
         None,
-        "Learn from at most this many unlabelled images.",
+        "Learn from at most this many unlabelled images, and label the others with a fast model. "
+        "By default a pool of over 10,000 images is sampled.",
         describes_model=True,
         least=0,
         section=MODEL_SECTION,
         value_name="N",
+    )
+    max_loss: float | None = option(
+        None,
+        "Make the fastest model that loses at most about this many points of accuracy. With 0, the full "
+        "model is kept. The default is 1 if the pool is sampled, and otherwise 0.",
+        least=0,
+        most=100,
+        section=STUDENT_SECTION,
+        value_name="POINTS",
+        single_label_only=True,
     )
     small: bool = option(
         False,
@@ -142,8 +153,8 @@ class FitOptions(EmbeddingOptions):
     )
     student: str | None = option(
         None,
-        "The encoder of the small or tuned model, in place of the default.",
-        needs=("tune", "small"),
+        "The small encoder of --max-loss, --small or --tune, in place of the default.",
+        needs=("tune", "small", "max_loss"),
         section=STUDENT_SECTION,
         value_name="NAME",
         may_be_path=True,
@@ -151,7 +162,7 @@ class FitOptions(EmbeddingOptions):
     student_size: int | None = option(
         None,
         "The side of that encoder's input images, in pixels.",
-        needs=("tune", "small"),
+        needs=("tune", "small", "max_loss"),
         least=MIN_STUDENT_SIZE,
         section=STUDENT_SECTION,
         value_name="N",
@@ -194,8 +205,8 @@ class FitOptions(EmbeddingOptions):
         dropped = set(map(self.remembered_name, self.forget))
         if "group_column" in given or "group_level" in given:
             dropped |= {"group_column", "group_level"}
-        for switch in ("small", "tune"):
-            is_turned_off = switch in dropped or given.get(switch) is False
+        for switch in ("small", "tune", "max_loss"):
+            is_turned_off = switch in dropped or (switch in given and not given[switch])
             if remembered.get(switch) and is_turned_off:
                 dropped |= set(self.names_needing(switch))
         kept = {name: value for name, value in remembered.items() if name not in dropped}
@@ -207,6 +218,11 @@ class FitOptions(EmbeddingOptions):
         """This cannot be a validator, because an option may need another that only the project remembers."""
         if self.small and self.tune:
             raise VlsslError("--small and --tune make different models. Give --no-small or --no-tune.")
+        for switch in ("small", "tune"):
+            if self.max_loss and getattr(self, switch):
+                raise VlsslError(
+                    f"--max-loss and --{switch} make different models. Give --no-{switch} or --max-loss 0."
+                )
         for name in self.names_with("needs"):
             switches = self.traits(name).needs
             if getattr(self, name) is not None and not any(getattr(self, switch) for switch in switches):

@@ -4,22 +4,25 @@ import numpy as np
 
 from vlssl.data.collection import Data, ImageSet
 
+SAMPLE_SIZE = "sample_size"  # in run.json: how many images of a large pool the probe learnt from
+
 
 def is_unanswered(data: Data, images: ImageSet) -> np.ndarray:
     """A mask of the images that have no class, and that nobody has labelled "none of these" either."""
     return (images.labels < 0) & ~data.others(images)
 
 
-def choose_pool(data: Data, max_pool: int | None, seed: int) -> np.ndarray:
+def choose_pool(data: Data, max_pool: int | None, seed: int, first: np.ndarray | None = None) -> np.ndarray:
     """A mask of the training images to learn from: all with a label, and at most `max_pool` others.
 
     Each image's random rank is a hash of its content, so new images or labels change the sample very little,
-    and a second fit finds nearly all of it in the cache.
+    and a second fit finds nearly all of it in the cache. The images with the digests `first` rank above all.
     """
     chosen = np.ones(len(data.train), bool)
     pool = np.flatnonzero(is_unanswered(data, data.train))
     if max_pool is not None and len(pool) > max_pool:
         contents = np.array([int(digest[:16], 16) for digest in data.train.digests[pool]], np.uint64)
         odd_multiplier = np.random.default_rng(seed).integers(2**64, dtype=np.uint64) | np.uint64(1)
-        chosen[pool[np.argsort(contents * odd_multiplier, kind="stable")[max_pool:]]] = False
+        is_later = np.isin(data.train.digests[pool], [] if first is None else first, invert=True)
+        chosen[pool[np.lexsort((contents * odd_multiplier, is_later))[max_pool:]]] = False
     return chosen

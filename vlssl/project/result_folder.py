@@ -42,7 +42,7 @@ from vlssl.storage.tables import csv_cells
 
 EDITED_POOL = "pool-edited.csv"
 MODEL = "model"
-PROBE = "probe"  # the teacher of a small or tuned model
+PROBE = "probe"  # the teacher of a fast, small or tuned model
 TUNING = "tuning"  # the trainer's records of --tune, with the tuned model if it lost to the probe
 EARLIER_TUNING = "tuned-earlier"  # the tuned model and the records of a fit that has been replaced
 UNFINISHED = "tuning-unfinished"  # the trainer's folder, from which an interrupted --tune resumes
@@ -129,12 +129,17 @@ def write_result(
         models[PROBE] = probe
     if data and not data.multi_label:
         record = record | {learnt_labels.KEY: learnt_labels.labels_hash(data)}
+    # Each model takes over the files of the last ones' encoders, but two models must not share a file.
     replaced = [folder / MODEL, folder / PROBE]
+    is_shared = any(encoder in probe.encoders for stage in model.stages for encoder in stage.encoders)
+    for_model, for_probe = replaced, replaced
+    if is_shared:
+        for_model, for_probe = (replaced, []) if probe is model else ([folder / MODEL], [folder / PROBE])
     columns = model.schema.columns()
     with together(folder, [*_RESULT, *([UNFINISHED] if was_tuned else [])]) as draft:
-        save_model(model, draft / MODEL, replaced)
-        if PROBE in models:  # a file that `model` has taken over must not be linked a second time
-            save_model(probe, draft / PROBE, [] if probe is model else replaced)
+        save_model(model, draft / MODEL, for_model)
+        if PROBE in models:
+            save_model(probe, draft / PROBE, for_probe)
         rows = [csv_cells(prediction.to_dict(), columns) for prediction in pool]
         write_csv(draft / POOL, columns, rows)
         write_pool_as_written(draft, columns, rows, data)

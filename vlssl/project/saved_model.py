@@ -18,7 +18,7 @@ from vlssl.inference.classifier import Classifier, ScoredImages, open_classifier
 from vlssl.inference.model_folder import model_folder
 from vlssl.models.probe_head import ProbeHead
 from vlssl.options.data import DataOptions
-from vlssl.project.pool import choose_pool
+from vlssl.project.pool import SAMPLE_SIZE, choose_pool
 from vlssl.project.project import Project
 from vlssl.project.result_folder import MODEL, PROBE, TUNING
 from vlssl.readers.classes.matching import ClassList
@@ -108,7 +108,7 @@ class SavedModel:
             return None
 
     def probe(self) -> "SavedModel":
-        """The teacher of a small or tuned model, whose features are in the cache. Otherwise, this model."""
+        """The teacher of a student, whose features are in the cache. Otherwise, this model."""
         taught = self.record.get("kind") == "fit" and (self.folder / PROBE).is_dir()
         if not taught:
             return self
@@ -162,7 +162,7 @@ def _without_others(saved: SavedModel, data: Data) -> Data:
 def recorded_data(saved: SavedModel, *, lenient: bool = False, whole_pool: bool = False) -> Data:
     """The images of the model's run or project. If `lenient`, data that `fit` would refuse is read too.
 
-    With `whole_pool`, a project's images beyond --max-pool are included.
+    With `whole_pool`, the images beyond the sample of a large pool are included.
     """
     if saved.record.get("recipe"):
         return _training_data(saved)
@@ -173,8 +173,10 @@ def recorded_data(saved: SavedModel, *, lenient: bool = False, whole_pool: bool 
     data = _without_others(saved, project.read(allow_no_classes=lenient))
     if whole_pool:
         return data
-    settings = saved.record["settings"]
-    return replace(data, train=data.train.subset(choose_pool(data, settings["max_pool"], settings["seed"])))
+    settings, learnt = saved.record["settings"], saved.model.learnt_images
+    size = saved.record.get(SAMPLE_SIZE, settings["max_pool"])
+    chosen = choose_pool(data, size, settings["seed"], learnt.digests if learnt else None)
+    return replace(data, train=data.train.subset(chosen))
 
 
 def model_data(saved: SavedModel, source: Source | None = None, encoding: str | None = None) -> Data:

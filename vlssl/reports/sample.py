@@ -1,10 +1,10 @@
 """How many images a report may embed, and which. A probe's are in the cache; a trained model's are not."""
 
 import numpy as np
-import torch
 
 from vlssl.data.collection import ImageSet
 from vlssl.inference.classifier import Classifier
+from vlssl.models.operations import count_operations
 
 CPU_OPERATIONS = 5e11  # five to ten seconds of a laptop
 MIN_IMAGES = 32
@@ -16,11 +16,8 @@ def affordable(model: Classifier) -> int:
     """How many images a trained model can embed in a few seconds."""
     if model.device.type != "cpu":
         return IMAGES_ON_ACCELERATOR
-    from torch.utils.flop_counter import FlopCounterMode  # which imports Triton, and a probe needs neither
-
-    with torch.enable_grad(), FlopCounterMode(display=False) as counter:  # it cannot count oneDNN's products
-        model(*(encoder.blank() for encoder in model.encoders))
-    return int(np.clip(CPU_OPERATIONS / max(1, counter.get_total_flops()), MIN_IMAGES, MAX_IMAGES_ON_CPU))
+    operations = count_operations(model, *(encoder.blank() for encoder in model.encoders))
+    return int(np.clip(CPU_OPERATIONS / max(1, operations), MIN_IMAGES, MAX_IMAGES_ON_CPU))
 
 
 def draw(images: ImageSet, mask: np.ndarray, limit: int) -> ImageSet:

@@ -146,11 +146,13 @@ def _beside_others(summary: Summary, measured: Comparison) -> list[str]:
     own = _main_figure(measured.first)
     sentences = []
     if MODEL in figures and TEACHER in figures:
-        kind = "tuned" if summary.choice else "small"
+        kind = "tuned" if summary.choice else "fast" if summary.fast else "small"
         sentences.append(
             f"This is the {kind} model. The probe, which is the ordinary model that taught it, "
             f"was right on {figures[TEACHER]:.0%}."
         )
+    if summary.fast:
+        sentences += summary.fast.sentences()
     if choice := summary.choice:
         if choice.kept == "tuned":
             sentences.append(

@@ -73,6 +73,7 @@ class _Record(Stored, strict=True):
     inputs: _Inputs | None = None
     settings: _FitSettings = Field(None)  # type: ignore[assignment]
     tune: dict[str, Any] | None = None
+    sample_size: int | None = Field(None, ge=0)
     recipe: dict[str, Any] = Field(default_factory=dict)
     data: dict[str, str] = Field(default_factory=dict)  # what releases 0.1 and 0.2 had for a fingerprint
     fingerprint: dict[str, str] = Field(default_factory=dict)

@@ -245,4 +245,4 @@ def frozen_teacher(
     if not copied and processes.is_main():
         with replacing(copy) as draft:
             shutil.copytree(model_folder(Path(str(settings.path))), draft)
-    return ModelTeacher(model, classes)
+    return ModelTeacher(model.stages[-1], classes)  # of a cascade, the most accurate

@@ -102,9 +102,12 @@ class Classifier:
 
     def probabilities(self, paths: list[str]) -> np.ndarray:
         """One row an image, and one column for each of `classes`."""
-        images = [read(path, self.description["decode_side"], self.conversion) for path in paths]
-        inputs = self.description["inputs"]
-        pixels = {wanted["name"]: np.stack([frame(image, wanted) for image in images]) for wanted in inputs}
+        decoded, pixels = {}, {}
+        for wanted in self.description["inputs"]:
+            side = wanted.get("decode_side", self.description["decode_side"])
+            if side not in decoded:
+                decoded[side] = [read(path, side, self.conversion) for path in paths]
+            pixels[wanted["name"]] = np.stack([frame(image, wanted) for image in decoded[side]])
         return self.session.run(None, pixels)[0]
 
     def chosen(self, row: np.ndarray) -> list[int]:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,6 @@ from vlssl.inference.model_card import CARD, may_be_edited, write_card
 from vlssl.inference.model_folder import HEAD_WEIGHTS, MANIFEST
 from vlssl.inference.shared_space import image_vectors
 from vlssl.models.frozen import with_weights
-from vlssl.models.network import shared_decode_side
 from vlssl.runtime.console import say
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import replacing
@@ -46,28 +46,45 @@ class _Framing(NamedTuple):
     size: int
     resize: int | None
     interpolation: str
+    decode_side: int
 
     @classmethod
-    def of(cls, preprocess: Any) -> "_Framing":
-        return cls(preprocess.size, preprocess.resize, preprocess.interpolation)
+    def of(cls, preprocess: Any, decode_side: int) -> "_Framing":
+        return cls(preprocess.size, preprocess.resize, preprocess.interpolation, decode_side)
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self, usual_decode_side: int) -> dict[str, Any]:
         resize = self.resize and max(self.resize, self.size)
-        return {"size": self.size, "resize": resize, "interpolation": self.interpolation}
+        described = {"size": self.size, "resize": resize, "interpolation": self.interpolation}
+        return (
+            described
+            if self.decode_side == usual_decode_side
+            else described | {"decode_side": self.decode_side}
+        )
+
+
+def _input_names(count: int) -> list[str]:
+    return ["pixels", *(f"pixels_{number}" for number in range(2, count + 1))]
 
 
 class _Graph(nn.Module):
-    """The model as ONNX sees it. It has one input for each framing, which several encoders may share."""
+    """The model as ONNX sees it. It has one input for each framing, which several encoders may share.
+
+    Of a cascade it is the first stage, with a second output that marks the images to pass on.
+    """
 
     def __init__(self, model: Classifier) -> None:
         super().__init__()
         self.model = model
         self.encoders = nn.ModuleList(map(with_weights, model.encoders))  # a trace sees only submodules
-        framing_by_encoder = [_Framing.of(encoder.preprocess) for encoder in model.encoders]
+        framing_by_encoder = [
+            _Framing.of(encoder.preprocess, model.decode_side) for encoder in model.encoders
+        ]
         self.framings = list(dict.fromkeys(framing_by_encoder))
         self.input_by_encoder = [self.framings.index(framing) for framing in framing_by_encoder]
-        self.names = ["pixels", *(f"pixels_{number}" for number in range(2, len(self.framings) + 1))]
+        self.names = _input_names(len(self.framings))
         self.outputs = ["probabilities", "image_embedding"] if model.text_side else ["probabilities"]
+        if model.fallback:
+            self.outputs = ["probabilities", "passes_on"]
 
     def forward(self, pixels: list[Tensor]) -> tuple[Tensor, ...]:
         """From uint8 batches (images, height, width, RGB) to probabilities and any embedding."""
@@ -77,6 +94,11 @@ class _Graph(nn.Module):
             features.append(encoder(inputs[input_index]))
         adapted = self.model.adapt(torch.cat(features, dim=1))
         probabilities = self.model.task.probabilities(self.model.logits(adapted))
+        if self.model.fallback:
+            head: Any = self.model.head
+            return probabilities, self.model.fallback.takes(
+                probabilities.amax(1), head.outsider_scores(adapted)
+            )
         if self.model.text_side:
             return probabilities, image_vectors(self.model, adapted)
         return (probabilities,)
@@ -96,11 +118,30 @@ class _Graph(nn.Module):
             "classes": self.model.classes,
             **({"thresholds": self.model.thresholds} if self.model.multi_label else {}),
             "flags_outsiders": False,
-            "decode_side": shared_decode_side(self.model.encoders),
+            "decode_side": self.model.decode_side,
             "conversion": self.model.conversion.as_json(),
-            "inputs": [{"name": name, **framing.as_json()} for name, framing in inputs],
+            "inputs": [{"name": name, **framing.as_json(self.model.decode_side)} for name, framing in inputs],
             "outputs": self.outputs,
         }
+
+
+class _Cascade(_Graph):
+    """All the stages of a cascade, as their joined graph must behave. It is never traced."""
+
+    def __init__(self, model: Classifier) -> None:
+        super().__init__(model)
+        self.stages = [_Graph(stage).eval() for stage in model.stages]
+        self.framings = list(dict.fromkeys(each for stage in self.stages for each in stage.framings))
+        self.inputs_by_stage = [list(map(self.framings.index, stage.framings)) for stage in self.stages]
+        self.names = _input_names(len(self.framings))
+        self.outputs = ["probabilities"]
+
+    def forward(self, pixels: list[Tensor]) -> tuple[Tensor, ...]:
+        pairs = zip(self.stages, self.inputs_by_stage, strict=True)
+        *earlier, (probabilities, *_) = (stage([pixels[each] for each in inputs]) for stage, inputs in pairs)
+        for own, passes_on in reversed(earlier):
+            probabilities = torch.where(passes_on[:, None], probabilities, own)
+        return (probabilities,)
 
 
 def check_onnx_folder(folder: Path) -> None:
@@ -160,6 +201,24 @@ def _convert(graph: _Graph) -> Any:
     return program
 
 
+def _convert_cascade(cascade: _Cascade, scratch: Path) -> tuple[Any, float]:
+    """The program, and the largest difference of any stage alone, as the examples may not reach every one."""
+    import onnx_ir
+
+    from vlssl.commands.export.cascade import joined
+
+    stages, differences = [], []
+    for graph in cascade.stages:
+        program = _convert(graph)
+        with TemporaryDirectory(dir=scratch) as folder:
+            program.save(Path(folder, GRAPH))
+            differences.append(_largest_difference(graph, Path(folder, GRAPH)))
+        stages.append(program.model_proto)
+    inputs = [[cascade.names[each] for each in of_stage] for of_stage in cascade.inputs_by_stage]
+    program.model = onnx_ir.from_proto(joined(stages, inputs))
+    return program, float(np.max(differences))
+
+
 @torch.no_grad()
 def _largest_difference(graph: _Graph, path: Path) -> float:
     import onnxruntime
@@ -171,7 +230,7 @@ def _largest_difference(graph: _Graph, path: Path) -> float:
     for pixels in map(graph.examples, (1, 3)):
         found = session.run(None, {name: x.numpy() for name, x in zip(graph.names, pixels, strict=True)})
         for output, expected in zip(found, graph(pixels), strict=True):
-            differences.append(np.abs(output - expected.numpy()).max())
+            differences.append(np.abs(output - expected.float().numpy()).max())
     return float(np.max(differences))
 
 
@@ -179,7 +238,8 @@ def export_onnx(model: Classifier, folder: Path) -> Exported:
     """The graph is traced and checked on the CPU. The model then returns to its device."""
     device = model.device
     try:
-        return _write(_Graph(model.cpu()).eval(), folder)
+        kind = _Cascade if model.fallback else _Graph
+        return _write(kind(model.cpu()).eval(), folder)
     finally:
         model.to(device)
 
@@ -205,12 +265,14 @@ def standalone_script() -> str:
 
 def _write(graph: _Graph, folder: Path) -> Exported:
     say("Converting the model. That can take a minute.")
-    program = _convert(graph)
     with replacing(folder) as draft:
         draft.mkdir()
+        program, of_stages = (
+            _convert_cascade(graph, draft) if isinstance(graph, _Cascade) else (_convert(graph), 0)
+        )
         program.save(draft / GRAPH)  # beyond 2 GB the weights go to model.onnx.data
         del program
-        difference = _largest_difference(graph, draft / GRAPH)
+        difference = float(np.maximum(_largest_difference(graph, draft / GRAPH), of_stages))
         if not difference <= TOLERANCE:  # which is also true of NaN
             raise VlsslError(
                 f"The ONNX graph's outputs differ from the model's by {difference:.2g}, so it was not "

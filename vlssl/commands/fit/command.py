@@ -6,9 +6,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from vlssl.commands.fit.large_pool import label_rest, take_sample
+from vlssl.commands.fit.max_loss import fastest_model
+from vlssl.commands.fit.plan import plan_fit
 from vlssl.commands.fit.printing import print_result
-from vlssl.commands.fit.small import distil_small_model, small_extractor
+from vlssl.commands.fit.small import distil_small_model
 from vlssl.commands.fit.steps import embed, evaluate, load, save, solve
+from vlssl.commands.fit.waiting import say_how_long
 from vlssl.inference.classifier import Classifier
 from vlssl.options.base import documented_with
 from vlssl.options.fit import FitOptions
@@ -47,23 +51,28 @@ def fit(source: Source, **keywords: Any) -> Classifier:
         options = project.options
 
         # A student that cannot be built is refused here, before any image is embedded.
-        small_student = small_extractor(options, loaded.conversion) if options.small else None
+        plan = plan_fit(loaded, options)
         if options.tune:
             from vlssl.commands.fit.tune import fine_tune, tuning_recipe  # the trainer is slow to import
 
             recipe = tuning_recipe(loaded.data, work_folder / result_folder.UNFINISHED, options)
 
-        embedded = embed(loaded, options, small_student)
+        say_how_long(loaded, plan, options)
+        loaded = take_sample(loaded, plan, options)
+        embedded = embed(loaded, options, plan.student if plan.distils else None)
         probe = solve(embedded, loaded.class_prior, options)
         result = evaluate(probe, embedded, options)
 
-        if embedded.student_features:
+        if plan.max_loss:
+            result = fastest_model(result, embedded.features, embedded.student_features, plan.max_loss)
+        elif embedded.student_features:
             result = distil_small_model(result, embedded.student_features)
         if options.tune:
             result = fine_tune(result, recipe, embedded.features.val)
 
         print_result(result)
-        save(result, project)
+        result = label_rest(result, loaded.rest, options)
+        save(result, project, plan.sample_size)
     return result.model
 
 

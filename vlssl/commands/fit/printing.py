@@ -15,6 +15,7 @@ from vlssl.runtime.console import say, warn
 _HEADINGS = {MODEL: "this model", TEACHER: "probe", NAMES: "names only", LABELS: "labels only"}
 # The fields of a summary that hold scores, the most trustworthy first, and what each was measured on.
 _MEASURED_ON = {"test": "test", "val": "validation", "estimate": "held-out labelled"}
+_DISTILLED = ("small", "fast")  # the students of --small and of --max-loss
 
 
 def print_result(result: FitResult) -> None:
@@ -24,7 +25,9 @@ def print_result(result: FitResult) -> None:
         say("If the groups above are no real groups, give --group-column none.")
     if result.summary.choice:
         _print_choice(result.summary)
-    if result.summary.student == "small":
+    if result.summary.fast:
+        say(" ".join(result.summary.fast.sentences()))
+    if result.summary.student in _DISTILLED:
         _print_cost(result.summary)
     if flagged := flagged_note(result):
         say(flagged)
@@ -37,7 +40,7 @@ def print_result(result: FitResult) -> None:
 def print_where_models_are(result: FitResult, folder: Path) -> None:
     """Name the folders of the saved model, and of its teacher or its tuned rival if there is one."""
     say(f"\nThe model is in {folder}, and its predictions for the unlabelled images in {folder / POOL}.")
-    if result.summary.student == "small":
+    if result.summary.student in _DISTILLED:
         model = folder / result_folder.MODEL
         size = sum(file.stat().st_size for file in model.rglob("*.safetensors"))
         say(f"To deploy it, copy only {model}. Its weights take {size / 1e6:.1f} MB.")
@@ -96,12 +99,13 @@ def _print_why_unmeasured(summary: FitSummary) -> None:
 
 
 def _print_cost(summary: FitSummary) -> None:
-    """Compare the speed and the accuracy of the small model with those of its teacher, the probe."""
+    """Compare the speed and the accuracy of a distilled model with those of its teacher, the probe."""
     assert summary.probe
     if summary.images_per_second and summary.probe.images_per_second:
         say(
-            f"Here the small model classifies {summary.images_per_second:.1f} images a second, "
-            f"and the probe {summary.probe.images_per_second:.1f}."
+            f"Here the {summary.student} model classifies {summary.images_per_second:.1f} images a second, "
+            f"and the probe {summary.probe.images_per_second:.1f}, so it is "
+            f"{summary.images_per_second / summary.probe.images_per_second:.1f} times as fast."
         )
     key = next((key for key in _MEASURED_ON if getattr(summary, key)), None)
     if key:
@@ -143,7 +147,7 @@ def _print_choice(summary: FitSummary) -> None:
         )
         return
     why = "Tuning brought no clear lead" if choice.images else "Too few labels could be held out"
-    say(f"{why}, so the probe is kept. For a fast model, see --small.")
+    say(f"{why}, so the probe is kept. For a fast model, see --max-loss.")
     if choice.tuned_test:
         say(f"The tuned model's test figures, which played no part in the choice: {choice.tuned_test}.")
 

@@ -1,5 +1,6 @@
 """What each step of `fit` hands to the next."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from vlssl.evaluation.summary import FitSummary
 from vlssl.features.extractor import FeatureExtractor
 from vlssl.features.spec import ImageFeatures
 from vlssl.inference.classifier import Classifier, ScoredImages
+from vlssl.inference.predictions import Prediction
 from vlssl.probe.pipeline import Probe
 from vlssl.probe.solvers.arrays import TextEmbeddings
 
@@ -17,7 +19,7 @@ from vlssl.probe.solvers.arrays import TextEmbeddings
 @dataclass(frozen=True)
 class LoadedData:
     data: Data  # to learn from and to measure on
-    left_out: ImageSet  # unlabelled images beyond --max-pool
+    rest: ImageSet  # the unlabelled images of a large pool that are not in its sample
     class_prior: np.ndarray | None  # from --shares
     conversion: Conversion
 
@@ -30,33 +32,30 @@ class SplitFeatures:
     train: ImageFeatures
     val: ImageFeatures
     test: ImageFeatures
-    extra: ImageFeatures
 
 
 @dataclass(frozen=True)
 class EmbeddedData:
     data: Data  # in which the images that could not be embedded count as skipped
-    extra: ImageSet  # left-out images that get a label too, since that costs no embedding
-    not_embedded: ImageSet  # the other left-out images
     names: TextEmbeddings
     features: SplitFeatures
-    student_features: SplitFeatures | None  # for --small
+    student_features: SplitFeatures | None  # for --small and --max-loss
 
 
 @dataclass(frozen=True)
 class FitResult:
-    """A model that is ready to be saved. --small and --tune each turn the probe's result into another."""
+    """A model that is ready to be saved. --small, --max-loss and --tune each turn one result into another."""
 
     model: Classifier
     summary: FitSummary
     data: Data
     train: ScoredImages  # by `model`
-    extra: ScoredImages
-    not_embedded: ImageSet
     probe: Probe
     probe_model: Classifier  # `model` itself, or its teacher
     notes: list[str]  # on the data
     warnings: list[str]  # reasons why an accuracy may be too high
+    rest: ImageSet | None = None  # as in `LoadedData`, once `model` has labelled them
+    rest_predictions: Sequence[Prediction] = ()
 
     def __post_init__(self) -> None:
         self.model.learnt_images = self.probe_model.learnt_images = self.probe.learnt_images

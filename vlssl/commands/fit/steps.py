@@ -23,20 +23,17 @@ from vlssl.probe.pipeline import Probe, Problem, embed_class_names, text_encoder
 from vlssl.probe.solvers.single_label import Solution
 from vlssl.project import result_folder
 from vlssl.project.label_errors import label_errors_entry
-from vlssl.project.pool import choose_pool, is_unanswered
+from vlssl.project.pool import SAMPLE_SIZE, is_unanswered
 from vlssl.project.update import ProjectUpdate
 from vlssl.readers.classes.none_of_these import for_fit
 from vlssl.readers.classes.prior import read_shares
 from vlssl.runtime import processes
 from vlssl.runtime.console import say
-from vlssl.runtime.errors import VlsslError
 from vlssl.text.models import has_text_tower
-
-NOT_EMBEDDED = "beyond --max-pool, so not embedded; `vlssl predict` can classify it"
 
 
 def load(project: ProjectUpdate) -> LoadedData:
-    """Read the images with the project's labels, and choose the unlabelled ones to learn from."""
+    """Read the images with the project's labels."""
     data = project.read()
     options = project.options
     data, notes = (data, []) if data.multi_label else for_fit(data, options.other)
@@ -44,41 +41,32 @@ def load(project: ProjectUpdate) -> LoadedData:
     for note in notes:
         say(note)
     class_prior = read_shares(options.shares, data.classes, project.renamed_shares())
-    chosen = choose_pool(data, options.max_pool, options.seed)
-    _explain_pool(data, chosen)
+    if not is_unanswered(data, data.train).any():
+        say("There are no unlabelled images, so the model learns without them. See --unlabelled.")
     conversion = result_folder.next_conversion(project.folder, data)
-    left_out = data.train.subset(~chosen)
-    return LoadedData(replace(data, train=data.train.subset(chosen)), left_out, class_prior, conversion)
+    return LoadedData(data, data.train.subset([]), class_prior, conversion)
 
 
 def embed(loaded: LoadedData, options: FitOptions, student: FeatureExtractor | None = None) -> EmbeddedData:
     """Embed the class names and every image. One that has changed or vanished meanwhile is skipped."""
     for_probe = probe_options(options)
-    data, left_out = loaded.data, loaded.left_out
+    data = loaded.data
     names = embed_class_names(data, for_probe)
     choice = for_probe.encoder_choice(loaded.conversion)
-    # An image that is not learnt from still gets a prediction, if its features cost nothing more.
-    is_free = np.isin(left_out.digests, ImageSet.join([data.train, data.val, data.test]).digests)
-    if not is_free.all():
-        is_free |= choice.extractor().is_cached(left_out)
-    extra = left_out.subset(is_free)
-
-    images = ImageSet.join([data.train, data.val, data.test, extra])  # so that one estimate covers the wait
+    images = ImageSet.join([data.train, data.val, data.test])  # so that one estimate covers the wait
     extractor, extraction = choice.extract(images, n_train=len(data.train))
     student_extraction = student.extract(images) if student else None
     lost = list(dict.fromkeys(extraction.lost + (student_extraction.lost if student_extraction else [])))
     if lost:
-        data, extra = skip_lost(data, lost), extra.subset(not_among(extra, lost))
+        data = skip_lost(data, lost)
         text_encoders(data, for_probe)  # which refuses a class that has lost its only label
 
     def by_split(extractor: FeatureExtractor, features: ImageFeatures) -> SplitFeatures:
-        sizes = [len(data.train), len(data.val), len(data.test), len(extra)]
+        sizes = [len(data.train), len(data.val), len(data.test)]
         return SplitFeatures(extractor, *features.subset(not_among(images, lost)).split(sizes))
 
     return EmbeddedData(
         data=data,
-        extra=extra,
-        not_embedded=left_out.subset(~is_free),
         names=names,
         features=by_split(extractor, extraction.features),
         student_features=by_split(student, student_extraction.features)
@@ -110,8 +98,6 @@ def evaluate(probe: Probe, embedded: EmbeddedData, options: FitOptions) -> FitRe
         summary=summary,
         data=data,
         train=train,
-        extra=model.score_features(embedded.extra, features.extra),
-        not_embedded=embedded.not_embedded,
         probe=probe,
         probe_model=model,
         notes=diagnostics.notes(probe, train),
@@ -127,17 +113,21 @@ def _text_side(encoders: list[AnyEncoder], data: Data, prompt: str) -> TextSide 
     return None
 
 
-def save(result: FitResult, project: ProjectUpdate) -> None:
+def save(result: FitResult, project: ProjectUpdate, sample_size: int | None) -> None:
     """Save the new labels, and replace the result in the project's folder, if there is one."""
     folder = project.folder
     if folder and processes.is_main():
         record = result_folder.describe_fit(project.source, project.options)
+        if sample_size is not None:
+            record[SAMPLE_SIZE] = sample_size
         project.take_late_corrections()
         record["project"] = project.save_labels()
         solution = result.probe.solution
         if isinstance(solution, Solution):
             record |= label_errors_entry(solution.label_errors, result.probe.problem.data)
-        data = replace(result.data, train=ImageSet.join([result.data.train, result.extra.images]))
+        data = result.data
+        if result.rest:
+            data = replace(data, train=ImageSet.join([data.train, result.rest]))
         result_folder.write_result(
             folder, result.model, result.probe_model, _pool_predictions(result), record, data
         )
@@ -156,25 +146,12 @@ def skip_lost(data: Data, lost: list[Skipped]) -> Data:
     return replace(data, train=train, val=val, test=test, skipped=[*data.skipped, *lost])
 
 
-def _explain_pool(data: Data, chosen: np.ndarray) -> None:
-    if not chosen.any():
-        raise VlsslError(
-            "No image is left to learn from: none is labelled, and --max-pool leaves no unlabelled one. "
-            "Label some images, or raise --max-pool."
-        )
-    pool_size = int((chosen & is_unanswered(data, data.train)).sum())
-    if not chosen.all():
-        say(f"Learning from {pool_size:,} of the unlabelled images, chosen at random (--max-pool).")
-    elif not pool_size:
-        say("There are no unlabelled images, so the model learns without them. See --unlabelled.")
-
-
 def _pool_predictions(result: FitResult) -> Iterator[Prediction]:
     """A result for every unlabelled image, and for every file that was skipped."""
     model = result.model
-    for scored in (result.train, result.extra):
-        yield from model.predictions(scored, np.flatnonzero(is_unanswered(result.data, scored.images)))
-    for index in range(len(result.not_embedded)):
-        yield model.failed(result.not_embedded.name(index), NOT_EMBEDDED)
+    yield from model.predictions(
+        result.train, np.flatnonzero(is_unanswered(result.data, result.train.images))
+    )
+    yield from result.rest_predictions
     for path, reason in result.data.skipped:
         yield model.failed(path, reason)

@@ -1,10 +1,11 @@
-"""What --small and --tune share. Each trains a student, with the probe as its teacher."""
+"""What --small, --max-loss and --tune share. Each trains a student, with the probe as its teacher."""
 
-import time
+from collections.abc import Sequence
 
 from vlssl.data.collection import ImageSet
+from vlssl.features.extractor import CacheUse, FeatureExtractor
+from vlssl.features.timing import seconds_per_image
 from vlssl.inference.classifier import Classifier
-from vlssl.runtime import processes
 from vlssl.runtime.errors import SettingError
 
 
@@ -15,12 +16,15 @@ def as_option_error(error: SettingError) -> SettingError:
     return SettingError(error.fault, option, cure)
 
 
-def images_per_second(model: Classifier, images: ImageSet) -> float:
-    """The speed from files to logits on this machine, after warming up, and without the cache."""
-    on_cpu = model.device.type == "cpu"
-    count = (model.batch_size // 2 if on_cpu else model.batch_size) * processes.count()
-    sample = images.subset(range(min(len(images), count)))
-    model.score(sample.subset([0]) if on_cpu else sample)
-    start = time.perf_counter()
-    model.score(sample)
-    return round(len(sample) / (time.perf_counter() - start), 2)
+def images_per_second(model: Classifier, images: ImageSet, shares: Sequence[float] = (1,)) -> float | None:
+    """The speed from files to features on this machine, or None if no image can be read any more.
+
+    `shares` tells how many of a cascade's images each stage answers.
+    """
+    seconds = 0.0
+    for number, stage in enumerate(model.stages):
+        of_stage = seconds_per_image(FeatureExtractor.for_model(stage), images, CacheUse.NONE)
+        if of_stage is None:
+            return None
+        seconds += of_stage * sum(shares[number:])
+    return round(1 / seconds, 2)

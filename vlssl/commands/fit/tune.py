@@ -90,14 +90,13 @@ def fine_tune(teacher: FitResult, recipe: Recipe, val_features: ImageFeatures) -
         warn("The labels are too few to show that tuning helps, so the probe will be kept. Label more.")
     model, trained = _train(recipe, split.data, teacher.model.conversion)
 
-    lost = unreadable_now(teacher.train.images) + unreadable_now(teacher.extra.images)
+    lost = unreadable_now(teacher.train.images)
     choice = split.choose(model, lost)
     if lost:
         teacher = replace(
             teacher,
             data=skip_lost(teacher.data, lost),
             train=teacher.train.subset(not_among(teacher.train.images, lost)),
-            extra=teacher.extra.subset(not_among(teacher.extra.images, lost)),
         )
     second_run = Path(recipe.output) / result_folder.ALL_LABELS
     if choice.kept == "tuned" and split.takes_training_labels:
@@ -117,8 +116,7 @@ def fine_tune(teacher: FitResult, recipe: Recipe, val_features: ImageFeatures) -
 
 def _tuned_result(teacher: FitResult, model: Classifier, trained: TrainSummary, choice: Choice) -> FitResult:
     train = model.score_images(teacher.train.images)
-    extra = model.score_images(teacher.extra.images)
-    lost = train.lost + extra.lost
+    lost = train.lost
     by_teacher = teacher.train.probabilities[not_among(teacher.train.images, lost)].argmax(1)
     teacher.summary.images_per_second = images_per_second(teacher.model, train.images)
     changes = {
@@ -138,7 +136,7 @@ def _tuned_result(teacher: FitResult, model: Classifier, trained: TrainSummary, 
     teacher.model.info = teacher.summary.as_json()
     model.info = summary.as_json()
     data = skip_lost(teacher.data, lost) if lost else teacher.data
-    return replace(teacher, model=model, summary=summary, data=data, train=train, extra=extra)
+    return replace(teacher, model=model, summary=summary, data=data, train=train)
 
 
 def _train(recipe: Recipe, data: Data, conversion: Conversion) -> tuple[Classifier, TrainSummary]:

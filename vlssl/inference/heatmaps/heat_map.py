@@ -16,7 +16,7 @@ from vlssl.inference.heatmaps.attribution import ConstantWeights, Trace, with_gr
 from vlssl.inference.heatmaps.drawing import overlay
 from vlssl.inference.heatmaps.frame import Grid, painted, seen_box
 from vlssl.models.frozen import differentiable
-from vlssl.models.network import Network, NotFinite, shared_decode_side
+from vlssl.models.network import Network, NotFinite
 from vlssl.models.task import MultiLabel
 from vlssl.runtime.errors import VlsslError, did_you_mean, explaining_memory
 
@@ -86,7 +86,7 @@ class TracedImage:
 
     def __init__(self, model: Network, source: ImageInput, side: int = MAX_SIDE) -> None:
         """The maps' longer side is at most `side`."""
-        image = open_image(source, shared_decode_side(model.encoders), model.conversion)
+        image = open_image(source, model.decode_side, model.conversion)
         self._boxes = [seen_box(image.size, encoder.preprocess) for encoder in model.encoders]
         self._traces = [
             Trace(differentiable(encoder), plain_view(image, encoder.preprocess))

@@ -22,12 +22,13 @@ MAPPED_SECONDS = 2.0  # for so long the weights stay in their files, so that a f
 
 def _read_weights(model: Classifier) -> None:
     """Make the service independent of the model's folder, which a new fit may replace."""
-    for encoder in model.modules():
-        if isinstance(encoder, FrozenEncoder):
-            encoder.runner(mapped=True)  # which heat maps need, also with --fast
-            if model.fast:
-                encoder.runner(fast_arithmetic(encoder), mapped=True)
-            threading.Timer(MAPPED_SECONDS, encoder.unmap).start()
+    for stage in model.stages:
+        for encoder in stage.encoders:
+            if isinstance(encoder, FrozenEncoder):
+                encoder.runner(mapped=True)  # which heat maps need, also with --fast
+                if stage.fast:
+                    encoder.runner(fast_arithmetic(encoder), mapped=True)
+                threading.Timer(MAPPED_SECONDS, encoder.unmap).start()
 
 
 def run_service(

@@ -1,0 +1,139 @@
+"""A large pool: the probe learns from a sample that keeps the rare classes, and the model labels the rest."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from vlssl.commands.fit.plan import Plan
+from vlssl.commands.fit.probe_options import probe_options
+from vlssl.commands.fit.results import FitResult, LoadedData
+from vlssl.data.collection import ImageSet, Skipped, counted
+from vlssl.features.changed_files import warn_of_lost
+from vlssl.features.extractor import FeatureExtractor
+from vlssl.features.progress import no_progress
+from vlssl.inference.predictions import Prediction
+from vlssl.options.fit import FitOptions
+from vlssl.probe.pipeline import Problem, embed_class_names
+from vlssl.probe.solvers.sampling import Additions, PoolRanker, prior_of_sample
+from vlssl.project.pool import choose_pool
+from vlssl.runtime.console import progress_bar, say
+from vlssl.runtime.errors import VlsslError
+
+CHUNK_IMAGES = 256  # whose features are in memory at once
+RANDOM_SHARE = 0.5  # of the sample, which is drawn first and shows which classes are rare
+NOT_EMBEDDED = "beyond --max-pool, so not embedded; `vlssl predict` can classify it"
+
+
+def take_sample(loaded: LoadedData, plan: Plan, options: FitOptions) -> LoadedData:
+    """Keep the labelled images and the plan's number of the others, and set the rest aside."""
+    data, size, prior = loaded.data, plan.sample_size, loaded.class_prior
+    if size is None:
+        return loaded
+    chosen = choose_pool(data, size, options.seed)
+    if not chosen.any():
+        raise VlsslError(
+            "No image is left to learn from: none is labelled, and --max-pool leaves no unlabelled one. "
+            "Label some images, or raise --max-pool."
+        )
+    pool_size = size + int((~chosen).sum())
+    say(f"Learning from {size:,} of the {pool_size:,} unlabelled images (--max-pool).")
+
+    random_size = int(RANDOM_SHARE * size)
+    if random_size and not data.multi_label:
+        is_random = choose_pool(data, random_size, options.seed)
+        additions = _additions(loaded, is_random, size, plan.student, options)
+        wanted = np.concatenate([np.flatnonzero(is_random), additions.rows])
+        chosen = choose_pool(data, size, options.seed, data.train.digests[wanted])
+        if additions.by_class.any():
+            rare = counted(int(np.count_nonzero(additions.by_class)), "rare class")
+            say(f"Of those, {additions.by_class.sum():,} were chosen because they look like {rare}.")
+        if prior is not None:
+            prior = prior_of_sample(prior, additions.by_class, size, pool_size)
+    sample = replace(data, train=data.train.subset(chosen))
+    return replace(loaded, data=sample, rest=data.train.subset(~chosen), class_prior=prior)
+
+
+def _additions(
+    loaded: LoadedData, is_random: np.ndarray, size: int, scout: FeatureExtractor | None, options: FitOptions
+) -> Additions:
+    """The training images that a sample of `size` should hold beside the random and the labelled ones.
+
+    An image that cannot be read is passed over here, and reported when the later steps reach it.
+    """
+    data, for_probe = loaded.data, probe_options(options)
+    names = embed_class_names(data, for_probe)
+    extractor = for_probe.encoder_choice(loaded.conversion).extractor()
+    scout = scout or extractor
+    drawn = data.train.subset(is_random)
+    exact, cheap = extractor.extract(drawn), scout.extract(drawn)
+    readable = exact.readable & cheap.readable
+    if not readable.any():
+        return Additions(np.zeros(0, int), np.zeros(len(data.classes), int))
+    first_data = replace(data, train=drawn.subset(readable))
+    problem = Problem(first_data, exact.features.subset(readable), names, loaded.class_prior, options.seed)
+    features = cheap.features.subset(readable)
+    ranker = PoolRanker(features.arrays, features.layout, problem.approximate(), problem.labels, size)
+
+    others = np.flatnonzero(~is_random)
+    say(f"Looking through the other {counted(len(others), 'image')} for rare ones.")
+    scores, can_be_read = [], []
+    for chunk in _chunks(data.train.subset(others), "Looking"):
+        extraction = scout.extract(chunk, progress=no_progress)
+        scores.append(ranker.scores(extraction.features.arrays)[extraction.readable])
+        can_be_read.append(extraction.readable)
+    additions = ranker.choose(np.vstack(scores), limit=size - int(RANDOM_SHARE * size))
+    return additions._replace(rows=others[np.concatenate(can_be_read)][additions.rows])
+
+
+def label_rest(result: FitResult, rest: ImageSet, options: FitOptions) -> FitResult:
+    """Add the model's predictions for the unlabelled images that are not in the sample.
+
+    A multi-label probe has no fast model, so it labels only the images whose features cost nothing more.
+    """
+    if not len(rest):
+        return result
+    model = result.model
+    extractor = FeatureExtractor.for_model(model, fast=options.fast and result.summary.student != "tuned")
+    is_wanted = extractor.is_cached(rest) if model.multi_label else np.ones(len(rest), bool)
+    if is_wanted.any():
+        say(f"\nLabelling the other {counted(int(is_wanted.sum()), 'image')}.")
+
+    predictions: list[Prediction] = []
+    lost: list[Skipped] = []
+    for chunk in _chunks(rest.subset(is_wanted), "Labelling"):
+        extraction = extractor.extract(chunk, progress=no_progress)
+        lost += extraction.lost
+        readable = extraction.readable
+        scored = model.score_features(
+            chunk.subset(readable), extraction.features.subset(readable), distributed=True
+        )
+        predictions += model.predictions(scored, np.arange(len(scored.images)))
+    if lost:
+        warn_of_lost(lost)
+    if options.shares is None and not model.multi_label and predictions:
+        _count_in_shares(result, predictions)
+    predictions += [model.failed(rest.name(row), NOT_EMBEDDED) for row in np.flatnonzero(~is_wanted).tolist()]
+    data = replace(result.data, skipped=[*result.data.skipped, *lost])
+    return replace(result, data=data, rest=rest, rest_predictions=predictions)
+
+
+def _count_in_shares(result: FitResult, predictions: list[Prediction]) -> None:
+    """Make the summary's shares those of all the images, since rare classes are commoner in the sample."""
+    summary, classes = result.summary, result.data.classes
+    assert summary.shares
+    counts = len(result.data.train) * np.array([summary.shares[name] for name in classes])
+    for prediction in predictions:
+        counts += prediction.probabilities
+    summary.shares = dict(zip(classes, (counts / counts.sum()).round(4).tolist(), strict=True))
+    result.model.info = summary.as_json()
+
+
+def _chunks(images: ImageSet, description: str) -> Iterator[ImageSet]:
+    """The images a few at a time, with a progress bar on a terminal."""
+    with progress_bar() as bar:
+        task = bar.add_task(description, total=len(images), status="")
+        for start in range(0, len(images), CHUNK_IMAGES):
+            chunk = images.subset(np.arange(start, min(start + CHUNK_IMAGES, len(images))))
+            yield chunk
+            bar.advance(task, len(chunk))
