@@ -84,6 +84,10 @@ def _api(session: Session) -> APIRouter:
     def card(id: str) -> Response:
         return _json(session.card(id))
 
+    @api.get("/heatmaps/{id}")
+    def heatmap(id: str) -> Response:
+        return _json(session.heatmap(id))
+
     @api.get("/subset")
     def subset(kind: SubsetKind, name: str | None = None, other: str | None = None) -> Response:
         return _json(session.subset(kind, name, other))

@@ -13,6 +13,8 @@ import torch
 from vlssl.evaluation.cross_validation import HeldOutPredictions
 from vlssl.features.changed_files import warn_of_lost
 from vlssl.features.progress import Progress
+from vlssl.features.spec import ImageFeatures
+from vlssl.models.probe_head import ProbeHead
 from vlssl.probe.solvers.label_errors import LabelError
 from vlssl.probe.solvers.single_label import Baseline
 from vlssl.probe.solvers.space import Space
@@ -64,6 +66,8 @@ class Validation:
     outsiders: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     time: float = 0
     baseline: Baseline | None = None
+    head: ProbeHead | None = None  # as `fit` would make it
+    features: ImageFeatures | None = None  # which that was solved on
 
 
 def _inputs_key(snapshot: Snapshot, embedded: EmbeddedRows) -> tuple[str, int, int]:
@@ -245,7 +249,7 @@ class Background:
         if not problem:
             self.validation = Validation(self._snapshot(), time=time.time())
             return
-        held_out, label_errors, outsiders, baseline = problem.findings()
+        held_out, label_errors, outsiders, baseline, head = problem.findings()
         accuracy = None
         if held_out:
             is_labelled = problem.snapshot.labels >= 0
@@ -255,7 +259,15 @@ class Background:
                 self._record_accuracy(accuracy)
         earlier = self.validation
         self.validation = Validation(
-            problem.snapshot, held_out, accuracy, label_errors, outsiders, time.time(), baseline
+            problem.snapshot,
+            held_out,
+            accuracy,
+            label_errors,
+            outsiders,
+            time.time(),
+            baseline,
+            head,
+            problem.embedded.features,
         )
         if baseline != earlier.baseline:
             self.guesser.wake()

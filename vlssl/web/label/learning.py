@@ -16,7 +16,7 @@ from vlssl.features.extractor import FeatureExtractor
 from vlssl.features.progress import Progress
 from vlssl.features.spec import ImageFeatures
 from vlssl.models.heads import apply_to_features
-from vlssl.models.probe_head import OUTSIDER_THRESHOLD
+from vlssl.models.probe_head import OUTSIDER_THRESHOLD, ProbeHead
 from vlssl.options.fit import FitOptions
 from vlssl.probe.pipeline import ProbeOptions, Problem, UnteachableClasses, embed_class_names
 from vlssl.probe.solvers.arrays import NO_CLASS, UNLABELLED, TextEmbeddings, concatenated_units
@@ -62,6 +62,7 @@ class Findings(NamedTuple):
     label_errors: list[LabelError]
     outsiders: np.ndarray
     baseline: Baseline | None  # the one that `fit` would use, and that `held_out` is then about
+    head: ProbeHead
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +112,9 @@ class LiveProblem:
             held_out = replace(held_out, indices=self.rows[held_out.indices])
         errors = [error._replace(index=int(self.rows[error.index])) for error in solution.label_errors]
         scores = apply_to_features(solution.head.outsider_scores, self.problem.features.arrays)
-        return Findings(held_out, errors, self.rows[scores > OUTSIDER_THRESHOLD], solution.baseline)
+        return Findings(
+            held_out, errors, self.rows[scores > OUTSIDER_THRESHOLD], solution.baseline, solution.head
+        )
 
 
 def _rows_like(

@@ -1,4 +1,4 @@
-"""One project, open for labelling. Any thread may call any method, and only a search waits for a model."""
+"""One project, open for labelling. Any thread may call any method, and only a search or a heat map waits."""
 
 import hashlib
 import os
@@ -8,6 +8,7 @@ import time
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,7 @@ from vlssl.web.label import listing, review
 from vlssl.web.label.auditing import Auditor, is_audit_id
 from vlssl.web.label.background import Background, Guesses
 from vlssl.web.label.finishing import Finisher
+from vlssl.web.label.heatmaps import HeatMapper
 from vlssl.web.label.learning import LiveProbe
 from vlssl.web.label.notes import SessionNotes
 from vlssl.web.label.schema import (
@@ -81,6 +83,7 @@ class Session:
         self._finisher = Finisher(project.folder, device, probe, self._model.embedder, self.snapshot)
         self._searcher = Searcher(self.dataset, probe, self._model)
         self.auditor = Auditor(project.folder, device, self.dataset, probe)
+        self._heat_mapper = HeatMapper(self.dataset, probe, self._model)
         self._workers = (
             *self._model.workers,
             self._finisher.worker,
@@ -181,6 +184,10 @@ class Session:
 
     def card(self, id: str) -> ImageCard:
         return listing.card(*self._listing_inputs(), self.dataset.row(id))
+
+    def heatmap(self, id: str) -> dict[str, Any]:
+        """Where the evidence for an image's guess lies. See `HeatMap.to_dict`."""
+        return self._heat_mapper.draw(self.snapshot(), self.dataset.row(id))
 
     def next(self, also: Sequence[str] = ()) -> list[ImageCard]:
         """The unanswered images that are most worth a label, and then the cards of the ids `also`."""

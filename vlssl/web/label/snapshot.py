@@ -13,6 +13,7 @@ from PIL import Image
 
 from vlssl.data.collection import UNLABELLED, Data
 from vlssl.data.conversion import Conversion
+from vlssl.data.images import ImageInput
 from vlssl.data.pinning import pinned
 from vlssl.probe.search import rows_by_digest
 from vlssl.project.learnt_labels import labels_hash
@@ -55,6 +56,10 @@ class SessionDataset:
         """The file's name with its folder, since many files may share a name."""
         folder, name = os.path.split(self.images.name(row))
         return os.path.join(os.path.basename(folder), name).encode(errors="replace").decode()
+
+    def source(self, row: int) -> ImageInput:
+        """The image itself. A file that has changed since the start is refused."""
+        return self._pinned.source(row)
 
     def picture(self, id: str, size: Size) -> tuple[bytes, str]:
         """The pixels that the model sees, and their media type. A file that has changed since is refused."""

@@ -56,6 +56,7 @@ const SHORTCUTS = {
   ],
   "Larger view": [
     ["+", "Zoom"],
+    ["H", "Heat map"],
     ["←|→", "Previous or next, from a grid or Doubts"],
     ["Esc", "Close"],
   ],

@@ -4,6 +4,7 @@
 import { fill, h } from "../dom.js";
 import { answerPanel, offeredClasses } from "./answer-panel.js";
 import { currentMark, fetchList } from "./answers.js";
+import { drawHeat, heatButton, heatCaption, toggleHeat } from "./heat-view.js";
 import { button, focusScreen, markBadge, redraw, wholeName } from "./parts.js";
 import { imageAddress, picture } from "./pictures.js";
 import { state } from "./store.js";
@@ -27,10 +28,11 @@ const controls = h(
   null,
   caption,
   similar,
+  heatButton,
   button("Zoom", "+", zoom),
   button("Close", "Esc", closeViewer),
 );
-fill(element, h("div.card.view", null, stage, controls), panel.element);
+fill(element, h("div.card.view", null, stage, heatCaption, controls), panel.element);
 
 let source = null; // while the view is open
 let card = null; // the server's latest word on the image: its file's name and its mark, but never its guess
@@ -43,6 +45,7 @@ function setSource(newSource) {
   for (const covered of document.querySelectorAll("main, #progress")) covered.inert = Boolean(source);
   document.body.classList.toggle("viewing", Boolean(source));
   fill(stage);
+  drawHeat(null);
   focusScreen();
 }
 
@@ -73,6 +76,7 @@ export function viewerKeys() {
     " ": closeViewer,
     Escape: closeViewer,
     "+": () => zoom(),
+    h: toggleHeat,
     ArrowLeft: () => source.step?.(-1),
     ArrowRight: () => source.step?.(1),
   };
@@ -112,6 +116,7 @@ export function drawViewer() {
   if (!target) return closeViewer();
   const [image] = target.images;
   if (stage.firstChild?.dataset.id !== image.id) fill(stage, enlargedPicture(image));
+  drawHeat(source.blind || state.classes.length < 2 ? null : stage.firstChild);
   if (!source.blind) fetchCard(image.id);
   const latest = card?.id === image.id ? card : image;
   const mark = currentMark(latest);
