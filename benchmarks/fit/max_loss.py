@@ -9,7 +9,8 @@ RELEASE is a checkout of the release to compare with. There are 4 labels per cla
 - `accuracy` chooses a model for each split, scores it on the test images, and computes its speed-up from
   those costs and from the share of the test images that reaches each stage. The small student's features are
   real. The stored float32 features of SigLIP2 and DINOv2 stand in for their int8 ones. The details are in
-  int8 for the probe too, except for the sets in --exact-details.
+  int8 for the probe too, except for the sets in --exact-details. For those in --no-details, neither the probe
+  nor the release has details, though `fit` would add them.
 - `paired` checks both of those. It runs `fit` on the first split, with the same stand-ins in its cache, and
   then the model's real `predict`, in turn with the release's.
 """
@@ -120,20 +121,30 @@ def costs(options: argparse.Namespace, recorder: Recorder) -> None:
 
 
 @cache
-def features_of(shared: Path, name: str, exact_details: bool) -> tuple[FeatureSet, FeatureSet]:
-    """The probe's features, and the small student's."""
+def _features(
+    shared: Path, name: str, has_details: bool, exact_details: bool
+) -> tuple[FeatureSet, FeatureSet]:
     data = load_pooled(shared, name)
     student = data.embedded_by(stage_extractors()[SMALL])
-    if not needs_details(shared, name):
+    if not has_details:
         return data, student
     details = embed(EncoderChoice([PROBE_DETAILS], fast=not exact_details).extractor(), data.files)
     both = ImageFeatures(data.features.arrays + details.arrays, data.features.layout + details.layout)
     return replace(data, features=both), student
 
 
+def uses_details(options: argparse.Namespace, name: str) -> bool:
+    return name not in options.no_details and needs_details(options.shared, name)
+
+
+def features_of(options: argparse.Namespace, name: str) -> tuple[FeatureSet, FeatureSet]:
+    """The probe's features, and the small student's."""
+    return _features(options.shared, name, uses_details(options, name), name in options.exact_details)
+
+
 def accuracy(split: Split, options: argparse.Namespace, seconds: dict[str, float]) -> tuple[Trial, str]:
     """The figures of one split, and the stages that were chosen."""
-    data, student_data = features_of(split.shared, split.name, split.name in options.exact_details)
+    data, student_data = features_of(options, split.name)
     task, small = split.task(LABELS_PER_CLASS, data=data), split.task(LABELS_PER_CLASS, data=student_data)
     has_details = len(task.features) > len(PROBE_ENCODERS)
     solution = task.solve()
@@ -198,7 +209,7 @@ def accuracies(options: argparse.Namespace, recorder: Recorder) -> None:
 
 def _fit_on_stand_ins(options: argparse.Namespace, name: str) -> Path:
     """A real project, from a cache of its own that holds the features of `accuracy`."""
-    data, student = features_of(options.shared, name, name in options.exact_details)
+    data, student = features_of(options, name)
     has_details = len(data.features.arrays) > len(PROBE_ENCODERS)
     folder = options.work / name
     with patch.dict(os.environ, VLSSL_CACHE=str(folder / "cache")):
@@ -209,7 +220,9 @@ def _fit_on_stand_ins(options: argparse.Namespace, name: str) -> Path:
             ):
                 fill_cache(spec, data.files, rows)
         fill_cache(stage_extractors()[SMALL].specs[0], data.files, student.features.arrays[0])
-        vlssl.fit(folder / "photos", output=folder / "project", max_loss=options.max_loss)
+        vlssl.fit(
+            folder / "photos", output=folder / "project", max_loss=options.max_loss, details=has_details
+        )
     return folder / "project"
 
 
@@ -218,7 +231,7 @@ def paired(options: argparse.Namespace, recorder: Recorder) -> None:
     for name in options.sets:
         project = _fit_on_stand_ins(options, name)
         info = vlssl.load(project).info
-        has_details = needs_details(options.shared, name)
+        has_details = uses_details(options, name)
         files = sorted((options.work / name / "photos" / "test").glob("*/*"))
         files = [files[row] for row in np.random.default_rng(0).permutation(len(files))]
         with (
@@ -276,6 +289,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", default=["costs", "accuracy"], choices=list(PARTS))
     parser.add_argument("--sets", nargs="+", default=EVERYDAY + SPECIALIST)
     parser.add_argument("--exact-details", nargs="+", default=[], metavar="SET")
+    parser.add_argument("--no-details", nargs="+", default=[], metavar="SET")
     parser.add_argument("--splits", type=int, default=3)
     parser.add_argument("--max-loss", type=float, default=1.0)
     options = parser.parse_args()
