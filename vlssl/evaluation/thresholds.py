@@ -1,0 +1,142 @@
+"""A threshold on one class's probability that meets a target precision or recall with stated confidence.
+
+Thresholds are tested in an order that the labels do not affect, and testing stops at the first failure. Such
+fixed-sequence testing needs no correction for the number of thresholds that were tried.
+"""
+
+from bisect import bisect_left
+from dataclasses import dataclass
+from math import ceil, log
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from vlssl.evaluation.audit_estimates import UNKNOWN
+from vlssl.evaluation.weighted_shares import Mass, p_value, running_group_weights
+
+Measure = Literal["precision", "recall"]
+
+# One early error must not end the search for a precision. So testing also starts where this many errors
+# would pass, and the starts share the risk. A sequence that reaches the next start hands its share on.
+ERRORS_AT_STARTS = (0, 3, 12)
+_RISK_SHARES = ((0.5, 0.25, 0.25), (0.5, 0.5), (1.0,))  # the first that the sample is large enough for
+_GROWTHS = 1.05 ** np.arange(1, 110)  # the multiples of a sample that are considered, up to 200
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Labelled images that a model has not learnt from.
+
+    Attributes:
+        probabilities: (images, classes).
+        labels: (images,), a class, any larger index for none of them, or `UNKNOWN`, which counts against.
+        weights: (images,), in proportion to how many images each one stands for.
+        groups: (images,), equal for images that are not independent.
+    """
+
+    probabilities: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray
+    groups: np.ndarray
+
+
+class _Candidates(NamedTuple):
+    """Thresholds in the order of testing, with the evidence for each. Every array is (thresholds,)."""
+
+    thresholds: np.ndarray
+    successes: Mass
+    failures: Mass
+    together: Mass  # of successes and failures, which for a precision does not depend on the labels
+    heaviest: np.ndarray
+
+
+class Search:
+    """The search for a threshold of one class."""
+
+    def __init__(self, sample: Sample, label: int, measure: Measure, confidence: float) -> None:
+        self._measure, self._risk = measure, 1 - confidence
+        self._candidates = (_for_precision if measure == "precision" else _for_recall)(sample, label)
+
+    def threshold(self, target: float, growth: float = 1) -> float | None:
+        """The threshold that costs least among those that are shown to meet `target`, if any is.
+
+        With `growth`, it is what a sample would give that is like this one and so many times as large.
+        """
+        thresholds, successes, failures, together, heaviest = self._candidates
+        if not len(thresholds):
+            return None
+        p_values = p_value(successes.repeated(growth), failures.repeated(growth), heaviest, target)
+        starts = [(0, self._risk)]
+        if self._measure == "precision":
+            starts = _starts(together.repeated(growth), heaviest, target, self._risk)
+        last_passed, risk = None, 0.0
+        ends = [*(start for start, _ in starts[1:]), len(thresholds)]
+        for (start, share), end in zip(starts, ends, strict=False):
+            risk += share
+            failed = np.flatnonzero(p_values[start:end] > risk)
+            stop = start + int(failed[0]) if len(failed) else end
+            last_passed = stop - 1 if stop > start else last_passed
+            risk = 0 if len(failed) else risk
+        return None if last_passed is None else float(thresholds[last_passed])
+
+    def growth_needed(self, target: float) -> float | None:
+        """About how many times as large the sample must be. None if no likely size would do."""
+        index = bisect_left(_GROWTHS, True, key=lambda growth: self.threshold(target, growth) is not None)
+        return float(_GROWTHS[index]) if index < len(_GROWTHS) else None
+
+    def best_target(self, below: float) -> float | None:
+        """The highest whole percentage under `below` that this sample can show."""
+        targets = (percent / 100 for percent in range(ceil(100 * below) - 1, 0, -1))
+        return next((target for target in targets if self.threshold(target) is not None), None)
+
+
+def fewest_images(target: float, confidence: float) -> int:
+    """How many independent images, all without an error, it takes to show a target."""
+    return ceil(log(1 - confidence) / log(target))
+
+
+def _for_precision(sample: Sample, label: int) -> _Candidates:
+    """From the highest threshold down, over the images whose likeliest class is `label`."""
+    rows = np.flatnonzero(sample.probabilities.argmax(1) == label)
+    rows = rows[np.argsort(-sample.probabilities[rows, label], kind="stable")]
+    scores, weights, groups = sample.probabilities[rows, label], sample.weights[rows], sample.groups[rows]
+    is_right = sample.labels[rows] == label
+    ends_tie = np.diff(scores, append=-1) != 0
+    successes, failures, together = (
+        _at(Mass.running(weights * mask, groups), ends_tie) for mask in (is_right, ~is_right, 1)
+    )
+    heaviest = np.maximum.accumulate(running_group_weights(weights, groups))
+    return _Candidates(scores[ends_tie], successes, failures, together, heaviest[ends_tie])
+
+
+def _for_recall(sample: Sample, label: int) -> _Candidates:
+    """From the lowest threshold up, over the images that are of the class or may be."""
+    rows = np.flatnonzero(np.isin(sample.labels, [label, UNKNOWN]))
+    rows = rows[np.argsort(sample.probabilities[rows, label], kind="stable")]
+    scores, weights, groups = sample.probabilities[rows, label], sample.weights[rows], sample.groups[rows]
+    known_weights = weights * (sample.labels[rows] == label)
+    starts = np.flatnonzero(np.diff(scores, prepend=-1) != 0)
+    found = _at(Mass.running(known_weights[::-1], groups[::-1]), len(rows) - 1 - starts)
+    missed = Mass(*(np.append(0, values)[starts] for values in Mass.running(weights, groups)))
+    # An image of the class could have been missed in any stratum.
+    heaviest = running_group_weights(weights, groups).max(initial=sample.weights.max())
+    return _Candidates(scores[starts], found, missed, found, np.full(len(starts), heaviest))
+
+
+def _at(mass: Mass, rows: np.ndarray) -> Mass:
+    return Mass(mass.total[rows], mass.squares[rows])
+
+
+def _starts(together: Mass, heaviest: np.ndarray, target: float, risk: float) -> list[tuple[int, float]]:
+    """The positions at which testing starts, each with its part of the risk."""
+    nothing = Mass(np.zeros(len(heaviest)), np.zeros(len(heaviest)))
+    p_values = [
+        p_value(together.plus(heaviest, -errors), nothing.plus(heaviest, errors), heaviest, target)
+        for errors in ERRORS_AT_STARTS
+    ]
+    for shares in _RISK_SHARES:
+        would_pass = [values <= risk * share for values, share in zip(p_values, shares, strict=False)]
+        if all(mask.any() for mask in would_pass):
+            firsts = np.maximum.accumulate([mask.argmax() for mask in would_pass]).tolist()
+            return [(first, risk * share) for first, share in zip(firsts, shares, strict=True)]
+    return []
