@@ -35,6 +35,7 @@ OPTION_SECTIONS = {
     "evaluate": [("predict.md", "## Measuring a model"), SHARED_MODEL_OPTIONS],
     "export": [("predict.md", "## Exporting"), SHARED_MODEL_OPTIONS],
     "audit": [("audit.md", "## Auditing a batch")],
+    "threshold": [("audit.md", "## Meeting a target")],
     "bank": [("text.md", "## Building and judging a bank"), DATA_OPTIONS],
     "serve": [("predict.md", "## Serving"), SHARED_MODEL_OPTIONS],
 }
@@ -186,7 +187,10 @@ def test_the_example_of_images_in_memory(workspace):
 
 
 def test_no_python_block_is_left_untested():
-    """commands/test_export.py runs the one on ONNX, and commands/test_from_python.py the two on recipes."""
+    """commands/test_export.py runs the one on ONNX, and commands/test_from_python.py the two on recipes.
+
+    commands/test_threshold.py runs those on audits and thresholds.
+    """
     counts = {name: len(blocks(page(name), "python")) for name in PAGES}
-    expected = {"tutorial-fit.md": 1, "predict.md": 2, "python.md": 8}
+    expected = {"tutorial-fit.md": 1, "predict.md": 2, "audit.md": 2, "python.md": 8}
     assert counts == dict.fromkeys(PAGES, 0) | expected

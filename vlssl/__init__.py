@@ -14,6 +14,8 @@ Fitting and using a classifier:
     fit          Fit a classifier on frozen encoders, from labelled and unlabelled images.
     load         Load a saved model, as a `Classifier`.
     evaluate     Measure a model on labelled images.
+    audit        Label a random sample, to learn a whole batch's accuracy and class counts.
+    threshold    Make a class meet a target precision or recall.
     suggest      Choose the images that are most worth labelling next.
     open_pool    Search a pool by a text or by images, and label what is found.
     report       Write an HTML report on a model.
@@ -35,6 +37,8 @@ from vlssl.runtime import __version__ as __version__
 from vlssl.runtime.errors import VlsslError
 
 if TYPE_CHECKING:
+    from vlssl.commands.audit.audits import Audit
+    from vlssl.commands.audit.command import audit
     from vlssl.commands.bank import bank
     from vlssl.commands.evaluate import evaluate
     from vlssl.commands.export.command import export
@@ -45,9 +49,11 @@ if TYPE_CHECKING:
     from vlssl.commands.research.results import RunResult, StudyResult
     from vlssl.commands.search import Pool, open_pool
     from vlssl.commands.suggest.command import suggest
+    from vlssl.commands.threshold.command import threshold
     from vlssl.inference.classifier import Classifier, Prediction, load
 
 __all__ = [
+    "Audit",
     "Classifier",
     "Inspection",
     "Pool",
@@ -55,6 +61,7 @@ __all__ = [
     "RunResult",
     "StudyResult",
     "VlsslError",
+    "audit",
     "bank",
     "evaluate",
     "export",
@@ -66,16 +73,19 @@ __all__ = [
     "run_recipe",
     "run_study",
     "suggest",
+    "threshold",
 ]
 
 # The module of each public name. They are imported on first use, so that `vlssl --help` needs no torch.
 _MODULES = {
+    "Audit": "vlssl.commands.audit.audits",
     "Classifier": "vlssl.inference.classifier",
     "Inspection": "vlssl.commands.inspect",
     "Pool": "vlssl.commands.search",
     "Prediction": "vlssl.inference.classifier",
     "RunResult": "vlssl.commands.research.results",
     "StudyResult": "vlssl.commands.research.results",
+    "audit": "vlssl.commands.audit.command",
     "bank": "vlssl.commands.bank",
     "evaluate": "vlssl.commands.evaluate",
     "export": "vlssl.commands.export.command",
@@ -87,6 +97,7 @@ _MODULES = {
     "run_recipe": "vlssl.commands.research.functions",
     "run_study": "vlssl.commands.research.functions",
     "suggest": "vlssl.commands.suggest.command",
+    "threshold": "vlssl.commands.threshold.command",
 }
 
 

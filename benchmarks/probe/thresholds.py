@@ -65,7 +65,8 @@ def _without_margin(sample: Sample, measure: Measure, target: float) -> float | 
 
 
 def simulate(design: Design, batch: Batch, repeats: int) -> Trial:
-    rng, guesses, figures = np.random.default_rng(SEED), batch.guesses, {}
+    rng, guesses = np.random.default_rng(SEED), batch.guesses
+    figures: dict[str, float] = {}
     is_wrong = guesses != batch.truth
     missed_most, overused_most = (int(np.bincount(of[is_wrong]).argmax()) for of in (batch.truth, guesses))
     precision = 1 - is_wrong[guesses == overused_most].mean()

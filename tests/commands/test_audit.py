@@ -11,7 +11,6 @@ from released.common import read_rows, write_rows
 
 import vlssl
 from vlssl import VlsslError
-from vlssl.commands.audit import command
 from vlssl.commands.audit.audits import list_audits
 from vlssl.project.project import Project
 from vlssl.project.state import Answer
@@ -73,17 +72,17 @@ def test_a_batch_goes_from_the_draw_to_the_release(cli, project, batch, capsys):
 
 
 def test_the_pool_is_audited_as_pool_csv_has_it(project):
-    audit = command.audit(project, number=6)
+    audit = vlssl.audit(project, number=6)
     pool = {row["path"]: row["label"] for row in read_rows(project / "pool.csv") if not row["error"]}
     assert dict(zip(audit.batch.paths, [audit.classes[i] for i in audit.batch.guesses], strict=True)) == pool
     assert audit.results().accuracy.value is None
-    assert command.audit(project).name == "audit-1"
-    second = command.audit(project, number=6, new=True)
+    assert vlssl.audit(project).name == "audit-1"
+    second = vlssl.audit(project, number=6, new=True)
     assert second.name == "audit-2" and second.batch.paths != audit.batch.paths
 
 
 def test_a_sheet_among_the_images_is_no_source_of_labels(project, batch):
-    audit = command.audit(project, batch, output=batch / "labels.csv")
+    audit = vlssl.audit(project, batch, output=batch / "labels.csv")
     fill(batch / "labels.csv")
     assert audit.read_sheets() == 36
     unlabelled = Project.create("other", batch, classes="red,green,blue").read()
@@ -91,7 +90,7 @@ def test_a_sheet_among_the_images_is_no_source_of_labels(project, batch):
 
 
 def test_skips_gaps_and_none_of_these(project, batch):
-    audit = command.audit(project, batch)
+    audit = vlssl.audit(project, batch)
     audit.record({item.id: colour_of(item.path) for item in audit.items()})
     colour = audit.items()[0].label
     audit.record({0: "None of these"})
@@ -109,12 +108,12 @@ def test_skips_gaps_and_none_of_these(project, batch):
 
 
 def test_the_latest_answer_wins_between_a_sheet_and_the_page(project, batch):
-    audit = command.audit(project, batch, number=4, output="sheet.csv")
+    audit = vlssl.audit(project, batch, number=4, output="sheet.csv")
     rows = read_rows(sheet := Path("sheet.csv"))
 
     def save(*labels):
         write_rows(sheet, [row | {"label": label} for row, label in zip(rows, labels, strict=True)][::-1])
-        return [(item.label, item.is_skipped) for item in command.audit(project).items()]
+        return [(item.label, item.is_skipped) for item in vlssl.audit(project).items()]
 
     assert save("RED ", "?", "blue", "n/a") == [("red", False), (None, True), ("blue", False), (None, False)]
     audit.record({0: "green"})
@@ -128,19 +127,19 @@ def test_the_latest_answer_wins_between_a_sheet_and_the_page(project, batch):
 
 
 def test_a_refilled_folder_is_a_new_batch_and_moved_images_are_found(project, batch):
-    first = command.audit(project, batch)
+    first = vlssl.audit(project, batch)
     (batch / "inner").mkdir()
     shutil.move(first.items()[0].path, batch / "inner/renamed.png")
-    assert command.audit(project, batch).name == "audit-1"
+    assert vlssl.audit(project, batch).name == "audit-1"
     assert first.images().name(0) == str(batch / "inner/renamed.png")
     (batch / "inner/renamed.png").unlink()
-    assert command.audit(project, batch).name == "audit-2"
+    assert vlssl.audit(project, batch).name == "audit-2"
     with pytest.raises(VlsslError, match="gone or have changed"):
         first.images()
 
 
 def test_a_release_follows_renames_and_keeps_later_labels(project):
-    audit = command.audit(project, number=3)
+    audit = vlssl.audit(project, number=3)
     audit.record({0: "red", 1: "red", 2: audit.SKIP})
     first, second, _ = audit.items()
     opened = Project(project)
@@ -155,7 +154,7 @@ def test_groups_widen_only_the_claim_about_other_groups(project, batch, flawed_p
     learnt = min((flawed_photos / "train/red").iterdir())
     rows = [{"path": str(path), "patient": f"p{path.name[0]}"} for path in sorted(batch.iterdir())]
     write_rows(Path("batch.csv"), [*rows, {"path": str(learnt), "patient": "p0"}])
-    audit = command.audit(project, "batch.csv")
+    audit = vlssl.audit(project, "batch.csv")
     audit.record({i: audit.classes[guess] for i, guess in enumerate(audit.batch.guesses)})
     results = audit.results()
     assert audit.batch.is_familiar.sum() == 4 and results.accuracy.low == 1
@@ -164,16 +163,16 @@ def test_groups_widen_only_the_claim_about_other_groups(project, batch, flawed_p
 
 def test_a_model_alone_keeps_its_audits_outside_its_folder(project, batch):
     alone = shutil.copytree(project / "model", Path("alone"))
-    audit = command.audit(alone, batch)
+    audit = vlssl.audit(alone, batch)
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(lambda id: list_audits(alone)[0].record({id: "red"}), range(12)))
     assert audit.folder == Path("alone-audits/audit-1").absolute() and audit.release() == 12
     with pytest.raises(VlsslError, match="Name the images"):
-        command.audit(alone, new=True)
+        vlssl.audit(alone, new=True)
 
 
 def test_a_damaged_or_newer_audit_is_named(project):
-    folder = command.audit(project).folder
+    folder = vlssl.audit(project).folder
     record = json.loads((folder / "audit.json").read_text())
     answer = {"label": "purple", "time": record["drawn"]}
     for change, message in [
@@ -182,11 +181,11 @@ def test_a_damaged_or_newer_audit_is_named(project):
     ]:
         (folder / "audit.json").write_text(json.dumps(record | change))
         with pytest.raises(VlsslError, match=message):
-            command.audit(project)
+            vlssl.audit(project)
     (folder / "audit.json").write_text(json.dumps(record))
     (folder / "batch.npz").write_bytes((folder / "batch.npz").read_bytes()[:200])
     with pytest.raises(VlsslError, match=r"batch\.npz"):
-        command.audit(project).results()
+        vlssl.audit(project).results()
 
 
 def test_a_multi_label_model_is_refused(project):
@@ -194,4 +193,4 @@ def test_a_multi_label_model_is_refused(project):
     manifest["task"] = {"kind": "multi-label", "thresholds": [0.5] * 3}
     (project / "model/model.json").write_text(json.dumps(manifest))
     with pytest.raises(VlsslError, match="this model gives several"):
-        command.audit(project)
+        vlssl.audit(project)

@@ -22,6 +22,7 @@ from vlssl.cli.report import report
 from vlssl.cli.serve import serve
 from vlssl.cli.study import study
 from vlssl.cli.suggest import suggest
+from vlssl.cli.threshold import threshold
 from vlssl.cli.train import train
 from vlssl.runtime import __version__
 from vlssl.runtime.errors import VlsslError, explaining_memory
@@ -35,6 +36,7 @@ _COMMANDS = (
     predict,
     evaluate,
     audit,
+    threshold,
     report,
     suggest,
     export,

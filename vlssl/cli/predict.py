@@ -28,6 +28,8 @@ def predict(
     if options.output:
         unsure = f", and left {counts.unsure:,} without a label" if options.min_confidence else ""
         say(f"Labelled {counted(counts.labelled, 'image')} in {options.output}{unsure}.")
+        if counts.to_review:
+            say(f"The review column marks {counted(counts.to_review, 'image')} for you to decide.")
         if counts.outsiders:
             say(f"The outsider column flags {counted(counts.outsiders, 'image')} as none of the classes.")
         if options.heatmaps:

@@ -45,7 +45,8 @@ class PredictionCounts:
     """How many images got each kind of result."""
 
     labelled: int = 0
-    unsure: int = 0  # below the minimum confidence
+    unsure: int = 0  # below the minimum confidence, or marked for review
+    to_review: int = 0  # those of the unsure that the model's thresholds leave to a person
     unreadable: int = 0
     outsiders: int = 0  # flagged as out of distribution, and also counted as labelled or unsure
     left_as_arranged: int = 0  # not sorted again, because a person has worked on their copies
@@ -57,6 +58,7 @@ class PredictionCounts:
             self.labelled += 1
         else:
             self.unsure += 1
+        self.to_review += prediction.review
         self.outsiders += bool(prediction.outsider)
 
 
@@ -150,7 +152,7 @@ def classify(
 
 def _folders_for(prediction: Prediction, has_label: bool) -> Sequence[str | None]:
     """The labels under which to sort an image. None stands for the folder of unlabelled images."""
-    if prediction.outsider:
+    if prediction.is_set_aside:
         return [NONE_OF_THESE]
     if not has_label:
         return [None]

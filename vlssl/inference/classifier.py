@@ -27,6 +27,7 @@ from vlssl.inference.predictions import Prediction, Predictions
 from vlssl.inference.scoring import features_and_logits
 from vlssl.inference.shared_space import image_vectors, text_side_of, text_vectors, with_moved_text_model
 from vlssl.inference.table import Schema
+from vlssl.models.decision import decide
 from vlssl.models.frozen import FrozenEncoder, with_weights
 from vlssl.models.heads import apply_to_features
 from vlssl.models.network import Network, NotFinite
@@ -36,6 +37,7 @@ from vlssl.readers.classes.lists import ClassSpec, read_class_list
 from vlssl.readers.common.walking import is_image
 from vlssl.readers.streaming import iter_images
 from vlssl.runtime import processes
+from vlssl.runtime.console import warn_once
 from vlssl.runtime.defaults import DEVICE
 from vlssl.runtime.errors import VlsslError, explaining_memory
 from vlssl.runtime.user_objects import is_object_name
@@ -85,6 +87,7 @@ class Classifier(Network):
         classes: The names, in the order of the probabilities.
         info: How it was made, and how well it did, as JSON values.
         multi_label: Whether an image can have several classes.
+        class_thresholds: Those from `vlssl.threshold`, which `predict` applies.
     """
 
     @property
@@ -100,7 +103,9 @@ class Classifier(Network):
     @property
     def schema(self) -> Schema:
         """Of its table of predictions."""
-        return Schema(tuple(self.classes), self.multi_label, self.flags_outsiders)
+        sought = tuple(each.name for each in self.class_thresholds if each.measure == "recall")
+        has_thresholds = bool(self.class_thresholds)
+        return Schema(tuple(self.classes), self.multi_label, self.flags_outsiders, has_thresholds, sought)
 
     @property
     def is_frozen(self) -> bool:
@@ -201,6 +206,8 @@ class Classifier(Network):
     def among(self, classes: ClassSpec, encoding: str | None = None) -> "Classifier":
         """A model on the same encoders that chooses among `classes`. It serves only to predict."""
         listed = read_class_list(classes, encoding)
+        if self.class_thresholds:
+            warn_once("The model's thresholds hold only among its own classes, so they are not applied here.")
         head = named_head(self, listed)
         model = Classifier(
             self.encoders, head, listed.names, adapter=self.adapter, conversion=self.conversion
@@ -269,8 +276,10 @@ class Classifier(Network):
         """The first stage's `predictions`, with those that it passes on answered by the next."""
         if not self.fallback:
             return predictions
-        signals = np.array([(each.confidence, each.outsider_score) for each in predictions], float)
-        rows = np.flatnonzero(self.fallback.takes(*signals.T)).tolist()  # None is NaN, which is not taken
+        # A threshold may have chosen a less likely class, so its confidence is not the one to go by.
+        highest = [None if each.probabilities is None else each.probabilities.max() for each in predictions]
+        signals = np.array([highest, [each.outsider_score for each in predictions]], float)
+        rows = np.flatnonzero(self.fallback.takes(*signals)).tolist()  # None is NaN, which is not taken
         later = self.fallback.model.stream_named((named[row] for row in rows), cache)
         for row, answer in zip(rows, later, strict=True):
             if answer.error is None:
@@ -349,6 +358,16 @@ class Classifier(Network):
             )
             yield replace(answer, stage=int(scored.stage[row]))
 
+    def decide(self, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Under its thresholds, each image's class index (images,) and a mask of the images to review."""
+        for threshold in self.class_thresholds:
+            if threshold.threshold is None:
+                warn_once(threshold.lapse_warning())
+            elif threshold.evidence.fast != self.fast:
+                how = "with" if threshold.evidence.fast else "without"
+                warn_once(f"The threshold of {threshold.goal} was chosen {how} --fast, and is exact only so.")
+        return decide(probabilities, self.classes, [threshold.rule() for threshold in self.class_thresholds])
+
     def failed(self, name: str, reason: str) -> Prediction:
         """The result for an image that has no answer."""
         return Prediction(name, None, None, error=reason, schema=self.schema)
@@ -362,12 +381,18 @@ class Classifier(Network):
         self, schema: Schema, name: str, probabilities: np.ndarray, outsider_score: float
     ) -> Prediction:
         chosen = tuple(compress(self.classes, self.task.choose(probabilities).tolist()))
+        label = format_label_set(chosen) if self.multi_label else chosen[0]
+        confidence, review = self.task.confidence(probabilities), False
+        if self.class_thresholds:
+            (answer,), (review,) = self.decide(probabilities[None])
+            label, confidence = self.classes[answer], float(probabilities[answer])
         return Prediction(
             name,
-            format_label_set(chosen) if self.multi_label else chosen[0],
-            self.task.confidence(probabilities),
+            None if review else label,
+            confidence,
             probabilities,
             labels=chosen if self.multi_label else None,
+            review=bool(review),
             outsider_score=None if math.isnan(outsider_score) else outsider_score,
             schema=schema,
         )

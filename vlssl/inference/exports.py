@@ -13,6 +13,7 @@ from vlssl.storage.overwriting import unused
 EXPORT_FOLDER = "onnx"
 DESCRIPTION = "classifier.json"
 FINGERPRINT_KEY = "model_fingerprint"
+RULES_KEY = "class_thresholds"
 
 
 def model_fingerprint(model: Network) -> str:
@@ -38,10 +39,13 @@ def model_fingerprint(model: Network) -> str:
 
 
 def is_export_of(export: Path, model: Network) -> bool:
-    """False also for an export that is damaged, or too old to record a fingerprint."""
-    recorded = None
+    """False also for an export that has other thresholds, is damaged, or records no fingerprint."""
+    recorded, rules = None, [threshold.rule() for threshold in model.class_thresholds]
     with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
-        recorded = json.loads((export / DESCRIPTION).read_bytes())[FINGERPRINT_KEY]
+        description = json.loads((export / DESCRIPTION).read_bytes())
+        recorded = description[FINGERPRINT_KEY]
+        if description.get(RULES_KEY, []) != rules:
+            return False
     return recorded is not None and recorded == model_fingerprint(model)
 
 

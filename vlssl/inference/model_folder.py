@@ -1,6 +1,9 @@
 """The model folder: `model.json` and safetensors files. Nothing in it can name code to run."""
 
+import hashlib
+import json
 import os
+import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -18,6 +21,7 @@ from vlssl.data.conversion import Conversion
 from vlssl.data.learnt_images import LearntImages
 from vlssl.inference.exports import EXPORT_FOLDER, is_export_of, place_for_stale_export, warn_of_stale_export
 from vlssl.inference.model_card import keep_edited_card, write_card
+from vlssl.inference.threshold_file import THRESHOLDS, read_thresholds, write_thresholds
 from vlssl.models.aligned_head import AlignedHead
 from vlssl.models.encoders import Encoder, restore_encoder, store_encoder
 from vlssl.models.frozen import AnyEncoder, EncoderSource, FrozenEncoder, Origin, with_weights
@@ -162,7 +166,19 @@ def load_model(path: Path, kind: type[N], *, freeze: Freeze = Freeze.NOTHING, mo
         _check_parts_fit(model)
         if (folder / LEARNT_IMAGES).exists():
             model.learnt_images = LearntImages.read(folder / LEARNT_IMAGES)
+        model.class_thresholds = read_thresholds(folder, model_digest, model.classes)
     return model
+
+
+def model_digest(folder: Path) -> str:
+    """A hash that tells one fit's model from another's, without reading the encoders' weights."""
+    digest = hashlib.sha256()
+    with _explaining_damage(folder):
+        for stage in _stage_folders(folder):
+            manifest = read_json(stage / MANIFEST, FORMAT)
+            settings = [manifest.get("temperature"), manifest.get(FALLBACK), manifest.get("fast", False)]
+            digest.update(json.dumps(settings).encode() + (stage / HEAD_WEIGHTS).read_bytes())
+    return digest.hexdigest()[:32]
 
 
 def stored_conversion(path: Path) -> Conversion:
@@ -191,7 +207,7 @@ def find_user_module(path: Path, objects: UserObjects) -> Any:
 def check_replaceable(folder: Path) -> None:
     """Refuse a folder that holds anything but a model. Its report and its unedited card go with it."""
     names = r"model\.json|head\.safetensors|learnt_images\.hashes|encoder_\d+|README\.md|report\.html|onnx"
-    names += f"|{FALLBACK}"
+    names += f"|{FALLBACK}|{re.escape(THRESHOLDS)}"
     ours = Folder(MANIFEST, names)
     guard(folder, ours, "a model's", "Move those elsewhere, or save the model to a new folder.")
 
@@ -209,6 +225,8 @@ def save_model(model: Network, folder: Path, replaced: Sequence[Path] = ()) -> N
     export = folder / EXPORT_FOLDER
     with replacing(folder) as draft:
         _write(model, draft, [stage for each in replaced for stage in _stage_folders(each)])
+        if model.class_thresholds:
+            write_thresholds(draft, model.class_thresholds, model_digest(draft))
         write_card(model, draft)
         keep_edited_card(folder.resolve())
         if export.is_dir() and is_export_of(export, model):

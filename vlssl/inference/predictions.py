@@ -11,7 +11,7 @@ import numpy as np
 from vlssl.inference.table import OUTSIDER_SCORE_DIGITS, PROBABILITY_PREFIX, Schema, rounded
 from vlssl.models.network import NotFinite
 from vlssl.models.probe_head import OUTSIDER_THRESHOLD
-from vlssl.readers.tables.guesses import CONFIRMED, NOT_YET
+from vlssl.readers.tables.guesses import CONFIRMED, NOT_YET, REVIEW
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.tables import Record
 
@@ -25,11 +25,13 @@ class Prediction:
 
     Attributes:
         path: The file, or a name such as `image/3` for an image in memory.
-        label: The likeliest class. From a multi-label model, the chosen classes joined into one text.
-        confidence: The probability that the whole of `label` is right.
+        label: The likeliest class, unless the model's thresholds choose another. It is None if they leave the
+            image for review. From a multi-label model, it is the chosen classes joined into one text.
+        confidence: The probability that the whole of `guess` is right.
         probabilities: (classes,), in the order of `classes`.
         error: Why the image could not be read. The three fields above are then None.
         labels: From a multi-label model, the chosen classes.
+        review: Whether the model's thresholds leave the image for a person to decide.
         outsider_score: How far the image is out of distribution, if the model can tell.
         stage: Which stage of a cascade gave the answer, from 0.
     """
@@ -40,6 +42,7 @@ class Prediction:
     probabilities: np.ndarray | None = field(default=None, repr=False, compare=False)
     error: str | None = None
     labels: tuple[str, ...] | None = field(default=None, repr=False, kw_only=True)
+    review: bool = field(default=False, repr=False, kw_only=True)
     outsider_score: float | None = field(default=None, repr=False, compare=False, kw_only=True)
     stage: int = field(default=0, repr=False, compare=False, kw_only=True)
     schema: Schema = field(default=Schema(), repr=False, compare=False, kw_only=True)
@@ -51,6 +54,18 @@ class Prediction:
     @property
     def classes(self) -> Sequence[str]:
         return self.schema.classes
+
+    @property
+    def guess(self) -> str | None:
+        """`label`, or the likeliest class of an image that is left for review."""
+        if self.review and self.probabilities is not None:
+            return self.classes[int(self.probabilities.argmax())]
+        return self.label
+
+    @property
+    def is_set_aside(self) -> bool:
+        """Whether to treat it as of no class. That must not hide it from a review or from a target recall."""
+        return bool(self.outsider) and not self.review and self.label not in self.schema.sought
 
     @property
     def outsider(self) -> bool | None:
@@ -88,11 +103,14 @@ class Prediction:
         """The cells that are filled for an image that could be read."""
         if self.probabilities is None or self.confidence is None:
             return {}
-        cells: Record = {"guess": self.label, "confidence": rounded(self.confidence)}
-        if cells["confidence"] >= min_confidence:
+        cells: Record = {"guess": self.guess, "confidence": rounded(self.confidence)}
+        if self.schema.has_thresholds:
+            cells[REVIEW] = self.review or cells["confidence"] < min_confidence
+        if cells["confidence"] >= min_confidence and not self.review:
             cells |= {"label": self.label, CONFIRMED: NOT_YET}
         if ranks := self.schema.runner_up_ranks(top_k):
-            order = (-self.probabilities).argsort(kind="stable")
+            is_guess = np.arange(len(self.classes)) == self.classes.index(self.guess)
+            order = np.lexsort((-self.probabilities, ~is_guess))  # a threshold may choose a less likely class
             for rank in ranks:
                 cells[f"guess_{rank}"] = self.classes[order[rank - 1]]
                 cells[f"confidence_{rank}"] = rounded(self.probabilities[order[rank - 1]])
@@ -121,4 +139,4 @@ class Predictions(list[Prediction]):
             for name, probability in (record.pop("probabilities", None) or {}).items():
                 record[PROBABILITY_PREFIX + name] = probability
         frame = pandas.DataFrame(records, columns=None if records else Schema().columns())
-        return frame.astype({"outsider": "boolean"}) if "outsider" in frame else frame
+        return frame.astype({flag: "boolean" for flag in ("outsider", REVIEW) if flag in frame})

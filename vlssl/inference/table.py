@@ -1,20 +1,21 @@
 """The one schema of a prediction table: `predict`'s output, `pool.csv`, suggestions, DataFrames and JSON.
 
 path              The image.
-label             The answer. It is empty below the minimum confidence, and a person may correct it.
+label             The answer. It is empty below the minimum confidence or for review. A person may correct it.
 confidence        The probability that `guess` is right.
 guess             The model's answer, which stays when `label` is corrected.
 guess_2, ...      With top_k, the runners-up, each followed by confidence_2 and so on.
 error             Why the image has no answer.
 confirmed         "no" beside each label, which marks it as the model's until a person says "yes".
 outsider          If the model can tell, whether the image is out of distribution, and outsider_score.
+review            If the model has thresholds, whether they leave the image for a person to decide.
 probability_X     For a multi-label model, the probability of each class X.
 """
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from vlssl.readers.tables.guesses import CONFIRMED, PREDICTION_COLUMNS
+from vlssl.readers.tables.guesses import CONFIRMED, PREDICTION_COLUMNS, REVIEW
 from vlssl.storage.tables import Columns
 
 PROBABILITY_PREFIX = "probability_"
@@ -29,6 +30,8 @@ class Schema:
     classes: tuple[str, ...] = ()
     multi_label: bool = False
     flags_outsiders: bool = False
+    has_thresholds: bool = False
+    sought: tuple[str, ...] = ()  # the classes that have a target recall
 
     def columns(self, top_k: int = 1) -> list[str]:
         columns = list(PREDICTION_COLUMNS)
@@ -37,6 +40,8 @@ class Schema:
         columns += ["error", CONFIRMED]
         if self.flags_outsiders:
             columns += ["outsider", "outsider_score"]
+        if self.has_thresholds:
+            columns.append(REVIEW)
         if self.multi_label:
             columns += [PROBABILITY_PREFIX + name for name in self.classes]
         return columns
@@ -56,6 +61,6 @@ def with_types(columns: Iterable[str]) -> Columns:
     def type_of(column: str) -> type:
         if column.startswith(("confidence", "outsider_score", PROBABILITY_PREFIX)):
             return float
-        return bool if column == "outsider" else str
+        return bool if column in ("outsider", REVIEW) else str
 
     return {column: type_of(column) for column in columns}

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from vlssl.data.conversion import WITHOUT_SCALE, Conversion
 from vlssl.data.learnt_images import LearntImages
 from vlssl.data.views import decode_side
+from vlssl.models.class_threshold import ClassThreshold
 from vlssl.models.encoders.base import Edit
 from vlssl.models.fast import warn_if_no_faster
 from vlssl.models.frozen import AnyEncoder
@@ -95,6 +96,7 @@ class Network(nn.Module):
         self.fast = False  # whether it embeds images in cheaper arithmetic
         self.least_decode_side = 0  # for a student on one of its teacher's encoders, that of the teacher
         self.fallback: Fallback | None = None
+        self.class_thresholds: list[ClassThreshold] = []  # from `vlssl threshold`
         self.eval()
 
     def with_fast_arithmetic(self) -> Self:

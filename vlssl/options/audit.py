@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from vlssl.options.base import Options, UserPath, device_option, option, output_option
+from vlssl.options.base import Options, UserPath, device_option, fast_option, option, output_option
 from vlssl.options.data import ENCODING_HELP
 from vlssl.runtime.defaults import SEED
 
@@ -64,6 +64,7 @@ class AuditOptions(Options):
     seed: int = option(
         SEED, "The seed of the random sample.", least=0, section=_BATCH_SECTION, value_name="N"
     )
+    fast: bool = fast_option()
     device: str = device_option()
 
 

@@ -13,10 +13,18 @@ from vlssl.data.conversion import Conversion
 from vlssl.inference.classifier import Classifier
 from vlssl.inference.exports import EXPORT_FOLDER, is_export_of, place_for_stale_export, warn_of_stale_export
 from vlssl.inference.model_card import keep_edited_card
-from vlssl.inference.model_folder import check_replaceable, remember_encoders, save_model, stored_conversion
+from vlssl.inference.model_folder import (
+    check_replaceable,
+    model_digest,
+    remember_encoders,
+    save_model,
+    stored_conversion,
+)
 from vlssl.inference.predictions import Prediction
+from vlssl.inference.threshold_file import read_thresholds
 from vlssl.options.fit import FitOptions
 from vlssl.project import learnt_labels
+from vlssl.project.carried_thresholds import carry_thresholds
 from vlssl.project.pool_table import (
     DIGEST_KEY,
     POOL,
@@ -81,6 +89,8 @@ def holding(folder: Path, source: Source, options: FitOptions) -> Iterator[None]
             check_replaceable(folder / MODEL)
             check_replaceable(folder / PROBE)
             check_replaceable(folder / TUNING / MODEL)
+            for name in (MODEL, PROBE):  # a damaged file must stop the fit now, and not at its end
+                read_thresholds(folder / name, model_digest)
             yield
     finally:
         with suppress(OSError):  # a fit that came to nothing leaves no folder behind
@@ -153,6 +163,8 @@ def write_result(
         write_record(draft, KIND, **record, **_report_mode(folder), **{DIGEST_KEY: file_digest(draft / POOL)})
         if was_tuned:
             _copy_tuning_records(folder / UNFINISHED, draft / TUNING, with_model=probe is model)
+        for name in reversed(models):  # after pool.csv, which holds plain guesses
+            carry_thresholds(folder / name, draft / name, models[name])
         _keep_tuned_model(folder, draft)
         _keep_exports(folder, draft, models)
         _keep_edited_cards(folder, draft)

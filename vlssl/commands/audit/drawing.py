@@ -30,6 +30,7 @@ from vlssl.runtime.console import say
 from vlssl.runtime.errors import VlsslError
 
 GROUP_OPTIONS = ("group_column", "group_level")
+MAX_CLASSES = 1000  # the intervals take several arrays of (classes, classes)
 _CHUNK = 4096  # images whose features are in memory at once
 
 
@@ -47,6 +48,11 @@ def open_for_audit(folder: Path, options: AuditOptions) -> SavedModel:
             "An audit asks for one class for each image, and this model gives several. "
             "To measure it, label a random sample and give that to `vlssl evaluate`."
         )
+    if len(saved.model.classes) > MAX_CLASSES:
+        raise VlsslError(
+            f"An audit takes up to {MAX_CLASSES:,} classes, and this model has more. "
+            "To measure it, label a random sample and give that to `vlssl evaluate`."
+        )
     return saved
 
 
@@ -62,7 +68,7 @@ def draw_from(saved: SavedModel, source: Source | None, found: FoundBatch, optio
     """Classify the whole batch, put it in a sampling order, and store the audit."""
     model = saved.model
     say(f"Classifying {counted(len(found.images), 'image')}, to draw the sample from.")
-    rows, guesses = _guesses(saved, found, is_pool=source is None)
+    rows, guesses = _guesses(saved, found, is_pool=source is None, fast=options.fast)
     images = found.images.subset(rows)
     is_familiar = familiar_images(model, saved.folder, images, found.group_names)
     size = options.number or default_size(len(model.classes))
@@ -97,16 +103,19 @@ def _reading(saved: SavedModel, options: AuditOptions) -> dict[str, Any]:
     return {"encoding": options.encoding, **(grouping or stated_groups(saved.model, saved.folder))}
 
 
-def _guesses(saved: SavedModel, found: FoundBatch, *, is_pool: bool) -> tuple[np.ndarray, np.ndarray]:
+def _guesses(
+    saved: SavedModel, found: FoundBatch, *, is_pool: bool, fast: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """The indices of the images that could be read, and the likeliest class of each.
 
     The pool is embedded as it was for pool.csv, and a new batch as `predict` embeds it.
     """
     rows, guesses, lost = [], [], []
     extractor = saved.extractor if is_pool else None
+    model = saved.model.with_fast_arithmetic() if fast else saved.model
     for start in range(0, len(found.images), _CHUNK):
         chunk = found.images.subset(np.arange(start, min(start + _CHUNK, len(found.images))))
-        scored = saved.model.score_images(chunk, extractor, distributed=False)
+        scored = model.score_images(chunk, extractor, distributed=False)
         rows.append(start + np.flatnonzero(not_among(chunk, scored.lost)))
         guesses.append(scored.probabilities.argmax(1))
         lost += scored.lost

@@ -1,6 +1,7 @@
 """What `vlssl audit` prints and writes: the results, and the next step."""
 
 import json
+from math import ceil, floor
 from pathlib import Path
 
 from rich.table import Column, Table
@@ -18,6 +19,7 @@ from vlssl.storage.files import check_suffix, write_json
 from vlssl.storage.overwriting import guard
 
 _CLASSES_SHOWN = 30
+_EXACT_DIGITS = 6  # any further ones are rounding errors
 
 
 def print_heading(audit: Audit) -> None:
@@ -38,7 +40,7 @@ def print_results(audit: Audit, results: AuditResults) -> None:
     columns = [Column(heading, justify="right", overflow="fold") for heading in headings]
     table = Table(Column("Class", overflow="fold"), *columns, box=None, pad_edge=False)
     for row in results.classes:
-        cells = [f"{row.predicted:,}", row.count.as_count(), _cell(row.precision), _cell(row.recall)]
+        cells = [f"{row.predicted:,}", _cell(row.count), _cell(row.precision, "%"), _cell(row.recall, "%")]
         table.add_row(Text(row.name), *cells)
     say("")
     say(table)
@@ -53,8 +55,14 @@ def print_results(audit: Audit, results: AuditResults) -> None:
         )
 
 
-def _cell(estimate: Estimate | None) -> str:
-    return estimate.as_percent(digits=0) if estimate else ""
+def _cell(estimate: Estimate | None, unit: str = "") -> str:
+    """Such as `92% (85-97)`, which is short enough for 80 columns. The bounds are rounded outwards."""
+    if estimate is None:
+        return ""
+    scale = 100 if unit == "%" else 1
+    value = "?" if estimate.value is None else f"{scale * estimate.value:,.0f}{unit}"
+    low, high = (round(scale * bound, _EXACT_DIGITS) for bound in (estimate.low, estimate.high))
+    return f"{value} ({floor(low):,}-{ceil(high):,})"
 
 
 def print_labels_needed(audit: Audit, width: float, name: str | None) -> None:

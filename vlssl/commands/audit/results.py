@@ -20,8 +20,8 @@ class Estimate(BaseModel):
     low: float
     high: float
 
-    def as_percent(self, digits: int = 1) -> str:
-        return self._text(f".{digits}%")
+    def as_percent(self) -> str:
+        return self._text(".1%")
 
     def as_count(self) -> str:
         return self._text(",.0f")

@@ -50,7 +50,7 @@ def read_answers(
     context = Context(options, prefix="labels", listed_names=classes, is_main=False)
     matcher = PathMatcher(source, known=ImageSet.of(Files(paths)), search_folder=False)
     table = read_table(source, context, matcher)
-    if table.label_column is None and not table.classes:
+    if not table.labels_are_certain or (table.label_column is None and not table.classes):
         raise VlsslError(f"{table.name} has no column of labels. Head it with the word label.")
     matches = matcher.match([row.reference for row in table.rows])
     positions = {os.path.realpath(path): position for position, path in enumerate(paths)}

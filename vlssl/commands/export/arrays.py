@@ -18,12 +18,13 @@ from vlssl.storage.overwriting import guard
 FORMAT, MULTI_LABEL_FORMAT = 1, 2
 KEYS = ("format", "classes", "paths", "splits", "labels", "features", "probabilities")
 EMBEDDINGS = "embeddings"  # a further key, from a model with a text side
+DECISION_KEYS = ("predictions", "review")  # further keys, from a model with thresholds
 
 
 def _is_export(path: Path) -> bool:
     with ZipFile(path) as archive:
         keys = tuple(name.removesuffix(".npy") for name in archive.namelist())
-    return keys in (KEYS, (*KEYS, EMBEDDINGS))
+    return keys[: len(KEYS)] == KEYS and set(keys[len(KEYS) :]) <= {EMBEDDINGS, *DECISION_KEYS}
 
 
 def check_arrays_file(path: Path) -> None:
@@ -42,9 +43,12 @@ def export_arrays(saved: SavedModel, path: Path, source: Source | None, encoding
     if saved.model.multi_label:  # a column for each class
         labels = np.where(labels[:, None] < 0, UNLABELLED, images.present(len(data.classes)))
         version = MULTI_LABEL_FORMAT
-    embeddings: dict[str, Any] = {}
+    further: dict[str, Any] = {}
     if saved.model.text_side:
-        embeddings[EMBEDDINGS] = saved.model.embed_features(scored.features)
+        further[EMBEDDINGS] = saved.model.embed_features(scored.features)
+    if saved.model.class_thresholds:
+        answers, review = saved.model.decide(scored.probabilities)
+        further |= zip(DECISION_KEYS, [np.where(review, UNLABELLED, answers), review], strict=True)
     if processes.is_main():
         with replacing(path) as draft, draft.open("wb") as file:
             np.savez(
@@ -56,6 +60,6 @@ def export_arrays(saved: SavedModel, path: Path, source: Source | None, encoding
                 labels=labels,
                 features=concatenated_units(scored.features.arrays),  # so that no encoder outweighs another
                 probabilities=scored.probabilities,
-                **embeddings,
+                **further,
             )
     return len(images)

@@ -20,6 +20,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from vlssl.data.conversion import Conversion
 from vlssl.data.raw_image import SHRINK_RATIO, UnsupportedImage, from_pillow, has_deep_mode, to_rgb
+from vlssl.models.decision import decide
 
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "AVIF", "JPEG2000", "PPM")
 CURE = "save it as an 8-bit image or as a 16-bit grey PNG, or use `vlssl predict`"
@@ -111,9 +112,14 @@ class Classifier:
         return self.session.run(None, pixels)[0]
 
     def chosen(self, row: np.ndarray) -> list[int]:
-        """The likeliest class, or for a multi-label model every class that reaches its threshold."""
-        thresholds = self.description.get("thresholds")
-        return np.flatnonzero(row >= np.array(thresholds)).tolist() if thresholds else [int(row.argmax())]
+        """The image's class, or for a multi-label model every class that reaches its threshold.
+
+        There is none if the model's `class_thresholds` leave the image for review.
+        """
+        if thresholds := self.description.get("thresholds"):
+            return np.flatnonzero(row >= np.array(thresholds)).tolist()
+        answers, review = decide(row[None], self.classes, self.description.get("class_thresholds", []))
+        return answers[~review].tolist()
 
 
 def _files(paths: list[str]) -> Iterator[str]:
@@ -149,6 +155,8 @@ def main() -> int:
             status = 1
             continue
         answers = [cell for c in classifier.chosen(row) for cell in (classifier.classes[c], f"{row[c]:.4f}")]
+        if not answers and "class_thresholds" in classifier.description:
+            answers = ["", "", "review"]
         _print(sys.stdout, path, *answers)
     return status
 

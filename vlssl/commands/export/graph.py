@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from vlssl.inference.classifier import Classifier
-from vlssl.inference.exports import DESCRIPTION, EXPORT_FOLDER, FINGERPRINT_KEY, model_fingerprint
+from vlssl.inference.exports import DESCRIPTION, EXPORT_FOLDER, FINGERPRINT_KEY, RULES_KEY, model_fingerprint
 from vlssl.inference.model_card import CARD, may_be_edited, write_card
 from vlssl.inference.model_folder import HEAD_WEIGHTS, MANIFEST
 from vlssl.inference.shared_space import image_vectors
@@ -27,11 +27,11 @@ from vlssl.storage.atomic import replacing
 from vlssl.storage.files import write_json
 from vlssl.storage.overwriting import Folder, guard
 
-FORMAT, MULTI_LABEL_FORMAT = 1, 2
+FORMAT, MULTI_LABEL_FORMAT, THRESHOLDS_FORMAT = 1, 2, 3
 TOLERANCE = 1e-3  # by which an output of the graph may differ from the model's
 GRAPH = "model.onnx"
 SCRIPT = "classify.py"
-_IMPORT_OF_VLSSL = re.compile(r"^from vlssl\.data\.(\w+) import (?:\([^)]*\)|.*)\n", re.MULTILINE)
+_IMPORT_OF_VLSSL = re.compile(r"^from (vlssl\.\w+)\.(\w+) import (?:\([^)]*\)|.*)\n", re.MULTILINE)
 
 
 class Exported(NamedTuple):
@@ -112,11 +112,14 @@ class _Graph(nn.Module):
     def description(self) -> dict[str, Any]:
         """The content of classifier.json."""
         inputs = zip(self.names, self.framings, strict=True)
+        rules = [threshold.rule() for threshold in self.model.class_thresholds]
+        version = MULTI_LABEL_FORMAT if self.model.multi_label else FORMAT
         return {
-            "format": MULTI_LABEL_FORMAT if self.model.multi_label else FORMAT,
+            "format": THRESHOLDS_FORMAT if rules else version,
             FINGERPRINT_KEY: model_fingerprint(self.model),
             "classes": self.model.classes,
             **({"thresholds": self.model.thresholds} if self.model.multi_label else {}),
+            **({RULES_KEY: rules} if rules else {}),
             "flags_outsiders": False,
             "decode_side": self.model.decode_side,
             "conversion": self.model.conversion.as_json(),
@@ -247,16 +250,16 @@ def export_onnx(model: Classifier, folder: Path) -> Exported:
 def standalone_script() -> str:
     """classify.py, with the source of each module of vlssl in place of its first import.
 
-    So the export needs no vlssl, and yet converts pixels with the very code that `predict` uses.
+    So the export needs no vlssl, and yet converts pixels and decides with the very code that `predict` uses.
     """
     included = set()
 
     def source_of_module(match: re.Match[str]) -> str:
-        name = match[1]
+        package, name = match.groups()
         if name in included:
             return ""
         included.add(name)
-        source = files("vlssl.data").joinpath(f"{name}.py").read_text(encoding="utf-8")
+        source = files(package).joinpath(f"{name}.py").read_text(encoding="utf-8")
         return _IMPORT_OF_VLSSL.sub(source_of_module, source) + "\n\n"
 
     script = Path(__file__).with_name(SCRIPT).read_text(encoding="utf-8")

@@ -13,6 +13,7 @@ from vlssl.commands.fit.printing import print_result
 from vlssl.commands.fit.small import distil_small_model
 from vlssl.commands.fit.steps import embed, evaluate, load, save, solve
 from vlssl.commands.fit.waiting import say_how_long
+from vlssl.commands.threshold.command import renew_after_fit
 from vlssl.inference.classifier import Classifier
 from vlssl.options.base import documented_with
 from vlssl.options.fit import FitOptions
@@ -73,6 +74,8 @@ def fit(source: Source, **keywords: Any) -> Classifier:
         print_result(result)
         result = label_rest(result, loaded.rest, options)
         save(result, project, plan.sample_size)
+        if project.folder and processes.is_main():
+            renew_after_fit(project.folder / result_folder.MODEL, result.model)
     return result.model
 
 

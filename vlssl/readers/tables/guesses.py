@@ -7,10 +7,11 @@ import math
 from collections.abc import Sequence
 
 from vlssl.readers.common.text import parse_number, simplified
-from vlssl.readers.tables.sheet import Sheet, find_column, is_unnamed
+from vlssl.readers.tables.sheet import Sheet, find_column, is_unnamed, parse_flag
 
 # Beside each guess that vlssl puts under `label`, it writes NOT_YET in the column CONFIRMED.
 CONFIRMED, NOT_YET = "confirmed", "no"
+REVIEW = "review"  # the column that marks the images which a model's thresholds leave without a label
 # The first columns of a table of predictions. `vlssl.inference.table` has the whole schema.
 PREDICTION_COLUMNS = ("path", "label", "confidence", "guess")
 # A round of `suggest` has only these, and its labels are empty. It differs from the above by its order.
@@ -80,12 +81,15 @@ def unconfirmed_guesses(sheet: Sheet, label_column: str | None) -> list[bool]:
     marked = [parse_number(text) for text, mark in zip(confidences, marks, strict=True) if mark == NOT_YET]
     lowest_guessed = min((number for number in marked if not math.isnan(number)), default=0.0)
 
+    reviews = map(parse_flag, sheet.texts(find_column(sheet.columns, [REVIEW])))
+
     result = []
-    for label, guess, mark, confidence in zip(labels, guesses, marks, confidences, strict=True):
+    for label, guess, mark, confidence, review in zip(
+        labels, guesses, marks, confidences, reviews, strict=True
+    ):
         is_unchanged = label.casefold() == guess.casefold() if guess_column else bool(confidence)
-        # Below --min-confidence, vlssl leaves the label and the mark empty, so a person filled this one in.
-        was_filled_in = (
-            not mark and parse_number(confidence) < lowest_guessed and label_column != guess_column
-        )
+        # Below --min-confidence and for review, vlssl leaves the label and the mark empty.
+        was_left_empty = review or parse_number(confidence) < lowest_guessed
+        was_filled_in = not mark and was_left_empty and label_column != guess_column
         result.append(is_unchanged and mark in _NOT_CONFIRMED and not was_filled_in)
     return result

@@ -160,6 +160,7 @@ def service(model: Classifier, name: str, access: Access, limits: Limits) -> Fas
             instance=instance,
             model=name,
             classes=model.classes,
+            thresholds=[threshold.rule() for threshold in model.class_thresholds],
             waiting=state.waiting,
             limits=asdict(limits),
         )

@@ -11,13 +11,14 @@ from vlssl.web.access import Access
 _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
 _FIELD_DESCRIPTIONS = {
     "path": "The name of the uploaded file.",
-    "label": "The answer, or null below min_confidence.",
+    "label": "The answer, or null below min_confidence and for review.",
     "confidence": "The probability of guess.",
-    "guess": "The likeliest class. top_k adds guess_2, confidence_2 and so on.",
+    "guess": "The likeliest class, or a threshold's choice. top_k adds guess_2, confidence_2 and so on.",
     "error": "Why the file could not be read. The other fields are then null.",
     "confirmed": "Always no beside a label, which marks it as a model's and not a person's.",
     "outsider": "Whether the image seems to be of no class. label is the likeliest class all the same.",
     "outsider_score": "How unlike every class it is, in standard deviations. Over 2.5 is an outsider.",
+    "review": "Whether the model's thresholds leave the image for a person to decide.",
     "labels": "From a multi-label model: the classes in label, as a list.",
     "probabilities": "The probability of every class, by its name. Present only if asked for.",
     "heatmaps": "For each predicted class: its label, the picture as a data URI, the peak as x and y from 0 "
@@ -31,6 +32,7 @@ class Health(BaseModel):
     instance: str = Field(description="A random text that changes whenever the server is restarted.")
     model: str = Field(description="The name of the model's folder.")
     classes: list[str]
+    thresholds: list[dict[str, Any]] = Field(description="The targets of `vlssl threshold` that are applied.")
     waiting: int = Field(description="Requests to /predict that are under way.")
     limits: dict[str, int | float]
 

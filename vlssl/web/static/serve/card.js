@@ -4,6 +4,7 @@ import { bar, fill, h, percent } from "../dom.js";
 
 const GUESSES_SHOWN = 3;
 const NO_CLASS = "None of the classes";
+const NEEDS_REVIEW = "Needs review";
 
 /** The text, which may break after each underscore. */
 const breakable = (text) => text.split(/(?<=_)/).flatMap((part) => [part, h("wbr")]);
@@ -17,9 +18,22 @@ function guess(name, share, isChosen) {
   );
 }
 
+/** Why a model with thresholds answers otherwise than its probabilities suggest. */
+function thresholdNotes({ review, label, outsider, probabilities }) {
+  const isOverruled = !review && probabilities[label] < Math.max(...Object.values(probabilities));
+  return [
+    review && "The model's thresholds leave this image for a person to decide.",
+    isOverruled && "A threshold chose this class over a likelier one, so that few are missed.",
+    outsider && "It is unlike the images of every class.",
+  ]
+    .filter(Boolean)
+    .map((note) => h("p.notice.warn.small", null, note));
+}
+
 function answer(result) {
+  const hasThresholds = "review" in result;
   // Probabilities only compare the classes with each other, so they would mislead here.
-  if (result.outsider) {
+  if (result.outsider && !hasThresholds) {
     return [
       h("h3", null, NO_CLASS),
       h("p.quiet.small", null, `It is unlike the images of every class. The nearest is ${result.guess}.`),
@@ -30,7 +44,8 @@ function answer(result) {
     .sort((a, b) => b[1] - a[1])
     .filter(([name], rank) => rank < GUESSES_SHOWN || chosen.includes(name));
   return [
-    h("h3", null, breakable(chosen.join(", ") || NO_CLASS)),
+    h("h3", null, result.review ? NEEDS_REVIEW : breakable(chosen.join(", ") || NO_CLASS)),
+    hasThresholds ? thresholdNotes(result) : [],
     guesses.map(([name, share]) => guess(name, share, chosen.includes(name))),
   ];
 }

@@ -1,0 +1,1 @@
+"""`vlssl threshold`: thresholds that meet a target precision or recall for a class."""

@@ -1,0 +1,111 @@
+"""From a target and a sample to a threshold with its cost, or to the reason why there is none."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from math import ceil
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vlssl.commands.threshold.samples import FoundSample
+from vlssl.data.collection import counted
+from vlssl.evaluation.audit_estimates import UNKNOWN
+from vlssl.evaluation.thresholds import Measure, Sample, Search, fewest_images
+from vlssl.models.class_threshold import ClassThreshold, Outcome
+from vlssl.models.decision import decide
+from vlssl.runtime.errors import VlsslError
+
+
+class Target(NamedTuple):
+    name: str
+    measure: Measure
+    share: float
+    confidence: float
+
+
+class TargetNotShown(VlsslError):
+    """The sample cannot show that any threshold meets the target.
+
+    Attributes:
+        images_needed: About how large a sample like this one must be, or None if more images will not help.
+        best_target: The highest that this sample can show, if any.
+    """
+
+    def __init__(
+        self, message: str, images_needed: int | None = None, best_target: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.images_needed, self.best_target = images_needed, best_target
+
+
+def choose_threshold(target: Target, found: FoundSample, classes: list[str]) -> ClassThreshold:
+    sample, label = found.sample, classes.index(target.name)
+    search = Search(sample, label, target.measure, target.confidence)
+    value = search.threshold(target.share)
+    if value is None:
+        raise _explain(target, found, label, search)
+    rule = {"name": target.name, "measure": target.measure, "threshold": value}
+    return ClassThreshold(
+        name=target.name,
+        measure=target.measure,
+        target=target.share,
+        confidence=target.confidence,
+        threshold=value,
+        evidence=found.evidence,
+        images=int((sample.labels != UNKNOWN).sum()),
+        before=outcome(sample, classes, label, []),
+        after=outcome(sample, classes, label, [rule]),
+        chosen=datetime.now(UTC),
+    )
+
+
+def outcome(
+    sample: Sample, classes: Sequence[str], label: int, rules: Iterable[Mapping[str, Any]]
+) -> Outcome:
+    """What the class `label` gets on the sample under these rules."""
+    answers, needs_review = decide(sample.probabilities, classes, rules)
+    is_given = (answers == label) & ~needs_review & (sample.labels != UNKNOWN)
+    has_class = sample.labels == label
+
+    def share(part: np.ndarray, whole: np.ndarray) -> float | None:
+        return float(np.average(part[whole], weights=sample.weights[whole])) if whole.any() else None
+
+    review = float(np.average(needs_review, weights=sample.weights))
+    return Outcome(precision=share(has_class, is_given), recall=share(is_given, has_class), review=review)
+
+
+def _explain(target: Target, found: FoundSample, label: int, search: Search) -> TargetNotShown:
+    sample, is_recall = found.sample, target.measure == "recall"
+    goal = f"{100 * target.share:g}% {target.measure} for {target.name!r}"
+    bears_on_it = (sample.labels if is_recall else sample.probabilities.argmax(1)) == label
+    count, n_groups = int(bears_on_it.sum()), len(np.unique(sample.groups[bears_on_it]))
+    has = f"{counted(count, 'image')} {'of' if is_recall else 'predicted as'} that class"
+    has += f", in {counted(n_groups, 'group')}" if n_groups < count else ""
+    fewest = fewest_images(target.share, target.confidence)
+    growth, best = search.growth_needed(target.share), search.best_target(below=target.share)
+    n_unknown = int((sample.labels == UNKNOWN).sum())
+
+    needed, confidence = None, f"{100 * target.confidence:g}%"
+    if growth or not count:
+        sentences = [
+            f"The sample, {found.evidence}, is too small to show {goal} with {confidence} confidence.",
+            f"It has {has}, and even a flawless model needs {fewest:,} independent ones.",
+        ]
+    else:
+        sentences = [f"No threshold reaches {goal} on {found.evidence}, which has {has}."]
+    if growth:
+        needed = ceil(growth * found.size_as_drawn)
+        cure = ""
+        if found.evidence.kind == "audit":
+            larger = f": run `vlssl audit` with --name {found.evidence} -n {needed}"
+            cure = larger if needed <= found.batch_size else ", which takes an audit of a larger batch"
+        sentences.append(f"Label about {needed:,} images like these in all{cure}.")
+    if n_unknown:
+        sentences.append(
+            f"The sample has {counted(n_unknown, 'image')} without an answer, which count as errors."
+        )
+    elif count and not growth:
+        sentences.append("Improve the model with more labels.")
+    if best:
+        sentences.append(f"The highest {target.measure} that this sample can show is {best:.0%}.")
+    return TargetNotShown(" ".join(sentences), needed, best)

@@ -1,0 +1,165 @@
+"""The labelled images on which a threshold is chosen, scored by the model as it is now."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from vlssl.commands.audit.audits import Audit, audit_named, list_audits
+from vlssl.commands.audit.batches import familiar_images, independent_units
+from vlssl.commands.audit.results import answers_so_far
+from vlssl.data.collection import NONE_OF_THESE, ImageSet, counted
+from vlssl.evaluation.audit_estimates import UNKNOWN
+from vlssl.evaluation.audit_sample import sampling_weights
+from vlssl.evaluation.thresholds import Sample
+from vlssl.features.changed_files import ImagesLost
+from vlssl.inference.model_folder import MANIFEST
+from vlssl.models.class_threshold import Evidence
+from vlssl.options.threshold import READING_OPTIONS, ThresholdOptions
+from vlssl.project.class_history import follow_renames
+from vlssl.project.learnt_images import recall_learnt_images, stated_groups
+from vlssl.project.record import stored_place
+from vlssl.project.saved_model import SavedModel, recorded_data
+from vlssl.readers.classes.matching import ClassList
+from vlssl.readers.common.sources import Source
+from vlssl.readers.evaluation_data import read_labelled
+from vlssl.runtime.console import say, warn
+from vlssl.runtime.errors import VlsslError
+
+_NO_SAMPLE = (
+    "A threshold needs labelled images that the model has not learnt from. "
+    "Name a test set, or label a sample of a new batch with `vlssl audit`."
+)
+
+
+class _Labelled(NamedTuple):
+    images: ImageSet  # whose labels index `classes`, or are `UNKNOWN`
+    classes: list[str]
+    group_names: list[str]
+    weights: np.ndarray  # for an audit, they add up to the size of its batch
+
+
+@dataclass(frozen=True)
+class FoundSample:
+    sample: Sample
+    evidence: Evidence
+    size_as_drawn: int  # with the images that were left out
+    batch_size: int  # of the batch that it was drawn from
+
+
+def find_evidence(saved: SavedModel, data: Source | None, options: ThresholdOptions) -> Evidence:
+    """The sample that the user named, or else the latest audit with answers, or else the test set."""
+    folder = _folder(saved)
+    evidence = partial(Evidence, for_pool=options.for_pool, fast=options.fast or saved.model.fast)
+    reading = {name: value for name, value in options.given().items() if name in READING_OPTIONS}
+    if data is not None:
+        if options.audit:
+            raise VlsslError("Give either labelled images or --audit, and not both.")
+        if not reading.keys() & {"group_column", "group_level"}:
+            reading |= stated_groups(saved.model, folder)
+        return evidence(kind="images", place=stored_place(data), reading=reading)
+    for name in reading.keys() - {"encoding"}:
+        raise VlsslError(f"{options.flag(name)} says how to read labelled images. Name those too.")
+    if folder is None:
+        raise VlsslError(_NO_SAMPLE)
+    audits = [audit_named(folder, options.audit)] if options.audit else list_audits(folder)
+    for audit in reversed(audits):
+        if not audit.is_released:
+            audit.read_sheets(options.encoding)
+        is_usable = not audit.is_released and (audit.source is not None or options.for_pool)
+        if options.audit or (audit.stored().answers and (is_usable or not saved.summary.test)):
+            return evidence(kind="audit", place=audit.name)
+    return evidence(kind="test")
+
+
+def load_sample(saved: SavedModel, evidence: Evidence, data: Source | None = None) -> FoundSample:
+    """Score the images of `evidence` that the model has not learnt from. `data` may hold them in memory."""
+    model, folder = saved.model, _folder(saved)
+    labelled = _read(saved, evidence, data)
+    images = labelled.images
+    is_learnt = familiar_images(model, folder, images, labelled.group_names, with_pool=not evidence.for_pool)
+    if is_learnt.all() or (is_learnt.mean() > 0.5 and evidence.kind == "audit"):
+        _refuse_learnt(saved, evidence, labelled)
+    if is_learnt.any():
+        say(
+            f"Left out {counted(int(is_learnt.sum()), 'image')} whose picture or group the model learnt from."
+        )
+    if not recall_learnt_images(model, folder).is_complete:
+        warn("The model does not record all that it learnt from. Make sure that these images are new to it.")
+    images = images.subset(~is_learnt)
+    scored = (model.with_fast_arithmetic() if evidence.fast else model).score_images(
+        images, distributed=False
+    )
+    if scored.lost:
+        raise ImagesLost(scored.lost)
+    known, outside = ClassList(model.classes), len(model.classes)
+    indices = [outside if (index := known.index(name)) is None else index for name in labelled.classes]
+    labels = np.where(images.labels == UNKNOWN, UNKNOWN, np.array(indices)[images.labels])
+    units = independent_units(images.groups, images.all_digests())
+    sample = Sample(scored.probabilities, labels, labelled.weights[~is_learnt], units)
+    return FoundSample(sample, evidence, len(labelled.images), round(labelled.weights.sum()))
+
+
+def _folder(saved: SavedModel) -> Path | None:
+    return saved.folder if saved.record or (saved.folder / MANIFEST).is_file() else None
+
+
+def _read(saved: SavedModel, evidence: Evidence, data: Source | None) -> _Labelled:
+    if evidence.kind == "audit":
+        return _from_audit(saved, audit_named(saved.folder, str(evidence.place)))
+    if evidence.kind == "test":
+        return _from_test_set(saved)
+    source = evidence.place if data is None else data
+    if source is None:
+        raise VlsslError("Its images were in memory. Give them again.")
+    classes = list(dict.fromkeys([*saved.model.classes, NONE_OF_THESE]))
+    images, skipped, group_names = read_labelled(source, classes, **evidence.reading)
+    for entry in skipped:
+        warn(f"Skipped {entry.path}: {entry.reason}")
+    # The images of a class that the model lacks stay, since they lower a precision.
+    images = images.with_labels(np.minimum(images.labels, len(classes)))
+    return _Labelled(images, [*classes, NONE_OF_THESE], group_names, np.ones(len(images)))
+
+
+def _from_test_set(saved: SavedModel) -> _Labelled:
+    if not saved.summary.test:
+        raise VlsslError(_NO_SAMPLE)
+    data = saved.project.read() if saved.project else recorded_data(saved)
+    if not len(data.test):
+        raise VlsslError(_NO_SAMPLE)
+    return _Labelled(data.test, data.classes, data.group_names, np.ones(len(data.test)))
+
+
+def _from_audit(saved: SavedModel, audit: Audit) -> _Labelled:
+    record, batch = audit.stored(), audit.batch
+    labels = answers_so_far(record)
+    if not np.isin(batch.guesses, batch.guesses[: len(labels)]).all():
+        raise VlsslError(f"{audit.name} has not yet checked every predicted class. Label more of its sample.")
+    images = audit.images().subset(np.arange(len(labels))).with_labels(labels)
+    classes = [*record.classes, NONE_OF_THESE]
+    if saved.project:
+        renames = saved.project.state().classes.renames_after(record.drawn)
+        # A rename counts only once a fit has given it to the model.
+        if set(saved.model.classes) != set(record.classes):
+            classes = [follow_renames(name, renames) for name in classes]
+    return _Labelled(
+        replace(images, groups=batch.groups[: len(labels)]),
+        classes,
+        batch.group_names.tolist(),
+        sampling_weights(batch.guesses, len(labels)),
+    )
+
+
+def _refuse_learnt(saved: SavedModel, evidence: Evidence, labelled: _Labelled) -> None:
+    has_label = familiar_images(saved.model, _folder(saved), labelled.images, labelled.group_names)
+    if evidence.for_pool or has_label.mean() > 0.5:
+        raise VlsslError(
+            f"The model has learnt labels from the images of {evidence}, or their groups. {_NO_SAMPLE}"
+        )
+    raise VlsslError(
+        f"The model has fitted itself to the images of {evidence}, so it is surer of them than of new ones, "
+        "and a threshold from them can miss its target on new images. Audit a new batch, or name a test set. "
+        "If you will classify only this pool, add --for-pool."
+    )
