@@ -46,11 +46,32 @@ class OutlierDetector(nn.Module):
         return score
 
 
+class SourceExpert(nn.Module):
+    """A classifier for the images of one foreign source, and a gate that recognises each of them on its own.
+
+    It is linear like the head, on the head's `u` and `z` of the features less the source's offset.
+    """
+
+    def __init__(self, width: int, rank: int, n_classes: int) -> None:
+        super().__init__()
+        self.gate = nn.Buffer(torch.zeros(width))
+        self.gate_bias = nn.Buffer(torch.zeros(()))
+        self.offset = nn.Buffer(torch.zeros(width))
+        self.direct = nn.Buffer(torch.zeros(width, n_classes))
+        self.weight = nn.Buffer(torch.zeros(rank, n_classes))
+        self.bias = nn.Buffer(torch.zeros(n_classes))
+
+    def forward(self, units: Tensor) -> Tensor:
+        """The probability (images, 1) that each image is of this source, from the head's `u`."""
+        return torch.sigmoid(units @ self.gate[:, None] + self.gate_bias)
+
+
 class ProbeHead(nn.Module):
     """Logits from the encoders' concatenated raw features. No image's logits depend on its batch.
 
     The features come in blocks. Let `u` be each block at unit length, and `z` each block's whitened
     `(u - centre) @ projection` at unit length again. The logits are `u @ direct + z @ weight + bias`.
+    To the extent that an image is of a foreign source, they are those of that source's expert instead.
 
     Args:
         widths: The size of `u` for each block.
@@ -58,6 +79,7 @@ class ProbeHead(nn.Module):
         n_classes: The number of logits.
         examples: How many examples of "none of these" the outlier detector holds, or None for no detector.
         patches: The arguments of a `PatchHead`, if the features end with an image's patches.
+        sources: The number of `SourceExpert`s.
     """
 
     def __init__(
@@ -67,6 +89,7 @@ class ProbeHead(nn.Module):
         n_classes: int,
         examples: int | None = None,
         patches: dict[str, Any] | None = None,
+        sources: int = 0,
     ) -> None:
         super().__init__()
         self.widths = list(widths)
@@ -80,6 +103,8 @@ class ProbeHead(nn.Module):
         self.guard: OutlierDetector | None = None
         if examples is not None:
             self.guard = OutlierDetector(sum(widths), sum(ranks), n_classes, examples)
+        experts = [SourceExpert(sum(widths), sum(ranks), n_classes) for _ in range(sources)]
+        self.sources = nn.ModuleList(experts)
         self.patches = PatchHead(**patches) if patches else None
 
     def config(self) -> dict[str, Any]:
@@ -89,6 +114,8 @@ class ProbeHead(nn.Module):
             config["examples"] = self.guard.examples.shape[1]
         if self.patches:
             config["patches"] = self.patches.config()
+        if self.sources:
+            config["sources"] = len(self.sources)
         return config
 
     def forward(self, features: Tensor) -> Tensor:
@@ -98,8 +125,19 @@ class ProbeHead(nn.Module):
         return self.patches.whole_weight * logits + self.patches(features[:, sum(self.widths) :])
 
     def whole_image_logits(self, features: Tensor) -> Tensor:
-        _, _, logits = self._stages(features)
+        units, _, logits = self._stages(features)
+        for expert in reversed(list(self.sources)):  # so that the first prevails where two gates are open
+            assert isinstance(expert, SourceExpert)
+            u, z, _ = self._stages(units - expert.offset)
+            gate = expert(units)
+            logits = (1 - gate) * logits + gate * (u @ expert.direct + z @ expert.weight + expert.bias)
         return logits
+
+    def is_shifted(self, features: Tensor) -> Tensor:
+        """A mask (images,) of those that are likely to be of one of the foreign sources."""
+        units, _, _ = self._stages(features)
+        gates = [units.new_zeros(len(units), 1), *(expert(units) for expert in self.sources)]
+        return torch.cat(gates, 1).amax(1) > 0.5
 
     def outsider_scores(self, features: Tensor) -> Tensor:
         """Out-of-distribution scores (images,), which are NaN if the head has no detector."""

@@ -6,8 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from vlssl.probe.solvers.arrays import Features, Layout
+from vlssl.probe.solvers.arrays import Features, Layout, take
 from vlssl.probe.solvers.neighbours import nearest
+from vlssl.probe.solvers.sources import labels_needed
 from vlssl.probe.solvers.space import Space
 
 MAX_CANDIDATES = 6000  # a larger pool is sampled
@@ -46,6 +47,36 @@ def select_for_labelling(
     similarity = _to_similarity(points @ points[:MAX_CANDIDATES].T)
     needs = partial(_needs, pool_probabilities, label_counts)
     return pool[_greedy_cover(similarity, coverage[:MAX_CANDIDATES], needs, count)]
+
+
+def select_shifted_first(
+    features: Features,
+    labels: np.ndarray,
+    probabilities: np.ndarray | None,
+    count: int,
+    is_shifted: np.ndarray,
+    *,
+    layout: Layout | None = None,
+    seed: int = 0,
+) -> np.ndarray:
+    """`select_for_labelling`, which starts with the images (a mask) of the sources that lack labels.
+
+    Those get up to half of the picks, and no more than they need.
+    """
+
+    def select(among: np.ndarray, count: int) -> np.ndarray:
+        rows = np.flatnonzero(among | (labels >= 0))
+        of_rows = None if probabilities is None else probabilities[rows]
+        return rows[
+            select_for_labelling(take(features, rows), labels[rows], of_rows, count, layout=layout, seed=seed)
+        ]
+
+    if not is_shifted.any():
+        return select_for_labelling(features, labels, probabilities, count, layout=layout, seed=seed)
+    wanted = min((count + 1) // 2, max(1, labels_needed(labels, is_shifted)))
+    n_others = int((~is_shifted & (labels < 0)).sum())
+    first = select(is_shifted, max(wanted, count - n_others))
+    return np.concatenate([first, select(~is_shifted, count - len(first))])
 
 
 def _needs(probabilities: np.ndarray, label_counts: np.ndarray, picks: list[int]) -> np.ndarray:

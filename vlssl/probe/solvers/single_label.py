@@ -1,13 +1,14 @@
 """The solver for one class an image: from features, a few labels and the class names to a head.
 
-1. Whiten the features (`space`), and filter out-of-distribution images from the pool.
+1. Set apart any foreign `sources`, whiten the features (`space`), and filter outliers from the pool.
 2. Fit the anchor to the names and the labels, and a Gaussian mixture to the pool (`semi_supervised`).
 3. Cross-validate, to blend those two and to set their temperature (`blending`).
 4. Fall back to a baseline if it leads on the same folds. Then make the winner follow the class prior.
 5. Fit the out-of-distribution detector, and list the labels that look wrong.
+6. Add an expert for each foreign source (`adaptation`).
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -25,6 +26,7 @@ from vlssl.evaluation.folds import (
 )
 from vlssl.models.heads import apply_to_features
 from vlssl.models.probe_head import ProbeHead
+from vlssl.probe.solvers.adaptation import Adapted, adapt_to_sources
 from vlssl.probe.solvers.anchor import ZERO_SHOT_SCALE
 from vlssl.probe.solvers.arrays import NO_CLASS, UNLABELLED, Features, Layout, TextEmbeddings, take
 from vlssl.probe.solvers.baselines import labels_only, names_only
@@ -34,6 +36,7 @@ from vlssl.probe.solvers.label_errors import LabelError, find_label_errors
 from vlssl.probe.solvers.out_of_distribution import filter_pool, fit_detector
 from vlssl.probe.solvers.prior_estimate import PriorEstimate, estimate_prior, rough_prior
 from vlssl.probe.solvers.semi_supervised import HIGH_TRUST, SemiSupervisedFit, fit_semi_supervised
+from vlssl.probe.solvers.sources import find_sources, members_of, source_numbers
 from vlssl.probe.solvers.space import LinearModel, Space
 from vlssl.runtime.errors import VlsslError
 
@@ -62,11 +65,17 @@ class Solution:
     label_errors: list[LabelError]
     baseline: Baseline | None  # the one that beat the solver on held-out labels, and is the head
     switch: tuple[float, float] | None = None  # that baseline's accuracy and the solver's, before the prior
+    sources: list[Adapted] = field(default_factory=list)  # the foreign ones, which `held_out` does not cover
 
     @property
     def class_prior(self) -> np.ndarray:
         """The classes' shares (classes,), as given or estimated."""
         return self.prior.shares
+
+    @property
+    def source_numbers(self) -> np.ndarray:
+        """Each image's place (images,) in `sources`, or -1."""
+        return source_numbers([each.source for each in self.sources], len(self.probabilities))
 
 
 def solve(
@@ -80,6 +89,8 @@ def solve(
     copies: np.ndarray | None = None,
     class_prior: np.ndarray | None = None,
     class_kernel: np.ndarray | None = None,
+    sources: np.ndarray | None = None,
+    seek_sources: bool = True,
     seed: int = 0,
 ) -> Solution:
     """Fit a head. The package's docstring describes the first arguments.
@@ -89,11 +100,16 @@ def solve(
         copies: (pairs, 2), the indices of images that are one picture. No fold parts those either.
         class_prior: (classes,), if the user knows it.
         class_kernel: (classes, classes), a prior on how alike the classes are. See `name_prior`.
+        sources: (images,), the number of each image's source if the user names it, or -1.
+        seek_sources: Whether to look for foreign sources that are not named.
         seed: For the folds and the samples.
     """
     rng = np.random.default_rng(seed)
+    foreign = find_sources(features, labels, text, layout, sources, seed, search=seek_sources)
+    is_foreign = members_of(foreign, len(labels))
+    all_labels, labels = labels, np.where(is_foreign, np.minimum(labels, UNLABELLED), labels)
     space, in_distribution, affinity = _filtered_space(
-        features, labels, n_classes, text, layout, class_kernel, rng
+        features, labels, n_classes, text, layout, class_kernel, rng, is_foreign
     )
     fit = fit_semi_supervised(space, np.flatnonzero(in_distribution), labels, class_prior, rng)
 
@@ -137,6 +153,14 @@ def solve(
     logits = apply_to_features(head, features)
     text_trust = fit.anchor.text_scale / ZERO_SHOT_SCALE
     head.guard = fit_detector(space, features, labels, in_distribution, affinity, logits, text_trust)
+    accuracy = held_out.accuracy if held_out else None
+    adapted = adapt_to_sources(
+        head, space, features, all_labels, in_distribution, foreign, fit.anchor.text_scale, accuracy, seed
+    )
+    if adapted:
+        logits = apply_to_features(head, features)
+        is_centred = members_of([each.source for each in adapted if each.is_centred], len(labels))
+        in_distribution = in_distribution | (all_labels >= 0) | (is_centred & (labels != NO_CLASS))
     return Solution(
         head=head,
         probabilities=torch.from_numpy(logits).softmax(1).numpy(),
@@ -151,6 +175,7 @@ def solve(
         label_errors=find_label_errors(out_of_fold, labels, seed) if out_of_fold and n_classes > 1 else [],
         baseline=baseline,
         switch=switch,
+        sources=adapted,
     )
 
 
@@ -177,19 +202,27 @@ def approximate(
     layout: Layout | None = None,
     class_prior: np.ndarray | None = None,
     class_kernel: np.ndarray | None = None,
+    sources: np.ndarray | None = None,
     seed: int = 0,
 ) -> np.ndarray:
-    """Nearly `solve`'s probabilities, in a bounded time: from a sample of the pool, and with no folds."""
+    """Nearly `solve`'s probabilities, in a bounded time: from a sample of the pool, and with no folds.
+
+    It adapts to the `sources` that it is given, and seeks no others.
+    """
     rng = np.random.default_rng(seed)
+    foreign = find_sources(features, labels, text, layout, sources, seed, search=False)
+    is_foreign = members_of(foreign, len(labels))
     order = rng.permutation(len(labels))
     is_pool = labels[order] == UNLABELLED
     rows = np.concatenate([order[~is_pool], order[is_pool][:MAX_FOLD_POOL]])
     space, in_distribution, _ = _filtered_space(
-        take(features, rows), labels[rows], n_classes, text, layout, class_kernel, rng
+        take(features, rows), labels[rows], n_classes, text, layout, class_kernel, rng, is_foreign[rows]
     )
     fit = fit_semi_supervised(space, np.flatnonzero(in_distribution), labels[rows], class_prior, rng)
     head = _build_head(space, fit.default_blend(), fit, features, labels)
     _follow_prior(head, features, labels, rows[in_distribution], fit, class_prior)
+    is_familiar = np.isin(np.arange(len(labels)), rows[in_distribution])
+    adapt_to_sources(head, space, features, labels, is_familiar, foreign, fit.anchor.text_scale, None, seed)
     return probabilities(head, features)
 
 
@@ -199,16 +232,20 @@ def approximate_in_space(
     labels: np.ndarray,
     class_prior: np.ndarray | None = None,
     seed: int = 0,
+    sources: np.ndarray | None = None,
 ) -> np.ndarray:
     """Quicker still: in a `space` of these images that is at hand, and with no filtering but by `labels`."""
     rng = np.random.default_rng(seed)
-    order = rng.permutation(len(labels))
+    foreign = find_sources(features, labels, [], space.layout, sources, seed, search=False)
+    order = rng.permutation(np.flatnonzero(~members_of(foreign, len(labels))))
     classes = np.unique(labels[labels >= 0])
     labelled = [order[labels[order] == c][: max(2, QUICK_SAMPLE_SIZE // len(classes))] for c in classes]
     rows = np.concatenate([*labelled, order[labels[order] == UNLABELLED][:QUICK_SAMPLE_SIZE]])
     fit = fit_semi_supervised(space, rows, labels, class_prior, rng)
     head = _build_head(space, fit.default_blend(), fit, take(features, rows), labels[rows])
     _follow_prior(head, features, labels, rows, fit, class_prior)
+    is_familiar = np.isin(np.arange(len(labels)), rows)
+    adapt_to_sources(head, space, features, labels, is_familiar, foreign, fit.anchor.text_scale, None, seed)
     return probabilities(head, features)
 
 
@@ -225,12 +262,14 @@ def _filtered_space(
     layout: Layout | None,
     class_kernel: np.ndarray | None,
     rng: np.random.Generator,
+    is_foreign: np.ndarray,
 ) -> tuple[Space, np.ndarray, np.ndarray]:
-    """The space, and the two results of `filter_pool`."""
+    """The space, and the two results of `filter_pool`, which also leaves out the foreign images."""
     if (labels == NO_CLASS).all() or (all(t is None for t in text) and not (labels >= 0).any()):
         raise VlsslError("There is nothing to learn from. Label some images, or give meaningful class names.")
     space = Space(features, n_classes, text, layout, class_kernel=class_kernel)
     in_distribution, affinity = filter_pool(space, features, labels, n_classes, rng)
+    in_distribution &= ~is_foreign
     if 1 - in_distribution.mean() > MAX_FILTERED_SHARE:
         space = Space(features, n_classes, text, layout, in_distribution, class_kernel)
     return space, in_distribution, affinity
