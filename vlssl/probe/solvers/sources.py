@@ -333,7 +333,7 @@ class _Sample:
         return best
 
     def _of_classes_without_labels(self, text: TextEmbeddings) -> np.ndarray:
-        """A mask of the images whose best name is that of a class with no label. That name represents them."""
+        """A mask of the images whose best name is that of a class with no label."""
         n_classes = next((len(names) for names in text if names is not None), 0)
         if not n_classes:
             return np.zeros(len(self.labels), bool)
