@@ -19,12 +19,14 @@ from vlssl.inference.heatmaps import drawing
 from vlssl.inference.heatmaps.attribution import Trace
 from vlssl.inference.heatmaps.frame import Grid, painted, seen_box
 from vlssl.inference.heatmaps.heat_map import STRONG_DENSITY, heat_of
+from vlssl.models import patch_codes
 from vlssl.models.encoders import load_encoder
 from vlssl.models.encoders.compact import compacted
 from vlssl.models.encoders.from_module import UserEncoder
 from vlssl.models.encoders.from_open_clip import OpenClipEncoder
 from vlssl.models.frozen import differentiable
 from vlssl.models.heads import LinearHead
+from vlssl.models.probe_head import ProbeHead
 from vlssl.models.task import MultiLabel
 
 SQUASHED = Preprocess(32, None, (0.0, 0.0, 0.0), (1.0, 1.0, 1.0), "bilinear")
@@ -142,15 +144,12 @@ def test_weak_evidence_and_doubt_stay_faint():
     assert colour_model().heatmap(spotted(background="red")).values.max() < 1e-3
 
 
-def test_heat_is_brighter_than_any_pixel_and_rises_in_every_channel_that_the_colour_blind_see():
-    heat = np.linspace(0, 1, 21, dtype=np.float32)[None]
-    on_black, on_white = (
-        np.asarray(drawing.overlay(Image.new("RGB", (21, 1), colour), heat))[0].astype(int)
-        for colour in ("black", "white")
-    )
-    assert (np.diff(on_black[:, :2], axis=0) > 0).all()
-    assert (on_black[-1, :2] > on_white[0, :2] + 40).all()
-    assert on_white[0].tolist() == [drawing.BRIGHTEST] * 3
+@pytest.mark.parametrize("colour", ["black", "grey", "white"])
+def test_heat_shows_in_brightness_alone_even_on_glare(colour):
+    heat = np.linspace(0, 1, 6, dtype=np.float32)[None]
+    brightness = np.asarray(drawing.overlay(Image.new("RGB", (6, 1), colour), heat).convert("L"))[0]
+    assert (np.diff(brightness.astype(int)) > 4).all()
+    assert brightness[0] <= drawing.BRIGHTEST < brightness[-1] - 60
 
 
 def _dinov2(folder):
@@ -212,6 +211,30 @@ def test_every_kind_of_encoder_shows_a_planted_spot(kind, request, tmp_path):
             x, y = Classifier([encoder], head, ["spot", "none"]).heatmap(image, "spot").peak
         assert box[0] < 64 * x < box[2] and box[1] < 64 * y < box[3]
     assert all(parameter.grad is None for parameter in encoder.parameters())
+
+
+@pytest.mark.parametrize(
+    ("size", "box"), [((480, 240), (380, 20, 424, 64)), ((200, 500), (20, 400, 64, 444))]
+)
+@pytest.mark.parametrize("resolution", [64, 184])
+def test_the_patch_model_shows_a_spot_in_any_tile(resolution, size, box, tmp_path):
+    """At the higher resolution a frame has six tiles. The whole-image encoder crops the spot away."""
+    encoder = load_encoder(f"patches:{resolution}:{_dinov2(tmp_path)}")
+    assert encoder.preprocess.layout.tiles == (6 if resolution == 184 else 1)
+    head = ProbeHead([3], [1], 2, patches={"channels": 32, "n_classes": 2, "top": 1})
+    with torch.no_grad():
+        views = [plain_view(spotted(size, colour), encoder.preprocess) for colour in ("red", "blue")]
+        red, blue = patch_codes.decode(encoder(torch.stack(views)), 32)[0][:, 0]
+    head.patches.whitening.projection.copy_(torch.eye(32))
+    head.patches.detectors[:, 0] = nn.functional.normalize(red - blue, dim=0)
+    head.patches.slope[0] = 30
+    model = Classifier([colour_encoder(CROPPED), encoder], head, ["spot", "none"])
+    image = spotted(size, "blue", red=box)
+    heat_map = model.heatmap(image)
+    x, y = np.multiply(heat_map.peak, size)
+    assert box[0] < x < box[2] and box[1] < y < box[3]
+    assert heat_map.label == "spot" and np.isfinite(heat_map.values).all()
+    assert model.heatmap(spotted(size, "blue"), "none").peak is None
 
 
 class WithSink(nn.Module):

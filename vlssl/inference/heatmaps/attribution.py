@@ -157,7 +157,9 @@ class Trace:
             if side < MIN_GRID_SIDE:
                 return output
             leading, patches = output.split([output.shape[1] - side**2, side**2], 1)
-            return torch.cat([leading, self._cut(patches.unflatten(1, (side, side))).flatten(1, 2)], 1)
+            patches = self._cut(patches.unflatten(1, (side, side))).flatten(1, 2)
+            # Even an empty `leading` would draw the backward pass through all of the earlier blocks.
+            return torch.cat([leading, patches], 1) if leading.numel() else patches
         if output.shape[2] == output.shape[3] >= MIN_GRID_SIDE:
             return self._cut(output.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
         if output.shape[1] == output.shape[2] >= MIN_GRID_SIDE:  # the channels come last, as in Swin

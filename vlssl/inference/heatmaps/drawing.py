@@ -1,13 +1,13 @@
-"""A heat map as a picture. Only brightness carries the evidence, so it needs no colour vision."""
+"""A heat map as a picture. Brightness rises with the evidence, so it needs no colour vision."""
 
 import numpy as np
 from PIL import Image
 
 # The colours of no, half and full heat. The pages' legends repeat them.
-COLOURS = np.array([(200, 70, 20), (255, 150, 20), (255, 245, 120)], np.float32)
+COLOURS = np.array([(235, 115, 20), (255, 170, 30), (255, 245, 120)], np.float32)
 MAX_OPACITY = 0.8  # of full heat, so that the image still shows through
 # The image is drawn in this range of greys, so that nothing in it, such as glare, is as bright as heat.
-DARKEST, BRIGHTEST = 10, 140
+DARKEST, BRIGHTEST = 10, 115
 STRIPES = 40  # across the longer side, where the model saw nothing
 STRIPE_COLOUR = (70, 130, 220)
 STRIPE_SHARE = 0.3  # of the striped area

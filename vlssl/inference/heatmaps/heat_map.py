@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -10,19 +11,22 @@ from PIL import Image
 from torch import Tensor
 
 from vlssl.data.images import ImageInput, open_image
+from vlssl.data.patch_views import PatchLayout
 from vlssl.data.previews import jpeg_uri
-from vlssl.data.views import plain_view
+from vlssl.data.views import Box, PatchPreprocess, Size, own_decode_side, plain_view
 from vlssl.inference.heatmaps.attribution import ConstantWeights, Trace, with_gradients
 from vlssl.inference.heatmaps.drawing import overlay
 from vlssl.inference.heatmaps.frame import Grid, painted, seen_box
 from vlssl.models.frozen import differentiable
 from vlssl.models.network import Network, NotFinite
+from vlssl.models.patch_head import PatchHead
 from vlssl.models.task import MultiLabel
 from vlssl.runtime.errors import VlsslError, did_you_mean, explaining_memory
 
 MAX_SIDE = 1024  # of a map, in pixels
 MIN_SIDE = 256  # a smaller image is enlarged
 STRONG_DENSITY = 20.0  # logits for the area of a frame: strong evidence is one logit from a twentieth of it
+STRONG_PATCH_LOGITS = 10.0  # by which a strong patch of the patch model exceeds the median one
 _PEAK_DIGITS = 3
 
 
@@ -81,27 +85,48 @@ def _preview(image: Image.Image, side: int) -> Image.Image:
     return image.resize((width, height), Image.Resampling.BICUBIC)
 
 
+class _Patches(NamedTuple):
+    """What the patch encoder made of an image of this size."""
+
+    codes: Tensor  # (1, width)
+    layout: PatchLayout
+    size: Size
+
+    @torch.no_grad()
+    def grid(self, head: PatchHead, label: int) -> Grid:
+        """The head scores each patch itself, so no gradient is needed. In these units 1 is strong."""
+        logits = self.layout.unpack(head.evidence(self.codes)[0, :, label].cpu().numpy(), *self.size)
+        return Grid((logits - np.median(logits)) / STRONG_PATCH_LOGITS)
+
+
 class TracedImage:
     """An image after one pass through a model's encoders. Any head on those encoders can be explained."""
 
     def __init__(self, model: Network, source: ImageInput, side: int = MAX_SIDE) -> None:
         """The maps' longer side is at most `side`."""
-        image = open_image(source, model.decode_side, model.conversion)
-        self._boxes = [seen_box(image.size, encoder.preprocess) for encoder in model.encoders]
-        self._traces = [
-            Trace(differentiable(encoder), plain_view(image, encoder.preprocess))
-            for encoder in model.encoders
-        ]
-        if max(image.size) < side:  # a large image may have been shrunk for the encoders
-            image = open_image(source, side, model.conversion)
-        self._preview = _preview(image, side)
+        opened = cache(partial(open_image, source, conversion=model.conversion))
+        self._traces: list[tuple[Trace, Box]] = []  # each with the part of the frame that its encoder sees
+        self._patches: _Patches | None = None
+        for encoder in map(differentiable, model.encoders):
+            preprocess = encoder.preprocess
+            image = opened(own_decode_side(preprocess, model.decode_side))
+            pixels = plain_view(image, preprocess)
+            if isinstance(preprocess, PatchPreprocess):
+                with torch.no_grad():
+                    codes = encoder(pixels[None].to(model.device))
+                self._patches = _Patches(codes, preprocess.layout, image.size)
+            else:
+                self._traces.append((Trace(encoder, pixels), seen_box(image.size, preprocess)))
+        is_large_enough = max(image.size) >= side  # a large image may have been shrunk for the encoders
+        self._preview = _preview(image if is_large_enough else opened(side), side)
 
     def heat_maps(self, model: Network, labels: Sequence[str] | None = None) -> list[HeatMap]:
         """One for each of `labels`. By default those are the chosen classes, or else the likeliest."""
         with with_gradients():
-            features = [trace.features.detach().requires_grad_() for trace in self._traces]
+            features = [trace.features.detach().requires_grad_() for trace, _ in self._traces]
+            codes = [self._patches.codes] if self._patches else []
             with ConstantWeights():
-                logits = model.logits(model.adapt(torch.cat(features, 1)))
+                logits = model.logits(model.adapt(torch.cat(features + codes, 1)))
             probabilities = model.task.probabilities(logits.detach())[0].float().cpu().numpy()
             if np.isnan(probabilities).any():
                 raise NotFinite()
@@ -110,15 +135,21 @@ class TracedImage:
             maps = []
             for index in _class_indices(model, labels, probabilities):
                 gradients = torch.autograd.grad(logits[0, index], features, retain_graph=True)
+                grids = self._grids(gradients)
+                if self._patches:
+                    grids.append(self._patches.grid(cast(PatchHead, model.head.patches), index))
                 probability = float(probabilities[index])
-                heat = heat_of(painted(self._grids(gradients), self._preview.size), probability)
+                heat = heat_of(painted(grids, self._preview.size), probability)
                 maps.append(HeatMap(model.classes[index], probability, heat, self._preview))
         return maps
 
     def _grids(self, gradients: Sequence[Tensor]) -> list[Grid]:
-        """Every encoder's evidence on the frame, in units in which 1 is strong."""
+        """The whole-image encoders' evidence on the frame, in units in which 1 is strong."""
         grids = []
-        for trace, box, gradient in zip(self._traces, self._boxes, gradients, strict=True):
+        for (trace, box), gradient in zip(self._traces, gradients, strict=True):
+            if not gradient.any():  # the head gives this encoder no weight
+                grids.append(Grid(np.zeros((1, 1)), box))
+                continue
             for in_view in trace.evidence(gradient):
                 grid = in_view.within(box)
                 grids.append(grid._replace(cells=grid.cells / grid.cell_area / STRONG_DENSITY))
