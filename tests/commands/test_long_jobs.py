@@ -232,6 +232,10 @@ def test_a_service_outlives_its_folder(cli, fitted, new, tmp_path, monkeypatch, 
     folder, photo = shutil.copytree(fitted / "model", tmp_path / "model"), min(new.rglob("*.png"))
     expected = vlssl.load(folder, "cpu", fast=bool(options)).predict(photo)[0]
     services = []
+    monkeypatch.setenv("VLSSL_CACHE", str(tmp_path / "empty-cache"))
+    monkeypatch.setattr(
+        "vlssl.models.encoders.plain.stored_key", lambda *_: pytest.fail("hashed the weights")
+    )
     monkeypatch.setattr("vlssl.web.server.Endpoint.run", lambda endpoint, service: services.append(service))
     monkeypatch.setattr("vlssl.web.serve.command.MAPPED_SECONDS", 0)
     cli("serve", folder, "--port", 0, "--device", "cpu", *options)
@@ -243,8 +247,9 @@ def test_a_service_outlives_its_folder(cli, fitted, new, tmp_path, monkeypatch, 
             opened.write(bytes(file.stat().st_size))
     files = {"files": (photo.name, photo.read_bytes())}
     client = TestClient(services[0], "http://127.0.0.1")
-    answer = client.post("/predict?probabilities=true", files=files).json()[0]
+    answer = client.post("/predict?probabilities=true&heatmaps=true", files=files).json()[0]
     assert answer["probabilities"] == expected.to_dict(probabilities=True)["probabilities"]
+    assert answer["heatmaps"]
 
 
 def test_predict_and_serve_import_no_model_library_even_with_an_empty_cache(fitted, new):

@@ -25,7 +25,7 @@ def test_plain_attention_has_the_fused_ones_values_and_gradients(options):
 
 def test_an_encoder_takes_it_only_in_mixed_precision(monkeypatch):
     calls, attention = [], cpu_kernels._attention
-    monkeypatch.setattr(cpu_kernels, "_prefers_onednn", lambda: True)
+    monkeypatch.setattr(cpu_kernels, "prefers_onednn", lambda: True)
     monkeypatch.setattr(cpu_kernels, "_attention", lambda *a, **k: calls.append(1) or attention(*a, **k))
     encoder = load_encoder(**TIMM_VIT).train()
     encoder.plain_attention = True

@@ -469,4 +469,6 @@ def load(
     for stage in model.stages:
         for each in stage.encoders:
             with_weights(each)  # so that the model outlives its folder
+            if isinstance(each, FrozenEncoder):
+                each.feature_key()  # likewise
     return model

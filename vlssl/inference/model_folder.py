@@ -54,7 +54,7 @@ class Freeze(Enum):
 
     NOTHING = auto()
     PROBE = auto()
-    ALL = auto()
+    ALL = auto()  # for a command that only predicts, and so leaves the folder as it is
 
 
 def model_folder(path: Path) -> Path:
@@ -139,7 +139,8 @@ def load_model(path: Path, kind: type[N], *, freeze: Freeze = Freeze.NOTHING, mo
         is_frozen = freeze is Freeze.ALL or (freeze is Freeze.PROBE and isinstance(head, ProbeHead))
         for number, entry in enumerate(manifest["encoders"]):
             if is_frozen and not is_object_name(entry["name"]):
-                encoders.append(FrozenEncoder(_stored_source(entry, _encoder_folder(folder, number))))
+                source = _stored_source(entry, _encoder_folder(folder, number))
+                encoders.append(FrozenEncoder(source, defer_key=freeze is Freeze.ALL))
             else:
                 encoders.append(_restore(entry, _encoder_folder(folder, number), module))
         model = kind(

@@ -68,7 +68,8 @@ class _PlainAttention(TorchFunctionMode):
         return (_attention if func is F.scaled_dot_product_attention else func)(*args, **(kwargs or {}))
 
 
-def _prefers_onednn() -> bool:
+def prefers_onednn() -> bool:
+    """Whether oneDNN multiplies float32 matrices more quickly here than MKL does."""
     libraries = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
     is_intel = "Intel" in cpu_capabilities().get("cpu_name", "")
     return not is_intel and libraries and bool(torch.backends.mkldnn.enabled)
@@ -79,7 +80,7 @@ def plain_attention(pixels: Tensor) -> AbstractContextManager[Any]:
 
     Blocks that are compiled, or recomputed in the backward pass, must not run within it.
     """
-    return _PlainAttention() if pixels.is_cpu and _prefers_onednn() else nullcontext()
+    return _PlainAttention() if pixels.is_cpu and prefers_onednn() else nullcontext()
 
 
 def onednn_linear_layers(pixels: Tensor, training: bool) -> AbstractContextManager[Any]:
@@ -87,4 +88,4 @@ def onednn_linear_layers(pixels: Tensor, training: bool) -> AbstractContextManag
     if training or torch.is_grad_enabled() or torch.compiler.is_compiling() or torch.jit.is_tracing():
         return nullcontext()
     plain = pixels.is_cpu and pixels.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return _OneDnnLinear() if plain and _prefers_onednn() else nullcontext()
+    return _OneDnnLinear() if plain and prefers_onednn() else nullcontext()

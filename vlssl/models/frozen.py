@@ -7,7 +7,7 @@ need no library either if the encoder has a plain form (see `encoders/plain.py`)
 import threading
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from enum import Enum, auto
 from typing import Any, Self, cast
 
@@ -92,62 +92,75 @@ class FrozenEncoder(nn.Module):
 
     mean: Tensor  # empty; like `Encoder.mean`, it tells the device
 
-    def __init__(self, source: EncoderSource) -> None:
-        """Look the spec up in the cache, or else read the encoder now to learn it."""
+    def __init__(self, source: EncoderSource, *, defer_key: bool = False) -> None:
+        """Look the spec up in the cache, or else read the encoder now to learn it.
+
+        With `defer_key`, a stored model's weights are hashed only when the key is asked for, which a service
+        never does. Its files must not have changed by then.
+        """
         super().__init__()
         self.register_buffer("mean", torch.zeros(0), persistent=False)
         self._source = source
         self._revision = revision_of(source.location)
         self._loaded: list[Encoder] = []  # a list, which `nn.Module` does not look into
         self._runners: dict[tuple[torch.device, str | None], Encoder | Approximated] = {}
-        self._mapped: list[Encoder] = []
-        spec = source.recall_spec(self._revision)
-        if spec is None:
-            spec = self._stored_spec() or self._built_spec()
-            source.remember_spec(self._revision, spec)
-        self.spec = spec
+        self._unused: MappedEncoder | None = None  # what a deferred spec came from, until it is needed again
+        self._mapped: list[Encoder] = []  # the runners that `unmap` has yet to copy
+        self._spec = source.recall_spec(self._revision) or self._read_spec()
+        if not defer_key:
+            self.feature_key()
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_runners": {}}  # packed integers can be neither copied nor pickled
 
-    def _stored_spec(self) -> EncoderSpec | None:
-        if self._source.origin is not Origin.STORED:
-            return None
-        entry = self._source.settings
-        mapped = self._map(entry["name"], entry["library"], preprocess_of(entry["preprocess"]))
-        if mapped is None:
-            return None
-        mapped.encoder.licence = entry.get("licence")
-        return EncoderSpec.of(mapped.encoder, mapped.find_key())
-
-    def _built_spec(self) -> EncoderSpec:
+    def _read_spec(self) -> EncoderSpec:
+        """Its key is empty if the encoder is a stored one with a plain form."""
+        if self._source.origin is Origin.STORED:
+            entry = self._source.settings
+            self._unused = self._map(entry["name"], entry["library"], preprocess_of(entry["preprocess"]))
+            if self._unused:
+                self._unused.encoder.licence = entry.get("licence")
+                return EncoderSpec.of(self._unused.encoder, key="")
         encoder = self._build()
         self._loaded.append(encoder)
-        return EncoderSpec.of(encoder, encoder.feature_key())
+        spec = EncoderSpec.of(encoder, encoder.feature_key())
+        self._source.remember_spec(self._revision, spec)
+        return spec
+
+    @property
+    def spec(self) -> EncoderSpec:
+        with _LOADING:
+            if not self._spec.key:
+                mapped = self._mapped_again()
+                if mapped is None:
+                    raise self._changed()
+                self._spec = replace(self._spec, key=mapped.find_key())
+                self._source.remember_spec(self._revision, self._spec)
+        return self._spec
 
     @property
     def name(self) -> str:
-        return self.spec.name
+        return self._spec.name
 
     @property
     def library(self) -> str:
-        return self.spec.library
+        return self._spec.library
 
     @property
     def licence(self) -> str | None:
-        return self.spec.licence
+        return self._spec.licence
 
     @property
     def width(self) -> int:
-        return self.spec.width
+        return self._spec.width
 
     @property
     def is_vit(self) -> bool:
-        return self.spec.is_vit
+        return self._spec.is_vit
 
     @property
     def preprocess(self) -> Preprocess:
-        return self.spec.preprocess
+        return self._spec.preprocess
 
     @property
     def is_loaded(self) -> bool:
@@ -173,6 +186,16 @@ class FrozenEncoder(nn.Module):
         mapped = open_plain(name, library, folder, preprocess) if folder else None
         return mapped if self._is_untouched() else None
 
+    def _mapped_again(self) -> MappedEncoder | None:
+        """`_map`, for an encoder whose spec is known."""
+        unused, self._unused = self._unused, None
+        if unused and self._is_untouched():
+            return unused
+        return self._map(self.name, self.library, self.preprocess)
+
+    def _changed(self) -> VlsslError:
+        return VlsslError(f"The weights of {self.name} changed while in use. Fit or open the model again.")
+
     def runner(self, arithmetic: str | None = None, *, mapped: bool = False) -> Encoder | Approximated:
         """The module that computes the features in `arithmetic`, on this module's device. It is made once.
 
@@ -183,15 +206,11 @@ class FrozenEncoder(nn.Module):
         key = (self.mean.device, arithmetic)
         with _LOADING, torch.inference_mode(False):
             if key not in self._runners:
-                found = None if self._loaded else self._map(self.name, self.library, self.preprocess)
+                found = None if self._loaded else self._mapped_again()
                 encoder = found.encoder.to(self.mean.device) if found else plain_form(self.load())
-                if (
-                    found
-                    and self._source.origin is Origin.STORED
-                    and self.mean.is_cpu
-                    and arithmetic != "int8"
-                ):
-                    self._mapped.append(encoder)  # quantising makes a copy anyway
+                is_copied_anyway = arithmetic == "int8" or not self.mean.is_cpu
+                if found and self._source.origin is Origin.STORED and not is_copied_anyway:
+                    self._mapped.append(encoder)
                 self._runners[key] = Approximated(encoder, arithmetic) if arithmetic else encoder
                 if not mapped:
                     self.unmap()
@@ -213,9 +232,7 @@ class FrozenEncoder(nn.Module):
             if not self._loaded:
                 encoder = self._build()
                 if not self._is_untouched() and encoder.feature_key() != self.spec.key:
-                    raise VlsslError(
-                        f"The weights of {self.name} changed while in use. Fit or open the model again."
-                    )
+                    raise self._changed()
                 self._loaded.append(encoder)
             encoder = self._loaded[0]
             if encoder.mean.device != self.mean.device:

@@ -77,8 +77,8 @@ class AttentionPool(nn.Module):
         query_bias, _, value_bias = self.attention.qkv.bias.unflatten(0, (3, heads, -1))
         query = (to_query * self.probe).sum(2) + query_bias  # (heads, head width)
         directions = (query[:, :, None] * to_key).sum(1) / math.sqrt(query.shape[1])  # (heads, width)
-        means = (directions @ tokens.mT).softmax(2) @ tokens  # (images, heads, width)
-        values = (means.transpose(0, 1) @ to_value.mT).transpose(0, 1) + value_bias
+        means = (directions @ tokens.transpose(1, 2)).softmax(2) @ tokens  # (images, heads, width)
+        values = (means.transpose(0, 1) @ to_value.transpose(1, 2)).transpose(0, 1) + value_bias
         pooled = self.attention.out(values.flatten(1))
         return pooled + self.mlp(self.norm(pooled))
 

@@ -17,7 +17,7 @@ from vlssl.web.serve.app import Limits, service
 from vlssl.web.serve.batcher import PIXELS_PER_MEGAPIXEL
 from vlssl.web.server import listen
 
-MAPPED_SECONDS = 2.0  # for so long the weights stay in their files, so that a first request need not wait
+MAPPED_SECONDS = 10.0  # for so long the weights stay in their files, so that a first request need not wait
 
 
 def _read_weights(model: Classifier) -> None:
@@ -28,7 +28,9 @@ def _read_weights(model: Classifier) -> None:
                 encoder.runner(mapped=True)  # which heat maps need, also with --fast
                 if stage.fast:
                     encoder.runner(fast_arithmetic(encoder), mapped=True)
-                threading.Timer(MAPPED_SECONDS, encoder.unmap).start()
+                timer = threading.Timer(MAPPED_SECONDS, encoder.unmap)
+                timer.daemon = True
+                timer.start()
 
 
 def run_service(
