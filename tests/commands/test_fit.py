@@ -156,8 +156,10 @@ def test_test_images_and_their_labels_never_reach_the_model(photos, siglip, tmp_
 def test_without_a_test_set_the_accuracy_is_estimated_or_said_to_be_unknown(photos, vit, tmp_path, capsys):
     estimate = vlssl.fit(photos / "train", encoders=[vit]).info["estimate"]
     assert (estimate["images"], estimate["accuracy"], estimate["names_only"]) == (9, 1, None)
-    assert estimate["interval"] == pytest.approx([9 / (9 + 1.3 * 1.96**2), 1], abs=1e-3)
-    assert "between 64% and 100%" in capsys.readouterr().out
+    assert estimate["interval"] == pytest.approx([1 / (1 + (1.3 / 9 + 1 / 100) * 1.96**2), 1], abs=1e-3)
+    said = " ".join(capsys.readouterr().out.split())
+    assert "between 63% and 100%" in said and "not checked on other images" in said
+    assert "of the training images. If you know the shares, give --shares" in said
     few = vlssl.fit(write_photos(tmp_path / "few", train=1, test=0), encoders=[vit])
     assert few.info["estimate"] is None and few.info["calibrated_on"] is None
     said = capsys.readouterr().out

@@ -78,7 +78,7 @@ def test_from_no_classes_to_a_saved_model(opened, embedded):
     assert (status.waiting, status.embedding, status.refitting) == (None, None, False)
     assert status.estimate.accuracy == 1
     assert status.estimate.low == pytest.approx(
-        9 / (9 + 1.3 * 1.96**2), abs=1e-4
+        1 / (1 + (1.3 / 9 + 1 / 100) * 1.96**2), abs=1e-4
     )  # Wilson's, with no mistake
     assert len(cards := session.next()) == 27
     assert all(card.guesses[0].name == colour_of(card.file) for card in cards)

@@ -10,6 +10,7 @@ from vlssl.data.overlap import OverlapCounts
 from vlssl.evaluation.fast_model import FastModel
 from vlssl.evaluation.multi_label_scores import MultiLabelScores, RankingScores
 from vlssl.evaluation.scores import Scores
+from vlssl.evaluation.shares import describe_shares
 from vlssl.storage.stored import Stored
 
 # The titles of the classifiers in a comparison.
@@ -143,6 +144,8 @@ class Summary(Stored):
     baseline: str | None = None  # "names" or "labels", where that alone beat the solver and is the model
     switch: Switch | None = None  # the figures on which that was decided
     shares: dict[str, float] | None = None  # of the classes among the training images, stated or estimated
+    shares_are_estimated: bool = False  # and neither stated nor counted from the labels of every image
+    share_ranges: dict[str, tuple[float, float]] | None = None  # 95%, if held-out labels checked each class
     other: str | None = None  # the label that meant "none of these"
     probe: "FitSummary | None" = None
     choice: Choice | None = None
@@ -172,6 +175,12 @@ class Summary(Stored):
     def overlap_remarks(self) -> list[str]:
         """The sentences on overlap that go with the figures, in the model card and the report."""
         return [*(self.overlap.sentences() if self.overlap else []), *(self.cautions or [])]
+
+    def shares_remark(self) -> str | None:
+        """What is worth saying of the estimated class prior, and of its uncertainty."""
+        if not self.shares or not self.shares_are_estimated:
+            return None
+        return describe_shares(self.shares, self.share_ranges)
 
     def calibration(self) -> tuple[bool | None, str]:
         """Whether the confidence passed its check, or None if it had none, and a phrase that says so.

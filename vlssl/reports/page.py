@@ -218,6 +218,7 @@ def _single_label_contents(
         "differences": from_controls(saved.summary),
         "thirds": saved.summary.recall_by_third(),
         "matrix": matrix,
+        "shares_remark": saved.summary.shares_remark(),
         "precision_remark": result.remark() if result else None,
     }
     pool = np.zeros(0, int)

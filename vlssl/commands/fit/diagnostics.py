@@ -4,7 +4,6 @@ import numpy as np
 
 from vlssl.commands.fit.results import FitResult, SplitFeatures
 from vlssl.data.collection import counted, some
-from vlssl.inference.classifier import ScoredImages
 from vlssl.models.probe_head import OUTSIDER_THRESHOLD
 from vlssl.probe.pipeline import Probe
 from vlssl.probe.solvers.bursts import similar_pairs
@@ -12,11 +11,10 @@ from vlssl.probe.solvers.single_label import Solution
 from vlssl.project.pool import is_unanswered
 
 LEAK_COSINE = 0.9  # a held-out image that is this close to a training image is worth a warning
-DOMINANT_CLASS_RATIO = 3.0  # a class with this many times an equal share is worth a note
 
 
-def notes(probe: Probe, train: ScoredImages) -> list[str]:
-    """On bursts and imbalance."""
+def notes(probe: Probe) -> list[str]:
+    """On bursts."""
     data, solution = probe.problem.data, probe.solution
     if not isinstance(solution, Solution):
         return []
@@ -27,15 +25,6 @@ def notes(probe: Probe, train: ScoredImages) -> list[str]:
         lines.append(
             f"Among the labelled images, {int(bursts.sum()):,} are near copies of others. "
             f"They count as {counted(len(bursts), 'group')}, each held out as one."
-        )
-    is_pool = is_unanswered(data, data.train)
-    equal_share = 1 / len(data.classes)
-    share = float(solution.class_prior.max())
-    is_dominant = share > min(DOMINANT_CLASS_RATIO * equal_share, (1 + equal_share) / 2)
-    if is_dominant and is_pool.any() and probe.problem.class_prior is None:
-        largest = data.classes[solution.class_prior.argmax()]
-        lines.append(
-            f"About {share:.0%} of the images seem to be {largest}. If you know better, give --shares."
         )
     return lines
 

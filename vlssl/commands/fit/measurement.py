@@ -19,6 +19,7 @@ from vlssl.inference.classifier import Classifier
 from vlssl.models.probe_head import ProbeHead
 from vlssl.probe.pipeline import Probe, Problem
 from vlssl.probe.solvers import baselines, multi_label
+from vlssl.probe.solvers.arrays import UNLABELLED
 from vlssl.probe.solvers.multi_label import MultiLabelSolution
 from vlssl.probe.solvers.single_label import Solution, probabilities
 from vlssl.storage.run_folder import FORMAT
@@ -94,6 +95,11 @@ def _add_single_label_figures(
         )
     shares = [round(float(share), 4) for share in solution.class_prior]
     summary.shares = dict(zip(data.classes, shares, strict=True))
+    if problem.class_prior is None and (problem.labels == UNLABELLED).any():
+        summary.shares_are_estimated = True
+        if solution.prior.ranges is not None:
+            ranges = [(low, high) for low, high in solution.prior.ranges.round(4).tolist()]
+            summary.share_ranges = dict(zip(data.classes, ranges, strict=True))
 
 
 def _add_multi_label_figures(

@@ -31,6 +31,8 @@ def print_result(result: FitResult) -> None:
         _print_cost(result.summary)
     if flagged := flagged_note(result):
         say(flagged)
+    if shares := result.summary.shares_remark():
+        say(shares)
     for note in result.notes:
         say(note)
     for warning in result.warnings:

@@ -100,7 +100,7 @@ def evaluate(probe: Probe, embedded: EmbeddedData, options: FitOptions) -> FitRe
         train=train,
         probe=probe,
         probe_model=model,
-        notes=diagnostics.notes(probe, train),
+        notes=diagnostics.notes(probe),
         warnings=diagnostics.leakage_warnings(probe, features),
     )
 
