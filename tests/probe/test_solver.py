@@ -14,6 +14,7 @@ from vlssl.probe.solvers import arrays, blending, gaussians, neighbours, semi_su
 from vlssl.probe.solvers.baselines import labels_only, names_only
 from vlssl.probe.solvers.block_weights import block_metric
 from vlssl.probe.solvers.single_label import solve
+from vlssl.probe.solvers.supervised_weight import stacked_weights
 from vlssl.runtime.errors import VlsslError
 
 
@@ -218,12 +219,25 @@ def test_labels_that_beat_the_solver_on_held_out_images_become_the_model(monkeyp
         learnt = semi_supervised.fit_semi_supervised(*arguments)
         return replace(learnt, anchor=learnt.anchor * -1, with_pool=learnt.with_pool * -1)
 
+    monkeypatch.setattr("vlssl.probe.solvers.supervised_weight.CANDIDATES", np.zeros(1))  # no way round it
     for module in (single_label, blending):
         monkeypatch.setattr(module, "fit_semi_supervised", misled)
     solution = solve(features, first(truth, 12), 3, [None, None])
     plain = predict(labels_only(features, first(truth, 12), 3), features)
     assert solution.baseline == "labels" and (predict(solution.head, features) == plain).all()
     assert solution.held_out.accuracy > 0.9
+
+
+def test_plain_regression_gains_weight_where_it_predicts_the_held_out_labels():
+    features, truth, _ = blobs([20] * 2)
+    whitened = space.Space(features, 2, [None, None])
+    fit = semi_supervised.fit_semi_supervised(whitened, np.arange(40), truth, None, np.random.default_rng(0))
+    good, useless, rows = 3 * np.eye(2)[truth], np.zeros((40, 2)), np.arange(40)
+    assert stacked_weights(fit, useless, good, truth, rows, rows)[0].semi_supervised < 0.1
+    assert stacked_weights(fit, good, -good, truth, rows, rows)[0].semi_supervised > 0.95
+    # With all the images in one group, no other group can choose for it, so each candidate counts alike.
+    _, logits = stacked_weights(fit, useless, good, truth, rows, np.zeros(40, int))
+    np.testing.assert_allclose(logits, 0.5 * 1.5 * good)
 
 
 def test_the_labels_give_a_block_of_noise_little_weight():

@@ -43,13 +43,16 @@ class SemiSupervisedFit:
     imbalance: float  # the probability that the classes are unequal
     cluster_trust: float  # from 0 to 1: how far the classes seem to be the pool's clusters
 
-    def default_blend(self) -> LinearModel:
-        """The classifier to use where no label can be held out.
+    @property
+    def default_pool_weight(self) -> float:
+        """The weight of `with_pool` beside the anchor, where no label can be held out.
 
         The mixture's logits are many times the anchor's, so even a little trust would let them decide.
         """
-        weight = float(np.clip((self.cluster_trust - LOW_TRUST) / (HIGH_TRUST - LOW_TRUST), 0, 1))
-        return self.anchor * (1 - weight) + self.with_pool * weight
+        return float(np.clip((self.cluster_trust - LOW_TRUST) / (HIGH_TRUST - LOW_TRUST), 0, 1))
+
+    def default_blend(self) -> LinearModel:
+        return self.anchor * (1 - self.default_pool_weight) + self.with_pool * self.default_pool_weight
 
 
 # NumPy and SciPy each bring a BLAS, whose threads fight when many small calls alternate.

@@ -35,13 +35,13 @@ from vlssl.probe.solvers.bursts import find_groups
 from vlssl.probe.solvers.label_errors import LabelError, find_label_errors
 from vlssl.probe.solvers.out_of_distribution import filter_pool, fit_detector
 from vlssl.probe.solvers.prior_estimate import PriorEstimate, estimate_prior, rough_prior
-from vlssl.probe.solvers.semi_supervised import HIGH_TRUST, SemiSupervisedFit, fit_semi_supervised
+from vlssl.probe.solvers.semi_supervised import SemiSupervisedFit, fit_semi_supervised
 from vlssl.probe.solvers.sources import find_sources, members_of, source_numbers
 from vlssl.probe.solvers.space import LinearModel, Space
+from vlssl.probe.solvers.supervised_weight import Weights, default_weights, least_weights, stacked_weights
 from vlssl.runtime.errors import VlsslError
 
 MAX_FILTERED_SHARE = 0.05  # if more of the images are filtered out, the space is found again without them
-MAX_SUPERVISED_WEIGHT = 0.3  # of the supervised baseline in the head, when the pool's clusters have no trust
 MIN_BASELINE_LEAD = 1.3  # standard errors by which a baseline must lead, or chance would often choose it
 QUICK_SAMPLE_SIZE = 1200  # pool images, and about as many labels, that `approximate_in_space` learns from
 
@@ -122,26 +122,28 @@ def solve(
     folds = list(stratified_folds(np.where(in_distribution, labels, NO_CLASS), seed, groups))
     out_of_fold = out_of_fold_logits(space, labels, folds, class_prior, seed)
 
-    model = fit.default_blend()
+    model, weights = fit.default_blend(), default_weights(fit, labels)
     if out_of_fold:
         sample = out_of_fold.sample(seed)
         log_likelihoods = sample.log_likelihoods(labels)
         anchor_weight, pool_weight = posterior_blend(log_likelihoods.sum(0)).tolist()
         model = fit.anchor * anchor_weight + fit.with_pool * pool_weight
-    head = _build_head(space, model, fit, features, labels)
+        weights = least_weights(fit)
 
     held_out, baseline, switch = None, None, None
     if out_of_fold and _can_estimate_accuracy(labels[out_of_fold.rows], n_classes):
         rivals = _baseline_logits(features, labels, n_classes, text, layout, folds, sample.rows)
-        held_out = _held_out_predictions(sample, log_likelihoods, labels, rivals, groups, fit)
+        held_out, weights = _held_out_predictions(sample, log_likelihoods, labels, rivals, groups, fit)
         some_class_has_only_a_name = space.has_text and len(np.unique(labels[labels >= 0])) < n_classes
         baseline = _winning_baseline(held_out, rivals, some_class_has_only_a_name)
-        if baseline:
-            beaten_accuracy = held_out.accuracy
-            winner = baseline_head(baseline, features, labels, n_classes, text, layout)
-            assert winner is not None
-            head, held_out = _tempered_baseline(space, winner, rivals[baseline], held_out)
-            switch = held_out.accuracy, beaten_accuracy
+    if held_out and baseline:
+        beaten_accuracy = held_out.accuracy
+        winner = baseline_head(baseline, features, labels, n_classes, text, layout)
+        assert winner is not None
+        head, held_out = _tempered_baseline(space, winner, rivals[baseline], held_out)
+        switch = held_out.accuracy, beaten_accuracy
+    else:
+        head = _build_head(space, model, weights, features, labels)
 
     familiar = np.flatnonzero(in_distribution)
     prior = _follow_prior(head, features, labels, familiar, fit, class_prior, held_out)
@@ -219,7 +221,7 @@ def approximate(
         take(features, rows), labels[rows], n_classes, text, layout, class_kernel, rng, is_foreign[rows]
     )
     fit = fit_semi_supervised(space, np.flatnonzero(in_distribution), labels[rows], class_prior, rng)
-    head = _build_head(space, fit.default_blend(), fit, features, labels)
+    head = _build_head(space, fit.default_blend(), default_weights(fit, labels), features, labels)
     _follow_prior(head, features, labels, rows[in_distribution], fit, class_prior)
     is_familiar = np.isin(np.arange(len(labels)), rows[in_distribution])
     adapt_to_sources(head, space, features, labels, is_familiar, foreign, fit.anchor.text_scale, None, seed)
@@ -242,7 +244,8 @@ def approximate_in_space(
     labelled = [order[labels[order] == c][: max(2, QUICK_SAMPLE_SIZE // len(classes))] for c in classes]
     rows = np.concatenate([*labelled, order[labels[order] == UNLABELLED][:QUICK_SAMPLE_SIZE]])
     fit = fit_semi_supervised(space, rows, labels, class_prior, rng)
-    head = _build_head(space, fit.default_blend(), fit, take(features, rows), labels[rows])
+    weights = default_weights(fit, labels[rows])
+    head = _build_head(space, fit.default_blend(), weights, take(features, rows), labels[rows])
     _follow_prior(head, features, labels, rows, fit, class_prior)
     is_familiar = np.isin(np.arange(len(labels)), rows)
     adapt_to_sources(head, space, features, labels, is_familiar, foreign, fit.anchor.text_scale, None, seed)
@@ -275,24 +278,16 @@ def _filtered_space(
     return space, in_distribution, affinity
 
 
-def _supervised_weight(fit: SemiSupervisedFit) -> float:
-    """The weight of plain logistic regression, which beats the whitened space where there are no clusters."""
-    return MAX_SUPERVISED_WEIGHT * (1 - fit.cluster_trust) if fit.cluster_trust < HIGH_TRUST else 0.0
-
-
 def _build_head(
-    space: Space, model: LinearModel, fit: SemiSupervisedFit, features: Features, labels: np.ndarray
+    space: Space, model: LinearModel, weights: Weights, features: Features, labels: np.ndarray
 ) -> ProbeHead:
     """`model` with its share of the supervised baseline. The head assumes equal classes."""
-    weight = _supervised_weight(fit)
-    bias = np.zeros_like(model.bias)
-    direct = np.zeros_like(space.text_directions)
-    supervised = labels_only(features, labels, len(bias), space.layout) if weight else None
-    if supervised:
-        model = model * (1 - weight)
-        bias = bias + weight * supervised.bias.numpy()
-        direct = weight * supervised.direct.numpy()
-    return space.head(replace(model, bias=model.bias + bias), direct)
+    supervised = labels_only(features, labels, len(model.bias), space.layout) if weights.supervised else None
+    if not supervised:
+        return space.head(model)
+    model = model * weights.semi_supervised
+    bias = model.bias + weights.supervised * supervised.bias.numpy()
+    return space.head(replace(model, bias=bias), weights.supervised * supervised.direct.numpy())
 
 
 def _follow_prior(
@@ -359,16 +354,18 @@ def _held_out_predictions(
     rivals: dict[Baseline, np.ndarray],
     groups: np.ndarray,
     fit: SemiSupervisedFit,
-) -> HeldOutPredictions:
-    """The solver's answers for the held-out images. Each group's blend is chosen by the other groups."""
+) -> tuple[HeldOutPredictions, Weights]:
+    """The solver's answers for the held-out images, and the weights for the head.
+
+    Each group's blend and weights are chosen by the other groups.
+    """
     group_of = np.unique(groups[out_of_fold.rows], return_inverse=True)[1]
     by_group = np.zeros((group_of.max() + 1, log_likelihoods.shape[1]))
     np.add.at(by_group, group_of, log_likelihoods)
     blends = posterior_blend(log_likelihoods.sum(0) - by_group[group_of])
     blended = np.einsum("icm,im->ic", out_of_fold.logits, blends)
-    weight = _supervised_weight(fit)
-    logits = (1 - weight) * blended + weight * rivals["labels"]
-    return HeldOutPredictions(
+    weights, logits = stacked_weights(fit, blended, rivals["labels"], labels, out_of_fold.rows, group_of)
+    held_out = HeldOutPredictions(
         indices=out_of_fold.rows,
         labels=labels[out_of_fold.rows],
         predictions=logits.argmax(1),
@@ -378,6 +375,7 @@ def _held_out_predictions(
         logits=logits.astype(np.float32),
         folds=out_of_fold.folds,
     )
+    return held_out, weights
 
 
 def _winning_baseline(

@@ -1,0 +1,102 @@
+"""How well the probe estimates a rare class's share, and how many images it gives that class.
+
+    python -m benchmarks.probe.prior SHARED
+
+In commutators the rare class is the cracks. In each other set, a draw picks one class, thins it to between
+3 and 12% of the images, and merges all the others into a second class. Neither then has a name. The features
+are those of --fast. An entry is named by its set and labels per class, and every share is in percent.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.probe.peers import logistic_regression
+from benchmarks.probe.tasks import FeatureSet, Split, Task, embed, embed_names
+from benchmarks.recording import Recorder, benchmark_parser
+from vlssl.features.encoder_choice import EncoderChoice
+from vlssl.probe.solvers.arrays import take
+from vlssl.runtime.defaults import PROBE_ENCODERS
+
+LABEL_COUNTS = {"commutators": [1, 6, 16], "food21": [6, 16], "office": [6], "waste": [6]}
+DRAWS = 8
+RARE_SHARES = (0.03, 0.12)
+MAX_COMMON = 600  # training images of the merged class
+MIN_HIDDEN = 6  # images of the rare class that stay unlabelled
+RARE = 0  # the class's number, which is also that of the cracks
+
+
+def load_fast(shared: Path, name: str) -> FeatureSet:
+    folder = shared / "data" / name
+    files = sorted([*folder.glob("train/*/*"), *folder.glob("test/*/*")])
+    classes = sorted({file.parent.name for file in files})
+    extractor = EncoderChoice(PROBE_ENCODERS, details=name == "commutators", fast=True).extractor()
+    paths = np.array([file.relative_to(folder).as_posix() for file in files])
+    return FeatureSet(folder, paths, classes, embed(extractor, files), embed_names(classes), {"labelled": {}})
+
+
+def one_against_the_rest(task: Task, per_class: int) -> Task:
+    """A task of two classes, from one whose training images are in a random order."""
+    rng = np.random.default_rng(task.seed)
+    chosen, share = rng.integers(task.n_classes), rng.uniform(*RARE_SHARES)
+    common = np.flatnonzero(task.truth != chosen)[:MAX_COMMON]
+    n_rare = max(round(len(common) * share / (1 - share)), per_class + MIN_HIDDEN)
+    rare = np.flatnonzero(task.truth == chosen)[:n_rare]
+    test_common = rng.permutation(np.flatnonzero(task.test_labels != chosen))
+    odds = len(rare) / len(common)  # which the test images keep
+    test_rare = np.flatnonzero(task.test_labels == chosen)[: round(len(test_common) * odds)]
+    test_rows = np.r_[test_rare, test_common[: round(len(test_rare) / odds)]]
+    binary = replace(
+        task,
+        truth=(task.truth != chosen).astype(int),
+        n_classes=2,
+        names=None,
+        test_features=take(task.test_features, test_rows),
+        test_labels=(task.test_labels[test_rows] != chosen).astype(int),
+    )
+    return binary.with_labels_at(np.r_[rare[:per_class], common[:per_class]]).subset(
+        np.sort(np.r_[rare, common])
+    )
+
+
+def measure(task: Task) -> dict[str, float]:
+    solution = task.solve()
+    predictions, share = task.predict(solution.head), np.mean(task.truth == RARE)
+    is_listed, is_rare = predictions == RARE, task.test_labels == RARE
+    figures = {
+        "true share": 100 * share,
+        "estimated share": 100 * solution.class_prior[RARE],
+        "rare test images": is_rare.sum(),
+        "listed as rare": is_listed.sum(),
+        "recall": 100 * is_listed[is_rare].mean(),
+        "precision": 100 * (is_listed & is_rare).sum() / max(is_listed.sum(), 1),
+        **task.scores("accuracy", predictions),
+        **task.scores("logistic regression", logistic_regression(task)),
+    }
+    if solution.prior.ranges is not None:
+        low, high = solution.prior.ranges[RARE]
+        figures |= {"range holds": low <= share <= high, "range low": 100 * low, "range high": 100 * high}
+    if solution.held_out:
+        low, high = 100 * np.array(solution.held_out.interval)
+        figures |= {"interval holds": low <= figures["accuracy"] <= high, "interval width": high - low}
+    return figures
+
+
+def main() -> None:
+    parser = benchmark_parser("probe.prior", __doc__)
+    parser.add_argument("shared", type=Path, help="the folder that holds data/")
+    parser.add_argument("--sets", nargs="+", default=list(LABEL_COUNTS), choices=list(LABEL_COUNTS))
+    options = parser.parse_args()
+    recorder = Recorder(options)
+    for name in options.sets:
+        data = load_fast(options.shared, name)
+        for count in LABEL_COUNTS[name]:
+            tasks = [Split(options.shared, name, seed).task(count, data=data) for seed in range(DRAWS)]
+            if name != "commutators":
+                tasks = [one_against_the_rest(task, count) for task in tasks]
+            recorder.record(f"{name}, {count}", [measure(task) for task in tasks], seeds=range(DRAWS))
+
+
+if __name__ == "__main__":
+    main()
