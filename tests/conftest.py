@@ -139,6 +139,15 @@ def vit(tmp_path_factory):
 
 
 @pytest.fixture
+def tiny_student(monkeypatch, vit):
+    """Gives a large pool a small encoder, although the tests' encoders are too tiny to need one."""
+    monkeypatch.setattr("vlssl.commands.fit.small.DEFAULT_STUDENT", vit)
+    monkeypatch.setattr("vlssl.commands.fit.small.DEFAULT_SIZE", 16)
+    monkeypatch.setattr("vlssl.commands.fit.plan.MIN_TEACHER_OPERATIONS", 0)
+    monkeypatch.setattr("vlssl.commands.fit.small.images_per_second", lambda *_: 1.0)  # which would embed
+
+
+@pytest.fixture
 def photos(tmp_path):
     """Three classes with 3 labelled, 2 test and 4 unlabelled images each."""
     return write_photos(tmp_path / "photos", train=3, test=2, unlabelled=4)

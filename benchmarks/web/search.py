@@ -33,9 +33,12 @@ class Server:
     def __init__(self, process: psutil.Process, address: str) -> None:
         self.process = process
         url = urlsplit(address)
-        headers = {"Authorization": f"Bearer {parse_qs(url.query)['token'][0]}"}
         self._client = httpx.Client(
-            base_url=f"http://{url.netloc}/api/", headers=headers, timeout=TIMEOUT_SECONDS, trust_env=False
+            base_url=f"http://{url.netloc}/api/",
+            headers={"Authorization": f"Bearer {parse_qs(url.query)['token'][0]}"},
+            timeout=TIMEOUT_SECONDS,
+            limits=httpx.Limits(max_keepalive_connections=0),  # or a busy server may close one in use
+            trust_env=False,
         )
 
     def post(self, path: str, **request: Any) -> Any:
@@ -83,12 +86,15 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=100_000)
     parser.add_argument("--max-pool", type=int, default=2000)
     parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--inputs", type=Path, help="a folder that keeps the generated files for another run")
     options = parser.parse_args()
     recorder = Recorder(options)
     with TemporaryDirectory() as scratch:
-        use_cache(Path(scratch, "cache"))
-        photos = Path(scratch, "photos")
-        write_generated_folder(photos, options.images, CLASSES, width=32)
+        inputs = (options.inputs or Path(scratch)) / str(options.images)
+        use_cache(inputs / "cache")
+        photos = inputs / "photos"
+        if not photos.exists():
+            write_generated_folder(photos, options.images, CLASSES, width=32)
         file = next(photos.rglob("*.jpg")).read_bytes()
         arguments = "-o", Path(scratch, "project"), "--no-browser", "--max-pool", options.max_pool
         with vlssl_server("label", photos, *arguments) as (process, address):

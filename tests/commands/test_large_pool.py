@@ -39,14 +39,6 @@ def small_scale(monkeypatch):
     )
 
 
-@pytest.fixture
-def tiny_student(monkeypatch, vit):
-    monkeypatch.setattr("vlssl.commands.fit.small.DEFAULT_STUDENT", vit)
-    monkeypatch.setattr("vlssl.commands.fit.small.DEFAULT_SIZE", 16)
-    monkeypatch.setattr(plan, "MIN_TEACHER_OPERATIONS", 0)
-    monkeypatch.setattr("vlssl.commands.fit.small.images_per_second", lambda *_: 1.0)  # which would embed
-
-
 def colour_of(path):
     return Path(path).name.partition("-")[0]
 

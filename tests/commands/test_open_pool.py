@@ -91,3 +91,18 @@ def test_bad_input_is_named_and_labels_nothing(loose, vit, tmp_path):
         with pytest.raises(vlssl.VlsslError, match=message):
             call()
     assert not Project(tmp_path / "run").state().labels
+
+
+def test_a_large_pool_is_searched_by_image_with_what_its_fit_has_embedded(
+    loose, siglip, tiny_student, tmp_path, embedded, monkeypatch
+):
+    monkeypatch.setattr("vlssl.commands.search.SPACE_IMAGES", 12)
+    vlssl.fit(
+        loose, output=tmp_path / "run", max_pool=12, encoders=[siglip], classes=list(COLOURS), max_loss=100
+    )
+    embedded.clear()
+    pool = vlssl.open_pool(tmp_path / "run")
+    matches = pool.search(like=loose / "0xredx.png")
+    assert (len(matches), colours(matches[:12]), embedded) == (36, ["red"] * 12, [])
+    assert len(pool.search("red")) == 36
+    assert len(embedded) == 24

@@ -35,6 +35,16 @@ def test_images_beyond_the_sample_are_found_labelled_and_learnt_from(labelling, 
     assert len(embedded) == 36
 
 
+def test_a_pool_of_which_the_model_learns_nothing_is_searched_and_labelled(labelling):
+    session, _ = labelling(classes=CLASSES, max_pool=0)
+    session.prepare_search()
+    session.wait()
+    blues = ids_of(session, "blue")
+    assert set(session.search(like=blues[:1]).ids[:12]) == set(blues)
+    teach(session, 1)
+    assert session.status().learnt_from == 3
+
+
 def test_what_cannot_be_searched_for_is_explained(labelling):
     session, _ = labelling(classes=CLASSES)
     session.prepare_search()
@@ -129,3 +139,27 @@ def test_a_list_of_classes_shows_on_which_side_it_goes_on(labelling, tab):
         assert cue.evaluate("cue => getComputedStyle(cue, '::after').content") != "none"
         page.locator(selector).evaluate("list => list.scrollTo(1e5, 1e5)")
         expect(cue).to_have_attribute("data-more", start)
+
+
+def test_the_small_encoder_serves_searches_by_image_until_the_others_are_done(
+    labelling, siglip, tiny_student, monkeypatch
+):
+    reached, gate, embed_missing = threading.Event(), threading.Event(), search.PoolIndex.embed_missing
+
+    def held(index, progress):
+        if index.extractor.encoders[0].library != "compact":
+            reached.set()
+            assert gate.wait(60)
+        embed_missing(index, progress)
+
+    monkeypatch.setattr(search.PoolIndex, "embed_missing", held)
+    monkeypatch.setattr(search, "SPACE_IMAGES", 20)
+    session, _ = labelling(classes=CLASSES, encoders=[siglip], max_pool=9)
+    session.prepare_search()
+    assert reached.wait(60)
+    reds = ids_of(session, "red")
+    found = session.search(like=reds[:1])
+    assert (found.searched, set(found.ids[:12]), session.search("red").searched) == (36, set(reds), 9)
+    gate.set()
+    session.wait()
+    assert session.search("red").searched == session.status().search.indexed_for_text == 36

@@ -1,11 +1,13 @@
 """`vlssl.open_pool`: search a pool by a text or by images, and label what is found."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from vlssl.commands.fit.probe_options import probe_options
+from vlssl.commands.pool_sample import PoolSample
 from vlssl.data.collection import NONE_OF_THESE, Data, ImageSet, some
 from vlssl.data.stores import Memory
 from vlssl.features.changed_files import warn_of_lost
@@ -16,7 +18,6 @@ from vlssl.probe.solvers.search import SPACE_IMAGES, most_similar
 from vlssl.project.held_images import HeldImages
 from vlssl.project.pool import is_unanswered
 from vlssl.project.project import Project
-from vlssl.project.result_folder import next_conversion
 from vlssl.project.state import Answer
 from vlssl.project.update import ProjectUpdate
 from vlssl.readers.classes.matching import ClassList
@@ -60,10 +61,12 @@ class Pool:
         self._data = data
         self._project = project
         self._held = HeldImages(project.folder) if project else None
-        self._images = data.train.distinct()
+        self._options = options
+        self._sample = PoolSample(data, options, project.folder if project else None)
+        self._images = self._sample.images
         self._rows_by_name = {self._images.name(row): row for row in range(len(self._images))}
         self._texts = TextQueries(probe_options(options))
-        self._index = self._indexed(options)
+        self._index = self._index_of_sample()
         self._unanswered: tuple[object, np.ndarray] | None = None  # the project's stamp, and the mask then
 
     def __len__(self) -> int:
@@ -72,21 +75,36 @@ class Pool:
     def __repr__(self) -> str:
         return f"Pool({len(self):,} images)"
 
-    def _indexed(self, options: FitOptions) -> PoolIndex:
-        conversion = next_conversion(self._project.folder if self._project else None, self._data)
-        sample = self._images.subset(np.arange(min(len(self), SPACE_IMAGES)))  # random, as digests are
-        extractor, extraction = probe_options(options).encoder_choice(conversion).extract(sample, len(sample))
+    def _index_of_sample(self) -> PoolIndex:
+        """The probe's features of the images that it learns from, and of any others in the cache."""
+        rows = np.argsort(~self._sample.is_sampled, kind="stable")[:SPACE_IMAGES]  # random, as digests are
+        choice = probe_options(self._options).encoder_choice(self._sample.conversion)
+        extractor, extraction = choice.extract(self._images.subset(rows), len(rows))
         features = extraction.features.subset(extraction.readable)
         index = PoolIndex(self._images, extractor, features, self._texts.tower)
-        index.vectors.add(np.flatnonzero(extraction.readable), features.arrays)
+        index.vectors.add(rows[extraction.readable], features.arrays)
         index.add_cached()
-        if missing := len(index.missing()):
-            on_cpu = processes.start(options.device).type == "cpu"
-            with terminal_progress(missing, len(self) - missing, on_cpu, options.fast) as progress:
-                index.embed_missing(progress)
-        if index.lost:
-            warn_of_lost(list(index.lost.values()))
         return index
+
+    def _completed(self, index: PoolIndex) -> PoolIndex:
+        if missing := len(index.missing()):
+            on_cpu = processes.start(self._options.device).type == "cpu"
+            with terminal_progress(missing, index.size, on_cpu, self._options.fast) as progress:
+                index.embed_missing(progress)
+            if index.lost:
+                warn_of_lost(list(index.lost.values()))
+        return index
+
+    @cached_property
+    def _small_index(self) -> PoolIndex | None:
+        extractor = self._sample.small_extractor()
+        return PoolIndex.from_sample(self._images, extractor) if extractor else None
+
+    def _index_for_images(self) -> PoolIndex:
+        """The probe's encoders would take hours over a large pool, and only a text needs them."""
+        if self._index.size + len(self._index.lost) == len(self):
+            return self._index
+        return self._completed(self._small_index or self._index)
 
     def search(self, text: str | None = None, *, like: Any = None, number: int = DEFAULT_MATCHES) -> Matches:
         """Find the unlabelled images that best fit a text, or that are most like some images.
@@ -105,9 +123,11 @@ class Pool:
         if not isinstance(number, int | np.integer) or number < 1:
             raise VlsslError(f"`number` must be a whole number of at least 1, and not {number!r}.")
         if like is not None:
-            similarity = self._index.similarity_to(self._as_images(like))
+            examples = self._as_images(like)
+            similarity = self._index_for_images().similarity_to(examples)
         elif isinstance(text, str):
-            similarity = self._index.vectors.text_similarity(self._texts.embed(text))
+            embedding = self._texts.embed(text)
+            similarity = self._completed(self._index).vectors.text_similarity(embedding)
         else:
             raise VlsslError(
                 f"The text is a {type(text).__name__}. To search by an image, give it as `like`."
@@ -209,8 +229,8 @@ def _class_called(name: str, project: Project, may_add: bool) -> str:
 def open_pool(source: Source, **keywords: Any) -> Pool:
     """Make a pool of images ready to be searched, by a text or by images.
 
-    This embeds every training image that the cache lacks, also beyond `max_pool`. It needs no classes, no
-    labels and no fit.
+    It needs no classes, no labels and no fit. The first search embeds the images that the cache lacks,
+    also beyond the sample of a large pool.
 
     Args:
         source: A project, or images.

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from vlssl.features.extractor import CacheUse, FeatureExtractor
 from vlssl.features.progress import Progress, no_progress
 from vlssl.features.spec import ImageFeatures
 from vlssl.probe.pipeline import ProbeOptions
-from vlssl.probe.solvers.search import SearchIndex
+from vlssl.probe.solvers.search import SPACE_IMAGES, SearchIndex
 from vlssl.readers.common.text import checked_text
 from vlssl.runtime.defaults import PROBE_ENCODERS
 from vlssl.runtime.errors import VlsslError
@@ -85,6 +86,28 @@ class PoolIndex:
         self.extractor = extractor
         self.vectors = SearchIndex(len(images), sample.arrays, sample.layout, text_tower)
         self.lost: dict[int, Skipped] = {}
+
+    @classmethod
+    def from_sample(
+        cls,
+        images: ImageSet,
+        extractor: FeatureExtractor,
+        text_tower: int | None = None,
+        progress: Progress | None = None,
+    ) -> Self:
+        """Embed the first images, which are random ones, for the space. Then add all that are cached."""
+        sample = images.subset(np.arange(min(len(images), SPACE_IMAGES)))
+        extraction = extractor.extract(sample, progress=progress)
+        features = extraction.features.subset(extraction.readable)
+        index = cls(images, extractor, features, text_tower)
+        index.vectors.add(np.flatnonzero(extraction.readable), features.arrays)
+        index.add_cached()
+        return index
+
+    @property
+    def size(self) -> int:
+        """How many images can be searched so far."""
+        return int(self.vectors.is_indexed.sum())
 
     def missing(self) -> np.ndarray:
         """The rows that have yet to be added, in the order of the files, which the cache usually shares."""

@@ -40,8 +40,8 @@ class Plan:
 
 def plan_fit(loaded: LoadedData, options: FitOptions) -> Plan:
     """A student that cannot be built is refused here, before any image is embedded."""
-    sample_size = _sample_size(loaded, options)
-    has_large_pool = sample_size is not None and not loaded.data.multi_label
+    size = sample_size(loaded, options)
+    has_large_pool = size is not None and not loaded.data.multi_label
     student = None
     if options.small or (options.student and not options.tune):
         student = small_extractor(options, loaded.conversion)
@@ -52,10 +52,11 @@ def plan_fit(loaded: LoadedData, options: FitOptions) -> Plan:
     max_loss = options.max_loss
     if max_loss is None and has_large_pool and student and not options.small and not options.tune:
         max_loss = LARGE_POOL_MAX_LOSS
-    return Plan(sample_size, max_loss or None, student, distils=options.small or bool(max_loss))
+    return Plan(size, max_loss or None, student, distils=options.small or bool(max_loss))
 
 
-def _sample_size(loaded: LoadedData, options: FitOptions) -> int | None:
+def sample_size(loaded: LoadedData, options: FitOptions) -> int | None:
+    """How many unlabelled images the probe learns from, or None if that is all of them."""
     data = loaded.data
     pool_size = np.count_nonzero(is_unanswered(data, data.train))
     if options.max_pool is not None:

@@ -4,6 +4,7 @@ import os
 import re
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,10 +17,11 @@ from vlssl.data.conversion import Conversion
 from vlssl.data.images import UnreadableImage
 from vlssl.data.pinning import pinned
 from vlssl.data.stores import Files
+from vlssl.inference.model_folder import MANIFEST
 from vlssl.options.audit import AuditOptions, default_size
 from vlssl.project.audit_folder import AuditRecord
+from vlssl.project.result_folder import MODEL
 from vlssl.runtime.errors import VlsslError
-from vlssl.storage.run_folder import SUMMARY
 from vlssl.web.label.learning import LiveProbe
 from vlssl.web.label.schema import (
     AuditSample,
@@ -108,8 +110,9 @@ class Auditor:
 
     def status(self, n_classes: int) -> AuditsStatus:
         is_drawing = self.worker.busy  # read before the list that it is about
-        summary = self._folder / SUMMARY
-        saved_at = summary.stat().st_mtime if summary.is_file() else 0
+        saved_at = 0.0
+        with suppress(OSError):  # there is no model yet, or a fit is replacing it
+            saved_at = (self._folder / MODEL / MANIFEST).stat().st_mtime
         audits = [
             AuditSummary(
                 name=name,

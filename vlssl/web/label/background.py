@@ -127,7 +127,8 @@ class Background:
 
     def follow_labels(self) -> None:
         """Learn from the latest snapshot. A label may have gone to an image beyond --max-pool."""
-        if self._newest and not self.embedder.fault and len(self._rows_to_embed()):
+        has_started = self._newest or self.embedding is None
+        if has_started and not self.embedder.fault and len(self._rows_to_embed()):
             self.embedder.wake()
         self.guesser.wake()
 

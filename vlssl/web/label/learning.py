@@ -164,7 +164,7 @@ class LiveProbe:
         self.loading = threading.RLock()
 
     @property
-    def _extractor(self) -> FeatureExtractor:
+    def extractor(self) -> FeatureExtractor:
         if self._has_details not in self._extractors:
             with self.loading:
                 self._extractors[self._has_details] = self._choice.extractor(self._has_details)
@@ -201,7 +201,7 @@ class LiveProbe:
         return True
 
     def is_cached(self, images: ImageSet) -> np.ndarray:
-        return self._extractor.is_cached(images)
+        return self.extractor.is_cached(images)
 
     def embed(
         self, images: ImageSet, rows: np.ndarray, progress: Progress
@@ -213,7 +213,7 @@ class LiveProbe:
             progress(count)
 
         with nullcontext() if self._has_loaded_weights else self.loading:
-            extraction = self._extractor.extract(images.subset(rows), progress=advance)
+            extraction = self.extractor.extract(images.subset(rows), progress=advance)
         return EmbeddedRows(rows, extraction.features).subset(extraction.readable), extraction.lost
 
     def _embed_class_names(self, data: Data) -> TextEmbeddings:

@@ -211,8 +211,9 @@ class SearchStatus:
 
     is_started: bool  # nothing is indexed until a page has opened the screen "Search"
     is_indexing: bool
-    indexed: int
-    seconds_left: int | None  # for the images beyond --max-pool
+    indexed: int  # how many images a search by image covers
+    indexed_for_text: int
+    seconds_left: int | None  # until the first of those that is short of the pool reaches it
     no_text: str | None  # why there is no search by text
 
 

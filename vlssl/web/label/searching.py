@@ -1,6 +1,7 @@
 """The screen "Search": an index of the whole pool, which is built in the background once it is wanted."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from vlssl.data.collection import ImageSet
 from vlssl.features.changed_files import warn_of_lost
+from vlssl.features.extractor import FeatureExtractor
 from vlssl.probe.search import EMBEDDED_AT_ONCE, PoolIndex, TextQueries
 from vlssl.probe.solvers.search import SPACE_IMAGES, most_similar
 from vlssl.runtime.errors import VlsslError
@@ -21,15 +23,32 @@ RESULTS = 500  # how many images the page is sent for a search
 _CATCH_UP_SECONDS = 1.0  # between looks at what the model's embedder has done
 
 
-class Searcher:
-    """It takes over the features that the model has, and then embeds the images beyond --max-pool."""
+def _has_poor_space(index: PoolIndex, n_images: int) -> bool:
+    """Whether the index's space could now be found on more than twice as many images."""
+    return min(SPACE_IMAGES, n_images) > 2 * index.vectors.sample_size
 
-    def __init__(self, dataset: SessionDataset, probe: LiveProbe, model: Background) -> None:
+
+class Searcher:
+    """It takes over the features that the model has, and then embeds the images beyond its sample.
+
+    That can take hours. So the `small_extractor`, which is far quicker and which `fit` may have run already,
+    goes through them first. It serves the searches by image until the model's encoders have caught up.
+    """
+
+    def __init__(
+        self,
+        dataset: SessionDataset,
+        probe: LiveProbe,
+        model: Background,
+        small_extractor: Callable[[], FeatureExtractor | None],
+    ) -> None:
+        self._small_extractor = small_extractor
         self._dataset = dataset
         self._probe = probe
         self._model = model
         self._texts = TextQueries(probe.options)
         self._index: PoolIndex | None = None
+        self._small_index: PoolIndex | None = None
         self._is_wanted = False
         self._no_text: str | None = None
         self._seconds_left: int | None = None
@@ -50,8 +69,14 @@ class Searcher:
 
     def status(self) -> SearchStatus:
         is_indexing = self.indexer.busy  # read before the count that it is about
-        indexed = int(self._index.vectors.is_indexed.sum()) if self._index else 0
-        return SearchStatus(self._is_wanted, is_indexing, indexed, self._seconds_left, self._no_text)
+        sizes = [index.size if index else 0 for index in (self._index_for_images(), self._index)]
+        return SearchStatus(
+            self._is_wanted, is_indexing, sizes[0], sizes[1], self._seconds_left, self._no_text
+        )
+
+    def _index_for_images(self) -> PoolIndex | None:
+        """The one that covers more of the pool."""
+        return max(filter(None, (self._index, self._small_index)), key=lambda index: index.size, default=None)
 
     def _preload_text_model(self) -> None:
         with suppress(VlsslError):  # a search by text tries again, and says what is wrong
@@ -76,20 +101,33 @@ class Searcher:
             self._stop_if_asked()
             if embedded := self._model.embedded:
                 self._take_over(embedded)
-        if self._index and not self._model.embedder.fault:
-            self._index.add_cached()
-            self._embed_missing(self._index)
+        if not self._model.embedder.fault:
+            self._index_the_rest()
+
+    def _index_the_rest(self) -> None:
+        index = self._index = self._index or self._new_index(self._probe.extractor, self._text_tower)
+        index.add_cached()
+        if len(index.missing()):
+            with self._probe.loading:
+                small_extractor = self._small_extractor()
+            if small_extractor:
+                self._small_index = self._new_index(small_extractor)
+                self._embed_missing(self._small_index)
+            self._embed_missing(index)
+        if _has_poor_space(index, len(self._dataset)):  # as after a small --max-pool
+            self._index = self._new_index(index.extractor, self._text_tower)
+        self._small_index = None
+
+    def _new_index(self, extractor: FeatureExtractor, text_tower: int | None = None) -> PoolIndex:
+        self._probe.load_weights(extractor)
+        images = self._dataset.images
+        return PoolIndex.from_sample(images, extractor, text_tower, lambda _: self._stop_if_asked())
 
     def _take_over(self, embedded: EmbeddedRows) -> None:
         """Index the model's features. Other encoders, or a much better sample, start the index afresh."""
         index, features = self._index, embedded.features
-        sample_size = min(SPACE_IMAGES, len(features))
-        if (
-            not index
-            or index.extractor.layout != features.layout
-            or sample_size > 2 * index.vectors.sample_size
-        ):
-            sample = features.subset(np.argsort(embedded.rows)[:sample_size])  # the rows are in random order
+        if not index or index.extractor.layout != features.layout or _has_poor_space(index, len(features)):
+            sample = features.subset(np.argsort(embedded.rows)[:SPACE_IMAGES])  # the rows are in random order
             index = PoolIndex(
                 self._dataset.images, self._probe.extractor_of(features), sample, self._text_tower
             )
@@ -130,7 +168,7 @@ class Searcher:
 
     def by_images(self, snapshot: Snapshot, examples: ImageSet) -> SearchResults:
         """The `examples` may be of the pool or not. One without an answer is a result too, to be labelled."""
-        index = self._index
+        index = self._index_for_images()
         if not index:
             return self._results(snapshot, None)
         rows = index.rows_of(examples)

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from vlssl.commands.pool_sample import PoolSample
 from vlssl.data.collection import NONE_OF_THESE, ImageSet, counted
 from vlssl.data.images import UnreadableImage
 from vlssl.data.stores import Memory
 from vlssl.project.held_images import HeldImages
 from vlssl.project.lines import DIGEST_PATTERN
 from vlssl.project.project import Project
-from vlssl.project.result_folder import next_conversion
 from vlssl.project.state import Answer
 from vlssl.readers.classes.none_of_these import meaning_none
 from vlssl.readers.common.text import tidy
@@ -66,10 +66,8 @@ class Session:
     def __init__(self, project: Project, device: str = DEVICE) -> None:
         options = project.options.model_copy(update={"device": device})
         self.project = project
-        data = project.data()
-        self.dataset = SessionDataset(
-            data, options.max_pool, options.seed, next_conversion(project.folder, data)
-        )
+        sample = PoolSample(project.data(), options, project.folder)
+        self.dataset = SessionDataset(sample)
         self.key = hashlib.sha256(os.fsencode(project.folder.resolve())).hexdigest()[:16]
         self.restart_options: list[str] = []
         self._lock = threading.RLock()
@@ -81,7 +79,7 @@ class Session:
         probe = LiveProbe(options, self.dataset.conversion)
         self._model = Background(self.dataset, probe, lambda: self._snapshot, self._notes.add)
         self._finisher = Finisher(project.folder, device, probe, self._model.embedder, self.snapshot)
-        self._searcher = Searcher(self.dataset, probe, self._model)
+        self._searcher = Searcher(self.dataset, probe, self._model, sample.small_extractor)
         self.auditor = Auditor(project.folder, device, self.dataset, probe)
         self._heat_mapper = HeatMapper(self.dataset, probe, self._model)
         self._workers = (

@@ -11,13 +11,12 @@ from typing import Literal, Self
 import numpy as np
 from PIL import Image
 
+from vlssl.commands.pool_sample import PoolSample
 from vlssl.data.collection import UNLABELLED, Data
-from vlssl.data.conversion import Conversion
 from vlssl.data.images import ImageInput
 from vlssl.data.pinning import pinned
 from vlssl.probe.search import rows_by_digest
 from vlssl.project.learnt_labels import labels_hash
-from vlssl.project.pool import choose_pool
 from vlssl.project.project import Project
 from vlssl.readers.classes.none_of_these import meaning_none
 from vlssl.web.label.schema import Mark, NotFound
@@ -33,13 +32,11 @@ class SessionDataset:
     """One of each training picture. Its rows are sorted by digest, and so at random.
 
     Attributes:
-        is_sampled: A mask of those that `fit` would learn from at the start, which --max-pool limits.
+        is_sampled: A mask of those that `fit` would learn from at the start. A large pool has others.
     """
 
-    def __init__(self, data: Data, max_pool: int | None, seed: int, conversion: Conversion) -> None:
-        self.conversion = conversion
-        self.images = data.train.distinct()
-        self.is_sampled = np.isin(self.images.digests, data.train.digests[choose_pool(data, max_pool, seed)])
+    def __init__(self, sample: PoolSample) -> None:
+        self.conversion, self.images, self.is_sampled = sample.conversion, sample.images, sample.is_sampled
         self.ids: list[str] = self.images.digests.astype(str).tolist()
         self.rows = {id: row for row, id in enumerate(self.ids)}
         self._pinned = pinned(self.images, self.images.digests)

@@ -77,6 +77,9 @@ function open(wanted) {
   if (location.hash === before) load();
 }
 
+/** How many images the query would cover now. */
+const indexedCount = () => (query?.text ? state.search.indexed_for_text : state.search.indexed);
+
 function focusInput() {
   input.focus();
   input.select();
@@ -139,18 +142,23 @@ function drawAbout() {
 
 /** Says how much of the pool can be searched, as long as that is not all of it. */
 function drawCoverage() {
-  const { indexed, is_indexing: isIndexing, seconds_left: secondsLeft } = state.search;
+  const { is_indexing: isIndexing, indexed_for_text: forText, indexed: forImages } = state.search;
+  const indexed = indexedCount();
   const searched = loaded?.searched ?? indexed;
   const isStale = searched < indexed;
+  // A text has to wait for the quicker pass that serves searches by image, and then for its own.
+  const isWaitKnown = !query?.text || [forText, state.images].includes(forImages);
+  const secondsLeft = isWaitKnown ? (state.search.seconds_left ?? state.embedding?.seconds_left) : null;
+  const isEmbedding = isIndexing && indexed < state.images;
   const text = [
     loaded?.searched ? "Searched" : "Ready to search",
     `${number(searched)} of ${counted(state.images, "image")}.`,
-    isIndexing ? `Embedding the others${timeLeft(secondsLeft ?? state.embedding?.seconds_left)}.` : "",
+    isEmbedding ? `Embedding the others${timeLeft(secondsLeft)}.` : "",
   ].join(" ");
   coverage.hidden = searched === state.images;
   redraw(coverage, [text, isStale], () => [
-    isIndexing && h("span.spinner"),
-    h("span.grow", null, text),
+    isEmbedding && h("span.spinner"),
+    h("span.grow", null, searched ? text : "Preparing the search."),
     button("Search again", "R", load, isStale ? ".fresh" : ".fresh.invisible"),
   ]);
 }
@@ -209,7 +217,7 @@ function enter(parameters) {
 
 function update(undone) {
   if (!state.search.is_started && !isPreparing) prepare();
-  if (loaded?.searched === 0 && state.search.indexed) return load();
+  if (loaded?.searched === 0 && indexedCount()) return load();
   grid.show(loaded?.images.filter((image) => currentMark(image).kind === "open") ?? []);
   const restored = grid.images.findIndex(({ id }) => id === undone?.[0].image.id);
   if (restored >= 0) grid.moveTo(restored);
