@@ -16,6 +16,7 @@ from tiny import COLOURS
 
 import vlssl
 from vlssl import VlsslError
+from vlssl.models.task import MultiLabel
 from vlssl.project.project import Project
 from vlssl.web.access import Access
 from vlssl.web.serve.app import Limits, service
@@ -122,6 +123,22 @@ def test_a_small_sample_says_what_it_would_take_and_stores_nothing(project, blen
     assert refusal.value.images_needed == pytest.approx(60 * 299 / n_red, rel=0.05)
     assert vlssl.threshold(project, blends, class_name="red", recall=refusal.value.best_target, save=False)
     assert vlssl.threshold(project) == []
+
+
+def test_a_few_sure_guesses_do_not_promise_that_more_labels_will_help(project, blends):
+    guessed_red = [each for each in vlssl.load(project).predict(blends) if each.label == "red"]
+    surest_first = sorted(guessed_red, key=lambda each: -each.confidence)
+    pairs = [(each.path, "red" if rank < 2 else "blue") for rank, each in enumerate(surest_first)]
+    with pytest.raises(VlsslError, match="No useful threshold reaches 70% precision") as refusal:
+        vlssl.threshold(project, pairs, class_name="red", precision=0.7)
+    assert refusal.value.images_needed is None
+
+
+def test_a_multi_label_model_is_refused(project):
+    model = vlssl.load(project)
+    model.task = MultiLabel((0.5, 0.5, 0.5))
+    with pytest.raises(VlsslError, match="This one gives several"):
+        vlssl.threshold(model, class_name="red", recall=0.9)
 
 
 def test_a_refit_chooses_again_or_else_sends_images_to_review(project, blends, capsys):

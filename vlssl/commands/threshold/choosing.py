@@ -15,6 +15,9 @@ from vlssl.models.class_threshold import ClassThreshold, Outcome
 from vlssl.models.decision import decide
 from vlssl.runtime.errors import VlsslError
 
+# That a few of the surest guesses are right is no reason to promise that more labels will show a precision.
+_FEWEST_TO_EXTRAPOLATE = 10
+
 
 class Target(NamedTuple):
     name: str
@@ -83,6 +86,9 @@ def _explain(target: Target, found: FoundSample, label: int, search: Search) -> 
     has += f", in {counted(n_groups, 'group')}" if n_groups < count else ""
     fewest = fewest_images(target.share, target.confidence)
     growth, best = search.growth_needed(target.share), search.best_target(below=target.share)
+    if growth and not is_recall and count >= fewest:
+        n_kept = (sample.probabilities[bears_on_it, label] >= search.threshold(target.share, growth)).sum()
+        growth = growth if n_kept >= min(fewest, _FEWEST_TO_EXTRAPOLATE) else None
     n_unknown = int((sample.labels == UNKNOWN).sum())
 
     needed, confidence = None, f"{100 * target.confidence:g}%"
@@ -92,7 +98,7 @@ def _explain(target: Target, found: FoundSample, label: int, search: Search) -> 
             f"It has {has}, and even a flawless model needs {fewest:,} independent ones.",
         ]
     else:
-        sentences = [f"No threshold reaches {goal} on {found.evidence}, which has {has}."]
+        sentences = [f"No useful threshold reaches {goal} on {found.evidence}, which has {has}."]
     if growth:
         needed = ceil(growth * found.size_as_drawn)
         cure = ""

@@ -19,7 +19,7 @@ from vlssl.options.threshold import DEFAULT_CONFIDENCE, ThresholdOptions
 from vlssl.project.saved_model import Model, SavedModel, as_saved_model, open_saved_model
 from vlssl.readers.classes.matching import ClassList
 from vlssl.readers.common.sources import Source
-from vlssl.runtime.console import say, warn
+from vlssl.runtime.console import say, warn, warn_once
 from vlssl.runtime.errors import VlsslError, did_you_mean, explaining_memory
 from vlssl.storage.files import as_path
 
@@ -94,9 +94,9 @@ def _with_targets(saved: SavedModel, data: Source | None, options: ThresholdOpti
         if share:
             target = Target(name, measure, share, options.confidence or DEFAULT_CONFIDENCE)
             thresholds[name, measure] = choose_threshold(target, found, classes)
-    if len(thresholds) > 1:
-        together = outcome(found.sample, classes, 0, [each.rule() for each in thresholds.values()])
-        say(f"Together, the thresholds mark about {together.review:.0%} of the images for review.")
+    review = outcome(found.sample, classes, 0, [each.rule() for each in thresholds.values()]).review
+    if len(thresholds) > 1 and review:
+        say(f"Together, the thresholds mark about {review:.1%} of the images for review.")
     return list(thresholds.values())
 
 
@@ -116,7 +116,8 @@ def _renewed(saved: SavedModel, found: FoundSample | None = None) -> list[ClassT
                     target, sample_of(each.evidence.model_dump_json()), saved.model.classes
                 )
             except VlsslError as error:
-                warn(f"Could not choose a new threshold. {error}\n{describe(each)}")
+                warn(f"Could not choose a new threshold. {error}")
+                warn_once(each.lapse_warning())
         thresholds.append(each)
     return thresholds
 

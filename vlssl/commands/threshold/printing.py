@@ -21,7 +21,8 @@ def describe(threshold: ClassThreshold) -> str:
         f"Of the images of {name}, it finds {_change(before.recall, after.recall)}.",
         f"Of those labelled {name}, the share that is right is {_change(before.precision, after.precision)}.",
         *([] if is_recall else [f"About {after.review:.0%} of all images are marked for review."]),
-        f"That is on {counted(threshold.images, 'image')} of {threshold.evidence}, and holds for {scope}.",
+        f"Those figures are from {counted(threshold.images, 'image')} of {threshold.evidence}.",
+        f"The target holds for {scope}.",
     ]
     return "\n  ".join(lines)
 
