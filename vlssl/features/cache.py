@@ -15,11 +15,13 @@ from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import DTypeLike
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from vlssl.data.collection import DIGEST
 from vlssl.data.conversion import Conversion
+from vlssl.features.patch_table import ByteRows
 from vlssl.runtime.console import warn_once
 from vlssl.runtime.errors import VlsslError
 from vlssl.storage.atomic import replacing
@@ -29,11 +31,17 @@ FORMAT = 2  # raised whenever a file decodes to other pixels than before
 SAVE_SECONDS = 5.0  # between writes
 LISTED_ALWAYS = 256  # a folder with fewer files is listed again whenever an image is missing
 LISTED_PER_MISS = 16  # a larger one is listed again once there is a missing image for every so many files
+Table = np.ndarray | ByteRows  # (images, width)
 _DAMAGE = (OSError, SafetensorError, ValueError, KeyError, TypeError)  # what reading a damaged file raises
 
 
 def _checksum(digests: np.ndarray, features: np.ndarray) -> str:
     return str(zlib.crc32(features.data, zlib.crc32(digests.data)))
+
+
+def empty_table(n_rows: int, width: int, dtype: DTypeLike) -> Table:
+    """Zeros. Features in bytes are patches, which are too large to keep in memory."""
+    return ByteRows(n_rows, width) if dtype == np.uint8 else np.zeros((n_rows, width), dtype)
 
 
 class _Index:
@@ -91,16 +99,17 @@ _index_of = lru_cache(maxsize=64)(_Index)  # far more folders than one model rea
 class FeatureCache:
     """The features of one spec. `add` collects rows, and writes them every few seconds and at `flush`."""
 
-    def __init__(self, name: str, width: int) -> None:
+    def __init__(self, name: str, width: int, dtype: DTypeLike = np.float32) -> None:
         self.folder = cache_folder() / f"features-{FORMAT}" / name
         self.width = width
+        self.dtype = dtype
         self._waiting: list[tuple[np.ndarray, np.ndarray]] = []
         self._saved_at = time.monotonic()
         self._writable = True
 
-    def look_up(self, digests: np.ndarray, into: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def look_up(self, digests: np.ndarray, into: Table | None = None) -> tuple[Table, np.ndarray]:
         """The features (digests, width) of distinct digests, zero where unknown, and a mask of the known."""
-        features = np.zeros((len(digests), self.width), np.float32) if into is None else into
+        features = empty_table(len(digests), self.width, self.dtype) if into is None else into
         known = np.zeros(len(digests), bool)
         wanted = {digest: place for place, digest in enumerate(digests.tolist())}
         index = _index_of(self.folder.absolute())
@@ -140,7 +149,7 @@ class FeatureCache:
     def flush(self) -> None:
         if self._waiting and self._writable:
             digests = np.concatenate([part[0] for part in self._waiting], dtype=DIGEST).view(np.uint8)
-            features = np.concatenate([part[1] for part in self._waiting], dtype=np.float32)
+            features = np.concatenate([part[1] for part in self._waiting], dtype=self.dtype)
             notes = {"format": str(FORMAT), "crc32": _checksum(digests, features)}
             name = f"{uuid.uuid4().hex}.safetensors"
             try:
@@ -163,11 +172,11 @@ class ImageFeatureCache:
     in one that is named after the conversion. An image is sought in both, so it need not be decoded first.
     """
 
-    def __init__(self, name: str, width: int, conversion: Conversion) -> None:
-        self._shared = FeatureCache(name, width)
-        self._converted = FeatureCache(f"{name}-pixels-{conversion.key}", width)
+    def __init__(self, name: str, width: int, conversion: Conversion, dtype: DTypeLike = np.float32) -> None:
+        self._shared = FeatureCache(name, width, dtype)
+        self._converted = FeatureCache(f"{name}-pixels-{conversion.key}", width, dtype)
 
-    def look_up(self, digests: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def look_up(self, digests: np.ndarray) -> tuple[Table, np.ndarray]:
         """As `FeatureCache.look_up`."""
         features, known = self._shared.look_up(digests)
         if not known.all():

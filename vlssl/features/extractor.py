@@ -17,9 +17,10 @@ from vlssl.data.collection import DIGEST, ImageSet, Skipped
 from vlssl.data.conversion import WITHOUT_SCALE, Conversion
 from vlssl.data.images import UnreadableImage, open_for_cache
 from vlssl.data.pinning import pinned
-from vlssl.data.views import plain_view
-from vlssl.features.cache import ImageFeatureCache
+from vlssl.data.views import own_decode_side, plain_view
+from vlssl.features.cache import ImageFeatureCache, empty_table
 from vlssl.features.changed_files import ImagesLost
+from vlssl.features.patch_table import ByteRows, PatchTable
 from vlssl.features.progress import Progress, terminal_progress
 from vlssl.features.spec import Blocks, FeatureSpec, ImageFeatures
 from vlssl.models.fast import fast_arithmetic
@@ -91,14 +92,23 @@ class FeatureExtractor:
     ) -> Self:
         """For the encoders of one model, on their device. `fast` allows cheaper arithmetic."""
         side = shared_decode_side(encoders)
-        specs = [FeatureSpec(each, side, fast_arithmetic(each) if fast else None) for each in encoders]
+        specs = [
+            FeatureSpec(each, own_decode_side(each.preprocess, side), fast_arithmetic(each) if fast else None)
+            for each in encoders
+        ]
         return cls(specs, conversion)
 
     @classmethod
     def for_model(cls, model: Network, *, fast: bool = False) -> Self:
         """It reads and embeds images as `model` does."""
         specs = cls.of(model.encoders, fast=fast or model.fast).specs
-        return cls([replace(spec, decode_side=model.decode_side) for spec in specs], model.conversion)
+        return cls(
+            [
+                replace(spec, decode_side=own_decode_side(spec.encoder.preprocess, model.decode_side))
+                for spec in specs
+            ],
+            model.conversion,
+        )
 
     @property
     def encoders(self) -> list[AnyEncoder]:
@@ -106,7 +116,11 @@ class FeatureExtractor:
 
     @property
     def layout(self) -> list[Blocks]:
-        return [spec.blocks for spec in self.specs]
+        return [spec.blocks for spec in self.specs if not spec.patch_channels]
+
+    def without_patches(self) -> Self:
+        """For the same features of the whole image."""
+        return type(self)([spec for spec in self.specs if not spec.patch_channels], self.conversion)
 
     def extract(
         self,
@@ -132,7 +146,7 @@ class FeatureExtractor:
 
 
 def _cache_of(spec: FeatureSpec, conversion: Conversion) -> ImageFeatureCache:
-    return ImageFeatureCache(spec.cache_name, spec.encoder.width, conversion)
+    return ImageFeatureCache(spec.cache_name, spec.encoder.width, conversion, spec.dtype)
 
 
 class _Job:
@@ -154,7 +168,7 @@ class _Job:
 
         if use is CacheUse.NONE:
             self.slot_of = np.arange(len(images))
-            self.tables = [np.zeros((len(images), spec.encoder.width), np.float32) for spec in specs]
+            self.tables = [empty_table(len(images), spec.encoder.width, spec.dtype) for spec in specs]
             self.known = np.zeros((len(specs), len(images)), bool)
             return
         digests = self._digests()
@@ -193,11 +207,20 @@ class _Job:
         finally:
             for cache in self.caches:
                 cache.flush()
-        arrays = [self.tables.pop(0)[self.slot_of] for _ in self.specs]  # each table is freed once copied
-        for array in arrays:
-            array[list(self.failures)] = 0
         failures = {index: Skipped(self.images.name(index), why) for index, why in self.failures.items()}
-        return Extraction(ImageFeatures(arrays, [spec.blocks for spec in self.specs]), failures)
+        return Extraction(self._features_by_image(), failures)
+
+    def _features_by_image(self) -> ImageFeatures:
+        arrays, layout, patches = [], [], None
+        for spec in self.specs:
+            table = self.tables.pop(0)  # which is freed once it is copied
+            if isinstance(table, ByteRows):
+                patches = PatchTable.of(table, self.slot_of, spec.patch_channels)
+                continue
+            arrays.append(table[self.slot_of])
+            arrays[-1][list(self.failures)] = 0
+            layout.append(spec.blocks)
+        return ImageFeatures(arrays, layout, patches)
 
     def _embed(self, pending: np.ndarray, progress: Progress | None) -> None:
         """The processes exchange each batch when it is done, so none waits long and all work is cached."""
@@ -285,14 +308,14 @@ class _Job:
 @torch.no_grad()
 def _encode(spec: FeatureSpec, views: Sequence[Tensor]) -> np.ndarray:
     if not views:
-        return np.zeros((0, spec.encoder.width), np.float32)
+        return np.zeros((0, spec.encoder.width), spec.dtype)
     rows = spec.function(torch.stack(list(views)).to(spec.encoder.mean.device)).float().cpu().numpy()
     if not np.isfinite(rows).all():
         raise VlsslError(
             f"{spec.encoder.name} gave features that are not finite (NaN), so its weights are damaged or its "
             "training diverged. Restore it from a copy, or train it again with a lower optimizer.lr."
         )
-    return rows
+    return rows.astype(spec.dtype, copy=False)
 
 
 @contextmanager

@@ -37,8 +37,12 @@ class NotFinite(VlsslError):
 
 
 def shared_decode_side(encoders: Sequence[AnyEncoder]) -> int:
-    """An image is decoded once for all encoders of a model, as large as the most demanding one needs."""
-    return max(decode_side(encoder.preprocess) for encoder in encoders)
+    """An image is decoded once for all encoders of a model, as large as the most demanding one needs.
+
+    The patch model is left out, so that adding it changes no other encoder's features. See `own_decode_side`.
+    """
+    whole_image = [encoder for encoder in encoders if encoder.library != "patches"]
+    return max(decode_side(encoder.preprocess) for encoder in whole_image or encoders)
 
 
 class Fallback(nn.Module):

@@ -12,7 +12,7 @@ from scipy.linalg import solve
 from scipy.special import expit
 
 from vlssl.evaluation.calibration import f1_thresholds, platt_scaling
-from vlssl.evaluation.folds import MAX_FOLD_POOL, MIN_HELD_OUT, group_folds
+from vlssl.evaluation.folds import MAX_FOLD_POOL, MIN_HELD_OUT, Fold, group_folds
 from vlssl.models.probe_head import ProbeHead
 from vlssl.probe.solvers.arrays import Features, TextEmbeddings, concatenated_units, take, unit
 from vlssl.probe.solvers.space import LinearModel, Space, text_directions
@@ -38,6 +38,7 @@ class HeldOutScores:
 
     rows: np.ndarray
     scores: np.ndarray
+    logits: np.ndarray  # the calibrated scores
     chosen: np.ndarray  # the decisions
     labels_only: np.ndarray  # the supervised baseline's scores
 
@@ -50,6 +51,7 @@ class MultiLabelSolution:
     thresholds: np.ndarray
     groups: np.ndarray
     held_out: HeldOutScores | None
+    folds: list[Fold]
 
 
 def solve_multi_label(
@@ -92,20 +94,21 @@ def solve_multi_label(
 
     held_out = None
     if len(rows) >= MIN_HELD_OUT and truth.any():
-        chosen, baseline = np.zeros_like(truth), np.zeros_like(scores)
+        chosen, logits, baseline = np.zeros_like(truth), np.zeros_like(scores), np.zeros_like(scores)
         for fold in folds:
             in_fold = np.isin(rows, fold.held_out)
             slope, shifts, thresholds = calibrate(~in_fold)  # no image helps to place its thresholds either
-            chosen[in_fold] = expit(slope * scores[in_fold] + shifts) >= thresholds
+            logits[in_fold] = slope * scores[in_fold] + shifts
+            chosen[in_fold] = expit(logits[in_fold]) >= thresholds
             train = fold.train[is_labelled[fold.train]]
             baseline[in_fold] = labels_only(
                 take(features, train), present[train], take(features, fold.held_out)
             )
-        held_out = HeldOutScores(rows, scores, chosen, baseline)
+        held_out = HeldOutScores(rows, scores, logits, chosen, baseline)
 
     slope, shifts, thresholds = calibrate(np.ones(len(rows), bool))
     model = model * slope + LinearModel(0, np.zeros_like(model.weight), shifts.astype(np.float32))
-    return MultiLabelSolution(space.head(model), thresholds, groups, held_out)
+    return MultiLabelSolution(space.head(model), thresholds, groups, held_out, folds)
 
 
 def _base_rate(present: np.ndarray) -> float:

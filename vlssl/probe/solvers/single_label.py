@@ -8,6 +8,7 @@
 6. Add an expert for each foreign source (`adaptation`).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -28,7 +29,7 @@ from vlssl.models.heads import apply_to_features
 from vlssl.models.probe_head import ProbeHead
 from vlssl.probe.solvers.adaptation import Adapted, adapt_to_sources
 from vlssl.probe.solvers.anchor import ZERO_SHOT_SCALE
-from vlssl.probe.solvers.arrays import NO_CLASS, UNLABELLED, Features, Layout, TextEmbeddings, take
+from vlssl.probe.solvers.arrays import NO_CLASS, UNLABELLED, Features, Layout, Patches, TextEmbeddings, take
 from vlssl.probe.solvers.baselines import labels_only, names_only
 from vlssl.probe.solvers.blending import OutOfFoldLogits, out_of_fold_logits, posterior_blend
 from vlssl.probe.solvers.bursts import find_groups
@@ -252,7 +253,7 @@ def approximate_in_space(
     return probabilities(head, features)
 
 
-def probabilities(head: ProbeHead, features: Features) -> np.ndarray:
+def probabilities(head: ProbeHead, features: Sequence[np.ndarray | Patches]) -> np.ndarray:
     """The softmax (images, classes) of a head, on whichever device it lies."""
     return apply_to_features(lambda rows: head(rows).softmax(1), features, head.bias.device)
 

@@ -1,0 +1,150 @@
+"""Adding the patch model to a solution, if the held-out labels speak for it or the user insists.
+
+Both models are cross-validated on the same folds. Each held-out group is answered by the blend that the other
+groups choose, so that the estimate does not profit from the choice.
+"""
+
+from copy import deepcopy
+from dataclasses import replace
+
+import numpy as np
+import torch
+from scipy.special import expit, softmax
+
+from vlssl.evaluation.calibration import f1_thresholds
+from vlssl.evaluation.folds import MAX_FOLD_POOL
+from vlssl.models.heads import apply_to_features
+from vlssl.models.patch_head import PatchHead
+from vlssl.models.probe_head import ProbeHead
+from vlssl.probe.solvers.arrays import UNLABELLED, Features, Patches, take
+from vlssl.probe.solvers.blending import OutOfFoldLogits
+from vlssl.probe.solvers.label_errors import find_label_errors
+from vlssl.probe.solvers.multi_label import MultiLabelSolution
+from vlssl.probe.solvers.patch_blend import choose_blends
+from vlssl.probe.solvers.patch_detectors import DEFAULT_SETTINGS, DetectorSettings
+from vlssl.probe.solvers.patch_model import fit_patches, fold_numbers, patch_logits
+from vlssl.probe.solvers.prior_estimate import estimate_prior
+from vlssl.probe.solvers.single_label import Solution
+
+
+def single_label_with_patches(
+    whole: Solution,
+    features: Features,
+    patches: Patches,
+    labels: np.ndarray,
+    *,
+    is_forced: bool = False,
+    class_prior: np.ndarray | None = None,
+    seed: int = 0,
+    settings: DetectorSettings = DEFAULT_SETTINGS,
+) -> Solution:
+    """The solution with the patch model in its head, or else `whole`, that of the whole-image `features`."""
+    held_out = whole.held_out
+    if not held_out and not is_forced:
+        return whole
+    n_classes = whole.head.n_classes
+    present = labels[:, None] == np.arange(n_classes)
+    is_pool = whole.in_distribution & (labels == UNLABELLED)
+    labelled, pool = np.flatnonzero(labels >= 0), np.flatnonzero(is_pool)
+    fit = fit_patches(patches, present, labelled, pool, whole.folds, seed=seed, settings=settings)
+    if fit is None:
+        return whole
+    rows, by_whole = labelled[:0], np.zeros((0, n_classes))
+    if held_out and held_out.logits is not None:
+        rows, by_whole = held_out.indices, held_out.logits
+    blend, held_out_logits = choose_blends(
+        by_whole,
+        fit.held_out_logits[rows],
+        present[rows],
+        whole.groups[rows],
+        is_forced=is_forced,
+        needs_whole=not fit.knows_every_class,
+    )
+    if not blend.patches:
+        return whole
+
+    logits = blend.whole * (apply_to_features(whole.head, features) - whole.prior.bias)
+    logits += blend.patches * patch_logits(fit.head, patches, np.arange(len(labels)))
+    fold_of = fold_numbers(whole.folds, len(labels))[rows]
+    prior = estimate_prior(
+        held_out_logits,
+        labels[rows],
+        logits[pool],
+        present.sum(0),
+        folds=fold_of,
+        imbalance=whole.imbalance,
+        stated=class_prior,
+    )
+    bias = prior.bias - blend.whole * whole.prior.bias
+    solution = replace(
+        whole,
+        head=_combined(whole.head, fit.head.weighted(*blend, torch.from_numpy(bias))),
+        probabilities=softmax(logits + prior.bias, 1).astype(np.float32),
+        prior=prior,
+        label_errors=[],
+        baseline=None,
+        switch=None,
+    )
+    if not held_out:
+        return solution
+    predictions = (held_out_logits + prior.held_out_bias).argmax(1)
+    as_both_models = OutOfFoldLogits(rows, np.dstack([held_out_logits] * 2), fold_of)
+    return replace(
+        solution,
+        held_out=replace(held_out, predictions=predictions, logits=held_out_logits, class_prior=prior.shares),
+        label_errors=find_label_errors(as_both_models, labels, seed),
+    )
+
+
+def multi_label_with_patches(
+    whole: MultiLabelSolution,
+    features: Features,
+    patches: Patches,
+    present: np.ndarray,
+    is_labelled: np.ndarray,
+    *,
+    is_forced: bool = False,
+    seed: int = 0,
+) -> MultiLabelSolution:
+    """Likewise, for several labels an image. The thresholds are placed anew."""
+    held_out = whole.held_out
+    if not held_out and not is_forced:
+        return whole
+    labelled, pool = np.flatnonzero(is_labelled), np.flatnonzero(~is_labelled)
+    fit = fit_patches(patches, present, labelled, pool, whole.folds, multi_label=True, seed=seed)
+    if fit is None:
+        return whole
+    rows = held_out.rows if held_out else labelled[:0]
+    blend, held_out_logits = choose_blends(
+        held_out.logits if held_out else np.zeros((0, present.shape[1])),
+        fit.held_out_logits[rows],
+        present[rows],
+        whole.groups[rows],
+        multi_label=True,
+        is_forced=is_forced,
+        needs_whole=not fit.knows_every_class,
+    )
+    if not blend.patches:
+        return whole
+
+    pool = pool[:MAX_FOLD_POOL]
+    pool_logits = blend.whole * apply_to_features(whole.head, take(features, pool))
+    pool_logits += blend.patches * patch_logits(fit.head, patches, pool)
+
+    def thresholds(used: np.ndarray) -> np.ndarray:
+        return f1_thresholds(expit(held_out_logits[used]), present[rows[used]], expit(pool_logits))
+
+    fold_of = fold_numbers(whole.folds, len(present))[rows]
+    if held_out:
+        chosen = np.zeros_like(held_out.chosen)
+        for fold in np.unique(fold_of):  # no image helps to place its own thresholds
+            chosen[fold_of == fold] = expit(held_out_logits[fold_of == fold]) >= thresholds(fold_of != fold)
+        held_out = replace(held_out, scores=held_out_logits, logits=held_out_logits, chosen=chosen)
+    head = _combined(whole.head, fit.head.weighted(*blend))
+    return replace(whole, head=head, thresholds=thresholds(fold_of >= 0), held_out=held_out)
+
+
+def _combined(whole: ProbeHead, patches: PatchHead) -> ProbeHead:
+    head = deepcopy(whole)
+    head.patches = patches
+    return head
