@@ -34,6 +34,8 @@ def predict(
             say(f"The outsider column flags {counted(counts.outsiders, 'image')} as none of the classes.")
         if options.heatmaps:
             say(f"The heat maps are in {options.heatmaps}, and the heatmap column names each image's.")
+    if warning := counts.drift.result().warning():
+        warn(warning)
     if counts.left_as_arranged:
         warn(
             f"Did not sort {counted(counts.left_as_arranged, 'image')} again, because you have moved, edited "

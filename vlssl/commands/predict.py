@@ -4,7 +4,7 @@ import io
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from vlssl.data.images import ImageInput, UnreadableImage
 from vlssl.features.extractor import CacheUse
 from vlssl.features.progress import Progress, no_progress
 from vlssl.inference.classifier import Classifier, NamedImage, open_classifier
+from vlssl.inference.drift import DriftMonitor
 from vlssl.inference.model_folder import Freeze
 from vlssl.inference.predictions import Prediction
 from vlssl.inference.table import with_types
@@ -50,6 +51,7 @@ class PredictionCounts:
     unreadable: int = 0
     outsiders: int = 0  # flagged as out of distribution, and also counted as labelled or unsure
     left_as_arranged: int = 0  # not sorted again, because a person has worked on their copies
+    drift: DriftMonitor = field(default_factory=DriftMonitor)
 
     def add(self, prediction: Prediction, has_label: bool) -> None:
         if prediction.error:
@@ -60,6 +62,7 @@ class PredictionCounts:
             self.unsure += 1
         self.to_review += prediction.review
         self.outsiders += bool(prediction.outsider)
+        self.drift.add(prediction.outsider_score, prediction.shifted)
 
 
 def write_predictions(folder: Path, paths: Sequence[Path], options: PredictOptions) -> PredictionCounts:

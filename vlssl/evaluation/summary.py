@@ -11,6 +11,7 @@ from vlssl.evaluation.fast_model import FastModel
 from vlssl.evaluation.multi_label_scores import MultiLabelScores, RankingScores
 from vlssl.evaluation.scores import Scores
 from vlssl.evaluation.shares import describe_shares
+from vlssl.evaluation.shift import Shift
 from vlssl.storage.stored import Stored
 
 # The titles of the classifiers in a comparison.
@@ -146,6 +147,7 @@ class Summary(Stored):
     shares: dict[str, float] | None = None  # of the classes among the training images, stated or estimated
     shares_are_estimated: bool = False  # and neither stated nor counted from the labels of every image
     share_ranges: dict[str, tuple[float, float]] | None = None  # 95%, if held-out labels checked each class
+    shift: Shift | None = None  # the training images of sources that the labels do not represent
     other: str | None = None  # the label that meant "none of these"
     probe: "FitSummary | None" = None
     choice: Choice | None = None
@@ -171,6 +173,13 @@ class Summary(Stored):
     def pool_size(self) -> int | None:
         """The unlabelled images, without those that a person labelled "none of these"."""
         return self.unlabelled and self.unlabelled - (self.none_of_these or 0)
+
+    def shift_remark(self) -> str | None:
+        """The finding of `shift` in words, which goes wherever a figure is shown."""
+        if not self.shift:
+            return None
+        keys = [comparison.key for comparison in self.comparisons()]
+        return " ".join(self.shift.sentences(has_estimate="estimate" in keys, has_test="test" in keys))
 
     def overlap_remarks(self) -> list[str]:
         """The sentences on overlap that go with the figures, in the model card and the report."""
@@ -240,7 +249,9 @@ class Summary(Stored):
             return None
         if key == "estimate":
             results |= {NAMES: first.names_only, LABELS: first.labels_only}
-            return Comparison.of(key, results, first.interval)
+            comparison = Comparison.of(key, results, first.interval)
+            exception = f", {self.shift.exception()}" if self.shift else ""
+            return comparison._replace(title=comparison.title + exception)
         if key == "test":
             results[NAMES] = self.names_only
             results |= {title: getattr(self, control) for control, title in CONTROL_TITLES.items()}

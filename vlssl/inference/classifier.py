@@ -260,7 +260,8 @@ class Classifier(Network):
         self, extractor: FeatureExtractor, named: Sequence[NamedImage], cache: CacheUse
     ) -> list[Prediction]:
         features, failures = self._extract(extractor, named, cache)
-        answers = zip(self._probabilities(features), self._outsider_scores(features).tolist(), strict=True)
+        scores, shifted = self._outsider_scores(features).tolist(), self.is_shifted(features).tolist()
+        answers = zip(self._probabilities(features), scores, shifted, strict=True)
         schema = self.schema
         predictions = [
             self.failed(name, failures[index])
@@ -290,7 +291,7 @@ class Classifier(Network):
         assert later.probabilities is not None
         score = math.nan if later.outsider_score is None else later.outsider_score
         answer = self._prediction(first.schema, first.path, later.probabilities, score)
-        return replace(answer, stage=later.stage + 1)
+        return replace(answer, stage=later.stage + 1, shifted=first.shifted or later.shifted)
 
     def _misfit(self, image: ImageInput) -> str | None:
         """See `Conversion.misfit`. Features may come from the cache, so this reads a deep image itself."""
@@ -378,7 +379,12 @@ class Classifier(Network):
         return self._prediction(self.schema, name, probabilities, 0.0 if self.flags_outsiders else math.nan)
 
     def _prediction(
-        self, schema: Schema, name: str, probabilities: np.ndarray, outsider_score: float
+        self,
+        schema: Schema,
+        name: str,
+        probabilities: np.ndarray,
+        outsider_score: float,
+        shifted: bool = False,
     ) -> Prediction:
         chosen = tuple(compress(self.classes, self.task.choose(probabilities).tolist()))
         label = format_label_set(chosen) if self.multi_label else chosen[0]
@@ -394,11 +400,18 @@ class Classifier(Network):
             labels=chosen if self.multi_label else None,
             review=bool(review),
             outsider_score=None if math.isnan(outsider_score) else outsider_score,
+            shifted=shifted,
             schema=schema,
         )
 
     def _probabilities(self, features: ImageFeatures) -> np.ndarray:
         return self._on_features(lambda rows: self.task.probabilities(self.logits(rows)), features)
+
+    def is_shifted(self, features: ImageFeatures) -> np.ndarray:
+        """A mask (images,) of those that are like a source that the labels do not represent."""
+        if isinstance(self.head, ProbeHead) and self.head.sources:
+            return self._on_features(self.head.is_shifted, features)
+        return np.zeros(len(features), bool)
 
     def _outsider_scores(self, features: ImageFeatures) -> np.ndarray:
         if isinstance(self.head, ProbeHead):

@@ -102,6 +102,8 @@ def _accuracy_section(model: Network, summary: Summary) -> list[str]:
         paragraphs.append("Not measured. Run `vlssl evaluate THIS_FOLDER LABELLED_IMAGES`.")
     if summary.fast:
         paragraphs.append(plain(" ".join(summary.fast.sentences())))
+    if shift := summary.shift_remark():
+        paragraphs.append(shift)
     if shares := summary.shares_remark():
         paragraphs.append(plain(shares))
     return paragraphs + summary.overlap_remarks()

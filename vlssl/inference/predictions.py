@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from vlssl.inference.drift import Drift, DriftMonitor
 from vlssl.inference.table import OUTSIDER_SCORE_DIGITS, PROBABILITY_PREFIX, Schema, rounded
 from vlssl.models.network import NotFinite
 from vlssl.models.probe_head import OUTSIDER_THRESHOLD
@@ -33,6 +34,7 @@ class Prediction:
         labels: From a multi-label model, the chosen classes.
         review: Whether the model's thresholds leave the image for a person to decide.
         outsider_score: How far the image is out of distribution, if the model can tell.
+        shifted: Whether it is like a source that the model's labels do not represent.
         stage: Which stage of a cascade gave the answer, from 0.
     """
 
@@ -44,6 +46,7 @@ class Prediction:
     labels: tuple[str, ...] | None = field(default=None, repr=False, kw_only=True)
     review: bool = field(default=False, repr=False, kw_only=True)
     outsider_score: float | None = field(default=None, repr=False, compare=False, kw_only=True)
+    shifted: bool = field(default=False, repr=False, compare=False, kw_only=True)
     stage: int = field(default=0, repr=False, compare=False, kw_only=True)
     schema: Schema = field(default=Schema(), repr=False, compare=False, kw_only=True)
 
@@ -124,7 +127,14 @@ class Prediction:
 
 
 class Predictions(list[Prediction]):
-    """A list of predictions. Both methods take the options of `Prediction.to_dict`."""
+    """A list of predictions. `to_json` and `to_frame` take the options of `Prediction.to_dict`."""
+
+    def drift(self) -> Drift:
+        """Whether these images, taken together, differ from those that the model learnt from."""
+        monitor = DriftMonitor()
+        for prediction in self:
+            monitor.add(prediction.outsider_score, prediction.shifted)
+        return monitor.result()
 
     def to_json(self, **options: Any) -> str:
         """What `vlssl serve` answers."""

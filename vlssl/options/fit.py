@@ -120,6 +120,16 @@ class FitOptions(EmbeddingOptions):
         single_label_only=True,
         section=DATA_SECTION,
     )
+    batches: tuple[str, ...] = option(
+        (),
+        "A folder or table of those of your images that come from another source, such as a second camera. "
+        "By default such sources are sought.",
+        single_label_only=True,
+        section=DATA_SECTION,
+        flags=("--batch",),
+        value_name="PATH",
+        may_be_path=True,
+    )
     max_pool: int | None = option(
         None,
         "Learn from at most this many unlabelled images, and label the others with a fast model. "
@@ -180,6 +190,16 @@ class FitOptions(EmbeddingOptions):
     @classmethod
     def _path_as_text(cls, student: Any) -> Any:
         return os.fspath(student) if isinstance(student, os.PathLike) else student
+
+    @field_validator("batches", mode="before")
+    @classmethod
+    def _list_batches(cls, batches: Any) -> Any:
+        batches = [batches] if isinstance(batches, str | os.PathLike) else batches
+        if not isinstance(batches, list | tuple) or not all(
+            isinstance(x, str | os.PathLike) for x in batches
+        ):
+            raise VlsslError("--batch takes the path of a folder or a table, or a list of such paths.")
+        return tuple(map(os.path.expanduser, batches))
 
     @field_validator("forget", mode="before")
     @classmethod

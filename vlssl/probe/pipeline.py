@@ -23,6 +23,7 @@ from vlssl.probe.solvers.arrays import NO_CLASS, UNLABELLED, TextEmbeddings
 from vlssl.probe.solvers.multi_label import MultiLabelSolution, solve_multi_label
 from vlssl.probe.solvers.name_prior import name_kernel
 from vlssl.probe.solvers.single_label import Solution
+from vlssl.readers.batches import Batch, batch_numbers
 from vlssl.readers.classes.names import names_can_guide
 from vlssl.readers.copies import copies_of_labelled, remember
 from vlssl.readers.scale import find_conversion
@@ -146,6 +147,7 @@ class Problem:
         names: From `embed_class_names`.
         class_prior: (classes,), if the user knows it.
         seed: For the folds and the samples.
+        batches: The sources that the user names.
     """
 
     data: Data
@@ -153,6 +155,7 @@ class Problem:
     names: TextEmbeddings
     class_prior: np.ndarray | None = None
     seed: int = SEED
+    batches: Sequence[Batch] = ()
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -193,6 +196,7 @@ class Problem:
             layout=self.features.layout,
             groups=self._groups(),
             copies=copies_of_labelled(self.data.train),
+            sources=batch_numbers(self.batches, self.data.train),
             class_prior=self.class_prior,
             class_kernel=self.class_kernel,
             seed=self.seed,
@@ -204,14 +208,20 @@ class Problem:
         named = groups[groups >= 0]
         return None if self.data.groups_are_recognised and len(np.unique(named)) == len(named) else groups
 
-    def approximate(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """Nearly the single-label probabilities for the images at `rows`, learnt from those alone."""
+    def approximate(
+        self, rows: np.ndarray | slice = slice(None), sources: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Nearly the single-label probabilities for the images at `rows`, learnt from those alone.
+
+        It adapts to the `sources` (images,) that it is given, as `Solution.source_numbers` has them.
+        """
         return single_label.approximate(
             self.features.subset(rows).arrays,
             self.labels[rows],
             len(self.data.classes),
             self.text,
             layout=self.features.layout,
+            sources=None if sources is None else sources[rows],
             class_prior=self.class_prior,
             class_kernel=self.class_kernel,
             seed=self.seed,

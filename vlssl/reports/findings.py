@@ -113,6 +113,14 @@ def least_certain(train: ScoredImages, pool: np.ndarray, classes: Sequence[str])
     return [gallery_item(train, index, likeliest_classes(train, index, classes, 2)) for index in chosen]
 
 
+def shifted(train: ScoredImages, is_shifted: np.ndarray, classes: Sequence[str]) -> list[GalleryItem]:
+    """Some of the images of the sources that lack labels, from the most confident to the least."""
+    rows = np.flatnonzero(is_shifted)
+    rows = rows[np.argsort(-train.probabilities[rows].max(1), kind="stable")]
+    chosen = rows[np.linspace(0, len(rows) - 1, min(GALLERY_SIZE, len(rows))).astype(int)]
+    return [gallery_item(train, index, likeliest_classes(train, index, classes, 1)) for index in chosen]
+
+
 def confused_pairs(
     classes: Sequence[str],
     result: Scores | None,

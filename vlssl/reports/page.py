@@ -235,6 +235,9 @@ def _single_label_contents(
             "flagged_by": "The model" if saved.model.flags_outsiders else "The probe that taught this model",
             "uncertain": findings.least_certain(train, pool, classes),
         }
+        if saved.summary.shift:
+            by_probe = train if probe is saved else probe.score_all(train.images)
+            page["shifted"] = findings.shifted(train, probe.model.is_shifted(by_probe.features), classes)
         page |= _data_quality(saved, probe, data, train)
     return page | {
         "classes": findings.class_rows(classes, result, data.train.labels if data else None, train, pool),

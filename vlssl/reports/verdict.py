@@ -55,6 +55,8 @@ def verdict(summary: Summary, classes: list[str]) -> Verdict:
         is_imprecise = result.images < MIN_IMAGES_WITHOUT_INTERVAL
 
     reasons = [_figure_in_words(measured, interval)]
+    if shift := summary.shift_remark():
+        reasons.append(shift)
     if weak:
         shown = [result.describe_class(name) for name in weak]
         reasons.append(f"{'The probe' if is_of_probe else 'It'} is weak on {some(shown, _CLASSES_NAMED)}.")
@@ -67,6 +69,8 @@ def verdict(summary: Summary, classes: list[str]) -> Verdict:
         headline = "Check this model's answers: no test set has measured it since it was tuned."
     elif figure < POOR:
         trust, headline = "no", "Do not rely on this model yet: it was often wrong."
+    elif _has_unmeasured_source(summary):
+        headline = "Check this model's answers: some of your images are unlike those that measured it."
     elif summary.cautions:
         headline = "Check this model's answers: its accuracy may be lower than it looks."
     elif is_imprecise:
@@ -80,7 +84,13 @@ def verdict(summary: Summary, classes: list[str]) -> Verdict:
     else:
         trust, headline = "yes", "You can rely on this model for images like its test images."
     lacks_labels = measured.key == "estimate" and bool(is_imprecise or unmeasured)
+    lacks_labels |= _has_unmeasured_source(summary)
     return Verdict(trust, headline, reasons, figure < GOOD or bool(weak) or lacks_labels, is_imprecise)
+
+
+def _has_unmeasured_source(summary: Summary) -> bool:
+    """Whether some training images are of a source that neither the labels nor the test set represent."""
+    return summary.shift is not None and not summary.shift.tested
 
 
 def _unmeasured(summary: Summary) -> Verdict:
@@ -95,7 +105,8 @@ def _unmeasured(summary: Summary) -> Verdict:
             "Nothing here can show whether the names mislead it."
         )
     headline = "Do not rely on this model yet: it has not been measured."
-    return Verdict("no", headline, [reason, *_calibration(summary)], needs_labels=True)
+    reasons = [reason, *filter(None, [summary.shift_remark()]), *_calibration(summary)]
+    return Verdict("no", headline, reasons, needs_labels=True)
 
 
 def _interval(summary: Summary, measured: Comparison) -> tuple[float, float] | None:

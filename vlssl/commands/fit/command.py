@@ -61,7 +61,7 @@ def fit(source: Source, **keywords: Any) -> Classifier:
         say_how_long(loaded, plan, options)
         loaded = take_sample(loaded, plan, options)
         embedded = embed(loaded, options, plan.student if plan.distils else None)
-        probe = solve(embedded, loaded.class_prior, options)
+        probe = solve(embedded, loaded.class_prior, options, loaded.batches)
         result = evaluate(probe, embedded, options)
 
         if plan.max_loss:

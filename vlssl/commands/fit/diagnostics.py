@@ -8,13 +8,14 @@ from vlssl.models.probe_head import OUTSIDER_THRESHOLD
 from vlssl.probe.pipeline import Probe
 from vlssl.probe.solvers.bursts import similar_pairs
 from vlssl.probe.solvers.single_label import Solution
+from vlssl.probe.solvers.sources import MIN_IMAGES
 from vlssl.project.pool import is_unanswered
 
 LEAK_COSINE = 0.9  # a held-out image that is this close to a training image is worth a warning
 
 
 def notes(probe: Probe) -> list[str]:
-    """On bursts."""
+    """On bursts and on named batches."""
     data, solution = probe.problem.data, probe.solution
     if not isinstance(solution, Solution):
         return []
@@ -25,6 +26,14 @@ def notes(probe: Probe) -> list[str]:
         lines.append(
             f"Among the labelled images, {int(bursts.sum()):,} are near copies of others. "
             f"They count as {counted(len(bursts), 'group')}, each held out as one."
+        )
+    treated = [each.source.number for each in solution.sources]
+    if ordinary := [
+        batch.name for number, batch in enumerate(probe.problem.batches) if number not in treated
+    ]:
+        lines.append(
+            f"The --batch {some(ordinary)} is treated like any other images. It has enough labels, has most "
+            f"of some class's, has fewer than {MIN_IMAGES} images, or looks like the rest."
         )
     return lines
 

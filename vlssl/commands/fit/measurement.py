@@ -13,6 +13,7 @@ from vlssl.evaluation.cross_validation import HeldOutPredictions
 from vlssl.evaluation.intervals import mean_average_precision_interval
 from vlssl.evaluation.multi_label_scores import RankingScores, multi_label_scores, ranking_scores
 from vlssl.evaluation.scores import Scores, scores, scores_of_probabilities
+from vlssl.evaluation.shift import Shift, ShiftedSource
 from vlssl.evaluation.summary import CrossValidated, FitSummary, MultiLabelResults, Switch
 from vlssl.features.spec import ImageFeatures
 from vlssl.inference.classifier import Classifier
@@ -22,6 +23,7 @@ from vlssl.probe.solvers import baselines, multi_label
 from vlssl.probe.solvers.arrays import UNLABELLED
 from vlssl.probe.solvers.multi_label import MultiLabelSolution
 from vlssl.probe.solvers.single_label import Solution, probabilities
+from vlssl.probe.solvers.sources import NO_SOURCE
 from vlssl.storage.run_folder import FORMAT
 
 CALIBRATED_ON = "held-out labels"
@@ -42,6 +44,7 @@ def summarise(probe: Probe, model: Classifier, features: SplitFeatures) -> FitSu
         _add_multi_label_figures(summary, probe.problem, probe.solution, model, features)
     else:
         _add_single_label_figures(summary, probe.problem, probe.solution, features)
+    summary.shift = _shift(probe, model, features.test)
     if none_of_these := int(data.others(data.train).sum()):
         summary.none_of_these = none_of_these
     if overlap := OverlapCounts.of(data):
@@ -49,6 +52,25 @@ def summarise(probe: Probe, model: Classifier, features: SplitFeatures) -> FitSu
     if cautions := leakage_warnings(probe, features, with_examples=False):
         summary.cautions = cautions
     return summary
+
+
+def _shift(probe: Probe, model: Classifier, test: ImageFeatures) -> Shift | None:
+    if not isinstance(probe.solution, Solution) or not probe.solution.sources:
+        return None
+    problem = probe.problem
+    sources = [
+        ShiftedSource(
+            name=None if each.source.number == NO_SOURCE else problem.batches[each.source.number].name,
+            images=int(each.source.members.sum()),
+            labelled=int((problem.labels[each.source.members] >= 0).sum()),
+            centred=each.is_centred,
+            expected_accuracy=round(each.expected_accuracy, 4),
+        )
+        for each in probe.solution.sources
+    ]
+    images = sum(source.images for source in sources)
+    tested = int(model.is_shifted(test).sum()) if len(test) else 0
+    return Shift(images=images, share=round(images / len(problem.labels), 4), tested=tested, sources=sources)
 
 
 def head_scores(

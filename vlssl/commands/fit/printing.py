@@ -35,6 +35,8 @@ def print_result(result: FitResult) -> None:
         say(shares)
     for note in result.notes:
         say(note)
+    if shift := result.summary.shift_remark():
+        warn(f"{shift} Label some of them: `vlssl suggest` and `vlssl label` ask about them first.")
     for warning in result.warnings:
         warn(warning)
 

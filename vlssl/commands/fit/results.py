@@ -14,6 +14,7 @@ from vlssl.inference.classifier import Classifier, ScoredImages
 from vlssl.inference.predictions import Prediction
 from vlssl.probe.pipeline import Probe
 from vlssl.probe.solvers.arrays import TextEmbeddings
+from vlssl.readers.batches import Batch
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class LoadedData:
     rest: ImageSet  # the unlabelled images of a large pool that are not in its sample
     class_prior: np.ndarray | None  # from --shares
     conversion: Conversion
+    batches: Sequence[Batch] = ()
 
 
 @dataclass(frozen=True)

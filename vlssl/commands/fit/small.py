@@ -25,6 +25,7 @@ from vlssl.models.encoders.compact import compacted
 from vlssl.models.frozen import EncoderSource, FrozenEncoder
 from vlssl.options.fit import FitOptions
 from vlssl.probe.pipeline import Probe
+from vlssl.probe.solvers.adaptation import temper_on_sources
 from vlssl.probe.solvers.cascade import answering_stages
 from vlssl.probe.solvers.distillation import (
     Learner,
@@ -34,6 +35,7 @@ from vlssl.probe.solvers.distillation import (
     out_of_fold_answers,
     pool_folds,
 )
+from vlssl.probe.solvers.sources import find_sources
 from vlssl.runtime import processes
 from vlssl.runtime.errors import SettingError
 
@@ -83,6 +85,9 @@ def student_model(teacher: FitResult, features: SplitFeatures, learner: Learner)
     head = distil(
         train.arrays, train.layout, teacher.train.probabilities, probe.problem.labels, is_used, learner
     )
+    numbers = probe.single_label.source_numbers
+    sources = find_sources(train.arrays, probe.problem.labels, [], train.layout, numbers, search=False)
+    temper_on_sources(head, train.arrays, sources, teacher.train.probabilities)
     model = Classifier(
         extractor.encoders,
         head.to(teacher.model.device),

@@ -1,6 +1,6 @@
 """The five steps of `fit`: load, embed, solve, evaluate and save."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -25,6 +25,7 @@ from vlssl.project import result_folder
 from vlssl.project.label_errors import label_errors_entry
 from vlssl.project.pool import SAMPLE_SIZE, is_unanswered
 from vlssl.project.update import ProjectUpdate
+from vlssl.readers.batches import Batch, read_batches, require_among
 from vlssl.readers.classes.none_of_these import for_fit
 from vlssl.readers.classes.prior import read_shares
 from vlssl.runtime import processes
@@ -41,10 +42,12 @@ def load(project: ProjectUpdate) -> LoadedData:
     for note in notes:
         say(note)
     class_prior = read_shares(options.shares, data.classes, project.renamed_shares())
+    batches = read_batches(options.batches, options.encoding)
+    require_among(batches, data.train)
     if not is_unanswered(data, data.train).any():
         say("There are no unlabelled images, so the model learns without them. See --unlabelled.")
     conversion = result_folder.next_conversion(project.folder, data)
-    return LoadedData(data, data.train.subset([]), class_prior, conversion)
+    return LoadedData(data, data.train.subset([]), class_prior, conversion, batches)
 
 
 def embed(loaded: LoadedData, options: FitOptions, student: FeatureExtractor | None = None) -> EmbeddedData:
@@ -75,9 +78,13 @@ def embed(loaded: LoadedData, options: FitOptions, student: FeatureExtractor | N
     )
 
 
-def solve(embedded: EmbeddedData, class_prior: np.ndarray | None, options: FitOptions) -> Probe:
+def solve(
+    embedded: EmbeddedData, class_prior: np.ndarray | None, options: FitOptions, batches: Sequence[Batch] = ()
+) -> Probe:
     """Fit the head to the training images and the class names."""
-    return Problem(embedded.data, embedded.features.train, embedded.names, class_prior, options.seed).solve()
+    return Problem(
+        embedded.data, embedded.features.train, embedded.names, class_prior, options.seed, batches
+    ).solve()
 
 
 def evaluate(probe: Probe, embedded: EmbeddedData, options: FitOptions) -> FitResult:

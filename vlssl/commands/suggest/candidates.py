@@ -18,13 +18,14 @@ from vlssl.options.data import DataOptions
 from vlssl.options.fit import EmbeddingOptions
 from vlssl.options.suggest import SuggestOptions
 from vlssl.probe.pipeline import ProbeOptions, Problem, embed_class_names
-from vlssl.probe.solvers.arrays import TextEmbeddings
-from vlssl.probe.solvers.selection import select_for_labelling
+from vlssl.probe.solvers.arrays import NO_CLASS, TextEmbeddings
+from vlssl.probe.solvers.selection import select_shifted_first
+from vlssl.probe.solvers.sources import NO_SOURCE, find_sources, members_of
 from vlssl.project.held_images import HeldImages
 from vlssl.project.project import Project
 from vlssl.project.record import source_paths
 from vlssl.project.result_folder import next_conversion
-from vlssl.project.saved_model import as_saved_model, model_data
+from vlssl.project.saved_model import as_saved_model, model_data, name_embeddings
 from vlssl.readers.classes.none_of_these import set_apart
 from vlssl.readers.common.sources import Source, as_sources, is_path
 from vlssl.readers.reading import read_data
@@ -56,6 +57,7 @@ class Candidates:
         source_paths: Where the images came from.
         is_from_a_model: Whether a model was given, and not only images.
         project: The project that made that model, if one did.
+        is_shifted: A mask of the training images of a source that lacks labels, or None if unknown.
     """
 
     data: Data
@@ -67,6 +69,7 @@ class Candidates:
     source_paths: list[str]
     is_from_a_model: bool = False
     project: Project | None = None
+    is_shifted: np.ndarray | None = None
 
 
 class Suggestion(NamedTuple):
@@ -112,8 +115,15 @@ def pick(candidates: Candidates, number: int, seed: int) -> Picks:
     rows = np.flatnonzero(candidates.is_open | (data.train.labels >= 0))
     features = candidates.features.subset(rows)
     probabilities = None if candidates.probabilities is None else candidates.probabilities[rows]
-    chosen = select_for_labelling(
-        features.arrays, data.train.labels[rows], probabilities, number, layout=features.layout, seed=seed
+    is_shifted = np.zeros(len(rows), bool) if candidates.is_shifted is None else candidates.is_shifted[rows]
+    chosen = select_shifted_first(
+        features.arrays,
+        data.train.labels[rows],
+        probabilities,
+        number,
+        is_shifted,
+        layout=features.layout,
+        seed=seed,
     )
     suggestions = []
     for index in chosen.tolist():
@@ -172,7 +182,14 @@ def _from_model(model: Source, options: SuggestOptions) -> Candidates:
     else:
         is_open, label_files = _open_images(data, [], options)
         paths += filter(None, [saved.record.get("recipe", {}).get("data", {}).get("source")])
-    scored = saved.probe().score_all(data.train)
+    probe = saved.probe()
+    scored = probe.score_all(data.train)
+    is_shifted = probe.model.is_shifted(scored.features)
+    if not is_shifted.any():  # images may have joined the pool since the fit
+        labels = np.where(data.others(data.train), NO_CLASS, data.train.labels)
+        features, names = scored.features, name_embeddings(probe)
+        sources = find_sources(features.arrays, labels, names, features.layout, seed=options.seed)
+        is_shifted = members_of(sources, len(labels))
     return Candidates(
         data,
         scored.features,
@@ -183,6 +200,7 @@ def _from_model(model: Source, options: SuggestOptions) -> Candidates:
         paths,
         True,
         project,
+        is_shifted,
     )
 
 
@@ -201,11 +219,14 @@ def _from_images(source: Source, options: SuggestOptions) -> Candidates:
     conversion = next_conversion(None, data)
     _, extraction = for_probe.encoder_choice(conversion).extract(data.train, len(data.train))
     features = extraction.complete()
-    probabilities = None
+    probabilities = is_shifted = None
     if names is not None:
-        probabilities = Problem(data, features, names, seed=options.seed).solve_single_label().probabilities
+        solution = Problem(data, features, names, seed=options.seed).solve_single_label()
+        probabilities, is_shifted = solution.probabilities, solution.source_numbers != NO_SOURCE
     paths = [*source_paths(source, options), *data.containers]
-    return Candidates(data, features, conversion, probabilities, is_open, label_files, paths)
+    return Candidates(
+        data, features, conversion, probabilities, is_open, label_files, paths, is_shifted=is_shifted
+    )
 
 
 def _names_if_guesses_are_possible(data: Data, options: ProbeOptions) -> TextEmbeddings | None:

@@ -4,7 +4,7 @@ Distance from the labels cannot find them. With few labels, many clusters of one
 as one variety of a class. A source differs from those in that it cuts across the classes:
 
 1. A gap separates it from the other images, along some direction.
-2. That direction is none of those that separate the classes.
+2. Its images share that direction, which is none of those that separate the classes.
 3. Its images vary among themselves in the same ways as the other images do.
 4. Labels that were drawn at random would seldom have missed it.
 
@@ -45,7 +45,7 @@ POOL_SAMPLE, LABEL_SAMPLE = 600, 200  # images among which sources are sought
 RIDGE = 0.5  # of the regression that separates a source, beside points of mean squared length 1
 CLASS_RIDGE = 0.05  # of the projection on the classes' means
 REFINEMENTS = 9
-GROWTHS = (1.5, 2, 3, 5), (1.5, 3)  # the factors by which candidates are enlarged, in two rounds
+GROWTHS = (1.5, 2, 3, 5), (0.6, 1.5, 3)  # the factors by which candidates are resized, in two rounds
 MIN_GAP_TO_GROW = 4.0  # in the second round
 MIN_SEED_IMAGES = 8
 PAIRED_SEEDS = 16
@@ -53,13 +53,13 @@ PAIRED_SEEDS = 16
 MIN_GAP = 5.5  # between a source and the other images, in standard deviations
 MIN_NAMED_GAP = 2.0  # a named source with less looks like the other images
 MIN_UNEXPLAINED = 0.75  # the share of a source's squared offset that the classes do not explain
-MIN_BREADTH = 0.58  # its variance as a share of the other images', unless the gap is clear
+MIN_COHERENCE = 0.22  # see `_coherence`
 # A cluster that has labels is found only in one of these cases. Otherwise it is a variety that they cover.
 MAX_FAIR_SHARE = 0.25  # it has at most this much of the labels that its size would give it
 MAX_LABELLED_SHARE = 1 / 3  # it has fewer labels than there are classes, and at most this share of the images
 CLEAR_GAP = 9.0  # it lies beyond so wide a gap
 SURPRISE_WEIGHT, MAX_SURPRISE = 0.3, 4.0  # of the lack of labels, in nats
-MIN_EVIDENCE = 5.1  # see `_Sample.evidence`
+MIN_EVIDENCE = 5.5  # see `_Sample.evidence`
 MAX_UNLABELLED_CLASSES = 1 / 3  # the share of a source whose best name may be that of a class without labels
 MAX_GATE_SLOPE = 20.0  # logits between the source's mean and the others', so that rounding moves no answer
 
@@ -260,7 +260,7 @@ class _Sample:
     def candidates(self) -> np.ndarray:
         """Masks (images, candidates) of the clusters that lie beyond a wide gap.
 
-        Refinement often settles on one corner of a source, so each result is also enlarged and refined again.
+        Refinement often settles on one corner of a source, so each result is resized and refined again.
         """
         masks = self._refined(self._seeds())
         for growths, min_gap in zip(GROWTHS, (0, MIN_GAP_TO_GROW), strict=True):
@@ -315,7 +315,7 @@ class _Sample:
         offset = inside.mean(0) - outside.mean(0)
         if offset @ self._unexplained(offset) < MIN_UNEXPLAINED * offset @ offset:
             return 0.0
-        if gap < CLEAR_GAP and inside.var(0).sum() < MIN_BREADTH * outside.var(0).sum():
+        if _coherence(inside - outside.mean(0)) < MIN_COHERENCE:
             return 0.0
         chance = bdtr(n_labels, is_labelled.sum(), members.mean())
         surprise = -np.log(max(chance, np.exp(-MAX_SURPRISE)))
@@ -351,6 +351,15 @@ def _distinct(masks: np.ndarray) -> np.ndarray:
     first = {column.tobytes(): index for index, column in enumerate(masks.T)}
     masks = masks[:, list(first.values())]
     return masks[:, masks.sum(0) >= MIN_SEED_IMAGES // 2]
+
+
+def _coherence(offsets: np.ndarray) -> float:
+    """The lower quartile of the products of pairs of `offsets` (images, width), as a share of their mean.
+
+    It is near 1 if all images have moved one way, and near 0 or less for a union of unrelated clusters.
+    """
+    products = (offsets @ offsets.T)[np.triu_indices(len(offsets), 1)]
+    return float(np.quantile(products, 0.25) / max(products.mean(), 1e-12))
 
 
 def _shared_variation(inside: np.ndarray, outside: np.ndarray) -> float:

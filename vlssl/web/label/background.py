@@ -68,6 +68,17 @@ class Validation:
     baseline: Baseline | None = None
     head: ProbeHead | None = None  # as `fit` would make it
     features: ImageFeatures | None = None  # which that was solved on
+    sources: list[np.ndarray] = field(default_factory=list)  # the rows of each that lacks labels
+
+    @property
+    def shifted(self) -> int:
+        """How many images the estimate does not cover."""
+        return sum(map(len, self.sources))
+
+    @property
+    def treatment(self) -> tuple[Baseline | None, int]:
+        """What of this the guesses follow."""
+        return self.baseline, self.shifted
 
 
 def _inputs_key(snapshot: Snapshot, embedded: EmbeddedRows) -> tuple[str, int, int]:
@@ -109,7 +120,7 @@ class Background:
         self._spaces: dict[object, Space] = {}
         self._guessed: tuple[EmbeddedRows, np.ndarray] | None = None
         self._guessed_from: tuple[str, int, int] | None = None
-        self._guessed_by: Baseline | None = None
+        self._guessed_by = self.validation.treatment
         self._to_pick_from: tuple[Snapshot, EmbeddedRows, np.ndarray | None] | None = None
 
     @property
@@ -212,16 +223,18 @@ class Background:
         snapshot = self._snapshot()
         key = _inputs_key(snapshot, embedded)
         validation, has_new_inputs = self.validation, key != self._guessed_from
-        if has_new_inputs or validation.baseline != self._guessed_by:
+        if has_new_inputs or validation.treatment != self._guessed_by:
             try:
                 problem = self._probe.problem(snapshot, embedded)
-                probabilities = problem.guess(self._spaces, validation.outsiders, validation.baseline)
+                probabilities = problem.guess(
+                    self._spaces, validation.outsiders, validation.baseline, validation.sources
+                )
                 self._publish(problem, probabilities)
                 self._guessed = problem.embedded, probabilities
             except NotYet as reason:
                 self.waiting = str(reason)
                 self._guessed = self._problem = None
-            self._guessed_from, self._guessed_by = key, validation.baseline
+            self._guessed_from, self._guessed_by = key, validation.treatment
             if has_new_inputs:
                 self.validator.wake()
         embedded, guessed = self._guessed or (embedded, None)
@@ -231,7 +244,8 @@ class Background:
     def _pick(self) -> None:
         if self._to_pick_from:
             snapshot, embedded, guessed = self._to_pick_from
-            rows = self._probe.pick(snapshot, embedded, PICKS, guessed, self.validation.outsiders)
+            found = self.validation
+            rows = self._probe.pick(snapshot, embedded, PICKS, guessed, found.outsiders, found.sources)
             self.queue = Queue(rows, time.time())
 
     def _publish(self, problem: LiveProblem, probabilities: np.ndarray) -> None:
@@ -250,7 +264,7 @@ class Background:
         if not problem:
             self.validation = Validation(self._snapshot(), time=time.time())
             return
-        held_out, label_errors, outsiders, baseline, head = problem.findings()
+        held_out, label_errors, outsiders, baseline, head, sources = problem.findings()
         accuracy = None
         if held_out:
             is_labelled = problem.snapshot.labels >= 0
@@ -269,8 +283,9 @@ class Background:
             baseline,
             head,
             problem.embedded.features,
+            sources,
         )
-        if baseline != earlier.baseline:
+        if self.validation.treatment != earlier.treatment:
             self.guesser.wake()
         if not np.array_equal(earlier.outsiders, outsiders):
             self.picker.wake()

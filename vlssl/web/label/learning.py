@@ -1,6 +1,7 @@
 """How a labelling session uses the probe's pipeline. No other file of the session looks at features."""
 
 import threading
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -22,10 +23,12 @@ from vlssl.probe.pipeline import ProbeOptions, Problem, UnteachableClasses, embe
 from vlssl.probe.solvers.arrays import NO_CLASS, UNLABELLED, TextEmbeddings, concatenated_units
 from vlssl.probe.solvers.label_errors import LabelError
 from vlssl.probe.solvers.neighbours import nearest
-from vlssl.probe.solvers.selection import select_for_labelling
+from vlssl.probe.solvers.selection import select_shifted_first
 from vlssl.probe.solvers.single_label import Baseline, approximate_in_space, baseline_head
 from vlssl.probe.solvers.single_label import probabilities as head_probabilities
+from vlssl.probe.solvers.sources import NO_SOURCE
 from vlssl.probe.solvers.space import Space
+from vlssl.readers.batches import read_batches
 from vlssl.readers.classes.prior import read_shares
 from vlssl.runtime.errors import VlsslError
 from vlssl.web.label.snapshot import Snapshot
@@ -63,6 +66,7 @@ class Findings(NamedTuple):
     outsiders: np.ndarray
     baseline: Baseline | None  # the one that `fit` would use, and that `held_out` is then about
     head: ProbeHead
+    sources: list[np.ndarray]  # the images of each foreign source, which `held_out` does not cover
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,23 +82,34 @@ class LiveProblem:
         return self.embedded.rows
 
     def guess(
-        self, spaces: dict[object, Space], outsiders: np.ndarray, baseline: Baseline | None
+        self,
+        spaces: dict[object, Space],
+        outsiders: np.ndarray,
+        baseline: Baseline | None,
+        sources: Sequence[np.ndarray] = (),
     ) -> np.ndarray:
         """Quick probabilities (rows, classes).
 
-        With many images the slow parts are not redone: `spaces` keeps the last space. The `outsiders`
-        and the `baseline` come from the last `findings`, so that its estimate is about these guesses.
+        With many images the slow parts are not redone: `spaces` keeps the last space. The other arguments
+        come from the last `findings`, so that its estimate is about these guesses.
         """
         problem, features = self.problem, self.problem.features
         classes = self.snapshot.classes
+        numbers = np.full(len(features), NO_SOURCE)
+        for number, members in enumerate(sources):
+            numbers[np.isin(self.rows, members)] = number
         if baseline:
             head = baseline_head(
                 baseline, features.arrays, problem.labels, len(classes), problem.text, features.layout
             )
             if head:
-                return head_probabilities(head, features.arrays)
+                guessed = head_probabilities(head, features.arrays)
+                if sources:  # a baseline alone would be too sure of them
+                    is_foreign = numbers != NO_SOURCE
+                    guessed[is_foreign] = self.guess(spaces, outsiders, None, sources)[is_foreign]
+                return guessed
         if len(features) <= MAX_FOLD_POOL:
-            return problem.approximate()
+            return problem.approximate(sources=numbers)
         key = tuple(classes), len(features.arrays), self.rows.tobytes()
         if key not in spaces:
             spaces.clear()
@@ -102,7 +117,9 @@ class LiveProblem:
             spaces[key] = Space(features.arrays, len(classes), problem.text, features.layout, sample)
         is_filtered = (problem.labels == UNLABELLED) & np.isin(self.rows, outsiders)
         labels = np.where(is_filtered, NO_CLASS, problem.labels)
-        return approximate_in_space(spaces[key], features.arrays, labels, problem.class_prior, problem.seed)
+        return approximate_in_space(
+            spaces[key], features.arrays, labels, problem.class_prior, problem.seed, numbers
+        )
 
     def findings(self) -> Findings:
         """Solve as `fit` would, and give the held-out predictions, label errors and outsiders."""
@@ -112,8 +129,14 @@ class LiveProblem:
             held_out = replace(held_out, indices=self.rows[held_out.indices])
         errors = [error._replace(index=int(self.rows[error.index])) for error in solution.label_errors]
         scores = apply_to_features(solution.head.outsider_scores, self.problem.features.arrays)
+        sources = [self.rows[each.source.members] for each in solution.sources]
         return Findings(
-            held_out, errors, self.rows[scores > OUTSIDER_THRESHOLD], solution.baseline, solution.head
+            held_out,
+            errors,
+            self.rows[scores > OUTSIDER_THRESHOLD],
+            solution.baseline,
+            solution.head,
+            sources,
         )
 
 
@@ -154,6 +177,7 @@ class LiveProbe:
     def __init__(self, options: FitOptions, conversion: Conversion) -> None:
         self._options = probe_options(options)
         self._shares = options.shares
+        self._batches = read_batches(options.batches, options.encoding)
         self._loaded: set[FeatureExtractor] = set()  # by `load_weights`
         self._choice = self._options.encoder_choice(conversion)
         self._has_details = bool(self._choice.details)
@@ -248,7 +272,7 @@ class LiveProbe:
             raise VlsslError(
                 f"{error} Start `vlssl label` again with other --shares, or with --forget shares."
             ) from error
-        problem = Problem(data, embedded.features, names, class_prior, self._options.seed)
+        problem = Problem(data, embedded.features, names, class_prior, self._options.seed, self._batches)
         return LiveProblem(snapshot, embedded, problem)
 
     def pick(
@@ -258,6 +282,7 @@ class LiveProbe:
         count: int,
         probabilities: np.ndarray | None,
         outsiders: np.ndarray,
+        sources: Sequence[np.ndarray] = (),
     ) -> np.ndarray:
         """The unanswered rows that are most worth a label. `probabilities` is for the rows of `embedded`."""
         is_labelled = snapshot.labels >= 0
@@ -270,11 +295,12 @@ class LiveProbe:
         rows, features = embedded.where(is_used)
         if probabilities is not None:
             probabilities = probabilities[is_used[embedded.rows]]
-        chosen = select_for_labelling(
+        chosen = select_shifted_first(
             features.arrays,
             labels[rows],
             probabilities,
             count,
+            np.isin(rows, np.concatenate([rows[:0], *sources])),
             layout=features.layout,
             seed=self._options.seed,
         )

@@ -253,6 +253,7 @@ class Status:
     renamed: list[tuple[str, str]]  # each name that no class has any more, and the class that it became
     classes_in_need: list[ClassInNeed]
     estimate: Accuracy | None
+    shifted: int  # images of a source that lacks labels, which the estimate does not cover
     history: list[Accuracy]
     label_errors: int
     embedding: EmbeddingProgress | None  # None once every image is embedded

@@ -159,6 +159,7 @@ class Session:
             renamed=[(old, new) for old, new in snapshot.renamed.items() if new],
             classes_in_need=review.classes_in_need(classes, validation.accuracy),
             estimate=validation.accuracy,
+            shifted=validation.shifted,
             history=self._notes.history,
             label_errors=len(review.label_errors(self.dataset, snapshot, validation, self._notes.checked)),
             embedding=model.embedding,

@@ -15,6 +15,7 @@ from fastapi.responses import JSONResponse, RedirectResponse, Response
 from starlette.requests import ClientDisconnect
 
 from vlssl.inference.classifier import Classifier
+from vlssl.inference.drift import RECENT_IMAGES, DriftMonitor
 from vlssl.inference.predictions import Prediction, Predictions
 from vlssl.runtime import __version__
 from vlssl.runtime.defaults import MAX_MEGABYTES, MAX_MEGAPIXELS, MAX_WAITING
@@ -48,6 +49,7 @@ class _Service:
         self.model = model
         self.limits = limits
         self.waiting = 0  # the requests that hold a slot
+        self.drift = DriftMonitor(RECENT_IMAGES)
         self.batcher = Batcher(model, limits.megapixels)
         self._drawing = ThreadPoolExecutor(1, "vlssl-heatmaps")  # so that no plain request waits for a map
 
@@ -90,6 +92,8 @@ class _Service:
                 break
             futures = self.batcher.submit(files[start : start + batch_size])
             results += await asyncio.gather(*map(asyncio.wrap_future, futures))
+        for result in results:
+            self.drift.add(result.outsider_score, result.shifted)
         return results
 
     async def heatmaps(
@@ -162,6 +166,7 @@ def service(model: Classifier, name: str, access: Access, limits: Limits) -> Fas
             classes=model.classes,
             thresholds=[threshold.rule() for threshold in model.class_thresholds],
             waiting=state.waiting,
+            drift=state.drift.result(),
             limits=asdict(limits),
         )
 

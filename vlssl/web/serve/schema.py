@@ -5,6 +5,7 @@ from typing import Any
 from fastapi import FastAPI
 from pydantic import BaseModel, Field
 
+from vlssl.inference.drift import RECENT_IMAGES, Drift
 from vlssl.inference.predictions import Prediction
 from vlssl.web.access import Access
 
@@ -34,6 +35,9 @@ class Health(BaseModel):
     classes: list[str]
     thresholds: list[dict[str, Any]] = Field(description="The targets of `vlssl threshold` that are applied.")
     waiting: int = Field(description="Requests to /predict that are under way.")
+    drift: Drift = Field(
+        description=f"Whether the last {RECENT_IMAGES} images differ from the training images."
+    )
     limits: dict[str, int | float]
 
 

@@ -127,6 +127,6 @@ export function drawFrame(screen) {
     set(link, { "aria-current": isOpen ? "page" : null });
   }
   drawCount("doubt-count", state.label_errors && number(state.label_errors));
-  drawCount("accuracy", state.estimate && percent(state.estimate.accuracy));
+  drawCount("accuracy", state.estimate && `${percent(state.estimate.accuracy)}${state.shifted ? "*" : ""}`);
   drawEmbedding();
 }

@@ -8,6 +8,14 @@ import { state, connectionError } from "./store.js";
 
 const NEEDS_SHOWN = 5; // how many classes are listed as needing labels
 
+function otherSource({ estimate, shifted }) {
+  const found = `${counted(shifted, "image")} seem to come from another source, and lack labels.`;
+  const scope = estimate ? " This estimate speaks only for the others." : "";
+  return (
+    shifted > 0 && h("p.notice.warn.small", { id: "shifted" }, `${found}${scope} Next asks about them first.`)
+  );
+}
+
 function accuracy({ estimate, history }) {
   if (!estimate) {
     return [h("p.figure.quiet", null, "–"), h("p.quiet.small", null, whyUnchecked().text)];
@@ -89,9 +97,10 @@ function panel() {
     const { estimate, history } = state;
     const isIdle = connectionError || state.fault || state.waiting || !state.guessed_at;
     const isAtWork = state.refitting || state.validating;
-    redraw(top, [estimate ?? whyUnchecked(), history], () => [
+    redraw(top, [estimate ?? whyUnchecked(), history, state.shifted], () => [
       h("h3", null, "Estimated accuracy"),
       accuracy(state),
+      otherSource(state),
     ]);
     redraw(counts, [state.images, state.labelled, state.none_of_these, state.skipped], () => labelled(state));
     redraw(lacking, [state.classes_in_need, !estimate], () => classesInNeed(state.classes_in_need));
