@@ -19,6 +19,7 @@ from vlssl.models.encoders import Encoder, preprocess_of
 from vlssl.models.encoders.plain import LIBRARIES, MappedEncoder, open_plain, plain_form
 from vlssl.models.fast import Approximated
 from vlssl.models.revisions import pretrained_folder, recall, remember, revision_of
+from vlssl.runtime.allocator import expect_large_blocks
 from vlssl.runtime.errors import VlsslError
 
 _LOADING = threading.RLock()  # the libraries change global state while they build a model
@@ -206,6 +207,7 @@ class FrozenEncoder(nn.Module):
         key = (self.mean.device, arithmetic)
         with _LOADING, torch.inference_mode(False):
             if key not in self._runners:
+                expect_large_blocks()
                 found = None if self._loaded else self._mapped_again()
                 encoder = found.encoder.to(self.mean.device) if found else plain_form(self.load())
                 is_copied_anyway = arithmetic == "int8" or not self.mean.is_cpu

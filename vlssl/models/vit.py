@@ -6,7 +6,7 @@ Models store the names of these modules' attributes, and hash their weights in o
 
 import math
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import torch
 import torch.nn.functional as F
@@ -28,11 +28,30 @@ def _mlp(width: int, hidden: int, gelu: Gelu) -> nn.Sequential:
     return nn.Sequential(nn.Linear(width, hidden), nn.GELU(gelu), nn.Linear(hidden, width))
 
 
+class _UnfusedQkv(nn.ModuleDict):
+    """Acts as one linear layer. Its three parts can stay where a file has them, since joining them copies."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__({letter: nn.Linear(width, width) for letter in "qkv"})
+        self.in_features = width
+
+    @property
+    def weight(self) -> Tensor:
+        return torch.cat([cast(Tensor, part.weight) for part in self.values()])
+
+    @property
+    def bias(self) -> Tensor:
+        return torch.cat([cast(Tensor, part.bias) for part in self.values()])
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return torch.cat([part(tokens) for part in self.values()], -1)
+
+
 class Attention(nn.Module):
-    def __init__(self, width: int, heads: int) -> None:
+    def __init__(self, width: int, heads: int, fused: bool = True) -> None:
         super().__init__()
         self.heads = heads
-        self.qkv = nn.Linear(width, 3 * width)
+        self.qkv = nn.Linear(width, 3 * width) if fused else _UnfusedQkv(width)
         self.out = nn.Linear(width, width)
 
     def forward(self, tokens: Tensor, queries: int | None = None) -> Tensor:
@@ -42,11 +61,11 @@ class Attention(nn.Module):
 class Block(nn.Module):
     """Its layer scales are kept apart from the weights, since the products would be too small for float16."""
 
-    def __init__(self, width: int, heads: int, hidden: int, eps: float, gelu: Gelu) -> None:
+    def __init__(self, width: int, heads: int, hidden: int, eps: float, gelu: Gelu, fused: bool) -> None:
         super().__init__()
         self.before_attn = nn.LayerNorm(width, eps)
         self.before_mlp = nn.LayerNorm(width, eps)
-        self.attn = Attention(width, heads)
+        self.attn = Attention(width, heads, fused)
         self.mlp = _mlp(width, hidden, gelu)
         self.scales = nn.Parameter(torch.ones(2, width))
 
@@ -100,6 +119,7 @@ class Vit(nn.Module):
             none pools by attention.
         gelu: The approximation of the activation.
         antialias: Whether positions are smoothed when they are interpolated.
+        fused: Whether a block has one layer for its query, key and value, or three.
 
     Attributes:
         shape: These arguments, as JSON values.
@@ -118,16 +138,19 @@ class Vit(nn.Module):
         leading: int = 1,
         gelu: Gelu = "none",
         antialias: bool = False,
+        fused: bool = True,
     ) -> None:
         super().__init__()
         self.shape: dict[str, Any] = {"width": width, "depth": depth, "heads": heads, "hidden": hidden}
         self.shape |= {"patch": patch, "tokens": tokens, "eps": eps}
         self.shape |= {"leading": leading, "gelu": gelu, "antialias": antialias}
+        if not fused:  # so that the shapes of stored networks, which are all fused, stay as they are
+            self.shape["fused"] = False
         self.patch_size = patch
         self.leading = leading
         self.patches = nn.Conv2d(3, width, patch, patch)
         self.start = nn.Parameter(torch.zeros(tokens, width))
-        self.blocks = nn.ModuleList(Block(width, heads, hidden, eps, gelu) for _ in range(depth))
+        self.blocks = nn.ModuleList(Block(width, heads, hidden, eps, gelu, fused) for _ in range(depth))
         self.norm = nn.LayerNorm(width, eps)
         self.head = None if leading else AttentionPool(width, heads, hidden, eps, gelu)
 

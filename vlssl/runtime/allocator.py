@@ -1,4 +1,4 @@
-"""Lets a training step on the CPU reuse the memory that the step before it freed."""
+"""Lets a training step or an encoder on the CPU reuse the memory that it has just freed."""
 
 import ctypes
 import platform
@@ -12,6 +12,15 @@ _M_MMAP_THRESHOLD = -3
 _USUAL_TRIM_THRESHOLD = 2**26
 _USUAL_MMAP_THRESHOLD = 2**25
 KEPT_BYTES = 2**30  # the most freed memory that the process keeps
+
+
+def expect_large_blocks() -> None:
+    """Make glibc raise its thresholds as far as it would by itself, by freeing one block that is never used.
+
+    Until then, it hands the activations of each layer back to the kernel, and the next layer pays a page
+    fault for every 4 KiB. With other C libraries, or within `keeping_freed_memory`, this does nothing.
+    """
+    bytes(_USUAL_MMAP_THRESHOLD - 2**16)
 
 
 @contextmanager

@@ -44,7 +44,7 @@ class MappedEncoder(NamedTuple):
     find_key: Callable[[], str]
 
 
-def vit_of(encoder: Encoder) -> Vit | None:
+def vit_of(encoder: Encoder, *, fused: bool = True) -> Vit | None:
     """The network of `encoder` as a `Vit` that shares most of its weights, or None if it is no such thing."""
     net: Any = encoder.net
     if isinstance(net, Vit):
@@ -52,12 +52,12 @@ def vit_of(encoder: Encoder) -> Vit | None:
     if encoder.library not in LIBRARIES:
         return None
     weights = VitWeights.of(net.config.to_dict(), net.state_dict())
-    return weights.network() if weights else None
+    return weights.network(fused=fused) if weights else None
 
 
 def plain_form(encoder: Encoder) -> Encoder:
     """An encoder with the same features whose network is a `Vit`, or `encoder` itself if there is none."""
-    vit = vit_of(encoder)
+    vit = vit_of(encoder, fused=False)
     if vit is None or vit is encoder.net:
         return encoder
     return PlainEncoder(encoder.name, encoder.library, vit, encoder.preprocess).to(encoder.mean.device)
@@ -66,7 +66,7 @@ def plain_form(encoder: Encoder) -> Encoder:
 def open_plain(name: str, library: str, folder: Path, preprocess: Preprocess) -> MappedEncoder | None:
     """The encoder in the library's files in `folder`, or None if it has no plain form."""
     weights = VitWeights.read(folder) if library in LIBRARIES else None
-    vit = weights.network() if weights else None
+    vit = weights.network(fused=False) if weights else None
     if weights is None or vit is None:
         return None
     key = partial(stored_key, weights, library, preprocess)

@@ -57,12 +57,13 @@ _RENAMINGS = {
     r"\.(mlp\.fc2|output\.dense)\.": ".mlp.2.",
     r"\.lambda1$": "",
 }
+_COMPILED_RENAMINGS = [(re.compile(pattern), replacement) for pattern, replacement in _RENAMINGS.items()]
 _OTHER_PARTS = ("text_model.", "logit_", "pooler.", "classifier.")  # of a checkpoint, beside the encoder
 
 
 def _our_name(name: str) -> str:
-    for pattern, replacement in _RENAMINGS.items():
-        name = re.sub(pattern, replacement, name)
+    for pattern, replacement in _COMPILED_RENAMINGS:
+        name = pattern.sub(replacement, name)
     return name
 
 
@@ -100,11 +101,14 @@ class VitWeights:
         except (OSError, ValueError, TypeError, AttributeError, RecursionError, SafetensorError):
             return None  # the library knows more kinds of files, and names the damage
 
-    def network(self) -> Vit | None:
-        """It shares most of the tensors. It is None unless the tensors and the configuration fit exactly."""
+    def network(self, *, fused: bool = True) -> Vit | None:
+        """A `Vit`, or None unless the tensors and the configuration fit one exactly.
+
+        It shares the tensors, except that `fused` copies those of the queries, keys and values.
+        """
         try:
-            weights = self._assembled()
-            return Vit.of(self._shape(weights), weights)
+            weights = self._assembled(fused)
+            return Vit.of(self._shape(weights) | {"fused": fused}, weights)
         except (KeyError, RuntimeError, TypeError, ValueError, ArithmeticError):
             return None
 
@@ -130,7 +134,7 @@ class VitWeights:
             "antialias": kind == "dinov2_with_registers",
         }
 
-    def _assembled(self) -> dict[str, Tensor]:
+    def _assembled(self, fused: bool) -> dict[str, Tensor]:
         """The `state_dict` of a `Vit`."""
         weights = {name: tensor.float() for name, tensor in self.tensors.items()}
         weights.pop("mask_token", None)  # only pretraining uses it
@@ -145,8 +149,11 @@ class VitWeights:
         for number in range(self.config["num_hidden_layers"]):
             block = f"blocks.{number}"
             for part in ("weight", "bias"):
-                parts = [weights.pop(f"{block}.attn.{letter}.{part}") for letter in "qkv"]
-                weights[f"{block}.attn.qkv.{part}"] = torch.cat(parts)
+                parts = {letter: weights.pop(f"{block}.attn.{letter}.{part}") for letter in "qkv"}
+                if fused:
+                    weights[f"{block}.attn.qkv.{part}"] = torch.cat(list(parts.values()))
+                else:
+                    weights |= {f"{block}.attn.qkv.{letter}.{part}": value for letter, value in parts.items()}
             if self.config["model_type"].startswith("dinov2"):
                 scales = torch.stack([weights.pop(f"{block}.layer_scale{branch}") for branch in (1, 2)])
             else:
