@@ -161,7 +161,8 @@ class Classifier(Network):
     ) -> list[HeatMap]:
         """An image's maps for `labels`, or else for the classes of its `prediction`, up to `side` pixels."""
         if labels is None and prediction and prediction.probabilities is not None:
-            labels = prediction.labels or [self.classes[prediction.probabilities.argmax()]]
+            likeliest = self.classes[prediction.probabilities.argmax()]
+            labels = prediction.labels or [likeliest if self.multi_label else str(prediction.guess)]
         if self.fallback and prediction is None:
             (prediction,) = self.stream_named(iter([("image", image)]))
         return heat_maps(self.stages[prediction.stage if prediction else 0], image, labels, side)
