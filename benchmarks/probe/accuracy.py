@@ -10,21 +10,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.probe.tasks import EVERYDAY, SPECIALIST, Split, Task, load_pooled, run_parts
+from benchmarks.probe.tasks import EVERYDAY, SPECIALIST, Split, Task, load_pooled, needs_details, run_parts
 from benchmarks.recording import Trial
+from vlssl.evaluation.calibration_check import calibration_error
 from vlssl.probe.solvers.baselines import labels_only, names_only
-from vlssl.probe.solvers.single_label import probabilities
+from vlssl.probe.solvers.single_label import Solution, probabilities
 
 CALIBRATION_BINS = 10
 USUAL_LABELS = 4  # per class, in the settings that are measured at only one count
 
 
-def calibration_error(predicted: np.ndarray, labels: np.ndarray) -> float:
-    """The expected calibration error of probabilities (images, classes), over bins of equal mass."""
-    confidence = predicted.max(1)
-    is_right = predicted.argmax(1) == labels
-    bins = np.array_split(np.argsort(confidence), CALIBRATION_BINS)
-    return sum(abs(confidence[rows].sum() - is_right[rows].sum()) for rows in bins) / len(labels)
+def _interval(title: str, solution: Solution, accuracy: float) -> dict[str, float]:
+    """Whether the cross-validated interval holds the test `accuracy`, and its width."""
+    if not solution.held_out:
+        return {}
+    low, high = 100 * np.array(solution.held_out.interval)
+    return {f"interval holds, {title}": low <= accuracy <= high, f"interval width, {title}": high - low}
 
 
 def default(split: Split) -> Trial:
@@ -35,11 +36,12 @@ def default(split: Split) -> Trial:
         solution = task.solve()
         predicted = probabilities(solution.head, task.test_features)
         figures |= task.scores(f"fit, {count}", predicted.argmax(1))
-        figures[f"calibration error, {count}"] = calibration_error(predicted, task.test_labels)
+        is_right = predicted.argmax(1) == task.test_labels
+        figures[f"calibration error, {count}"] = calibration_error(
+            predicted.max(1), is_right, CALIBRATION_BINS
+        )
+        figures |= _interval(str(count), solution, figures[f"fit, {count}"])
         if solution.held_out:
-            low, high = 100 * np.array(solution.held_out.interval)
-            figures[f"interval holds, {count}"] = low <= figures[f"fit, {count}"] <= high
-            figures[f"interval width, {count}"] = high - low
             figures[f"a baseline was chosen, {count}"] = solution.baseline is not None
         supervised = labels_only(task.features, task.labels, task.n_classes, task.layout)
         figures |= task.scores(f"labels only, {count}", task.predict(supervised))
@@ -86,9 +88,11 @@ def no_pool(split: Split) -> Trial:
 def no_details(split: Split) -> Trial:
     """As with --no-details."""
     figures: dict[str, float] = {}
-    for count in split.label_counts if split.name in SPECIALIST else ():
+    for count in split.label_counts if needs_details(split.shared, split.name) else ():
         task = split.task(count, data=load_pooled(split.shared, split.name))
-        figures |= _solved(f"without details, {count}", task)
+        solution, title = task.solve(), f"without details, {count}"
+        figures |= task.scores(title, task.predict(solution.head))
+        figures |= _interval(title, solution, figures[title])
     return figures
 
 

@@ -14,9 +14,13 @@ EVEN = {"cat": 0.5, "dog": 0.5}
             {"crack": (0.004, 0.3), "ok": (0.7, 0.996)},
             "About 13% of the training images seem to be crack (95% range 0.4% to 30%).",
         ),
-        (RARE, None, "About 13% of the training images seem to be crack. The labels are too few to check"),
+        (
+            RARE,
+            None,
+            "About 13% of the training images seem to be crack. The labels are too few or too easy to check",
+        ),
         ({"a": 0.1, "b": 0.8, "c": 0.1}, None, "About 80% of the training images seem to be b."),
-        (EVEN, None, "The labels are too few to check how common each class is"),
+        (EVEN, None, "The labels are too few or too easy to check how common each class is"),
         (
             EVEN,
             {"cat": (0.1, 0.8), "dog": (0.25, 0.9)},

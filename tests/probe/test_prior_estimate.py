@@ -45,6 +45,16 @@ def test_the_number_of_labels_is_not_taken_for_the_prior():
     assert estimate_prior(*arguments, folds=folds).shares == pytest.approx([0.51, 0.49], abs=0.05)
 
 
+def test_labels_on_the_clearest_images_do_not_make_a_class_rare():
+    (_, _, pool, _), _, truth = scored([300, 300], [0, 0])
+    order = np.argsort(pool[:, 1] - pool[:, 0])
+    rows = np.r_[order[:20], order[-60::3]]
+    found = estimate_prior(
+        pool[rows], truth[rows], np.delete(pool, rows, 0), np.array([20, 20]), folds=np.arange(40) % 4
+    )
+    assert found.shares == pytest.approx([0.5, 0.5], abs=0.05) and found.ranges is None
+
+
 def test_the_range_holds_the_true_share_and_narrows_with_more_labels():
     widths = {}
     for count in (8, 64):

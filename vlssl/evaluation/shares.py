@@ -5,6 +5,9 @@ from collections.abc import Mapping
 DOMINANT_RATIO = 3.0  # a class with this many times an equal share is worth a mention
 RARE_RATIO = 0.5  # and so is one with this much of it
 WIDE_RANGE = 0.2  # a share whose 95% range is wider is uncertain
+UNCHECKED = (
+    "The labels are too few or too easy to check how common each class is, so the counts can be far off."
+)
 CURE = "If you know the shares, give --shares. To measure them, run vlssl audit."
 
 
@@ -15,8 +18,7 @@ def describe_shares(
     name = _notable_class(shares)
     seems = f"About {_percent(shares[name])} of the training images seem to be {name}" if name else ""
     if ranges is None:
-        unchecked = "The labels are too few to check how common each class is, so the counts can be far off."
-        return " ".join(filter(None, [seems and f"{seems}.", unchecked, CURE]))
+        return " ".join(filter(None, [seems and f"{seems}.", UNCHECKED, CURE]))
     if name:
         return f"{seems} (95% range {_span(ranges[name])}). {CURE}"
     widest = max(ranges, key=lambda each: ranges[each][1] - ranges[each][0])

@@ -9,7 +9,7 @@ labels, therefore gives the prior too. It also corrects a classifier that leans 
 pool alone takes for a common class. Any classifier can use this, as it needs only logits.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +31,10 @@ STATED_STD = 0.1
 EVIDENCE_PER_CLASS = 0.5  # nats by which unequal shares must fit better, for each free share
 MIN_IMBALANCE = 1e-3  # no earlier belief is so firm that the labels cannot overturn it
 PRIOR_POWERS = np.linspace(1, 0, 11)  # of the prior, among which the decision rule is chosen
+# Labels are too easy if their mean quantile within their classes exceeds one half by this much, and by this
+# many standard errors.
+MAX_EASINESS = 0.1
+MAX_EASINESS_Z = 2.3
 RANGE_DRAWS = 2000
 MIN_SHARE = 1e-3  # of a draw, which bounds its weight
 
@@ -43,7 +47,7 @@ class PriorEstimate:
         shares: (classes,).
         bias: (classes,), to add to the logits. Each class is then predicted about as often as it occurs.
         held_out_bias: (held out, classes), the same for each held-out image, found without its fold.
-        ranges: (classes, 2), a 95% range of each share. None if stated, or if a class has no held-out label.
+        ranges: (classes, 2), a 95% range of each share. None if stated, or if the labels cannot check them.
     """
 
     shares: np.ndarray
@@ -112,6 +116,12 @@ def estimate_prior(
     """
     images = _Images(pool_logits, label_counts)
 
+    if stated is None:
+        unequal = _fit_bias(images, held_out_logits, held_out_labels, UNEQUAL_STD)
+        if _are_too_easy(images, held_out_logits, held_out_labels, unequal.bias):
+            rough = rough_prior(pool_logits, label_counts, imbalance)
+            return replace(rough, held_out_bias=rough.bias)
+
     def solve(used: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         logits, labels = held_out_logits[used], held_out_labels[used]
         if stated is None:
@@ -150,6 +160,24 @@ def rough_prior(
     shares = label_counts + len(pool_logits) * em_prior(pool_logits)
     shares = (shares / shares.sum()).clip(1e-6)
     return PriorEstimate(shares, prior_adjustment(shares, imbalance if label_counts.all() else 0.0))
+
+
+def _are_too_easy(images: _Images, logits: np.ndarray, labels: np.ndarray, bias: np.ndarray) -> bool:
+    """Whether the labels are their classes' clearest images, as after confirming a model's surest guesses.
+
+    Each class would then seem rare. Typical labels spread evenly over the quantiles of their class.
+    """
+    if not len(labels):
+        return False
+    in_pool = log_softmax(images.logits + bias, 1) if images.pool_size else images.logits
+    own = log_softmax(logits + bias, 1)[np.arange(len(labels)), labels]
+    quantiles = []
+    for c in np.unique(labels):
+        held_out, mass = own[labels == c, None], images.weight * np.exp(in_pool[:, c])
+        lead = np.sign(held_out - in_pool[:, c]) @ mass + np.sign(held_out - held_out.T).sum(1)
+        quantiles += (0.5 + lead / (mass.sum() + len(held_out)) / 2).tolist()
+    easiness = float(np.mean(quantiles)) - 0.5
+    return easiness > max(MAX_EASINESS, MAX_EASINESS_Z / (12 * len(labels)) ** 0.5)
 
 
 def _estimated_bias(

@@ -28,7 +28,7 @@ LOGIT_SCALE = 0.75  # the usual factor that calibrates the sum of both kinds of 
 HALF_TRUST_CUT = 0.23  # imbalanced classes that cut this share of the graph get half the trust
 TRUST_CUT_SCALE = 0.03  # the width of that logistic step
 HIGH_TRUST = 0.9  # from this trust in the clusters on, nothing else is mixed in
-LOW_TRUST = 0.6  # up to this trust, the clusters count only if held-out labels show that they help
+LOW_TRUST = 0.7  # up to this trust, the clusters count only if held-out labels show that they help
 
 # From odds (images, classes) and a mask of the unlabelled images to a factor on each class's odds.
 PriorFactors = Callable[[np.ndarray, np.ndarray], np.ndarray]
