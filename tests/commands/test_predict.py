@@ -205,6 +205,6 @@ def test_a_launch_predicts_each_row_once_and_reports_once(
     one, two = ([r[:2] for r in csv.reader(text.splitlines())] for text in (capsys.readouterr().out, table))
     assert len(one) == 1 + 4 * 46 and two == one
     monkeypatch.setenv("VLSSL_CACHE", str(tmp_path / "fresh-cache"))
-    cli("report", tmp_path / "run", "-o", tmp_path / "alone.html")
+    cli("report", tmp_path / "run", "-o", tmp_path / "alone.html", "--heatmaps", 0)  # as after training
     pages = [(tmp_path / name).read_text(encoding="utf-8") for name in ("alone.html", "run/report.html")]
     assert re.findall('title=".*?"', pages[0]) == re.findall('title=".*?"', pages[1]) != []
