@@ -14,7 +14,7 @@ from vlssl.data.collection import ImageSet
 from vlssl.data.stores import Memory
 from vlssl.models.task import MultiLabel, SingleLabel
 from vlssl.project.saved_model import model_data, open_saved_model
-from vlssl.reports.heatmaps import HeatmapBudget, examples, heatmaps
+from vlssl.reports.heatmaps import count_after_run, examples, heatmaps
 
 
 def section(report):
@@ -36,7 +36,7 @@ def test_each_class_gets_a_pair_before_any_gets_a_second(task):
 
 
 def test_a_fit_draws_a_few_a_refit_none_and_the_command_all(fitted, cli, tmp_path):
-    assert 4 <= len(maps_in(fitted / "report.html")) <= 12
+    assert len(maps_in(fitted / "report.html")) == 4
     project = shutil.copytree(fitted, tmp_path / "run")
     cli("fit", project)  # which fills this test's cache
     cli("fit", project)
@@ -50,9 +50,14 @@ def test_a_fit_draws_a_few_a_refit_none_and_the_command_all(fitted, cli, tmp_pat
     assert len(set(maps_in(vlssl.report(project, heatmaps=6)))) == 3
 
 
-def test_without_time_to_spare_the_first_classes_get_a_pair_each(fitted):
+def test_the_first_classes_get_a_pair_each(fitted):
     saved = open_saved_model(fitted)
     scored = saved.score(model_data(saved).train)
-    drawn = heatmaps(saved.model, scored, ["red", "blue", "green"], HeatmapBudget(seconds=-1))
+    drawn = heatmaps(saved.model, scored, ["red", "blue", "green"], 4)
     assert [(each.name, len(each.pictures)) for each in drawn.classes] == [("red", 4), ("blue", 4)]
     assert (drawn.shown, drawn.wanted) == (4, 12)
+    counts = []
+    for unlabelled in (0, 650, 100_000):
+        saved.summary.unlabelled = unlabelled
+        counts.append(count_after_run(saved))
+    assert counts == [4, 6, 12]

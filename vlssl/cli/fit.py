@@ -1,6 +1,5 @@
 """The command line of `vlssl fit`."""
 
-import time
 from typing import Annotated, Any
 
 import typer
@@ -35,7 +34,5 @@ def fit(
     from vlssl.commands.fit import command
     from vlssl.reports.after_run import report_finished_run
 
-    start = time.monotonic()
     model = command.fit(source, **options)
-    seconds = time.monotonic() - start
-    report_finished_run(given.output or as_path(source), given.device, model=model, seconds=seconds)
+    report_finished_run(given.output or as_path(source), given.device, model=model)

@@ -6,7 +6,6 @@ from typing import Any
 from vlssl.options.base import documented_with
 from vlssl.options.report import ReportOptions
 from vlssl.project.saved_model import Model, as_saved_model
-from vlssl.reports.heatmaps import HeatmapBudget
 from vlssl.reports.page import write_report
 from vlssl.reports.templates import HTML_SUFFIXES
 from vlssl.storage.files import check_suffix
@@ -32,5 +31,5 @@ def report(model: Model, **keywords: Any) -> Path:
         data=options.data,
         sample=options.sample,
         encoding=options.encoding,
-        budget=HeatmapBudget(options.heatmaps),
+        n_heatmaps=options.heatmaps,
     )

@@ -17,21 +17,17 @@ def report_finished_run(
     *,
     model: Classifier | None = None,
     data: Data | None = None,
-    seconds: float = 0,
 ) -> None:
-    """Write the report of the run in `folder`. The model is saved by now, so a failure is only a warning.
-
-    `seconds` is how long the run took, of which the report's heat maps may add a small share.
-    """
+    """Write the report of the run in `folder`. The model is saved by now, so a failure is only a warning."""
     if not processes.is_main():
         return
     try:
         from vlssl.project.saved_model import open_saved_model
-        from vlssl.reports.heatmaps import HeatmapBudget
+        from vlssl.reports.heatmaps import count_after_run
         from vlssl.reports.page import write_report
 
         saved = replace(open_saved_model(folder, device, model), distributed=False)  # the others have left
-        page = write_report(saved, data=data, budget=HeatmapBudget.after_run(saved, seconds))
+        page = write_report(saved, data=data, n_heatmaps=count_after_run(saved))
         say(f"The report is in {page}.")
     except Exception as error:
         why = error if isinstance(error, VlsslError) else f"{type(error).__name__}: {error}."

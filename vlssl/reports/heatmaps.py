@@ -1,11 +1,7 @@
 """The report's heat maps: for each class, images that the model is sure of, and some that it doubts."""
 
-import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
-from math import inf
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,26 +13,23 @@ from vlssl.models.frozen import FrozenEncoder
 from vlssl.project.record import KIND
 from vlssl.project.saved_model import SavedModel
 from vlssl.reports.findings import GalleryItem
-from vlssl.runtime.defaults import REPORT_HEATMAPS
 
 PAIRS_PER_CLASS = 2  # of a sure and a doubtful image
-MIN_HEATMAPS = 4  # are drawn however long they take
-SHARE_OF_FIT = 0.05  # of a fit's time, which its report may spend on heat maps
+# A map costs about as much as embedding one to five images, so these add little to a fit's time.
+MIN_AFTER_FIT, MAX_AFTER_FIT = 4, 12
+IMAGES_PER_PAIR = 200  # training images, for each pair of maps after a fit
 
 
-@dataclass(frozen=True)
-class HeatmapBudget:
-    """A report draws up to `count` heat maps, and starts no further pair after `seconds`."""
+def count_after_run(saved: SavedModel) -> int:
+    """How many heat maps the report at the end of a run draws.
 
-    count: int = REPORT_HEATMAPS
-    seconds: float = inf
-
-    @classmethod
-    def after_run(cls, saved: SavedModel, seconds_of_run: float) -> Self:
-        """A refit from the cache has read no weights, and stays that quick. A recipe's run has token maps."""
-        is_loaded = all(each.is_loaded for each in saved.model.encoders if isinstance(each, FrozenEncoder))
-        count = REPORT_HEATMAPS if is_loaded and saved.summary.kind == KIND else 0
-        return cls(count, SHARE_OF_FIT * seconds_of_run)
+    A refit from the cache has read no weights, and stays that quick. A recipe's run has token maps instead.
+    """
+    is_loaded = all(each.is_loaded for each in saved.model.encoders if isinstance(each, FrozenEncoder))
+    if not is_loaded or saved.summary.kind != KIND:
+        return 0
+    images = (saved.summary.labelled or 0) + (saved.summary.unlabelled or 0)
+    return int(np.clip(2 * (images // IMAGES_PER_PAIR), MIN_AFTER_FIT, MAX_AFTER_FIT))
 
 
 class Example(NamedTuple):
@@ -53,7 +46,7 @@ class ClassHeatmaps(NamedTuple):
 class Heatmaps(NamedTuple):
     classes: list[ClassHeatmaps]
     shown: int
-    wanted: int  # the number of examples, which the budget may not allow
+    wanted: int  # the number of examples, shown or not
 
 
 def examples(model: Classifier, scored: ScoredImages, labels: Sequence[int]) -> Iterator[Example]:
@@ -95,22 +88,17 @@ def _pictures(model: Classifier, scored: ScoredImages, example: Example) -> list
     ]
 
 
-def heatmaps(
-    model: Classifier, scored: ScoredImages, names: Sequence[str], budget: HeatmapBudget
-) -> Heatmaps:
-    """The examples among `scored` that the budget allows, for the classes `names` in their order."""
+def heatmaps(model: Classifier, scored: ScoredImages, names: Sequence[str], count: int) -> Heatmaps:
+    """Up to `count` examples among `scored`, for the classes `names` in their order."""
     numbers = {name: number for number, name in enumerate(model.classes)}
     wanted = list(examples(model, scored, [numbers[name] for name in names]))
     by_class: dict[str, list[GalleryItem]] = {}
-    end = time.monotonic() + budget.seconds
-    tried = 0
-    for example in islice(wanted, budget.count):
-        if example.is_sure and tried >= MIN_HEATMAPS and time.monotonic() > end:
-            break
-        tried += 1
+    for example in wanted[:count]:
         try:
             pictures = _pictures(model, scored, example)
         except UnreadableImage:  # it has vanished since its features were cached
             continue
         by_class.setdefault(model.classes[example.label], []).extend(pictures)
-    return Heatmaps([ClassHeatmaps(*entry) for entry in by_class.items()], tried, len(wanted))
+    return Heatmaps(
+        [ClassHeatmaps(*entry) for entry in by_class.items()], min(count, len(wanted)), len(wanted)
+    )

@@ -23,7 +23,7 @@ from vlssl.project.record import KIND, stored_place
 from vlssl.project.result_folder import REPORT, REPORT_MODE
 from vlssl.project.saved_model import SavedModel, model_data, name_embeddings
 from vlssl.reports import findings, multi_label
-from vlssl.reports.heatmaps import HeatmapBudget, heatmaps
+from vlssl.reports.heatmaps import heatmaps
 from vlssl.reports.matrix import confusions, matrix_svg
 from vlssl.reports.next_steps import Advice, Situation, is_in_memory, next_steps
 from vlssl.reports.pictures import svg_uri
@@ -32,6 +32,7 @@ from vlssl.reports.templates import TEMPLATES
 from vlssl.reports.verdict import verdict
 from vlssl.runtime import __version__, processes
 from vlssl.runtime.console import warn
+from vlssl.runtime.defaults import REPORT_HEATMAPS
 from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.quoting import shell_words
 from vlssl.storage.atomic import replacing
@@ -124,11 +125,11 @@ def _heatmap_contents(
     saved: SavedModel,
     train: ScoredImages,
     names: list[str],
-    budget: HeatmapBudget,
+    n_heatmaps: int,
     again: list[object] | None,
 ) -> dict[str, Any]:
-    """The heat maps of the classes `names`, and how to get any that the budget leaves out."""
-    drawn = heatmaps(saved.model, train, names, budget)
+    """The heat maps of the classes `names`, and how to get any beyond `n_heatmaps`."""
+    drawn = heatmaps(saved.model, train, names, n_heatmaps)
     more = None
     if drawn.shown < drawn.wanted:
         text = f"To be quick, this page has {drawn.shown or 'none'} of its {drawn.wanted} heat maps."
@@ -167,7 +168,7 @@ def _contents(
     data: Data | None,
     sample: int | None,
     again: list[object] | None,
-    budget: HeatmapBudget,
+    n_heatmaps: int,
 ) -> dict[str, Any]:
     """The values for the template: those that every task shares, and then those of the model's task."""
     model, summary = saved.model, _described_summary(saved)
@@ -200,7 +201,7 @@ def _contents(
         page |= _single_label_contents(saved, measured, data, train, limit)
         page |= _training_contents(saved, data, train)
     if train and processes.is_main():
-        page |= _heatmap_contents(saved, train, [row.name for row in page["classes"]], budget, again)
+        page |= _heatmap_contents(saved, train, [row.name for row in page["classes"]], n_heatmaps, again)
     return page | _conclusion(saved, data, page) if is_fit else page
 
 
@@ -291,7 +292,7 @@ def write_report(
     data: Data | str | None = None,
     sample: int | None = None,
     encoding: str | None = None,
-    budget: HeatmapBudget | None = None,
+    n_heatmaps: int = REPORT_HEATMAPS,
 ) -> Path:
     """`data` is the run's data, or a source of other images. Without any, the page shows the rest."""
     again = _report_command(saved, output, data, encoding)
@@ -306,7 +307,7 @@ def write_report(
                 raise
             absent = [Advice(f"This page has no pictures. {error}")]
             warn(absent[0].text)
-    page = _contents(saved, data, sample, again, budget or HeatmapBudget())
+    page = _contents(saved, data, sample, again, n_heatmaps)
     page["remarks"] += absent
     template = TEMPLATES.get_template("multi_label.html" if saved.model.multi_label else "page.html")
     html = template.render(page).encode(errors="surrogateescape")  # a file's name need not be UTF-8
