@@ -13,6 +13,36 @@ NONE = "none of these"
 ON_SHOW = ".desk .stage .shown img"
 ENLARGED = "#viewer .shown img >> nth=0"
 
+# What is cut, and what cannot be pressed even after the scrolling that a user can do.
+LAYOUT_FAULTS = """() => {
+    const root = document.querySelector("dialog") ?? document.body;
+    const visible = (selector) => [...root.querySelectorAll(selector)].filter(
+        (item) => item.checkVisibility({ visibilityProperty: true }) && !item.closest("[inert]"));
+    const overflows = (item) =>
+        item.scrollWidth > item.clientWidth + 1 || item.scrollHeight > item.clientHeight + 3;
+    const faults = [];
+    for (const name of visible(".whole")) {
+        const holders = [name, name.closest("button, a, th, h2, .tile")].filter(Boolean);
+        const isCut = holders.some((item) => item.clientWidth && overflows(item));
+        if (isCut) faults.push(`cut: ${name.textContent}`);
+    }
+    for (const control of visible("a, button, input")) {
+        control.scrollIntoView({ block: "center", inline: "center" });
+        const { left, right, top, bottom } = control.getBoundingClientRect();
+        const hit = document.elementFromPoint((left + right) / 2, (top + bottom) / 2);
+        const isOffScreen = left < -1 || right > innerWidth + 1;
+        if (isOffScreen || !control.contains(hit)) faults.push(`out of reach: ${control.textContent}`);
+    }
+    if (document.body.scrollTop || scrollX || scrollY) faults.push("the page itself has moved");
+    return faults;
+}"""
+
+
+def resize(page, width, height):
+    """Change the window's size, and wait until the page is drawn again."""
+    page.set_viewport_size({"width": width, "height": height})
+    page.evaluate("() => new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
+
 
 def file_in(page, selector):
     """The name of the file whose picture is there, once it can be seen."""

@@ -5,14 +5,13 @@ from pathlib import Path
 
 import pytest
 from colours import colour_of, teach
-from label_pages import CLASSES, KEYS, on_disk, on_show, search
+from label_pages import CLASSES, KEYS, LAYOUT_FAULTS, on_disk, on_show, resize, search
 from PIL import Image
 from playwright.sync_api import expect
 from tiny import COLOURS
 
 import vlssl
 from vlssl.commands.audit.audits import list_audits
-from vlssl.commands.audit.command import audit as draw
 from vlssl.runtime.errors import VlsslError
 from vlssl.web.label.schema import Delivery, Mark, NotFound, PageAnswer
 
@@ -42,7 +41,7 @@ def test_nothing_else_offers_or_labels_an_audits_images_until_it_is_released(sav
     session, _ = saved
     folder = session.project.folder
     pool = vlssl.open_pool(folder)
-    audit = draw(folder, number=8)
+    audit = vlssl.audit(folder, number=8)
     audit.enlarge(2)
     held, paths = {item.digest for item in audit.items()}, {item.path for item in audit.items()}
     session.prepare_search()
@@ -83,7 +82,7 @@ def test_an_audit_of_a_new_batch_and_what_can_go_wrong_with_it(saved, tmp_path):
     batch.mkdir()
     for number, (name, colour) in enumerate([*COLOURS.items()] * 2):
         Image.new("RGB", (20 + number, 20), colour).save(batch / f"{number}x{name}x.png")
-    audit = draw(folder, batch)
+    audit = vlssl.audit(folder, batch)
     ids = session.auditor.sample(audit.name).ids
 
     session.answer([PageAnswer(ids[0], RED), PageAnswer(ids[1], RED)], Delivery("first"))
@@ -165,7 +164,7 @@ def test_an_audit_from_the_command_leaves_other_screens_and_keeps_its_classes(sa
     session, address = saved
     page = tab(address)
     on_show(page)
-    audit = draw(session.project.folder, number=30)
+    audit = vlssl.audit(session.project.folder, number=30)
     expect(page.get_by_role("heading", name="Only an audit’s images are left")).to_be_visible()
     session.project.merge_classes("blue", "red")
     page.reload()
@@ -185,3 +184,30 @@ def test_an_audit_from_the_command_leaves_other_screens_and_keeps_its_classes(sa
     expect(page.locator(".tile")).to_have_text(["green"])
     on_disk(session.project.folder, page)
     assert labels_of(audit)[:2] == ["green", None]
+
+
+@pytest.mark.parametrize("tab", ["touch"], indirect=True)
+def test_every_view_fits_a_phone_and_many_classes_come_in_no_order_of_likelihood(labelling, tab):
+    names = [f"Gray_crowned_Rosy_Finch number {number}" for number in range(12)]
+    session, address = labelling(classes=names)
+    session.answer(
+        [PageAnswer(id, Mark("class", name)) for id, name in zip(session.dataset.ids, names, strict=False)]
+    )
+    session.wait()
+    vlssl.fit(session.project.folder)
+    vlssl.audit(session.project.folder, number=6).record({0: names[0], 1: names[11]})
+    page = tab(address)
+    views = {
+        "view=label": ".stage .shown",
+        "view=answers": ".tile .shown",
+        "view=results": "tbody",
+        "name=new": "form",
+    }
+    for query, sign in views.items():
+        page.evaluate("query => { location.hash = `audit?${query}`; }", query)
+        expect(page.locator(f".audit {sign}").first).to_be_visible()
+        if query == "view=label":
+            expect(page.locator(".audit .choice")).to_have_text(names)
+        for width, height in [(390, 844), (640, 360)]:
+            resize(page, width, height)
+            assert page.evaluate(LAYOUT_FAULTS) == [], (query, width)

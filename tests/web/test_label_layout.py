@@ -2,7 +2,7 @@
 
 import pytest
 from colours import ids_of
-from label_pages import on_disk, on_show, search
+from label_pages import LAYOUT_FAULTS, on_disk, on_show, resize, search
 from playwright.sync_api import expect
 
 from vlssl.web.label.schema import Mark, PageAnswer
@@ -11,29 +11,6 @@ SIZES = [(390, 844), (844, 390), (640, 360), (768, 1024), (1280, 800)]
 FEW = ["Northern cardinal", "Gray_crowned_Rosy_Finch", "Painted Bunting", *(f"Sparrow {n}" for n in range(7))]
 MANY = [f"Kind {number} of a bird in its breeding plumage, {'VeryLong' * 7}" for number in range(12)]
 
-# What is cut, and what cannot be pressed even after the scrolling that a user can do.
-FAULTS = """() => {
-    const root = document.querySelector("dialog") ?? document.body;
-    const visible = (selector) => [...root.querySelectorAll(selector)].filter(
-        (item) => item.checkVisibility({ visibilityProperty: true }) && !item.closest("[inert]"));
-    const overflows = (item) =>
-        item.scrollWidth > item.clientWidth + 1 || item.scrollHeight > item.clientHeight + 3;
-    const faults = [];
-    for (const name of visible(".whole")) {
-        const holders = [name, name.closest("button, a, th, h2, .tile")].filter(Boolean);
-        const isCut = holders.some((item) => item.clientWidth && overflows(item));
-        if (isCut) faults.push(`cut: ${name.textContent}`);
-    }
-    for (const control of visible("a, button, input")) {
-        control.scrollIntoView({ block: "center", inline: "center" });
-        const { left, right, top, bottom } = control.getBoundingClientRect();
-        const hit = document.elementFromPoint((left + right) / 2, (top + bottom) / 2);
-        const isOffScreen = left < -1 || right > innerWidth + 1;
-        if (isOffScreen || !control.contains(hit)) faults.push(`out of reach: ${control.textContent}`);
-    }
-    if (document.body.scrollTop || scrollX || scrollY) faults.push("the page itself has moved");
-    return faults;
-}"""
 ALL_IN_SIGHT = """(buttons) => buttons.every((button) => {
     const { left, right, top, bottom } = button.getBoundingClientRect();
     const x = (left + right) / 2;
@@ -69,14 +46,13 @@ def test_names_are_whole_and_controls_in_reach_at_every_size(labelling, tab, nam
         page.keyboard.press(key)
         expect(page.locator(sign).first).to_be_visible()
         for width, height in SIZES:
-            page.set_viewport_size({"width": width, "height": height})
-            page.evaluate("() => new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
+            resize(page, width, height)
             if key == "n" and names is FEW:
                 assert page.locator(".desk .answers button, #undo").evaluate_all(ALL_IN_SIGHT), (
                     width,
                     height,
                 )
-            assert page.evaluate(FAULTS) == [], (sign, width, height)
+            assert page.evaluate(LAYOUT_FAULTS) == [], (sign, width, height)
 
 
 def test_one_long_name_takes_a_row_and_pushes_no_class_out_of_sight(labelling, tab):

@@ -134,6 +134,11 @@ class PoolIndex:
         self.vectors.add(rows[readable], extraction.features.subset(readable).arrays)
         self.lost |= {int(rows[index]): failure for index, failure in extraction.failures.items()}
 
+    @cached_property
+    def example_extractor(self) -> FeatureExtractor:
+        """The same encoders with cheaper arithmetic, since a person waits for an example's features."""
+        return FeatureExtractor.of(self.extractor.encoders, self.extractor.conversion, fast=True)
+
     def similarity_to(self, examples: ImageSet) -> np.ndarray:
         """Each image's similarity (pool,) to some images, which are embedded unless the index has them.
 
@@ -145,7 +150,7 @@ class PoolIndex:
         points = [self.vectors.points_at(rows[is_known])]
         if not is_known.all():
             others = examples.subset(~is_known)
-            extraction = self.extractor.extract(others, progress=no_progress, cache=CacheUse.READ)
+            extraction = self.example_extractor.extract(others, progress=no_progress, cache=CacheUse.READ)
             if extraction.lost:
                 raise UnreadableImage(*extraction.lost[0])
             points.append(self.vectors.points_of(extraction.features.arrays))

@@ -173,7 +173,7 @@ class Searcher:
             return self._results(snapshot, None)
         rows = index.rows_of(examples)
         if (rows < 0).any() or not index.vectors.is_indexed[rows].all():
-            self._probe.load_weights(index.extractor)
+            self._probe.load_weights(index.example_extractor)
         return self._results(snapshot, index.similarity_to(examples))
 
     def _results(self, snapshot: Snapshot, similarity: np.ndarray | None) -> SearchResults:
