@@ -1,6 +1,6 @@
 # A setting in which the meaning of the class names counts: one label a class, on a frozen DINOv2-small.
 #     vlssl train fine_cached data.source=FOLDER
-# It is not the paper's. We searched for it on the training images of birds and cars, as docs/results.md says.
+# It is not the paper's. We searched for it on the training images of birds and cars, as docs/results/trainer.md says.
 # Cost: embedding four views of each image once, and then about a second.
 format: 1
 base: food101_cached

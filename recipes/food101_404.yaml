@@ -2,7 +2,7 @@
 #     accelerate launch -m vlssl.train recipes/food101_404.yaml
 # Cost: hours on a GPU. We have not run it to its end.
 # Accuracy: not measured. The paper reports 27.3% for the labels alone.
-# docs/results.md has the cost of a step. The MAE weights are for non-commercial use.
+# docs/results/trainer.md has the cost of a step. The MAE weights are for non-commercial use.
 base: base/semivisbooster.yaml
 data: {source: ethz/food101, labels_per_class: 4, framing: photo}
 encoder: {name: facebook/vit-mae-base, image_size: 224, drop_path: 0.2}

@@ -2,7 +2,7 @@
 #     accelerate launch -m vlssl.train recipes/food101_tiny.yaml data.source=FOLDER
 # Cost: under 3 minutes on two cores.
 # Accuracy: 54.3 ± 2.1% over five seeds on 21 classes of Food-101, where the labels alone give 44.5 ± 4.9%.
-# docs/results.md says how the settings were chosen. For the paper's objective exactly, add method.debias=0.
+# docs/results/trainer.md says how the settings were chosen. For the paper's objective exactly, add method.debias=0.
 base: food101_404.yaml
 encoder: {name: timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k, image_size: 128, drop_path: 0}
 head: {init: fitted}

@@ -20,7 +20,7 @@ from vlssl.training.recipe import _known_keys, read_recipe
 from vlssl.training.run import train
 
 ROOT = Path(__file__).parents[1]
-ALL_PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
+ALL_PAGES = ["README.md", *sorted(str(path.relative_to(ROOT)) for path in (ROOT / "docs").rglob("*.md"))]
 TUTORIAL = "tutorial-research.md"
 TRAINER_PAGES = [TUTORIAL, "recipes.md", "training.md", "usb.md", "methods.md", "extending.md", "studies.md"]
 TRAINER_PAGES += ["text.md"]

@@ -1,6 +1,6 @@
 # Every method on MNIST with 40 labels, from scratch: 75 runs of about half a minute of one core.
 #     vlssl study cpu/all_methods data.source=FOLDER --parallel 2
-# docs/results.md has our figures, and says how FOLDER was made.
+# docs/results/trainer.md has our figures, and says how FOLDER was made.
 format: 1
 title: Every method on MNIST with 40 labels
 recipe: mnist_40

@@ -1,6 +1,6 @@
 # Does text gain more when a teacher's errors are near in meaning? If so, the first two contrasts are above zero.
 #     vlssl study cpu/fine_errors  # in a folder that holds birds/ and cars/
-# The teacher reads the hidden labels. docs/results.md has our figures.
+# The teacher reads the hidden labels. docs/results/trainer.md has our figures.
 format: 1
 title: Near and fixed errors on fine-grained data
 recipe: fine_cached

@@ -1,6 +1,6 @@
 # Real names, descriptions, shuffled names and no text, in the setting that we searched for.
 #     vlssl study cpu/fine_names  # in a folder that holds birds/ and cars/
-# The first contrast is the question. docs/results.md has our figures.
+# The first contrast is the question. docs/results/trainer.md has our figures.
 format: 1
 title: Class names on fine-grained data, in a searched setting
 recipe: fine_cached

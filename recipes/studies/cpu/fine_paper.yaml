@@ -1,7 +1,7 @@
 # The comparison of fine_names, with SemiVisBooster's own method, losses and 4 labels a class.
 #     vlssl study cpu/fine_paper  # in a folder that holds birds/ and cars/
 # The adapter and the optimiser are those of food101_cached, and nothing was searched for.
-# docs/results.md has our figures.
+# docs/results/trainer.md has our figures.
 format: 1
 title: Class names on fine-grained data, with the paper's objective
 recipe: food101_cached

@@ -1,6 +1,6 @@
 # The papers' claims with a ViT-Tiny fully tuned on 21 classes of Food-101: 36 runs of 1 to 3 minutes of one core.
 #     vlssl study cpu/food21 data.source=FOLDER --parallel 2
-# docs/results.md has our figures.
+# docs/results/trainer.md has our figures.
 format: 1
 title: The papers' claims with a fully tuned ViT-Tiny
 recipe: food101_tiny

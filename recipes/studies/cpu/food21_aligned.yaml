@@ -1,6 +1,6 @@
 # The text-aligned recipe on the seeds and labels of the study food21: 3 runs of 6 minutes of one core.
 #     vlssl study cpu/food21_aligned data.source=FOLDER
-# docs/results.md has our figures.
+# docs/results/trainer.md has our figures.
 format: 1
 title: A text-aligned ViT-Tiny
 recipe: food101_aligned

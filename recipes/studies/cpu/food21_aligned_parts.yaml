@@ -1,6 +1,6 @@
 # The text-aligned recipe without each of its parts, at a quarter of its length: 15 runs of 2 minutes of one core.
 #     vlssl study cpu/food21_aligned_parts data.source=FOLDER --parallel 2
-# docs/results.md has our figures.
+# docs/results/trainer.md has our figures.
 format: 1
 title: What each part of food101_aligned gives
 recipe: food101_aligned

@@ -2,7 +2,7 @@
 # uses. A trial is one pass over the pool, and takes 2 minutes of one core.
 #     python -m benchmarks.data.validation_folder FOLDER SPLIT
 #     vlssl study cpu/food21_aligned_settings data.source=SPLIT --parallel 2
-# docs/results.md has our figures.
+# docs/results/trainer.md has our figures.
 format: 1
 title: Settings for food101_aligned
 recipe: food101_aligned

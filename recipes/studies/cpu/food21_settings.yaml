@@ -1,7 +1,7 @@
 # Every trial behind the settings of food101_tiny, on held-out training images and a seed that no other study uses.
 #     python -m benchmarks.data.validation_folder FOLDER SPLIT
 #     vlssl study cpu/food21_settings data.source=SPLIT --parallel 2
-# docs/results.md has our figures.
+# docs/results/trainer.md has our figures.
 format: 1
 title: Settings for food101_tiny and its controls
 recipe: food101_tiny

@@ -1,6 +1,6 @@
 # One change at a time to the text loss of food101_tiny, and token edits on FreeMatch, in runs of half the length.
 #     vlssl study cpu/food21_text data.source=FOLDER --parallel 2
-# docs/results.md has our figures.
+# docs/results/trainer.md has our figures.
 format: 1
 title: Other settings of the text loss, and token edits on FreeMatch
 recipe: food101_tiny

@@ -1,6 +1,6 @@
 # The methods for long-tailed data, on MNIST with 40 labels of the first digit and 2 of the last.
 #     vlssl study cpu/long_tail data.source=FOLDER --parallel 2
-# docs/results.md has our figures.
+# docs/results/trainer.md has our figures.
 format: 1
 title: MNIST with a long tail
 recipe: mnist_40

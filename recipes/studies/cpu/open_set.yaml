@@ -1,6 +1,6 @@
 # The method for open-set data, on six digits of MNIST. The other four make up half of the pool.
 #     vlssl study cpu/open_set data.source=FOLDER --parallel 2
-# docs/results.md has our figures.
+# docs/results/trainer.md has our figures.
 format: 1
 title: MNIST with outsiders in the pool
 recipe: mnist_40

@@ -1,7 +1,7 @@
 # The text-aligned recipe on six kinds of defect in steel, whose names mislead SigLIP2. It has a quarter of
 # the recipe's length: 9 runs of up to 2 minutes of one core.
 #     vlssl study cpu/steel_aligned data.source=FOLDER --parallel 2
-# docs/results.md has our figures.
+# docs/results/trainer.md has our figures.
 format: 1
 title: A text-aligned ViT-Tiny where the names mislead
 recipe: food101_aligned
