@@ -164,13 +164,3 @@ def test_a_processor_with_bfloat16_uses_it_for_attention_and_for_other_networks(
         convolutional(noise(convolutional)),
     )
     assert ours.dtype == torch.float32 and 0 < (ours - exact).norm() < 0.02 * exact.norm()
-
-
-@x86
-@torch.no_grad()
-def test_int8_does_not_depend_on_its_chunks(tmp_path, monkeypatch):
-    vit = vit_of(load_encoder(pretrained(tmp_path, "Dinov2Model", num_hidden_layers=1)))
-    pixels = torch.randn(3, 3, 32, 32, generator=torch.manual_seed(0))
-    whole, exact = quantised(vit).states(pixels)[-1], vit.states(pixels)[-1]
-    monkeypatch.setattr("vlssl.models.int8._CHUNK_SIZE", 250)
-    assert (quantised(vit).states(pixels)[-1] - whole).norm() < 0.1 * (whole - exact).norm()

@@ -6,7 +6,6 @@ QuaRot (Ashkboos et al., 2024). Each token has a separate scale, so no image dep
 calibration images are needed.
 """
 
-import math
 from collections.abc import Callable
 from copy import copy, deepcopy
 from typing import Any
@@ -23,7 +22,6 @@ from vlssl.models.vit import Block, Vit, attend
 ROTATION_SIZE = 32  # channels that are rotated together
 _WEIGHT_STEPS = 63  # with 7 bits, AVX2's sums of two products cannot overflow, so it matches VNNI exactly
 _ZERO_POINT = 128  # the unsigned byte that stands for zero
-_CHUNK_SIZE = 150_000  # floats. With their rotated copy they take 1.2 MB, about the second-level cache.
 _TYPICAL_TOKENS = 256  # oneDNN lays the weights out for about so many rows
 
 Quantised = tuple[Tensor, Tensor]  # unsigned bytes (tokens, width), and each token's scale (tokens, 1)
@@ -39,13 +37,15 @@ _ROTATION = _hadamard(ROTATION_SIZE)
 
 
 def _rotate(rows: Tensor) -> Tensor:
-    """A rotated copy of (rows, width), with zeros added if that is no multiple of `ROTATION_SIZE`."""
-    if spare := -rows.shape[1] % ROTATION_SIZE:
+    """From (..., width) to (rows, width), with zeros added if that is no multiple of `ROTATION_SIZE`."""
+    if spare := -rows.shape[-1] % ROTATION_SIZE:
         rows = F.pad(rows, (0, spare))
     groups = rows.reshape(-1, ROTATION_SIZE)
     if prefers_onednn():  # the public way to it, `to_mkldnn`, would copy them twice
-        return torch.ops.mkldnn._linear_pointwise(groups, _ROTATION, None, "none", [], "").view_as(rows)
-    return (groups @ _ROTATION).view_as(rows)
+        rotated = torch.ops.mkldnn._linear_pointwise(groups, _ROTATION, None, "none", [], "")
+    else:
+        rotated = groups @ _ROTATION
+    return rotated.view(-1, rows.shape[-1])
 
 
 def _largest(rows: Tensor) -> Tensor:
@@ -53,62 +53,31 @@ def _largest(rows: Tensor) -> Tensor:
     return torch.maximum(rows.amax(1, keepdim=True), rows.amin(1, keepdim=True).neg_()).clamp_min_(1e-20)
 
 
-def _quantise(tokens: Tensor, prepare: Callable[[Tensor, slice], Tensor] | None = None) -> Quantised:
-    """Rotate and round tokens (..., width), after `prepare` has been given them and their slice of the rows.
-
-    That takes up to eight passes over them, so it is done a chunk at a time, within the processor's cache.
-    """
-    rows = tokens.reshape(-1, tokens.shape[-1])
-    count, width = rows.shape
-    integers = torch.empty(count, width + -width % ROTATION_SIZE, dtype=torch.uint8)
-    scales = torch.empty(count, 1)
-    step = math.ceil(count / math.ceil(count * width / _CHUNK_SIZE))
-    for start in range(0, count, step):
-        part = slice(start, start + step)
-        rotated = _rotate(prepare(rows[part], part) if prepare else rows[part])
-        rotated /= torch.div(_largest(rotated), _ZERO_POINT - 1, out=scales[part])
-        # Adding 2²³ rounds a float32 to a whole number and leaves that in its lowest byte.
-        integers[part] = rotated.add_(2**23 + _ZERO_POINT).view(torch.int32)
-    return integers, scales
-
-
-def _quantise_weights(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Signed bytes (outputs, inputs), and each output's scale (outputs, 1)."""
-    rotated = _rotate(rows)
-    scales = _largest(rotated) / _WEIGHT_STEPS
-    return rotated.div_(scales).round_().to(torch.int8), scales
+def _quantise(tokens: Tensor) -> Quantised:
+    rotated = _rotate(tokens)
+    scales = _largest(rotated).div_(_ZERO_POINT - 1)
+    # Adding 2²³ rounds a float32 to a whole number and leaves that in its lowest byte, with no copy.
+    return rotated.div_(scales).add_(2**23 + _ZERO_POINT).view(torch.int32).to(torch.uint8), scales
 
 
 class _PackedLayer:
     """A linear layer's weights as integers. `gain` multiplies each of its outputs."""
 
     def __init__(self, layer: Any, gain: Tensor | float = 1.0) -> None:
-        rows_at_once = math.ceil(_CHUNK_SIZE / layer.in_features)
-        parts = [_quantise_weights(rows) for rows in layer.weight.detach().split(rows_at_once)]
-        integers, scales = map(torch.cat, zip(*parts, strict=True))
+        rotated = _rotate(layer.weight.detach())
+        scales = _largest(rotated) / _WEIGHT_STEPS
+        integers = rotated.div_(scales).round_().to(torch.int8)
         packed = torch.ops.onednn.qlinear_prepack(integers, [_TYPICAL_TOKENS, integers.shape[1]])
         self._weights = packed, gain * scales[:, 0], torch.zeros(len(scales), dtype=torch.int64)
         self._bias = gain * (torch.zeros(len(scales)) if layer.bias is None else layer.bias.detach())
 
-    def _products(self, integers: Tensor) -> Tensor:
-        return torch.ops.onednn.qlinear_pointwise(
-            integers, 1.0, _ZERO_POINT, *self._weights, None, 1.0, 0, torch.float32, "none", [], ""
-        )
-
     def __call__(self, quantised: Quantised) -> Tensor:
         """The outputs (tokens, width) in float32."""
         integers, scales = quantised
-        rows = self._products(integers)
+        rows = torch.ops.onednn.qlinear_pointwise(
+            integers, 1.0, _ZERO_POINT, *self._weights, None, 1.0, 0, torch.float32, "none", [], ""
+        )
         return torch.addcmul(self._bias, rows, scales, out=rows)
-
-    def activated(self, quantised: Quantised) -> Quantised:
-        """The outputs after GELU. Its tanh form differs by under 0.001, and has a much slower kernel."""
-        integers, scales = quantised
-
-        def activate(rows: Tensor, part: slice) -> Tensor:
-            return torch.ops.aten.gelu_(torch.addcmul(self._bias, rows, scales[part], out=rows))
-
-        return _quantise(self._products(integers), activate)
 
 
 class _Int8Block(nn.Module):
@@ -127,13 +96,15 @@ class _Int8Block(nn.Module):
 
     @torch.no_grad()
     def forward(self, tokens: Tensor, queries: int | None = None) -> Tensor:
-        normalised = _quantise(tokens, lambda rows, _: self.before_attn(rows))
-        projected = self._qkv(normalised).unflatten(0, tokens.shape[:2]).to(self._attention_type)
-        attended = attend(projected, self._heads, queries).float()
-        del projected  # whose memory then serves the MLP
+        projected = self._qkv(_quantise(self.before_attn(tokens))).unflatten(0, tokens.shape[:2])
+        attended = attend(projected.to(self._attention_type), self._heads, queries).float()
+        del projected
         tokens = self._out(_quantise(attended)).view_as(attended).add_(tokens[:, :queries])
-        hidden = self._up.activated(_quantise(tokens, lambda rows, _: self.before_mlp(rows)))
-        return tokens.add_(self._down(hidden).view_as(tokens))
+        hidden = self._up(_quantise(self.before_mlp(tokens)))
+        torch.ops.aten.gelu_(hidden)  # its tanh form differs by under 0.001, and has a much slower kernel
+        quantised = _quantise(hidden)
+        del hidden
+        return tokens.add_(self._down(quantised).view_as(tokens))
 
 
 def quantised(vit: Vit) -> Vit:
