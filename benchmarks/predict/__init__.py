@@ -1,0 +1,1 @@
+"""Benchmarks of `vlssl predict` and of what it shares with `serve`."""
