@@ -19,6 +19,15 @@ def loose_photos(folder, each):
     return folder
 
 
+def striped_photos(folder, each):
+    """The same colours, as if from another source."""
+    for file in loose_photos(folder, each).iterdir():
+        pixels = np.asarray(Image.open(file)) * 0.8
+        pixels[::2] = 255
+        Image.fromarray(pixels.astype(np.uint8)).save(file)
+    return folder
+
+
 def colour_of(file):
     return re.search(r"\dx(\w+)x\.png", file)[1]
 

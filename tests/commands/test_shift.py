@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from colours import colour_of, loose_photos
+from colours import colour_of, loose_photos, striped_photos
 from fastapi.testclient import TestClient
 from PIL import Image
 from tiny import COLOURS, tiny_vit, write_photos
@@ -16,14 +16,6 @@ from vlssl.web.label.opening import open_session
 from vlssl.web.serve.app import Limits, service
 
 pytestmark = pytest.mark.usefixtures("common_cache")
-
-
-def striped_photos(folder, each):
-    for file in loose_photos(folder, each).iterdir():
-        pixels = np.asarray(Image.open(file)) * 0.8
-        pixels[::2] = 255
-        Image.fromarray(pixels.astype(np.uint8)).save(file)
-    return folder
 
 
 @pytest.fixture(scope="module")

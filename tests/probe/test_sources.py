@@ -93,10 +93,13 @@ def test_the_estimate_leaves_out_a_source_until_it_has_enough_labels():
     assert not find_sources(features, labels, NO_TEXT, named=np.where(is_moved, 0, -1))
 
 
-def test_images_that_a_person_rejects_are_no_source():
+def test_images_that_a_person_rejects_four_times_are_no_source():
     features, truth, is_moved = with_a_source(15)
     labels = first(truth, 4)
-    labels[np.flatnonzero(is_moved)[:2]] = NO_CLASS
+    labels[np.flatnonzero(is_moved)[:3]] = NO_CLASS
+    (adapted,) = solve(features, labels, 4, NO_TEXT).sources
+    assert adapted.is_centred
+    labels[np.flatnonzero(is_moved)[3]] = NO_CLASS
     assert not find_sources(features, labels, NO_TEXT)
 
 

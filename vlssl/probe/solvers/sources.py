@@ -40,6 +40,7 @@ MAX_SOURCES = 3  # that are found; the user can name more
 MIN_IMAGES = 12  # of a source
 MIN_SHARE = 0.03  # of the images, for a source that is found
 LABELS_PER_CLASS = 2  # a source with this many labels for each class needs no treatment of its own
+MIN_REJECTIONS = 4  # with this many more labels "none of these" than of a class, a cluster holds outsiders
 
 POOL_SAMPLE, LABEL_SAMPLE = 600, 200  # images among which sources are sought
 RIDGE = 0.5  # of the regression that separates a source, beside points of mean squared length 1
@@ -172,7 +173,8 @@ def _sample_rows(order: np.ndarray, labels: np.ndarray) -> np.ndarray:
 def _can_be_set_apart(labels: np.ndarray, members: np.ndarray, among: np.ndarray) -> bool:
     """Whether the images lack labels, and the others `among` which they lie keep most labels of each class.
 
-    Images that a person mostly called "none of these" are outsiders, and no source.
+    Images that a person mostly called "none of these" are outsiders, and no source. One such answer is not
+    enough, since a source may bring new classes along.
     """
     n_classes = labels.max() + 1
     inside = np.bincount(labels[members & (labels >= 0)], minlength=n_classes)
@@ -181,7 +183,7 @@ def _can_be_set_apart(labels: np.ndarray, members: np.ndarray, among: np.ndarray
         members.sum() >= MIN_IMAGES
         and labels_needed(labels, members)
         and (inside <= outside).all()
-        and (labels[members] == NO_CLASS).sum() <= inside.sum()
+        and (labels[members] == NO_CLASS).sum() < inside.sum() + MIN_REJECTIONS
     )
 
 

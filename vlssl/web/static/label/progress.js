@@ -9,11 +9,9 @@ import { state, connectionError } from "./store.js";
 const NEEDS_SHOWN = 5; // how many classes are listed as needing labels
 
 function otherSource({ estimate, shifted }) {
-  const found = `${counted(shifted, "image")} seem to come from another source, and lack labels.`;
-  const scope = estimate ? " This estimate speaks only for the others." : "";
-  return (
-    shifted > 0 && h("p.notice.warn.small", { id: "shifted" }, `${found}${scope} Next asks about them first.`)
-  );
+  const found = `${counted(shifted, "image")} seem to come from another source, and lack labels. Next asks about them first.`;
+  const scope = estimate ? " This estimate speaks only for the other images." : "";
+  return shifted > 0 && h("p.notice.warn.small", { id: "shifted" }, `${found}${scope}`);
 }
 
 function accuracy({ estimate, history }) {
