@@ -11,14 +11,21 @@ simulated user looks at the images in the order given, and always recognises the
     Next, image  Next until the first find, and then search by the finds.
     random       The expected number in a random order.
     random, image  A random order until the first find, and then search by the finds.
+
+With --beyond-sample, the full encoders have seen only a sample, as in a large pool: half of the images, and
+none of the class. The small encoder has seen them all. It ranks the others for a text by an estimate, which
+is never refined here, and it serves the searches by image.
 """
 
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.probe.tasks import EVERYDAY, SPECIALIST, FeatureSet, load_pooled
+from benchmarks.probe.tasks import EVERYDAY, SPECIALIST, FeatureSet, embed, load_pooled
 from benchmarks.recording import Recorder, Trial, benchmark_parser
+from vlssl.commands.fit.small import small_extractor
+from vlssl.features.spec import ImageFeatures
+from vlssl.options.fit import FitOptions
 from vlssl.probe.solvers.arrays import UNLABELLED
 from vlssl.probe.solvers.search import SearchIndex, most_similar
 from vlssl.probe.solvers.selection import select_for_labelling
@@ -29,6 +36,12 @@ RARE_SHARE = 0.01
 MAX_POOL = 1000  # a larger set is sampled down, so that the sets compare
 FIRST_ROUND = 10  # images of Next
 ROUND_GROWTH = 0.5  # a later round has this share of the labels so far, which keeps the benchmark short
+
+
+def index_of(features: ImageFeatures) -> SearchIndex:
+    index = SearchIndex(len(features), features.arrays, features.layout, text_tower=0)
+    index.add(np.arange(len(features)), features.arrays)
+    return index
 
 
 class RarePool:
@@ -44,11 +57,18 @@ class RarePool:
         self.truth = truth[rows]
         self.is_rare = self.truth == rare
         self.names = data.text
-        self.index = SearchIndex(len(rows), self.features.arrays, self.features.layout, text_tower=0)
-        self.index.add(np.arange(len(rows)), self.features.arrays)
-        self.by_text = most_similar(
-            self.index.text_similarity(data.text[rare]), self.index.is_indexed, len(rows)
-        )
+        self.files = [data.folder / path for path in data.paths[rows]]
+        self.index = index_of(self.features)
+        self.text_similarity = self.index.text_similarity(data.text[rare])
+
+    def leave_class_out_of_sample(self) -> None:
+        """From now on, only the small encoder has seen the class, or the second half of the pool."""
+        is_sampled = ~self.is_rare & (np.arange(len(self.truth)) < len(self.truth) // 2)
+        self.index = index_of(embed(small_extractor(FitOptions()), self.files))
+        self.text_similarity = self.index.with_estimates(np.where(is_sampled, self.text_similarity, np.nan))
+
+    def by_text(self) -> np.ndarray:
+        return most_similar(self.text_similarity, self.index.is_indexed, len(self.truth))
 
     def by_next(self) -> np.ndarray:
         """The images that Next offers, until enough of the class have come."""
@@ -81,11 +101,20 @@ class RarePool:
         return int(is_seen.sum())
 
 
+def text_trial(pool: RarePool) -> Trial:
+    by_text = pool.by_text()
+    return {"text": pool.looks(by_text), "text, image": pool.looks_with_image_search(by_text)}
+
+
+def trial_beyond_sample(pool: RarePool) -> Trial:
+    pool.leave_class_out_of_sample()
+    return text_trial(pool)
+
+
 def trial(pool: RarePool) -> Trial:
     by_next, size = pool.by_next(), len(pool.truth)
     return {
-        "text": pool.looks(pool.by_text),
-        "text, image": pool.looks_with_image_search(pool.by_text),
+        **text_trial(pool),
         "Next": pool.looks(by_next),
         "Next, image": pool.looks_with_image_search(by_next),
         "random": WANTED * (size + 1) / (pool.is_rare.sum() + 1),
@@ -98,16 +127,18 @@ def main() -> None:
     parser = benchmark_parser("probe.search", __doc__)
     parser.add_argument("shared", type=Path, help="the folder that holds features/")
     parser.add_argument("--sets", nargs="+", default=[*EVERYDAY, *SPECIALIST])
-    parser.add_argument("--trials", type=int, default=6, help="for each set; each takes another class")
+    parser.add_argument("--trials", type=int, default=5, help="for each set; each takes another class")
+    parser.add_argument("--beyond-sample", action="store_true", help="see above")
     options = parser.parse_args()
+    run, suffix = (trial_beyond_sample, ", beyond the sample") if options.beyond_sample else (trial, "")
     recorder = Recorder(options)
     seeds = range(options.trials)
     for name in options.sets:
         data = load_pooled(options.shared, name)
         order = np.random.default_rng(0).permutation(len(data.classes))
         rare = [int(order[seed % len(order)]) for seed in seeds]
-        trials = [trial(RarePool(data, label, seed)) for seed, label in zip(seeds, rare, strict=True)]
-        recorder.record(name, trials, seeds=seeds, classes=[data.classes[label] for label in rare])
+        trials = [run(RarePool(data, label, seed)) for seed, label in zip(seeds, rare, strict=True)]
+        recorder.record(name + suffix, trials, seeds=seeds, classes=[data.classes[label] for label in rare])
 
 
 if __name__ == "__main__":

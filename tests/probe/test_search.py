@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from sklearn.linear_model import Ridge
 
 from vlssl.probe.search import rows_by_digest
 from vlssl.probe.solvers.search import SearchIndex, most_similar
@@ -35,6 +36,20 @@ def test_several_examples_find_what_they_share(features):
 
     assert index.image_similarity(index.points_at(np.array([7])))[7] == pytest.approx(1, abs=1e-3)
     assert found([0, 1, 2, 3, 4]) > found([0]) > 5
+
+
+def test_missing_similarities_are_estimated_by_ridge_regression(features):
+    index = SearchIndex(3010, features, LAYOUT, text_tower=None)
+    index.add(np.arange(3000), features)
+    similarity = np.full(3010, np.nan, np.float32)
+    assert np.isnan(index.with_estimates(similarity)).all()
+    similarity[:50], similarity[-1] = 0.3 + 0.1 * features[0][:50, 0], 0.9
+    points = index.points_at(np.arange(3000))
+    expected = Ridge(alpha=1).fit(points[:50], similarity[:50]).predict(points[50:])
+    completed = index.with_estimates(similarity)
+    assert completed[50:3000] == pytest.approx(expected, abs=1e-4)
+    assert (completed[:50] == similarity[:50]).all() and completed[-1] == similarity[-1]
+    assert np.isnan(completed[3000:-1]).all()
 
 
 def test_the_most_similar_are_wanted_and_known():

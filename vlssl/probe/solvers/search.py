@@ -3,10 +3,12 @@
 import numpy as np
 import torch
 
-from vlssl.probe.solvers.arrays import Features, Layout, chunks, take, unit
+from vlssl.probe.solvers.arrays import Features, Layout, chunks, evenly_spaced, take, unit
 from vlssl.probe.solvers.space import Space
 
 SPACE_IMAGES = 2000  # enough to find the space in which images are compared
+REGRESSION_IMAGES = 4000  # the most from which the others' similarities are estimated
+RIDGE = 1.0  # the penalty in that regression, whose inputs are unit vectors
 _ROWS_AT_ONCE = 256  # so that their float32 copy stays in the processor's cache
 
 
@@ -55,17 +57,36 @@ class SearchIndex:
 
     def text_similarity(self, embedding: np.ndarray) -> np.ndarray:
         """Each image's cosine (size,) with a text's embedding (width,), or NaN if it was not added."""
-        return self._cosines(self._beside_texts, embedding)
+        return self._products(self._beside_texts, unit(embedding))
 
     def image_similarity(self, examples: np.ndarray) -> np.ndarray:
         """Each image's cosine (size,) with the mean of some points (examples, dimensions), or NaN."""
-        return self._cosines(self._points, examples.mean(0))
+        return self._products(self._points, unit(examples.mean(0)))
 
-    def _cosines(self, vectors: np.ndarray, query: np.ndarray) -> np.ndarray:
+    def with_estimates(self, similarity: np.ndarray) -> np.ndarray:
+        """Another index's `similarity` (size,), with an estimate in place of NaN wherever this has the image.
+
+        A ridge regression from this index's points learns from the images that both have. So a text reaches
+        the images that only a small encoder has seen.
+        """
+        is_known = ~np.isnan(similarity)
+        shared = np.flatnonzero(is_known & self.is_indexed)
+        if is_known.all() or not len(shared):
+            return similarity
+        shared = evenly_spaced(shared, REGRESSION_IMAGES)
+        points, targets = self.points_at(shared), similarity[shared]
+        centre = points.mean(0)
+        points -= centre
+        gram = points.T @ points + RIDGE * np.eye(len(centre), dtype=np.float32)
+        weights = np.linalg.solve(gram, points.T @ targets)
+        estimates = self._products(self._points, weights) - centre @ weights + targets.mean()
+        return np.where(is_known, similarity, estimates)
+
+    def _products(self, vectors: np.ndarray, query: np.ndarray) -> np.ndarray:
         is_indexed = self.is_indexed.copy()  # first, since an image that is added meanwhile may be half there
-        direction = torch.from_numpy(unit(query))
-        cosines = [rows.float() @ direction for rows in torch.from_numpy(vectors).split(_ROWS_AT_ONCE)]
-        return np.where(is_indexed, torch.cat(cosines).numpy(), np.nan)
+        direction = torch.from_numpy(query).float()
+        products = [rows.float() @ direction for rows in torch.from_numpy(vectors).split(_ROWS_AT_ONCE)]
+        return np.where(is_indexed, torch.cat(products).numpy(), np.nan)
 
 
 def most_similar(similarity: np.ndarray, is_wanted: np.ndarray, count: int) -> np.ndarray:
