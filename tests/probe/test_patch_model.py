@@ -89,6 +89,21 @@ def test_useless_patches_are_left_out_unless_they_are_forced():
     assert np.mean(forced.probabilities.argmax(1) == truth) > 0.95
 
 
+def test_the_patches_are_no_surer_of_a_foreign_source_than_its_expert():
+    truth, is_foreign = np.arange(120) % 2, np.arange(120) >= 80
+    features, labels = (
+        noise(120) + 8 * is_foreign[:, None] * np.eye(16, dtype=np.float32)[0],
+        few_labels(truth, 6),
+    )
+    patches, _ = made_up(truth[:, None] == 1)
+    whole = single_label.solve([features], labels, 2, [None], sources=np.where(is_foreign, 0, -1))
+    solution = single_label_with_patches(whole, [features], patches, labels)
+    confidence = solution.probabilities.max(1)
+    assert confidence[is_foreign].mean() == pytest.approx(whole.sources[0].expected_accuracy, abs=0.05)
+    assert confidence[is_foreign].mean() < 0.9 < confidence[~is_foreign].mean()
+    assert np.mean(solution.probabilities.argmax(1) == truth) > 0.97
+
+
 def test_one_label_a_class_gives_no_evidence_but_can_be_forced():
     truth = np.arange(60) % 2
     patches, _ = made_up(truth[:, None] == 1)

@@ -273,7 +273,7 @@ def test_details_join_when_fit_would_use_them(opened, vit, monkeypatch, embedded
     monkeypatch.setattr("vlssl.data.views.THUMBNAIL_SIDE", 255)  # so both decode alike, as the real ones do
     monkeypatch.setattr(encoder_choice, "look_alike", lambda _, digests: len(digests) <= alike)
     monkeypatch.setattr(encoder_choice, "PROBE_DETAILS", f"details:{vit}")
-    session = opened(start=True, classes="red,green,blue", details=option)
+    session = opened(start=True, classes="red,green,blue", details=option, patches=False)
     teach(session, 3)
     assert [entry.guesses for entry in session.status().classes] == [9] * 3
     assert (len(session._model._problem.embedded.features.arrays), embedded.count(vit)) == (used, 36)

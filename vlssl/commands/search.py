@@ -1,6 +1,7 @@
 """`vlssl.open_pool`: search a pool by a text or by images, and label what is found."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -78,7 +79,7 @@ class Pool:
     def _index_of_sample(self) -> PoolIndex:
         """The probe's features of the images that it learns from, and of any others in the cache."""
         rows = np.argsort(~self._sample.is_sampled, kind="stable")[:SPACE_IMAGES]  # random, as digests are
-        choice = probe_options(self._options).encoder_choice(self._sample.conversion)
+        choice = replace(probe_options(self._options), patches=False).encoder_choice(self._sample.conversion)
         extractor, extraction = choice.extract(self._images.subset(rows), len(rows))
         features = extraction.features.subset(extraction.readable)
         index = PoolIndex(self._images, extractor, features, self._texts.tower)

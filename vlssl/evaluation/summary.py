@@ -68,6 +68,13 @@ class Choice(Stored):
     tuned_test: Scores | None = None  # of a tuned model that was not kept
 
 
+class PatchUse(Stored):
+    """How a probe uses the patch model."""
+
+    resolution: int
+    whole_image_weight: float  # of the whole-image model's logits, from 0 to 1
+
+
 class Switch(Stored):
     """The cross-validated accuracies for which a baseline took the place of the semi-supervised model."""
 
@@ -144,6 +151,7 @@ class Summary(Stored):
     thirds: dict[str, list[str]] | None = None  # the head, middle and tail classes, by their labels
     baseline: str | None = None  # "names" or "labels", where that alone beat the solver and is the model
     switch: Switch | None = None  # the figures on which that was decided
+    patches: PatchUse | None = None  # if the model scores patches
     shares: dict[str, float] | None = None  # of the classes among the training images, stated or estimated
     shares_are_estimated: bool = False  # and neither stated nor counted from the labels of every image
     share_ranges: dict[str, tuple[float, float]] | None = None  # 95%, if held-out labels checked each class

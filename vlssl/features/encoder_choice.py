@@ -1,12 +1,16 @@
-"""Which encoders a probe uses: those that the user names, and one of details if the images look alike."""
+"""Which encoders a probe uses: those that the user names, and two more if the images look alike."""
 
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from vlssl.data.collection import ImageSet
 from vlssl.data.conversion import WITHOUT_SCALE, Conversion
+from vlssl.data.images import UnreadableImage
 from vlssl.data.views import Augment
 from vlssl.features.extractor import Extraction, FeatureExtractor
 from vlssl.features.spec import ImageFeatures
@@ -15,12 +19,21 @@ from vlssl.models.fast import fast_image_size, warn_if_no_faster
 from vlssl.models.frozen import EncoderSource, FrozenEncoder, Origin
 from vlssl.runtime import processes
 from vlssl.runtime.console import say
-from vlssl.runtime.defaults import DEVICE, PROBE_DETAILS, PROBE_ENCODERS
+from vlssl.runtime.defaults import (
+    DEVICE,
+    LARGE_FRAME_RESOLUTION,
+    PATCH_RESOLUTION,
+    PATCHES_ENCODER,
+    PROBE_DETAILS,
+    PROBE_ENCODERS,
+)
 
 SAMPLE_SIZE = 400  # images whose distances are compared
 MIN_IMAGES = 8  # with fewer, nothing is concluded
 QUANTILE = 0.4  # of the distances; under the median, so that outliers in the pool do not move it
 ALIKE_DISTANCE = 0.31  # everyday photos lie at 0.39 to 0.48, and scans and micrographs at 0.04 to 0.28
+SIZED_IMAGES = 5  # whose sizes set the default resolution of the patches
+LARGE_FRAME = 2 * LARGE_FRAME_RESOLUTION  # the side of a square of the same area
 
 
 def look_alike(features: Sequence[np.ndarray], digests: np.ndarray) -> bool:
@@ -66,8 +79,24 @@ def load_frozen(
     return encoder
 
 
+def suitable_resolution(images: ImageSet, conversion: Conversion) -> int:
+    """The patch model's default resolution, by the typical size of a few images that content chooses."""
+    sides = []
+    for row in np.unique(images.digests, return_index=True)[1][:SIZED_IMAGES].tolist():
+        with suppress(UnreadableImage):  # which embedding reports
+            sides.append(math.sqrt(math.prod(images.open(row, LARGE_FRAME, conversion).size)))
+    return LARGE_FRAME_RESOLUTION if sides and np.median(sides) >= LARGE_FRAME else PATCH_RESOLUTION
+
+
+class Extras(NamedTuple):
+    """The encoders that join the named ones."""
+
+    details: bool = False
+    patches: str | None = None  # the name of the encoder of patches
+
+
 class EncoderChoice:
-    """The extractors for a probe, with and without the encoder of details, and the choice between them.
+    """The extractors for a probe, with and without the `Extras`, and the choice among them.
 
     Args:
         names: The encoders that are always used.
@@ -77,6 +106,11 @@ class EncoderChoice:
         conversion: That of the data set.
         whole_frame: Whether the ends of a frame must be seen. If every named encoder would crop them away,
             all get the whole frame instead. One that sees it is enough, as among the default encoders.
+        patches: Whether to embed patches, as for `details`. It may also be the name of their encoder.
+        patch_resolution: In pixels. By default it depends on the size of the images.
+
+    Attributes:
+        first: The extras to start with, before any image has been seen.
     """
 
     def __init__(
@@ -88,49 +122,67 @@ class EncoderChoice:
         *,
         conversion: Conversion = WITHOUT_SCALE,
         whole_frame: bool = True,
+        patches: bool | str | None = False,
+        patch_resolution: int | None = None,
     ) -> None:
         self._names = list(names)
         self._fast = fast
         self._device = device
         self._conversion = conversion
         self._whole_frame = whole_frame
-        if PROBE_DETAILS in self._names or (details is None and self._names != list(PROBE_ENCODERS)):
+        is_default = self._names == list(PROBE_ENCODERS)
+        if PROBE_DETAILS in self._names or (details is None and not is_default):
             details = False
-        self.details = details
+        self._details = details
+        self._patches = False if patches is None and not is_default else patches
+        self._patch_resolution = patch_resolution
+        self.first = Extras(bool(details))
+        self._extractors: dict[Extras, FeatureExtractor] = {}
+
+    @property
+    def depends_on_images(self) -> bool:
+        """Whether `wanted` may differ from `first`."""
+        return self._details is None or self._patches is not False
 
     @cached_property
-    def _plain(self) -> FeatureExtractor:
+    def _named(self) -> list[FrozenEncoder]:
         encoders = [load_frozen(name, self._device, self._fast) for name in self._names]
         if self._whole_frame and all(encoder.preprocess.resize for encoder in encoders):
             encoders.clear()  # which frees any weights before they are loaded again
             encoders += [load_frozen(name, self._device, self._fast, uncropped=True) for name in self._names]
-        return FeatureExtractor.of(encoders, self._conversion, fast=self._fast)
+        return encoders
 
-    @cached_property
-    def _detailed(self) -> FeatureExtractor:
-        encoders = [*self._plain.encoders, load_frozen(PROBE_DETAILS, self._device, self._fast)]
-        return FeatureExtractor.of(encoders, self._conversion, fast=self._fast)
+    def extractor(self, extras: Extras | None = None) -> FeatureExtractor:
+        """By default, the one to start with."""
+        extras = extras or self.first
+        if extras not in self._extractors:
+            names = filter(None, [PROBE_DETAILS if extras.details else None, extras.patches])
+            encoders = [*self._named, *(load_frozen(name, self._device, self._fast) for name in names)]
+            self._extractors[extras] = FeatureExtractor.of(encoders, self._conversion, fast=self._fast)
+        return self._extractors[extras]
 
-    def extractor(self, with_details: bool | None = None) -> FeatureExtractor:
-        """By default, the one to start with, before any image has been seen."""
-        if with_details is None:
-            with_details = bool(self.details)
-        return self._detailed if with_details else self._plain
-
-    def wants_details(self, features: ImageFeatures, images: ImageSet) -> bool:
-        """The decision, given the training images and their features from either extractor."""
-        if self.details is not None:
-            return self.details
-        return look_alike(features.arrays[: len(self._names)], images.digests)
+    def wanted(self, features: ImageFeatures, images: ImageSet) -> Extras:
+        """The decision, given the training images and their features from any of the extractors."""
+        is_open = self._details is None or self._patches is None
+        are_alike = is_open and look_alike(features.arrays[: len(self._names)], images.digests)
+        details = are_alike if self._details is None else self._details
+        patches = are_alike if self._patches is None else self._patches
+        if patches is True:
+            resolution = self._patch_resolution or suitable_resolution(images, self._conversion)
+            patches = f"patches:{resolution}:{PATCHES_ENCODER}"
+        return Extras(details, patches or None)
 
     def extract(self, images: ImageSet, n_train: int) -> tuple[FeatureExtractor, Extraction]:
         """Embed `images` with the extractor that suits the first `n_train` of them, and return both."""
-        extractor = self.extractor()
-        extraction = extractor.extract(images)
-        if self.details is None:
-            train = np.flatnonzero(extraction.readable[:n_train])
-            if self.wants_details(extraction.features.subset(train), images.subset(train)):
-                say("These images look alike to the encoders, so the model also looks at their details.")
-                extractor = self.extractor(with_details=True)
-                extraction = extractor.extract(images)
-        return extractor, extraction
+        extraction = self.extractor().extract(images)
+        train = np.flatnonzero(extraction.readable[:n_train])
+        extras = self.wanted(extraction.features.subset(train), images.subset(train))
+        if extras == self.first:
+            return self.extractor(), extraction
+        additions = ["details"] * (extras.details != self.first.details)
+        additions += ["patches"] * (self._patches is None)
+        if additions:
+            seen = " and ".join(additions)
+            say(f"These images look alike to the encoders, so the model also looks at their {seen}.")
+        del extraction
+        return self.extractor(extras), self.extractor(extras).extract(images)

@@ -423,7 +423,7 @@ class Classifier(Network):
     def _on_features(self, function: Callable[[Tensor], Tensor], features: ImageFeatures) -> np.ndarray:
         dtype = self.encoders[0].mean.dtype
         return apply_to_features(
-            lambda rows: function(self.adapt(rows.to(dtype))), features.arrays, self.device
+            lambda rows: function(self.adapt(rows.to(dtype))), features.inputs, self.device
         )
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from vlssl.data.collection import ImageSet
 from vlssl.data.images import UnreadableImage
-from vlssl.data.views import plain_view
+from vlssl.data.views import own_decode_side, plain_view
 from vlssl.features.cached_views import CachedNetwork
 from vlssl.models.network import Network, NotFinite
 from vlssl.runtime import processes
@@ -63,5 +63,9 @@ def _local_outputs(network: Network, images: ImageSet) -> list[Outputs]:
 
 def _plain_views(network: Network, images: ImageSet, index: int) -> list[Tensor]:
     """One image, as each of the network's encoders sees it."""
-    image = images.open(index, network.decode_side, network.conversion)
-    return [plain_view(image, encoder.preprocess) for encoder in network.encoders]
+    sides = [own_decode_side(encoder.preprocess, network.decode_side) for encoder in network.encoders]
+    decoded = {side: images.open(index, side, network.conversion) for side in set(sides)}
+    return [
+        plain_view(decoded[side], encoder.preprocess)
+        for side, encoder in zip(sides, network.encoders, strict=True)
+    ]

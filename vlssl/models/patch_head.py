@@ -34,7 +34,8 @@ def cosines(points: Tensor, is_patch: Tensor, detectors: Tensor) -> Tensor:
 class PatchHead(nn.Module):
     """Each class has a detector. An image's score is the mean cosine of its `top` best-matching patches.
 
-    The model's logits are `whole_weight * (the whole-image logits) + slope * score + bias`.
+    The model's logits are `whole_weight * (the whole-image logits) + slope * score + bias`. For an image of a
+    foreign source, which no label vouches for, they are multiplied by `shifted_scale`.
     """
 
     def __init__(self, channels: int, n_classes: int, top: int) -> None:
@@ -45,6 +46,7 @@ class PatchHead(nn.Module):
         self.slope = nn.Buffer(torch.zeros(n_classes))
         self.bias = nn.Buffer(torch.zeros(n_classes))
         self.whole_weight = nn.Buffer(torch.zeros(()))
+        self.shifted_scale = nn.Buffer(torch.ones(()))
 
     def config(self) -> dict[str, Any]:
         channels, n_classes = self.detectors.shape

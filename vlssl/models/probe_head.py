@@ -122,7 +122,10 @@ class ProbeHead(nn.Module):
         logits = self.whole_image_logits(features)
         if self.patches is None:
             return logits
-        return self.patches.whole_weight * logits + self.patches(features[:, sum(self.widths) :])
+        logits = self.patches.whole_weight * logits + self.patches(features[:, sum(self.widths) :])
+        if not self.sources:
+            return logits
+        return logits * self.patches.shifted_scale ** self.shift_gate(features)
 
     def whole_image_logits(self, features: Tensor) -> Tensor:
         units, _, logits = self._stages(features)
@@ -135,9 +138,13 @@ class ProbeHead(nn.Module):
 
     def is_shifted(self, features: Tensor) -> Tensor:
         """A mask (images,) of those that are likely to be of one of the foreign sources."""
+        return self.shift_gate(features)[:, 0] > 0.5
+
+    def shift_gate(self, features: Tensor) -> Tensor:
+        """The most open of the experts' gates (images, 1)."""
         units, _, _ = self._stages(features)
         gates = [units.new_zeros(len(units), 1), *(expert(units) for expert in self.sources)]
-        return torch.cat(gates, 1).amax(1) > 0.5
+        return torch.cat(gates, 1).amax(1, keepdim=True)
 
     def outsider_scores(self, features: Tensor) -> Tensor:
         """Out-of-distribution scores (images,), which are NaN if the head has no detector."""

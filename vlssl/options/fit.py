@@ -13,7 +13,15 @@ from pydantic import field_validator
 
 from vlssl.options.base import UserPath, device_option, option, output_option
 from vlssl.options.data import DATA_SECTION, DataOptions
-from vlssl.runtime.defaults import PROBE_ENCODERS, PROBE_PROMPT, SEED
+from vlssl.runtime.defaults import (
+    LARGE_FRAME_RESOLUTION,
+    MAX_PATCH_RESOLUTION,
+    MIN_PATCH_RESOLUTION,
+    PATCH_RESOLUTION,
+    PROBE_ENCODERS,
+    PROBE_PROMPT,
+    SEED,
+)
 from vlssl.runtime.errors import VlsslError
 
 MIN_STUDENT_SIZE = 4  # pixels
@@ -57,6 +65,21 @@ class EmbeddingOptions(DataOptions):
         "Add an encoder that sees small details. By default it is added if the images all look alike.",
         single_label_only=True,
         section=MODEL_SECTION,
+    )
+    patches: bool | None = option(
+        None,
+        "Score every patch of the frame, to find small things anywhere in it. By default that is tried if "
+        "the images all look alike, and kept if it does better on held-out labels.",
+        section=MODEL_SECTION,
+    )
+    patch_resolution: int | None = option(
+        None,
+        "The patch model sees as many pixels as a square of this side holds, in the frame's own shape. "
+        f"The default is {PATCH_RESOLUTION}, or {LARGE_FRAME_RESOLUTION} for large frames.",
+        least=MIN_PATCH_RESOLUTION,
+        most=MAX_PATCH_RESOLUTION,
+        section=MODEL_SECTION,
+        value_name="PIXELS",
     )
     fast: bool = option(
         False,

@@ -23,12 +23,13 @@ from vlssl.probe.solvers.arrays import NO_CLASS, UNLABELLED, TextEmbeddings
 from vlssl.probe.solvers.multi_label import MultiLabelSolution, solve_multi_label
 from vlssl.probe.solvers.name_prior import name_kernel
 from vlssl.probe.solvers.single_label import Solution
+from vlssl.probe.solvers.with_patches import multi_label_with_patches, single_label_with_patches
 from vlssl.readers.batches import Batch, batch_numbers
 from vlssl.readers.classes.names import names_can_guide
 from vlssl.readers.copies import copies_of_labelled, remember
 from vlssl.readers.scale import find_conversion
 from vlssl.runtime import processes
-from vlssl.runtime.defaults import DEVICE, PROBE_ENCODERS, PROBE_PROMPT, SEED
+from vlssl.runtime.defaults import DEVICE, PATCHES_PREFIX, PROBE_ENCODERS, PROBE_PROMPT, SEED
 from vlssl.runtime.errors import SettingError, VlsslError
 from vlssl.text.bank import BankSettings, build_bank, check_prompts
 from vlssl.text.geometry import cosine_matrix
@@ -46,6 +47,21 @@ class ProbeOptions:
     device: str = DEVICE
     seed: int = SEED
     text_model: str | None = None
+    patches: bool | str | None = False  # as `EncoderChoice` takes it
+    patch_resolution: int | None = None
+
+    def __post_init__(self) -> None:
+        """An encoder of patches among `encoders` moves to `patches`, and so forces the patch model."""
+        of_patches = [name for name in self.encoders if PATCHES_PREFIX.match(name)]
+        if not of_patches:
+            return
+        if len(of_patches) > 1 or len(self.encoders) == 1:
+            raise VlsslError(
+                f"A model has at most one encoder of patches, beside another encoder, and these are "
+                f"{some(self.encoders)}. Give --patches and --patch-resolution instead."
+            )
+        object.__setattr__(self, "encoders", [name for name in self.encoders if name not in of_patches])
+        object.__setattr__(self, "patches", of_patches[0])
 
     def encoder_choice(self, conversion: Conversion, *, whole_frame: bool = True) -> EncoderChoice:
         return EncoderChoice(
@@ -55,6 +71,8 @@ class ProbeOptions:
             self.device,
             conversion=conversion,
             whole_frame=whole_frame,
+            patches=self.patches,
+            patch_resolution=self.patch_resolution,
         )
 
 
@@ -148,6 +166,7 @@ class Problem:
         class_prior: (classes,), if the user knows it.
         seed: For the folds and the samples.
         batches: The sources that the user names.
+        forces_patches: Whether any patches among the features are used, whatever the held-out labels say.
     """
 
     data: Data
@@ -156,6 +175,7 @@ class Problem:
     class_prior: np.ndarray | None = None
     seed: int = SEED
     batches: Sequence[Batch] = ()
+    forces_patches: bool = False
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -185,9 +205,33 @@ class Problem:
             joined_groups(_groups_or_contents(train), copies_of_labelled(train)),
             seed=self.seed,
         )
+        if self.features.patches is not None:
+            solution = multi_label_with_patches(
+                solution,
+                self.features.arrays,
+                self.features.patches,
+                present,
+                train.labels >= 0,
+                is_forced=self.forces_patches,
+                seed=self.seed,
+            )
         return Probe(self, solution)
 
     def solve_single_label(self) -> Solution:
+        solution = self._solve_whole_image()
+        if self.features.patches is None:
+            return solution
+        return single_label_with_patches(
+            solution,
+            self.features.arrays,
+            self.features.patches,
+            self.labels,
+            is_forced=self.forces_patches,
+            class_prior=self.class_prior,
+            seed=self.seed,
+        )
+
+    def _solve_whole_image(self) -> Solution:
         return single_label.solve(
             self.features.arrays,
             self.labels,
@@ -211,7 +255,7 @@ class Problem:
     def approximate(
         self, rows: np.ndarray | slice = slice(None), sources: np.ndarray | None = None
     ) -> np.ndarray:
-        """Nearly the single-label probabilities for the images at `rows`, learnt from those alone.
+        """Nearly the single-label probabilities for the images at `rows`, from those alone and no patch.
 
         It adapts to the `sources` (images,) that it is given, as `Solution.source_numbers` has them.
         """
@@ -252,6 +296,15 @@ class Probe:
         """What this probe, and any model that it teaches, must not be measured on."""
         return remember(self.problem.data.train, self.problem.labels != UNLABELLED)
 
+    def relearnt(self, rows: np.ndarray) -> np.ndarray:
+        """The probabilities for the images at `rows`, from such a model that learnt only from those."""
+        problem = self.problem
+        if self.solution.head.patches is None:
+            return problem.approximate(rows)
+        data = replace(problem.data, train=problem.data.train.subset(rows))
+        part = replace(problem, data=data, features=problem.features.subset(rows), forces_patches=True)
+        return part.solve_single_label().probabilities
+
     @property
     def single_label(self) -> Solution:
         """The solution, for a caller that has refused multi-label data."""
@@ -273,4 +326,6 @@ def fit_probe(
     names = embed_class_names(data, options)
     choice = options.encoder_choice(conversion or find_conversion(data.train), whole_frame=whole_frame)
     _, extraction = choice.extract(data.train, len(data.train))
-    return Problem(data, extraction.complete(), names, seed=options.seed).solve()
+    return Problem(
+        data, extraction.complete(), names, seed=options.seed, forces_patches=bool(options.patches)
+    ).solve()

@@ -83,7 +83,7 @@ class PoolIndex:
         self, images: ImageSet, extractor: FeatureExtractor, sample: ImageFeatures, text_tower: int | None
     ) -> None:
         self.images = images
-        self.extractor = extractor
+        self.extractor = extractor.without_patches()
         self.vectors = SearchIndex(len(images), sample.arrays, sample.layout, text_tower)
         self.lost: dict[int, Skipped] = {}
 

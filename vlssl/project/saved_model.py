@@ -202,7 +202,7 @@ def model_data(saved: SavedModel, source: Source | None = None, encoding: str | 
 
 def name_embeddings(saved: SavedModel) -> list[np.ndarray | None]:
     """Each encoder's embeddings (classes, width) of the names, up to scale. A probe's head holds them."""
-    head, specs = saved.model.head, saved.extractor.specs
+    head, specs = saved.model.head, saved.extractor.without_patches().specs
     if not isinstance(head, ProbeHead):
         return [None] * len(specs)
     directions = head.guard.named if head.guard else head.direct

@@ -19,6 +19,7 @@ import onnxruntime
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from vlssl.data.conversion import Conversion
+from vlssl.data.patch_views import PatchLayout
 from vlssl.data.raw_image import SHRINK_RATIO, UnsupportedImage, from_pillow, has_deep_mode, to_rgb
 from vlssl.models.decision import decide
 
@@ -84,7 +85,9 @@ def read(path: str, side: int, conversion: Conversion) -> Image.Image:
 
 
 def frame(image: Image.Image, wanted: dict) -> np.ndarray:
-    """Squash to a square, or resize the short side and crop the centre."""
+    """Squash to a square, or resize the short side and crop the centre, or cut into a strip of patches."""
+    if "patch" in wanted:
+        return PatchLayout(wanted["size"], wanted["patch"]).pack(image)
     size, short = wanted["size"], wanted["resize"]
     width, height = [short * side // min(image.size) for side in image.size] if short else (size, size)
     resized = image.resize((width, height), Image.Resampling[wanted["interpolation"].upper()])

@@ -13,8 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
+from vlssl.data.patch_views import PatchLayout
+from vlssl.data.views import PatchPreprocess, own_decode_side
 from vlssl.inference.classifier import Classifier
 from vlssl.inference.exports import DESCRIPTION, EXPORT_FOLDER, FINGERPRINT_KEY, RULES_KEY, model_fingerprint
 from vlssl.inference.model_card import CARD, may_be_edited, write_card
@@ -27,8 +30,9 @@ from vlssl.storage.atomic import replacing
 from vlssl.storage.files import write_json
 from vlssl.storage.overwriting import Folder, guard
 
-FORMAT, MULTI_LABEL_FORMAT, THRESHOLDS_FORMAT = 1, 2, 3
+FORMAT, MULTI_LABEL_FORMAT, THRESHOLDS_FORMAT, PATCHES_FORMAT = 1, 2, 3, 4
 TOLERANCE = 1e-3  # by which an output of the graph may differ from the model's
+PATCHES_TOLERANCE = 0.05  # patches are rounded to two bits, and now and then a close call goes the other way
 GRAPH = "model.onnx"
 SCRIPT = "classify.py"
 _IMPORT_OF_VLSSL = re.compile(r"^from (vlssl\.\w+)\.(\w+) import (?:\([^)]*\)|.*)\n", re.MULTILINE)
@@ -47,14 +51,28 @@ class _Framing(NamedTuple):
     resize: int | None
     interpolation: str
     decode_side: int
+    patches: PatchLayout | None  # if it is cut into a strip of patches instead
 
     @classmethod
     def of(cls, preprocess: Any, decode_side: int) -> "_Framing":
-        return cls(preprocess.size, preprocess.resize, preprocess.interpolation, decode_side)
+        side = own_decode_side(preprocess, decode_side)
+        patches = preprocess.layout if isinstance(preprocess, PatchPreprocess) else None
+        return cls(preprocess.size, preprocess.resize, preprocess.interpolation, side, patches)
+
+    def example(self, blocks: Tensor) -> Tensor:
+        """An input (images, height, width, RGB), from tiny pictures (images, 3, rows, columns)."""
+        if self.patches is None:
+            return nn.functional.interpolate(blocks, self.size).permute(0, 2, 3, 1).contiguous()
+        frames = []
+        for number, picture in enumerate(blocks.permute(0, 2, 3, 1).numpy(), 1):  # each of another shape
+            frames.append(self.patches.pack(Image.fromarray(picture).resize((number * self.size, self.size))))
+        return torch.from_numpy(np.stack(frames))
 
     def as_json(self, usual_decode_side: int) -> dict[str, Any]:
         resize = self.resize and max(self.resize, self.size)
         described = {"size": self.size, "resize": resize, "interpolation": self.interpolation}
+        if self.patches:
+            described["patch"] = self.patches.patch
         return (
             described
             if self.decode_side == usual_decode_side
@@ -103,19 +121,23 @@ class _Graph(nn.Module):
             return probabilities, image_vectors(self.model, adapted)
         return (probabilities,)
 
+    @property
+    def has_patches(self) -> bool:
+        return any(framing.patches for framing in self.framings)
+
     def examples(self, count: int) -> list[Tensor]:
         """Inputs of coloured blocks, which give more varied predictions than noise does."""
         blocks = torch.randint(256, (count, 3, 4, 4), generator=torch.Generator().manual_seed(count)).byte()
-        resized = (nn.functional.interpolate(blocks, framing.size) for framing in self.framings)
-        return [batch.permute(0, 2, 3, 1).contiguous() for batch in resized]
+        return [framing.example(blocks) for framing in self.framings]
 
     def description(self) -> dict[str, Any]:
         """The content of classifier.json."""
         inputs = zip(self.names, self.framings, strict=True)
         rules = [threshold.rule() for threshold in self.model.class_thresholds]
         version = MULTI_LABEL_FORMAT if self.model.multi_label else FORMAT
+        version = THRESHOLDS_FORMAT if rules else version
         return {
-            "format": THRESHOLDS_FORMAT if rules else version,
+            "format": PATCHES_FORMAT if self.has_patches else version,
             FINGERPRINT_KEY: model_fingerprint(self.model),
             "classes": self.model.classes,
             **({"thresholds": self.model.thresholds} if self.model.multi_label else {}),
@@ -276,7 +298,8 @@ def _write(graph: _Graph, folder: Path) -> Exported:
         program.save(draft / GRAPH)  # beyond 2 GB the weights go to model.onnx.data
         del program
         difference = float(np.maximum(_largest_difference(graph, draft / GRAPH), of_stages))
-        if not difference <= TOLERANCE:  # which is also true of NaN
+        tolerance = PATCHES_TOLERANCE if graph.has_patches else TOLERANCE
+        if not difference <= tolerance:  # which is also true of NaN
             raise VlsslError(
                 f"The ONNX graph's outputs differ from the model's by {difference:.2g}, so it was not "
                 "kept. Upgrade torch, onnxscript and onnxruntime."

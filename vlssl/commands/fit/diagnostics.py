@@ -4,6 +4,7 @@ import numpy as np
 
 from vlssl.commands.fit.results import FitResult, SplitFeatures
 from vlssl.data.collection import counted, some
+from vlssl.evaluation.folds import MIN_HELD_OUT
 from vlssl.models.probe_head import OUTSIDER_THRESHOLD
 from vlssl.probe.pipeline import Probe
 from vlssl.probe.solvers.bursts import similar_pairs
@@ -11,15 +12,16 @@ from vlssl.probe.solvers.single_label import Solution
 from vlssl.probe.solvers.sources import MIN_IMAGES
 from vlssl.project.pool import is_unanswered
 
+SMALL_WEIGHT = 0.25  # of the whole-image logits beside the patches'
 LEAK_COSINE = 0.9  # a held-out image that is this close to a training image is worth a warning
 
 
 def notes(probe: Probe) -> list[str]:
     """On bursts and on named batches."""
     data, solution = probe.problem.data, probe.solution
+    lines = [] if probe.problem.features.patches is None else [_patch_note(probe)]
     if not isinstance(solution, Solution):
-        return []
-    lines = []
+        return lines
     group_sizes = np.unique(solution.groups[data.train.labels >= 0], return_counts=True)[1]
     bursts = group_sizes[group_sizes > 1]
     if len(bursts) and not data.group_names:
@@ -36,6 +38,23 @@ def notes(probe: Probe) -> list[str]:
             f"of some class's, has fewer than {MIN_IMAGES} images, or looks like the rest."
         )
     return lines
+
+
+def _patch_note(probe: Probe) -> str:
+    """Whether the patch model, which was tried, is part of the model."""
+    patches, is_forced = probe.solution.head.patches, probe.problem.forces_patches
+    if patches:
+        why = "as you asked" if is_forced else "which did better on held-out labels"
+        share = "little" if patches.whole_weight < SMALL_WEIGHT else "too"
+        return f"The model scores every patch of the frame, {why}. The image as a whole counts {share}."
+    if is_forced:
+        return "The model does not use patches yet, because that needs labels in at least two classes."
+    if not probe.solution.held_out:
+        return (
+            f"The model does not use patches, because judging them needs {MIN_HELD_OUT} held-out labels. "
+            "If a small part of the frame decides the class, label more images or give --patches."
+        )
+    return "The model does not use patches, which did no better on held-out labels. See --no-patches."
 
 
 def flagged_note(result: FitResult) -> str | None:

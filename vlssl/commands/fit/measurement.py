@@ -14,7 +14,7 @@ from vlssl.evaluation.intervals import mean_average_precision_interval
 from vlssl.evaluation.multi_label_scores import RankingScores, multi_label_scores, ranking_scores
 from vlssl.evaluation.scores import Scores, scores, scores_of_probabilities
 from vlssl.evaluation.shift import Shift, ShiftedSource
-from vlssl.evaluation.summary import CrossValidated, FitSummary, MultiLabelResults, Switch
+from vlssl.evaluation.summary import CrossValidated, FitSummary, MultiLabelResults, PatchUse, Switch
 from vlssl.features.spec import ImageFeatures
 from vlssl.inference.classifier import Classifier
 from vlssl.models.probe_head import ProbeHead
@@ -45,6 +45,11 @@ def summarise(probe: Probe, model: Classifier, features: SplitFeatures) -> FitSu
     else:
         _add_single_label_figures(summary, probe.problem, probe.solution, features)
     summary.shift = _shift(probe, model, features.test)
+    if patches := probe.solution.head.patches:
+        resolution = model.encoders[-1].preprocess.size
+        summary.patches = PatchUse(
+            resolution=resolution, whole_image_weight=round(float(patches.whole_weight), 2)
+        )
     if none_of_these := int(data.others(data.train).sum()):
         summary.none_of_these = none_of_these
     if overlap := OverlapCounts.of(data):
@@ -79,7 +84,7 @@ def head_scores(
     """The accuracy of a single-label head, or None without a head or without images."""
     if head is None or not len(images):
         return None
-    return scores_of_probabilities(probabilities(head, features.arrays), images.labels, classes)
+    return scores_of_probabilities(probabilities(head, features.inputs), images.labels, classes)
 
 
 def cross_validated(held_out: HeldOutPredictions, classes: Sequence[str]) -> CrossValidated:

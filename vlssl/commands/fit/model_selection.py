@@ -61,7 +61,7 @@ def selection_split(probe: Probe, val_features: ImageFeatures) -> SelectionSplit
         rows = solution.held_out.indices[in_first_fold]
         predictions = solution.held_out.predictions[in_first_fold]
     if len(rows) < max(MIN_LABELS, len(data.val) + 1):
-        predictions = probabilities(solution.head, val_features.arrays).argmax(1)
+        predictions = probabilities(solution.head, val_features.inputs).argmax(1)
         return SelectionSplit(data, data.val, predictions, takes_training_labels=False)
     rest = data.train.subset(~np.isin(solution.groups, solution.groups[rows]))
     held_out = replace(data.train, groups=solution.groups).subset(rows)

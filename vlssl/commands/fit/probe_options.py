@@ -19,4 +19,15 @@ def probe_options(options: EmbeddingOptions) -> ProbeOptions:
         fast=options.fast,
         device=options.device,
         seed=options.seed,
+        patches=_embeds_patches(options),
+        patch_resolution=options.patch_resolution,
     )
+
+
+def _embeds_patches(options: EmbeddingOptions) -> bool | None:
+    """None leaves it to the images. A resolution asks for the patch model, and --no-details declines it."""
+    if options.patches is not None:
+        return options.patches
+    if options.patch_resolution:
+        return True
+    return False if options.details is False else None

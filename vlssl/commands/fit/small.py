@@ -176,7 +176,7 @@ def _cross_validate(
     confidences = np.zeros(answers.shape, np.float32)
     answers[-1, indices] = solution.held_out.predictions
     for train, held_out in solution.folds if students else ():
-        soft_labels = probe.problem.approximate(train)
+        soft_labels = probe.relearnt(train)
         is_used = solution.in_distribution[train]
         for number, features in enumerate(students):
             arrays = features.subset(train).arrays

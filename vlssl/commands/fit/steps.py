@@ -82,9 +82,18 @@ def solve(
     embedded: EmbeddedData, class_prior: np.ndarray | None, options: FitOptions, batches: Sequence[Batch] = ()
 ) -> Probe:
     """Fit the head to the training images and the class names."""
-    return Problem(
-        embedded.data, embedded.features.train, embedded.names, class_prior, options.seed, batches
-    ).solve()
+    data, features, names = embedded.data, embedded.features.train, embedded.names
+    forces_patches = bool(probe_options(options).patches)
+    return Problem(data, features, names, class_prior, options.seed, batches, forces_patches).solve()
+
+
+def without_unused_patches(embedded: EmbeddedData, probe: Probe) -> EmbeddedData:
+    """If the head does not score the patches, their encoder is no part of the model."""
+    features = embedded.features
+    if probe.solution.head.patches:
+        return embedded
+    splits = (replace(split, patches=None) for split in (features.train, features.val, features.test))
+    return replace(embedded, features=SplitFeatures(features.extractor.without_patches(), *splits))
 
 
 def evaluate(probe: Probe, embedded: EmbeddedData, options: FitOptions) -> FitResult:

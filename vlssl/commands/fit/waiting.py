@@ -19,7 +19,7 @@ from vlssl.runtime.console import say
 
 CHECKED_IMAGES = 500  # of a pass, which are looked up in the cache to tell how many are left to embed
 MIN_NEW_IMAGES = 50  # a pass with fewer is not worth timing
-DETAILS_SAMPLE = 16  # images from which to foresee whether the encoder of details will be added
+DETAILS_SAMPLE = 16  # images from which to foresee whether details or patches will be added
 
 
 class _Pass(NamedTuple):
@@ -76,18 +76,16 @@ def _passes(loaded: LoadedData, plan: Plan, options: FitOptions) -> list[_Pass]:
 
 
 def _probe_extractor(loaded: LoadedData, train: ImageSet, options: FitOptions) -> FeatureExtractor:
-    """The one that the probe will probably use. Its first few images tell whether it needs details."""
+    """The one that the probe will probably use. Its first few images tell which extras it needs."""
     for_probe = probe_options(options)
     text_encoders(loaded.data, for_probe)  # which refuses bad data before any work
     choice = for_probe.encoder_choice(loaded.conversion)
-    if choice.details is not None:
+    if not choice.depends_on_images:
         return choice.extractor()
     first = train.subset(np.argsort(train.digests)[:DETAILS_SAMPLE])
     extraction = choice.extractor().extract(first, progress=no_progress)
     readable = extraction.readable
-    return choice.extractor(
-        choice.wants_details(extraction.features.subset(readable), first.subset(readable))
-    )
+    return choice.extractor(choice.wanted(extraction.features.subset(readable), first.subset(readable)))
 
 
 def _seconds(one_pass: _Pass) -> float | None:

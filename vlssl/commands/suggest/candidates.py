@@ -221,7 +221,8 @@ def _from_images(source: Source, options: SuggestOptions) -> Candidates:
     features = extraction.complete()
     probabilities = is_shifted = None
     if names is not None:
-        solution = Problem(data, features, names, seed=options.seed).solve_single_label()
+        problem = Problem(data, features, names, seed=options.seed, forces_patches=bool(for_probe.patches))
+        solution = problem.solve_single_label()
         probabilities, is_shifted = solution.probabilities, solution.source_numbers != NO_SOURCE
     paths = [*source_paths(source, options), *data.containers]
     return Candidates(

@@ -16,6 +16,7 @@ from vlssl.evaluation.folds import MAX_FOLD_POOL
 from vlssl.models.heads import apply_to_features
 from vlssl.models.patch_head import PatchHead
 from vlssl.models.probe_head import ProbeHead
+from vlssl.probe.solvers.adaptation import Adapted
 from vlssl.probe.solvers.arrays import UNLABELLED, Features, Patches, take
 from vlssl.probe.solvers.blending import OutOfFoldLogits
 from vlssl.probe.solvers.label_errors import find_label_errors
@@ -25,6 +26,8 @@ from vlssl.probe.solvers.patch_detectors import DEFAULT_SETTINGS, DetectorSettin
 from vlssl.probe.solvers.patch_model import fit_patches, fold_numbers, patch_logits
 from vlssl.probe.solvers.prior_estimate import estimate_prior
 from vlssl.probe.solvers.single_label import Solution
+
+SHIFTED_SCALES = np.geomspace(1, 0.001, 61)
 
 
 def single_label_with_patches(
@@ -76,10 +79,18 @@ def single_label_with_patches(
         stated=class_prior,
     )
     bias = prior.bias - blend.whole * whole.prior.bias
+    weighted = fit.head.weighted(*blend, torch.from_numpy(bias))
+    head = _combined(whole.head, weighted)
+    logits += prior.bias
+    if whole.sources:
+        gates = apply_to_features(whole.head.shift_gate, features)
+        scale = _shifted_scale(logits, gates, whole.sources)
+        weighted.shifted_scale.fill_(scale)
+        logits *= scale**gates
     solution = replace(
         whole,
-        head=_combined(whole.head, fit.head.weighted(*blend, torch.from_numpy(bias))),
-        probabilities=softmax(logits + prior.bias, 1).astype(np.float32),
+        head=head,
+        probabilities=softmax(logits, 1).astype(np.float32),
         prior=prior,
         label_errors=[],
         baseline=None,
@@ -142,6 +153,15 @@ def multi_label_with_patches(
         held_out = replace(held_out, scores=held_out_logits, logits=held_out_logits, chosen=chosen)
     head = _combined(whole.head, fit.head.weighted(*blend))
     return replace(whole, head=head, thresholds=thresholds(fold_of >= 0), held_out=held_out)
+
+
+def _shifted_scale(logits: np.ndarray, gates: np.ndarray, sources: list[Adapted]) -> float:
+    """The factor, at most 1, that keeps the confidence on foreign images at what their experts expect."""
+    members = [each.source.members for each in sources]
+    expected = np.average([each.expected_accuracy for each in sources], weights=list(map(len, members)))
+    rows = np.concatenate(members)
+    confidences = [softmax(scale ** gates[rows] * logits[rows], 1).max(1).mean() for scale in SHIFTED_SCALES]
+    return float(SHIFTED_SCALES[np.abs(confidences - expected).argmin()])
 
 
 def _combined(whole: ProbeHead, patches: PatchHead) -> ProbeHead:

@@ -18,7 +18,7 @@ from vlssl.models.probe_head import ProbeHead
 from vlssl.probe.solvers.label_errors import LabelError
 from vlssl.probe.solvers.single_label import Baseline
 from vlssl.probe.solvers.space import Space
-from vlssl.web.label.learning import EmbeddedRows, LiveProbe, LiveProblem, NotYet
+from vlssl.web.label.learning import EmbeddedRows, LiveProbe, LiveProblem, NotYet, PatchGuesses
 from vlssl.web.label.schema import Accuracy, EmbeddingProgress
 from vlssl.web.label.snapshot import SessionDataset, Snapshot
 from vlssl.web.label.worker import Stopped, Worker
@@ -69,6 +69,7 @@ class Validation:
     head: ProbeHead | None = None  # as `fit` would make it
     features: ImageFeatures | None = None  # which that was solved on
     sources: list[np.ndarray] = field(default_factory=list)  # the rows of each that lacks labels
+    by_patches: PatchGuesses | None = None
 
     @property
     def shifted(self) -> int:
@@ -76,14 +77,14 @@ class Validation:
         return sum(map(len, self.sources))
 
     @property
-    def treatment(self) -> tuple[Baseline | None, int]:
+    def treatment(self) -> tuple[Baseline | None, int, PatchGuesses | None]:
         """What of this the guesses follow."""
-        return self.baseline, self.shifted
+        return self.baseline, self.shifted, self.by_patches
 
 
 def _inputs_key(snapshot: Snapshot, embedded: EmbeddedRows) -> tuple[str, int, int]:
     """What the guesses depend on: which labels, how many images and how many encoders."""
-    return snapshot.labels_hash, len(embedded.rows), len(embedded.features.arrays)
+    return snapshot.labels_hash, len(embedded.rows), len(embedded.features.inputs)
 
 
 class Background:
@@ -196,7 +197,7 @@ class Background:
         rows = cached if len(cached) else left[:FIRST_IMAGES]
         while len(rows):
             self._add(rows, advance)
-            if self._newest and self._probe.reconsider_details(self._album.images, self._newest):
+            if self._newest and self._probe.reconsider_extras(self._album.images, self._newest):
                 self._newest = None
                 self.embedding = EmbeddingProgress()
                 return
@@ -229,6 +230,8 @@ class Background:
                 probabilities = problem.guess(
                     self._spaces, validation.outsiders, validation.baseline, validation.sources
                 )
+                if validation.by_patches:
+                    probabilities = validation.by_patches.over(probabilities, problem)
                 self._publish(problem, probabilities)
                 self._guessed = problem.embedded, probabilities
             except NotYet as reason:
@@ -264,7 +267,7 @@ class Background:
         if not problem:
             self.validation = Validation(self._snapshot(), time=time.time())
             return
-        held_out, label_errors, outsiders, baseline, head, sources = problem.findings()
+        held_out, label_errors, outsiders, baseline, head, sources, by_patches = problem.findings()
         accuracy = None
         if held_out:
             is_labelled = problem.snapshot.labels >= 0
@@ -284,6 +287,7 @@ class Background:
             head,
             problem.embedded.features,
             sources,
+            by_patches,
         )
         if self.validation.treatment != earlier.treatment:
             self.guesser.wake()

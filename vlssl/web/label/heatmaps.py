@@ -27,7 +27,8 @@ class HeatMapper:
         validation = self._background.validation
         if validation.head is None or validation.features is None:
             raise NotFound("There is no model yet.")
-        encoders = self._probe.extractor_of(validation.features).encoders
+        extractor = self._probe.extractor_of(validation.features)
+        encoders = (extractor if validation.head.patches else extractor.without_patches()).encoders
         for encoder in encoders:
             if encoder.name not in self._loaded:
                 with self._probe.loading:

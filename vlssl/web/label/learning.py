@@ -13,6 +13,7 @@ from vlssl.data.collection import Data, ImageSet, Skipped, some
 from vlssl.data.conversion import Conversion
 from vlssl.evaluation.cross_validation import HeldOutPredictions
 from vlssl.evaluation.folds import MAX_FOLD_POOL
+from vlssl.features.encoder_choice import Extras
 from vlssl.features.extractor import FeatureExtractor
 from vlssl.features.progress import Progress
 from vlssl.features.spec import ImageFeatures
@@ -58,6 +59,24 @@ class EmbeddedRows(NamedTuple):
         return EmbeddedRows(self.rows[indices], self.features.subset(indices))
 
 
+@dataclass(frozen=True, eq=False)
+class PatchGuesses:
+    """The probabilities (rows, classes) of a solution that uses patches, which no quick guess comes near."""
+
+    classes: list[str]
+    rows: np.ndarray
+    probabilities: np.ndarray
+
+    def over(self, quick: np.ndarray, problem: "LiveProblem") -> np.ndarray:
+        """The `quick` guesses for a later `problem`, with these in their place wherever they apply."""
+        if self.classes != problem.snapshot.classes:
+            return quick
+        _, here, there = np.intersect1d(self.rows, problem.rows, return_indices=True)
+        merged = quick.copy()
+        merged[there] = self.probabilities[here]
+        return merged
+
+
 class Findings(NamedTuple):
     """What cross-validation shows. Every index is a row of the dataset."""
 
@@ -67,6 +86,7 @@ class Findings(NamedTuple):
     baseline: Baseline | None  # the one that `fit` would use, and that `held_out` is then about
     head: ProbeHead
     sources: list[np.ndarray]  # the images of each foreign source, which `held_out` does not cover
+    by_patches: PatchGuesses | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +150,9 @@ class LiveProblem:
         errors = [error._replace(index=int(self.rows[error.index])) for error in solution.label_errors]
         scores = apply_to_features(solution.head.outsider_scores, self.problem.features.arrays)
         sources = [self.rows[each.source.members] for each in solution.sources]
+        by_patches = None
+        if solution.head.patches:
+            by_patches = PatchGuesses(self.snapshot.classes, self.rows, solution.probabilities)
         return Findings(
             held_out,
             errors,
@@ -137,6 +160,7 @@ class LiveProblem:
             solution.baseline,
             solution.head,
             sources,
+            by_patches,
         )
 
 
@@ -180,19 +204,19 @@ class LiveProbe:
         self._batches = read_batches(options.batches, options.encoding)
         self._loaded: set[FeatureExtractor] = set()  # by `load_weights`
         self._choice = self._options.encoder_choice(conversion)
-        self._has_details = bool(self._choice.details)
-        self._n_images_compared = 0  # when `_has_details` was last decided
-        self._extractors: dict[bool, FeatureExtractor] = {}
+        self._extras = self._choice.first
+        self._n_images_compared = 0  # when `_extras` were last decided
+        self._extractors: dict[Extras, FeatureExtractor] = {}
         self._has_loaded_weights = False
         self._names: tuple[Any, TextEmbeddings] = None, []  # what they depend on, and the embeddings
         self.loading = threading.RLock()
 
     @property
     def extractor(self) -> FeatureExtractor:
-        if self._has_details not in self._extractors:
+        if self._extras not in self._extractors:
             with self.loading:
-                self._extractors[self._has_details] = self._choice.extractor(self._has_details)
-        return self._extractors[self._has_details]
+                self._extractors[self._extras] = self._choice.extractor(self._extras)
+        return self._extractors[self._extras]
 
     @property
     def options(self) -> ProbeOptions:
@@ -200,7 +224,9 @@ class LiveProbe:
 
     def extractor_of(self, features: ImageFeatures) -> FeatureExtractor:
         """The extractor that gave these features."""
-        return next(each for each in list(self._extractors.values()) if each.layout == features.layout)
+        widths = [each.shape[1] for each in features.inputs]
+        extractors = list(self._extractors.values())
+        return next(each for each in extractors if [encoder.width for encoder in each.encoders] == widths)
 
     def load_weights(self, extractor: FeatureExtractor) -> None:
         """Prepare `extractor` for a thread that embeds without `embed`."""
@@ -210,17 +236,18 @@ class LiveProbe:
                     spec.function  # noqa: B018 (asking loads the weights)
             self._loaded.add(extractor)
 
-    def reconsider_details(self, images: ImageSet, embedded: EmbeddedRows) -> bool:
-        """Add or drop the encoder of details, as `fit` would on these images. True if that is a change.
+    def reconsider_extras(self, images: ImageSet, embedded: EmbeddedRows) -> bool:
+        """Add or drop the details and the patches, as `fit` would on these images. True for a change.
 
         Both go by the dataset's first rows, so the choice is the same as `fit`'s once those are embedded.
         """
         if len(embedded.rows) <= self._n_images_compared:
             return False
         self._n_images_compared = len(embedded.rows)
-        if self._choice.wants_details(embedded.features, images.subset(embedded.rows)) == self._has_details:
+        wanted = self._choice.wanted(embedded.features, images.subset(embedded.rows))
+        if wanted == self._extras:
             return False
-        self._has_details = not self._has_details
+        self._extras = wanted
         self._has_loaded_weights = False
         return True
 
@@ -272,7 +299,15 @@ class LiveProbe:
             raise VlsslError(
                 f"{error} Start `vlssl label` again with other --shares, or with --forget shares."
             ) from error
-        problem = Problem(data, embedded.features, names, class_prior, self._options.seed, self._batches)
+        problem = Problem(
+            data,
+            embedded.features,
+            names,
+            class_prior,
+            self._options.seed,
+            self._batches,
+            forces_patches=bool(self._options.patches),
+        )
         return LiveProblem(snapshot, embedded, problem)
 
     def pick(
