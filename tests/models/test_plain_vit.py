@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from tiny import TEXT, VISION, save_model, tiny_clip
 
 from vlssl.features.encoder_choice import load_frozen
+from vlssl.models.cpu_kernels import inference_attention
 from vlssl.models.encoders import load_encoder, restore_encoder, store_encoder
 from vlssl.models.encoders.plain import PlainEncoder, open_plain, plain_form, vit_of
 from vlssl.models.encoders.vit_weights import DEFAULTS
@@ -123,7 +124,8 @@ def test_a_released_model(folder):
 @x86
 @pytest.mark.parametrize("kind", ["Dinov2Model", "SiglipModel"])
 @torch.no_grad()
-def test_the_quantised_vit_has_the_scheme_of_any_librarys_blocks(tmp_path, kind):
+def test_the_quantised_vit_has_the_scheme_of_any_librarys_blocks(tmp_path, kind, monkeypatch):
+    monkeypatch.setattr("vlssl.models.int8.has_bfloat16", lambda: False)  # the two round to it at other steps
     library = load_encoder(pretrained(tmp_path, kind, num_hidden_layers=1))
     pixels = torch.randn(3, 3, 32, 32)
     exact, vit = library.pool(pixels), vit_of(library)
@@ -146,9 +148,10 @@ def test_int8_at_a_width_that_is_no_multiple_of_the_rotation(tmp_path):
 @torch.no_grad()
 def test_a_processor_with_bfloat16_uses_it_for_attention_and_for_other_networks(vit, monkeypatch):
     transformer, convolutional = load_encoder(vit), load_encoder("wrn-10-1", weights="random")
-    types, attention = [], F.scaled_dot_product_attention
+    types = []
     monkeypatch.setattr(
-        F, "scaled_dot_product_attention", lambda *x: types.append(x[0].dtype) or attention(*x)
+        "vlssl.models.int8.inference_attention",
+        lambda *x: types.append(x[0].dtype) or inference_attention(*x),
     )
     monkeypatch.setattr("torch.backends.cpu.get_cpu_capability", lambda: "AVX512")
     for has_it in (False, True):

@@ -1,4 +1,4 @@
-"""Matrix products through oneDNN on x86 processors: float32 inference, and attention in bfloat16 training.
+"""Matrix products through oneDNN on x86 processors: float32 inference, and attention in bfloat16.
 
 PyTorch sends both to MKL, which on AMD's processors runs at half of oneDNN's speed or less. On Intel's it is
 the faster one, so they keep it. The results differ only by rounding.
@@ -73,6 +73,12 @@ def prefers_onednn() -> bool:
     libraries = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
     is_intel = "Intel" in cpu_capabilities().get("cpu_name", "")
     return not is_intel and libraries and bool(torch.backends.mkldnn.enabled)
+
+
+def inference_attention(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
+    """`F.scaled_dot_product_attention` on the CPU, by the quickest kernel for the type of `query`."""
+    is_plain_quicker = query.dtype == torch.bfloat16 and prefers_onednn()
+    return (_attention if is_plain_quicker else F.scaled_dot_product_attention)(query, key, value, **options)
 
 
 def plain_attention(pixels: Tensor) -> AbstractContextManager[Any]:

@@ -5,7 +5,7 @@ Models store the names of these modules' attributes, and hash their weights in o
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, Self, cast
 
 import torch
@@ -15,13 +15,17 @@ from torch import Tensor, nn
 Gelu = Literal["none", "tanh"]  # the approximation, as `nn.GELU` takes it
 
 
-def attend(projected: Tensor, heads: int, queries: int | None = None) -> Tensor:
+def attend(
+    projected: Tensor, heads: int, queries: int | None = None, kernel: Callable[..., Tensor] | None = None
+) -> Tensor:
     """Self-attention, from (images, tokens, 3 × width) to (images, queries, width).
 
     `projected` holds each token's query, key and value. `queries` keeps only so many leading tokens.
+    `kernel` takes the place of `F.scaled_dot_product_attention`.
     """
+    kernel = kernel or F.scaled_dot_product_attention
     query, key, value = projected.unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
-    return F.scaled_dot_product_attention(query[:, :, :queries], key, value).transpose(1, 2).flatten(2)
+    return kernel(query[:, :, :queries], key, value).transpose(1, 2).flatten(2)
 
 
 def _mlp(width: int, hidden: int, gelu: Gelu) -> nn.Sequential:
