@@ -12,14 +12,20 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.probe import patch_sets
+from benchmarks.probe.patches import Draw, predict
 from benchmarks.probe.peers import logistic_regression
 from benchmarks.probe.tasks import FeatureSet, Split, Task, embed, embed_names
 from benchmarks.recording import Recorder, benchmark_parser
 from vlssl.features.encoder_choice import EncoderChoice
+from vlssl.models.heads import apply_to_features
+from vlssl.models.probe_head import OUTSIDER_THRESHOLD
 from vlssl.probe.solvers.arrays import take
+from vlssl.probe.solvers.single_label import Solution
 from vlssl.runtime.defaults import PROBE_ENCODERS
 
-LABEL_COUNTS = {"commutators": [1, 6, 16], "food21": [6, 16], "office": [6], "waste": [6]}
+WITH_PATCHES = "commutators_with_patches"  # the other entries are of the whole-image model
+LABEL_COUNTS = {WITH_PATCHES: [6], "commutators": [1, 6, 16], "food21": [6, 16], "office": [6], "waste": [6]}
 DRAWS = 8
 RARE_SHARES = (0.03, 0.12)
 MAX_COMMON = 600  # training images of the merged class
@@ -62,8 +68,24 @@ def one_against_the_rest(task: Task, per_class: int) -> Task:
 
 def measure(task: Task) -> dict[str, float]:
     solution = task.solve()
-    predictions, share = task.predict(solution.head), np.mean(task.truth == RARE)
-    is_listed, is_rare = predictions == RARE, task.test_labels == RARE
+    figures = rare_class_figures(solution, task.truth, task.predict(solution.head), task.test_labels)
+    flagged = apply_to_features(solution.head.outsider_scores, task.test_features) > OUTSIDER_THRESHOLD
+    figures["rare images flagged as outsiders"] = 100 * flagged[task.test_labels == RARE].mean()
+    return figures | task.scores("logistic regression", logistic_regression(task))
+
+
+def measure_with_patches(draw: Draw) -> dict[str, float]:
+    solution, truth = draw.with_patches(), draw.data.truth
+    predictions = predict(solution.head, draw.data.features.subset(draw.scored))
+    return rare_class_figures(solution, truth[draw.rows], predictions, truth[draw.scored])
+
+
+def rare_class_figures(
+    solution: Solution, truth: np.ndarray, predictions: np.ndarray, test_labels: np.ndarray
+) -> dict[str, float]:
+    """`truth` is of the training images, and `predictions` of the test images."""
+    share = np.mean(truth == RARE)
+    is_listed, is_rare = predictions == RARE, test_labels == RARE
     figures = {
         "true share": 100 * share,
         "estimated share": 100 * solution.class_prior[RARE],
@@ -71,8 +93,8 @@ def measure(task: Task) -> dict[str, float]:
         "listed as rare": is_listed.sum(),
         "recall": 100 * is_listed[is_rare].mean(),
         "precision": 100 * (is_listed & is_rare).sum() / max(is_listed.sum(), 1),
-        **task.scores("accuracy", predictions),
-        **task.scores("logistic regression", logistic_regression(task)),
+        "accuracy": 100 * np.mean(is_listed == is_rare),
+        "accuracy, balanced": 50 * (is_listed[is_rare].mean() + 1 - is_listed[~is_rare].mean()),
     }
     if solution.prior.ranges is not None:
         low, high = solution.prior.ranges[RARE]
@@ -90,6 +112,15 @@ def main() -> None:
     options = parser.parse_args()
     recorder = Recorder(options)
     for name in options.sets:
+        if name == WITH_PATCHES:
+            for count in LABEL_COUNTS[name]:
+                draws = [
+                    Draw(patch_sets.load(options.shared, "commutators"), count, seed) for seed in range(DRAWS)
+                ]
+                recorder.record(
+                    f"{name}, {count}", list(map(measure_with_patches, draws)), seeds=range(DRAWS)
+                )
+            continue
         data = load_fast(options.shared, name)
         for count in LABEL_COUNTS[name]:
             tasks = [Split(options.shared, name, seed).task(count, data=data) for seed in range(DRAWS)]

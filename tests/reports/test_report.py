@@ -93,7 +93,8 @@ def test_examples_are_the_pairs_own_mistakes(cli, encoders, tmp_path):
     report = tmp_path / "run/report.html"
     assert "1 of 4 images" in section(report, "confusions")
     assert pictured(report, "confusions")[0].name == "really-red.png"
-    assert len(pictured(report, "uncertain")) == 5  # those of the sample
+    flagged = re.search(r"flags (\d+) of", section(report, "classes"))
+    assert len(pictured(report, "uncertain")) == 5 - int(flagged[1] if flagged else 0)  # those of the sample
 
 
 def test_a_training_report_shows_only_the_given_labels(trained):
