@@ -1,5 +1,6 @@
 import pytest
 
+from vlssl.evaluation.scores import scores
 from vlssl.evaluation.summary import Summary
 
 RARE = {"crack": 0.13, "ok": 0.87}
@@ -37,3 +38,11 @@ def test_nothing_is_said_of_stated_shares_or_of_surely_equal_ones():
     assert Summary(shares=RARE).shares_remark() is None
     ranges = dict.fromkeys(EVEN, (0.45, 0.55))
     assert Summary(shares=EVEN, share_ranges=ranges, shares_are_estimated=True).shares_remark() is None
+
+
+def test_the_thirds_have_their_precision_and_a_class_that_is_given_up_counts_as_none_right():
+    classes = ["common", "rare", "rarest"]
+    scored = scores([0, 0, 0, 1, 0], [0, 0, 1, 1, 2], classes)
+    summary = Summary(test=scored, thirds={"head": classes[:1], "tail": classes[1:]})
+    assert summary.precision_by_third() == {"head": 0.5, "tail": 0.5}
+    assert "tail 25.0%. Mean precision of the classes" in summary.thirds_remark()

@@ -75,6 +75,11 @@ def test_no_range_is_given_for_classes_that_no_held_out_label_checks():
     assert rough_prior(pool, np.ones(3, int), 0.5).ranges is None
 
 
+def test_a_range_keeps_its_odds_ratios_when_the_share_moves():
+    moved = prior_estimate.moved_ranges(np.array([[0.2, 0.8], [0, 1]]), np.full(2, 0.5), np.array([0.2, 0.8]))
+    assert moved == pytest.approx(np.array([[1 / 17, 0.5], [0, 1]]))
+
+
 def test_an_images_bias_does_not_depend_on_its_own_logits():
     (logits, *rest), folds, _ = scored([100, 900], [8, 8])
     before = estimate_prior(logits, *rest, folds=folds).held_out_bias

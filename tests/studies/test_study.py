@@ -292,6 +292,9 @@ def test_variants_share_their_views_and_learn_as_they_would_alone(study, tmp_pat
     row = list(csv.DictReader((tmp_path / "out/s/table.csv").read_text().splitlines()))[-1]
     recalls = [100 * alone.summary.test.recall[name] for name in ("blue", "green", "red")]
     assert [float(row[third]) for third in ("head", "middle", "tail")] == pytest.approx(recalls, abs=0.01)
+    precisions = [100 * alone.summary.test.precision.get(name, 0) for name in ("blue", "green", "red")]
+    columns = ("head_precision", "middle_precision", "tail_precision")
+    assert [float(row[column]) for column in columns] == pytest.approx(precisions, abs=0.01)
     assert float(row["balanced_accuracy"]) == pytest.approx(statistics.mean(recalls), abs=0.01)
 
 

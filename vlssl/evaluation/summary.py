@@ -216,13 +216,31 @@ class Summary(Stored):
     def recall_by_third(self) -> dict[str, float]:
         """The mean recall of the head, middle and tail classes, on the test or else the validation images."""
         scored = self.test or self.val
-        recall = scored.recall if scored else {}
+        return self._means_by_third(scored.recall if scored else {})
+
+    def precision_by_third(self) -> dict[str, float]:
+        """Likewise. A class that was never predicted counts as 0, or giving it up would raise the mean."""
+        scored = self.test or self.val
+        if not scored or not scored.precision:
+            return {}
+        return self._means_by_third({name: scored.precision.get(name, 0) for name in scored.recall})
+
+    def _means_by_third(self, by_class: dict[str, float]) -> dict[str, float]:
         means = {}
         for third, classes in (self.thirds or {}).items():
-            values = [recall[name] for name in classes if name in recall]
+            values = [by_class[name] for name in classes if name in by_class]
             if values:
                 means[third] = sum(values) / len(values)
         return means
+
+    def thirds_remark(self) -> str | None:
+        """Those two figures in words."""
+        sentences = []
+        for title, means in (("recall", self.recall_by_third()), ("precision", self.precision_by_third())):
+            if means:
+                listed = ", ".join(f"{third} {mean:.1%}" for third, mean in means.items())
+                sentences.append(f"Mean {title} of the classes, by their number of labels: {listed}.")
+        return " ".join(sentences) or None
 
     def training_by_row(self) -> dict[str, str]:
         """What a trained model and its controls were trained with, by their titles in `comparisons`."""

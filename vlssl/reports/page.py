@@ -217,7 +217,7 @@ def _single_label_contents(
         matrix = svg_uri(matrix_svg(confusions(result, classes)).encode())
     page: dict[str, Any] = {
         "differences": from_controls(saved.summary),
-        "thirds": saved.summary.recall_by_third(),
+        "thirds_remark": saved.summary.thirds_remark(),
         "matrix": matrix,
         "shares_remark": saved.summary.shares_remark(),
         "precision_remark": result.remark() if result else None,

@@ -6,10 +6,12 @@ DIFFERENCES = ("difference", "strong_difference", "axis_difference")
 COST = "cost"
 SEVERITY = "severity"
 FEATURE_SCORES = ("knn_accuracy", "linear_accuracy")
+PRECISION_OF = {third: f"{third}_precision" for third in THIRDS}  # a third's own name is that of its recall
+BY_THIRD = tuple(name for pair in PRECISION_OF.items() for name in pair)
 IN_EVERY_TABLE = ("accuracy", "difference", "selected", "selected_accuracy")
 # Shares that are written with their standard deviation.
 SCORES = (
-    *("accuracy", "balanced_accuracy", *THIRDS, *DIFFERENCES),
+    *("accuracy", "balanced_accuracy", *BY_THIRD, *DIFFERENCES),
     *(*FEATURE_SCORES, "student_repeats", "student_overcomes"),
 )
 PERCENT = (*SCORES, "selected", "selected_accuracy", "selected_outside", "pseudo_label_accuracy")
@@ -17,6 +19,7 @@ _TITLES = {
     "accuracy": "accuracy %",
     "balanced_accuracy": "balanced %",
     **{third: f"{third} %" for third in THIRDS},
+    **{name: f"{third} precision %" for third, name in PRECISION_OF.items()},
     "selected": "selected %",
     "selected_accuracy": "of them right %",
     "selected_outside": "selected outsiders %",

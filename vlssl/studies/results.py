@@ -10,7 +10,6 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from vlssl.data.collection import counted
-from vlssl.data.corruptions import THIRDS
 from vlssl.evaluation.summary import TrainSummary
 from vlssl.runtime.console import warn
 from vlssl.runtime.errors import VlsslError
@@ -18,7 +17,7 @@ from vlssl.storage.files import read_json, write_text
 from vlssl.storage.migrations.runs import migrate_result_row
 from vlssl.storage.overwriting import Folder, guard
 from vlssl.storage.stored import Stored
-from vlssl.studies.columns import FEATURE_SCORES, SEVERITY, scale_of
+from vlssl.studies.columns import BY_THIRD, FEATURE_SCORES, PRECISION_OF, SEVERITY, scale_of
 from vlssl.studies.contrasts import VARIANT, Contrast
 from vlssl.studies.estimates import Estimate, paired_sums
 from vlssl.studies.plan import RESULTS, PlannedRun, Study
@@ -189,6 +188,7 @@ def _outcome(recipe: Recipe, study: Study) -> dict[str, Any]:
     if scored:
         figures |= {"accuracy": scored.accuracy, "balanced_accuracy": scored.balanced_accuracy}
     figures |= summary.recall_by_third()
+    figures |= {PRECISION_OF[third]: mean for third, mean in summary.precision_by_third().items()}
     about_features = {}
     if summary.features:
         figures |= summary.features.model_dump(include=set(FEATURE_SCORES))
@@ -258,7 +258,7 @@ def collect_results(study: Study) -> Results:
     metrics = list(file.metrics)
     if "head" in logged or file.score == "balanced_accuracy":
         metrics.append("balanced_accuracy")
-    metrics += [name for name in (*THIRDS, "selected_outside") if name in logged]
+    metrics += [name for name in (*BY_THIRD, "selected_outside") if name in logged]
     metrics = list(dict.fromkeys(metrics))
     stated = file.model_dump(
         include={"axis_baseline", "score", "pivot", "plot_formats"}, exclude_defaults=True

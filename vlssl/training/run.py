@@ -250,6 +250,5 @@ def announce_scores(summary: TrainSummary) -> None:
             say(f"{title}: {scores}.")
     if scored := summary.test or summary.val:
         say(scored.describe_weakest())
-    recalls = [f"{third} {recall:.1%}" for third, recall in summary.recall_by_third().items()]
-    if recalls:
-        say(f"Mean recall of the classes, by their number of labels: {', '.join(recalls)}.")
+    if thirds := summary.thirds_remark():
+        say(thirds)

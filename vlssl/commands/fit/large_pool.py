@@ -15,6 +15,7 @@ from vlssl.features.progress import no_progress
 from vlssl.inference.predictions import Prediction
 from vlssl.options.fit import FitOptions
 from vlssl.probe.pipeline import Problem, embed_class_names
+from vlssl.probe.solvers.prior_estimate import moved_ranges
 from vlssl.probe.solvers.sampling import Additions, PoolRanker, prior_of_sample
 from vlssl.project.pool import choose_pool
 from vlssl.runtime.console import progress_bar, say
@@ -122,10 +123,15 @@ def _count_in_shares(result: FitResult, predictions: list[Prediction]) -> None:
     """Make the summary's shares those of all the images, since rare classes are commoner in the sample."""
     summary, classes = result.summary, result.data.classes
     assert summary.shares
-    counts = len(result.data.train) * np.array([summary.shares[name] for name in classes])
+    in_sample = np.array([summary.shares[name] for name in classes])
+    counts = len(result.data.train) * in_sample
     for prediction in predictions:
         counts += prediction.probabilities
-    summary.shares = dict(zip(classes, (counts / counts.sum()).round(4).tolist(), strict=True))
+    shares = counts / counts.sum()
+    summary.shares = dict(zip(classes, shares.round(4).tolist(), strict=True))
+    if summary.share_ranges:
+        ranges = moved_ranges(np.array([summary.share_ranges[name] for name in classes]), in_sample, shares)
+        summary.share_ranges = dict(zip(classes, map(tuple, ranges.round(4).tolist()), strict=True))
     result.model.info = summary.as_json()
 
 

@@ -31,6 +31,7 @@ class RunResult:
         labels_strong: The same for the control with strong augmentation.
         all_labels: The same for the control that is given the hidden labels too.
         thirds: For a long tail, the mean recall of the head, middle and tail classes.
+        precision_by_third: Their mean precision.
         knn_accuracy: The held-out accuracy of k-NN on the model's features, or None.
         linear_accuracy: The same for a linear probe.
         severity: How far its mistakes lie from the truth, from 0 to 1, or None without a text model.
@@ -46,6 +47,7 @@ class RunResult:
     labels_strong: Scores | None
     all_labels: Scores | None
     thirds: dict[str, float]
+    precision_by_third: dict[str, float]
     knn_accuracy: float | None
     linear_accuracy: float | None
     severity: float | None
@@ -67,6 +69,7 @@ class RunResult:
             labels_strong=summary.labels_strong,
             all_labels=summary.all_labels,
             thirds=summary.recall_by_third(),
+            precision_by_third=summary.precision_by_third(),
             knn_accuracy=summary.features.knn_accuracy if summary.features else None,
             linear_accuracy=summary.features.linear_accuracy if summary.features else None,
             severity=summary.severity.value if summary.severity else None,

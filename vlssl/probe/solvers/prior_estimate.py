@@ -162,6 +162,12 @@ def rough_prior(
     return PriorEstimate(shares, prior_adjustment(shares, imbalance if label_counts.all() else 0.0))
 
 
+def moved_ranges(ranges: np.ndarray, shares: np.ndarray, new_shares: np.ndarray) -> np.ndarray:
+    """`ranges` (classes, 2), moved in log odds as far as from `shares` to `new_shares` (classes,)."""
+    before, after = logit(np.clip([shares, new_shares], 1e-6, 1 - 1e-6))
+    return expit(logit(ranges) + (after - before)[:, None])
+
+
 def _are_too_easy(images: _Images, logits: np.ndarray, labels: np.ndarray, bias: np.ndarray) -> bool:
     """Whether the labels are their classes' clearest images, as after confirming a model's surest guesses.
 
