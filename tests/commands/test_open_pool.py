@@ -93,7 +93,7 @@ def test_bad_input_is_named_and_labels_nothing(loose, vit, tmp_path):
     assert not Project(tmp_path / "run").state().labels
 
 
-def test_a_large_pool_is_searched_by_image_with_what_its_fit_has_embedded(
+def test_a_large_pool_is_searched_with_what_its_fit_has_embedded(
     loose, siglip, tiny_student, tmp_path, embedded, monkeypatch
 ):
     monkeypatch.setattr("vlssl.commands.search.SPACE_IMAGES", 12)
@@ -104,5 +104,8 @@ def test_a_large_pool_is_searched_by_image_with_what_its_fit_has_embedded(
     pool = vlssl.open_pool(tmp_path / "run")
     matches = pool.search(like=loose / "0xredx.png")
     assert (len(matches), colours(matches[:12]), embedded) == (36, ["red"] * 12, [])
-    assert len(pool.search("red")) == 36
+    estimated = dict(pool.search("red"))
+    assert (len(estimated), embedded) == (36, [])
+    exact = dict(pool.search("red", exact=True))
     assert len(embedded) == 24
+    assert np.corrcoef([(estimated[path], exact[path]) for path in exact], rowvar=False)[0, 1] > 0.8

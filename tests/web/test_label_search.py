@@ -141,25 +141,36 @@ def test_a_list_of_classes_shows_on_which_side_it_goes_on(labelling, tab):
         expect(cue).to_have_attribute("data-more", start)
 
 
-def test_the_small_encoder_serves_searches_by_image_until_the_others_are_done(
-    labelling, siglip, tiny_student, monkeypatch
+def test_the_small_encoder_serves_searches_until_the_others_are_done(
+    labelling, tab, siglip, tiny_student, monkeypatch
 ):
     reached, gate, embed_missing = threading.Event(), threading.Event(), search.PoolIndex.embed_missing
+    added = []
 
     def held(index, progress):
         if index.extractor.encoders[0].library != "compact":
             reached.set()
             assert gate.wait(60)
+            add = index.vectors.add
+            index.vectors.add = lambda rows, arrays: (added.extend(rows.tolist()), add(rows, arrays))
         embed_missing(index, progress)
 
     monkeypatch.setattr(search.PoolIndex, "embed_missing", held)
     monkeypatch.setattr(search, "SPACE_IMAGES", 20)
-    session, _ = labelling(classes=CLASSES, encoders=[siglip], max_pool=9)
+    session, address = labelling(classes=CLASSES, encoders=[siglip], max_pool=9)
     session.prepare_search()
     assert reached.wait(60)
     reds = ids_of(session, "red")
     found = session.search(like=reds[:1])
-    assert (found.searched, set(found.ids[:12]), session.search("red").searched) == (36, set(reds), 9)
+    assert (found.searched, set(found.ids[:12])) == (36, set(reds))
+    found = session.search("red")
+    assert (found.searched, found.estimated, len(found.ids)) == (36, 27, 36)
+    page = tab(f"{address}#search?text=red")
+    expect(page.locator("div.coverage")).to_contain_text("Searched 36 of 36 images, 27 of them roughly.")
     gate.set()
     session.wait()
-    assert session.search("red").searched == session.status().search.indexed_for_text == 36
+    best_first = [session.dataset.row(id) for id in found.ids]
+    assert added == [row for row in best_first if not session.dataset.is_sampled[row]]
+    page.get_by_role("button", name="Search again").click()
+    expect(page.locator("div.coverage")).to_be_hidden()
+    assert session.search("red").estimated == 0

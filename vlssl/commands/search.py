@@ -88,7 +88,7 @@ class Pool:
         return index
 
     def _completed(self, index: PoolIndex) -> PoolIndex:
-        if missing := len(index.missing()):
+        if missing := len(self) - index.size - len(index.lost):
             on_cpu = processes.start(self._options.device).type == "cpu"
             with terminal_progress(missing, index.size, on_cpu, self._options.fast) as progress:
                 index.embed_missing(progress)
@@ -101,13 +101,22 @@ class Pool:
         extractor = self._sample.small_extractor()
         return PoolIndex.from_sample(self._images, extractor) if extractor else None
 
-    def _index_for_images(self) -> PoolIndex:
-        """The probe's encoders would take hours over a large pool, and only a text needs them."""
-        if self._index.size + len(self._index.lost) == len(self):
-            return self._index
-        return self._completed(self._small_index or self._index)
+    def _index_of_all(self, exact: bool) -> PoolIndex:
+        """The probe's encoders would take hours over a large pool, so there the small one stands in."""
+        is_complete = self._index.size + len(self._index.lost) == len(self)
+        if exact or is_complete or self._small_index is None:
+            return self._completed(self._index)
+        return self._completed(self._small_index)
 
-    def search(self, text: str | None = None, *, like: Any = None, number: int = DEFAULT_MATCHES) -> Matches:
+    def _similarity_to_text(self, text: str, exact: bool) -> np.ndarray:
+        embedding = self._texts.embed(text)
+        of_all = self._index_of_all(exact)
+        similarity = self._index.vectors.text_similarity(embedding)
+        return similarity if of_all is self._index else of_all.vectors.with_estimates(similarity)
+
+    def search(
+        self, text: str | None = None, *, like: Any = None, number: int = DEFAULT_MATCHES, exact: bool = False
+    ) -> Matches:
         """Find the unlabelled images that best fit a text, or that are most like some images.
 
         Args:
@@ -115,6 +124,8 @@ class Pool:
             like: An image or a list of images, of the pool or not: paths, matches, bytes or pixels.
                 Several examples of one class find more of it than one does.
             number: The most matches to return.
+            exact: Whether to first embed all of a large pool with the model's encoders, which can take hours.
+                Otherwise a small encoder compares its images, and estimates their similarity to a text.
 
         Returns:
             A list of (path, similarity), the most similar first. An unlabelled example is among them.
@@ -125,10 +136,9 @@ class Pool:
             raise VlsslError(f"`number` must be a whole number of at least 1, and not {number!r}.")
         if like is not None:
             examples = self._as_images(like)
-            similarity = self._index_for_images().similarity_to(examples)
+            similarity = self._index_of_all(exact).similarity_to(examples)
         elif isinstance(text, str):
-            embedding = self._texts.embed(text)
-            similarity = self._completed(self._index).vectors.text_similarity(embedding)
+            similarity = self._similarity_to_text(text, exact)
         else:
             raise VlsslError(
                 f"The text is a {type(text).__name__}. To search by an image, give it as `like`."

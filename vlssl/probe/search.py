@@ -21,6 +21,7 @@ from vlssl.text.models import TextModel, embed_with, has_text_tower, load_text_m
 LONGEST_TEXT = 1000  # characters
 CACHED_AT_ONCE = 16384  # images whose features are read together, which bounds the memory
 EMBEDDED_AT_ONCE = 128  # images that become searchable together
+WANTED_AT_ONCE = 32  # likewise, of those that somebody waits for
 
 
 class TextQueries:
@@ -77,6 +78,7 @@ class PoolIndex:
     Attributes:
         vectors: The index.
         lost: By row, the images that have changed or vanished since they were read.
+        embed_first: The rows that `embed_missing` takes next, in their order. Another thread may set it.
     """
 
     def __init__(
@@ -86,6 +88,7 @@ class PoolIndex:
         self.extractor = extractor.without_patches()
         self.vectors = SearchIndex(len(images), sample.arrays, sample.layout, text_tower)
         self.lost: dict[int, Skipped] = {}
+        self.embed_first = np.zeros(0, int)
 
     @classmethod
     def from_sample(
@@ -123,8 +126,10 @@ class PoolIndex:
 
     def embed_missing(self, progress: Progress) -> None:
         """Embed and add all the others."""
-        for rows in _batches(self.missing(), EMBEDDED_AT_ONCE):
-            self._add(rows, progress)
+        while len(missing := self.missing()):
+            wanted = self.embed_first
+            wanted = wanted[np.isin(wanted, missing)][:WANTED_AT_ONCE]
+            self._add(wanted if len(wanted) else missing[:EMBEDDED_AT_ONCE], progress)
 
     def _add(self, rows: np.ndarray, progress: Progress) -> None:
         if not len(rows):

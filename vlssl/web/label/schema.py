@@ -92,6 +92,7 @@ class SearchResults:
     ids: list[str]
     files: list[str]
     searched: int  # how many images of the pool were compared
+    estimated: int = 0  # how many of those by an estimate, since only the small encoder has seen them
 
 
 # What cross-validation says of the labels.
@@ -211,8 +212,8 @@ class SearchStatus:
 
     is_started: bool  # nothing is indexed until a page has opened the screen "Search"
     is_indexing: bool
-    indexed: int  # how many images a search by image covers
-    indexed_for_text: int
+    indexed: int  # how many images a search covers
+    indexed_for_text: int  # how many of them a text is compared with exactly
     seconds_left: int | None  # until the first of those that is short of the pool reaches it
     no_text: str | None  # why there is no search by text
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -32,7 +33,8 @@ class Searcher:
     """It takes over the features that the model has, and then embeds the images beyond its sample.
 
     That can take hours. So the `small_extractor`, which is far quicker and which `fit` may have run already,
-    goes through them first. It serves the searches by image until the model's encoders have caught up.
+    goes through them first. Until the model's encoders have caught up, it serves the searches by image, and
+    estimates the similarities to a text. The best matches of the last text are embedded next.
     """
 
     def __init__(
@@ -163,8 +165,16 @@ class Searcher:
     def by_text(self, snapshot: Snapshot, text: str) -> SearchResults:
         """This waits for the text model, but not for the index."""
         self._load_text_model()
-        embedding, index = self._texts.embed(text), self._index
-        return self._results(snapshot, index.vectors.text_similarity(embedding) if index else None)
+        embedding, index, small_index = self._texts.embed(text), self._index, self._small_index
+        if not index:
+            return self._results(snapshot, None)
+        exact = index.vectors.text_similarity(embedding)
+        if not small_index:
+            return self._results(snapshot, exact)
+        similarity = small_index.vectors.with_estimates(exact)
+        is_estimate = np.isnan(exact) & ~np.isnan(similarity)
+        index.embed_first = most_similar(similarity, is_estimate & snapshot.is_unanswered, RESULTS)
+        return replace(self._results(snapshot, similarity), estimated=int(is_estimate.sum()))
 
     def by_images(self, snapshot: Snapshot, examples: ImageSet) -> SearchResults:
         """The `examples` may be of the pool or not. One without an answer is a result too, to be labelled."""

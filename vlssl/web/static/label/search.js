@@ -29,7 +29,7 @@ const RECENT_CLASSES = 3; // that get a button, when there are too many classes 
 
 /** @type {import("./search-query.js").Query | null} */
 let query = null;
-let loaded = null; // { images, searched }, or { error }
+let loaded = null; // { images, searched, estimated }, or { error }
 let latestRequest = null; // while one is under way
 let isPreparing = false;
 
@@ -77,7 +77,7 @@ function open(wanted) {
   if (location.hash === before) load();
 }
 
-/** How many images the query would cover now. */
+/** How many images the query would cover now, without estimates. */
 const indexedCount = () => (query?.text ? state.search.indexed_for_text : state.search.indexed);
 
 function focusInput() {
@@ -140,22 +140,25 @@ function drawAbout() {
   ]);
 }
 
-/** Says how much of the pool can be searched, as long as that is not all of it. */
+/** Says how much of the pool can be searched, as long as that is not all of it, and exactly. */
 function drawCoverage() {
   const { is_indexing: isIndexing, indexed_for_text: forText, indexed: forImages } = state.search;
   const indexed = indexedCount();
-  const searched = loaded?.searched ?? indexed;
-  const isStale = searched < indexed;
+  const searched = loaded?.searched ?? forImages;
+  const estimated = loaded?.estimated ?? 0;
+  const isStale = searched < forImages || searched - estimated < (loaded?.searched ? indexed : 0);
   // A text has to wait for the quicker pass that serves searches by image, and then for its own.
   const isWaitKnown = !query?.text || [forText, state.images].includes(forImages);
   const secondsLeft = isWaitKnown ? (state.search.seconds_left ?? state.embedding?.seconds_left) : null;
   const isEmbedding = isIndexing && indexed < state.images;
+  const others = estimated ? "those, the best matches first" : "the others";
   const text = [
-    loaded?.searched ? "Searched" : "Ready to search",
-    `${number(searched)} of ${counted(state.images, "image")}.`,
-    isEmbedding ? `Embedding the others${timeLeft(secondsLeft)}.` : "",
-  ].join(" ");
-  coverage.hidden = searched === state.images;
+    loaded?.searched ? "Searched " : "Ready to search ",
+    `${number(searched)} of ${counted(state.images, "image")}`,
+    estimated ? `, ${number(estimated)} of them roughly.` : ".",
+    isEmbedding ? ` Embedding ${others}${timeLeft(secondsLeft)}.` : "",
+  ].join("");
+  coverage.hidden = searched - estimated === state.images;
   redraw(coverage, [text, isStale], () => [
     isEmbedding && h("span.spinner"),
     h("span.grow", null, searched ? text : "Preparing the search."),
