@@ -7,12 +7,14 @@ The probes are those of `benchmarks.probe.audits`. A set's images stand for all 
 misses. The precision target is for the class with the most false alarms, a third of the way from its
 precision to 100%. "Missed" is the percentage of all samples whose threshold falls short of its target, which
 should be at most 5. "Without a margin" is the same for the threshold that just meets it on the sample.
+"At best" is how often the single most promising threshold would pass, were it known beforehand.
 """
 
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+from scipy.stats import binom
 
 from benchmarks.probe.audits import GROUP_SIZE, SEED, SETS, Batch, Part, run
 from benchmarks.recording import Trial
@@ -64,6 +66,15 @@ def _without_margin(sample: Sample, measure: Measure, target: float) -> float | 
     return sample.probabilities[rows[meets[0 if measure == "recall" else -1]], 0] if len(meets) else None
 
 
+def _granted_at_best(scores: np.ndarray, has_class: np.ndarray, size: int, target: float) -> float:
+    """The power of the exact binomial test of a precision, on `size` independent images."""
+    guessed = np.flatnonzero(scores[:, 1] == 0)
+    ranks = np.arange(1, len(guessed) + 1)
+    error_rates = np.cumsum(~has_class[guessed[np.argsort(-scores[guessed, 0])]]) / ranks
+    kept = np.round(size * ranks / len(scores))
+    return binom.cdf(binom.ppf(1 - CONFIDENCE, kept, 1 - target) - 1, kept, error_rates).max()
+
+
 def simulate(design: Design, batch: Batch, repeats: int) -> Trial:
     rng, guesses = np.random.default_rng(SEED), batch.guesses
     figures: dict[str, float] = {}
@@ -88,23 +99,16 @@ def simulate(design: Design, batch: Batch, repeats: int) -> Trial:
             outcomes.append([ours is not None, *misses])
         names = ("granted", "missed", "missed without a margin")
         figures |= {f"{measure}: {n}": 100 * v for n, v in zip(names, np.mean(outcomes, 0), strict=True)}
+        if measure == "precision" and design is _test_set:
+            size = IMAGES_PER_CLASS * batch.n_classes
+            figures["precision: granted at best"] = 100 * _granted_at_best(scores, has_class, size, target)
     return figures
-
-
-def from_the_pool(batch: Batch, repeats: int) -> Trial:
-    """The recall on the test images, of thresholds that give every class 90% on the model's own pool."""
-    pool, test = batch.subset(batch.is_pool), batch.subset(~batch.is_pool)
-    own_scores = pool.probabilities[np.arange(len(pool.truth)), pool.truth]
-    thresholds = [np.quantile(own_scores[pool.truth == label], 1 - RECALL) for label in test.truth]
-    found = test.probabilities[np.arange(len(test.truth)), test.truth] >= thresholds
-    return {"recall on new images": 100 * found.mean()}
 
 
 PARTS: dict[str, Part] = {
     "test set": partial(simulate, _test_set),
     "audit": partial(simulate, _audit),
     "groups": partial(simulate, _groups),
-    "from the pool": from_the_pool,
 }
 
 if __name__ == "__main__":

@@ -188,9 +188,35 @@ def test_a_damaged_or_newer_audit_is_named(project):
         vlssl.audit(project).results()
 
 
-def test_a_multi_label_model_is_refused(project):
-    manifest = json.loads((project / "model/model.json").read_text())
-    manifest["task"] = {"kind": "multi-label", "thresholds": [0.5] * 3}
-    (project / "model/model.json").write_text(json.dumps(manifest))
-    with pytest.raises(VlsslError, match="this model gives several"):
-        vlssl.audit(project)
+def test_no_answer_is_lost_to_a_deleted_row_a_second_table_or_the_release(project, batch, capsys):
+    audit = vlssl.audit(project, batch, number=6, output="sheet.csv")
+    rows = read_rows(sheet := Path("sheet.csv"))
+
+    def save(file, *positions, keep=range(6)):
+        write_rows(Path(file), [rows[i] | {"label": "red" if i in positions else ""} for i in keep])
+
+    save(sheet, 0, 1)
+    audit.read_sheets()
+    save(sheet, 2, keep=range(2, 6))  # the finished rows are deleted
+    for position in (3, 4):  # two people return their parts under one name
+        save("returned.csv", position)
+        vlssl.audit(project, labels="returned.csv")
+    assert [item.label for item in audit.items()] == ["red"] * 5 + [None]
+    save(sheet, 2, 5, keep=range(2, 6))
+    assert audit.release() == 6
+    save(sheet, 2)
+    vlssl.audit(project)
+    assert "is no longer read" in " ".join(capsys.readouterr().err.split())
+
+
+def test_a_sheet_is_neither_training_data_nor_a_test_set(project, batch):
+    vlssl.audit(project, batch, output="sheet.csv")
+    fill(Path("sheet.csv"))
+    for use in (
+        lambda: vlssl.fit("sheet.csv"),
+        lambda: vlssl.fit(project, test="sheet.csv"),
+        lambda: vlssl.evaluate(project, "sheet.csv"),
+        lambda: vlssl.threshold(project, "sheet.csv", class_name="red", recall=0.5),
+    ):
+        with pytest.raises(VlsslError, match="is the sheet of an audit"):
+            use()

@@ -11,6 +11,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from PIL import Image
+from released.common import write_rows
 from tiny import COLOURS
 
 import vlssl
@@ -195,3 +196,49 @@ def test_what_cannot_serve_several_labels_says_so(cli, fitted, lights):
         vlssl.suggest(fitted[0])
     with pytest.raises(vlssl.VlsslError, match="Leave out --top-k"):
         cli("predict", fitted[0], lights, "--top-k", 2)
+
+
+def test_an_audit_takes_several_classes_an_image(cli, fitted, tmp_path, capsys):
+    run = shutil.copytree(fitted[0], tmp_path / "run")
+    cli("audit", run, "-n", 8)
+    assert "with ; between: blue, green, red" in " ".join(capsys.readouterr().out.split())
+    audit, sheet = vlssl.audit(run), run / "audits/audit-1/sheet.csv"
+    cells = [format_label_set(truth(item.path)) for item in audit.items()]
+    cells[:4] = [cell.upper().replace(";", ",") for cell in cells[:4]]
+    write_rows(
+        sheet, [row | {"label": cell} for row, cell in zip(rows(sheet), ["skip", *cells[1:]], strict=True)]
+    )
+    cli("audit", run, "--width", "5%")
+    assert [item.label for item in audit.items()] == [None, *(truth(each.path) for each in audit.items()[1:])]
+
+    audit.enlarge(8)
+    audit.record({item.id: list(truth(item.path)) for item in audit.items()})
+    red = next(item for item in audit.items() if item.label == ("red",))
+    audit.record({red.id: "none"})
+    assert audit.read_sheet(audit.to_frame()) == 0
+    results = audit.results()
+    assert [row.count.high for row in results.classes] == [8, 8, 7] and results.accuracy.low == 15 / 16
+    assert (results["red"].precision.value, results["red"].recall.value) == (7 / 8, 1)
+    assert vlssl.threshold(run, class_name="red", recall=0.5, save=False)[0].evidence.place == "audit-1"
+    assert audit.release() == 16 and vlssl.fit(run).info["labelled"] == 24 + 16
+
+
+def test_a_threshold_leaves_an_images_classes_for_review(fitted, lights, tmp_path):
+    pytest.importorskip("onnxscript", reason="needs the onnx extra")
+    run = shutil.copytree(fitted[0], tmp_path / "run")
+    (chosen,) = vlssl.threshold(run, class_name="red", precision=0.4)
+    assert chosen.evidence.kind == "test" and chosen.after.precision == 1
+    model = vlssl.load(run)
+    model.class_thresholds = [chosen.lapsed()]
+    predictions = model.predict(sorted(lights.glob("5-*.png")))
+    for each in predictions:
+        classes = truth(each.path)
+        assert (each.review, each.guess) == ("red" in classes, format_label_set(classes))
+        assert each.labels == (None if each.review else classes)
+    script = vlssl.export(model, onnx=True, output=tmp_path / "onnx").onnx.script
+    exported = runpy.run_path(str(script))["Classifier"](script.parent)
+    for each, row in zip(
+        predictions, exported.probabilities([each.path for each in predictions]), strict=True
+    ):
+        assert exported.needs_review(row) == each.review
+        assert tuple(CLASSES[index] for index in exported.chosen(row)) == (each.labels or ())

@@ -16,7 +16,8 @@ from tiny import COLOURS
 
 import vlssl
 from vlssl import VlsslError
-from vlssl.models.task import MultiLabel
+from vlssl.commands.threshold.cross_fitting import assign_folds, on_scale_of
+from vlssl.probe.pipeline import Problem
 from vlssl.project.project import Project
 from vlssl.web.access import Access
 from vlssl.web.serve.app import Limits, service
@@ -105,6 +106,16 @@ def test_predict_serve_and_the_exports_leave_the_same_images_for_review(
     lines = [line.split("\t") for line in capsys.readouterr().out.splitlines()]
     assert {path: label or None for path, label, *_ in lines} == labels
     assert all((line[-1] == "review") == (not line[1]) for line in lines)
+    script = runpy.run_path(str(exported.onnx.script))
+    graph = script["Classifier"](exported.onnx.graph.parent)
+    images = [script["read"](path, graph.description["decode_side"], graph.conversion) for path in labels]
+    pixels = {
+        wanted["name"]: np.stack([script["frame"](image, wanted) for image in images])
+        for wanted in graph.description["inputs"]
+    }
+    predictions, review = graph.session.run(graph.description["outputs"][-2:], pixels)
+    assert np.array([*graph.classes, None])[predictions].tolist() == list(labels.values())
+    assert (review == (predictions < 0)).all()
     assert str(blends) not in exported.onnx.graph.with_name("classifier.json").read_text()
 
     vlssl.threshold(project, remove=True)
@@ -135,11 +146,13 @@ def test_a_few_sure_guesses_do_not_promise_that_more_labels_will_help(project, b
     assert refusal.value.images_needed is None
 
 
-def test_a_multi_label_model_is_refused(project):
-    model = vlssl.load(project)
-    model.task = MultiLabel((0.5, 0.5, 0.5))
-    with pytest.raises(VlsslError, match="This one gives several"):
-        vlssl.threshold(model, class_name="red", recall=0.9)
+def test_an_audit_of_a_batch_measures_what_predict_answers(project, blends):
+    (chosen,) = vlssl.threshold(project, blends, class_name="red", recall=0.88)
+    audit = vlssl.audit(project, blends)
+    audit.record({item.id: truth(item.path) for item in audit.items()})
+    results = audit.results()
+    assert chosen.before.recall < results["red"].recall.value == chosen.after.recall
+    assert "follow the thresholds of 88% recall for 'red'" in results.notes[0]
 
 
 def test_a_refit_chooses_again_or_else_sends_images_to_review(project, blends, capsys):
@@ -174,13 +187,39 @@ def test_thresholds_travel_with_their_weights_and_lapse_beside_others(project, b
     assert vlssl.threshold(other, renew=True)[0].threshold is not None
 
 
-def test_the_pool_speaks_only_for_itself(project):
+def test_a_sample_of_the_pool_is_scored_by_refits_that_lack_it(project, monkeypatch):
+    audit = vlssl.audit(project)
+    audit.record({id: audit.classes[guess] for id, guess in enumerate(audit.batch.guesses)})
+    (for_pool,) = vlssl.threshold(project, class_name="red", recall=0.3, for_pool=True)
+    assert for_pool.evidence.for_pool and not for_pool.is_cross_fitted
+
+    problems, solve = [], Problem.solve
+    monkeypatch.setattr(Problem, "solve", lambda problem: problems.append(problem) or solve(problem))
+    (chosen,) = vlssl.threshold(project, class_name="red", recall=0.3)
+    assert chosen.evidence.place == "audit-1" and chosen.is_cross_fitted
+    assert chosen.threshold <= for_pool.threshold
+    is_learnt = [np.isin(audit.batch.digests, problem.data.train.digests) for problem in problems]
+    assert len(problems) == 3 and (np.sum(is_learnt, 0) == 2).all()  # the pool is half of the images
+    assert all((problem.labels >= 0).sum() == 18 for problem in problems)
+
+
+def test_a_student_is_not_refitted_so_its_pool_speaks_only_for_itself(project):
+    shutil.copytree(project / "model", project / "probe")
     audit = vlssl.audit(project)
     audit.record({id: audit.classes[guess] for id, guess in enumerate(audit.batch.guesses)})
     with pytest.raises(VlsslError, match="--for-pool"):
         vlssl.threshold(project, class_name="red", recall=0.3, audit="audit-1")
     assert vlssl.threshold(project, class_name="red", recall=0.3)[0].evidence.kind == "test"
-    assert vlssl.threshold(project, class_name="red", recall=0.3, for_pool=True)[0].evidence.for_pool
+
+
+def test_folds_keep_groups_whole_and_a_refit_takes_the_models_scale():
+    groups = np.arange(100) // 2
+    folds = assign_folds(groups, np.arange(100) % 4 == 0, seed=0).reshape(50, 2)
+    assert (folds[:, 0] == folds[:, 1]).all() and (folds[1::2] == -1).all()
+    assert np.bincount(folds[::2, 0]).tolist() == [9, 8, 8]
+    own = np.random.default_rng(0).normal(size=(20, 3))
+    rescaled = on_scale_of(own, 3 * own + [1, 5, 2] + own[:, :1], np.arange(20) < 10)
+    assert rescaled == pytest.approx(own - own.mean(1, keepdims=True))
 
 
 @pytest.mark.parametrize(

@@ -97,11 +97,11 @@ def test_rare_predictions_are_checked_and_the_order_has_no_rhythm():
 def test_the_size_for_a_width_is_near_the_textbooks():
     guesses = np.arange(100_000) % 2
     so_far = tally([50_000, 50_000], [[80, 20], [20, 80]])
-    size = size_for_width(so_far, guesses, lambda expected: expected.accuracy().width, 0.04)
+    size = size_for_width(so_far, guesses, 200, lambda expected: expected.accuracy().width, 0.04)
     assert size == pytest.approx(1.96**2 * 0.8 * 0.2 / 0.02**2, rel=0.05)
-    assert size_for_width(so_far, guesses, lambda expected: expected.accuracy().width, 0.5) == 200
+    assert size_for_width(so_far, guesses, 200, lambda expected: expected.accuracy().width, 0.5) == 200
     skipping = tally([50_000, 50_000], [[80, 20], [20, 80]], unknown=10)
-    assert size_for_width(skipping, guesses, lambda expected: expected.accuracy().width, 0.04) is None
+    assert size_for_width(skipping, guesses, 220, lambda expected: expected.accuracy().width, 0.04) is None
 
 
 @pytest.mark.parametrize("copies", [1, 5])

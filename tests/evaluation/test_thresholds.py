@@ -6,7 +6,7 @@ from scipy.stats import binom
 
 from vlssl.evaluation.audit_estimates import UNKNOWN
 from vlssl.evaluation.thresholds import Sample, Search, fewest_images
-from vlssl.models.decision import decide
+from vlssl.models.decision import decide, decide_label_sets
 
 
 def search(measure, scores, labels, weights=None, groups=None):
@@ -46,7 +46,13 @@ def test_a_thinly_sampled_stratum_could_hide_misses():
 def test_an_early_error_does_not_end_the_search_for_a_precision():
     scores, labels = np.linspace(0.99, 0.51, 500), np.repeat([1, 0, 1], [1, 299, 200])
     kept = (scores >= search("precision", scores, labels).threshold(0.9)).sum()
-    assert binom.cdf(kept - 299, kept, 0.1) <= 0.025 < binom.cdf(kept + 1 - 299, kept + 1, 0.1)
+    risk = 0.05 * 3 / 8  # that of the starts at 3 and 12 errors, of four that 500 images allow
+    assert binom.cdf(kept - 299, kept, 0.1) <= risk < binom.cdf(kept + 1 - 299, kept + 1, 0.1)
+
+
+def test_a_precision_that_all_the_guesses_show_leaves_none_for_review():
+    scores, labels = np.linspace(0.99, 0.51, 1000), np.repeat([1, 0], [60, 940])
+    assert search("precision", scores, labels).threshold(0.9) == 0.51
 
 
 def test_a_precision_that_the_model_lacks_is_not_blamed_on_the_sample():
@@ -95,3 +101,21 @@ def test_thresholds_decide_or_leave_for_review(rules, answers):
     chosen, review = decide(probabilities, "abc", rules)
     assert "".join(np.where(review, "?", np.array(list("abc"))[chosen])) == answers
     assert (chosen == probabilities.argmax(1))[review].all()
+
+
+@pytest.mark.parametrize(
+    ("rules", "answers"),
+    [
+        ([], ["ab", "a", "b", ""]),
+        ([("a", "recall", 0.3)], ["ab", "a", "ab", ""]),
+        ([("a", "precision", 0.8)], ["ab", "?", "b", ""]),
+        ([("a", "recall", 0.3), ("a", "precision", 0.8)], ["ab", "?", "?", ""]),
+        ([("b", "precision", None)], ["?", "a", "?", ""]),
+        ([("b", "recall", None)], ["ab", "?", "b", "?"]),
+    ],
+)
+def test_a_multi_label_model_decides_each_class_apart(rules, answers):
+    probabilities = np.array([[9, 9], [6, 1], [4, 3], [1, 1]]) / 10
+    rules = [dict(zip(["name", "measure", "threshold"], rule, strict=True)) for rule in rules]
+    chosen, review = decide_label_sets(probabilities, "ab", rules, [0.5, 0.2])
+    assert np.where(review, "?", ["".join(np.array(["a", "b"])[row]) for row in chosen]).tolist() == answers

@@ -8,6 +8,7 @@ from colours import colour_of, teach
 from label_pages import CLASSES, KEYS, LAYOUT_FAULTS, on_disk, on_show, resize, search
 from PIL import Image
 from playwright.sync_api import expect
+from released.common import read_rows, write_rows
 from tiny import COLOURS
 
 import vlssl
@@ -107,6 +108,17 @@ def test_an_audit_of_a_new_batch_and_what_can_go_wrong_with_it(saved, tmp_path):
     (audit.folder / "audit.json").write_text("{")
     assert "audit.json" in session.status().audits.fault
     assert len(session.next()) == 30
+
+
+def test_the_page_takes_the_answers_of_a_sheet_and_names_a_bad_one(saved):
+    session, _ = saved
+    sheet = vlssl.audit(session.project.folder, number=3).write_sheet()
+    rows = read_rows(sheet)
+    write_rows(sheet, [row | {"label": "pink"} for row in rows])
+    assert all("row 2, has the label 'pink'" in session.status().audits.fault for _ in range(2))
+    write_rows(sheet, [row | {"label": "red"} for row in rows[:2]])
+    status = session.status().audits
+    assert (status.fault, status.audits[0].answered) == (None, 2)
 
 
 def test_draw_answer_blind_undo_enlarge_and_release(saved, tab):

@@ -23,6 +23,11 @@ UNKNOWN = -1  # the label of a sampled image that has no answer
 _LARGEST_SKEW = 2.5  # beyond this, the approximation of a gamma distribution's quantile fails
 
 
+def is_known(labels: np.ndarray) -> np.ndarray:
+    """A mask (images,) of those with an answer, from labels (images,) or from rows (images, classes)."""
+    return (labels if labels.ndim == 1 else labels[:, 0]) != UNKNOWN
+
+
 class Bounds(NamedTuple):
     """An estimate with its 95% interval. `value` is NaN if there is nothing to estimate it from."""
 
@@ -48,6 +53,11 @@ class Total(NamedTuple):
         """A share of nothing is NaN."""
         return Bounds(*(_divide(part, whole, np.nan) for part in (self.value, self.low, self.high)))
 
+    def share_beside(self, rest: "Total") -> Bounds:
+        """Its share of the sum of both totals, which must be independent."""
+        value = _divide(self.value, self.value + rest.value, np.nan)
+        return Bounds(value, _lowest_share(self, rest), 1 - _lowest_share(rest, self))
+
 
 @dataclass(frozen=True)
 class Tally:
@@ -67,12 +77,12 @@ class Tally:
     @classmethod
     def of(cls, guesses: np.ndarray, labels: np.ndarray, n_classes: int) -> Self:
         """From the batch's `guesses` (images,) in their sampling order, and the `labels` of the first few."""
-        sampled, is_known = guesses[: len(labels)], labels != UNKNOWN
-        pairs = sampled[is_known] * n_classes + labels[is_known]
+        sampled, has_answer = guesses[: len(labels)], is_known(labels)
+        pairs = sampled[has_answer] * n_classes + labels[has_answer]
         return cls(
             np.bincount(guesses, minlength=n_classes),
             np.bincount(pairs, minlength=n_classes**2).reshape(n_classes, n_classes),
-            np.bincount(sampled[~is_known], minlength=n_classes),
+            np.bincount(sampled[~has_answer], minlength=n_classes),
         )
 
     @property
@@ -82,6 +92,28 @@ class Tally:
     @property
     def correct(self) -> np.ndarray:
         return np.diagonal(self.confusion, axis1=-2, axis2=-1)
+
+    @property
+    def n_predicted(self) -> np.ndarray:
+        """(..., classes), the images of the batch that were given each class."""
+        return self.sizes
+
+    @property
+    def n_checked(self) -> np.ndarray:
+        """(..., classes), those of them that have an answer."""
+        return self.answered
+
+    def expected(self, guesses: np.ndarray) -> "Tally":
+        """The tally of a larger sample with these `guesses`, if the further answers are like those so far."""
+        n_classes, n_answered = len(self.sizes), self.answered.sum()
+        # Take a stratum without answers to be like the others, and a flawless sample to hide half an error.
+        error_rate = (n_answered - self.correct.sum() + 0.5) / (n_answered + 1)
+        typical = np.where(np.eye(n_classes, dtype=bool), 1 - error_rate, error_rate / (n_classes - 1))
+        rates = (self.confusion + typical) / (self.answered + 1)[:, None]
+        answered, skipped = further_images(
+            np.bincount(guesses, minlength=n_classes), self.answered, self.unknown
+        )
+        return Tally(self.sizes, self.confusion + answered[:, None] * rates, self.unknown + skipped)
 
     def accuracy(self) -> Bounds:
         """The share (...,) of the batch that is predicted rightly."""
@@ -99,10 +131,7 @@ class Tally:
 
     def recall(self) -> Bounds:
         """(..., classes). The hits and the misses lie in different strata, and so are independent."""
-        hits = self._true_positives()
-        misses = self._class_totals(1 - np.eye(self.sizes.shape[-1]))
-        value = _divide(hits.value, hits.value + misses.value, np.nan)
-        return Bounds(value, _lowest_share(hits, misses), 1 - _lowest_share(misses, hits))
+        return self._true_positives().share_beside(self._class_totals(1 - np.eye(self.sizes.shape[-1])))
 
     def _true_positives(self) -> Total:
         by_class = (array[..., None] for array in (self.sizes, self.answered, self.correct, self.unknown))
@@ -116,6 +145,15 @@ class Tally:
         )
         found = np.swapaxes(self.confusion, -1, -2) * is_included
         return estimate_total(sizes, answered, found, unknown, np.eye(self.sizes.shape[-1]))
+
+
+def further_images(
+    sampled: np.ndarray, answered: np.ndarray, unknown: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """How many more images of each stratum will be answered, and how many skipped, once it has `sampled`."""
+    further = np.maximum(sampled - answered - unknown, 0)
+    skipped = further * unknown.sum() / (answered.sum() + unknown.sum())
+    return further - skipped, skipped
 
 
 def estimate_total(

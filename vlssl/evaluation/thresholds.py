@@ -5,21 +5,23 @@ fixed-sequence testing needs no correction for the number of thresholds that wer
 """
 
 from bisect import bisect_left
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import ceil, log
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from vlssl.evaluation.audit_estimates import UNKNOWN
+from vlssl.evaluation.audit_estimates import is_known
 from vlssl.evaluation.weighted_shares import Mass, p_value, running_group_weights
+from vlssl.models.task import SingleLabel, Task
 
 Measure = Literal["precision", "recall"]
 
-# One early error must not end the search for a precision. So testing also starts where this many errors
-# would pass, and the starts share the risk. A sequence that reaches the next start hands its share on.
-ERRORS_AT_STARTS = (0, 3, 12)
-_RISK_SHARES = ((0.5, 0.25, 0.25), (0.5, 0.5), (1.0,))  # the first that the sample is large enough for
+# One early error must not end the search for a precision. So testing starts in several places, which share
+# the risk: where so many errors would pass, and at all the guesses. A sequence that reaches the next start
+# hands its share on. A small sample has only the first few of these pairs of errors and weights.
+_ALL_GUESSES = None
+_STARTS = ((0, 4), (3, 2), (_ALL_GUESSES, 1), (12, 1), (40, 1))
 _GROWTHS = 1.05 ** np.arange(1, 110)  # the multiples of a sample that are considered, up to 200
 
 
@@ -30,14 +32,25 @@ class Sample:
     Attributes:
         probabilities: (images, classes).
         labels: (images,), a class, any larger index for none of them, or `UNKNOWN`, which counts against.
+            For a multi-label task they are (images, classes), with 0 or 1 for each class.
         weights: (images,), in proportion to how many images each one stands for.
         groups: (images,), equal for images that are not independent.
+        task: The model's.
     """
 
     probabilities: np.ndarray
     labels: np.ndarray
     weights: np.ndarray
     groups: np.ndarray
+    task: Task = field(default_factory=SingleLabel)
+
+    def has_class(self, label: int) -> np.ndarray:
+        """A mask (images,) of those that are known to be of the class."""
+        return self.labels == label if self.labels.ndim == 1 else self.labels[:, label] == 1
+
+    def is_guessed(self, label: int) -> np.ndarray:
+        """A mask (images,) of those that the model gives the class without any threshold of the user's."""
+        return self.task.choose(self.probabilities)[:, label]
 
 
 class _Candidates(NamedTuple):
@@ -96,11 +109,11 @@ def fewest_images(target: float, confidence: float) -> int:
 
 
 def _for_precision(sample: Sample, label: int) -> _Candidates:
-    """From the highest threshold down, over the images whose likeliest class is `label`."""
-    rows = np.flatnonzero(sample.probabilities.argmax(1) == label)
+    """From the highest threshold down, over the images that the model gives the class `label`."""
+    rows = np.flatnonzero(sample.is_guessed(label))
     rows = rows[np.argsort(-sample.probabilities[rows, label], kind="stable")]
     scores, weights, groups = sample.probabilities[rows, label], sample.weights[rows], sample.groups[rows]
-    is_right = sample.labels[rows] == label
+    is_right = sample.has_class(label)[rows]
     ends_tie = np.diff(scores, append=-1) != 0
     successes, failures, together = (
         _at(Mass.running(weights * mask, groups), ends_tie) for mask in (is_right, ~is_right, 1)
@@ -111,10 +124,10 @@ def _for_precision(sample: Sample, label: int) -> _Candidates:
 
 def _for_recall(sample: Sample, label: int) -> _Candidates:
     """From the lowest threshold up, over the images that are of the class or may be."""
-    rows = np.flatnonzero(np.isin(sample.labels, [label, UNKNOWN]))
+    rows = np.flatnonzero(sample.has_class(label) | ~is_known(sample.labels))
     rows = rows[np.argsort(sample.probabilities[rows, label], kind="stable")]
     scores, weights, groups = sample.probabilities[rows, label], sample.weights[rows], sample.groups[rows]
-    known_weights = weights * (sample.labels[rows] == label)
+    known_weights = weights * sample.has_class(label)[rows]
     starts = np.flatnonzero(np.diff(scores, prepend=-1) != 0)
     found = _at(Mass.running(known_weights[::-1], groups[::-1]), len(rows) - 1 - starts)
     missed = Mass(*(np.append(0, values)[starts] for values in Mass.running(weights, groups)))
@@ -129,14 +142,18 @@ def _at(mass: Mass, rows: np.ndarray) -> Mass:
 
 def _starts(together: Mass, heaviest: np.ndarray, target: float, risk: float) -> list[tuple[int, float]]:
     """The positions at which testing starts, each with its part of the risk."""
-    nothing = Mass(np.zeros(len(heaviest)), np.zeros(len(heaviest)))
-    p_values = [
-        p_value(together.plus(heaviest, -errors), nothing.plus(heaviest, errors), heaviest, target)
-        for errors in ERRORS_AT_STARTS
-    ]
-    for shares in _RISK_SHARES:
-        would_pass = [values <= risk * share for values, share in zip(p_values, shares, strict=False)]
+    nothing, p_values = Mass(np.zeros(len(heaviest)), np.zeros(len(heaviest))), []
+    for errors, _ in _STARTS:
+        n = errors or 0
+        p_values.append(p_value(together.plus(heaviest, -n), nothing.plus(heaviest, n), heaviest, target))
+    for count in range(len(_STARTS), 0, -1):
+        errors_at, weights = zip(*_STARTS[:count], strict=True)
+        risks = [risk * weight / sum(weights) for weight in weights]
+        would_pass = [values <= share for values, share in zip(p_values, risks, strict=False)]
         if all(mask.any() for mask in would_pass):
-            firsts = np.maximum.accumulate([mask.argmax() for mask in would_pass]).tolist()
-            return [(first, risk * share) for first, share in zip(firsts, shares, strict=True)]
+            positions = [
+                len(mask) - 1 if errors is _ALL_GUESSES else int(mask.argmax())
+                for errors, mask in zip(errors_at, would_pass, strict=True)
+            ]
+            return sorted(zip(positions, risks, strict=True))
     return []

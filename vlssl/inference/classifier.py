@@ -27,7 +27,6 @@ from vlssl.inference.predictions import Prediction, Predictions
 from vlssl.inference.scoring import features_and_logits
 from vlssl.inference.shared_space import image_vectors, text_side_of, text_vectors, with_moved_text_model
 from vlssl.inference.table import Schema
-from vlssl.models.decision import decide
 from vlssl.models.frozen import FrozenEncoder, with_weights
 from vlssl.models.heads import apply_to_features
 from vlssl.models.network import Network, NotFinite
@@ -361,14 +360,16 @@ class Classifier(Network):
             yield replace(answer, stage=int(scored.stage[row]))
 
     def decide(self, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Under its thresholds, each image's class index (images,) and a mask of the images to review."""
+        """Its task's `decide`, under its thresholds."""
         for threshold in self.class_thresholds:
             if threshold.threshold is None:
                 warn_once(threshold.lapse_warning())
             elif threshold.evidence.fast != self.fast:
                 how = "with" if threshold.evidence.fast else "without"
                 warn_once(f"The threshold of {threshold.goal} was chosen {how} --fast, and is exact only so.")
-        return decide(probabilities, self.classes, [threshold.rule() for threshold in self.class_thresholds])
+        return self.task.decide(
+            probabilities, self.classes, [threshold.rule() for threshold in self.class_thresholds]
+        )
 
     def failed(self, name: str, reason: str) -> Prediction:
         """The result for an image that has no answer."""
@@ -387,23 +388,34 @@ class Classifier(Network):
         outsider_score: float,
         shifted: bool = False,
     ) -> Prediction:
-        chosen = tuple(compress(self.classes, self.task.choose(probabilities).tolist()))
-        label = format_label_set(chosen) if self.multi_label else chosen[0]
+        is_chosen = self.task.choose(probabilities)
         confidence, review = self.task.confidence(probabilities), False
         if self.class_thresholds:
             (answer,), (review,) = self.decide(probabilities[None])
-            label, confidence = self.classes[answer], float(probabilities[answer])
+            if self.multi_label:
+                is_chosen, confidence = (
+                    answer,
+                    float(np.where(answer, probabilities, 1 - probabilities).prod()),
+                )
+            else:
+                is_chosen, confidence = np.arange(len(is_chosen)) == answer, float(probabilities[answer])
+        chosen = tuple(compress(self.classes, is_chosen.tolist()))
+        guess = format_label_set(chosen) if self.multi_label else chosen[0]
         return Prediction(
             name,
-            None if review else label,
+            None if review else guess,
             confidence,
             probabilities,
-            labels=chosen if self.multi_label else None,
-            review=bool(review),
+            labels=chosen if self.multi_label and not review else None,
+            withheld=guess if review else None,
             outsider_score=None if math.isnan(outsider_score) else outsider_score,
             shifted=shifted,
             schema=schema,
         )
+
+    def logits_of(self, features: ImageFeatures) -> np.ndarray:
+        """(images, classes), for features that are at hand. Those of a cascade are its first stage's."""
+        return self._on_features(self.logits, features)
 
     def _probabilities(self, features: ImageFeatures) -> np.ndarray:
         return self._on_features(lambda rows: self.task.probabilities(self.logits(rows)), features)

@@ -31,8 +31,8 @@ class Prediction:
         confidence: The probability that the whole of `guess` is right.
         probabilities: (classes,), in the order of `classes`.
         error: Why the image could not be read. The three fields above are then None.
-        labels: From a multi-label model, the chosen classes.
-        review: Whether the model's thresholds leave the image for a person to decide.
+        labels: From a multi-label model, the chosen classes, unless the image is left for review.
+        withheld: The model's guess, if its thresholds leave the image for a person to decide.
         outsider_score: How far the image is out of distribution, if the model can tell.
         shifted: Whether it is like a source that the model's labels do not represent.
         stage: Which stage of a cascade gave the answer, from 0.
@@ -44,7 +44,7 @@ class Prediction:
     probabilities: np.ndarray | None = field(default=None, repr=False, compare=False)
     error: str | None = None
     labels: tuple[str, ...] | None = field(default=None, repr=False, kw_only=True)
-    review: bool = field(default=False, repr=False, kw_only=True)
+    withheld: str | None = field(default=None, repr=False, kw_only=True)
     outsider_score: float | None = field(default=None, repr=False, compare=False, kw_only=True)
     shifted: bool = field(default=False, repr=False, compare=False, kw_only=True)
     stage: int = field(default=0, repr=False, compare=False, kw_only=True)
@@ -59,11 +59,14 @@ class Prediction:
         return self.schema.classes
 
     @property
+    def review(self) -> bool:
+        """Whether the model's thresholds leave the image for a person to decide."""
+        return self.withheld is not None
+
+    @property
     def guess(self) -> str | None:
-        """`label`, or the likeliest class of an image that is left for review."""
-        if self.review and self.probabilities is not None:
-            return self.classes[int(self.probabilities.argmax())]
-        return self.label
+        """`label`, or the model's own answer for an image that is left for review."""
+        return self.withheld if self.review else self.label
 
     @property
     def is_set_aside(self) -> bool:

@@ -29,7 +29,7 @@ class Evidence(BaseModel, frozen=True):
         kind: An audit, the test set of the model's project or run, or other labelled images.
         place: The audit's name, or the images' path. It is None for the test set and for images in memory.
         reading: The options with which those images were read.
-        for_pool: Whether images that the model learnt from without a label were accepted.
+        for_pool: Whether images that the model learnt from without a label count as they are.
         fast: Whether they were embedded in the cheaper arithmetic of --fast.
     """
 
@@ -50,6 +50,7 @@ class ClassThreshold(BaseModel, frozen=True):
         threshold: On the class's probability. It is None if it has lapsed, because the model has changed.
         evidence: The sample that it was chosen on.
         images: How many that had.
+        is_cross_fitted: Whether some were of the model's pool, and were scored by refits that left them out.
         before: What the class got there without any threshold.
         after: What it got with this one alone.
         chosen: When that was.
@@ -62,6 +63,7 @@ class ClassThreshold(BaseModel, frozen=True):
     threshold: float | None = Field(ge=0, le=1)
     evidence: Evidence
     images: int
+    is_cross_fitted: bool = False
     before: Outcome
     after: Outcome
     chosen: AwareDatetime

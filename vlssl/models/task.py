@@ -3,12 +3,14 @@
 The task is stored with the model. It turns logits into probabilities, and probabilities into an answer.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor
+
+from vlssl.models.decision import Rules, decide, decide_label_sets
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,12 @@ class SingleLabel:
     def choose(self, probabilities: np.ndarray) -> np.ndarray:
         """A mask of the chosen classes, in the shape of `probabilities`: (..., classes)."""
         return np.arange(probabilities.shape[-1]) == probabilities.argmax(-1)[..., None]
+
+    def decide(
+        self, probabilities: np.ndarray, classes: Sequence[str], rules: Rules = ()
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Under a user's thresholds, each image's class index (images,) and a mask of those to review."""
+        return decide(probabilities, classes, rules)
 
     def confidence(self, probabilities: np.ndarray) -> float:
         """The probability that the answer for one image, of shape (classes,), is right."""
@@ -45,6 +53,12 @@ class MultiLabel:
     def choose(self, probabilities: np.ndarray) -> np.ndarray:
         """A mask of the chosen classes, in the shape of `probabilities`: (..., classes)."""
         return probabilities >= np.array(self.thresholds)
+
+    def decide(
+        self, probabilities: np.ndarray, classes: Sequence[str], rules: Rules = ()
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Under a user's thresholds, the answers as a mask (images, classes), and the images to review."""
+        return decide_label_sets(probabilities, classes, rules, self.thresholds)
 
     def confidence(self, probabilities: np.ndarray) -> float:
         """The probability that every class of one image is decided rightly, if they are independent."""

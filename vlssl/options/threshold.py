@@ -43,7 +43,7 @@ class ThresholdOptions(Options):
     )
     for_pool: bool = option(
         False,
-        "Accept images from the model's unlabelled pool. The target then holds only for that pool.",
+        "Meet the target only on the model's own pool, and not on new images. It needs no refits.",
         section=_SAMPLE_SECTION,
     )
     split: str | None = option(

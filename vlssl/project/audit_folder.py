@@ -36,9 +36,27 @@ _LOCK = ".lock"
 _LOCK_SECONDS = 30
 
 
+# A class or "none of these", a multi-label image's classes in the model's order, or None for a skip.
+Label = str | tuple[str, ...] | None
+
+
 class StoredAnswer(BaseModel):
-    label: str | None  # None for an image that was skipped
+    label: Label
     time: AwareDatetime
+
+
+class StoredSheet(BaseModel):
+    """A table of answers, as it was last read.
+
+    Attributes:
+        is_own: Whether the audit wrote it. Only then does emptying a cell take an answer back.
+        digest: Of the file's content.
+        answers: By image.
+    """
+
+    is_own: bool
+    digest: str = ""
+    answers: dict[int, Label] = Field(default_factory=dict)
 
 
 class AuditRecord(Stored):
@@ -46,7 +64,9 @@ class AuditRecord(Stored):
 
     Attributes:
         classes: The model's, when the sample was drawn.
+        multi_label: Whether an image can have several of them.
         model_fingerprint: Of that model.
+        thresholds: The goals of its thresholds, if the guesses follow those.
         conversion: By which it read deep and transparent images.
         source: The batch. It is None for the model's pool, and empty for images in memory.
         reading: The options with which `source` was read.
@@ -54,15 +74,16 @@ class AuditRecord(Stored):
         size: How many of the batch's first images are in the sample.
         unreadable: How many files were left out of the batch.
         answers: By image.
-        sheets: By the path of each table of answers, what it last said. A sheet in the audit's folder has
-            only its name here.
+        sheets: By their paths. A sheet in the audit's folder has only its name here.
         size_in_sheets: The sample's size when a sheet was last written.
         released: When the answers were given to the project.
     """
 
     format: int
     classes: list[str]
+    multi_label: bool
     model_fingerprint: str
+    thresholds: list[str]
     conversion: dict[str, Any]
     source: str | None
     reading: dict[str, Any]
@@ -70,17 +91,26 @@ class AuditRecord(Stored):
     size: PositiveInt
     unreadable: int
     answers: dict[NonNegativeInt, StoredAnswer] = Field(default_factory=dict)
-    sheets: dict[str, dict[int, str | None]] = Field(default_factory=dict)
+    sheets: dict[str, StoredSheet] = Field(default_factory=dict)
     size_in_sheets: int = 0
     released: AwareDatetime | None = None
 
     @model_validator(mode="after")
     def _check_answers(self) -> Self:
-        allowed = {*self.classes, NONE_OF_THESE, None}
         for position, answer in self.answers.items():
-            if position >= self.size or answer.label not in allowed:
+            if position >= self.size or not self._can_be(answer.label):
                 raise ValueError(f"the answer for image {position} fits neither the sample nor the classes")
         return self
+
+    def _can_be(self, label: Label) -> bool:
+        if isinstance(label, tuple):
+            return self.multi_label and all(name in self.classes for name in label)
+        return label is None or (not self.multi_label and label in self.names)
+
+    @property
+    def names(self) -> list[str]:
+        """What the results have a row for: the classes and then, with one class an image, "none of these"."""
+        return self.classes if self.multi_label else [*self.classes, NONE_OF_THESE]
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +120,8 @@ class Batch:
     Attributes:
         paths: Their names.
         digests: Of their content.
-        guesses: The index of the class that the model found likeliest.
+        guesses: The index of the predicted class. For a multi-label model, a mask (images, classes).
+        strata: Those by which the images were put in order.
         groups: An index into `group_names`, or `NO_GROUP`.
         is_familiar: Whether the model learnt the label of the image, of a copy or of an image in its group.
         group_names: (groups,).
@@ -99,9 +130,13 @@ class Batch:
     paths: list[str]
     digests: np.ndarray
     guesses: np.ndarray
+    strata: np.ndarray
     groups: np.ndarray
     is_familiar: np.ndarray
     group_names: np.ndarray
+
+    def samples_every_stratum(self, sample_size: int) -> bool:
+        return bool(np.isin(self.strata, self.strata[:sample_size]).all())
 
     def write(self, file: Path) -> None:
         """The paths are stored as bytes with a zero between them, since they need not be Unicode."""

@@ -3,9 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from datetime import UTC, datetime
-from enum import Enum
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,21 +11,22 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from vlssl.commands.audit import sheets
+from vlssl.commands.audit.answers import SKIP, Answer, apply_answers, as_cell, class_index
 from vlssl.commands.audit.batches import read_batch
 from vlssl.commands.audit.releasing import RELEASED, release_answers
-from vlssl.commands.audit.results import AuditResults, answers_so_far, compute_results
-from vlssl.data.collection import NONE_OF_THESE, ImageSet, some
+from vlssl.commands.audit.results import AuditResults, compute_results
+from vlssl.commands.audit.tallies import FIGURES, further_labels
+from vlssl.data.collection import ImageSet, counted, some
 from vlssl.data.conversion import Conversion
 from vlssl.data.stores import Files
-from vlssl.evaluation.audit_estimates import Tally
-from vlssl.evaluation.audit_planning import size_for_width
 from vlssl.inference.exports import model_fingerprint
 from vlssl.project.audit_folder import (
     AUDIT_RECORD,
     BATCH,
     AuditRecord,
     Batch,
-    StoredAnswer,
+    Label,
+    StoredSheet,
     audit_folders,
     audits_folder,
     changing_audit,
@@ -36,9 +35,9 @@ from vlssl.project.audit_folder import (
 from vlssl.project.record import is_gone
 from vlssl.project.saved_model import open_saved_model, recorded_data
 from vlssl.readers.checks import check
-from vlssl.readers.classes.matching import ClassList
 from vlssl.readers.common.sources import is_path
-from vlssl.runtime.errors import VlsslError, did_you_mean
+from vlssl.runtime.console import warn
+from vlssl.runtime.errors import VlsslError
 from vlssl.storage.files import Place, as_path
 from vlssl.storage.overwriting import is_free, numbered
 from vlssl.storage.tables import in_every_format
@@ -47,15 +46,7 @@ from vlssl.storage.written import is_unedited
 if TYPE_CHECKING:
     import pandas
 
-FIGURES = ("accuracy", "count", "precision", "recall")
 DEFAULT_SHEET = "sheet.csv"
-
-
-class Skip(Enum):
-    SKIP = "skip"
-
-
-SKIP = Skip.SKIP  # the answer for an image whose class a person cannot tell
 
 
 class AuditItem(NamedTuple):
@@ -64,7 +55,7 @@ class AuditItem(NamedTuple):
     id: int
     path: str
     digest: str
-    label: str | None
+    label: Label  # from a multi-label model, a tuple of classes
     is_skipped: bool
 
 
@@ -140,7 +131,8 @@ class Audit:
         """The sample as a table of `path` and `label`. Fill it in, and give it to `read_sheet`."""
         import pandas
 
-        rows = [(item.path, SKIP.value if item.is_skipped else item.label) for item in self.items()]
+        cells = {position: as_cell(answer.label) for position, answer in self.stored().answers.items()}
+        rows = [(item.path, cells.get(item.id)) for item in self.items()]
         return pandas.DataFrame(rows, columns=["path", "label"], dtype=object)
 
     def images(self) -> ImageSet:
@@ -160,14 +152,14 @@ class Audit:
             )
         return images.subset([rows[digest] for digest in digests.tolist()])
 
-    def record(self, answers: Mapping[int, str | Skip | None]) -> None:
+    def record(self, answers: Mapping[int, Answer]) -> None:
         """Save answers by their item's id, all or none.
 
         An answer is a class, "none of these", `Audit.SKIP` for an image whose class cannot be told, or None
-        to take an answer back.
+        to take an answer back. For a multi-label model it is a list of classes, which may be empty.
         """
         with self._changing() as record:
-            _apply(record, answers)
+            apply_answers(record, answers)
 
     def enlarge(self, more: int) -> None:
         """Add `more` images to the sample, or all that are left."""
@@ -187,7 +179,7 @@ class Audit:
                 file = next(name for name in names if all(map(_is_unused, in_every_format(name))))
             file = as_path(file)
             sheets.write_sheet(file, self.name, paths)
-            record.sheets[self._sheet_key(file)] = {}
+            record.sheets[self._sheet_key(file)] = StoredSheet(is_own=True, digest=sheets.sheet_digest(file))
             record.size_in_sheets = record.size
         return file
 
@@ -211,23 +203,39 @@ class Audit:
         Of a file that was read before, only the rows that have changed are taken.
         """
         with self._changing() as record:
-            table = as_path(table) if is_path(table) else table
-            found = sheets.read_answers(table, self.batch.paths[: record.size], record.classes, encoding)
-            earlier = {}
-            if is_path(table):
-                earlier = record.sheets.get(self._sheet_key(table), {})
-                record.sheets[self._sheet_key(table)] = found
-            changes: dict[int, str | Skip | None] = {
-                position: None
-                for position, answer in record.answers.items()
-                if position not in found and (position, answer.label) in earlier.items()
-            }
-            changes |= {position: label or SKIP for position, label in found.items() - earlier.items()}
-            return _apply(record, changes)
+            if not is_path(table):
+                return self._take_rows(record, table, StoredSheet(is_own=False), encoding)
+            file = as_path(table)
+            digest = sheets.sheet_digest(file)  # first, so that a save meanwhile is read the next time
+            stored = record.sheets.setdefault(self._sheet_key(file), self._unread_sheet(record, file))
+            if digest and digest == stored.digest:
+                return 0
+            stored.digest = digest
+            return self._take_rows(record, file, stored, encoding)
+
+    def _unread_sheet(self, record: AuditRecord, file: Path) -> StoredSheet:
+        """A sheet that was saved in another format is still the audit's own."""
+        own = (self.folder / key for key, sheet in record.sheets.items() if sheet.is_own)
+        place = Path(os.path.abspath(file))
+        return StoredSheet(is_own=any(place in in_every_format(each) for each in own))
+
+    def _take_rows(self, record: AuditRecord, table: Any, stored: StoredSheet, encoding: str | None) -> int:
+        rows = sheets.read_answers(table, self.batch.paths[: record.size], record, encoding)
+        changes = sheets.follow_changes(stored, rows, record)
+        if taken_back := list(changes.values()).count(None):
+            warn(f"Took back {counted(taken_back, 'answer')} that you have removed from {table}.")
+        return apply_answers(record, changes)
 
     def read_sheets(self, encoding: str | None = None) -> int:
-        """`read_sheet` for each of `sheets`."""
-        return sum(self.read_sheet(file, encoding) for file in self.sheets())
+        """`read_sheet` for each of `unread_sheets`."""
+        return sum(self.read_sheet(file, encoding) for file in self.unread_sheets())
+
+    def unread_sheets(self) -> list[Path]:
+        """Those of `sheets` that have changed since they were written or read."""
+        digests = {key: sheet.digest for key, sheet in self.stored().sheets.items()}
+        return [
+            file for file in self.sheets() if sheets.sheet_digest(file) != digests.get(self._sheet_key(file))
+        ]
 
     def results(self) -> AuditResults:
         """The accuracy, and each class's count, precision and recall in the whole batch."""
@@ -247,32 +255,17 @@ class Audit:
         record = self.stored()
         if figure not in FIGURES or not 0 < width < 1:
             raise VlsslError(f"Give a width between 0 and 1, and one of these figures: {', '.join(FIGURES)}.")
-        labels = answers_so_far(record)
-        tally = Tally.of(self.batch.guesses, labels, len(record.classes) + 1)
-        if not tally.answered.any():
+        if all(answer.label is None for answer in record.answers.values()):
             raise VlsslError("That depends on how often the model errs. Label some of the sample first.")
-        skipped = [position for position, answer in record.answers.items() if answer.label is None]
-        tally = replace(tally, unknown=np.bincount(self.batch.guesses[skipped], minlength=len(tally.sizes)))
-        rows = np.flatnonzero(tally.sizes) if name is None else [_class_index(name, record.classes)]
-
-        def width_of(expected: Tally) -> float:
-            if figure == "accuracy":
-                return float(expected.accuracy().width)
-            if figure == "count":
-                return float(expected.counts().width[rows].max() / self.batch_size)
-            return float(np.nan_to_num(getattr(expected, figure)().width[rows]).max())
-
-        size = size_for_width(tally, self.batch.guesses, width_of, width)
-        if size is None:
-            return None
-        # The images that were passed over must be answered, however few others are needed.
-        return max(size, len(labels)) - len(record.answers)
+        index = None if name is None else class_index(name, record)
+        return further_labels(record, self.batch, width, figure, index)
 
     def release(self) -> int:
         """End the audit, give its labels to the project, and count them. The next fit learns from them.
 
         A model without a project gets them as a table, `released.jsonl` in the audit's folder.
         """
+        self.read_sheets()  # since no answer is taken afterwards
         project = open_saved_model(self._model_folder, "cpu").project
         images = self.images()
         with self._changing() as record:
@@ -319,29 +312,3 @@ def audit_named(folder: Place, name: str) -> Audit:
 
 def _is_unused(file: Path) -> bool:
     return is_free(file, is_unedited)
-
-
-def _class_index(name: str, classes: list[str]) -> int:
-    names = list(dict.fromkeys([*classes, NONE_OF_THESE]))
-    index = ClassList(names).index(name) if isinstance(name, str) else None
-    if index is None:
-        raise VlsslError(f"The audit has no class {name!r}. {did_you_mean(str(name), names)}")
-    return index
-
-
-def _apply(record: AuditRecord, answers: Mapping[int, str | Skip | None]) -> int:
-    """Put answers in the record, and count those that change it."""
-    names, now, n_changes = [*record.classes, NONE_OF_THESE], datetime.now(UTC), 0
-    for position, answer in answers.items():
-        if not isinstance(position, int | np.integer) or not 0 <= position < record.size:
-            raise VlsslError(f"The sample has no image {position!r}. Its ids are 0 to {record.size - 1}.")
-        if answer is None:
-            n_changes += record.answers.pop(position, None) is not None
-            continue
-        label = None
-        if not isinstance(answer, Skip):
-            label = answer if answer in names else names[_class_index(answer, record.classes)]
-        if position not in record.answers or record.answers[position].label != label:
-            record.answers[int(position)] = StoredAnswer(label=label, time=now)
-            n_changes += 1
-    return n_changes

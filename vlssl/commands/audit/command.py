@@ -12,7 +12,8 @@ from vlssl.options.audit import AuditOptions
 from vlssl.options.base import documented_with
 from vlssl.project.record import stored_place
 from vlssl.readers.common.sources import Source, is_path
-from vlssl.runtime.console import say
+from vlssl.readers.tables.guesses import AUDIT_COLUMNS
+from vlssl.runtime.console import say, warn
 from vlssl.runtime.errors import VlsslError, explaining_memory
 from vlssl.storage.files import Place, as_path
 
@@ -56,6 +57,11 @@ def open_audit(model: Place, images: Source | None, options: AuditOptions, *, ma
         found.enlarge(options.number - size)
     if not found.is_released:
         found.read_sheets(options.encoding)
+    elif late := found.unread_sheets():
+        warn(
+            f"{late[-1]} has changed since {found.name} was released, and is no longer read. To learn from "
+            f"it, delete its column {AUDIT_COLUMNS[-1]} and give it to `vlssl fit` as --labels."
+        )
     if options.labels is not None:
         found.read_sheet(options.labels, options.encoding)
     if options.output:

@@ -1,6 +1,7 @@
 """Drawing an audit's sample. The guesses are stored with it, so that no later fit can change its results."""
 
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from vlssl.commands.audit.audits import Audit
 from vlssl.commands.audit.batches import FoundBatch, familiar_images, read_batch, read_pool
 from vlssl.data.collection import counted
-from vlssl.evaluation.audit_sample import sampling_order
+from vlssl.evaluation.audit_sample import sampling_order, strata_of
 from vlssl.features.changed_files import ImagesLost, not_among, warn_of_lost
 from vlssl.inference.exports import model_fingerprint
 from vlssl.options.audit import AuditOptions, default_size
@@ -43,11 +44,6 @@ def draw_audit(folder: Path, images: Source | None = None, options: AuditOptions
 
 def open_for_audit(folder: Path, options: AuditOptions) -> SavedModel:
     saved = open_saved_model(folder, options.device)
-    if saved.model.multi_label:
-        raise VlsslError(
-            "An audit asks for one class for each image, and this model gives several. "
-            "To measure it, label a random sample and give that to `vlssl evaluate`."
-        )
     if len(saved.model.classes) > MAX_CLASSES:
         raise VlsslError(
             f"An audit takes up to {MAX_CLASSES:,} classes, and this model has more. "
@@ -69,13 +65,17 @@ def draw_from(saved: SavedModel, source: Source | None, found: FoundBatch, optio
     model = saved.model
     say(f"Classifying {counted(len(found.images), 'image')}, to draw the sample from.")
     rows, guesses = _guesses(saved, found, is_pool=source is None, fast=options.fast)
+    strata = strata_of(guesses)
     images = found.images.subset(rows)
     is_familiar = familiar_images(model, saved.folder, images, found.group_names)
     size = options.number or default_size(len(model.classes))
+    goals = [each.goal for each in model.class_thresholds if each.threshold is not None]
     record = AuditRecord(
         format=FORMAT,
         classes=model.classes,
+        multi_label=model.multi_label,
         model_fingerprint=model_fingerprint(model),
+        thresholds=[] if source is None else goals,
         conversion=model.conversion.as_json(),
         source=None if source is None else stored_place(source) or "",
         reading={} if source is None else _reading(saved, options),
@@ -85,11 +85,12 @@ def draw_from(saved: SavedModel, source: Source | None, found: FoundBatch, optio
     )
     with next_audit_folder(audits_folder(saved.folder)) as folder:
         # A second audit of the same batch must not repeat the first one's sample.
-        order = sampling_order(guesses, np.random.default_rng([options.seed, audit_number(folder)]))
+        order = sampling_order(strata, np.random.default_rng([options.seed, audit_number(folder)]))
         batch = Batch(
             paths=[images.name(row) for row in order.tolist()],
             digests=images.all_digests()[order],
             guesses=guesses[order],
+            strata=strata[order],
             groups=images.groups[order],
             is_familiar=is_familiar[order],
             group_names=np.array(found.group_names, str),
@@ -106,18 +107,19 @@ def _reading(saved: SavedModel, options: AuditOptions) -> dict[str, Any]:
 def _guesses(
     saved: SavedModel, found: FoundBatch, *, is_pool: bool, fast: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The indices of the images that could be read, and the likeliest class of each.
+    """The indices of the images that could be read, and their guesses as `Batch` holds them.
 
-    The pool is embedded as it was for pool.csv, and a new batch as `predict` embeds it.
+    Those of the pool are as in pool.csv. Those of a new batch are as from `predict`, with any thresholds.
     """
     rows, guesses, lost = [], [], []
     extractor = saved.extractor if is_pool else None
     model = saved.model.with_fast_arithmetic() if fast else saved.model
+    decide = partial(model.task.decide, classes=model.classes) if is_pool else model.decide
     for start in range(0, len(found.images), _CHUNK):
         chunk = found.images.subset(np.arange(start, min(start + _CHUNK, len(found.images))))
         scored = model.score_images(chunk, extractor, distributed=False)
         rows.append(start + np.flatnonzero(not_among(chunk, scored.lost)))
-        guesses.append(scored.probabilities.argmax(1))
+        guesses.append(decide(scored.probabilities)[0])
         lost += scored.lost
     if len(lost) == len(found.images):
         raise ImagesLost(lost)

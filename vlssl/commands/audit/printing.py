@@ -7,10 +7,12 @@ from pathlib import Path
 from rich.table import Column, Table
 from rich.text import Text
 
-from vlssl.commands.audit.audits import FIGURES, Audit
+from vlssl.commands.audit.audits import Audit
 from vlssl.commands.audit.releasing import RELEASED
 from vlssl.commands.audit.results import AuditResults, Estimate
-from vlssl.data.collection import NONE_OF_THESE, counted, some
+from vlssl.commands.audit.sheets import how_to_answer
+from vlssl.commands.audit.tallies import FIGURES
+from vlssl.data.collection import counted
 from vlssl.project.audit_folder import FORMAT
 from vlssl.project.record import is_project
 from vlssl.runtime.console import say
@@ -18,7 +20,6 @@ from vlssl.runtime.quoting import shell_words
 from vlssl.storage.files import check_suffix, write_json
 from vlssl.storage.overwriting import guard
 
-_CLASSES_SHOWN = 30
 _EXACT_DIGITS = 6  # any further ones are rounding errors
 
 
@@ -88,9 +89,9 @@ def print_next_step(audit: Audit, model: Path, sheet: Path | None) -> None:
     command = shell_words("vlssl", "audit", str(model), "--name", audit.name)
     if sheet:
         say(f"\nLook at each image in {sheet}, from the top down, and fill in its label.")
-        classes = some(audit.classes, _CLASSES_SHOWN)
-        say(f"Write {NONE_OF_THESE!r}, 'skip' if you cannot tell, or a class: {classes}.")
-        if is_project(model):
+        multi_label = audit.stored().multi_label
+        say(how_to_answer(audit.classes, multi_label=multi_label))
+        if is_project(model) and not multi_label:
             say(f"Or answer under Audit on the page: {shell_words('vlssl', 'label', str(model))}")
         say(f"Then run: {command}")
     elif not audit.is_released:

@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from vlssl.data.collection import NO_GROUP, ImageSet
+from vlssl.commands.audit.answers import as_cell
+from vlssl.data.collection import NO_GROUP, NONE_OF_THESE, ImageSet
 from vlssl.options.fit import FitOptions
-from vlssl.project.audit_folder import AuditRecord, Batch
-from vlssl.project.class_history import follow_renames
+from vlssl.project.audit_folder import AuditRecord, Batch, Label
+from vlssl.project.class_history import Rename, follow_renames
 from vlssl.project.project import Project
 from vlssl.project.update import ProjectUpdate
 from vlssl.runtime.errors import VlsslError
@@ -32,7 +33,7 @@ def release_answers(
         group = batch.groups[position]
         row = {
             "path": images.name(position),
-            "label": follow_renames(answer.label, renames),
+            "label": as_cell(_renamed(answer.label, renames)),
             "group": None if group == NO_GROUP else str(batch.group_names[group]),
         }
         rows.append(row)
@@ -46,3 +47,10 @@ def release_answers(
         update.read(allow_no_classes=True)
         update.save()
     return len(rows)
+
+
+def _renamed(label: str | tuple[str, ...], renames: list[Rename]) -> Label:
+    if isinstance(label, str):
+        return follow_renames(label, renames)
+    names = dict.fromkeys(follow_renames(name, renames) for name in label)
+    return tuple(name for name in names if name != NONE_OF_THESE)

@@ -6,8 +6,10 @@ import numpy as np
 from pydantic import BaseModel
 
 from vlssl.commands.audit.batches import independent_units
-from vlssl.data.collection import NONE_OF_THESE, counted
-from vlssl.evaluation.audit_estimates import UNKNOWN, Bounds, Tally
+from vlssl.commands.audit.tallies import answers_so_far, tally_of
+from vlssl.data.collection import counted, some
+from vlssl.evaluation.audit_estimates import Bounds, is_known
+from vlssl.evaluation.audit_label_sets import AnyTally
 from vlssl.evaluation.audit_sample import sampling_weights
 from vlssl.evaluation.weighted_shares import share_interval
 from vlssl.project.audit_folder import AuditRecord, Batch
@@ -62,7 +64,7 @@ class AuditResults(BaseModel):
         accuracy: On this batch.
         accuracy_on_new_groups: What to expect on images like these that share no group with a training label.
             It is None if the batch has neither groups nor images whose label the model learnt.
-        classes: The model's, and then "none of these".
+        classes: The model's, and then "none of these" unless it is a multi-label model.
         notes: Sentences on how to read the figures.
     """
 
@@ -82,34 +84,20 @@ class AuditResults(BaseModel):
         return self.model_dump(mode="json")
 
 
-def answers_so_far(record: AuditRecord) -> np.ndarray:
-    """The class index of each image up to the last one with an answer. "None of these" follows the classes.
-
-    Any beginning of the sample is itself a random sample, but a person's choice among it is not. So an image
-    that was passed over is `UNKNOWN`, like one that was skipped.
-    """
-    indices = {name: index for index, name in reversed(list(enumerate([*record.classes, NONE_OF_THESE])))}
-    labels = np.full(max(record.answers, default=-1) + 1, UNKNOWN)
-    for position, answer in record.answers.items():
-        if answer.label is not None:
-            labels[position] = indices[answer.label]
-    return labels
-
-
 def compute_results(record: AuditRecord, batch: Batch) -> AuditResults:
     labels = answers_so_far(record)
-    tally = Tally.of(batch.guesses, labels, len(record.classes) + 1)
-    answered = int(tally.answered.sum())
+    tally = tally_of(record, batch, labels)
+    answered = int(is_known(labels).sum())
     counts, precision, recall = tally.counts(), tally.precision(), tally.recall()
 
     def estimate(bounds: Bounds, index: Any = (), has_evidence: bool = True) -> Estimate:
         value, low, high = (float(np.asarray(array)[index]) for array in bounds)
-        is_known = answered and has_evidence and not np.isnan(value)
-        return Estimate(value=value if is_known else None, low=low, high=high)
+        has_value = answered and has_evidence and not np.isnan(value)
+        return Estimate(value=value if has_value else None, low=low, high=high)
 
     classes = []
-    for index, name in enumerate([*record.classes, NONE_OF_THESE]):
-        predicted, checked = int(tally.sizes[index]), int(tally.answered[index])
+    for index, name in enumerate(record.names):
+        predicted, checked = int(tally.n_predicted[index]), int(tally.n_checked[index])
         row = ClassResults(
             name=name,
             predicted=predicted,
@@ -127,35 +115,42 @@ def compute_results(record: AuditRecord, batch: Batch) -> AuditResults:
         accuracy=estimate(tally.accuracy()),
         accuracy_on_new_groups=_accuracy_on_new_groups(batch, labels),
         classes=classes,
-        notes=_notes(record, batch, tally),
+        notes=_notes(record, batch, tally, len(labels)),
     )
 
 
 def _accuracy_on_new_groups(batch: Batch, labels: np.ndarray) -> Estimate | None:
     """Here the groups are the random sample, and not the images, so the interval is wider."""
     rows = np.flatnonzero(~batch.is_familiar[: len(labels)])
-    is_known = labels[rows] != UNKNOWN
-    has_unsampled_class = not np.isin(batch.guesses, batch.guesses[: len(labels)]).all()
-    if not (len(batch.group_names) or batch.is_familiar.any()) or not is_known.any() or has_unsampled_class:
+    is_answered = is_known(labels[rows])
+    has_groups = len(batch.group_names) or batch.is_familiar.any()
+    if not has_groups or not is_answered.any() or not batch.samples_every_stratum(len(labels)):
         return None
-    weights = sampling_weights(batch.guesses, len(labels))[rows]
-    is_right = labels[rows] == batch.guesses[rows]
+    weights = sampling_weights(batch.strata, len(labels))[rows]
+    is_right = (labels[rows] == batch.guesses[rows]).reshape(len(rows), -1).all(1)
     units = independent_units(batch.groups[rows], batch.digests[rows])
-    low, high = share_interval(is_right, ~is_known, weights, units)
-    return Estimate(value=weights[is_right].sum() / weights[is_known].sum(), low=low, high=high)
+    low, high = share_interval(is_right, ~is_answered, weights, units)
+    return Estimate(value=weights[is_right].sum() / weights[is_answered].sum(), low=low, high=high)
 
 
-def _notes(record: AuditRecord, batch: Batch, tally: Tally) -> list[str]:
+def _notes(record: AuditRecord, batch: Batch, tally: AnyTally, sample_size: int) -> list[str]:
     notes = []
+    if record.multi_label:
+        notes.append("For the accuracy, an image is right only if it has exactly the predicted classes.")
+    if record.thresholds:
+        notes.append(
+            f"The predictions follow the thresholds of {some(record.thresholds)}, as they were at the draw. "
+            "An image that is marked for review counts with its guess."
+        )
     skipped = sum(answer.label is None for answer in record.answers.values())
-    if passed_over := int(tally.unknown.sum()) - skipped:
+    if passed_over := sample_size - len(record.answers):
         notes.append(
             f"The sample has {counted(passed_over, 'image')} without an answer before the last answered "
             "one. The intervals allow for any class there, so answer in order to narrow them."
         )
     if skipped:
         notes.append(f"The intervals allow for any class in {counted(skipped, 'skipped image')}.")
-    unchecked = int(((tally.sizes > 0) & (tally.answered == 0)).sum())
+    unchecked = int(((tally.n_predicted > 0) & (tally.n_checked == 0)).sum())
     if unchecked and tally.answered.any():
         notes.append(
             f"No prediction of {counted(unchecked, 'class')} has been checked yet. The estimates take those "

@@ -2,13 +2,19 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from vlssl.commands.audit.answers import Answer, as_answer
 from vlssl.data.collection import NONE_OF_THESE, ImageSet, some
+from vlssl.data.label_sets import EMPTY_SET
 from vlssl.data.stores import Files
 from vlssl.inference.table import with_types
 from vlssl.options.data import NO_GROUPS, DataOptions
+from vlssl.project.audit_folder import AuditRecord, Label, StoredSheet
+from vlssl.project.pool_table import file_digest
 from vlssl.readers.classes.matching import ClassList
 from vlssl.readers.classes.names import is_missing_value, may_mean_not_labelled, means_not_labelled
 from vlssl.readers.context import Context
@@ -23,6 +29,13 @@ from vlssl.storage.tables import SHEET_SUFFIXES, write_table
 from vlssl.storage.written import is_unedited, mark_as_written
 
 _CLASSES_SHOWN = 30
+
+
+class Rows(NamedTuple):
+    """What a table says, by the images' positions in the sample."""
+
+    answers: dict[int, Label]
+    blank: set[int]  # the images that have a row, and no label in it
 
 
 def check_sheet_name(file: Path) -> None:
@@ -42,12 +55,17 @@ def write_sheet(file: Path, audit_name: str, paths: dict[int, str]) -> None:
         mark_as_written(draft)
 
 
-def read_answers(
-    source: Any, paths: Sequence[str], classes: list[str], encoding: str | None
-) -> dict[int, str | None]:
-    """The answers in a table, by the position of their image in the sample `paths`. None is a skip."""
-    options = DataOptions(encoding=encoding, group_column=NO_GROUPS)
-    context = Context(options, prefix="labels", listed_names=classes, is_main=False)
+def sheet_digest(file: Path) -> str:
+    """It is empty for a file that cannot be read, which the table reader then explains."""
+    with suppress(OSError):
+        return file_digest(file)
+    return ""
+
+
+def read_answers(source: Any, paths: Sequence[str], record: AuditRecord, encoding: str | None) -> Rows:
+    """The rows of a table, by the position of their image in the sample `paths`."""
+    options = DataOptions(encoding=encoding, group_column=NO_GROUPS, multi_label=record.multi_label)
+    context = Context(options, prefix="labels", listed_names=record.classes, is_main=False)
     matcher = PathMatcher(source, known=ImageSet.of(Files(paths)), search_folder=False)
     table = read_table(source, context, matcher)
     if not table.labels_are_certain or (table.label_column is None and not table.classes):
@@ -55,13 +73,14 @@ def read_answers(
     matches = matcher.match([row.reference for row in table.rows])
     positions = {os.path.realpath(path): position for position, path in enumerate(paths)}
     positions |= {path: position for position, path in enumerate(paths)}
-    known = ClassList(dict.fromkeys([*classes, NONE_OF_THESE]))
+    known = ClassList(dict.fromkeys(record.names))
 
-    answers: dict[int, str | None] = {}
+    rows = Rows({}, set())
     for index, (row, file) in enumerate(zip(table.rows, matches.files, strict=True)):
-        if not row.labels or (row.labels[0] not in known and is_missing_value(row.labels[0])):
-            continue
         names = [name for name in (row.reference, file, os.path.realpath(file)) if name in positions]
+        if _is_blank(row, known):
+            rows.blank.update(positions[name] for name in names[:1])
+            continue
         if not names and index in matches.ambiguous:
             raise ambiguous_row(table.name, row, matches.ambiguous[index])
         if not names:
@@ -69,18 +88,51 @@ def read_answers(
                 f"{table.name}, row {row.number}, labels {row.reference}, which is not in this audit's "
                 "sample. Remove that row, or choose the right audit with --name."
             )
-        answers[positions[names[0]]] = _answer(row, known, table.name)
-    return answers
+        rows.answers[positions[names[0]]] = _label(row, known, table.name, multi_label=record.multi_label)
+    return rows
 
 
-def _answer(row: Row, known: ClassList, where: str) -> str | None:
-    assert row.labels
-    text = row.labels[0]
-    if text in known:
-        return known.spelling(text)
-    if means_not_labelled(text) or may_mean_not_labelled(text):
+def follow_changes(stored: StoredSheet, rows: Rows, record: AuditRecord) -> dict[int, Answer]:
+    """What has changed in a table since `stored`, which is brought up to date.
+
+    A deleted row changes nothing. Nor does an emptied one, if the image has been answered elsewhere since.
+    """
+    changed = rows.answers.items() - stored.answers.items()
+    changes = {position: as_answer(label) for position, label in changed}
+    for position in (rows.blank - rows.answers.keys()) & stored.answers.keys():
+        earlier, answer = stored.answers.pop(position), record.answers.get(position)
+        if stored.is_own and answer and answer.label == earlier:
+            changes[position] = None
+    stored.answers |= rows.answers
+    return changes
+
+
+def _is_blank(row: Row, known: ClassList) -> bool:
+    if row.labels is None:
+        return True
+    return len(row.labels) == 1 and row.labels[0] not in known and is_missing_value(row.labels[0])
+
+
+def _label(row: Row, known: ClassList, where: str, *, multi_label: bool) -> Label:
+    texts = row.labels or ()
+    if multi_label:  # people part classes by commas too
+        pieces = ([text] if text in known else text.split(",") for text in texts)
+        texts = tuple(piece.strip() for piece in chain.from_iterable(pieces))
+    unknown = [text for text in texts if text not in known]
+    if not unknown:
+        names = {known.spelling(text) for text in texts}
+        return tuple(name for name in known.names if name in names) if multi_label else names.pop()
+    if len(texts) == 1 and (means_not_labelled(texts[0]) or may_mean_not_labelled(texts[0])):
         return None
+    classes = [name for name in known.names if name != NONE_OF_THESE]
     raise VlsslError(
-        f"{where}, row {row.number}, has the label {known.describe([text])}, which the model lacks. "
-        f"Write {NONE_OF_THESE!r}, 'skip' or one of its classes: {some(known.names[:-1], _CLASSES_SHOWN)}."
+        f"{where}, row {row.number}, has the label {known.describe(unknown)}, which the model lacks. "
+        + how_to_answer(classes, multi_label=multi_label)
     )
+
+
+def how_to_answer(classes: list[str], *, multi_label: bool) -> str:
+    names = some(classes, _CLASSES_SHOWN)
+    if multi_label:
+        return f"Write {EMPTY_SET!r}, 'skip' if you cannot tell, or all its classes with ; between: {names}."
+    return f"Write {NONE_OF_THESE!r}, 'skip' if you cannot tell, or a class: {names}."

@@ -6,6 +6,7 @@ from zipfile import ZipFile
 
 import numpy as np
 
+from vlssl.commands.export.decisions import DECISION_OUTPUTS, decision_outputs
 from vlssl.data.collection import UNLABELLED, ImageSet
 from vlssl.probe.solvers.arrays import concatenated_units
 from vlssl.project.saved_model import SavedModel, model_data
@@ -18,13 +19,12 @@ from vlssl.storage.overwriting import guard
 FORMAT, MULTI_LABEL_FORMAT = 1, 2
 KEYS = ("format", "classes", "paths", "splits", "labels", "features", "probabilities")
 EMBEDDINGS = "embeddings"  # a further key, from a model with a text side
-DECISION_KEYS = ("predictions", "review")  # further keys, from a model with thresholds
 
 
 def _is_export(path: Path) -> bool:
     with ZipFile(path) as archive:
         keys = tuple(name.removesuffix(".npy") for name in archive.namelist())
-    return keys[: len(KEYS)] == KEYS and set(keys[len(KEYS) :]) <= {EMBEDDINGS, *DECISION_KEYS}
+    return keys[: len(KEYS)] == KEYS and set(keys[len(KEYS) :]) <= {EMBEDDINGS, *DECISION_OUTPUTS}
 
 
 def check_arrays_file(path: Path) -> None:
@@ -47,8 +47,7 @@ def export_arrays(saved: SavedModel, path: Path, source: Source | None, encoding
     if saved.model.text_side:
         further[EMBEDDINGS] = saved.model.embed_features(scored.features)
     if saved.model.class_thresholds:
-        answers, review = saved.model.decide(scored.probabilities)
-        further |= zip(DECISION_KEYS, [np.where(review, UNLABELLED, answers), review], strict=True)
+        further |= zip(DECISION_OUTPUTS, decision_outputs(saved.model, scored.probabilities), strict=True)
     if processes.is_main():
         with replacing(path) as draft, draft.open("wb") as file:
             np.savez(

@@ -21,7 +21,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from vlssl.data.conversion import Conversion
 from vlssl.data.patch_views import PatchLayout
 from vlssl.data.raw_image import SHRINK_RATIO, UnsupportedImage, from_pillow, has_deep_mode, to_rgb
-from vlssl.models.decision import decide
+from vlssl.models.decision import decide, decide_label_sets
 
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "AVIF", "JPEG2000", "PPM")
 CURE = "save it as an 8-bit image or as a 16-bit grey PNG, or use `vlssl predict`"
@@ -119,10 +119,24 @@ class Classifier:
 
         There is none if the model's `class_thresholds` leave the image for review.
         """
-        if thresholds := self.description.get("thresholds"):
-            return np.flatnonzero(row >= np.array(thresholds)).tolist()
-        answers, review = decide(row[None], self.classes, self.description.get("class_thresholds", []))
-        return answers[~review].tolist()
+        answer, review = self._decide(row)
+        if review:
+            return []
+        return np.flatnonzero(answer).tolist() if "thresholds" in self.description else [int(answer)]
+
+    def needs_review(self, row: np.ndarray) -> bool:
+        """Whether the model's `class_thresholds` leave the image for a person to decide."""
+        return bool(self._decide(row)[1])
+
+    def _decide(self, row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rules = self.description.get("class_thresholds", [])
+        if "thresholds" in self.description:
+            answers, review = decide_label_sets(
+                row[None], self.classes, rules, self.description["thresholds"]
+            )
+        else:
+            answers, review = decide(row[None], self.classes, rules)
+        return answers[0], review[0]
 
 
 def _files(paths: list[str]) -> Iterator[str]:
@@ -158,7 +172,7 @@ def main() -> int:
             status = 1
             continue
         answers = [cell for c in classifier.chosen(row) for cell in (classifier.classes[c], f"{row[c]:.4f}")]
-        if not answers and "class_thresholds" in classifier.description:
+        if classifier.needs_review(row):
             answers = ["", "", "review"]
         _print(sys.stdout, path, *answers)
     return status

@@ -16,6 +16,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from vlssl.commands.export.decisions import DECISION_OUTPUTS, add_decisions, decision_outputs
 from vlssl.data.patch_views import PatchLayout
 from vlssl.data.views import PatchPreprocess, own_decode_side
 from vlssl.inference.classifier import Classifier
@@ -146,7 +147,7 @@ class _Graph(nn.Module):
             "decode_side": self.model.decode_side,
             "conversion": self.model.conversion.as_json(),
             "inputs": [{"name": name, **framing.as_json(self.model.decode_side)} for name, framing in inputs],
-            "outputs": self.outputs,
+            "outputs": [*self.outputs, *(DECISION_OUTPUTS if rules else ())],
         }
 
 
@@ -254,8 +255,11 @@ def _largest_difference(graph: _Graph, path: Path) -> float:
     differences = []
     for pixels in map(graph.examples, (1, 3)):
         found = session.run(None, {name: x.numpy() for name, x in zip(graph.names, pixels, strict=True)})
-        for output, expected in zip(found, graph(pixels), strict=True):
-            differences.append(np.abs(output - expected.float().numpy()).max())
+        wanted = [output.float().numpy() for output in graph(pixels)]
+        if len(found) > len(wanted):  # from its own probabilities, since a rounding error may tip a decision
+            wanted += [output.astype(float) for output in decision_outputs(graph.model, found[0])]
+        for output, expected in zip(found, wanted, strict=True):
+            differences.append(np.abs(output - expected).max())
     return float(np.max(differences))
 
 
@@ -295,6 +299,8 @@ def _write(graph: _Graph, folder: Path) -> Exported:
         program, of_stages = (
             _convert_cascade(graph, draft) if isinstance(graph, _Cascade) else (_convert(graph), 0)
         )
+        if graph.model.class_thresholds:
+            add_decisions(program.model.graph, graph.model)
         program.save(draft / GRAPH)  # beyond 2 GB the weights go to model.onnx.data
         del program
         difference = float(np.maximum(_largest_difference(graph, draft / GRAPH), of_stages))

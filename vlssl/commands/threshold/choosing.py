@@ -1,18 +1,19 @@
 """From a target and a sample to a threshold with its cost, or to the reason why there is none."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from math import ceil
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from vlssl.commands.threshold.samples import FoundSample
 from vlssl.data.collection import counted
-from vlssl.evaluation.audit_estimates import UNKNOWN
+from vlssl.evaluation.audit_estimates import is_known
 from vlssl.evaluation.thresholds import Measure, Sample, Search, fewest_images
 from vlssl.models.class_threshold import ClassThreshold, Outcome
-from vlssl.models.decision import decide
+from vlssl.models.decision import Rules
 from vlssl.runtime.errors import VlsslError
 
 # That a few of the surest guesses are right is no reason to promise that more labels will show a precision.
@@ -43,10 +44,13 @@ class TargetNotShown(VlsslError):
 
 def choose_threshold(target: Target, found: FoundSample, classes: list[str]) -> ClassThreshold:
     sample, label = found.sample, classes.index(target.name)
-    search = Search(sample, label, target.measure, target.confidence)
-    value = search.threshold(target.share)
-    if value is None:
-        raise _explain(target, found, label, search)
+    values = []
+    for scored in filter(None, (sample, found.as_learnt)):
+        search = Search(scored, label, target.measure, target.confidence)
+        if (value := search.threshold(target.share)) is None:
+            raise _explain(target, replace(found, sample=scored), label, search)
+        values.append(value)
+    value = min(values) if target.measure == "recall" else max(values)  # which serves both
     rule = {"name": target.name, "measure": target.measure, "threshold": value}
     return ClassThreshold(
         name=target.name,
@@ -55,20 +59,19 @@ def choose_threshold(target: Target, found: FoundSample, classes: list[str]) -> 
         confidence=target.confidence,
         threshold=value,
         evidence=found.evidence,
-        images=int((sample.labels != UNKNOWN).sum()),
+        images=int(is_known(sample.labels).sum()),
+        is_cross_fitted=found.as_learnt is not None,
         before=outcome(sample, classes, label, []),
         after=outcome(sample, classes, label, [rule]),
         chosen=datetime.now(UTC),
     )
 
 
-def outcome(
-    sample: Sample, classes: Sequence[str], label: int, rules: Iterable[Mapping[str, Any]]
-) -> Outcome:
+def outcome(sample: Sample, classes: Sequence[str], label: int, rules: Rules) -> Outcome:
     """What the class `label` gets on the sample under these rules."""
-    answers, needs_review = decide(sample.probabilities, classes, rules)
-    is_given = (answers == label) & ~needs_review & (sample.labels != UNKNOWN)
-    has_class = sample.labels == label
+    answers, needs_review = sample.task.decide(sample.probabilities, classes, rules)
+    is_answer = answers == label if answers.ndim == 1 else answers[:, label]
+    is_given, has_class = is_answer & ~needs_review & is_known(sample.labels), sample.has_class(label)
 
     def share(part: np.ndarray, whole: np.ndarray) -> float | None:
         return float(np.average(part[whole], weights=sample.weights[whole])) if whole.any() else None
@@ -80,7 +83,7 @@ def outcome(
 def _explain(target: Target, found: FoundSample, label: int, search: Search) -> TargetNotShown:
     sample, is_recall = found.sample, target.measure == "recall"
     goal = f"{100 * target.share:g}% {target.measure} for {target.name!r}"
-    bears_on_it = (sample.labels if is_recall else sample.probabilities.argmax(1)) == label
+    bears_on_it = sample.has_class(label) if is_recall else sample.is_guessed(label)
     count, n_groups = int(bears_on_it.sum()), len(np.unique(sample.groups[bears_on_it]))
     has = f"{counted(count, 'image')} {'of' if is_recall else 'predicted as'} that class"
     has += f", in {counted(n_groups, 'group')}" if n_groups < count else ""
@@ -89,7 +92,7 @@ def _explain(target: Target, found: FoundSample, label: int, search: Search) -> 
     if growth and not is_recall and count >= fewest:
         n_kept = (sample.probabilities[bears_on_it, label] >= search.threshold(target.share, growth)).sum()
         growth = growth if n_kept >= min(fewest, _FEWEST_TO_EXTRAPOLATE) else None
-    n_unknown = int((sample.labels == UNKNOWN).sum())
+    n_unknown = int((~is_known(sample.labels)).sum())
 
     needed, confidence = None, f"{100 * target.confidence:g}%"
     if growth or not count:

@@ -53,11 +53,6 @@ def threshold(model: Model, data: Source | None = None, **keywords: Any) -> list
     # Read first, so that a fit which replaces the model meanwhile makes these thresholds lapse.
     digest = model_digest(folder) if folder else ""
     saved = as_saved_model(model, options.device)
-    if saved.model.multi_label:
-        raise VlsslError(
-            "Targets are for models with one class an image. This one gives several, each by a threshold "
-            "that `fit` chose. To apply your own, use the probability columns of `vlssl predict`."
-        )
     thresholds = earlier = saved.model.class_thresholds
     if options.remove:
         thresholds = _without(earlier, options.class_name, saved.model.classes)

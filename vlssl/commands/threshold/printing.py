@@ -15,6 +15,8 @@ def describe(threshold: ClassThreshold) -> str:
     else:
         effect = f"A guess of {name} is marked for review if its probability is under {value}."
     scope = "the model's pool only" if threshold.evidence.for_pool else "new images like those"
+    if threshold.is_cross_fitted:
+        scope = "the pool and, as judged by refits that left those images out, for new images like them"
     lines = [
         f"At least {threshold.goal}, with {100 * threshold.confidence:g}% confidence.",
         effect,

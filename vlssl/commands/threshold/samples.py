@@ -9,12 +9,14 @@ import numpy as np
 
 from vlssl.commands.audit.audits import Audit, audit_named, list_audits
 from vlssl.commands.audit.batches import familiar_images, independent_units
-from vlssl.commands.audit.results import answers_so_far
+from vlssl.commands.audit.tallies import answers_so_far
+from vlssl.commands.threshold.cross_fitting import can_cross_fit, cross_fitted_probabilities, is_in_pool
 from vlssl.data.collection import NONE_OF_THESE, ImageSet, counted
-from vlssl.evaluation.audit_estimates import UNKNOWN
+from vlssl.evaluation.audit_estimates import UNKNOWN, is_known
 from vlssl.evaluation.audit_sample import sampling_weights
 from vlssl.evaluation.thresholds import Sample
 from vlssl.features.changed_files import ImagesLost
+from vlssl.inference.classifier import Classifier
 from vlssl.inference.model_folder import MANIFEST
 from vlssl.models.class_threshold import Evidence
 from vlssl.options.threshold import READING_OPTIONS, ThresholdOptions
@@ -30,12 +32,13 @@ from vlssl.runtime.errors import VlsslError
 
 _NO_SAMPLE = (
     "A threshold needs labelled images that the model has not learnt from. "
-    "Name a test set, or label a sample of a new batch with `vlssl audit`."
+    "Name a test set, or label a sample with `vlssl audit`."
 )
 
 
 class _Labelled(NamedTuple):
-    images: ImageSet  # whose labels index `classes`, or are `UNKNOWN`
+    images: ImageSet
+    labels: np.ndarray  # which index `classes`, or have a column for each; or else `UNKNOWN`
     classes: list[str]
     group_names: list[str]
     weights: np.ndarray  # for an audit, they add up to the size of its batch
@@ -47,6 +50,7 @@ class FoundSample:
     evidence: Evidence
     size_as_drawn: int  # with the images that were left out
     batch_size: int  # of the batch that it was drawn from
+    as_learnt: Sample | None = None  # with the model's own probabilities, if those of `sample` are refits'
 
 
 def find_evidence(saved: SavedModel, data: Source | None, options: ThresholdOptions) -> Evidence:
@@ -65,11 +69,12 @@ def find_evidence(saved: SavedModel, data: Source | None, options: ThresholdOpti
     if folder is None:
         raise VlsslError(_NO_SAMPLE)
     audits = [audit_named(folder, options.audit)] if options.audit else list_audits(folder)
+    accepts_pool = options.for_pool or can_cross_fit(saved)
     for audit in reversed(audits):
         if not audit.is_released:
             audit.read_sheets(options.encoding)
-        is_usable = not audit.is_released and (audit.source is not None or options.for_pool)
-        if options.audit or (audit.stored().answers and (is_usable or not saved.summary.test)):
+        is_usable = not audit.is_released and (audit.source is not None or accepts_pool)
+        if options.audit or (audit.stored().answers and (is_usable or not _has_test_set(saved))):
             return evidence(kind="audit", place=audit.name)
     return evidence(kind="test")
 
@@ -80,6 +85,11 @@ def load_sample(saved: SavedModel, evidence: Evidence, data: Source | None = Non
     labelled = _read(saved, evidence, data)
     images = labelled.images
     is_learnt = familiar_images(model, folder, images, labelled.group_names, with_pool=not evidence.for_pool)
+    needs_refit = np.zeros(len(images), bool)
+    if is_learnt.any() and not evidence.for_pool and can_cross_fit(saved):
+        has_label = familiar_images(model, folder, images, labelled.group_names)
+        needs_refit = is_in_pool(saved, images.all_digests()) & ~has_label
+        is_learnt &= ~needs_refit
     if is_learnt.all() or (is_learnt.mean() > 0.5 and evidence.kind == "audit"):
         _refuse_learnt(saved, evidence, labelled)
     if is_learnt.any():
@@ -94,16 +104,39 @@ def load_sample(saved: SavedModel, evidence: Evidence, data: Source | None = Non
     )
     if scored.lost:
         raise ImagesLost(scored.lost)
-    known, outside = ClassList(model.classes), len(model.classes)
-    indices = [outside if (index := known.index(name)) is None else index for name in labelled.classes]
-    labels = np.where(images.labels == UNKNOWN, UNKNOWN, np.array(indices)[images.labels])
+    labels = _in_classes_of(model, labelled)[~is_learnt]
     units = independent_units(images.groups, images.all_digests())
-    sample = Sample(scored.probabilities, labels, labelled.weights[~is_learnt], units)
-    return FoundSample(sample, evidence, len(labelled.images), round(labelled.weights.sum()))
+    sample = Sample(scored.probabilities, labels, labelled.weights[~is_learnt], units, model.task)
+    found = FoundSample(sample, evidence, len(labelled.images), round(labelled.weights.sum()))
+    if not needs_refit.any():
+        return found
+    probabilities, rows = scored.probabilities.copy(), needs_refit[~is_learnt]
+    probabilities[rows] = cross_fitted_probabilities(saved, images.all_digests()[rows])
+    return replace(found, sample=replace(sample, probabilities=probabilities), as_learnt=sample)
+
+
+def _in_classes_of(model: Classifier, labelled: _Labelled) -> np.ndarray:
+    """The labels as `Sample` has them."""
+    known, outside, labels = ClassList(model.classes), len(model.classes), labelled.labels
+    indices = np.array(
+        [outside if (index := known.index(name)) is None else index for name in labelled.classes]
+    )
+    if not model.multi_label:
+        return np.where(labels == UNKNOWN, UNKNOWN, indices[labels])
+    if lacking := [name for index, name in enumerate(model.classes) if index not in indices]:
+        raise VlsslError(
+            f"The sample was labelled without the model's class {lacking[0]!r}. Label a new one."
+        )
+    is_present = (labels == 1) @ (indices[:, None] == np.arange(outside))
+    return np.where(is_known(labels)[:, None], is_present, UNKNOWN)
 
 
 def _folder(saved: SavedModel) -> Path | None:
     return saved.folder if saved.record or (saved.folder / MANIFEST).is_file() else None
+
+
+def _has_test_set(saved: SavedModel) -> bool:
+    return bool(saved.summary.test) or "test" in (saved.summary.multi_label or {})
 
 
 def _read(saved: SavedModel, evidence: Evidence, data: Source | None) -> _Labelled:
@@ -114,31 +147,38 @@ def _read(saved: SavedModel, evidence: Evidence, data: Source | None) -> _Labell
     source = evidence.place if data is None else data
     if source is None:
         raise VlsslError("Its images were in memory. Give them again.")
-    classes = list(dict.fromkeys([*saved.model.classes, NONE_OF_THESE]))
-    images, skipped, group_names = read_labelled(source, classes, **evidence.reading)
+    multi_label = saved.model.multi_label
+    classes = list(dict.fromkeys([*saved.model.classes, *([] if multi_label else [NONE_OF_THESE])]))
+    images, skipped, group_names = read_labelled(source, classes, multi_label=multi_label, **evidence.reading)
     for entry in skipped:
         warn(f"Skipped {entry.path}: {entry.reason}")
+    if multi_label:
+        return _Labelled(
+            images, images.present(len(classes)).astype(int), classes, group_names, np.ones(len(images))
+        )
     # The images of a class that the model lacks stay, since they lower a precision.
-    images = images.with_labels(np.minimum(images.labels, len(classes)))
-    return _Labelled(images, [*classes, NONE_OF_THESE], group_names, np.ones(len(images)))
+    labels = np.minimum(images.labels, len(classes))
+    return _Labelled(images, labels, [*classes, NONE_OF_THESE], group_names, np.ones(len(images)))
 
 
 def _from_test_set(saved: SavedModel) -> _Labelled:
-    if not saved.summary.test:
+    if not _has_test_set(saved):
         raise VlsslError(_NO_SAMPLE)
     data = saved.project.read() if saved.project else recorded_data(saved)
     if not len(data.test):
         raise VlsslError(_NO_SAMPLE)
-    return _Labelled(data.test, data.classes, data.group_names, np.ones(len(data.test)))
+    labels = data.test.present(len(data.classes)).astype(int) if data.multi_label else data.test.labels
+    return _Labelled(data.test, labels, data.classes, data.group_names, np.ones(len(data.test)))
 
 
 def _from_audit(saved: SavedModel, audit: Audit) -> _Labelled:
     record, batch = audit.stored(), audit.batch
     labels = answers_so_far(record)
-    if not np.isin(batch.guesses, batch.guesses[: len(labels)]).all():
+    if not batch.samples_every_stratum(len(labels)):
         raise VlsslError(f"{audit.name} has not yet checked every predicted class. Label more of its sample.")
-    images = audit.images().subset(np.arange(len(labels))).with_labels(labels)
-    classes = [*record.classes, NONE_OF_THESE]
+    if record.multi_label != saved.model.multi_label:
+        raise VlsslError(f"{audit.name} was drawn for another kind of model. Draw a new audit.")
+    images, classes = audit.images().subset(np.arange(len(labels))), record.names
     if saved.project:
         renames = saved.project.state().classes.renames_after(record.drawn)
         # A rename counts only once a fit has given it to the model.
@@ -146,9 +186,10 @@ def _from_audit(saved: SavedModel, audit: Audit) -> _Labelled:
             classes = [follow_renames(name, renames) for name in classes]
     return _Labelled(
         replace(images, groups=batch.groups[: len(labels)]),
+        labels,
         classes,
         batch.group_names.tolist(),
-        sampling_weights(batch.guesses, len(labels)),
+        sampling_weights(batch.strata, len(labels)),
     )
 
 

@@ -26,6 +26,7 @@ from vlssl.readers.formats import hugging_face, published
 from vlssl.readers.layout import Kind, Layout, LocatedTable
 from vlssl.readers.notes import Topic
 from vlssl.readers.resolve.paths import PathMatcher
+from vlssl.readers.tables.guesses import refuse_audit_sheet
 from vlssl.readers.tables.sheet import UnclearColumn
 from vlssl.readers.tables.table import TABLE_SUFFIXES, is_table, read_table
 from vlssl.runtime.errors import VlsslError, did_you_mean
@@ -94,6 +95,8 @@ def _detect_table(source: Any, context: Context) -> Layout:
         if not context.is_pool:
             raise
         table = read_table(source, context, matcher, with_labels=False)  # such as one of paths and groups
+    if table.has_labels and not context.is_pool:
+        refuse_audit_sheet(table.columns, table.name)
     matches = matcher.locate(table)
     matcher.require_files(table, matches)
     located = LocatedTable(table, matches.files, table.has_labels, table.has_splits)

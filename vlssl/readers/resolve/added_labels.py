@@ -23,9 +23,8 @@ from vlssl.readers.resolve.paths import PathMatcher, ambiguous_row
 from vlssl.readers.resolve.precedence import quoted, settle_copies
 from vlssl.readers.resolve.splits import joined, preferred_splits
 from vlssl.readers.sorted_copies import class_name, folder_key, read_placements
-from vlssl.readers.tables.guesses import is_audit_sheet
+from vlssl.readers.tables.guesses import refuse_audit_sheet
 from vlssl.readers.tables.table import read_table
-from vlssl.runtime.errors import VlsslError
 
 
 class LabelRecord(NamedTuple):
@@ -84,11 +83,7 @@ def read_label_table(source: Any, context: Context, draft: Draft, skip_missing: 
     known = ImageSet.join([draft.train.images, draft.held_out])
     matcher = PathMatcher(source, known=known)
     table = read_table(source, context, matcher)
-    if is_audit_sheet(table.columns):
-        raise VlsslError(
-            f"{table.name} is the sheet of an audit, whose labels measure the model. To learn from them, "
-            "end the audit with `vlssl audit MODEL --release`."
-        )
+    refuse_audit_sheet(table.columns, table.name)
     matches = matcher.match([row.reference for row in table.rows])
 
     labelled = [position for position, row in enumerate(table.rows) if row.labels is not None]

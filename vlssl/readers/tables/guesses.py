@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from vlssl.readers.common.text import parse_number, simplified
 from vlssl.readers.tables.sheet import Sheet, find_column, is_unnamed, parse_flag
+from vlssl.runtime.errors import VlsslError
 
 # Beside each guess that vlssl puts under `label`, it writes NOT_YET in the column CONFIRMED.
 CONFIRMED, NOT_YET = "confirmed", "no"
@@ -37,6 +38,16 @@ def is_written_by_vlssl(sheet: Sheet) -> bool:
 
 def is_audit_sheet(columns: Sequence[str]) -> bool:
     return find_column(columns, AUDIT_COLUMNS[-1:]) is not None
+
+
+def refuse_audit_sheet(columns: Sequence[str], name: str) -> None:
+    """Its labels must not teach a model, and without their weights they would misjudge one."""
+    if is_audit_sheet(columns):
+        raise VlsslError(
+            f"{name} is the sheet of an audit, whose labels measure the model. `vlssl audit MODEL` and "
+            "`vlssl threshold MODEL` read it unasked. To learn from it, end the audit with "
+            "`vlssl audit MODEL --release`."
+        )
 
 
 def holds_predictions(sheet: Sheet) -> bool:

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
-from vlssl.commands.audit.audits import FIGURES, SKIP, Audit, Skip, list_audits
+from vlssl.commands.audit.answers import SKIP, Answer
+from vlssl.commands.audit.audits import Audit, list_audits
 from vlssl.commands.audit.drawing import draw_audit
+from vlssl.commands.audit.tallies import FIGURES
 from vlssl.data.collection import NONE_OF_THESE, ImageSet, counted
 from vlssl.data.conversion import Conversion
 from vlssl.data.images import UnreadableImage
@@ -57,14 +59,14 @@ class _Known(NamedTuple):
         answer = self.record.answers.get(position)
         if answer is None or answer.label is None:
             return Mark("skip" if answer else "open")
-        return Mark("class", answer.label) if answer.label in self.record.classes else Mark("none")
+        return Mark("class", str(answer.label)) if answer.label in self.record.classes else Mark("none")
 
     def takes(self, mark: Mark) -> bool:
         return not self.record.released and (mark.kind != "class" or mark.name in self.record.classes)
 
 
-def _as_answer(mark: Mark) -> str | Skip | None:
-    answers: dict[str, str | Skip | None] = {"class": mark.name, "none": NONE_OF_THESE, "skip": SKIP}
+def _as_answer(mark: Mark) -> Answer:
+    answers: dict[str, Answer] = {"class": mark.name, "none": NONE_OF_THESE, "skip": SKIP}
     return answers.get(mark.kind)
 
 
@@ -81,6 +83,7 @@ class Auditor:
         self._damage: str | None = None
         self._given: dict[str, dict[str, Mark]] = {}  # by the key of a batch of answers, and then by id
         self._images: dict[tuple[Audit, int], ImageSet] = {}  # by the audit and its size
+        self._bad_sheets: dict[Path, tuple[int, str]] = {}  # when each was saved, and what is wrong with it
         self._options = AuditOptions()
         self.worker = Worker(self._draw)
 
@@ -90,7 +93,9 @@ class Auditor:
             earlier, self._known, self._damage = self._known, {}, None
             for audit in list_audits(self._folder):
                 try:
-                    self._known[audit.name] = _refreshed(audit, earlier.get(audit.name))
+                    known = _refreshed(audit, earlier.get(audit.name))
+                    if not known.record.multi_label:  # the project was of that kind once
+                        self._known[audit.name] = known
                 except (VlsslError, OSError) as error:  # labelling goes on, and the screen says what is wrong
                     self._damage = str(error)
             return self._known
@@ -113,6 +118,7 @@ class Auditor:
         saved_at = 0.0
         with suppress(OSError):  # there is no model yet, or a fit is replacing it
             saved_at = (self._folder / MODEL / MANIFEST).stat().st_mtime
+        sheet_fault = self._read_sheets()
         audits = [
             AuditSummary(
                 name=name,
@@ -126,8 +132,24 @@ class Auditor:
             )
             for name, (audit, stamp, record) in self._audits().items()
         ]
-        fault = self._damage or (None if is_drawing else self.worker.fault)
+        fault = self._damage or sheet_fault or (None if is_drawing else self.worker.fault)
         return AuditsStatus(audits, default_size(n_classes), is_drawing, fault)
+
+    def _read_sheets(self) -> str | None:
+        """Take the answers that were saved in a sheet meanwhile, and say what is wrong with any sheet."""
+        faults = []
+        with self._lock, suppress(VlsslError, OSError):  # a spreadsheet may be replacing the file just now
+            for audit, _, record in self._audits().values():
+                for file in audit.unread_sheets() if record.sheets and not record.released else ():
+                    saved_at = file.stat().st_mtime_ns
+                    try:
+                        if self._bad_sheets.get(file, (0, ""))[0] != saved_at:
+                            audit.read_sheet(file)
+                            continue
+                    except VlsslError as error:
+                        self._bad_sheets[file] = saved_at, str(error)
+                    faults.append(self._bad_sheets[file][1])
+        return " ".join(faults) or None
 
     def last_release(self) -> float:
         """When an audit last gave its labels to the project, or 0."""
@@ -183,7 +205,7 @@ class Auditor:
         """
         with self._lock:
             self._audits()
-            changes: dict[Audit, dict[int, str | Skip | None]] = {}
+            changes: dict[Audit, dict[int, Answer]] = {}
             unexpected, refused = {}, 0
             for answer in answers:
                 found = self._find(answer.id)
