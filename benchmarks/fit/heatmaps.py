@@ -13,10 +13,11 @@ cost: the CPU time of a map and its picture, over that of classifying a new imag
 
 import csv
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from io import StringIO
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -33,6 +34,7 @@ from vlssl.inference.heatmaps.heat_map import HeatMap, TracedImage
 SEEDS = range(5)
 # Each set's positive class, and the numbers of labels a class.
 SETS = {"commutators": ("crack", [6]), "platelets": ("platelet", [4, 16])}
+MODELS = {"patch model": True, "whole-image model": False}  # and their option `patches`
 FIXED_POINTS = 50  # along each side, among which the best fixed position is sought
 MAP_SIDE = 400
 COST_ROUNDS = 5
@@ -54,15 +56,9 @@ def is_inside(point: tuple[float, float] | None, boxes: Sequence[Box]) -> bool:
 
 
 def maps_of(models: Sequence[Classifier], file: Path, label: str) -> list[HeatMap]:
-    """Each model's map. Models with the same encoders share one pass through them."""
-    traced: dict[tuple[str, ...], TracedImage] = {}
-    maps = []
-    for model in models:
-        names = tuple(encoder.name for encoder in model.encoders)
-        if names not in traced:
-            traced[names] = TracedImage(model, file, MAP_SIDE)
-        maps += traced[names].heat_maps(model, [label])
-    return maps
+    """Each model's map, from one pass through the encoders of the first. The others may lack its patches."""
+    traced = TracedImage(models[0], file, MAP_SIDE)
+    return [traced.heat_maps(model, [label])[0] for model in models]
 
 
 def save_picture(heat_map: HeatMap, folder: Path | None, name: str) -> None:
@@ -98,25 +94,29 @@ def draw_and_fit(folder: Path, per_class: int, seed: int, patches: bool) -> Clas
     return fit(labelled, seed, unlabelled=sorted(pool, key=lambda file: file.name), patches=patches)
 
 
-def pointing(folder: Path, recorder: Recorder, kind: str, pictures: Path | None) -> None:
-    """Record one set's figures for the model of this `kind`."""
+def pointing(folder: Path, recorder: Recorder, pictures: Path | None) -> None:
+    """Record one set's figures."""
     positive, label_counts = SETS[folder.name]
-    models = [draw_and_fit(folder, n, seed, kind == "patches") for n in label_counts for seed in SEEDS]
+    runs = list(product(label_counts, SEEDS, MODELS))
+    models = [draw_and_fit(folder, count, seed, MODELS[kind]) for count, seed, kind in runs]
     tests = read_boxes(folder, "test")
-    hits = []  # (images, models)
+    hits: Counter[tuple[int, int, str]] = Counter()
     for file, boxes in tests.items():
-        maps = maps_of(models, file, positive)
-        hits.append([is_inside(heat_map.peak, boxes) for heat_map in maps])
-        save_picture(maps[0], pictures, f"{folder.name}-{kind}-{file.stem}")
+        for (count, seed, kind), heat_map in zip(runs, maps_of(models, file, positive), strict=True):
+            hits[count, seed, kind] += is_inside(heat_map.peak, boxes)
+            if seed == 0:
+                save_picture(heat_map, pictures, f"{folder.name}-{count}-{kind}-{file.stem}")
     fixed = {"centre": (0.5, 0.5), "best fixed position": best_fixed_point(read_boxes(folder, "train"))}
     baselines = {
         name: 100 * float(np.mean([is_inside(point, boxes) for boxes in tests.values()]))
         for name, point in fixed.items()
     }
-    shares = 100 * np.mean(hits, 0).reshape(len(label_counts), len(SEEDS))
-    for count, of_seeds in zip(label_counts, shares.tolist(), strict=True):
-        trials = [{"peak in a box": share, **baselines} for share in of_seeds]
-        recorder.record(f"{folder.name}, {count} labels, {kind}", trials, seeds=SEEDS, images=len(tests))
+    for count in label_counts:
+        trials = [
+            {kind: 100 * hits[count, seed, kind] / len(tests) for kind in MODELS} | baselines
+            for seed in SEEDS
+        ]
+        recorder.record(f"{folder.name}, {count} labels", trials, seeds=SEEDS, images=len(tests))
 
 
 def with_glare(file: Path, folder: Path, rng: np.random.Generator) -> tuple[Path, Box]:
@@ -144,7 +144,7 @@ def shortcut(folder: Path, recorder: Recorder, pictures: Path | None) -> None:
             for seed in SEEDS:
                 drawn = np.random.default_rng(seed).permutation(GLARE_CANDIDATES)[:GLARE_LABELS]
                 labelled = {marked: [of_marked[i] for i in drawn], other: [files[other][i] for i in drawn]}
-                models.append(fit(labelled, seed, patches=False))
+                models.append(fit(labelled, seed, patches=False, details=True))
         figures = []  # (images, models, figures)
         for file, box in tests:
             maps = maps_of(models, file, marked)
@@ -178,7 +178,6 @@ def main() -> None:
     parser = benchmark_parser("fit.heatmaps", __doc__)
     parser.add_argument("shared", type=Path)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--models", nargs="+", choices=["patches", "whole"], default=["patches", "whole"])
     parser.add_argument("--pictures", type=Path, help="a folder for the first draw's maps")
     options = parser.parse_args()
     recorder = Recorder(options)
@@ -189,8 +188,7 @@ def main() -> None:
         elif part == "cost":
             cost(data / "waste", recorder)
         else:
-            for kind in options.models:
-                pointing(data / part, recorder, kind, options.pictures)
+            pointing(data / part, recorder, options.pictures)
 
 
 if __name__ == "__main__":

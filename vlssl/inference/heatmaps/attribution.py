@@ -107,7 +107,8 @@ class Trace:
     """
 
     def __init__(self, encoder: Encoder, pixels: Tensor) -> None:
-        self._views = _VIEWS_OF_DETAILS if encoder.library == "details" else _ONE_VIEW
+        self._is_of_details = encoder.library == "details"
+        self._views = _VIEWS_OF_DETAILS if self._is_of_details else _ONE_VIEW
         self._tokens: list[Tensor] = []  # where the gradient stops: each (views, rows, columns, width)
         with with_gradients():
             batch = pixels[None].to(encoder.mean.device, encoder.mean.dtype, copy=True)
@@ -158,8 +159,9 @@ class Trace:
                 return output
             leading, patches = output.split([output.shape[1] - side**2, side**2], 1)
             patches = self._cut(patches.unflatten(1, (side, side))).flatten(1, 2)
-            # Even an empty `leading` would draw the backward pass through all of the earlier blocks.
-            return torch.cat([leading, patches], 1) if leading.numel() else patches
+            if self._is_of_details or not leading.numel():
+                leading = leading.detach()  # unused, yet it would draw the backward pass through every block
+            return torch.cat([leading, patches], 1)
         if output.shape[2] == output.shape[3] >= MIN_GRID_SIDE:
             return self._cut(output.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
         if output.shape[1] == output.shape[2] >= MIN_GRID_SIDE:  # the channels come last, as in Swin

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,13 +20,14 @@ from vlssl.inference.heatmaps.frame import Grid, painted, seen_box
 from vlssl.models.frozen import differentiable
 from vlssl.models.network import Network, NotFinite
 from vlssl.models.patch_head import PatchHead
+from vlssl.models.probe_head import ProbeHead
 from vlssl.models.task import MultiLabel
 from vlssl.runtime.errors import VlsslError, did_you_mean, explaining_memory
 
 MAX_SIDE = 1024  # of a map, in pixels
 MIN_SIDE = 256  # a smaller image is enlarged
 STRONG_DENSITY = 20.0  # logits for the area of a frame: strong evidence is one logit from a twentieth of it
-STRONG_PATCH_LOGITS = 10.0  # by which a strong patch of the patch model exceeds the median one
+STRONG_PATCH_LOGITS = 4.0  # by which a strong place in the patch model's map exceeds the median patch
 _PEAK_DIGITS = 3
 
 
@@ -122,9 +123,11 @@ class TracedImage:
 
     def heat_maps(self, model: Network, labels: Sequence[str] | None = None) -> list[HeatMap]:
         """One for each of `labels`. By default those are the chosen classes, or else the likeliest."""
+        patch_head = model.head.patches if isinstance(model.head, ProbeHead) else None
+        patches = self._patches if patch_head else None
         with with_gradients():
             features = [trace.features.detach().requires_grad_() for trace, _ in self._traces]
-            codes = [self._patches.codes] if self._patches else []
+            codes = [patches.codes] if patches else []
             with ConstantWeights():
                 logits = model.logits(model.adapt(torch.cat(features + codes, 1)))
             probabilities = model.task.probabilities(logits.detach())[0].float().cpu().numpy()
@@ -136,8 +139,8 @@ class TracedImage:
             for index in _class_indices(model, labels, probabilities):
                 gradients = torch.autograd.grad(logits[0, index], features, retain_graph=True)
                 grids = self._grids(gradients)
-                if self._patches:
-                    grids.append(self._patches.grid(cast(PatchHead, model.head.patches), index))
+                if patches and patch_head:
+                    grids.append(patches.grid(patch_head, index))
                 probability = float(probabilities[index])
                 heat = heat_of(painted(grids, self._preview.size), probability)
                 maps.append(HeatMap(model.classes[index], probability, heat, self._preview))
