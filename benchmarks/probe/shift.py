@@ -8,26 +8,28 @@ not they were in the pool.
 
     found         How often a batch in the pool is found.
     false_alarms  How often a source is found in a pool that has one source, and what that costs.
+    no_label      The same, where one class has only its name, or is not listed at all.
     gain          Accuracy on the batch and on the test set, confidence, and whether `predict` would warn.
+                  With --before, also the accuracy of the solver in a checkout of an earlier commit.
     one_kind      A batch of one class, or of new classes. "Named" is as with --batch.
     labels        Accuracy on the batch as it gets the labels that `suggest` asks for.
 
-The defaults were chosen on `CHOSEN_ON`, and on none of the other sets. FOLDER holds a sample of PACS (Li,
-Yang, Song and Hospedales, 2017): for each class, 24 photos in train/, 6 in test/, and 12 images of each other
-style in shifted_cartoon/, shifted_painting/ and shifted_sketch/.
+The defaults were chosen on `CHOSEN_ON`, and on none of the other sets. FOLDER holds the sample of PACS that
+`pacs_sample.py` draws.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.probe.earlier_solver import earlier_probabilities
 from benchmarks.probe.shifted_sets import ALTERED, NEW_CLASS, Images, ShiftedSet, load_plain, load_shifted
-from benchmarks.probe.tasks import EVERYDAY, SPECIALIST, SPLITS, Split, load_pooled
-from benchmarks.recording import Recorder, Trial, benchmark_parser, by_figure
+from benchmarks.probe.tasks import EVERYDAY, KEPT_ASIDE, SPECIALIST, SPLITS, Split, load_pooled
+from benchmarks.recording import Recorder, Trial, benchmark_parser
 from vlssl.inference.drift import DriftMonitor
 from vlssl.models.heads import apply_to_features
 from vlssl.probe.solvers.arrays import UNLABELLED
@@ -40,6 +42,7 @@ CHOSEN_ON += ["blood_cells", "dermoscopy", "solar_cells"]
 WITHOUT_STORED_FEATURES = ["waste", "office", "food21", "commutators", "platelets"]
 LABELS_PER_CLASS = 4
 BATCH_IMAGES = 45
+SMALL_BATCH_IMAGES = 15
 FOUND_DRAWS = 10
 FIRST_SEED = 100  # the defaults were chosen on draws below this
 ROUND = 3  # labels that `suggest` is asked for at a time, all of the batch
@@ -49,6 +52,7 @@ ROUNDS = 4
 class Folders(NamedTuple):
     shared: Path
     pacs: Path | None
+    before: Path | None
 
 
 class Entry(NamedTuple):
@@ -147,6 +151,7 @@ def found(folders: Folders) -> Iterator[Entry]:
         if name == "waste":
             cases = [(BATCH_IMAGES, LABELS_PER_CLASS, 2 * FOUND_DRAWS), (None, LABELS_PER_CLASS, FOUND_DRAWS)]
             cases += [(BATCH_IMAGES, 1, FOUND_DRAWS), (BATCH_IMAGES, 16, FOUND_DRAWS), (25, 4, FOUND_DRAWS)]
+        cases.append((SMALL_BATCH_IMAGES, LABELS_PER_CLASS, FOUND_DRAWS))
         for count, per_class, draws in cases:
             title = f"{name}, {count or 'all'} in the pool, {per_class} a class"
             yield Entry(title, partial(_found, load, count, per_class), range(FIRST_SEED, FIRST_SEED + draws))
@@ -187,13 +192,44 @@ def _stored(shared: Path, name: str) -> ShiftedSet:
 
 def false_alarms(folders: Folders) -> Iterator[Entry]:
     data = folders.shared / "data"
-    for name in EVERYDAY + SPECIALIST:
+    for name in EVERYDAY + SPECIALIST + KEPT_ASIDE:
         yield Entry(name, partial(_false_alarms, data / name, partial(_stored, folders.shared, name)))
     for folder in [*(data / name for name in WITHOUT_STORED_FEATURES), *filter(None, [folders.pacs])]:
         yield Entry(folder.name, partial(_false_alarms, folder, partial(load_plain, folder)))
 
 
-def _gain(load: Callable[[], ShiftedSet], count: int | None, seed: int) -> Trial:
+def _without_class(images: Images, label: int) -> Images:
+    """The same images, for a list of classes that lacks `label`."""
+    return replace(
+        images, truth=np.where(images.truth == label, NEW_CLASS, images.truth - (images.truth > label))
+    )
+
+
+def _no_label(load: Callable[[], ShiftedSet], seed: int) -> Trial:
+    data = load()
+    label = int(np.random.default_rng(seed).integers(len(data.classes)))
+    named = Mixture.draw(data, data.test, 0, LABELS_PER_CLASS, seed)
+    named.labels[named.labels == label] = UNLABELLED
+    others = replace(
+        data,
+        classes=data.classes[:label] + data.classes[label + 1 :],
+        names=np.delete(data.names, label, 0),
+        train=_without_class(data.train, label),
+        test=_known(_without_class(data.test, label)),
+    )
+    unlisted = Mixture.draw(others, others.test, 0, LABELS_PER_CLASS, seed)
+    return {**_alarm("only a name", named, data.test), **_alarm("not listed", unlisted, others.test)}
+
+
+def no_label(folders: Folders) -> Iterator[Entry]:
+    for name in ("eurosat", "steel", "birds", "cars"):
+        yield Entry(name, partial(_no_label, partial(_stored, folders.shared, name)))
+    data = folders.shared / "data"
+    for folder in [data / "waste", data / "office", *filter(None, [folders.pacs])]:
+        yield Entry(folder.name, partial(_no_label, partial(load_plain, folder)))
+
+
+def _gain(load: Callable[[], ShiftedSet], count: int | None, before: Path | None, seed: int) -> Trial:
     data = load()
     mixture = Mixture.draw(data, data.shifted, count, LABELS_PER_CLASS, seed)
     known = _known(data.shifted)
@@ -207,6 +243,13 @@ def _gain(load: Callable[[], ShiftedSet], count: int | None, seed: int) -> Trial
         figures[f"batch{suffix}"] = _accuracy(solution, known)
         figures[f"confidence{suffix}"] = _confidence(solution, known)
         figures[f"test{suffix}"] = _accuracy(solution, data.test)
+    if before:
+        problem = mixture.features, mixture.labels, len(data.classes), mixture.text
+        queries = [known.features.arrays, data.test.features.arrays]
+        of_batch, of_test = earlier_probabilities(before, problem, seed, queries)
+        figures["batch, before"] = 100 * np.mean(of_batch.argmax(1) == known.truth)
+        figures["confidence, before"] = 100 * of_batch.max(1).mean()
+        figures["test, before"] = 100 * np.mean(of_test.argmax(1) == data.test.truth)
     if len(known.truth) < len(data.shifted.truth):
         figures["batch with its new classes"] = _accuracy(adapted, data.shifted)
         figures["confidence with its new classes"] = _confidence(adapted, data.shifted)
@@ -223,7 +266,7 @@ def _gain(load: Callable[[], ShiftedSet], count: int | None, seed: int) -> Trial
 def gain(folders: Folders) -> Iterator[Entry]:
     for name, load in _batches(folders):
         for count in (BATCH_IMAGES, None) if name == "waste" else (BATCH_IMAGES,):
-            yield Entry(f"{name}, {count or 'all'} in the pool", partial(_gain, load, count))
+            yield Entry(f"{name}, {count or 'all'} in the pool", partial(_gain, load, count, folders.before))
 
 
 def _one_kind(load: Callable[[], ShiftedSet], folder_names: list[str], seed: int) -> Trial:
@@ -274,23 +317,25 @@ def labels(folders: Folders) -> Iterator[Entry]:
         yield Entry(name, partial(_with_labels, loaders[name]), range(FIRST_SEED, FIRST_SEED + 3))
 
 
-PARTS = {part.__name__: part for part in (found, gain, one_kind, labels, false_alarms)}
+PARTS = {part.__name__: part for part in (found, gain, one_kind, labels, false_alarms, no_label)}
 
 
 def main() -> None:
     parser = benchmark_parser("probe.shift", __doc__)
     parser.add_argument("shared", type=Path, help="the folder that holds data/ and features/")
     parser.add_argument("--pacs", type=Path, help="the folder of the sample of PACS")
+    parser.add_argument("--before", type=Path, help="a checkout of an earlier commit")
+    parser.add_argument("--skip", nargs="+", default=[], help="data sets to leave out")
     parser.add_argument("--parts", nargs="+", default=list(PARTS), choices=list(PARTS))
     options = parser.parse_args()
     recorder = Recorder(options)
     for part in options.parts:
-        for name, measure, seeds in PARTS[part](Folders(options.shared, options.pacs)):
+        for name, measure, seeds in PARTS[part](Folders(options.shared, options.pacs, options.before)):
+            data_set = name.replace(":", ",").split(",")[0]
+            if data_set in options.skip:
+                continue
             trials = [measure(seed) for seed in seeds]
-            was_left_out = name.replace(":", ",").split(",")[0] not in CHOSEN_ON
-            recorder.record(f"{part}: {name}", trials, seeds=seeds, left_out=was_left_out)
-            means = (f"{figure} {np.mean(values):.2f}" for figure, values in by_figure(trials).items())
-            print(f"{part}: {name}: {'; '.join(means)}", flush=True)
+            recorder.record(f"{part}: {name}", trials, seeds=seeds, left_out=data_set not in CHOSEN_ON)
 
 
 if __name__ == "__main__":
