@@ -45,11 +45,12 @@ def test_the_commands_on_a_fitted_model(device, photos, siglip, vit, tmp_path):
     assert program.post("/predict", files={"files": ("a.png", red)}).json()[0]["label"] == "red"
 
 
-@pytest.mark.parametrize("option", ["fast", "details", "small", "tune", "other", "multi_label"])
+@pytest.mark.parametrize("option", ["fast", "details", "small", "max_loss", "tune", "other", "multi_label"])
 def test_each_kind_of_fit(device, photos, siglip, vit, tmp_path, option):
     options = {
         "details": {"encoders": [siglip, f"details:{vit}"]},
         "small": {"small": True, "student": vit, "student_size": 16},
+        "max_loss": {"max_loss": 50, "student": vit, "student_size": 16},
         "tune": {"tune": True, "steps": 2},
         "other": {"other": "blue"},
     }.get(option, {option: True})
