@@ -23,6 +23,7 @@ from vlssl.runtime.errors import VlsslError
 
 CHUNK_IMAGES = 256  # whose features are in memory at once
 RANDOM_SHARE = 0.5  # of the sample, which is drawn first and shows which classes are rare
+MIN_RANDOM_IMAGES = 10  # fewer would show nothing, so all of such a sample is random
 NOT_EMBEDDED = "beyond --max-pool, so not embedded; `vlssl predict` can classify it"
 
 
@@ -41,7 +42,7 @@ def take_sample(loaded: LoadedData, plan: Plan, options: FitOptions) -> LoadedDa
     say(f"Learning from {size:,} of the {pool_size:,} unlabelled images (--max-pool).")
 
     random_size = int(RANDOM_SHARE * size)
-    if random_size and not data.multi_label:
+    if random_size >= MIN_RANDOM_IMAGES and not data.multi_label:
         is_random = choose_pool(data, random_size, options.seed)
         additions = _additions(loaded, is_random, size, plan.student, options)
         wanted = np.concatenate([np.flatnonzero(is_random), additions.rows])
