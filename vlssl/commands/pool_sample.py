@@ -1,6 +1,5 @@
 """How `fit` would treat a large pool, for the commands that should reuse what it embeds."""
 
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -8,13 +7,10 @@ import numpy as np
 from vlssl.commands.fit.plan import plan_fit, sample_size
 from vlssl.commands.fit.results import LoadedData
 from vlssl.data.collection import Data, ImageSet
-from vlssl.data.learnt_images import LearntImages
 from vlssl.features.extractor import FeatureExtractor
-from vlssl.inference.model_folder import LEARNT_IMAGES
 from vlssl.options.fit import FitOptions
 from vlssl.project.pool import choose_pool
-from vlssl.project.result_folder import MODEL, next_conversion
-from vlssl.runtime.errors import VlsslError
+from vlssl.project.result_folder import learnt_digests, next_conversion
 
 
 class PoolSample:
@@ -32,16 +28,9 @@ class PoolSample:
         self._loaded = LoadedData(data, ImageSet.join([]), None, self.conversion)
         self._options = options
         size = sample_size(self._loaded, options)
-        chosen = choose_pool(data, size, options.seed, _learnt_digests(folder) if size else None)
+        chosen = choose_pool(data, size, options.seed, learnt_digests(folder) if size else None)
         self.is_sampled = np.isin(self.images.digests, data.train.digests[chosen])
 
     def small_extractor(self) -> FeatureExtractor | None:
         """The small encoder with which `fit` looks through the images beyond the sample, if it has one."""
         return None if self.is_sampled.all() else plan_fit(self._loaded, self._options).student
-
-
-def _learnt_digests(folder: Path | None) -> np.ndarray | None:
-    if folder and (file := folder / MODEL / LEARNT_IMAGES).is_file():
-        with suppress(VlsslError):  # a damaged model only costs some embedding
-            return LearntImages.read(file).digests
-    return None

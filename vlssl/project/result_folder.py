@@ -8,12 +8,17 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from safetensors import SafetensorError
+
 from vlssl.data.collection import Data
 from vlssl.data.conversion import Conversion
+from vlssl.data.learnt_images import LearntImages
 from vlssl.inference.classifier import Classifier
 from vlssl.inference.exports import EXPORT_FOLDER, is_export_of, place_for_stale_export, warn_of_stale_export
 from vlssl.inference.model_card import keep_edited_card
 from vlssl.inference.model_folder import (
+    LEARNT_IMAGES,
     check_replaceable,
     model_digest,
     remember_encoders,
@@ -70,6 +75,14 @@ def next_conversion(folder: Path | None, data: Data) -> Conversion:
         with suppress(VlsslError):  # there is no model yet, or a damaged one that the fit will replace
             earlier = stored_conversion(folder / MODEL)
     return find_conversion(data.train, earlier)
+
+
+def learnt_digests(folder: Path | None) -> np.ndarray | None:
+    """Those of the images that the model in `folder` learnt from, whose features are likely in the cache."""
+    if folder and (file := folder / MODEL / LEARNT_IMAGES).is_file():
+        with suppress(VlsslError, SafetensorError, ValueError, KeyError):  # a fit replaces a damaged one
+            return LearntImages.read(file).digests
+    return None
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The first estimate of the time, for a fit that embeds its images in several passes."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from vlssl.options.fit import FitOptions
 from vlssl.probe.pipeline import text_encoders
 from vlssl.probe.solvers.arrays import evenly_spaced
 from vlssl.project.pool import choose_pool
+from vlssl.project.result_folder import learnt_digests
 from vlssl.runtime.console import say
 
 CHECKED_IMAGES = 500  # of a pass, which are looked up in the cache to tell how many are left to embed
@@ -31,13 +33,18 @@ class _Pass(NamedTuple):
     certain: bool = True
 
 
-def say_how_long(loaded: LoadedData, plan: Plan, options: FitOptions) -> None:
-    """Time a few images of every pass, which the cache keeps, and say how long all the passes will take."""
+def say_how_long(loaded: LoadedData, plan: Plan, options: FitOptions, folder: Path | None = None) -> None:
+    """Time a few images of every pass, which the cache keeps, and say how long all the passes will take.
+
+    `folder` is the project's, if there is one.
+    """
     if loaded.data.multi_label or (plan.sample_size is None and not plan.distils):
         return  # there is one pass, which gives its own estimate
     least = most = 0.0
     lines = []
-    for each in _passes(loaded, plan, options):
+    for each in _passes(loaded, plan, options, folder):
+        if not each.certain and not least:
+            break  # with nothing new to embed, a refit needs what the last one did
         if seconds := _seconds(each):
             least += seconds * each.certain
             most += seconds
@@ -47,16 +54,14 @@ def say_how_long(loaded: LoadedData, plan: Plan, options: FitOptions) -> None:
     total = f"between {duration(least)} and {duration(most)}"
     if duration(least) == duration(most):
         total = f"about {duration(most)}"
-    elif not least:
-        total = f"up to {duration(most)}"
     say(f"In all, embedding takes {total}. Ctrl-C keeps what is done.")
     say("\n".join(lines))
 
 
-def _passes(loaded: LoadedData, plan: Plan, options: FitOptions) -> list[_Pass]:
-    """A random sample stands in for the one that is yet to be chosen."""
+def _passes(loaded: LoadedData, plan: Plan, options: FitOptions, folder: Path | None) -> list[_Pass]:
+    """The certain ones first. The last fit's sample, or a random one, stands in for that yet to be chosen."""
     data = loaded.data
-    is_sampled = choose_pool(data, plan.sample_size, options.seed)
+    is_sampled = choose_pool(data, plan.sample_size, options.seed, learnt_digests(folder))
     learnt = ImageSet.join([data.train.subset(is_sampled), data.val, data.test])
     rest = data.train.subset(~is_sampled)
     probe = _probe_extractor(loaded, data.train.subset(is_sampled), options)
@@ -66,12 +71,13 @@ def _passes(loaded: LoadedData, plan: Plan, options: FitOptions) -> list[_Pass]:
     if plan.student:
         images = ImageSet.join([learnt, rest])
         passes.append(_Pass(f"the small encoder, on {len(images):,} images", plan.student, images))
+    may_be_cascade = bool(plan.max_loss and plan.student)
+    if not may_be_cascade and not options.small:
+        passes.append(_Pass(f"labelling the other {len(rest):,}", probe, rest))
     if plan.max_loss and not options.fast:
         passes.append(_Pass("trying the probe in cheaper arithmetic", cheap, learnt, certain=False))
-    if plan.max_loss and plan.student:
+    if may_be_cascade:
         passes.append(_Pass(f"the hard ones among the other {len(rest):,}", cheap, rest, certain=False))
-    elif not options.small:
-        passes.append(_Pass(f"labelling the other {len(rest):,}", probe, rest))
     return passes
 
 
