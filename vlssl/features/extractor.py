@@ -30,6 +30,7 @@ from vlssl.runtime import processes
 from vlssl.runtime.errors import VlsslError, explaining_memory
 
 CPU_BATCH = 2  # images for each core
+SMALL_CPU_BATCH = 8  # likewise for a small model, whose images have too few tokens to be worth a call each
 GPU_BATCH = 64  # images for each device
 
 
@@ -145,6 +146,13 @@ class FeatureExtractor:
         return _Job(self, images, CacheUse.READ, distributed=True).finished()
 
 
+def batch_size(specs: Sequence[FeatureSpec]) -> int:
+    """The most images that one core, or one GPU, embeds at once."""
+    if specs[0].encoder.mean.device.type != "cpu":
+        return GPU_BATCH
+    return SMALL_CPU_BATCH if all(spec.encoder.library == "compact" for spec in specs) else CPU_BATCH
+
+
 def _cache_of(spec: FeatureSpec, conversion: Conversion) -> ImageFeatureCache:
     return ImageFeatureCache(spec.cache_name, spec.encoder.width, conversion, spec.dtype)
 
@@ -227,7 +235,11 @@ class _Job:
         for spec, known in zip(self.specs, self.known, strict=True):
             if not known[self.slot_of[pending]].all():
                 spec.function  # noqa: B018 (this loads the weights, before any thread needs them)
-        size = (CPU_BATCH if self.on_cpu else GPU_BATCH) * (processes.count() if self.is_distributed else 1)
+        size = batch_size(self.specs)
+        if self.is_distributed and processes.count() > 1:
+            size *= processes.count()
+        elif self.on_cpu:  # so that a few images still keep every core busy
+            size = min(size, max(CPU_BATCH, len(pending) // torch.get_num_threads()))
         batches = [pending[start : start + size] for start in range(0, len(pending), size)]
         shares = batches
         if self.is_distributed:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from vlssl.data.collection import ImageSet
-from vlssl.features.extractor import CPU_BATCH, GPU_BATCH, CacheUse, FeatureExtractor
+from vlssl.features.extractor import CacheUse, FeatureExtractor, batch_size
 from vlssl.features.progress import no_progress
 from vlssl.models.frozen import FrozenEncoder
 from vlssl.models.operations import count_operations
@@ -26,7 +26,7 @@ def seconds_per_image(extractor: FeatureExtractor, images: ImageSet, cache: Cach
     must make the call.
     """
     on_cpu = extractor.encoders[0].mean.device.type == "cpu"
-    at_once = (CPU_BATCH * torch.get_num_threads() if on_cpu else GPU_BATCH) * processes.count()
+    at_once = batch_size(extractor.specs) * (torch.get_num_threads() if on_cpu else 1) * processes.count()
     warm_up = min(1 if on_cpu else at_once, len(images) // 2)
     rows = np.arange(min(len(images), warm_up + max(MIN_TIMED_IMAGES, at_once)))
     extractor.extract(images.subset(rows[:warm_up]), progress=no_progress, cache=cache)
