@@ -5,17 +5,25 @@
 
 The images are those of five shared sets, in classes of 375 images down to 10. Each class has 4 labels, and
 the accuracy is that of pool.csv. Without --empty-cache, the times leave out whatever the cache already holds.
+The embedding that it spares is computed: each encoder's images, times its CPU time for an image in this run.
 """
 
 import csv
+import re
 import shutil
+import time
 from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.commands import run_vlssl, use_cache
+from benchmarks.commands import VLSSL, cost_of, use_cache
 from benchmarks.recording import Recorder, benchmark_parser
+from vlssl.commands.fit.small import small_extractor
+from vlssl.data.collection import ImageSet
+from vlssl.features.extractor import CacheUse, FeatureExtractor
+from vlssl.features.progress import no_progress
+from vlssl.options.fit import FitOptions
 from vlssl.project.pool import choose_pool
 from vlssl.project.saved_model import open_saved_model, recorded_data
 
@@ -23,6 +31,7 @@ SETS = ("food21", "waste", "office", "commutators", "platelets")
 ONE_CLASS = {"commutators": "commutator", "platelets": "blood smear"}  # their own need other features
 LABELS_PER_CLASS = 4
 RARE = 20  # a class with fewer images is rare
+TIMED_IMAGES = 24
 
 
 def write_folder(shared: Path, folder: Path, seed: int) -> dict[str, str]:
@@ -71,6 +80,37 @@ def scores(project: Path, truth: dict[str, str], sample_size: int | None) -> dic
     return figures | {"expected loss": saved.summary.fast.expected_loss}
 
 
+def _seconds_per_image(extractor: FeatureExtractor, images: ImageSet) -> float:
+    rows = np.random.default_rng(0).permutation(len(images))
+    extractor.extract(images.subset(rows[-2:]), progress=no_progress, cache=CacheUse.NONE)
+    start = time.process_time()
+    extractor.extract(images.subset(rows[:TIMED_IMAGES]), progress=no_progress, cache=CacheUse.NONE)
+    return (time.process_time() - start) / TIMED_IMAGES
+
+
+def embedding_costs(project: Path) -> dict[str, float]:
+    """In CPU seconds from an empty cache, for the sampled fit in `project` and for the full one."""
+    saved = open_saved_model(project)
+    whole = recorded_data(saved, whole_pool=True).train
+    is_learnt = np.isin(whole.digests, recorded_data(saved).train.digests)
+    small, probe = small_extractor(FitOptions()), saved.probe().extractor
+    seconds = {
+        spec.cache_name: _seconds_per_image(FeatureExtractor([spec]), whole)
+        for spec in [*small.specs, *probe.specs]
+    }
+    is_embedded = dict.fromkeys(seconds, is_learnt) | {small.specs[0].cache_name: np.ones(len(whole), bool)}
+    stage_of = saved.score_all(whole).stage
+    for number, stage in enumerate(saved.model.stages):
+        for spec in FeatureExtractor.for_model(stage).specs:
+            is_embedded[spec.cache_name] = is_embedded[spec.cache_name] | (stage_of >= number)
+    return {
+        "the rest that the first stage answered, %": 100 * np.mean(stage_of[~is_learnt] == 0),
+        "embedding, computed": sum(seconds[name] * is_embedded[name].sum() for name in seconds),
+        "the full fit's embedding, computed": len(whole)
+        * sum(seconds[each.cache_name] for each in probe.specs),
+    }
+
+
 def main() -> None:
     parser = benchmark_parser("fit.large_pool", __doc__)
     parser.add_argument("shared", type=Path, help="the folder that holds data/")
@@ -85,19 +125,23 @@ def main() -> None:
         shutil.rmtree(options.work / "cache", ignore_errors=True)
         use_cache(options.work / "cache")
     for kind in options.fits:
-        trials, chosen = [], []
+        trials, chosen, estimates = [], [], []
         for seed in options.seeds:
             photos, project = options.work / f"photos-{seed}", options.work / f"{kind}-{seed}"
             truth = write_folder(options.shared, photos, seed)
             shutil.rmtree(project, ignore_errors=True)
             size = options.sample if kind == "sampled" else None
             flags = ["--fast", "--seed", seed, "--max-pool", size or len(truth)]
-            cost = run_vlssl("fit", photos, "-o", project, *flags)
-            trials.append(cost | scores(project, truth, size))
+            log = project.with_suffix(".log")
+            cost = cost_of("sh", "-c", '"$@" > "$0"', log, *VLSSL, "fit", photos, "-o", project, *flags)
+            trials.append(cost | scores(project, truth, size) | (embedding_costs(project) if size else {}))
+            estimates += re.findall("In all, embedding takes [^.]*", log.read_text(encoding="utf-8"))
             fast = open_saved_model(project).summary.fast
             chosen.append(fast and fast.sentences()[0])
         title = f"{kind}, from an empty cache" if options.empty_cache else kind
-        recorder.record(title, trials, seeds=options.seeds, unlabelled=len(truth), chosen=chosen)
+        recorder.record(
+            title, trials, seeds=options.seeds, unlabelled=len(truth), chosen=chosen, estimates=estimates
+        )
 
 
 if __name__ == "__main__":

@@ -36,10 +36,14 @@ def predicting(checkout: Path, model: Path) -> Iterator[Predict]:
 
 
 def main() -> None:
+    from PIL import Image
+
     import vlssl
 
     with redirect_stdout(sys.stderr):
         model = vlssl.load(sys.argv[1], "cpu")
+        for stage in getattr(model, "stages", [model]):  # so that no timing includes loading
+            stage.predict([Image.new("RGB", (64, 64))])
     for line in sys.stdin:
         start = time.process_time()
         labels = [prediction.label for prediction in model.predict(json.loads(line))]
