@@ -143,6 +143,7 @@ def tiny_student(monkeypatch, vit):
     """Gives a large pool a small encoder, although the tests' encoders are too tiny to need one."""
     monkeypatch.setattr("vlssl.commands.fit.small.DEFAULT_STUDENT", vit)
     monkeypatch.setattr("vlssl.commands.fit.small.DEFAULT_SIZE", 16)
+    monkeypatch.setattr("vlssl.commands.fit.small.SMALLER_SIZE", 8)
     monkeypatch.setattr("vlssl.commands.fit.plan.MIN_TEACHER_OPERATIONS", 0)
     monkeypatch.setattr("vlssl.commands.fit.small.images_per_second", lambda *_: 1.0)  # which would embed
 

@@ -93,15 +93,19 @@ def test_the_first_estimate_covers_every_pass(many_photos, siglip, vit, tiny_stu
 def test_with_no_loss_allowed_the_probe_labels_the_rest(many_photos, siglip, tiny_student, tmp_path):
     model = vlssl.fit(many_photos, encoders=siglip, max_loss=0, shares="blue=3%", output=tmp_path / "run")
     assert "student" not in model.info and model.text_side and model.info["unlabelled"] == 80
-    assert all(row["label"] == colour_of(row["path"]) for row in pool_of(tmp_path / "run"))
+    rows = pool_of(tmp_path / "run")
+    by_probe = model.predict([row["path"] for row in rows])
+    assert len(rows) == 246 and [row["label"] for row in rows] == [each.label for each in by_probe]
+    assert all(each.label == colour_of(each.path) for each in by_probe if not each.outsider)
+    assert model.info["shares"]["blue"] == 0.03  # and not its share of the sample
     assert vlssl.fit(many_photos, encoders=siglip, max_pool=1000).info["unlabelled"] == 246
 
 
 def test_an_image_that_vanishes_from_the_rest_gets_a_row(photos, vit, monkeypatch, tmp_path):
-    def after_deleting(result, rest, options):
-        gone.append(rest.name(0))
+    def after_deleting(result, loaded, options):
+        gone.append(loaded.rest.name(0))
         Path(gone[0]).unlink()
-        return large_pool.label_rest(result, rest, options)
+        return large_pool.label_rest(result, loaded, options)
 
     gone = []
     monkeypatch.setattr("vlssl.commands.fit.command.label_rest", after_deleting)

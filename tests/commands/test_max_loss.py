@@ -12,6 +12,7 @@ import pytest
 from fastapi.testclient import TestClient
 from PIL import Image
 from tiny import COLOURS
+from tiny import write_photos as write_photos_of_colours
 
 import vlssl
 from vlssl import VlsslError
@@ -84,7 +85,12 @@ def test_fit_says_what_it_chose_and_what_that_gains_and_costs(fitted_cascade, ru
         ([32], True),
     ]
     assert 0.5 <= chosen["stages"][0]["share"] <= 0.8 and chosen["expected_loss"] <= 1.5
-    for words in ("within 1.5 points of the probe is a cascade", "120 held-out images", "times as fast"):
+    for words in (
+        "within 1.5 points of the probe is a cascade",
+        "120 held-out images",
+        "times as fast",
+        "Each candidate on its own",
+    ):
         assert words in said
     for file in ("report.html", "model/README.md"):
         assert "is a cascade" in (run / file).read_text(encoding="utf-8")
@@ -171,6 +177,45 @@ def test_without_a_test_set_the_cascade_is_cross_validated(run, vit):
     small = vlssl.fit(run.parent / "photos/train", **options | {"max_loss": 30})
     assert (len(cascade.stages), len(small.stages)) == (2, 1)
     assert cascade.info["estimate"]["accuracy"] >= 0.95 > small.info["estimate"]["accuracy"]
+
+
+def test_easy_images_get_a_still_smaller_size_and_the_probe_answers_by_name(
+    siglip, tiny_student, cli, capsys, tmp_path
+):
+    photos = write_photos_of_colours(tmp_path / "photos", train=4, test=2, unlabelled=30)
+    model = vlssl.fit(photos, encoders=siglip, max_loss=5, output=tmp_path / "run")
+    judged = model.info["fast"]["candidates"]
+    assert [(each["image_sizes"][0], each["is_aligned"]) for each in judged[:-1]] == [
+        (8, False),
+        (16, False),
+        (16, True),
+    ]
+    assert [stage.encoders[0].preprocess.size for stage in model.stages] == [8]
+    assert model.info["test"]["accuracy"] == 1 and "text-aligned" in capsys.readouterr().out
+
+    for name in ("run", "run/probe"):
+        cli(
+            "predict",
+            tmp_path / name,
+            photos / "test",
+            "--classes",
+            "red,pink",
+            "-o",
+            tmp_path / f"{name}.csv",
+        )
+    assert rows_of(tmp_path / "run.csv") == rows_of(tmp_path / "run/probe.csv")
+    assert "the slower probe" in " ".join(capsys.readouterr().err.split())
+
+
+def test_a_cascades_last_stage_is_asked_by_name(run, siglip, vit):
+    photos = run.parent / "photos"
+    model = vlssl.fit(photos, encoders=siglip, max_loss=1.5, student=vit, student_size=16)
+    assert len(model.stages) == 2
+    last, files = model.stages[1], photos / "test/red"
+    np.testing.assert_array_equal(model.embed(files), last.embed(files))
+    np.testing.assert_array_equal(model.embed_text("pink"), last.embed_text("pink"))
+    found, expected = (each.predict(files, classes="red,pink")[0] for each in (model, last))
+    np.testing.assert_array_equal(found.probabilities, expected.probabilities)
 
 
 def test_a_few_images_prove_no_student(photos, vit):

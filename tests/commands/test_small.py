@@ -10,7 +10,7 @@ from tiny import VISION, save_model, write_photos
 
 import vlssl
 from vlssl import VlsslError
-from vlssl.commands.fit import small
+from vlssl.commands.fit import lessons, small
 from vlssl.models.encoders import load_encoder
 from vlssl.models.encoders.compact import compacted
 from vlssl.web.access import Access
@@ -81,9 +81,8 @@ def test_without_a_test_set_the_cost_comes_from_images_that_nothing_learnt_from(
         taught.append((int((labels[inside] >= 0).sum()), int(inside.sum())))
         return original(features, parts, chances, labels, inside, learner)
 
-    original = small.distil
-    monkeypatch.setattr(small, "distil", distil)
-    monkeypatch.setattr("vlssl.probe.solvers.distillation.distil", distil)
+    original = lessons.distil
+    monkeypatch.setattr(lessons, "distil", distil)
     monkeypatch.setattr(
         "vlssl.probe.solvers.single_label.find_groups", lambda _, points, __: (np.arange(len(points)), False)
     )

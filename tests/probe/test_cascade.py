@@ -5,7 +5,14 @@ import pytest
 from blobs import blobs
 
 from vlssl.probe.solvers.cascade import Candidate, answering_stages, choose_cascade
-from vlssl.probe.solvers.distillation import logit_regression, out_of_fold_answers, pool_folds
+from vlssl.probe.solvers.distillation import (
+    aligned_probabilities,
+    distil,
+    logit_regression,
+    neighbourhoods,
+    out_of_fold_answers,
+    pool_folds,
+)
 from vlssl.probe.solvers.sampling import PoolRanker, prior_of_sample
 
 IMAGES = 1000
@@ -101,21 +108,45 @@ def test_a_student_is_judged_on_whole_groups_that_it_has_not_seen():
     groups = np.arange(200) // 4
     labels = np.where(groups < 2, groups, -1)
     is_used = np.ones(200, bool)
-    fold_of = pool_folds(labels, groups, is_used, seed=0)
+    fold_of = pool_folds(labels, groups, is_used, 0, groups)
     assert (fold_of[:8] == -1).all() and set(fold_of[8:]) == set(range(5))
     assert all(len(set(fold_of[groups == group])) == 1 for group in groups)
 
     # The features tell only the group, and each group's class is random, so nothing carries over.
-    features = [rng.normal(size=(50, 64)).astype(np.float32)[groups]]
+    features = rng.normal(size=(50, 64)).astype(np.float32)[groups]
     classes = np.r_[0, 1, rng.integers(2, size=48)][groups]
     teacher = teacher_of(classes, 0.99)[0].astype(np.float32)
-    arguments = features, [[("pooled", 64)]], teacher, labels, is_used
-    answers, _ = out_of_fold_answers(*arguments, fold_of, logit_regression)
+
+    def learn(rows):
+        layout = [[("pooled", 64)]]
+        return distil([features[rows]], layout, teacher[rows], labels[rows], is_used[rows], logit_regression)
+
+    answers, _ = out_of_fold_answers(learn, [features], is_used, fold_of)
     assert np.mean(answers == classes[8:]) < 0.75
-    leaking_folds = pool_folds(labels, np.arange(200), is_used, seed=0)
-    answers, _ = out_of_fold_answers(*arguments, leaking_folds, logit_regression)
+    leaking_folds = pool_folds(labels, groups, is_used, 0, np.arange(200))
+    answers, _ = out_of_fold_answers(learn, [features], is_used, leaking_folds)
     assert np.mean(answers == classes[8:]) > 0.95
-    assert (pool_folds(labels, np.zeros(200, int), is_used, seed=0) == -1).all()
+    one_group = np.zeros(200, int)
+    assert (pool_folds(labels, one_group, is_used, 0, one_group) == -1).all()
+
+
+def test_unlabelled_bursts_are_held_out_whole_but_a_tight_class_is_not():
+    rng, scenes = np.random.default_rng(0), np.arange(200) // 10
+    shots = rng.normal(size=(20, 64))[scenes] + 0.2 * rng.normal(size=(200, 64))
+    found = neighbourhoods(shots, np.arange(200), n_classes=2)
+    assert (found == 10 * scenes).all()
+
+    tight_classes = rng.normal(size=(2, 64))[scenes % 2] + 0.2 * rng.normal(size=(200, 64))
+    assert len(set(neighbourhoods(tight_classes, np.arange(200), n_classes=2))) > 10
+    assert len(set(neighbourhoods(shots, np.arange(200) // 20, n_classes=2))) == 10  # the user's groups stay
+
+
+def test_the_aligned_student_follows_the_embedding_where_the_teacher_slips():
+    (embeddings,), truth, _ = blobs([50, 50, 50], widths=(48,))
+    names = np.stack([embeddings[truth == label].mean(0) for label in range(3)])
+    taught = np.where(np.arange(150) % 10 == 0, (truth + 1) % 3, truth)
+    probabilities = aligned_probabilities(embeddings, names, np.eye(3)[taught])
+    assert np.mean(probabilities.argmax(1) == truth) > 0.97
 
 
 def test_a_sample_gains_its_rare_classes_and_one_that_it_lacks():

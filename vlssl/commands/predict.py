@@ -19,7 +19,7 @@ from vlssl.features.extractor import CacheUse
 from vlssl.features.progress import Progress, no_progress
 from vlssl.inference.classifier import Classifier, NamedImage, open_classifier
 from vlssl.inference.drift import DriftMonitor
-from vlssl.inference.model_folder import Freeze
+from vlssl.inference.model_folder import Freeze, model_folder
 from vlssl.inference.predictions import Prediction
 from vlssl.inference.table import with_types
 from vlssl.options.predict import PredictOptions
@@ -27,7 +27,7 @@ from vlssl.readers.context import Context
 from vlssl.readers.tables.guesses import holds_only_guesses
 from vlssl.readers.tables.table import read_sheet
 from vlssl.runtime import processes
-from vlssl.runtime.console import warn
+from vlssl.runtime.console import inform, warn
 from vlssl.runtime.errors import VlsslError
 from vlssl.runtime.quoting import visible
 from vlssl.storage.atomic import replacing
@@ -65,6 +65,21 @@ class PredictionCounts:
         self.drift.add(prediction.outsider_score, prediction.shifted)
 
 
+def _askable_by_name(folder: Path) -> Path:
+    """The model's folder or, for a fast model that has left out the image-text encoder, its probe's."""
+    from vlssl.project.result_folder import MODEL, PROBE  # which a plain prediction need not wait for
+
+    own = model_folder(folder)
+    probe = own.parent / PROBE
+    if own.name != MODEL or not probe.is_dir():
+        return folder
+    model = open_classifier(own, "cpu", freeze=Freeze.ALL)
+    if not model.info.get("fast") or model.text_stage.text_side:
+        return folder
+    inform(f"The fast model cannot be asked by name, so the slower probe in {probe} answers.")
+    return probe
+
+
 def write_predictions(folder: Path, paths: Sequence[Path], options: PredictOptions) -> PredictionCounts:
     """Classify images as a stream, so that their number does not matter for memory.
 
@@ -87,7 +102,7 @@ def write_predictions(folder: Path, paths: Sequence[Path], options: PredictOptio
     if first is None:
         raise VlsslError(f"Found no images in {', '.join(map(str, paths))}. Check the path.")
     model = open_classifier(
-        folder,
+        folder if options.classes is None else _askable_by_name(folder),
         options.device,
         text_model_folder=options.text_model_folder,
         freeze=Freeze.ALL,

@@ -6,23 +6,37 @@ from vlssl.data.collection import counted
 from vlssl.storage.stored import Stored
 
 
-class Stage(Stored):
-    """One stage of a fast model, and the share of the held-out images that it answered."""
+class JudgedModel(Stored):
+    """A candidate, with its speed against the probe's by their arithmetic, and its loss if it stood alone."""
 
     encoders: list[str]
     image_sizes: list[int]
     arithmetic: str
     is_probe: bool
-    share: float
+    is_aligned: bool
+    estimated_speed_up: float
+    expected_loss: float
 
     def describe(self) -> str:
         """It names no folder, since the path of a local encoder could name a person or a project."""
         if self.is_probe:
             return f"the probe in {self.arithmetic}"
-        (name,), (size,) = self.encoders, self.image_sizes
-        details = "the details of " if name.startswith("details:") else ""
+        name, *of_patches = self.encoders
         short_name = PurePath(name.removeprefix("details:")).name
-        return f"{details}{short_name} at {size} px in {self.arithmetic}"
+        words = f"{short_name} at {self.image_sizes[0]} px"
+        if name.startswith("details:"):
+            words = f"the details of {words}"
+        if self.is_aligned:
+            words = f"text-aligned {words}"
+        if of_patches:
+            words = f"{words} with the patch model"
+        return f"{words} in {self.arithmetic}"
+
+
+class Stage(JudgedModel):
+    """One stage of a fast model, and the share of the held-out images that it answered."""
+
+    share: float
 
 
 class FastModel(Stored):
@@ -32,6 +46,7 @@ class FastModel(Stored):
     stages: list[Stage]
     expected_loss: float
     judged_images: int  # that the stages did not learn from
+    candidates: list[JudgedModel]  # the fastest first
 
     def sentences(self) -> list[str]:
         limit = f"{self.max_loss:g} {'point' if self.max_loss == 1 else 'points'}"

@@ -2,6 +2,7 @@
 
 import time
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ import torch
 from vlssl.data.collection import ImageSet
 from vlssl.features.extractor import CacheUse, FeatureExtractor, batch_size
 from vlssl.features.progress import no_progress
-from vlssl.models.frozen import FrozenEncoder
+from vlssl.models.frozen import AnyEncoder, FrozenEncoder
 from vlssl.models.operations import count_operations
 from vlssl.runtime import processes
 
@@ -17,6 +18,8 @@ MIN_TIMED_IMAGES = 8
 # These two are fitted to `benchmarks.fit.max_loss --parts costs`.
 CHEAP_ARITHMETIC_SPEED = 3.0  # against float32
 OVERHEAD_OPERATIONS = 5e8  # the equal, in float32, of decoding and resizing an image
+
+_OPERATIONS: WeakKeyDictionary[AnyEncoder, int] = WeakKeyDictionary()  # counting takes a forward pass
 
 
 def seconds_per_image(extractor: FeatureExtractor, images: ImageSet, cache: CacheUse) -> float | None:
@@ -37,10 +40,11 @@ def seconds_per_image(extractor: FeatureExtractor, images: ImageSet, cache: Cach
 
 def operations_per_encoder(extractor: FeatureExtractor) -> list[int]:
     """The floating-point operations with which each of its encoders embeds an image."""
-    runners: list[Any] = [
-        each.runner() if isinstance(each, FrozenEncoder) else each for each in extractor.encoders
-    ]
-    return [count_operations(runner, runner.blank()) for runner in runners]
+    for encoder in extractor.encoders:
+        if encoder not in _OPERATIONS:
+            runner: Any = encoder.runner() if isinstance(encoder, FrozenEncoder) else encoder
+            _OPERATIONS[encoder] = count_operations(runner, runner.blank())
+    return [_OPERATIONS[encoder] for encoder in extractor.encoders]
 
 
 def relative_cost(operations: float, *, is_cheap: bool) -> float:

@@ -107,6 +107,11 @@ class Classifier(Network):
         return Schema(tuple(self.classes), self.multi_label, self.flags_outsiders, has_thresholds, sought)
 
     @property
+    def text_stage(self) -> "Classifier":
+        """The stage that can be asked by name, which is a cascade's last. Without one, the model itself."""
+        return self.stages[-1] if self.stages[-1].text_side else self
+
+    @property
     def is_frozen(self) -> bool:
         """Whether its encoders' weights cannot change, so that cached features are found without hashing."""
         return all(isinstance(encoder, FrozenEncoder) for encoder in self.encoders)
@@ -172,6 +177,8 @@ class Classifier(Network):
         Raises:
             VlsslError: If the model has no text side, or an image cannot be read.
         """
+        if (stage := self.text_stage) is not self:
+            return stage.embed(images, encoding=encoding)
         text_side_of(self)
         extractor = FeatureExtractor.for_model(self)
         named = iter_images(images, encoding)
@@ -197,7 +204,7 @@ class Classifier(Network):
         listed = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts]
         if not listed or not all(isinstance(text, str) and text.strip() for text in listed):
             raise VlsslError("embed_text takes a text or a list of texts, none of which is empty.")
-        return text_vectors(self, listed).cpu().numpy()
+        return text_vectors(self.text_stage, listed).cpu().numpy()
 
     def embed_features(self, features: ImageFeatures) -> np.ndarray:
         """`embed`, for features that are at hand."""
@@ -208,11 +215,12 @@ class Classifier(Network):
         listed = read_class_list(classes, encoding)
         if self.class_thresholds:
             warn_once("The model's thresholds hold only among its own classes, so they are not applied here.")
-        head = named_head(self, listed)
+        stage = self.text_stage
+        head = named_head(stage, listed)
         model = Classifier(
-            self.encoders, head, listed.names, adapter=self.adapter, conversion=self.conversion
+            stage.encoders, head, listed.names, adapter=stage.adapter, conversion=stage.conversion
         )
-        model.fast = self.fast
+        model.fast, model.least_decode_side = stage.fast, stage.least_decode_side
         return model
 
     def save(self, folder: Place) -> None:
@@ -454,7 +462,8 @@ def open_classifier(
     if fast:
         model = model.with_fast_arithmetic()
     if text_model_folder is not None:
-        model.text_side = with_moved_text_model(text_side_of(model), text_model_folder)
+        stage = model.text_stage
+        stage.text_side = with_moved_text_model(text_side_of(stage), text_model_folder)
     return model
 
 

@@ -296,15 +296,6 @@ class Probe:
         """What this probe, and any model that it teaches, must not be measured on."""
         return remember(self.problem.data.train, self.problem.labels != UNLABELLED)
 
-    def relearnt(self, rows: np.ndarray) -> np.ndarray:
-        """The probabilities for the images at `rows`, from such a model that learnt only from those."""
-        problem = self.problem
-        if self.solution.head.patches is None:
-            return problem.approximate(rows)
-        data = replace(problem.data, train=problem.data.train.subset(rows))
-        part = replace(problem, data=data, features=problem.features.subset(rows), forces_patches=True)
-        return part.solve_single_label().probabilities
-
     @property
     def single_label(self) -> Solution:
         """The solution, for a caller that has refused multi-label data."""

@@ -58,7 +58,7 @@ def fit(source: Source, **keywords: Any) -> Classifier:
 
             recipe = tuning_recipe(loaded.data, work_folder / result_folder.UNFINISHED, options)
 
-        say_how_long(loaded, plan, options)
+        say_how_long(loaded, plan, options, project.folder)
         loaded = take_sample(loaded, plan, options)
         embedded = embed(loaded, options, plan.student if plan.distils else None)
         probe = solve(embedded, loaded.class_prior, options, loaded.batches)
@@ -66,14 +66,14 @@ def fit(source: Source, **keywords: Any) -> Classifier:
         result = evaluate(probe, embedded, options)
 
         if plan.max_loss:
-            result = fastest_model(result, embedded.features, embedded.student_features, plan.max_loss)
+            result = fastest_model(result, embedded, plan)
         elif embedded.student_features:
             result = distil_small_model(result, embedded.student_features)
         if options.tune:
             result = fine_tune(result, recipe, embedded.features.val)
 
-        print_result(result)
-        result = label_rest(result, loaded.rest, options)
+        print_result(result, is_of_sample=bool(len(loaded.rest)))
+        result = label_rest(result, loaded, options)
         save(result, project, plan.sample_size)
         if project.folder and processes.is_main():
             renew_after_fit(project.folder / result_folder.MODEL, result.model)

@@ -8,6 +8,7 @@ import numpy as np
 from vlssl.commands.fit.plan import Plan
 from vlssl.commands.fit.probe_options import probe_options
 from vlssl.commands.fit.results import FitResult, LoadedData
+from vlssl.commands.time_left import showing_progress
 from vlssl.data.collection import ImageSet, Skipped, counted
 from vlssl.features.changed_files import warn_of_lost
 from vlssl.features.extractor import FeatureExtractor
@@ -18,7 +19,7 @@ from vlssl.probe.pipeline import Problem, embed_class_names
 from vlssl.probe.solvers.prior_estimate import moved_ranges
 from vlssl.probe.solvers.sampling import Additions, PoolRanker, prior_of_sample
 from vlssl.project.pool import choose_pool
-from vlssl.runtime.console import progress_bar, say
+from vlssl.runtime.console import say
 from vlssl.runtime.errors import VlsslError
 
 CHUNK_IMAGES = 256  # whose features are in memory at once
@@ -53,7 +54,9 @@ def take_sample(loaded: LoadedData, plan: Plan, options: FitOptions) -> LoadedDa
         if prior is not None:
             prior = prior_of_sample(prior, additions.by_class, size, pool_size)
     sample = replace(data, train=data.train.subset(chosen))
-    return replace(loaded, data=sample, rest=data.train.subset(~chosen), class_prior=prior)
+    return replace(
+        loaded, data=sample, rest=data.train.subset(~chosen), class_prior=prior, pool_prior=loaded.class_prior
+    )
 
 
 def _additions(
@@ -80,22 +83,24 @@ def _additions(
     others = np.flatnonzero(~is_random)
     say(f"Looking through the other {counted(len(others), 'image')} for rare ones.")
     scores, can_be_read = [], []
-    for chunk in _chunks(data.train.subset(others), "Looking"):
-        extraction = scout.extract(chunk, progress=no_progress)
-        scores.append(ranker.scores(extraction.features.arrays)[extraction.readable])
-        can_be_read.append(extraction.readable)
+    with showing_progress(lambda: len(others), may_draw=True) as progress:
+        for chunk in _chunks(data.train.subset(others)):
+            extraction = scout.extract(chunk, progress=no_progress)
+            scores.append(ranker.scores(extraction.features.arrays)[extraction.readable])
+            can_be_read.append(extraction.readable)
+            progress(len(chunk))
     additions = ranker.choose(np.vstack(scores), limit=size - int(RANDOM_SHARE * size))
     return additions._replace(rows=others[np.concatenate(can_be_read)][additions.rows])
 
 
-def label_rest(result: FitResult, rest: ImageSet, options: FitOptions) -> FitResult:
+def label_rest(result: FitResult, loaded: LoadedData, options: FitOptions) -> FitResult:
     """Add the model's predictions for the unlabelled images that are not in the sample.
 
     A multi-label probe has no fast model, so it labels only the images whose features cost nothing more.
     """
+    rest, model = loaded.rest, result.model
     if not len(rest):
         return result
-    model = result.model
     extractor = FeatureExtractor.for_model(model, fast=options.fast and result.summary.student != "tuned")
     is_wanted = extractor.is_cached(rest) if model.multi_label else np.ones(len(rest), bool)
     if is_wanted.any():
@@ -103,24 +108,26 @@ def label_rest(result: FitResult, rest: ImageSet, options: FitOptions) -> FitRes
 
     predictions: list[Prediction] = []
     lost: list[Skipped] = []
-    for chunk in _chunks(rest.subset(is_wanted), "Labelling"):
-        extraction = extractor.extract(chunk, progress=no_progress)
-        lost += extraction.lost
-        readable = extraction.readable
-        scored = model.score_features(
-            chunk.subset(readable), extraction.features.subset(readable), distributed=True
-        )
-        predictions += model.predictions(scored, np.arange(len(scored.images)))
+    with showing_progress(lambda: int(is_wanted.sum()), may_draw=True) as progress:
+        for chunk in _chunks(rest.subset(is_wanted)):
+            extraction = extractor.extract(chunk, progress=no_progress)
+            lost += extraction.lost
+            readable = extraction.readable
+            scored = model.score_features(
+                chunk.subset(readable), extraction.features.subset(readable), distributed=True
+            )
+            predictions += model.predictions(scored, np.arange(len(scored.images)))
+            progress(len(chunk))
     if lost:
         warn_of_lost(lost)
-    if options.shares is None and not model.multi_label and predictions:
-        _count_in_shares(result, predictions)
+    if not model.multi_label:
+        _set_shares_of_pool(result, predictions, loaded.pool_prior)
     predictions += [model.failed(rest.name(row), NOT_EMBEDDED) for row in np.flatnonzero(~is_wanted).tolist()]
     data = replace(result.data, skipped=[*result.data.skipped, *lost])
     return replace(result, data=data, rest=rest, rest_predictions=predictions)
 
 
-def _count_in_shares(result: FitResult, predictions: list[Prediction]) -> None:
+def _set_shares_of_pool(result: FitResult, predictions: list[Prediction], stated: np.ndarray | None) -> None:
     """Make the summary's shares those of all the images, since rare classes are commoner in the sample."""
     summary, classes = result.summary, result.data.classes
     assert summary.shares
@@ -128,19 +135,16 @@ def _count_in_shares(result: FitResult, predictions: list[Prediction]) -> None:
     counts = len(result.data.train) * in_sample
     for prediction in predictions:
         counts += prediction.probabilities
-    shares = counts / counts.sum()
+    shares = counts / counts.sum() if stated is None else stated.astype(float)
     summary.shares = dict(zip(classes, shares.round(4).tolist(), strict=True))
     if summary.share_ranges:
         ranges = moved_ranges(np.array([summary.share_ranges[name] for name in classes]), in_sample, shares)
         summary.share_ranges = dict(zip(classes, map(tuple, ranges.round(4).tolist()), strict=True))
     result.model.info = summary.as_json()
+    if remark := summary.shares_remark():
+        say(remark)
 
 
-def _chunks(images: ImageSet, description: str) -> Iterator[ImageSet]:
-    """The images a few at a time, with a progress bar on a terminal."""
-    with progress_bar() as bar:
-        task = bar.add_task(description, total=len(images), status="")
-        for start in range(0, len(images), CHUNK_IMAGES):
-            chunk = images.subset(np.arange(start, min(start + CHUNK_IMAGES, len(images))))
-            yield chunk
-            bar.advance(task, len(chunk))
+def _chunks(images: ImageSet) -> Iterator[ImageSet]:
+    for start in range(0, len(images), CHUNK_IMAGES):
+        yield images.subset(np.arange(start, min(start + CHUNK_IMAGES, len(images))))

@@ -1,12 +1,14 @@
 """What `fit` decides before it embeds anything: how much of the pool to learn from, and which model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from vlssl.commands.fit.probe_options import probe_options
 from vlssl.commands.fit.results import LoadedData
-from vlssl.commands.fit.small import small_extractor
+from vlssl.commands.fit.small import small_extractor, smaller_extractor
 from vlssl.features.extractor import FeatureExtractor
 from vlssl.features.timing import operations_per_encoder
 from vlssl.options.fit import FitOptions
@@ -30,12 +32,14 @@ class Plan:
         max_loss: In points, or None if no faster model is sought.
         student: The small encoder. It also looks through a large pool, to choose the sample.
         distils: Whether the final model may use `student`.
+        smaller_student: Builds one for smaller images, which is tried if `student` alone is enough.
     """
 
     sample_size: int | None
     max_loss: float | None
     student: FeatureExtractor | None
     distils: bool
+    smaller_student: Callable[[], FeatureExtractor] | None
 
 
 def plan_fit(loaded: LoadedData, options: FitOptions) -> Plan:
@@ -52,7 +56,11 @@ def plan_fit(loaded: LoadedData, options: FitOptions) -> Plan:
     max_loss = options.max_loss
     if max_loss is None and has_large_pool and student and not options.small and not options.tune:
         max_loss = LARGE_POOL_MAX_LOSS
-    return Plan(size, max_loss or None, student, distils=options.small or bool(max_loss))
+    # A large pool alone is no reason for it, since the student has embedded all of that already.
+    smaller = None
+    if options.max_loss and student and not options.student and not options.student_size:
+        smaller = partial(smaller_extractor, options, loaded.conversion)
+    return Plan(size, max_loss or None, student, options.small or bool(max_loss), smaller)
 
 
 def sample_size(loaded: LoadedData, options: FitOptions) -> int | None:

@@ -6,6 +6,7 @@ from rich.table import Column, Table
 
 from vlssl.commands.fit.diagnostics import flagged_note
 from vlssl.commands.fit.results import FitResult
+from vlssl.evaluation.fast_model import FastModel
 from vlssl.evaluation.summary import LABELS, MODEL, NAMES, TEACHER, Comparison, FitSummary
 from vlssl.models.task import MultiLabel
 from vlssl.project import result_folder
@@ -18,20 +19,24 @@ _MEASURED_ON = {"test": "test", "val": "validation", "estimate": "held-out label
 _DISTILLED = ("small", "fast")  # the students of --small and of --max-loss
 
 
-def print_result(result: FitResult) -> None:
-    """Print the scores beside the baselines', and then the notes and warnings on the data."""
+def print_result(result: FitResult, *, is_of_sample: bool) -> None:
+    """Print the scores beside the baselines', and then the notes and warnings on the data.
+
+    The classes' shares of a large pool's sample are left out, since it favours the rare ones.
+    """
     _print_scores(result.summary)
     if result.data.groups_are_recognised and not result.summary.comparisons():
         say("If the groups above are no real groups, give --group-column none.")
     if result.summary.choice:
         _print_choice(result.summary)
     if result.summary.fast:
+        say(_candidates_table(result.summary.fast))
         say(" ".join(result.summary.fast.sentences()))
     if result.summary.student in _DISTILLED:
         _print_cost(result.summary)
     if flagged := flagged_note(result):
         say(flagged)
-    if shares := result.summary.shares_remark():
+    if not is_of_sample and (shares := result.summary.shares_remark()):
         say(shares)
     for note in result.notes:
         say(note)
@@ -100,6 +105,14 @@ def _print_why_unmeasured(summary: FitSummary) -> None:
         say(
             "With so few labels, the scores rank the images, but the thresholds are little more than a guess."
         )
+
+
+def _candidates_table(fast: FastModel) -> Table:
+    figures = [Column(title, justify="right") for title in ("speed, about", "points lost")]
+    table = Table(Column("\nEach candidate on its own", overflow="fold"), *figures, box=None, pad_edge=False)
+    for each in fast.candidates:
+        table.add_row(each.describe(), f"{each.estimated_speed_up:.1f}x", f"{each.expected_loss:.1f}")
+    return table
 
 
 def _print_cost(summary: FitSummary) -> None:

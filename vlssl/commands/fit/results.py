@@ -24,6 +24,7 @@ class LoadedData:
     class_prior: np.ndarray | None  # from --shares
     conversion: Conversion
     batches: Sequence[Batch] = ()
+    pool_prior: np.ndarray | None = None  # from --shares, if `class_prior` has become that of a sample
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """`fit --small`: distil the probe into one small encoder at a small size, and measure what that costs.
 
-`--max-loss` makes its students, and measures the model that it chooses, with the same functions.
+`--max-loss` measures the model that it chooses with the same function.
 """
 
 from collections.abc import Sequence
@@ -9,12 +9,12 @@ from functools import partial
 
 import numpy as np
 
+from vlssl.commands.fit.lessons import Student, Teacher
 from vlssl.commands.fit.measurement import cross_validated
 from vlssl.commands.fit.results import FitResult, SplitFeatures
 from vlssl.commands.fit.student import as_option_error, images_per_second
 from vlssl.data.collection import ImageSet
 from vlssl.data.conversion import WITHOUT_SCALE, Conversion
-from vlssl.evaluation.cross_validation import HeldOutPredictions
 from vlssl.evaluation.scores import Scores, scores_of_probabilities
 from vlssl.features.encoder_choice import load_uncropped
 from vlssl.features.extractor import FeatureExtractor
@@ -24,23 +24,13 @@ from vlssl.models.encoders import Encoder
 from vlssl.models.encoders.compact import compacted
 from vlssl.models.frozen import EncoderSource, FrozenEncoder
 from vlssl.options.fit import FitOptions
-from vlssl.probe.pipeline import Probe
-from vlssl.probe.solvers.adaptation import temper_on_sources
-from vlssl.probe.solvers.cascade import answering_stages
-from vlssl.probe.solvers.distillation import (
-    Learner,
-    answers_and_confidence,
-    class_means,
-    distil,
-    out_of_fold_answers,
-    pool_folds,
-)
-from vlssl.probe.solvers.sources import find_sources
+from vlssl.probe.solvers.distillation import class_means
 from vlssl.runtime import processes
 from vlssl.runtime.errors import SettingError
 
 DEFAULT_STUDENT = "facebook/dinov2-small"
 DEFAULT_SIZE = 112
+SMALLER_SIZE = 70  # which --max-loss tries too, if the default is enough
 MIN_AGREEMENT_IMAGES = 10
 
 
@@ -56,6 +46,11 @@ def small_extractor(options: FitOptions, conversion: Conversion = WITHOUT_SCALE)
     return FeatureExtractor.of([encoder.to(processes.start(options.device))], conversion, fast=fast)
 
 
+def smaller_extractor(options: FitOptions, conversion: Conversion) -> FeatureExtractor:
+    """That of the default student, on still smaller images."""
+    return small_extractor(options.model_copy(update={"student_size": SMALLER_SIZE}), conversion)
+
+
 def _compact_encoder(name: str, size: int | None) -> Encoder:
     try:
         encoder = compacted(load_uncropped(name, size))
@@ -67,92 +62,56 @@ def _compact_encoder(name: str, size: int | None) -> Encoder:
     return encoder
 
 
-def distil_small_model(teacher: FitResult, features: SplitFeatures) -> FitResult:
+def distil_small_model(result: FitResult, features: SplitFeatures) -> FitResult:
     """The small model's result, from the probe's and from the student's features."""
-    model = student_model(teacher, features, class_means)
+    teacher, student = Teacher(result), Student(features, class_means)
+    model = teacher.model(student)
     agreement = None
-    fold_of = agreement_folds(teacher)
-    if (fold_of >= 0).sum() >= MIN_AGREEMENT_IMAGES:
-        answers, _ = held_out_answers(teacher, features.train, fold_of, class_means)
-        agreement = float(np.mean(answers == teacher.train.probabilities[fold_of >= 0].argmax(1)))
-    return student_result(teacher, "small", model, [features], class_means, agreement)
-
-
-def student_model(teacher: FitResult, features: SplitFeatures, learner: Learner) -> Classifier:
-    """A head on the encoders of `features`, learnt from the teacher's probabilities."""
-    probe, train, extractor = teacher.probe, features.train, features.extractor
-    is_used = probe.single_label.in_distribution
-    head = distil(
-        train.arrays, train.layout, teacher.train.probabilities, probe.problem.labels, is_used, learner
-    )
-    numbers = probe.single_label.source_numbers
-    sources = find_sources(train.arrays, probe.problem.labels, [], train.layout, numbers, search=False)
-    temper_on_sources(head, train.arrays, sources, teacher.train.probabilities)
-    model = Classifier(
-        extractor.encoders,
-        head.to(teacher.model.device),
-        teacher.data.classes,
-        conversion=extractor.conversion,
-    )
-    model.least_decode_side = extractor.specs[0].decode_side  # as for the features that it learnt from
-    return model
-
-
-def agreement_folds(teacher: FitResult) -> np.ndarray:
-    """See `pool_folds`."""
-    problem, solution = teacher.probe.problem, teacher.probe.single_label
-    return pool_folds(problem.labels, solution.groups, solution.in_distribution, problem.seed)
-
-
-def held_out_answers(
-    teacher: FitResult, features: ImageFeatures, fold_of: np.ndarray, learner: Learner
-) -> tuple[np.ndarray, np.ndarray]:
-    """See `out_of_fold_answers`. `features` are the student's, of the training images."""
-    labels, is_used = teacher.probe.problem.labels, teacher.probe.single_label.in_distribution
-    return out_of_fold_answers(
-        features.arrays, features.layout, teacher.train.probabilities, labels, is_used, fold_of, learner
-    )
+    is_judged = teacher.fold_of >= 0
+    if is_judged.sum() >= MIN_AGREEMENT_IMAGES:
+        answers, _ = teacher.held_out_answers(student)
+        agreement = float(np.mean(answers == result.train.probabilities[is_judged].argmax(1)))
+    return student_result(teacher, "small", model, features, [student], agreement)
 
 
 def student_result(
-    teacher: FitResult,
+    teacher: Teacher,
     kind: str,
     model: Classifier,
-    features: Sequence[SplitFeatures],
-    learner: Learner,
+    features: SplitFeatures,
+    students: list[Student],
     agreement: float | None,
-    *,
-    ends_in_teacher: bool = False,
+    shares: Sequence[float] = (1,),
 ) -> FitResult:
     """Measure a model that the probe has taught, beside the probe.
 
     Args:
-        teacher: The probe's result.
+        teacher: Of the students.
         kind: The summary's `student`.
         model: A student, or a cascade.
-        features: Those of each of its stages.
-        learner: By which its students were fitted.
+        features: Those of its first stage.
+        students: Its stages, but for a last one that is the probe.
         agreement: With the probe, on images that it did not learn from.
-        ends_in_teacher: Whether its last stage is the probe, in any arithmetic.
+        shares: Of those images, that each stage answered.
     """
-    data, first = teacher.data, features[0]
-    changes = {"probe": teacher.summary, "student": kind, "baseline": None, "agreement": agreement}
-    summary = teacher.summary.model_copy(update=changes)
-    summary.calibrated_on = "probe" if teacher.summary.calibrated_on else None
-    summary.val = _scores(model, data.val, first.val)
-    summary.test = _scores(model, data.test, first.test)
-    if teacher.summary.estimate:
-        students = [each.train for each in (features[:-1] if ends_in_teacher else features)]
-        held_out = _cross_validate(teacher.probe, students, model.stage_thresholds, learner)
+    probe, data = teacher.result, teacher.result.data
+    changes = {"probe": probe.summary, "student": kind, "baseline": None, "agreement": agreement}
+    summary = probe.summary.model_copy(update=changes)
+    summary.calibrated_on = "probe" if probe.summary.calibrated_on else None
+    if summary.patches and not any(stage.head.patches for stage in model.stages):
+        summary.patches = None
+    summary.val = _scores(model, data.val, features.val)
+    summary.test = _scores(model, data.test, features.test)
+    if probe.summary.estimate:
+        held_out = teacher.cross_validate(students, model.stage_thresholds)
         summary.estimate = cross_validated(held_out, data.classes)
 
-    train = model.score_features(data.train, first.train)
-    shares = np.bincount(train.stage, minlength=len(model.stages)) / len(data.train)
-    summary.images_per_second = images_per_second(model, data.train, shares.tolist())
-    teacher.summary.images_per_second = images_per_second(teacher.model, data.train)
-    teacher.model.info = teacher.summary.as_json()
+    train = model.score_features(data.train, features.train)
+    summary.images_per_second = images_per_second(model, data.train, shares)
+    probe.summary.images_per_second = images_per_second(probe.model, data.train)
+    probe.model.info = probe.summary.as_json()
     model.info = summary.as_json()
-    return replace(teacher, model=model, summary=summary, train=train)
+    return replace(probe, model=model, summary=summary, train=train)
 
 
 def _scores(model: Classifier, images: ImageSet, features: ImageFeatures) -> Scores | None:
@@ -160,28 +119,3 @@ def _scores(model: Classifier, images: ImageSet, features: ImageFeatures) -> Sco
         return None
     probabilities = model.score_features(images, features).probabilities
     return scores_of_probabilities(probabilities, images.labels, model.classes)
-
-
-def _cross_validate(
-    probe: Probe, students: Sequence[ImageFeatures], thresholds: Sequence[float], learner: Learner
-) -> HeldOutPredictions:
-    """On the probe's folds. Each fold fits a new teacher, since the probe has seen every label.
-
-    An image that the last of the `students` passes on keeps the probe's own held-out answer.
-    """
-    solution, labels = probe.single_label, probe.problem.labels
-    assert solution.held_out
-    indices = solution.held_out.indices
-    answers = np.zeros((len(students) + 1, len(labels)), int)
-    confidences = np.zeros(answers.shape, np.float32)
-    answers[-1, indices] = solution.held_out.predictions
-    for train, held_out in solution.folds if students else ():
-        soft_labels = probe.relearnt(train)
-        is_used = solution.in_distribution[train]
-        for number, features in enumerate(students):
-            arrays = features.subset(train).arrays
-            head = distil(arrays, features.layout, soft_labels, labels[train], is_used, learner)
-            answered = answers_and_confidence(head, features.subset(held_out).arrays)
-            answers[number, held_out], confidences[number, held_out] = answered
-    stages = answering_stages(list(confidences), thresholds)
-    return replace(solution.held_out, predictions=answers[stages[indices], indices])

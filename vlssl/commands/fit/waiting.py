@@ -33,7 +33,7 @@ class _Pass(NamedTuple):
     certain: bool = True
 
 
-def say_how_long(loaded: LoadedData, plan: Plan, options: FitOptions, folder: Path | None = None) -> None:
+def say_how_long(loaded: LoadedData, plan: Plan, options: FitOptions, folder: Path | None) -> None:
     """Time a few images of every pass, which the cache keeps, and say how long all the passes will take.
 
     `folder` is the project's, if there is one.

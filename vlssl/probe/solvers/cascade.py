@@ -12,7 +12,7 @@ from itertools import combinations, product
 import numpy as np
 
 MAX_STUDENT_STAGES = 2  # a cascade may end in the teacher besides
-THRESHOLD_COUNT = 19  # that are tried for a stage, at evenly spaced quantiles of its confidence
+PASSED_SHARES = (0.01, 0.025, *np.arange(1, 20) / 20)  # the quantiles of a stage's confidence that are tried
 # The best of many cascades was probably lucky on these images (the winner's curse), so its loss must stay
 # this many standard errors under the limit.
 STANDARD_ERRORS = 1.0
@@ -86,25 +86,29 @@ def choose_cascade(
     groups = np.unique(groups, return_inverse=True)[1]
     images = np.arange(len(teacher))
 
-    allowed = []
+    best, best_price = None, np.inf
     for stages, thresholds in _cascades(candidates):
         stage_of = answering_stages([candidates[each].confidence for each in stages], thresholds)
+        shares = np.bincount(stage_of, minlength=len(stages)) / len(images)
+        cost = float(np.cumsum([candidates[each].cost for each in stages]) @ shares)
+        price = cost / (1 - STAGE_SAVING) ** len(stages)
+        if price >= best_price:
+            continue
         answered_by = np.array(stages)[stage_of], images
         bound = _upper_bound(losses[answered_by], groups, candidates[stages[0]].is_student)
-        if bound > max_loss or balanced_losses[answered_by].mean() > BALANCED_RATIO * max_loss:
-            continue
-        cost_so_far = np.cumsum([candidates[each].cost for each in stages])
-        allowed.append(
-            Cascade(
-                stages=stages,
-                thresholds=thresholds,
-                shares=tuple((np.bincount(stage_of, minlength=len(stages)) / len(images)).tolist()),
-                cost=float(cost_so_far[stage_of].mean()),
-                loss=float(losses[answered_by].mean()),
-                agreement=float(agrees[answered_by].mean()),
+        if bound <= max_loss and balanced_losses[answered_by].mean() <= BALANCED_RATIO * max_loss:
+            loss, agreement = float(losses[answered_by].mean()), float(agrees[answered_by].mean())
+            best, best_price = (
+                Cascade(stages, thresholds, tuple(shares.tolist()), cost, loss, agreement),
+                price,
             )
-        )
-    return min(allowed, key=lambda cascade: cascade.cost / (1 - STAGE_SAVING) ** len(cascade.stages))
+    assert best
+    return best
+
+
+def expected_loss(candidate: Candidate, teacher: np.ndarray) -> float:
+    """From 0 to 1, if it answered every image itself. `teacher` is the probabilities (images, classes)."""
+    return float(_losses(teacher, candidate.answers).mean())
 
 
 def _losses(teacher: np.ndarray, answers: np.ndarray, class_weights: np.ndarray | float = 1) -> np.ndarray:
@@ -123,9 +127,10 @@ def _upper_bound(losses: np.ndarray, groups: np.ndarray, has_student: bool) -> f
 def _cascades(candidates: Sequence[Candidate]) -> Iterator[tuple[tuple[int, ...], tuple[float, ...]]]:
     """The stages and the thresholds of every cascade that is worth a look. Its stages grow dearer."""
     by_cost = sorted(range(len(candidates)), key=lambda each: candidates[each].cost)
-    quantiles = np.arange(1, THRESHOLD_COUNT + 1) / (THRESHOLD_COUNT + 1)
     # A threshold is above zero, so that an outsider is always passed on.
-    grids = [np.unique(np.quantile(each.confidence, quantiles).clip(1e-6)).tolist() for each in candidates]
+    grids = [
+        np.unique(np.quantile(each.confidence, PASSED_SHARES).clip(1e-6)).tolist() for each in candidates
+    ]
     for length in range(1, MAX_STUDENT_STAGES + 2):
         for stages in combinations(by_cost, length):
             is_student = [candidates[each].is_student for each in stages]

@@ -7,10 +7,14 @@ import torch
 from scipy.special import softmax
 
 from vlssl.evaluation.calibration import fitted_temperature
+from vlssl.evaluation.folds import joined_groups
+from vlssl.models.aligned_head import TEXT_SCALE
 from vlssl.models.heads import apply_to_features
 from vlssl.models.probe_head import OUTSIDER_THRESHOLD, ProbeHead
-from vlssl.probe.solvers.arrays import NO_CLASS, UNLABELLED, Features, Layout, evenly_spaced, take
+from vlssl.probe.solvers.arrays import NO_CLASS, UNLABELLED, Features, Layout, evenly_spaced, take, unit
+from vlssl.probe.solvers.bursts import MAX_BURST_SHARE, MIN_WHITENED_COSINE
 from vlssl.probe.solvers.gaussians import fit_gaussians
+from vlssl.probe.solvers.neighbours import NEIGHBOURS, nearest
 from vlssl.probe.solvers.out_of_distribution import MAX_CALIBRATION_IMAGES, fit_detector
 from vlssl.probe.solvers.space import LinearModel, Space, principal_axes
 
@@ -48,6 +52,22 @@ def logit_regression(
     weight = inverse[:, None] * (points.T @ logits)
     leverage = (np.square(points) @ inverse)[:, None]
     return LinearModel(0, weight, bias), (points @ weight - leverage * logits) / (1 - leverage) + bias
+
+
+def aligned_probabilities(embeddings: np.ndarray, names: np.ndarray, teacher: np.ndarray) -> np.ndarray:
+    """What a text-aligned student learns (images, classes): the centred embeddings' cosines with the classes.
+
+    Regression is linear, so learning these logits is the same as learning the embeddings and then comparing
+    those with the classes. Each class is its name, corrected by the mean of the teacher's images for it.
+
+    Args:
+        embeddings: (images, width), from an image-text model.
+        names: (classes, width), from the same model.
+        teacher: Probabilities (images, classes).
+    """
+    images, texts = (unit(unit(rows) - unit(rows).mean(0)) for rows in (embeddings, names))
+    classes = unit(texts + unit(teacher.T @ images))
+    return softmax(TEXT_SCALE * images @ classes.T, 1)
 
 
 def distil(
@@ -95,39 +115,56 @@ def answers_and_confidence(head: ProbeHead, features: Features) -> tuple[np.ndar
 
 
 def out_of_fold_answers(
-    features: Features,
-    layout: Layout,
-    teacher: np.ndarray,
-    labels: np.ndarray,
-    is_used: np.ndarray,
-    fold_of: np.ndarray,
-    learner: Learner,
+    learn: Callable[[np.ndarray], ProbeHead], features: Features, is_used: np.ndarray, fold_of: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """`answers_and_confidence` for the images in a fold, each from a student that has not seen its fold.
 
-    `fold_of` (images,) is from `pool_folds`. The other arguments are those of `distil`.
+    Args:
+        learn: Fits a student to the images at the indices that it is given.
+        features: The student's.
+        is_used: (images,), a mask of those that may be learnt from.
+        fold_of: (images,), from `pool_folds`.
     """
-    answers, confidence = np.zeros(len(labels), int), np.zeros(len(labels), np.float32)
+    answers, confidence = np.zeros(len(fold_of), int), np.zeros(len(fold_of), np.float32)
     for fold in np.unique(fold_of[fold_of >= 0]):
         is_held_out = fold_of == fold
-        rows = np.flatnonzero(is_used & ~is_held_out)
-        head = distil(take(features, rows), layout, teacher[rows], labels[rows], is_used[rows], learner)
+        head = learn(np.flatnonzero(is_used & ~is_held_out))
         answers[is_held_out], confidence[is_held_out] = answers_and_confidence(
             head, take(features, is_held_out)
         )
     return answers[fold_of >= 0], confidence[fold_of >= 0]
 
 
-def pool_folds(labels: np.ndarray, groups: np.ndarray, is_used: np.ndarray, seed: int) -> np.ndarray:
+def neighbourhoods(points: np.ndarray, groups: np.ndarray, n_classes: int) -> np.ndarray:
+    """`groups` (images,), joined so that each image is with its nearest neighbour, and with its burst.
+
+    The solver groups only the bursts that hold a label. A student that had learnt from another shot of the
+    same scene would seem far better than it is on a new day's photos.
+    """
+    if len(points) < 2:
+        return groups
+    cosines, indices = nearest(unit(points), unit(points), min(NEIGHBOURS, len(points) - 1), skip_self=True)
+    with_nearest = joined_groups(groups, np.c_[np.arange(len(points)), indices[:, 0]])
+    rows, ranks = np.nonzero(cosines > MIN_WHITENED_COSINE)
+    with_bursts = joined_groups(with_nearest, np.c_[rows, indices[rows, ranks]])
+    _, burst_of, sizes = np.unique(with_bursts, return_inverse=True, return_counts=True)
+    is_burst = sizes[burst_of] <= MAX_BURST_SHARE * len(points) / n_classes
+    return np.where(is_burst, with_bursts, with_nearest)
+
+
+def pool_folds(
+    labels: np.ndarray, groups: np.ndarray, is_used: np.ndarray, seed: int, together: np.ndarray
+) -> np.ndarray:
     """The fold (images,) in which each image measures a student's agreement with its teacher, or -1.
 
     Those are the groups that hold no label, since the teacher has no doubt about the others. If they are
     fewer than half of the images, all groups serve. None does if a fold would leave nothing to learn from.
+    Images with the same number in `together` (images,) share a fold.
     """
     can_serve = ~np.isin(groups, groups[labels != UNLABELLED])
     if can_serve.mean() < 0.5:
         can_serve = labels != NO_CLASS
-    serving, group_of = np.unique(groups[can_serve], return_inverse=True)
+    serving, group_of = np.unique(together[can_serve], return_inverse=True)
     fold_of = np.full(len(labels), -1)
     fold_of[can_serve] = (np.random.default_rng(seed).permutation(len(serving)) % AGREEMENT_FOLDS)[group_of]
     can_learn = all((is_used & (fold_of != fold)).sum() > 1 for fold in range(AGREEMENT_FOLDS))
