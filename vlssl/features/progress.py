@@ -35,7 +35,7 @@ class WaitEstimate:
         self._advice += f"--max-pool N, a smaller --encoder or {'a GPU' if on_cpu else 'more GPUs'}"
         self._timed_images = 0
         self._started = time.monotonic()
-        self._is_warm = on_cpu  # a GPU's first batch is no guide to the others
+        self._is_warm = on_cpu and not fast  # otherwise the first batch also prepares the kernels
         self._has_spoken = False
         in_cache = f"; the other {reused:,} are in the cache" if reused else ""
         say(f"Embedding {counted(total, 'image')}{in_cache}.")

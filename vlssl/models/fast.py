@@ -13,6 +13,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
+from vlssl.models.compiled_vit import CompiledVit, can_compile
 from vlssl.models.cpu_kernels import has_bfloat16
 from vlssl.models.encoders import Encoder, library_of
 from vlssl.models.encoders.plain import plain_form
@@ -75,7 +76,8 @@ class Approximated(nn.Module):
         if arithmetic != "int8":
             self._mode = partial(torch.autocast, encoder.mean.device.type, getattr(torch, arithmetic))
         elif isinstance((encoder := plain_form(encoder)).net, Vit):
-            encoder = with_network(encoder, quantised(encoder.net))
+            net = CompiledVit(encoder.net) if can_compile(encoder.net) else quantised(encoder.net)
+            encoder = with_network(encoder, net)
             self._mode = nullcontext
         else:
             self._mode = Int8Linear(encoder.blocks()).for_one_call

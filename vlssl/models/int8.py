@@ -24,7 +24,7 @@ from vlssl.models.vit import Block, Vit, attend
 
 ROTATION_SIZE = 32  # channels that are rotated together
 _ZERO_POINT = 128  # the unsigned byte that stands for zero
-_TOKEN_STEPS = 126  # one is spare, since a scale in bfloat16 may be rounded down
+TOKEN_STEPS = 126  # one is spare, since a scale in bfloat16 may be rounded down
 _TYPICAL_TOKENS = 256  # oneDNN lays the weights out for about so many rows
 _SAME_SIZE = {torch.float32: torch.int32, torch.bfloat16: torch.int16}
 
@@ -36,7 +36,7 @@ def _working_type() -> torch.dtype:
 
 
 @cache
-def _rotation(dtype: torch.dtype) -> Tensor:
+def rotation(dtype: torch.dtype) -> Tensor:
     """Sylvester's Hadamard matrix, with some rows negated. It is √`ROTATION_SIZE` times an orthogonal one.
 
     Its entries are exact in any type. Without the signs, a shared offset would pile up in the first channel.
@@ -47,15 +47,15 @@ def _rotation(dtype: torch.dtype) -> Tensor:
     return torch.tensor(signs, dtype=dtype, device="cpu") * torch.tensor(hadamard, dtype=dtype, device="cpu")
 
 
-def _rotate(rows: Tensor) -> Tensor:
+def rotate(rows: Tensor) -> Tensor:
     """From (..., width) to (rows, width), with zeros added if that is no multiple of `ROTATION_SIZE`."""
     if spare := -rows.shape[-1] % ROTATION_SIZE:
         rows = F.pad(rows, (0, spare))
-    groups, rotation = rows.reshape(-1, ROTATION_SIZE), _rotation(rows.dtype)
+    groups, matrix = rows.reshape(-1, ROTATION_SIZE), rotation(rows.dtype)
     if rows.dtype == torch.float32 and prefers_onednn():  # the public way, `to_mkldnn`, would copy them twice
-        rotated = torch.ops.mkldnn._linear_pointwise(groups, rotation.T, None, "none", [], "")
+        rotated = torch.ops.mkldnn._linear_pointwise(groups, matrix.T, None, "none", [], "")
     else:
-        rotated = groups @ rotation
+        rotated = groups @ matrix
     return rotated.view(-1, rows.shape[-1])
 
 
@@ -67,8 +67,8 @@ def _largest(rows: Tensor) -> Tensor:
 
 def _quantise(tokens: Tensor) -> Quantised:
     """The scales have the type of `tokens`."""
-    rotated = _rotate(tokens)
-    scales = _largest(rotated).div_(_TOKEN_STEPS)
+    rotated = rotate(tokens)
+    scales = _largest(rotated).div_(TOKEN_STEPS)
     # Adding 2²³ rounds a float32 to a whole number and leaves that in its lowest byte, with no copy.
     offset = torch.full(rotated.shape[1:], 2.0**23 + _ZERO_POINT)
     steps = rotated.float()
@@ -99,14 +99,19 @@ def _weight_steps() -> int:
     return 127 if (products == size * 127 * (255 - _ZERO_POINT)).all() else 63
 
 
+def integer_weights(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Signed bytes (outputs, inputs) and their scales (outputs,), for inputs that have passed `rotate`."""
+    rotated = rotate(weight)
+    scales = _largest(rotated) / _weight_steps()
+    return rotated.div_(scales).round_().to(torch.int8), scales[:, 0] / ROTATION_SIZE
+
+
 class _PackedLayer:
     """A linear layer's weights as integers. Its outputs have the type `dtype`, and `gain` multiplies them."""
 
     def __init__(self, layer: Any, dtype: torch.dtype = torch.float32, gain: Tensor | float = 1.0) -> None:
-        rotated = _rotate(layer.weight.detach())
-        scales = _largest(rotated) / _weight_steps()
-        integers = rotated.div_(scales).round_().to(torch.int8)
-        self._matrix = _IntegerMatrix(integers, gain * scales[:, 0] / ROTATION_SIZE)
+        integers, scales = integer_weights(layer.weight.detach())
+        self._matrix = _IntegerMatrix(integers, gain * scales)
         bias = torch.zeros(len(scales)) if layer.bias is None else layer.bias.detach()
         self._bias = (gain * bias).to(dtype)
 

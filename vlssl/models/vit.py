@@ -5,7 +5,7 @@ Models store the names of these modules' attributes, and hash their weights in o
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Self, cast
 
 import torch
@@ -181,20 +181,29 @@ class Vit(nn.Module):
         start = self.start_at(*patches.shape[2:])
         return start + F.pad(patches.flatten(2).transpose(1, 2), (0, 0, self.leading, 0))
 
+    def after_blocks(self, tokens: Tensor, depths: Sequence[int], queries: int | None = None) -> list[Tensor]:
+        """The tokens after the blocks at `depths`, which rise and count from 1.
+
+        `tokens` is the first block's input. The last result has only its first `queries` tokens.
+        """
+        results = []
+        for depth, block in enumerate(list(self.blocks)[: depths[-1]], 1):
+            tokens = block(tokens, queries if depth == depths[-1] else None)
+            if depth in depths:
+                results.append(tokens)
+        return results
+
     def states(self, pixels: Tensor, blocks: int | None = None) -> list[Tensor]:
         """The tokens before the first block, and after each of the first `blocks`. None has passed `norm`."""
-        states = [self.embed(pixels)]
-        for block in list(self.blocks)[:blocks]:
-            states.append(block(states[-1]))
-        return states
+        tokens = self.embed(pixels)
+        depths = range(1, len(self.blocks) + 1)[:blocks]
+        return [tokens, *self.after_blocks(tokens, depths)] if depths else [tokens]
 
     def pool(self, tokens: Tensor) -> Tensor:
         """The features (images, width), from the last block's tokens."""
         return self.norm(tokens[:, 0]) if self.head is None else self.head(self.norm(tokens))
 
     def forward(self, pixels: Tensor) -> Tensor:
-        tokens = self.embed(pixels)
-        *blocks, last = self.blocks
-        for block in blocks:
-            tokens = block(tokens)
-        return self.pool(last(tokens, 1 if self.head is None else None))  # only the class token is pooled
+        queries = 1 if self.head is None else None  # only the class token is pooled
+        (tokens,) = self.after_blocks(self.embed(pixels), [len(self.blocks)], queries)
+        return self.pool(tokens)

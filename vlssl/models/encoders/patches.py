@@ -57,11 +57,10 @@ class PatchEncoder(Encoder):
         leading = self.net.leading
         tokens = (patches + positions[:, None]).flatten(0, 1)  # each tile is a sequence
         tokens = F.pad(tokens, (0, 0, leading, 0)) + F.pad(self.net.start[:leading], (0, 0, 0, layout.slots))
-        states = []
-        for depth, block in enumerate(self.net.blocks, 1):
-            tokens = block(tokens)
-            if depth in self.depths:
-                states.append(F.layer_norm(tokens[:, leading:].to(pixels.dtype), tokens.shape[2:]))
+        states = [
+            F.layer_norm(state[:, leading:].to(pixels.dtype), state.shape[2:])
+            for state in self.net.after_blocks(tokens, self.depths)
+        ]
         averaged = torch.stack(states).mean(0).unflatten(0, (-1, layout.tiles)).flatten(1, 2)
         return patch_codes.encode(averaged, (slots < rows * columns).repeat(1, layout.tiles))
 
