@@ -28,6 +28,16 @@ def _interval(title: str, solution: Solution, accuracy: float) -> dict[str, floa
     return {f"interval holds, {title}": low <= accuracy <= high, f"interval width, {title}": high - low}
 
 
+def _shares(title: str, solution: Solution, truth: np.ndarray) -> dict[str, float]:
+    """The estimated prior's total variation distance in percent, and how many of its ranges hold."""
+    true_shares = np.bincount(truth) / len(truth)
+    figures = {f"prior's error, {title}": 50 * np.abs(solution.class_prior - true_shares).sum()}
+    if solution.prior.ranges is not None:
+        low, high = solution.prior.ranges.T
+        figures[f"ranges hold, {title}"] = np.mean((low <= true_shares) & (true_shares <= high))
+    return figures
+
+
 def default(split: Split) -> Trial:
     """`fit` as it is, beside the two baselines that it prints."""
     figures: dict[str, float] = {}
@@ -41,6 +51,7 @@ def default(split: Split) -> Trial:
             predicted.max(1), is_right, CALIBRATION_BINS
         )
         figures |= _interval(str(count), solution, figures[f"fit, {count}"])
+        figures |= _shares(str(count), solution, task.truth)
         if solution.held_out:
             figures[f"a baseline was chosen, {count}"] = solution.baseline is not None
         supervised = labels_only(task.features, task.labels, task.n_classes, task.layout)

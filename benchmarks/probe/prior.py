@@ -4,7 +4,8 @@
 
 In commutators the rare class is the cracks. In each other set, a draw picks one class, thins it to between
 3 and 12% of the images, and merges all the others into a second class. Neither then has a name. The features
-are those of --fast. An entry is named by its set and labels per class, and every share is in percent.
+are the stored ones, or else those of --fast. An entry is named by its set and labels per class, and every
+share is in percent.
 """
 
 from dataclasses import replace
@@ -14,8 +15,8 @@ import numpy as np
 
 from benchmarks.probe import patch_sets
 from benchmarks.probe.patches import Draw, predict
-from benchmarks.probe.peers import logistic_regression
-from benchmarks.probe.tasks import FeatureSet, Split, Task, embed, embed_names
+from benchmarks.probe.peers import PEERS
+from benchmarks.probe.tasks import FeatureSet, Split, Task, embed, embed_names, load_pooled
 from benchmarks.recording import Recorder, benchmark_parser
 from vlssl.features.encoder_choice import EncoderChoice
 from vlssl.models.heads import apply_to_features
@@ -25,7 +26,11 @@ from vlssl.probe.solvers.single_label import Solution
 from vlssl.runtime.defaults import PROBE_ENCODERS
 
 WITH_PATCHES = "commutators_with_patches"  # the other entries are of the whole-image model
-LABEL_COUNTS = {WITH_PATCHES: [6], "commutators": [1, 6, 16], "food21": [6, 16], "office": [6], "waste": [6]}
+STORED = ["cifar20", "eurosat", "blood_cells"]
+LABEL_COUNTS = {WITH_PATCHES: [6, 16], "commutators": [1, 6, 16]} | {
+    name: [6] for name in (*STORED, "office", "waste")
+}
+PEERS_WITHOUT_NAMES = ["logistic regression", "label spreading"]
 DRAWS = 8
 RARE_SHARES = (0.03, 0.12)
 MAX_COMMON = 600  # training images of the merged class
@@ -71,7 +76,9 @@ def measure(task: Task) -> dict[str, float]:
     figures = rare_class_figures(solution, task.truth, task.predict(solution.head), task.test_labels)
     flagged = apply_to_features(solution.head.outsider_scores, task.test_features) > OUTSIDER_THRESHOLD
     figures["rare images flagged as outsiders"] = 100 * flagged[task.test_labels == RARE].mean()
-    return figures | task.scores("logistic regression", logistic_regression(task))
+    for peer in PEERS_WITHOUT_NAMES if task.names is None else PEERS:
+        figures |= task.scores(peer, PEERS[peer](task))
+    return figures
 
 
 def measure_with_patches(draw: Draw) -> dict[str, float]:
@@ -105,6 +112,17 @@ def rare_class_figures(
     return figures
 
 
+def trials(shared: Path, name: str, per_class: int) -> list[dict[str, float]]:
+    if name == WITH_PATCHES:
+        with_patches = patch_sets.load(shared, "commutators")
+        return [measure_with_patches(Draw(with_patches, per_class, seed)) for seed in range(DRAWS)]
+    data = load_pooled(shared, name) if name in STORED else load_fast(shared, name)
+    tasks = [Split(shared, name, seed).task(per_class, data=data) for seed in range(DRAWS)]
+    if name != "commutators":
+        tasks = [one_against_the_rest(task, per_class) for task in tasks]
+    return [measure(task) for task in tasks]
+
+
 def main() -> None:
     parser = benchmark_parser("probe.prior", __doc__)
     parser.add_argument("shared", type=Path, help="the folder that holds data/")
@@ -112,21 +130,8 @@ def main() -> None:
     options = parser.parse_args()
     recorder = Recorder(options)
     for name in options.sets:
-        if name == WITH_PATCHES:
-            for count in LABEL_COUNTS[name]:
-                draws = [
-                    Draw(patch_sets.load(options.shared, "commutators"), count, seed) for seed in range(DRAWS)
-                ]
-                recorder.record(
-                    f"{name}, {count}", list(map(measure_with_patches, draws)), seeds=range(DRAWS)
-                )
-            continue
-        data = load_fast(options.shared, name)
         for count in LABEL_COUNTS[name]:
-            tasks = [Split(options.shared, name, seed).task(count, data=data) for seed in range(DRAWS)]
-            if name != "commutators":
-                tasks = [one_against_the_rest(task, count) for task in tasks]
-            recorder.record(f"{name}, {count}", [measure(task) for task in tasks], seeds=range(DRAWS))
+            recorder.record(f"{name}, {count}", trials(options.shared, name, count), seeds=range(DRAWS))
 
 
 if __name__ == "__main__":
