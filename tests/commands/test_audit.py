@@ -197,6 +197,10 @@ def test_no_answer_is_lost_to_a_deleted_row_a_second_table_or_the_release(projec
 
     save(sheet, 0, 1)
     audit.read_sheets()
+    save(sheet)  # a blank copy replaces it
+    audit.read_sheets()
+    save(sheet, 0, 1)
+    assert audit.read_sheets() == 0
     save(sheet, 2, keep=range(2, 6))  # the finished rows are deleted
     for position in (3, 4):  # two people return their parts under one name
         save("returned.csv", position)

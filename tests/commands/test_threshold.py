@@ -1,6 +1,5 @@
 """`vlssl threshold`, and everything that applies what it stores."""
 
-import json
 import re
 import runpy
 import shutil
@@ -72,12 +71,6 @@ def test_predict_serve_and_the_exports_leave_the_same_images_for_review(
 ):
     pytest.importorskip("onnxscript", reason="needs the onnx extra")
     vlssl.threshold(project, blends, class_name="red", recall=0.85, precision=0.7, confidence=0.9)
-    # Halfway between two images, so that no rounding error decides one.
-    stored = json.loads((project / "model/thresholds.json").read_text())
-    for each in stored["thresholds"]:
-        each["threshold"] *= 0.9999
-    (project / "model/thresholds.json").write_text(json.dumps(stored))
-
     cli("predict", project, blends, "-o", "table.csv", "--sort-into", "sorted")
     rows = read_rows(Path("table.csv"))
     labels = {row["path"]: row["label"] or None for row in rows}

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import binom
 
 from vlssl.evaluation.audit_estimates import UNKNOWN
-from vlssl.evaluation.thresholds import Sample, Search, fewest_images
+from vlssl.evaluation.thresholds import Sample, Search, fewest_images, with_slack
 from vlssl.models.decision import decide, decide_label_sets
 
 
@@ -35,6 +35,13 @@ def test_a_recall_threshold_misses_as_many_as_the_binomial_allows():
     assert search("recall", scores, [0] * 200).threshold(0.9) == scores[allowed]
     with_unknown = search("recall", [0, 0, 0, *scores], [UNKNOWN] * 3 + [0] * 200)
     assert with_unknown.threshold(0.9) == scores[int(binom.ppf(0.05, 203, 0.1)) - 1 - 3]
+
+
+def test_slack_passes_the_same_images_and_absorbs_rounding():
+    scores = np.array([1e-30, 0.2, 0.4999, 0.5, 1], np.float32)
+    lowered = np.array([with_slack(float(score), scores) for score in scores])
+    assert (lowered < np.nextafter(scores, 0)).all() and (lowered[1:] > scores[:-1]).all()
+    assert lowered[[1, 3]] == pytest.approx([0.19968, 0.49995], abs=1e-6)
 
 
 def test_a_thinly_sampled_stratum_could_hide_misses():

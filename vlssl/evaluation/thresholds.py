@@ -23,6 +23,8 @@ Measure = Literal["precision", "recall"]
 _ALL_GUESSES = None
 _STARTS = ((0, 4), (3, 2), (_ALL_GUESSES, 1), (12, 1), (40, 1))
 _GROWTHS = 1.05 ** np.arange(1, 110)  # the multiples of a sample that are considered, up to 200
+_SLACK = 0.002  # in log-odds, which covers another batch size or runtime
+_FLOAT32_SLACK = 4 * float(np.finfo(np.float32).eps)
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,16 @@ class Search:
 def fewest_images(target: float, confidence: float) -> int:
     """How many independent images, all without an error, it takes to show a target."""
     return ceil(log(1 - confidence) / log(target))
+
+
+def with_slack(threshold: float, scores: np.ndarray) -> float:
+    """A threshold is an image's score. Just below that, no rounding error decides that image.
+
+    It goes at most halfway to the next of the sample's `scores`, so the same images pass.
+    """
+    slack = _SLACK * threshold * (1 - threshold) + _FLOAT32_SLACK * threshold
+    next_score = float(scores[scores < threshold].max(initial=0))
+    return max(threshold - slack, (threshold + next_score) / 2)
 
 
 def _for_precision(sample: Sample, label: int) -> _Candidates:

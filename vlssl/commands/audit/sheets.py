@@ -95,13 +95,16 @@ def read_answers(source: Any, paths: Sequence[str], record: AuditRecord, encodin
 def follow_changes(stored: StoredSheet, rows: Rows, record: AuditRecord) -> dict[int, Answer]:
     """What has changed in a table since `stored`, which is brought up to date.
 
-    A deleted row changes nothing. Nor does an emptied one, if the image has been answered elsewhere since.
+    A deleted row changes nothing. Nor does an emptied one if the image has been answered elsewhere since, or
+    if several are emptied and no label is left, as when a blank copy has replaced the sheet.
     """
     changed = rows.answers.items() - stored.answers.items()
     changes = {position: as_answer(label) for position, label in changed}
-    for position in (rows.blank - rows.answers.keys()) & stored.answers.keys():
+    emptied = (rows.blank - rows.answers.keys()) & stored.answers.keys()
+    is_meant = stored.is_own and (len(emptied) == 1 or bool(rows.answers))
+    for position in emptied:
         earlier, answer = stored.answers.pop(position), record.answers.get(position)
-        if stored.is_own and answer and answer.label == earlier:
+        if is_meant and answer and answer.label == earlier:
             changes[position] = None
     stored.answers |= rows.answers
     return changes

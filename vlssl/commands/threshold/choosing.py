@@ -11,7 +11,7 @@ import numpy as np
 from vlssl.commands.threshold.samples import FoundSample
 from vlssl.data.collection import counted
 from vlssl.evaluation.audit_estimates import is_known
-from vlssl.evaluation.thresholds import Measure, Sample, Search, fewest_images
+from vlssl.evaluation.thresholds import Measure, Sample, Search, fewest_images, with_slack
 from vlssl.models.class_threshold import ClassThreshold, Outcome
 from vlssl.models.decision import Rules
 from vlssl.runtime.errors import VlsslError
@@ -49,7 +49,7 @@ def choose_threshold(target: Target, found: FoundSample, classes: list[str]) -> 
         search = Search(scored, label, target.measure, target.confidence)
         if (value := search.threshold(target.share)) is None:
             raise _explain(target, replace(found, sample=scored), label, search)
-        values.append(value)
+        values.append(with_slack(value, scored.probabilities[:, label]))
     value = min(values) if target.measure == "recall" else max(values)  # which serves both
     rule = {"name": target.name, "measure": target.measure, "threshold": value}
     return ClassThreshold(

@@ -127,6 +127,7 @@ function figuresContent() {
 function needRow([figure, needed]) {
   const toAdd = needed - (audit.size - audit.answered);
   let text = needed ? `about ${counted(needed, "more label")}` : "narrow enough";
+  if (toAdd > 0 && toAdd < needed) text += `, ${number(toAdd)} beyond the sample`;
   if (needed == null) text = "out of reach while so many images are skipped";
   const images = Math.round((audit.batch_size * margin.value) / 100);
   return h(
