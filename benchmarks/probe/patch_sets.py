@@ -1,28 +1,31 @@
 """The data sets on which the patch model is measured, with the features that `fit --fast` would give them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.probe import small_objects
-from benchmarks.probe.tasks import embed, embed_names, load_pooled
-from vlssl.features.encoder_choice import load_frozen
+from benchmarks.probe import small_objects, tasks
+from vlssl.data.collection import ImageSet
+from vlssl.data.conversion import WITHOUT_SCALE
+from vlssl.data.stores import Files
+from vlssl.features.encoder_choice import EncoderChoice, load_frozen, suitable_resolution, typical_side
 from vlssl.features.extractor import FeatureExtractor
+from vlssl.features.patch_table import PatchTable
 from vlssl.features.spec import ImageFeatures
-from vlssl.models.frozen import FrozenEncoder
-from vlssl.runtime.defaults import PATCH_RESOLUTION, PATCHES_ENCODER, PROBE_DETAILS, PROBE_ENCODERS
+from vlssl.runtime.defaults import PATCHES_ENCODER, PROBE_ENCODERS
 
-SMALL_OBJECTS = ["commutators", "platelets"]
-MADE = ["scratches", "letters", "one_sign"]
-MADE_IMAGES = 100  # of each made task, all of them training images
+LABELS = {"commutators": [6], "platelets": [4, 16]}  # for each class; any other set gets 4
+SMALL_OBJECTS = list(LABELS)
+MADE = ["scratches", "letters", "signs_in_scenes", "birds_in_scenes", "large_frames", "many_signs"]
+MULTI_LABEL = "several_signs"
+EMPTY_CLASSES = {"ok", "no platelet", "no defect", "sound steel", "no sign", "no bird"}
 
-# The other sets are cut down to a seeded sample of each class. Those with stored features keep them.
-WITH_STORED_FEATURES = ["blood_cells", "dermoscopy", "pcb_defects", "solar_cells", "steel", "eurosat"]
-SAMPLE_SIZES = {"train": 132, "test": 100}
-MAX_CLASSES = 11
+# The other sets that look alike keep their float32 features of the whole image, and are cut down to a sample.
+OTHERS = ["blood_cells", "dermoscopy", "pcb_defects", "solar_cells", "steel", "eurosat"]
+SAMPLE_SIZES = {"train": 176, "test": 132}
 
 _MADE_FILES = TemporaryDirectory()
 
@@ -40,6 +43,11 @@ class PatchSet:
     def truth(self) -> np.ndarray:
         return self.present.argmax(1)
 
+    @property
+    def object_classes(self) -> list[int]:
+        """Those that are not the mere absence of the others."""
+        return [number for number, name in enumerate(self.classes) if name not in EMPTY_CLASSES]
+
     def draw(self, per_class: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """The training images in a random order, and a mask of those among them that get a label."""
         rows = np.random.default_rng([seed, per_class]).permutation(np.flatnonzero(self.is_train))
@@ -47,26 +55,40 @@ class PatchSet:
         return rows, (present & (present.cumsum(0) <= per_class)).any(1)
 
 
+def features_of(files: list[Path], n_train: int, details: bool | None = None) -> ImageFeatures:
+    """As `fit --fast --patches` embeds them, if the first `n_train` are its training images."""
+    choice = EncoderChoice(PROBE_ENCODERS, details, fast=True, patches=True)
+    return choice.extract(ImageSet.of(Files(files)), n_train)[1].complete()
+
+
+def patches_of(files: list[Path]) -> PatchTable:
+    side = typical_side(ImageSet.of(Files(files)), WITHOUT_SCALE)
+    encoder = load_frozen(f"patches:{suitable_resolution(side)}:{PATCHES_ENCODER}", fast=True)
+    patches = tasks.embed(FeatureExtractor.of([encoder], fast=True), files).patches
+    assert patches is not None
+    return patches
+
+
 @cache
-def _encoder(name: str) -> FrozenEncoder:
-    return load_frozen(name, fast=True)
+def moved(shared: Path) -> list[Path]:
+    """The cracked test images of `commutators` off their centre, and as many sound ones, as a control."""
+    folder = shared / "data/commutators/test"
+    cracked, sound = (sorted((folder / name).iterdir()) for name in ("crack", "ok"))
+    files = small_objects.write_moved(cracked, Path(_MADE_FILES.name, "cracked"))
+    return files + small_objects.write_moved(sound[: len(cracked)], Path(_MADE_FILES.name, "sound"))
 
 
-def features_of(files: list[Path], whole_image: tuple[str, ...] = PROBE_ENCODERS) -> ImageFeatures:
-    """From the `whole_image` encoders, the details and the patches."""
-    names = [*whole_image, PROBE_DETAILS, f"patches:{PATCH_RESOLUTION}:{PATCHES_ENCODER}"]
-    return embed(FeatureExtractor.of([_encoder(name) for name in names], fast=True), files)
-
-
-def moved(files: list[Path], name: str) -> list[Path]:
-    return small_objects.write_moved(files, Path(_MADE_FILES.name, name))
+@cache
+def moved_cracks(shared: Path) -> ImageFeatures:
+    files = moved(shared)[: len(moved(shared)) // 2]
+    return features_of(files, len(files), details=True)
 
 
 def _sample(paths: np.ndarray) -> np.ndarray:
     """The indices of an equal sample of each class on each side, from paths SIDE/CLASS/FILE."""
     rng = np.random.default_rng(0)
     sides, names = np.array([path.split("/")[:2] for path in paths]).T
-    classes = rng.permutation(np.unique(names))[:MAX_CLASSES]
+    classes = np.unique(names)
     rows = [
         rng.permutation(np.flatnonzero((sides == side) & (names == name)))[: size // len(classes)]
         for side, size in SAMPLE_SIZES.items()
@@ -77,27 +99,28 @@ def _sample(paths: np.ndarray) -> np.ndarray:
 
 @cache
 def load(shared: Path, name: str) -> PatchSet:
+    """A made task, one of the other sets, or any folder of small objects under SHARED/data."""
     if name in small_objects.TASKS:
-        task = small_objects.write_task(name, shared / "data", Path(_MADE_FILES.name, name), MADE_IMAGES)
-        is_train = np.ones(MADE_IMAGES, bool)
-        features = features_of(task.files)
-        return PatchSet(task.classes, task.files, task.present, is_train, features, embed_names(task.classes))
+        task = small_objects.write_task(name, shared / "data", Path(_MADE_FILES.name, name))
+        features = features_of(task.files, len(task.files), details=False if name == MULTI_LABEL else None)
+        is_train = np.ones(len(task.files), bool)
+        names = tasks.embed_names([each.replace("_", " ") for each in task.classes])
+        return PatchSet(task.classes, task.files, task.present, is_train, features, names)
 
     folder = shared / "data" / name
-    if name in WITH_STORED_FEATURES:
-        stored = load_pooled(shared, name)
+    if name in OTHERS + tasks.KEPT_ASIDE:
+        stored = tasks.load(shared, name)
         rows = _sample(stored.paths)
-        paths, pooled = stored.paths[rows], stored.features.subset(rows)
-        more = features_of([folder / path for path in paths], whole_image=())
-        features = ImageFeatures(pooled.arrays + more.arrays, pooled.layout + more.layout, more.patches)
-        classes, names = stored.classes, stored.text
+        paths, classes, names = stored.paths[rows], stored.classes, stored.text
+        features = replace(
+            stored.features.subset(rows), patches=patches_of([folder / each for each in paths])
+        )
     else:
-        files = sorted([*folder.glob("train/*/*"), *folder.glob("test/*/*")])
-        paths = np.array([file.relative_to(folder).as_posix() for file in files])
-        paths = paths if name in SMALL_OBJECTS else paths[_sample(paths)]
-        features = features_of([folder / path for path in paths])
+        train, test = (sorted(folder.glob(f"{side}/*/*")) for side in ("train", "test"))
+        paths = np.array([file.relative_to(folder).as_posix() for file in train + test])
+        features = features_of(train + test, len(train))
         classes = sorted({path.split("/")[1] for path in paths})
-        names = embed_names([name.replace("_", " ") for name in classes])
+        names = tasks.embed_names([each.replace("_", " ") for each in classes])
     present = np.array([path.split("/")[1] for path in paths])[:, None] == np.array(classes)
     is_train = np.char.startswith(paths, "train/")
     return PatchSet(classes, [folder / path for path in paths], present, is_train, features, names)

@@ -14,6 +14,7 @@ from vlssl.data.collection import ImageSet
 from vlssl.data.conversion import WITHOUT_SCALE
 from vlssl.data.stores import Memory
 from vlssl.features import encoder_choice
+from vlssl.probe.solvers.patch_blend import BlendPrior
 from vlssl.runtime.errors import VlsslError
 from vlssl.web.access import Access
 from vlssl.web.label.opening import open_session
@@ -87,7 +88,7 @@ def test_fit_chooses_the_patches_unasked_and_a_refit_embeds_nothing(project, spo
     assert model(*(torch.zeros(1, 3, size, size) for size in sizes)).shape == (1, 2)
 
 
-def test_images_that_do_not_look_alike_pay_nothing(spots, vit, monkeypatch, embedded, tmp_path):
+def test_small_frames_that_do_not_look_alike_pay_nothing(spots, vit, monkeypatch, embedded, tmp_path):
     monkeypatch.setenv("VLSSL_CACHE", str(tmp_path))
     monkeypatch.setattr(encoder_choice, "ALIKE_DISTANCE", 0)
     assert "patches" not in vlssl.fit(spots, encoders=[vit]).info and set(embedded) == {vit}
@@ -97,21 +98,50 @@ def test_images_that_do_not_look_alike_pay_nothing(spots, vit, monkeypatch, embe
     assert model.info["patches"]["resolution"] == 192
 
 
+@pytest.fixture
+def varied_scenes(monkeypatch, tmp_path):
+    monkeypatch.setenv("VLSSL_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(encoder_choice, "ALIKE_DISTANCE", 0)
+    monkeypatch.setattr(encoder_choice, "MIN_SCENE", 0)
+
+
+def test_varied_scenes_get_patches_if_a_trial_succeeds(varied_scenes, spots, vit, capsys):
+    model = vlssl.fit(spots, encoders=[vit])
+    assert [encoder.library for encoder in model.encoders] == ["transformers", "patches"]
+    assert model.info["test"]["accuracy"] == 1 and "A small part of the frame" in capsys.readouterr().out
+    assert "patches" not in vlssl.fit(spots, encoders=[vit], patches=False).info
+    assert all(each.guess == kind_of(each.path) for each in vlssl.suggest(spots, encoders=[vit], number=10))
+
+
+def test_a_failed_trial_embeds_only_its_own_images(varied_scenes, spots, vit, monkeypatch, embedded):
+    monkeypatch.setattr("vlssl.probe.solvers.patch_trial.TRIAL_POOL", 3)
+    monkeypatch.setattr("vlssl.probe.patch_need.MIN_EVIDENCE", np.inf)
+    assert "patches" not in vlssl.fit(spots, encoders=[vit]).info
+    assert embedded.count(f"patches:80:{vit}") == 12 + 3
+
+
+def test_photos_that_the_whole_image_tells_apart_pay_nothing(varied_scenes, photos, vit, embedded):
+    assert "patches" not in vlssl.fit(photos, encoders=[vit]).info and set(embedded) == {vit}
+
+
 def test_a_model_that_gives_the_patches_no_weight_leaves_their_encoder_out(photos, vit, monkeypatch, capsys):
-    monkeypatch.setattr("vlssl.probe.solvers.patch_blend.WHOLE_ALONE_PRIOR", 1 - 2e-9)
-    monkeypatch.setattr("vlssl.probe.solvers.patch_blend.PATCHES_ALONE_PRIOR", 1e-9)
+    all_but_certain = BlendPrior(1 - 2e-9, 1e-9).log()
+    monkeypatch.setattr(BlendPrior, "log", lambda _: all_but_certain)
     model = vlssl.fit(photos, encoders=[vit])
     assert "did no better" in capsys.readouterr().out
     assert [encoder.library for encoder in model.encoders] == ["transformers", "details"]
     assert vlssl.fit(photos, encoders=[vit], patches=True, fast=True).encoders[-1].library == "patches"
 
 
-def test_large_frames_get_the_higher_resolution():
+def test_the_resolution_follows_the_size_of_the_frames(monkeypatch):
+    monkeypatch.setattr(encoder_choice, "PATCH_RESOLUTION", 280)
+
     def resolution(*sizes):
         images = ImageSet.of(Memory([Image.new("RGB", size) for size in sizes], "image"))
-        return encoder_choice.suitable_resolution(images, WITHOUT_SCALE)
+        return encoder_choice.suitable_resolution(encoder_choice.typical_side(images, WITHOUT_SCALE))
 
-    assert (resolution((800, 600)), resolution((4000, 3000)), resolution((300, 2400))) == (80, 420, 420)
+    sizes = [(64, 64), (800, 600), (4000, 3000), (300, 2400)]
+    assert list(map(resolution, sizes)) == [168, 280, 420, 420]
 
 
 def test_an_encoder_of_patches_cannot_stand_alone(spots, vit):
@@ -132,8 +162,14 @@ def test_several_labels_an_image(spots, vit):
     )
 
 
-def test_suggest_and_the_page_guess_by_the_patches(project):
+def test_suggest_guesses_by_the_patches(project):
     assert all(each.guess == kind_of(each.path) for each in vlssl.suggest(project, number=10))
+
+
+@pytest.mark.parametrize("are_alike", [True, False])
+def test_the_page_guesses_by_the_patches(project, are_alike, request):
+    if not are_alike:
+        request.getfixturevalue("varied_scenes")
     session = open_session(str(project), None, "cpu")
     try:
         session.start()

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from torch.nn.functional import normalize
 
 from vlssl.evaluation.folds import stratified_folds
 from vlssl.features import patch_table
@@ -13,7 +14,9 @@ from vlssl.models import patch_codes
 from vlssl.probe.solvers import patch_detectors, single_label
 from vlssl.probe.solvers.multi_label import solve_multi_label
 from vlssl.probe.solvers.patch_blend import WHOLE_ALONE, choose_blends
+from vlssl.probe.solvers.patch_concepts import find_concepts
 from vlssl.probe.solvers.patch_model import fit_patches, patch_logits
+from vlssl.probe.solvers.patch_trial import MIN_EVIDENCE, PatchTrial, skill
 from vlssl.probe.solvers.with_patches import multi_label_with_patches, single_label_with_patches
 
 SLOTS, CHANNELS = 40, 64
@@ -102,6 +105,40 @@ def test_the_patches_are_no_surer_of_a_foreign_source_than_its_expert():
     assert confidence[is_foreign].mean() == pytest.approx(whole.sources[0].expected_accuracy, abs=0.05)
     assert confidence[is_foreign].mean() < 0.9 < confidence[~is_foreign].mean()
     assert np.mean(solution.probabilities.argmax(1) == truth) > 0.97
+
+
+def test_the_pool_shows_a_faint_object_and_what_never_moves():
+    generator = torch.Generator().manual_seed(0)
+    pool = normalize(torch.randn(100, SLOTS, CHANNELS, generator=generator), dim=2)
+    thing, dust = torch.eye(CHANNELS)[:2]
+    pool[torch.arange(60), torch.randint(1, SLOTS, (60,), generator=generator)] += thing
+    pool[:, 0] += dust
+    concepts = find_concepts(normalize(pool, dim=2))
+    cosines, (of_thing, of_dust) = concepts.directions[:2].max(1)
+    assert cosines.min() > 0.93  # where a single example has 0.71
+    assert concepts.fixedness[of_thing] < 0.1 and concepts.fixedness[of_dust] == 1
+    assert find_concepts(pool[:10]) is None
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+@pytest.mark.parametrize("has_object", [False, True])
+def test_a_trial_on_a_few_images_tells_whether_patches_help(has_object, multi_label):
+    truth = np.arange(200) % 2
+    patches, _ = made_up((truth[:, None] == 1) & has_object)
+    labels, everything = few_labels(truth, 40), np.arange(200)
+    present = labels[:, None] == np.arange(2)
+
+    def whole_on(features):
+        if multi_label:
+            return solve_multi_label([features], present, labels >= 0, [None], everything)
+        return single_label.solve([features], labels, 2, [None], groups=everything)
+
+    whole = whole_on(noise(200))
+    assert abs(skill(whole, present)) < 0.3
+    assert skill(whole_on(noise(200) + 3 * truth[:, None]), present) == pytest.approx(1)
+    trial = PatchTrial.of(whole, present, labels < 0, everything)
+    assert trial.rows.tolist() == [*range(48), *range(80, 112)]
+    assert (trial.evidence(patches.subset(trial.rows)) >= MIN_EVIDENCE) == has_object
 
 
 def test_one_label_a_class_gives_no_evidence_but_can_be_forced():

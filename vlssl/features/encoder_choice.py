@@ -26,6 +26,7 @@ from vlssl.runtime.defaults import (
     PATCHES_ENCODER,
     PROBE_DETAILS,
     PROBE_ENCODERS,
+    SMALL_FRAME_RESOLUTION,
 )
 
 SAMPLE_SIZE = 400  # images whose distances are compared
@@ -34,6 +35,8 @@ QUANTILE = 0.4  # of the distances; under the median, so that outliers in the po
 ALIKE_DISTANCE = 0.31  # everyday photos lie at 0.39 to 0.48, and scans and micrographs at 0.04 to 0.28
 SIZED_IMAGES = 5  # whose sizes set the default resolution of the patches
 LARGE_FRAME = 2 * LARGE_FRAME_RESOLUTION  # the side of a square of the same area
+SMALL_FRAME = 120  # likewise
+MIN_SCENE = 224  # likewise; a smaller frame has no room for a small thing in a scene
 
 
 def look_alike(features: Sequence[np.ndarray], digests: np.ndarray) -> bool:
@@ -79,13 +82,20 @@ def load_frozen(
     return encoder
 
 
-def suitable_resolution(images: ImageSet, conversion: Conversion) -> int:
-    """The patch model's default resolution, by the typical size of a few images that content chooses."""
+def typical_side(images: ImageSet, conversion: Conversion) -> float:
+    """That of a square with the median area of a few images, which their content chooses."""
     sides = []
     for row in np.unique(images.digests, return_index=True)[1][:SIZED_IMAGES].tolist():
         with suppress(UnreadableImage):  # which embedding reports
             sides.append(math.sqrt(math.prod(images.open(row, LARGE_FRAME, conversion).size)))
-    return LARGE_FRAME_RESOLUTION if sides and np.median(sides) >= LARGE_FRAME else PATCH_RESOLUTION
+    return float(np.median(sides)) if sides else 0.0
+
+
+def suitable_resolution(side: float) -> int:
+    """The patch model's default resolution, for frames of this `typical_side`."""
+    if side < SMALL_FRAME:
+        return min(SMALL_FRAME_RESOLUTION, PATCH_RESOLUTION)
+    return LARGE_FRAME_RESOLUTION if side >= LARGE_FRAME else PATCH_RESOLUTION
 
 
 class Extras(NamedTuple):
@@ -168,9 +178,22 @@ class EncoderChoice:
         details = are_alike if self._details is None else self._details
         patches = are_alike if self._patches is None else self._patches
         if patches is True:
-            resolution = self._patch_resolution or suitable_resolution(images, self._conversion)
-            patches = f"patches:{resolution}:{PATCHES_ENCODER}"
+            patches = self._patch_encoder(typical_side(images, self._conversion))
         return Extras(details, patches or None)
+
+    def add_patches(self) -> None:
+        """From now on they are `wanted`, whatever the images look like."""
+        self._patches = True
+
+    def _patch_encoder(self, side: float) -> str:
+        return f"patches:{self._patch_resolution or suitable_resolution(side)}:{PATCHES_ENCODER}"
+
+    def for_patch_trial(self, images: ImageSet) -> FeatureExtractor | None:
+        """That of the patches alone. None if their use is not open, or the frames are too small."""
+        if self._patches is not None or (side := typical_side(images, self._conversion)) < MIN_SCENE:
+            return None
+        both = self.extractor(Extras(patches=self._patch_encoder(side)))
+        return FeatureExtractor(both.specs[-1:], self._conversion)
 
     def extract(self, images: ImageSet, n_train: int) -> tuple[FeatureExtractor, Extraction]:
         """Embed `images` with the extractor that suits the first `n_train` of them, and return both."""

@@ -14,7 +14,6 @@ from pydantic import field_validator
 from vlssl.options.base import UserPath, device_option, option, output_option
 from vlssl.options.data import DATA_SECTION, DataOptions
 from vlssl.runtime.defaults import (
-    LARGE_FRAME_RESOLUTION,
     MAX_PATCH_RESOLUTION,
     MIN_PATCH_RESOLUTION,
     PATCH_RESOLUTION,
@@ -69,13 +68,13 @@ class EmbeddingOptions(DataOptions):
     patches: bool | None = option(
         None,
         "Score every patch of the frame, to find small things anywhere in it. By default that is tried if "
-        "the images all look alike, and kept if it does better on held-out labels.",
+        "the images look alike or the model does badly, and kept if it does better on held-out labels.",
         section=MODEL_SECTION,
     )
     patch_resolution: int | None = option(
         None,
         "The patch model sees as many pixels as a square of this side holds, in the frame's own shape. "
-        f"The default is {PATCH_RESOLUTION}, or {LARGE_FRAME_RESOLUTION} for large frames.",
+        f"The default is {PATCH_RESOLUTION}, with more for large frames and less for small ones.",
         least=MIN_PATCH_RESOLUTION,
         most=MAX_PATCH_RESOLUTION,
         section=MODEL_SECTION,

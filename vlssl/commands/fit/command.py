@@ -11,7 +11,7 @@ from vlssl.commands.fit.max_loss import fastest_model
 from vlssl.commands.fit.plan import plan_fit
 from vlssl.commands.fit.printing import print_result
 from vlssl.commands.fit.small import distil_small_model
-from vlssl.commands.fit.steps import embed, evaluate, load, save, solve, without_unused_patches
+from vlssl.commands.fit.steps import embed_and_solve, evaluate, load, save
 from vlssl.commands.fit.waiting import say_how_long
 from vlssl.commands.threshold.command import renew_after_fit
 from vlssl.inference.classifier import Classifier
@@ -60,9 +60,7 @@ def fit(source: Source, **keywords: Any) -> Classifier:
 
         say_how_long(loaded, plan, options, project.folder)
         loaded = take_sample(loaded, plan, options)
-        embedded = embed(loaded, options, plan.student if plan.distils else None)
-        probe = solve(embedded, loaded.class_prior, options, loaded.batches)
-        embedded = without_unused_patches(embedded, probe)
+        embedded, probe = embed_and_solve(loaded, options, plan.student if plan.distils else None)
         result = evaluate(probe, embedded, options)
 
         if plan.max_loss:

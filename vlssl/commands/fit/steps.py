@@ -19,6 +19,7 @@ from vlssl.inference.predictions import Prediction
 from vlssl.models.frozen import AnyEncoder
 from vlssl.models.text_side import TextSide
 from vlssl.options.fit import FitOptions
+from vlssl.probe.patch_need import PATCHES_HELP, needs_patches
 from vlssl.probe.pipeline import Probe, Problem, embed_class_names, text_encoders
 from vlssl.probe.solvers.single_label import Solution
 from vlssl.project import result_folder
@@ -50,9 +51,17 @@ def load(project: ProjectUpdate) -> LoadedData:
     return LoadedData(data, data.train.subset([]), class_prior, conversion, batches)
 
 
-def embed(loaded: LoadedData, options: FitOptions, student: FeatureExtractor | None = None) -> EmbeddedData:
+def embed(
+    loaded: LoadedData,
+    options: FitOptions,
+    student: FeatureExtractor | None = None,
+    *,
+    with_patches: bool = False,
+) -> EmbeddedData:
     """Embed the class names and every image. One that has changed or vanished meanwhile is skipped."""
     for_probe = probe_options(options)
+    if with_patches:
+        for_probe = replace(for_probe, patches=True)
     data = loaded.data
     names = embed_class_names(data, for_probe)
     choice = for_probe.encoder_choice(loaded.conversion)
@@ -87,7 +96,20 @@ def solve(
     return Problem(data, features, names, class_prior, options.seed, batches, forces_patches).solve()
 
 
-def without_unused_patches(embedded: EmbeddedData, probe: Probe) -> EmbeddedData:
+def embed_and_solve(
+    loaded: LoadedData, options: FitOptions, student: FeatureExtractor | None = None
+) -> tuple[EmbeddedData, Probe]:
+    """Both steps, and both again with patches if the first probe turns out to need them."""
+    embedded = embed(loaded, options, student)
+    probe = solve(embedded, loaded.class_prior, options, loaded.batches)
+    if needs_patches(probe, probe_options(options), loaded.conversion):
+        say(PATCHES_HELP)
+        embedded = embed(replace(loaded, data=embedded.data), options, student, with_patches=True)
+        probe = solve(embedded, loaded.class_prior, options, loaded.batches)
+    return _without_unused_patches(embedded, probe), probe
+
+
+def _without_unused_patches(embedded: EmbeddedData, probe: Probe) -> EmbeddedData:
     """If the head does not score the patches, their encoder is no part of the model."""
     features = embedded.features
     if probe.solution.head.patches:

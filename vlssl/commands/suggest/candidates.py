@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,8 @@ from vlssl.inference.model_folder import MANIFEST
 from vlssl.options.data import DataOptions
 from vlssl.options.fit import EmbeddingOptions
 from vlssl.options.suggest import SuggestOptions
-from vlssl.probe.pipeline import ProbeOptions, Problem, embed_class_names
+from vlssl.probe.patch_need import PATCHES_HELP, needs_patches
+from vlssl.probe.pipeline import Probe, ProbeOptions, Problem, embed_class_names
 from vlssl.probe.solvers.arrays import NO_CLASS, TextEmbeddings
 from vlssl.probe.solvers.selection import select_shifted_first
 from vlssl.probe.solvers.sources import NO_SOURCE, find_sources, members_of
@@ -223,6 +224,11 @@ def _from_images(source: Source, options: SuggestOptions) -> Candidates:
     if names is not None:
         problem = Problem(data, features, names, seed=options.seed, forces_patches=bool(for_probe.patches))
         solution = problem.solve_single_label()
+        if needs_patches(Probe(problem, solution), for_probe, conversion):
+            say(PATCHES_HELP)
+            choice = replace(for_probe, patches=True).encoder_choice(conversion)
+            features = choice.extract(data.train, len(data.train))[1].complete()
+            solution = replace(problem, features=features).solve_single_label()
         probabilities, is_shifted = solution.probabilities, solution.source_numbers != NO_SOURCE
     paths = [*source_paths(source, options), *data.containers]
     return Candidates(

@@ -5,11 +5,11 @@
 2. A detector starts from the patches that recur in the class's images and in no others, as in diverse
    density (Maron and Lozano-Pérez, 1998). Small things are preferred: with few labels, some large thing
    often parts the classes by chance, and the whole-image model sees those anyway.
-3. It is refitted to its best patches in those images, less its best ones in the other images.
-4. It is refitted once more, with the pool's images as soft labels.
+3. The concepts of the pool (`patch_concepts`) that best tell those images from the others are added to it.
+4. It is refitted to its best patches in the class's images, less its best ones in the other images. The
+   pool's images take part with soft labels.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -21,6 +21,7 @@ from torch.nn.functional import normalize
 from vlssl.models import patch_codes
 from vlssl.models.patch_head import PatchWhitening, cosines
 from vlssl.probe.solvers.arrays import Patches, evenly_spaced
+from vlssl.probe.solvers.patch_concepts import extent, find_concepts
 
 WHITENING_PATCHES = 30_000  # from which the covariance is estimated
 WHITENING_IMAGES = 256
@@ -29,9 +30,7 @@ MIN_HELD_LABELS = 4  # of each class, even if that is more
 CHUNK_PATCHES = 4096  # that are worked on at once
 SEED_IMAGES = (4, 12)  # the least and the most of a class's images in which its first patches are sought
 ALL_SEED_IMAGES = 96  # shared among the classes, within those bounds, since every pair of images is compared
-# A patch is part of a large thing to the extent that it resembles the patches of its image at these ranks of
-# similarity, as shares of the image.
-EXTENT_RANKS = (0.02, 0.06)
+CONCEPT_TEMPERATURE = 0.05  # from a concept's lead in the class's images to a log likelihood
 PSEUDO_LABEL_WIDTH = 0.03  # of the sigmoid from a score to a soft label
 
 
@@ -44,18 +43,22 @@ class DetectorSettings:
         shrinkage: Added to each variance before whitening, as a share of the mean variance.
         nearest_negatives: The share of the other classes' images, those most like a patch, that it must beat.
         extent_penalty: How much a first patch loses by being part of a large thing.
+        concept_weight: The share of the pool's concepts in the first detector.
+        concept_extent: What a concept's log prior loses for each unit of its extent.
+        concept_fixedness: Likewise, of its fixedness.
         negative_weight: Of the best patches in other images, beside those in the class's own.
-        label_rounds: Refits to the labelled images.
-        pool_rounds: Refits to those and the pool.
+        rounds: Refits to the labelled images and the pool.
     """
 
     top: int = 2
     shrinkage: float = 0.1
     nearest_negatives: float = 0.3
     extent_penalty: float = 2.0
+    concept_weight: float = 0.5
+    concept_extent: float = 40.0
+    concept_fixedness: float = 12.0
     negative_weight: float = 0.5
-    label_rounds: int = 3
-    pool_rounds: int = 1
+    rounds: int = 1
 
 
 DEFAULT_SETTINGS = DetectorSettings()
@@ -142,6 +145,7 @@ class DetectorLearner:
             self._points[chunk], self._is_patch[chunk] = points * is_patch[:, :, None], is_patch
         self._matches: dict[tuple[int, int], Tensor] = {}
         self._extents: dict[int, Tensor] = {}
+        self._concepts = find_concepts(self._points[self._n_labelled :])
 
     def learn(self, parts: Sequence[np.ndarray], settings: DetectorSettings) -> Tensor:
         """Unit detectors (channels, parts, classes). Each part lists the images that it may learn from.
@@ -165,11 +169,10 @@ class DetectorLearner:
         in_pool = torch.from_numpy(is_usable[self._n_labelled :] & can_learn).flatten(1)
         label_weights = positive - settings.negative_weight * negative
         detectors = normalize(detectors.flatten(1), dim=0)
-        for _ in range(settings.label_rounds):
-            detectors = self._refit(
-                self._best_patches(detectors, self._n_labelled, settings.top)[1], label_weights
-            )
-        for _ in range(settings.pool_rounds):
+        if self._concepts:
+            chosen = self._chosen_concepts(positive, negative, settings) * positive.any(0)
+            detectors = normalize(detectors.lerp(chosen, settings.concept_weight), dim=0)
+        for _ in range(settings.rounds):
             scores, best = self._best_patches(detectors, len(self._rows), settings.top)
             midpoint = (scores[: self._n_labelled] * (positive + negative)).sum(0) / 2
             pool_weights = self._pool_weights(
@@ -177,6 +180,16 @@ class DetectorLearner:
             )
             detectors = self._refit(best, torch.cat([label_weights, pool_weights]))
         return detectors.unflatten(1, can_learn.shape)
+
+    def _chosen_concepts(self, positive: Tensor, negative: Tensor, settings: DetectorSettings) -> Tensor:
+        """Posterior means (channels, detectors) of the concepts, given weights (labelled, detectors)."""
+        assert self._concepts
+        directions, extents, fixedness = self._concepts
+        scores, _ = self._best_patches(directions, self._n_labelled, settings.top)
+        variance = (positive.square() + negative.square()).sum(0).clamp_min(1e-9)  # of a lead, up to a factor
+        log_likelihood = scores.T @ (positive - negative) / (CONCEPT_TEMPERATURE * variance)
+        log_prior = -settings.concept_extent * extents - settings.concept_fixedness * fixedness
+        return normalize(directions @ (log_likelihood + log_prior[:, None]).softmax(0), dim=0)
 
     def _pool_weights(self, margins: Tensor, in_pool: Tensor, negative_weight: float) -> Tensor:
         """Weights (pool, detectors). A pool with many images of a class counts as much as its labels."""
@@ -210,11 +223,10 @@ class DetectorLearner:
         return self._matches[image, other]
 
     def _extent(self, image: int) -> Tensor:
-        """For each patch, its mean cosine (slots,) with those of the same image at `EXTENT_RANKS`."""
+        """The `extent` (slots,) of each patch in its own image."""
         if image not in self._extents:
             points = self._points[image].float()
-            first, last = (math.ceil(share * self._slots) for share in EXTENT_RANKS)
-            self._extents[image] = (points @ points.T).topk(last + 1).values[:, first:].mean(1)
+            self._extents[image] = extent(points @ points.T)
         return self._extents[image]
 
     def _best_patches(self, detectors: Tensor, n_images: int, top: int) -> tuple[Tensor, Tensor]:

@@ -6,6 +6,7 @@ detector gets no say.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -38,10 +39,17 @@ class PatchFit:
     Attributes:
         head: It gives the whole-image logits no weight yet.
         held_out_logits: (images, classes). The rows that some fold holds out are from that fold's head.
+        patches: Of all images.
     """
 
     head: PatchHead
     held_out_logits: np.ndarray
+    patches: Patches
+
+    @cached_property
+    def logits(self) -> np.ndarray:
+        """The head's, for all images (images, classes)."""
+        return patch_logits(self.head, self.patches, np.arange(len(self.held_out_logits)))
 
     @property
     def knows_every_class(self) -> bool:
@@ -73,9 +81,8 @@ def fit_patches(
     everything = np.concatenate([labelled, pool])
     whitening = fit_whitening(patches, everything, settings.shrinkage)
     learner = DetectorLearner(patches, whitening, present, labelled, pool)
-    detectors = learner.learn(
-        [*(fold.train for fold in folds), everything], settings
-    )  # (channels, parts, classes)
+    parts = [*(fold.train for fold in folds), everything]
+    detectors = learner.learn(parts, settings)  # (channels, parts, classes)
     del learner
 
     def scores_of(rows: np.ndarray, parts: slice) -> np.ndarray:
@@ -92,9 +99,7 @@ def fit_patches(
     def head_of(part: int, learnt_from: np.ndarray) -> PatchHead:
         rows = learnt_from[fold_of[learnt_from] >= 0]
         scores = held_out_scores[rows]
-        if not len(
-            rows
-        ):  # nothing is held out, so the labels' own scores must serve, too far apart as they are
+        if not len(rows):  # so the labels' own scores must serve, too far apart as they are
             rows = np.intersect1d(learnt_from, labelled)
             scores = scores_of(rows, slice(part, part + 1))[:, 0]
         in_pool = pool_scores[np.isin(pool, learnt_from), part]
@@ -111,7 +116,7 @@ def fit_patches(
     for number, (train, rows) in enumerate(folds):
         head = head_of(number, train)
         held_out_logits[rows] = head.slope.numpy() * held_out_scores[rows] + head.bias.numpy()
-    return PatchFit(head_of(len(folds), everything), held_out_logits)
+    return PatchFit(head_of(len(folds), everything), held_out_logits, patches)
 
 
 def _calibrate(

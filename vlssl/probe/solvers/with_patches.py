@@ -21,9 +21,9 @@ from vlssl.probe.solvers.arrays import UNLABELLED, Features, Patches, take
 from vlssl.probe.solvers.blending import OutOfFoldLogits
 from vlssl.probe.solvers.label_errors import find_label_errors
 from vlssl.probe.solvers.multi_label import MultiLabelSolution
-from vlssl.probe.solvers.patch_blend import choose_blends
+from vlssl.probe.solvers.patch_blend import DEFAULT_PRIOR, BlendPrior, choose_blends
 from vlssl.probe.solvers.patch_detectors import DEFAULT_SETTINGS, DetectorSettings
-from vlssl.probe.solvers.patch_model import fit_patches, fold_numbers, patch_logits
+from vlssl.probe.solvers.patch_model import PatchFit, fit_patches, fold_numbers, patch_logits
 from vlssl.probe.solvers.prior_estimate import estimate_prior
 from vlssl.probe.solvers.single_label import Solution
 
@@ -39,20 +39,48 @@ def single_label_with_patches(
     is_forced: bool = False,
     class_prior: np.ndarray | None = None,
     seed: int = 0,
-    settings: DetectorSettings = DEFAULT_SETTINGS,
 ) -> Solution:
     """The solution with the patch model in its head, or else `whole`, that of the whole-image `features`."""
-    held_out = whole.held_out
-    if not held_out and not is_forced:
-        return whole
-    n_classes = whole.head.n_classes
-    present = labels[:, None] == np.arange(n_classes)
-    is_pool = whole.in_distribution & (labels == UNLABELLED)
-    labelled, pool = np.flatnonzero(labels >= 0), np.flatnonzero(is_pool)
-    fit = fit_patches(patches, present, labelled, pool, whole.folds, seed=seed, settings=settings)
+    fit = fit_beside(whole, patches, labels, seed) if whole.held_out or is_forced else None
     if fit is None:
         return whole
-    rows, by_whole = labelled[:0], np.zeros((0, n_classes))
+    return blended(whole, fit, features, labels, is_forced=is_forced, class_prior=class_prior, seed=seed)
+
+
+def fit_beside(
+    whole: Solution,
+    patches: Patches,
+    labels: np.ndarray,
+    seed: int = 0,
+    settings: DetectorSettings = DEFAULT_SETTINGS,
+) -> PatchFit | None:
+    """The patch model, with the pool and the folds of `whole`."""
+    present = labels[:, None] == np.arange(whole.head.n_classes)
+    labelled = np.flatnonzero(labels >= 0)
+    return fit_patches(
+        patches, present, labelled, _pool(whole, labels), whole.folds, seed=seed, settings=settings
+    )
+
+
+def _pool(whole: Solution, labels: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(whole.in_distribution & (labels == UNLABELLED))
+
+
+def blended(
+    whole: Solution,
+    fit: PatchFit,
+    features: Features,
+    labels: np.ndarray,
+    *,
+    is_forced: bool = False,
+    class_prior: np.ndarray | None = None,
+    seed: int = 0,
+    blend_prior: BlendPrior = DEFAULT_PRIOR,
+) -> Solution:
+    """Both models in one solution, under the weights and the class prior that the held-out labels choose."""
+    held_out, n_classes = whole.held_out, whole.head.n_classes
+    present = labels[:, None] == np.arange(n_classes)
+    rows, by_whole = np.zeros(0, int), np.zeros((0, n_classes))
     if held_out and held_out.logits is not None:
         rows, by_whole = held_out.indices, held_out.logits
     blend, held_out_logits = choose_blends(
@@ -62,17 +90,18 @@ def single_label_with_patches(
         whole.groups[rows],
         is_forced=is_forced,
         needs_whole=not fit.knows_every_class,
+        prior=blend_prior,
     )
     if not blend.patches:
         return whole
 
     logits = blend.whole * (apply_to_features(whole.head, features) - whole.prior.bias)
-    logits += blend.patches * patch_logits(fit.head, patches, np.arange(len(labels)))
+    logits += blend.patches * fit.logits
     fold_of = fold_numbers(whole.folds, len(labels))[rows]
     prior = estimate_prior(
         held_out_logits,
         labels[rows],
-        logits[pool],
+        logits[_pool(whole, labels)],
         present.sum(0),
         folds=fold_of,
         imbalance=whole.imbalance,

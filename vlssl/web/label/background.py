@@ -165,6 +165,7 @@ class Background:
         return rows[np.argsort(is_unlabelled[rows], kind="stable")]
 
     def _embed(self) -> None:
+        self._follow_extras()
         while len(self._rows_to_embed()):
             self._embed_until_encoders_change()
         self.embedding = None
@@ -197,13 +198,19 @@ class Background:
         rows = cached if len(cached) else left[:FIRST_IMAGES]
         while len(rows):
             self._add(rows, advance)
-            if self._newest and self._probe.reconsider_extras(self._album.images, self._newest):
-                self._newest = None
-                self.embedding = EmbeddingProgress()
+            if self._follow_extras():
                 return
             left = self._rows_to_embed()
             done = max(0, total - len(left))
             rows = left[: max(FIRST_IMAGES, timed_images // 2)]
+
+    def _follow_extras(self) -> bool:
+        """Start again if the details or the patches come or go. True if they do."""
+        if not self._newest or not self._probe.reconsider_extras(self._album.images, self._newest):
+            return False
+        self._newest = None
+        self.embedding = EmbeddingProgress()
+        return True
 
     def _add(self, rows: np.ndarray, progress: Progress) -> None:
         new, lost = self._probe.embed(self._album.images, rows, progress)
@@ -267,7 +274,7 @@ class Background:
         if not problem:
             self.validation = Validation(self._snapshot(), time=time.time())
             return
-        held_out, label_errors, outsiders, baseline, head, sources, by_patches = problem.findings()
+        held_out, label_errors, outsiders, baseline, head, sources, by_patches, probe = problem.findings()
         accuracy = None
         if held_out:
             is_labelled = problem.snapshot.labels >= 0
@@ -293,3 +300,5 @@ class Background:
             self.guesser.wake()
         if not np.array_equal(earlier.outsiders, outsiders):
             self.picker.wake()
+        if self._probe.try_patches(probe):
+            self.embedder.wake()

@@ -20,7 +20,8 @@ from vlssl.features.spec import ImageFeatures
 from vlssl.models.heads import apply_to_features
 from vlssl.models.probe_head import OUTSIDER_THRESHOLD, ProbeHead
 from vlssl.options.fit import FitOptions
-from vlssl.probe.pipeline import ProbeOptions, Problem, UnteachableClasses, embed_class_names
+from vlssl.probe.patch_need import needs_patches
+from vlssl.probe.pipeline import Probe, ProbeOptions, Problem, UnteachableClasses, embed_class_names
 from vlssl.probe.solvers.arrays import NO_CLASS, UNLABELLED, TextEmbeddings, concatenated_units
 from vlssl.probe.solvers.label_errors import LabelError
 from vlssl.probe.solvers.neighbours import nearest
@@ -35,6 +36,8 @@ from vlssl.runtime.errors import VlsslError
 from vlssl.web.label.snapshot import Snapshot
 
 SKIP_NEIGHBOURS = 2  # an image is like a skipped one if that is among this many of its nearest answers
+
+TRIAL_GROWTH = 1.5  # the patches are tried again when the labels have grown by this factor
 
 
 class NotYet(Exception):
@@ -87,6 +90,7 @@ class Findings(NamedTuple):
     head: ProbeHead
     sources: list[np.ndarray]  # the images of each foreign source, which `held_out` does not cover
     by_patches: PatchGuesses | None
+    probe: Probe
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,6 +165,7 @@ class LiveProblem:
             solution.head,
             sources,
             by_patches,
+            Probe(self.problem, solution),
         )
 
 
@@ -203,7 +208,9 @@ class LiveProbe:
         self._shares = options.shares
         self._batches = read_batches(options.batches, options.encoding)
         self._loaded: set[FeatureExtractor] = set()  # by `load_weights`
+        self._conversion = conversion
         self._choice = self._options.encoder_choice(conversion)
+        self._n_labels_tried = 0  # at the last trial of the patches
         self._extras = self._choice.first
         self._n_images_compared = 0  # when `_extras` were last decided
         self._extractors: dict[Extras, FeatureExtractor] = {}
@@ -249,6 +256,18 @@ class LiveProbe:
             return False
         self._extras = wanted
         self._has_loaded_weights = False
+        return True
+
+    def try_patches(self, probe: Probe) -> bool:
+        """Whether `probe` turns out to need patches. The next `reconsider_extras` then adds them for good."""
+        n_labels = int((probe.problem.labels >= 0).sum())
+        if not probe.solution.held_out or n_labels < TRIAL_GROWTH * self._n_labels_tried:
+            return False
+        self._n_labels_tried = n_labels
+        if not needs_patches(probe, self._options, self._conversion, self.loading):
+            return False
+        self._choice.add_patches()
+        self._n_images_compared = 0
         return True
 
     def is_cached(self, images: ImageSet) -> np.ndarray:
