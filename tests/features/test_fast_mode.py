@@ -7,7 +7,7 @@ import vlssl
 from vlssl.data.collection import ImageSet
 from vlssl.data.stores import Files
 from vlssl.features.encoder_choice import EncoderChoice
-from vlssl.models.cpu_kernels import onednn_linear_layers
+from vlssl.models.cpu_kernels import onednn_linear, onednn_linear_layers
 from vlssl.models.encoders import load_encoder
 from vlssl.models.int8 import Int8Linear
 from vlssl.runtime.defaults import PROBE_ENCODERS
@@ -71,9 +71,9 @@ def test_real_encoders_in_int8_stay_close_to_the_reference(shared):
 )
 def test_onednn_products_are_float32s_and_leave_training_alone(monkeypatch):
     layer, tokens = torch.nn.Linear(256, 256), torch.randn(2, 64, 256).transpose(0, 1)
-    exact, results, to_dense = layer(tokens).detach(), [], torch.Tensor.to_dense
+    exact, results = layer(tokens).detach(), []
     monkeypatch.setattr(
-        torch.Tensor, "to_dense", lambda tensor: results.append(tensor.is_mkldnn) or to_dense(tensor)
+        "vlssl.models.cpu_kernels.onednn_linear", lambda *x: results.append(True) or onednn_linear(*x)
     )
     for intel in (True, False):
         name = "Intel Xeon" if intel else "AMD EPYC"

@@ -32,12 +32,17 @@ def has_bfloat16() -> bool:
     return any(cpu_capabilities().get(name, False) for name in ("avx512_bf16", "amx_bf16", "bf16"))
 
 
+def onednn_linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear` without gradients. The public way to oneDNN, `to_mkldnn`, would copy the rows twice."""
+    return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+
+
 class _OneDnnLinear(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         if func is F.linear and len(args) == 3 and args[0].numel() * len(args[1]) >= _MIN_MULTIPLICATIONS:
-            return F.linear(args[0].to_mkldnn(), *args[1:]).to_dense()
+            return onednn_linear(*args)
         return func(*args, **(kwargs or {}))
 
 

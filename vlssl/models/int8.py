@@ -19,7 +19,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from vlssl.models.cpu_kernels import has_bfloat16, inference_attention, prefers_onednn
+from vlssl.models.cpu_kernels import has_bfloat16, inference_attention, onednn_linear, prefers_onednn
 from vlssl.models.vit import Block, Vit, attend
 
 ROTATION_SIZE = 32  # channels that are rotated together
@@ -52,8 +52,8 @@ def rotate(rows: Tensor) -> Tensor:
     if spare := -rows.shape[-1] % ROTATION_SIZE:
         rows = F.pad(rows, (0, spare))
     groups, matrix = rows.reshape(-1, ROTATION_SIZE), rotation(rows.dtype)
-    if rows.dtype == torch.float32 and prefers_onednn():  # the public way, `to_mkldnn`, would copy them twice
-        rotated = torch.ops.mkldnn._linear_pointwise(groups, matrix.T, None, "none", [], "")
+    if rows.dtype == torch.float32 and prefers_onednn():
+        rotated = onednn_linear(groups, matrix.T)
     else:
         rotated = groups @ matrix
     return rotated.view(-1, rows.shape[-1])
