@@ -1,14 +1,16 @@
 """The default encoders in vlssl, ONNX Runtime and OpenVINO: speed, and the cosine with float32's features.
 
-    pip install --target PEERS openvino nncf
+    pip install --target PEERS nncf
     PYTHONPATH=PEERS python -m benchmarks.predict.arithmetic SHARED WORK
 
-All get the same resized pixels, and take turns batch by batch. Times are CPU seconds. The quantisers that
-need calibration get other images of the same set. WORK keeps the converted models, which take about 2 GB.
+All get the same resized pixels, and each takes turns with --fast, batch by batch. So does --fast itself,
+which shows the noise. Times are CPU seconds. The quantisers that need calibration get other images of the
+same set. WORK keeps the converted models, which take about 2 GB.
 """
 
 import sys
 import time
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -17,13 +19,12 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from benchmarks.predict.peers import Run, onnx_runtime, openvino
+from benchmarks.predict.peers import Contenders, Run, onnx_runtime, openvino
 from benchmarks.recording import Recorder, Trial, benchmark_parser
 from vlssl.data.images import open_image
 from vlssl.data.views import Preprocess, plain_view
 from vlssl.features.encoder_choice import load_frozen
 from vlssl.features.extractor import CPU_BATCH
-from vlssl.models.cpu_kernels import has_bfloat16
 from vlssl.models.encoders.plain import PlainEncoder
 from vlssl.models.encoders.vit_weights import VitWeights
 from vlssl.models.frozen import FrozenEncoder
@@ -56,19 +57,22 @@ def fused(encoder: FrozenEncoder) -> nn.Module:
     return PlainEncoder(encoder.name, encoder.library, vit, encoder.preprocess)
 
 
-def measure(runs: dict[str, Run], pixels: np.ndarray) -> Trial:
-    """One batch through each."""
-    seconds, features = {}, {}
-    for title, run in runs.items():
-        start = time.process_time()
-        features[title] = torch.tensor(run(pixels))
-        seconds[title] = time.process_time() - start
-    figures = {}
-    for title in runs:
-        figures[f"{title}: images per CPU second"] = len(pixels) / seconds[title]
-        figures[f"{title}: speed over --fast's"] = seconds[FAST] / seconds[title]
-        figures[f"{title}: cosine"] = float(F.cosine_similarity(features[title], features[EXACT]).mean())
-    return figures
+def timed(run: Run, pixels: np.ndarray) -> tuple[np.ndarray, float]:
+    start = time.process_time()
+    features = run(pixels)
+    return features, time.process_time() - start
+
+
+def measure(title: str, run: Run, fast: Run, pixels: np.ndarray, exact: np.ndarray) -> Trial:
+    """One batch through `run`, and then through --fast."""
+    features, seconds = timed(run, pixels)
+    _, fast_seconds = timed(fast, pixels)
+    cosines = F.cosine_similarity(torch.tensor(features), torch.tensor(exact))
+    return {
+        f"{title}: images per CPU second": len(pixels) / seconds,
+        f"{title}: speed over --fast's": fast_seconds / seconds,
+        f"{title}: cosine": float(cosines.mean()),
+    }
 
 
 @torch.no_grad()
@@ -91,20 +95,26 @@ def main() -> None:
         folder = options.work / options.set / Path(name).name
         folder.mkdir(parents=True, exist_ok=True)
         calibration = batches_of(data / "train", options.calibration, encoder.preprocess)
-        runs = {EXACT: ours(encoder.runner()), FAST: ours(encoder.runner("int8"))}
-        if has_bfloat16():
-            runs["vlssl, bfloat16"] = ours(encoder.runner("bfloat16"))
-        graph = fused(encoder)
-        runs |= onnx_runtime(graph, calibration[0], folder)
-        runs |= openvino(graph, calibration, folder)
-        measure(runs, calibration[0])  # to warm up
+        graph, fast = fused(encoder), ours(encoder.runner("int8"))
+        contenders: Contenders = {
+            EXACT: partial(ours, encoder.runner()),
+            FAST: partial(ours, encoder.runner("int8")),
+        }
+        contenders |= onnx_runtime(graph, calibration[0], folder)
+        contenders |= openvino(graph, calibration, folder)
+        batches = batches_of(data / "test", options.rounds, encoder.preprocess)
+        exact = list(map(contenders[EXACT](), batches))
+        fast(calibration[0])  # to warm up
         recorder.start_timing()
+        trials = []
+        for title, open_contender in contenders.items():
+            run = open_contender()
+            run(calibration[0])
+            trials += [measure(title, run, fast, *pair) for pair in zip(batches, exact, strict=True)]
+            del run
         recorder.record(
             name,
-            [
-                measure(runs, pixels)
-                for pixels in batches_of(data / "test", options.rounds, encoder.preprocess)
-            ],
+            trials,
             seeds=[SEED],
             batch=CPU_BATCH,
             calibration_images=options.calibration * CPU_BATCH,

@@ -14,6 +14,7 @@ import torch
 from torch import nn
 
 Run = Callable[[np.ndarray], np.ndarray]  # from pixels (images, 3, size, size) in float32 to features
+Contenders = dict[str, Callable[[], Run]]  # each is opened only in its turn, since all would take 4 GB
 
 # These layers have the largest outliers among their inputs, so each quantiser is also tried without them.
 SENSITIVE_LAYERS = ("mlp.2", "head", "patches")
@@ -25,7 +26,7 @@ def _made(file: Path, make: Callable[[Path], object]) -> Path:
     return file
 
 
-def onnx_runtime(encoder: nn.Module, example: np.ndarray, folder: Path) -> dict[str, Run]:
+def onnx_runtime(encoder: nn.Module, example: np.ndarray, folder: Path) -> Contenders:
     import onnx
     import onnxruntime
     from onnxruntime.quantization import quantize_dynamic
@@ -63,10 +64,10 @@ def onnx_runtime(encoder: nn.Module, example: np.ndarray, folder: Path) -> dict[
         ),
         "int8, dynamic by blocks": _made(folder / "blocks.onnx", by_blocks),
     }
-    return {f"ONNX Runtime, {title}": session(file) for title, file in files.items()}
+    return {f"ONNX Runtime, {title}": partial(session, file) for title, file in files.items()}
 
 
-def openvino(encoder: nn.Module, calibration: list[np.ndarray], folder: Path) -> dict[str, Run]:
+def openvino(encoder: nn.Module, calibration: list[np.ndarray], folder: Path) -> Contenders:
     import nncf
     import openvino as ov
 
@@ -98,14 +99,15 @@ def openvino(encoder: nn.Module, calibration: list[np.ndarray], folder: Path) ->
         return lambda pixels: model(pixels)[0]
 
     exact = saved("float32", convert)
-    runs = {
-        "float32": compiled(exact, INFERENCE_PRECISION_HINT="f32"),
-        "int8, SmoothQuant": compiled(saved("smooth", partial(smooth_quant, spare_sensitive=False))),
-        "int8, SmoothQuant, sensitive layers spared": compiled(
-            saved("spared", partial(smooth_quant, spare_sensitive=True))
-        ),
-        "int8, dynamic by blocks": compiled(saved("weights", compress), DYNAMIC_QUANTIZATION_GROUP_SIZE=128),
+    smooth = saved("smooth", partial(smooth_quant, spare_sensitive=False))
+    spared = saved("spared", partial(smooth_quant, spare_sensitive=True))
+    weights = saved("weights", compress)
+    contenders = {
+        "float32": partial(compiled, exact, INFERENCE_PRECISION_HINT="f32"),
+        "int8, SmoothQuant": partial(compiled, smooth),
+        "int8, SmoothQuant, sensitive layers spared": partial(compiled, spared),
+        "int8, dynamic by blocks": partial(compiled, weights, DYNAMIC_QUANTIZATION_GROUP_SIZE=128),
     }
     if "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
-        runs["bfloat16"] = compiled(exact, INFERENCE_PRECISION_HINT="bf16")
-    return {f"OpenVINO, {title}": run for title, run in runs.items()}
+        contenders["bfloat16"] = partial(compiled, exact, INFERENCE_PRECISION_HINT="bf16")
+    return {f"OpenVINO, {title}": contender for title, contender in contenders.items()}
