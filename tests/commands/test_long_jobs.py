@@ -42,6 +42,22 @@ def interrupting(job, batch, results):
 extractor._Job._record = interrupting
 main(sys.argv[3:])
 """
+SERVING = """
+import json, sys
+from fastapi.testclient import TestClient
+from vlssl.cli import app
+from vlssl.web.server import Endpoint
+def ask(endpoint, service):
+    client = TestClient(service, base_url=endpoint.address)
+    answer = client.post("/predict?heatmaps=true", files={"files": open(sys.argv[2], "rb")})
+    print(json.dumps(answer.json()[0]))
+Endpoint.run = ask
+app(["serve", sys.argv[1], "--port", "0"], standalone_mode=False)
+print(json.dumps("torch._meta_registrations" in sys.modules))
+from vlssl.models.encoders import load_encoder
+load_encoder("wrn-10-1", weights="random")
+print(json.dumps("torch._meta_registrations" in sys.modules))
+"""
 STARTING = """
 import json, sys
 from vlssl.cli import app
@@ -157,10 +173,7 @@ def test_a_log_gets_the_progress_and_the_time_left_beside_an_untouched_table(
     cli("predict", trained, new)
     out, err = capsys.readouterr()
     assert len(out.splitlines()) == 1 + N_IMAGES
-    assert err.splitlines() == [
-        "Classified 5 of 30 images: 0.1 a second, about 4 minutes left.",
-        "Classified 21 of 30 images: 0.1 a second, about 2 minutes left.",
-    ]
+    assert err.splitlines() == ["Classified 21 of 30 images: 0.1 a second, about 2 minutes left."]
 
 
 def test_a_terminal_gets_a_bar_while_the_table_goes_to_a_pipe(cli, trained, new, monkeypatch, capsys):
@@ -269,3 +282,12 @@ def test_predict_and_serve_import_no_model_library_even_with_an_empty_cache(fitt
         "huggingface_hub",
     }
     assert not heavy & set(json.loads(done.stdout.splitlines()[-1]))
+
+
+def test_a_service_answers_without_torchs_rules_of_shapes_until_a_library_needs_them(fitted, new):
+    image = min(new.rglob("*.png"))
+    done = subprocess.run([sys.executable, "-c", SERVING, fitted, image], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    answer, before, after = map(json.loads, done.stdout.splitlines()[-3:])
+    assert answer["label"] == image.parent.name and answer["heatmaps"]
+    assert (before, after) == (False, True)

@@ -88,3 +88,15 @@ def test_onednn_products_are_float32s_and_leave_training_alone(monkeypatch):
             ours = layer(tokens)
         assert results == [True]
         assert ours.requires_grad == gradient and error(ours.detach(), exact) < 1e-6
+
+
+@torch.no_grad()
+def test_the_quicker_tanh_gelu_is_pytorchs_within_rounding(monkeypatch):
+    monkeypatch.setattr("vlssl.models.cpu_kernels.prefers_onednn", lambda: True)
+    values = torch.cat([torch.linspace(-12, 12, 1001), torch.tensor([-1e30, -1e4, 1e4, 1e30])])
+    with onednn_linear_layers(values, training=False):
+        ours = torch.nn.GELU("tanh")(values)
+    torch.testing.assert_close(
+        ours, F.gelu(values.double(), approximate="tanh").float(), rtol=1e-6, atol=1e-7
+    )
+    assert not torch.equal(ours, F.gelu(values, approximate="tanh"))

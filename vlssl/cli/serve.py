@@ -7,7 +7,7 @@ import typer
 from vlssl.cli.flags import Device, Model
 from vlssl.options.base import FAST_HELP
 from vlssl.runtime.defaults import DEVICE, MAX_MEGABYTES, MAX_MEGAPIXELS, MAX_WAITING
-from vlssl.runtime.importing import without_garbage_collection
+from vlssl.runtime.importing import import_torch_for_inference, without_garbage_collection
 
 PORT = 8000
 
@@ -43,6 +43,7 @@ def serve(
 ) -> None:
     """Serve a model over HTTP, with an API and a page on which to try it."""
     with without_garbage_collection():
+        import_torch_for_inference()
         from vlssl.web.serve.app import Limits
         from vlssl.web.serve.command import run_service
 

@@ -13,6 +13,7 @@ from vlssl.runtime.console import inform, progress_bar
 QUIET_SECONDS = 3.0  # a job that ends sooner logs nothing, and need not count its images
 LINE_SECONDS = 30.0  # between two lines of a log
 RATE_SECONDS = 120.0  # the rate is that of about so much recent work
+WARM_UP_BATCHES = 2  # these also load the weights, and compile the graphs of --fast
 SLOWDOWN = 5.0  # a batch that is this many times slower than the recent ones is past the cached images
 
 
@@ -48,7 +49,7 @@ def showing_progress(count_images: Callable[[], int], *, may_draw: bool) -> Iter
     """
     total = cache(count_images)
     rate = RecentRate()
-    done = 0
+    done = batches = 0
     started = last_batch = monotonic()
     next_line = started + QUIET_SECONDS
     bar = progress_bar(time_left=False)
@@ -56,14 +57,15 @@ def showing_progress(count_images: Callable[[], int], *, may_draw: bool) -> Iter
     task = bar.add_task("Classifying", total=None, status="")
 
     def advance(images: int) -> None:
-        nonlocal done, last_batch, next_line
+        nonlocal done, batches, last_batch, next_line
         now = monotonic()
-        is_first = not done  # that batch also loads the weights
+        batches += 1
+        is_warm = batches > WARM_UP_BATCHES
         done += images
         bar.update(task, completed=done)
-        if not is_first:
+        if is_warm:
             rate.add(images, now - last_batch)
-        if not is_first and now >= started + QUIET_SECONDS:
+        if is_warm and now >= started + QUIET_SECONDS:
             left = max(0, total() - done)  # files may have been added since they were counted
             status = f"{rate():,.1f} a second, about {duration(left / rate())} left" if left else ""
             bar.update(task, total=done + left, status=status)

@@ -24,7 +24,6 @@ from vlssl.inference.by_name import named_head
 from vlssl.inference.heatmaps.heat_map import MAX_SIDE, HeatMap, heat_maps
 from vlssl.inference.model_folder import Freeze, load_model, save_model
 from vlssl.inference.predictions import Prediction, Predictions
-from vlssl.inference.scoring import features_and_logits
 from vlssl.inference.shared_space import image_vectors, text_side_of, text_vectors, with_moved_text_model
 from vlssl.inference.table import Schema
 from vlssl.models.frozen import FrozenEncoder, with_weights
@@ -34,7 +33,6 @@ from vlssl.models.probe_head import ProbeHead
 from vlssl.models.task import MultiLabel
 from vlssl.readers.classes.lists import ClassSpec, read_class_list
 from vlssl.readers.common.walking import is_image
-from vlssl.readers.streaming import iter_images
 from vlssl.runtime import processes
 from vlssl.runtime.console import warn_once
 from vlssl.runtime.defaults import DEVICE
@@ -43,6 +41,13 @@ from vlssl.runtime.user_objects import is_object_name
 from vlssl.storage.files import Place
 
 NamedImage = tuple[str, ImageInput]
+
+
+def _named_images(images: Any, encoding: str | None = None) -> Iterator[NamedImage]:
+    """The readers are imported only now, since a service needs none of them."""
+    from vlssl.readers.streaming import iter_images
+
+    return iter_images(images, encoding)
 
 
 @dataclass(frozen=True)
@@ -138,7 +143,7 @@ class Classifier(Network):
     ) -> Iterator[Prediction]:
         """`predict`, one result at a time, for more images than fit in memory."""
         model = self if classes is None else self.among(classes, encoding)
-        return model.stream_named(iter_images(images, encoding))
+        return model.stream_named(_named_images(images, encoding))
 
     def heatmap(self, image: Any, label: str | None = None) -> HeatMap:
         """Where in an image the evidence for a class lies. `model.heatmap(file).picture()` draws it.
@@ -150,7 +155,7 @@ class Classifier(Network):
         Raises:
             VlsslError: If the image cannot be read, or the model has no such class.
         """
-        found = list(islice(iter_images(image), 2))
+        found = list(islice(_named_images(image), 2))
         if len(found) != 1:
             raise VlsslError("heatmap takes one image. For several, call it with each in turn.")
         return self.heatmaps_of(found[0][1], None if label is None else [label])[0]
@@ -181,7 +186,7 @@ class Classifier(Network):
             return stage.embed(images, encoding=encoding)
         text_side_of(self)
         extractor = FeatureExtractor.for_model(self)
-        named = iter_images(images, encoding)
+        named = _named_images(images, encoding)
         parts = []
         while batch := list(islice(named, self.batch_size)):
             may_be_cached = all(self._may_be_cached(image, CacheUse.READ) for _, image in batch)
@@ -312,6 +317,8 @@ class Classifier(Network):
 
     def score(self, images: ImageSet) -> tuple[Tensor, Tensor]:
         """The features and logits of `images`, without the cache. See `features_and_logits`."""
+        from vlssl.inference.scoring import features_and_logits  # which a service would wait for in vain
+
         return features_and_logits(self, images)
 
     def score_features(

@@ -20,7 +20,6 @@ from torch import nn
 from vlssl.data.conversion import Conversion
 from vlssl.data.learnt_images import LearntImages
 from vlssl.inference.exports import EXPORT_FOLDER, is_export_of, place_for_stale_export, warn_of_stale_export
-from vlssl.inference.model_card import keep_edited_card, write_card
 from vlssl.inference.threshold_file import THRESHOLDS, read_thresholds, write_thresholds
 from vlssl.models.aligned_head import AlignedHead
 from vlssl.models.encoders import Encoder, restore_encoder, store_encoder
@@ -222,6 +221,8 @@ def save_model(model: Network, folder: Path, replaced: Sequence[Path] = ()) -> N
         replaced: The folders of other models that the caller is about to delete. Frozen encoders that lie
             there already are linked, and so neither loaded nor written. See `remember_encoders`.
     """
+    from vlssl.inference.model_card import keep_edited_card, write_card  # slow, and loading needs none of it
+
     check_replaceable(folder)
     export = folder / EXPORT_FOLDER
     with replacing(folder) as draft:

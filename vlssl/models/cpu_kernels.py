@@ -4,6 +4,7 @@ PyTorch sends both to MKL, which on AMD's processors runs at half of oneDNN's sp
 the faster one, so they keep it. The results differ only by rounding.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
@@ -37,12 +38,20 @@ def onednn_linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> T
     return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
 
 
+def _tanh_gelu(values: Tensor) -> Tensor:
+    """GELU's tanh form, by (1 + tanh z) / 2 = sigmoid(2 z). PyTorch's own kernel takes four times as long."""
+    doubled = values.square().mul_(0.044715).add_(1).mul_(values).mul_(2 * math.sqrt(2 / math.pi))
+    return doubled.sigmoid_().mul_(values)
+
+
 class _OneDnnLinear(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         if func is F.linear and len(args) == 3 and args[0].numel() * len(args[1]) >= _MIN_MULTIPLICATIONS:
             return onednn_linear(*args)
+        if func is F.gelu and kwargs == {"approximate": "tanh"}:
+            return _tanh_gelu(*args)
         return func(*args, **(kwargs or {}))
 
 

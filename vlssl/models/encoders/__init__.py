@@ -20,6 +20,7 @@ from vlssl.models.encoders.request import Request
 from vlssl.models.encoders.wide_resnet import shape_of
 from vlssl.runtime.defaults import PATCHES_PREFIX
 from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.importing import finish_importing_torch
 from vlssl.runtime.user_objects import is_object_name
 
 __all__ = ["Encoder", "library_of", "load_encoder", "preprocess_of", "restore_encoder", "store_encoder"]
@@ -57,6 +58,7 @@ def _library_module(library: str) -> ModuleType:
         wide_resnet,
     )
 
+    finish_importing_torch()
     modules = {
         "compact": compact,
         "details": details,
