@@ -259,14 +259,21 @@ def _gain(load: Callable[[], ShiftedSet], count: int | None, before: Path | None
         figures["warns of the batch, if not in the pool"] = _warns(
             unaware, data.shifted.subset(rows).features.arrays
         )
+        figures["warns of a few of its images"] = _warns(
+            unaware, data.shifted.subset(rows[:SMALL_BATCH_IMAGES]).features.arrays
+        )
         figures["warns of the test set"] = _warns(unaware, data.test.features.arrays)
     return figures
 
 
 def gain(folders: Folders) -> Iterator[Entry]:
     for name, load in _batches(folders):
+        draws = FOUND_DRAWS if name == "waste" else SPLITS
         for count in (BATCH_IMAGES, None) if name == "waste" else (BATCH_IMAGES,):
-            yield Entry(f"{name}, {count or 'all'} in the pool", partial(_gain, load, count, folders.before))
+            title = f"{name}, {count or 'all'} in the pool"
+            yield Entry(
+                title, partial(_gain, load, count, folders.before), range(FIRST_SEED, FIRST_SEED + draws)
+            )
 
 
 def _one_kind(load: Callable[[], ShiftedSet], folder_names: list[str], seed: int) -> Trial:

@@ -27,7 +27,7 @@ SAMPLE_SIZE = 1000  # images of a source, and as many others, from which its exp
 SURE_MARGIN = 4.0  # the head is sure of an image whose best logit leads by this
 SURE_QUANTILE = 0.1  # or by more than this quantile of the usual margins
 SURE_SHARES = 0.4, 0.8  # from this share of sure images to that, a source's class prior comes to be theirs
-NAME_WEIGHT = 1.5  # that the names gain in an expert, if they fully agree with the head
+NAME_WEIGHT = 20.0  # that the names gain in an expert; see `_name_weight`
 MIN_CLASS_SPREAD = 0.28  # see `_is_one_kind`
 MAX_NAME_EXCESS = 0.6  # likewise
 MIN_NAME_SCALE = 50.0  # the names' logit scale from which they are believed on that
@@ -78,7 +78,7 @@ def adapt_to_sources(
         linear, offset, expected = _fit_expert(head, space, familiar, foreign, name_scale, accuracy, rng)
         logits = apply_to_features(linear, [foreign.units - offset])
         temperature = _temperature_for(logits, expected)
-        experts.append(_as_expert(linear, source, offset, temperature))
+        experts.append(as_expert(linear, source, offset, temperature))
         results.append(Adapted(source, bool(offset.any()), _mean_confidence(logits / temperature)))
     head.sources.extend(experts)
     return results
@@ -127,10 +127,20 @@ def _fit_expert(
     if _is_one_kind(head, familiar, foreign, name_scale):
         return _for_one_kind(head, space, foreign, name_scale), np.zeros_like(offset), expected
 
-    # The names were learnt on many sources, so they gain weight as far as they agree with the head here.
-    agreement = np.mean(foreign.name_cosines.argmax(1) == centred_logits.argmax(1))
-    names = np.float32(NAME_WEIGHT * agreement * name_scale) * space.text_directions
+    name_weight = _name_weight(foreign.name_cosines, centred_logits, expected)
+    names = np.float32(name_weight * name_scale) * space.text_directions
     return space.head(_solve_again(space, familiar, foreign, offset, prior, rng), names), offset, expected
+
+
+def _name_weight(name_cosines: np.ndarray, logits: np.ndarray, expected_accuracy: float) -> float:
+    """The names were learnt on many sources, so they gain weight where the head is expected to fail.
+
+    They gain only as far as they agree with its `logits` (images, classes) beyond chance.
+    """
+    chance = 1 / logits.shape[1]
+    agreement = float(np.mean(name_cosines.argmax(1) == logits.argmax(1)))
+    kappa = max(0.0, (agreement - chance) / (1 - chance))
+    return NAME_WEIGHT * kappa**2 * (1 - expected_accuracy)
 
 
 def _shares(classes: np.ndarray, n_classes: int) -> np.ndarray:
@@ -223,10 +233,11 @@ def temper_on_sources(
     logits = apply_to_features(head, features)
     for source in sources:
         temperature = _temperature_for(logits[source.members], float(teacher[source.members].max(1).mean()))
-        head.sources.append(_as_expert(head, source, np.zeros_like(source.gate), temperature))
+        head.sources.append(as_expert(head, source, np.zeros_like(source.gate), temperature))
 
 
-def _as_expert(linear: ProbeHead, source: Source, offset: np.ndarray, temperature: float) -> SourceExpert:
+def as_expert(linear: ProbeHead, source: Source, offset: np.ndarray, temperature: float) -> SourceExpert:
+    """`linear` at this temperature, on the features less `offset` (width,), behind the source's gate."""
     state = {name: getattr(linear, name) / temperature for name in ("direct", "weight", "bias")}
     state |= {"gate": source.gate, "gate_bias": source.gate_bias, "offset": offset}
     expert = SourceExpert(len(offset), len(linear.weight), linear.n_classes)
