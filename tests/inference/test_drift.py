@@ -14,7 +14,8 @@ def test_a_batch_differs_from_a_mean_score_of_0_6_and_a_standard_error():
 
 
 def test_few_images_and_images_without_a_score_say_nothing():
-    assert after([9.0] * 19 + [None]) == Drift(19, 9.0, 0, None)
+    assert after([9.0] * 9 + [None]) == Drift(9, 9.0, 0, None)
+    assert after([0.93] * 10).differs and not after([0.91] * 10).differs
     assert after([None] * 30) == Drift(0, None, 0, None)
 
 

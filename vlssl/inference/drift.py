@@ -8,7 +8,7 @@ from collections import deque
 from dataclasses import dataclass
 
 RECENT_IMAGES = 200  # that `serve` reports on
-MIN_IMAGES = 20  # with fewer, nothing is concluded
+MIN_IMAGES = 10  # with fewer, nothing is concluded
 MAX_MEAN_SCORE = 0.6  # a batch differs if its mean score is above this by a standard error
 MIN_SHIFTED_SHARE = 0.05  # of a batch, from which its images of a source without labels are worth a warning
 
