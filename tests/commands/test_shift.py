@@ -116,3 +116,24 @@ def test_a_small_model_is_no_surer_of_the_source_than_its_teacher(folder):
     assert answers.drift().shifted == 24
     expected = model.info["shift"]["sources"][0]["expected_accuracy"]
     assert np.mean([answer.confidence for answer in answers]) <= expected + 0.01
+
+
+def test_a_multi_label_fit_says_what_its_estimate_covers(folder, tmp_path, capsys):
+    phone = folder / "phone"
+    options = {"encoders": folder / "vit", "unlabelled": phone, "batches": phone, "multi_label": True}
+    model = vlssl.fit(folder / "studio", output=tmp_path / "run", **options)
+    (source,) = model.info["shift"]["sources"]
+    assert (source["images"], source["expected_accuracy"]) == (24, None)
+    for text in ("".join(capsys.readouterr()), (tmp_path / "run/model/README.md").read_text()):
+        assert "not covering the 24 images from another source" in words(text)
+        assert "does not adapt to them" in words(text)
+        assert "vlssl suggest" not in words(text)  # which refuses such a model
+
+
+def test_the_sample_of_a_large_pool_keeps_a_named_batch_and_the_rest_is_counted(folder, tmp_path):
+    write_photos(tmp_path / "studio", train=4, test=0, unlabelled=100)
+    phone = folder / "phone"
+    options = {"encoders": folder / "vit", "unlabelled": phone, "batches": phone, "max_pool": 56}
+    shift = vlssl.fit(tmp_path / "studio", **options).info["shift"]
+    assert shift["images"] >= 14  # a quarter of the sample, where chance would give 4
+    assert shift["images"] + shift["beyond_sample"] == 24

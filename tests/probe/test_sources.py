@@ -8,6 +8,8 @@ from blobs import blobs, first
 from vlssl.models.heads import apply_to_features
 from vlssl.models.probe_head import ProbeHead
 from vlssl.probe.solvers.arrays import NO_CLASS, take
+from vlssl.probe.solvers.multi_label import solve_multi_label
+from vlssl.probe.solvers.multi_label_sources import multi_label_with_sources
 from vlssl.probe.solvers.selection import select_shifted_first
 from vlssl.probe.solvers.single_label import approximate, approximate_in_space, probabilities, solve
 from vlssl.probe.solvers.sources import find_sources, members_of
@@ -140,3 +142,16 @@ def test_quick_guesses_adapt_too_and_the_source_is_asked_about_first():
     assert is_moved[picks].tolist() == [True] * 8 + [False] * 12  # two for each class
     everything = select_shifted_first(features, labels, guesses, 999, found)
     assert sorted(everything) == np.flatnonzero(labels < 0).tolist()
+
+
+def test_a_multi_label_model_recognises_a_source_and_keeps_its_answers():
+    features, truth, is_moved = with_a_source(15)
+    present, is_labelled = truth[:, None] == np.arange(4), first(truth, 4) >= 0
+    present[np.flatnonzero(is_labelled)[0]] = False  # an image of no class
+    layout = [[("pooled", x.shape[1])] for x in features]
+    plain = solve_multi_label(features, present, is_labelled, NO_TEXT, np.arange(len(truth)))
+    head = multi_label_with_sources(plain, features, layout, present, is_labelled, NO_TEXT).head
+    assert (apply_to_features(head.is_shifted, features) == is_moved).all()
+    assert apply_to_features(head, features) == pytest.approx(
+        apply_to_features(plain.head, features), abs=1e-3
+    )

@@ -264,7 +264,13 @@ class Summary(Stored):
         if measured is None:
             return None
         results = {MODEL: measured.model, NAMES: measured.names_only, LABELS: measured.labels_only}
-        return Comparison.of(key, results, measured.interval)
+        return self._with_exception(Comparison.of(key, results, measured.interval))
+
+    def _with_exception(self, comparison: Comparison) -> Comparison:
+        """An estimate's title says which images it does not cover."""
+        if comparison.key != "estimate" or not self.shift:
+            return comparison
+        return comparison._replace(title=f"{comparison.title}, {self.shift.exception()}")
 
     def _single_label_comparison(self, key: str) -> Comparison | None:
         is_the_probe = self.choice is not None and self.choice.kept == "probe"
@@ -275,9 +281,7 @@ class Summary(Stored):
             return None
         if key == "estimate":
             results |= {NAMES: first.names_only, LABELS: first.labels_only}
-            comparison = Comparison.of(key, results, first.interval)
-            exception = f", {self.shift.exception()}" if self.shift else ""
-            return comparison._replace(title=comparison.title + exception)
+            return self._with_exception(Comparison.of(key, results, first.interval))
         if key == "test":
             results[NAMES] = self.names_only
             results |= {title: getattr(self, control) for control, title in CONTROL_TITLES.items()}

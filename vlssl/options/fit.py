@@ -146,7 +146,6 @@ class FitOptions(EmbeddingOptions):
         (),
         "A folder or table of those of your images that come from another source, such as a second camera. "
         "By default such sources are sought.",
-        single_label_only=True,
         section=DATA_SECTION,
         flags=("--batch",),
         value_name="PATH",

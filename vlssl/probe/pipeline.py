@@ -21,6 +21,7 @@ from vlssl.models.task import MultiLabel, SingleLabel, Task
 from vlssl.probe.solvers import single_label
 from vlssl.probe.solvers.arrays import NO_CLASS, UNLABELLED, TextEmbeddings
 from vlssl.probe.solvers.multi_label import MultiLabelSolution, solve_multi_label
+from vlssl.probe.solvers.multi_label_sources import multi_label_with_sources
 from vlssl.probe.solvers.name_prior import name_kernel
 from vlssl.probe.solvers.single_label import Solution
 from vlssl.probe.solvers.with_patches import multi_label_with_patches, single_label_with_patches
@@ -204,6 +205,16 @@ class Problem:
             self.text,
             joined_groups(_groups_or_contents(train), copies_of_labelled(train)),
             seed=self.seed,
+        )
+        solution = multi_label_with_sources(
+            solution,
+            self.features.arrays,
+            self.features.layout,
+            present,
+            train.labels >= 0,
+            self.text,
+            batch_numbers(self.batches, train),
+            self.seed,
         )
         if self.features.patches is not None:
             solution = multi_label_with_patches(

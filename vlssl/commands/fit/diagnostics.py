@@ -9,7 +9,7 @@ from vlssl.models.probe_head import OUTSIDER_THRESHOLD
 from vlssl.probe.pipeline import Probe
 from vlssl.probe.solvers.bursts import similar_pairs
 from vlssl.probe.solvers.single_label import Solution
-from vlssl.probe.solvers.sources import MIN_IMAGES
+from vlssl.probe.solvers.sources import MIN_IMAGES, Source
 from vlssl.project.pool import is_unanswered
 
 SMALL_WEIGHT = 0.25  # of the whole-image logits beside the patches'
@@ -21,7 +21,7 @@ def notes(probe: Probe) -> list[str]:
     data, solution = probe.problem.data, probe.solution
     lines = [] if probe.problem.features.patches is None else [_patch_note(probe)]
     if not isinstance(solution, Solution):
-        return lines
+        return [*lines, *_batch_notes(probe, solution.sources)]
     group_sizes = np.unique(solution.groups[data.train.labels >= 0], return_counts=True)[1]
     bursts = group_sizes[group_sizes > 1]
     if len(bursts) and not data.group_names:
@@ -29,15 +29,18 @@ def notes(probe: Probe) -> list[str]:
             f"Among the labelled images, {int(bursts.sum()):,} are near copies of others. "
             f"They count as {counted(len(bursts), 'group')}, each held out as one."
         )
-    treated = [each.source.number for each in solution.sources]
-    if ordinary := [
-        batch.name for number, batch in enumerate(probe.problem.batches) if number not in treated
-    ]:
-        lines.append(
-            f"The --batch {some(ordinary)} is treated like any other images. It has enough labels, has most "
-            f"of some class's, has fewer than {MIN_IMAGES} images, or looks like the rest."
-        )
-    return lines
+    return [*lines, *_batch_notes(probe, [each.source for each in solution.sources])]
+
+
+def _batch_notes(probe: Probe, sources: list[Source]) -> list[str]:
+    treated = [source.number for source in sources]
+    ordinary = [batch.name for number, batch in enumerate(probe.problem.batches) if number not in treated]
+    if not ordinary:
+        return []
+    return [
+        f"The --batch {some(ordinary)} is treated like any other images. It has enough labels, has most "
+        f"of some class's, has fewer than {MIN_IMAGES} images, or looks like the rest."
+    ]
 
 
 def _patch_note(probe: Probe) -> str:

@@ -18,13 +18,16 @@ from vlssl.options.fit import FitOptions
 from vlssl.probe.pipeline import Problem, embed_class_names
 from vlssl.probe.solvers.prior_estimate import moved_ranges
 from vlssl.probe.solvers.sampling import Additions, PoolRanker, prior_of_sample
-from vlssl.project.pool import choose_pool
+from vlssl.project.pool import choose_pool, is_unanswered
+from vlssl.readers.batches import batch_numbers
 from vlssl.runtime.console import say
 from vlssl.runtime.errors import VlsslError
 
 CHUNK_IMAGES = 256  # whose features are in memory at once
 RANDOM_SHARE = 0.5  # of the sample, which is drawn first and shows which classes are rare
 MIN_RANDOM_IMAGES = 10  # fewer would show nothing, so all of such a sample is random
+BATCH_IMAGES = 100  # of each named batch that the sample holds, so that the probe can adapt to it
+BATCHES_SHARE = 0.25  # of the sample, which is the most that they get in all
 NOT_EMBEDDED = "beyond --max-pool, so not embedded; `vlssl predict` can classify it"
 
 
@@ -45,8 +48,10 @@ def take_sample(loaded: LoadedData, plan: Plan, options: FitOptions) -> LoadedDa
     random_size = int(RANDOM_SHARE * size)
     if random_size >= MIN_RANDOM_IMAGES and not data.multi_label:
         is_random = choose_pool(data, random_size, options.seed)
-        additions = _additions(loaded, is_random, size, plan.student, options)
-        wanted = np.concatenate([np.flatnonzero(is_random), additions.rows])
+        is_first = is_random | _of_named_batches(loaded, size, options.seed)
+        room = size - int((is_first & is_unanswered(data, data.train)).sum())
+        additions = _additions(loaded, is_random, size, room, plan.student, options)
+        wanted = np.concatenate([np.flatnonzero(is_first), additions.rows])
         chosen = choose_pool(data, size, options.seed, data.train.digests[wanted])
         if additions.by_class.any():
             rare = counted(int(np.count_nonzero(additions.by_class)), "rare class")
@@ -59,10 +64,27 @@ def take_sample(loaded: LoadedData, plan: Plan, options: FitOptions) -> LoadedDa
     )
 
 
+def _of_named_batches(loaded: LoadedData, size: int, seed: int) -> np.ndarray:
+    """A mask of some training images of each named batch, which a random sample of `size` could miss."""
+    data = loaded.data
+    numbers = batch_numbers(loaded.batches, data.train)
+    chosen = np.zeros(len(numbers), bool)
+    for number in range(len(loaded.batches)):
+        count = min(BATCH_IMAGES, int(BATCHES_SHARE * size / len(loaded.batches)))
+        batch = replace(data, train=data.train.subset(numbers == number))
+        chosen[numbers == number] = choose_pool(batch, count, seed)
+    return chosen
+
+
 def _additions(
-    loaded: LoadedData, is_random: np.ndarray, size: int, scout: FeatureExtractor | None, options: FitOptions
+    loaded: LoadedData,
+    is_random: np.ndarray,
+    size: int,
+    limit: int,
+    scout: FeatureExtractor | None,
+    options: FitOptions,
 ) -> Additions:
-    """The training images that a sample of `size` should hold beside the random and the labelled ones.
+    """Up to `limit` images that a sample of `size` should hold beside the random and the labelled ones.
 
     An image that cannot be read is passed over here, and reported when the later steps reach it.
     """
@@ -89,7 +111,7 @@ def _additions(
             scores.append(ranker.scores(extraction.features.arrays)[extraction.readable])
             can_be_read.append(extraction.readable)
             progress(len(chunk))
-    additions = ranker.choose(np.vstack(scores), limit=size - int(RANDOM_SHARE * size))
+    additions = ranker.choose(np.vstack(scores), limit)
     return additions._replace(rows=others[np.concatenate(can_be_read)][additions.rows])
 
 
@@ -108,18 +130,22 @@ def label_rest(result: FitResult, loaded: LoadedData, options: FitOptions) -> Fi
 
     predictions: list[Prediction] = []
     lost: list[Skipped] = []
+    shifted = 0
     with showing_progress(lambda: int(is_wanted.sum()), may_draw=True) as progress:
         for chunk in _chunks(rest.subset(is_wanted)):
             extraction = extractor.extract(chunk, progress=no_progress)
             lost += extraction.lost
-            readable = extraction.readable
-            scored = model.score_features(
-                chunk.subset(readable), extraction.features.subset(readable), distributed=True
-            )
+            features = extraction.features.subset(extraction.readable)
+            scored = model.score_features(chunk.subset(extraction.readable), features, distributed=True)
+            shifted += int(model.is_shifted(features).sum())
             predictions += model.predictions(scored, np.arange(len(scored.images)))
             progress(len(chunk))
     if lost:
         warn_of_lost(lost)
+    if result.summary.shift and shifted:
+        result.summary.shift.beyond_sample = shifted
+        model.info = result.summary.as_json()
+        say(result.summary.shift.beyond_sample_remark())
     if not model.multi_label:
         _set_shares_of_pool(result, predictions, loaded.pool_prior)
     predictions += [model.failed(rest.name(row), NOT_EMBEDDED) for row in np.flatnonzero(~is_wanted).tolist()]

@@ -23,7 +23,7 @@ from vlssl.probe.solvers import baselines, multi_label
 from vlssl.probe.solvers.arrays import UNLABELLED
 from vlssl.probe.solvers.multi_label import MultiLabelSolution
 from vlssl.probe.solvers.single_label import Solution, probabilities
-from vlssl.probe.solvers.sources import NO_SOURCE
+from vlssl.probe.solvers.sources import NO_SOURCE, Source
 from vlssl.storage.run_folder import FORMAT
 
 CALIBRATED_ON = "held-out labels"
@@ -59,20 +59,29 @@ def summarise(probe: Probe, model: Classifier, features: SplitFeatures) -> FitSu
     return summary
 
 
+def _shifted_source(
+    problem: Problem, source: Source, centred: bool = False, expected_accuracy: float | None = None
+) -> ShiftedSource:
+    return ShiftedSource(
+        name=None if source.number == NO_SOURCE else problem.batches[source.number].name,
+        images=int(source.members.sum()),
+        labelled=int((problem.labels[source.members] >= 0).sum()),
+        centred=centred,
+        expected_accuracy=expected_accuracy,
+    )
+
+
 def _shift(probe: Probe, model: Classifier, test: ImageFeatures) -> Shift | None:
-    if not isinstance(probe.solution, Solution) or not probe.solution.sources:
+    problem, solution = probe.problem, probe.solution
+    if not solution.sources:
         return None
-    problem = probe.problem
-    sources = [
-        ShiftedSource(
-            name=None if each.source.number == NO_SOURCE else problem.batches[each.source.number].name,
-            images=int(each.source.members.sum()),
-            labelled=int((problem.labels[each.source.members] >= 0).sum()),
-            centred=each.is_centred,
-            expected_accuracy=round(each.expected_accuracy, 4),
-        )
-        for each in probe.solution.sources
-    ]
+    if isinstance(solution, MultiLabelSolution):
+        sources = [_shifted_source(problem, source) for source in solution.sources]
+    else:
+        sources = [
+            _shifted_source(problem, each.source, each.is_centred, round(each.expected_accuracy, 4))
+            for each in solution.sources
+        ]
     images = sum(source.images for source in sources)
     tested = int(model.is_shifted(test).sum()) if len(test) else 0
     return Shift(images=images, share=round(images / len(problem.labels), 4), tested=tested, sources=sources)

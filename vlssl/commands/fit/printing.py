@@ -41,7 +41,8 @@ def print_result(result: FitResult, *, is_of_sample: bool) -> None:
     for note in result.notes:
         say(note)
     if shift := result.summary.shift_remark():
-        warn(f"{shift} Label some of them: `vlssl suggest` and `vlssl label` ask about them first.")
+        how = "" if result.data.multi_label else ": `vlssl suggest` and `vlssl label` ask about them first"
+        warn(f"{shift} Label some of them{how}.")
     for warning in result.warnings:
         warn(warning)
 

@@ -5,7 +5,7 @@
 3. Out-of-fold scores calibrate the result by Platt scaling, and place the thresholds.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.linalg import solve
@@ -15,6 +15,7 @@ from vlssl.evaluation.calibration import f1_thresholds, platt_scaling
 from vlssl.evaluation.folds import MAX_FOLD_POOL, MIN_HELD_OUT, Fold, group_folds
 from vlssl.models.probe_head import ProbeHead
 from vlssl.probe.solvers.arrays import Features, TextEmbeddings, concatenated_units, take, unit
+from vlssl.probe.solvers.sources import Source
 from vlssl.probe.solvers.space import LinearModel, Space, text_directions
 from vlssl.runtime.errors import VlsslError
 
@@ -52,6 +53,7 @@ class MultiLabelSolution:
     groups: np.ndarray
     held_out: HeldOutScores | None
     folds: list[Fold]
+    sources: list[Source] = field(default_factory=list)  # the foreign ones, which `held_out` does not cover
 
 
 def solve_multi_label(
