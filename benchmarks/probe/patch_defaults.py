@@ -34,10 +34,10 @@ from vlssl.probe.solvers.with_patches import blended, fit_beside
 
 DETECTORS = [
     replace(DEFAULT_SETTINGS, concept_weight=weight, concept_fixedness=fixedness, rounds=rounds)
-    for (weight, fixedness), rounds in product([(0, 0), *product((0.5, 0.8), (0, 12))], (0, 1, 2))
+    for (weight, fixedness), rounds in product([(0, 0), *product((0.5, 0.75), (0, 12))], (0, 1))
 ]
 PRIORS = [BlendPrior(*pair) for pair in ((0.3, 0.5), (0.3, 0.1), (0.6, 0.25), (0.6, 0.05), (0.9, 0.05))]
-CHOOSING_DRAWS = 12  # of four labels a class, all from a quarter of the training images
+CHOOSING_DRAWS = 8  # of four labels a class, all from a quarter of the training images
 
 Entry = tuple[str, list[Trial], dict]
 

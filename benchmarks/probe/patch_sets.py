@@ -25,7 +25,7 @@ EMPTY_CLASSES = {"ok", "no platelet", "no defect", "sound steel", "no sign", "no
 
 # The other sets that look alike keep their float32 features of the whole image, and are cut down to a sample.
 OTHERS = ["blood_cells", "dermoscopy", "pcb_defects", "solar_cells", "steel", "eurosat"]
-SAMPLE_SIZES = {"train": 176, "test": 132}
+SAMPLE_SIZES = {"train": 132, "test": 110}
 
 _MADE_FILES = TemporaryDirectory()
 

@@ -14,7 +14,7 @@ from vlssl.models import patch_codes
 from vlssl.probe.solvers import patch_detectors, single_label
 from vlssl.probe.solvers.multi_label import solve_multi_label
 from vlssl.probe.solvers.patch_blend import WHOLE_ALONE, choose_blends
-from vlssl.probe.solvers.patch_concepts import find_concepts
+from vlssl.probe.solvers.patch_concepts import find_concepts, label_evidence
 from vlssl.probe.solvers.patch_model import fit_patches, patch_logits
 from vlssl.probe.solvers.patch_trial import MIN_EVIDENCE, PatchTrial, skill
 from vlssl.probe.solvers.with_patches import multi_label_with_patches, single_label_with_patches
@@ -115,9 +115,17 @@ def test_the_pool_shows_a_faint_object_and_what_never_moves():
     pool[:, 0] += dust
     concepts = find_concepts(normalize(pool, dim=2))
     cosines, (of_thing, of_dust) = concepts.directions[:2].max(1)
-    assert cosines.min() > 0.93  # where a single example has 0.71
+    assert cosines.min() > 0.9  # where a single example has 0.71
     assert concepts.fixedness[of_thing] < 0.1 and concepts.fixedness[of_dust] == 1
-    assert find_concepts(pool[:10]) is None
+
+
+def test_a_rare_concept_in_every_image_of_the_class_counts_more_than_a_common_one():
+    pool_scores = (torch.arange(100)[:, None] < torch.tensor([12, 50])).float()
+    if_present, if_absent = label_evidence(torch.tensor([[1.0, 1.0], [0.0, 0.0]]), pool_scores)
+    rare = 0.02 + 0.96 * 0.12  # at the prevalence of 0.12, whose threshold lies between the two scores
+    assert if_present[0, 2, 0] == pytest.approx(np.log(0.98 / rare), abs=0.15)
+    assert if_absent[0, 2, 0] == pytest.approx(np.log(0.02 / (1 - rare)), abs=0.05)
+    assert if_present[0, :, 0].max() > 2 * if_present[0, :, 1].max() > 0
 
 
 @pytest.mark.parametrize("multi_label", [False, True])

@@ -12,6 +12,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -21,7 +22,14 @@ from torch.nn.functional import normalize
 from vlssl.models import patch_codes
 from vlssl.models.patch_head import PatchWhitening, cosines
 from vlssl.probe.solvers.arrays import Patches, evenly_spaced
-from vlssl.probe.solvers.patch_concepts import extent, find_concepts
+from vlssl.probe.solvers.patch_concepts import (
+    Concepts,
+    concepts_near,
+    extent,
+    find_concepts,
+    label_evidence,
+    searched_images,
+)
 
 WHITENING_PATCHES = 30_000  # from which the covariance is estimated
 WHITENING_IMAGES = 256
@@ -30,7 +38,8 @@ MIN_HELD_LABELS = 4  # of each class, even if that is more
 CHUNK_PATCHES = 4096  # that are worked on at once
 SEED_IMAGES = (4, 12)  # the least and the most of a class's images in which its first patches are sought
 ALL_SEED_IMAGES = 96  # shared among the classes, within those bounds, since every pair of images is compared
-CONCEPT_TEMPERATURE = 0.05  # from a concept's lead in the class's images to a log likelihood
+CONCEPT_TOP = 2  # an image's best patches that make its score for a concept
+OWN_CONCEPT_LEAD = 3.0  # in log prior, of the concept that a detector's first patches lead to
 PSEUDO_LABEL_WIDTH = 0.03  # of the sigmoid from a score to a soft label
 
 
@@ -54,7 +63,7 @@ class DetectorSettings:
     shrinkage: float = 0.1
     nearest_negatives: float = 0.3
     extent_penalty: float = 2.0
-    concept_weight: float = 0.5
+    concept_weight: float = 0.75
     concept_extent: float = 40.0
     concept_fixedness: float = 12.0
     negative_weight: float = 0.5
@@ -145,7 +154,8 @@ class DetectorLearner:
             self._points[chunk], self._is_patch[chunk] = points * is_patch[:, :, None], is_patch
         self._matches: dict[tuple[int, int], Tensor] = {}
         self._extents: dict[int, Tensor] = {}
-        self._concepts = find_concepts(self._points[self._n_labelled :])
+        n_searched = searched_images(len(self._rows) - self._n_labelled, self._slots)
+        self._searched = self._points[self._n_labelled :][:n_searched]
 
     def learn(self, parts: Sequence[np.ndarray], settings: DetectorSettings) -> Tensor:
         """Unit detectors (channels, parts, classes). Each part lists the images that it may learn from.
@@ -162,15 +172,15 @@ class DetectorLearner:
                 is_positive[:, part, label], is_negative[:, part, label], settings
             )
 
-        positive, negative = (
+        has_class, lacks_class = (
             torch.from_numpy(marks & can_learn).flatten(1).float() for marks in (is_positive, is_negative)
         )
-        positive, negative = normalize(positive, p=1, dim=0), normalize(negative, p=1, dim=0)
+        positive, negative = normalize(has_class, p=1, dim=0), normalize(lacks_class, p=1, dim=0)
         in_pool = torch.from_numpy(is_usable[self._n_labelled :] & can_learn).flatten(1)
         label_weights = positive - settings.negative_weight * negative
         detectors = normalize(detectors.flatten(1), dim=0)
-        if self._concepts:
-            chosen = self._chosen_concepts(positive, negative, settings) * positive.any(0)
+        if len(self._searched) and settings.concept_weight:
+            chosen = self._chosen_concepts(detectors, has_class, lacks_class, settings) * has_class.any(0)
             detectors = normalize(detectors.lerp(chosen, settings.concept_weight), dim=0)
         for _ in range(settings.rounds):
             scores, best = self._best_patches(detectors, len(self._rows), settings.top)
@@ -181,15 +191,39 @@ class DetectorLearner:
             detectors = self._refit(best, torch.cat([label_weights, pool_weights]))
         return detectors.unflatten(1, can_learn.shape)
 
-    def _chosen_concepts(self, positive: Tensor, negative: Tensor, settings: DetectorSettings) -> Tensor:
-        """Posterior means (channels, detectors) of the concepts, given weights (labelled, detectors)."""
-        assert self._concepts
-        directions, extents, fixedness = self._concepts
-        scores, _ = self._best_patches(directions, self._n_labelled, settings.top)
-        variance = (positive.square() + negative.square()).sum(0).clamp_min(1e-9)  # of a lead, up to a factor
-        log_likelihood = scores.T @ (positive - negative) / (CONCEPT_TEMPERATURE * variance)
-        log_prior = -settings.concept_extent * extents - settings.concept_fixedness * fixedness
-        return normalize(directions @ (log_likelihood + log_prior[:, None]).softmax(0), dim=0)
+    def _chosen_concepts(
+        self, seeds: Tensor, has_class: Tensor, lacks_class: Tensor, settings: DetectorSettings
+    ) -> Tensor:
+        """Each detector's posterior mean (channels, detectors) of the pool's concepts and its seed's own.
+
+        `has_class` and `lacks_class` (labelled, detectors) are 1 for the images that it may learn from.
+        """
+
+        def log_posterior(concepts: Concepts, scores: Tensor, pairing: str) -> Tensor:
+            if_present, if_absent = label_evidence(scores[: self._n_labelled], scores[self._n_labelled :])
+            by_prevalence = torch.einsum(pairing, if_present, has_class)
+            by_prevalence += torch.einsum(pairing, if_absent, lacks_class)
+            log_prior = -settings.concept_extent * concepts.extents
+            log_prior -= settings.concept_fixedness * concepts.fixedness
+            return by_prevalence.logsumexp(0) + log_prior
+
+        shared, own = self._concepts, concepts_near(seeds, self._searched)
+        of_shared = log_posterior(shared, self._concept_scores, "ipc,id->pdc")
+        of_own = log_posterior(own, self._scores(own.directions), "ipd,id->pd") + OWN_CONCEPT_LEAD
+        weights = torch.cat([of_shared, of_own[:, None]], 1).softmax(1)
+        return normalize(shared.directions @ weights[:, :-1].T + own.directions * weights[:, -1], dim=0)
+
+    @cached_property
+    def _concepts(self) -> Concepts:
+        return find_concepts(self._searched)
+
+    @cached_property
+    def _concept_scores(self) -> Tensor:
+        return self._scores(self._concepts.directions)
+
+    def _scores(self, directions: Tensor) -> Tensor:
+        """The scores (labelled + searched, directions) by which concepts are judged."""
+        return self._best_patches(directions, self._n_labelled + len(self._searched), CONCEPT_TOP)[0]
 
     def _pool_weights(self, margins: Tensor, in_pool: Tensor, negative_weight: float) -> Tensor:
         """Weights (pool, detectors). A pool with many images of a class counts as much as its labels."""
