@@ -65,11 +65,13 @@ def showing_progress(count_images: Callable[[], int], *, may_draw: bool) -> Iter
         bar.update(task, completed=done)
         if is_warm:
             rate.add(images, now - last_batch)
-        if is_warm and now >= started + QUIET_SECONDS:
+        if now >= started + QUIET_SECONDS:
             left = max(0, total() - done)  # files may have been added since they were counted
-            status = f"{rate():,.1f} a second, about {duration(left / rate())} left" if left else ""
+            status = ""
+            if left and is_warm:
+                status = f"{rate():,.1f} a second, about {duration(left / rate())} left"
             bar.update(task, total=done + left, status=status)
-            if bar.disable and left and now >= next_line:
+            if bar.disable and status and now >= next_line:
                 inform(f"Classified {done:,} of {counted(done + left, 'image')}: {status}.")
                 next_line = now + LINE_SECONDS
         last_batch = monotonic()
