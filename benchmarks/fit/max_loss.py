@@ -9,6 +9,7 @@ encoder's features are real.
 
 With RELEASE, a checkout of the release, the saved model then classifies every test image from its file, with
 no cache and no stand-in, in turn with the release's `predict`. The speed-up is the ratio of their CPU times.
+With --timed-images it classifies only so many, and the others keep the answers that the stand-ins gave.
 """
 
 import argparse
@@ -63,10 +64,10 @@ def extractors(has_details: bool) -> tuple[FeatureExtractor, FeatureExtractor]:
     return exact, FeatureExtractor.of(exact.encoders, fast=True)
 
 
-def fit_on_stand_ins(options: argparse.Namespace, name: str, seed: int, photos: Path) -> Classifier:
+def fit_on_stand_ins(options: argparse.Namespace, name: str, seed: int) -> Classifier:
     """It has a cache of its own, so that no other command takes the stand-ins for real."""
     data, has_details = load(options.shared, name), needs_details(options.shared, name)
-    small = small_extractor(FitOptions())
+    small, photos = small_extractor(FitOptions()), options.work / "photos"
     features = [(small.specs[0], embed(small, data.files).arrays[0])]
     for extractor in extractors(has_details):
         features += zip(extractor.specs, data.features.arrays, strict=True)
@@ -96,10 +97,10 @@ def figures_of_fit(model: Classifier) -> dict[str, float]:
     }
 
 
-def paired(model: Path, release: Predict, files: list[Path]) -> tuple[float, dict[str, float]]:
-    """The model's accuracy in percent, and both speeds."""
+def paired(model: Path, release: Predict, files: list[Path]) -> tuple[int, dict[str, float]]:
+    """How many of the `files` the model gets right, and both speeds."""
     parts = [files[number::ROUNDS] for number in range(ROUNDS)]
-    seconds = release_seconds = right = 0.0
+    seconds, release_seconds, right = 0.0, 0.0, 0
     with predicting(ROOT, model) as predict:
         for part in parts:
             release_seconds += release(part[:RELEASE_IMAGES])[0]
@@ -108,26 +109,35 @@ def paired(model: Path, release: Predict, files: list[Path]) -> tuple[float, dic
             right += sum(label == file.parent.name for label, file in zip(labels, part, strict=True))
     speed, release_speed = len(files) / seconds, ROUNDS * RELEASE_IMAGES / release_seconds
     speeds = {"images a CPU second": speed, "the release's": release_speed, "speed-up": speed / release_speed}
-    return 100 * right / len(files), speeds
+    return right, speeds
+
+
+def figures_of_files(
+    options: argparse.Namespace, model: Classifier, release: Predict, stand_in_loss: float
+) -> dict[str, float]:
+    """The speeds, and the loss once the timed images have their real answers."""
+    files = sorted(options.work.glob("photos/test/*/*"))
+    assert len(files) == model.info["test"]["images"], "fit left out some test images"
+    timed = [files[row] for row in np.random.default_rng(0).permutation(len(files))[: options.timed_images]]
+    with patch.dict(os.environ, VLSSL_CACHE=str(options.work / "cache")):
+        answers = zip(model.predict(timed), timed, strict=True)
+        right_on_stand_ins = sum(answer.label == file.parent.name for answer, file in answers)
+    model.save(options.work / "model")
+    right, speeds = paired(options.work / "model", release, timed)
+    loss = stand_in_loss + 100 * (right_on_stand_ins - right) / len(files)
+    return speeds | {"loss": loss, "timed images": len(timed)}
 
 
 def measure_set(options: argparse.Namespace, name: str, release: Predict | None, recorder: Recorder) -> None:
-    photos, folder = options.work / "photos", options.work / "model"
     trials, chosen = [], []
     for seed in options.seeds:
-        model = fit_on_stand_ins(options, name, seed, photos)
+        model = fit_on_stand_ins(options, name, seed)
         figures = figures_of_fit(model)
         fast = FastModel.model_validate(model.info["fast"])
         chosen.append(fast.sentences()[0])
         test_images = model.info["test"]["images"]
         if release:
-            model.save(folder)
-            del model
-            files = sorted(photos.glob("test/*/*"))
-            assert len(files) == test_images, "fit left out some test images"
-            shuffled = [files[row] for row in np.random.default_rng(0).permutation(len(files))]
-            accuracy, speeds = paired(folder, release, shuffled)
-            figures |= speeds | {"loss": figures["probe"] - accuracy}
+            figures |= figures_of_files(options, model, release, figures["loss on the stand-ins"])
         trials.append(figures | {f"alone: {each.describe()}": each.expected_loss for each in fast.candidates})
     recorder.record(title(options, name), trials, seeds=options.seeds, chosen=chosen, test_images=test_images)
 
@@ -153,6 +163,7 @@ def main() -> None:
     parser.add_argument("release", type=Path, nargs="?", help="a checkout of the release")
     parser.add_argument("--sets", nargs="+", default=EVERYDAY + SPECIALIST)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0], choices=range(5))
+    parser.add_argument("--timed-images", type=int, help="of a set's test images; all by default")
     parser.add_argument("--max-loss", type=float, default=1.0)
     options = parser.parse_args()
     recorder = Recorder(options)
