@@ -42,8 +42,8 @@ def main() -> None:
 
     with redirect_stdout(sys.stderr):
         model = vlssl.load(sys.argv[1], "cpu")
-        for stage in getattr(model, "stages", [model]):  # so that no timing includes loading
-            stage.predict([Image.new("RGB", (64, 64))])
+        for stage in getattr(model, "stages", [model]):  # so that no timing includes loading or compiling
+            stage.predict([Image.new("RGB", (64, 64))] * 3)
     for line in sys.stdin:
         start = time.process_time()
         labels = [prediction.label for prediction in model.predict(json.loads(line))]

@@ -67,7 +67,7 @@ class _Judge:
         return choose_cascade(candidates, self._probabilities, groups, self._max_loss / 100)
 
     def describe(self, cascade: Cascade) -> FastModel:
-        probe_cost = self.options[0].candidate.cost
+        probe_cost = relative_cost(_operations(self.options[0].features), is_cheap=False)  # as it is saved
         judged = [
             JudgedModel(
                 encoders=[encoder.name for encoder in option.features.extractor.encoders],

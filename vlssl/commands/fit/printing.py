@@ -122,7 +122,7 @@ def _print_cost(summary: FitSummary) -> None:
     if summary.images_per_second and summary.probe.images_per_second:
         say(
             f"Here the {summary.student} model classifies {summary.images_per_second:.1f} images a second, "
-            f"and the probe {summary.probe.images_per_second:.1f}, so it is "
+            f"and the probe in float32 {summary.probe.images_per_second:.1f}, so it is "
             f"{summary.images_per_second / summary.probe.images_per_second:.1f} times as fast."
         )
     key = next((key for key in _MEASURED_ON if getattr(summary, key)), None)
