@@ -63,7 +63,7 @@ def test_the_sample_keeps_the_rare_class_and_a_fast_model_labels_the_rest(
         1,
     )
     assert Counter(embedded)[vit] == 9 + 246
-    assert Counter(embedded)[siglip] <= 9 + 80 + 3 * 9  # nine images time each of the probe's passes
+    assert Counter(embedded)[siglip] <= 9 + 80 + 3 * 10  # ten images time each of the probe's passes
     sample = sample_of(tmp_path / "run")
     assert len(sample) == 80 and Counter(map(colour_of, sample))["blue"] == 6
     rows = pool_of(tmp_path / "run")

@@ -202,3 +202,16 @@ def test_the_export_takes_frames_of_any_shape(spots, vit, tmp_path):
     expected = np.stack([each.probabilities for each in model.predict(files)])
     differences = np.abs(np.log(found / expected)).max(1)
     assert np.median(differences) < 1e-3 and differences.max() < 0.5  # a rare rounding to two bits differs
+
+
+def test_max_loss_keeps_the_patch_model_beside_the_small_encoder(spots, vit, tmp_path):
+    options = {"encoders": [vit], "max_loss": 10, "student": vit, "student_size": 16}
+    info = vlssl.fit(spots / "train", output=tmp_path / "run", **options).info
+    (stage,) = info["fast"]["stages"]
+    assert stage["encoders"] == [vit, f"patches:80:{vit}"] and not stage["is_probe"]
+    assert info["estimate"]["accuracy"] >= 0.9
+    model = vlssl.load(tmp_path / "run")
+    assert all(each.label == kind_of(each.path) for each in model.predict(spots / "test"))
+    file = spots / "test/spot/16-spot.png"
+    probe_map = vlssl.load(tmp_path / "run/probe").heatmap(file, "spot").values
+    assert model.heatmap(file, "spot").values.argmax() == probe_map.argmax()

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from vlssl.data.collection import ImageSet
-from vlssl.features.extractor import CacheUse, FeatureExtractor, batch_size
+from vlssl.features.extractor import CPU_BATCH, CacheUse, FeatureExtractor, batch_size
 from vlssl.features.progress import no_progress
 from vlssl.models.frozen import AnyEncoder, FrozenEncoder
 from vlssl.models.operations import count_operations
@@ -30,7 +30,8 @@ def seconds_per_image(extractor: FeatureExtractor, images: ImageSet, cache: Cach
     """
     on_cpu = extractor.encoders[0].mean.device.type == "cpu"
     at_once = batch_size(extractor.specs) * (torch.get_num_threads() if on_cpu else 1) * processes.count()
-    warm_up = min(1 if on_cpu else at_once, len(images) // 2)
+    # A whole batch, since a graph is compiled for each shape.
+    warm_up = min(CPU_BATCH * processes.count() if on_cpu else at_once, len(images) // 2)
     rows = np.arange(min(len(images), warm_up + max(MIN_TIMED_IMAGES, at_once)))
     extractor.extract(images.subset(rows[:warm_up]), progress=no_progress, cache=cache)
     start = time.perf_counter()

@@ -9,6 +9,7 @@ from vlssl.commands.fit.plan import Plan
 from vlssl.commands.fit.probe_options import probe_options
 from vlssl.commands.fit.results import LoadedData
 from vlssl.data.collection import ImageSet
+from vlssl.features.encoder_choice import EncoderChoice
 from vlssl.features.extractor import CacheUse, FeatureExtractor
 from vlssl.features.progress import duration, no_progress
 from vlssl.features.timing import seconds_per_image
@@ -64,7 +65,10 @@ def _passes(loaded: LoadedData, plan: Plan, options: FitOptions, folder: Path | 
     is_sampled = choose_pool(data, plan.sample_size, options.seed, learnt_digests(folder))
     learnt = ImageSet.join([data.train.subset(is_sampled), data.val, data.test])
     rest = data.train.subset(~is_sampled)
-    probe = _probe_extractor(loaded, data.train.subset(is_sampled), options)
+    for_probe, train = probe_options(options), data.train.subset(is_sampled)
+    text_encoders(data, for_probe)  # which refuses bad data before any work
+    choice = for_probe.encoder_choice(loaded.conversion)
+    probe = _probe_extractor(choice, train)
     cheap = FeatureExtractor.of(probe.encoders, probe.conversion, fast=True)
 
     passes = [_Pass(f"the probe, on {len(learnt):,} images", probe, learnt)]
@@ -74,18 +78,19 @@ def _passes(loaded: LoadedData, plan: Plan, options: FitOptions, folder: Path | 
     may_be_cascade = bool(plan.max_loss and plan.student)
     if not may_be_cascade and not options.small:
         passes.append(_Pass(f"labelling the other {len(rest):,}", probe, rest))
+    if not probe.specs[-1].patch_channels and (patches := choice.for_patch_trial(train)):
+        passes.append(_Pass("patches, if the probe does badly without", patches, learnt, certain=False))
     if plan.max_loss and not options.fast:
         passes.append(_Pass("trying the probe in cheaper arithmetic", cheap, learnt, certain=False))
+    elif plan.student and plan.smaller_student:  # which is cheaper than the above, and never comes with it
+        passes.append(_Pass("trying smaller images", plan.student, learnt, certain=False))
     if may_be_cascade:
         passes.append(_Pass(f"the hard ones among the other {len(rest):,}", cheap, rest, certain=False))
     return passes
 
 
-def _probe_extractor(loaded: LoadedData, train: ImageSet, options: FitOptions) -> FeatureExtractor:
+def _probe_extractor(choice: EncoderChoice, train: ImageSet) -> FeatureExtractor:
     """The one that the probe will probably use. Its first few images tell which extras it needs."""
-    for_probe = probe_options(options)
-    text_encoders(loaded.data, for_probe)  # which refuses bad data before any work
-    choice = for_probe.encoder_choice(loaded.conversion)
     if not choice.depends_on_images:
         return choice.extractor()
     first = train.subset(np.argsort(train.digests)[:DETAILS_SAMPLE])
