@@ -7,7 +7,7 @@ from vlssl.storage.stored import Stored
 
 
 class JudgedModel(Stored):
-    """A candidate, with its estimated speed against the probe's in float32, and its loss if it stood alone."""
+    """A candidate, with its estimated speed against the float32 probe's, and its loss if it stood alone."""
 
     encoders: list[str]
     image_sizes: list[int]
