@@ -27,7 +27,7 @@ from vlssl.runtime.defaults import PROBE_ENCODERS
 
 WITH_PATCHES = "commutators_with_patches"  # the other entries are of the whole-image model
 STORED = ["cifar20", "eurosat", "blood_cells"]
-LABEL_COUNTS = {WITH_PATCHES: [6, 16], "commutators": [1, 6, 16]} | {
+LABEL_COUNTS = {WITH_PATCHES: [6], "commutators": [1, 6, 16]} | {
     name: [6] for name in (*STORED, "office", "waste")
 }
 PEERS_WITHOUT_NAMES = ["logistic regression", "label spreading"]
@@ -76,15 +76,33 @@ def measure(task: Task) -> dict[str, float]:
     figures = rare_class_figures(solution, task.truth, task.predict(solution.head), task.test_labels)
     flagged = apply_to_features(solution.head.outsider_scores, task.test_features) > OUTSIDER_THRESHOLD
     figures["rare images flagged as outsiders"] = 100 * flagged[task.test_labels == RARE].mean()
+    return figures | peer_figures(task)
+
+
+def peer_figures(task: Task) -> dict[str, float]:
+    figures: dict[str, float] = {}
     for peer in PEERS_WITHOUT_NAMES if task.names is None else PEERS:
         figures |= task.scores(peer, PEERS[peer](task))
     return figures
 
 
 def measure_with_patches(draw: Draw) -> dict[str, float]:
-    solution, truth = draw.with_patches(), draw.data.truth
-    predictions = predict(solution.head, draw.data.features.subset(draw.scored))
-    return rare_class_figures(solution, truth[draw.rows], predictions, truth[draw.scored])
+    """The peers cannot use patches, so they get the whole-image features."""
+    test_features = draw.data.features.subset(draw.scored)
+    task = Task(
+        features=draw.features.arrays,
+        layout=draw.features.layout,
+        labels=draw.labels,
+        truth=draw.data.truth[draw.rows],
+        n_classes=len(draw.data.classes),
+        names=draw.data.names,
+        test_features=test_features.arrays,
+        test_labels=draw.data.truth[draw.scored],
+        seed=draw.seed,
+    )
+    solution = draw.with_patches()
+    predictions = predict(solution.head, test_features)
+    return rare_class_figures(solution, task.truth, predictions, task.test_labels) | peer_figures(task)
 
 
 def rare_class_figures(
