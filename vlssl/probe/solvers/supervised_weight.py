@@ -15,8 +15,9 @@ from vlssl.probe.solvers.semi_supervised import HIGH_TRUST, SemiSupervisedFit
 UNTRUSTED_WEIGHT = 0.3  # the regression's least weight when the pool's clusters have no trust
 CANDIDATES = np.linspace(0, 1, 5)  # the weights among which held-out labels choose
 LOGIT_SCALE = 1.5  # of the regression beside those, as its penalty leaves it underconfident
-# With no more classes than this, EM readily splits the pool along something other than the classes. Unless
-# labels can be held out, the regression then gains this weight, divided by the numbers of classes and labels.
+# With no more classes than this, EM readily splits the pool along something other than the classes. Held-out
+# labels then choose the regression's weight. Without any it gains this weight, divided by the numbers of
+# classes and labels. With more classes, any weight beyond the least one costs accuracy.
 FEW_CLASSES = 5
 FEW_CLASSES_WEIGHT = 64.0
 
@@ -66,14 +67,17 @@ def stacked_weights(
     if len(np.unique(labels[labels >= 0])) < n_classes:  # the regression would give up a class
         return Weights(1.0, 0.0), semi_supervised
 
-    def mixed(weight: np.ndarray) -> np.ndarray:
+    def mixed(weight: np.ndarray | float) -> np.ndarray:
         return (1 - weight) * semi_supervised + weight * LOGIT_SCALE * supervised
+
+    least = least_weights(fit).supervised
+    if n_classes > FEW_CLASSES:
+        return Weights(1 - least, least * LOGIT_SCALE), mixed(least)
 
     offset = log_label_counts(labels[labels >= 0], n_classes)
     true_class = np.arange(len(rows)), labels[rows]
     columns = [log_softmax(mixed(weight) + offset, 1)[true_class] for weight in CANDIDATES]
     by_group = np.column_stack([np.bincount(groups, column) for column in columns])
-    least = least_weights(fit).supervised
     weight = max(least, float(softmax(by_group.sum(0)) @ CANDIDATES))
     by_others = np.maximum(least, softmax(by_group.sum(0) - by_group[groups], 1) @ CANDIDATES)
     return Weights(1 - weight, weight * LOGIT_SCALE), mixed(by_others[:, None])
