@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -238,6 +239,13 @@ def test_plain_regression_gains_weight_where_it_predicts_the_held_out_labels():
     # With all the images in one group, no other group can choose for it, so each candidate counts alike.
     _, logits = stacked_weights(fit, useless, good, truth, rows, np.zeros(40, int))
     np.testing.assert_allclose(logits, 0.5 * 1.5 * good)
+
+
+def test_plain_regression_is_not_stacked_among_many_classes():
+    trusted = SimpleNamespace(cluster_trust=1.0)
+    truth, rows = np.arange(24) % 6, np.arange(24)
+    weights, logits = stacked_weights(trusted, np.zeros((24, 6)), 3 * np.eye(6)[truth], truth, rows, rows)
+    assert weights == (1, 0) and not logits.any()
 
 
 def test_the_labels_give_a_block_of_noise_little_weight():

@@ -11,6 +11,8 @@ import { classIndex, classNames, state } from "./store.js";
 
 const RECALL_MEANING = "How many of its labelled images the model gets right when their labels are hidden";
 const PRECISION_MEANING = "The share of the model's guesses of this class that are likely to be right";
+const UNSURE_SHARES =
+  "Guessed and Precision rest on an estimate of how common each class is, which can be far off with few labels. For counts that you can defend, use Audit.";
 
 const form = classForm("New classes, between commas");
 const filter = h("input", {
@@ -106,6 +108,7 @@ export const classes = {
       filter,
       h("div.card", null, table),
       footnote,
+      h("p.quiet.small", null, UNSURE_SHARES),
     ),
   ),
   update,
