@@ -34,7 +34,7 @@ def _default_specs() -> list[FeatureSpec]:
 
 def fill_cache(spec: FeatureSpec, files: Sequence[Path], features: np.ndarray) -> None:
     """Put `features` where `fit` will find them, as if they had been computed from `files`."""
-    cache = FeatureCache(spec.cache_name, spec.encoder.width)
+    cache = FeatureCache(spec.cache_name, spec.encoder.width, spec.dtype)
     digests = np.array([digest(file) for file in files], DIGEST)
     for start in range(0, len(files), ROWS_PER_CACHE_FILE):
         rows = slice(start, start + ROWS_PER_CACHE_FILE)
