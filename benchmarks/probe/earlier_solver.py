@@ -22,12 +22,12 @@ def _child(checkout: Path) -> subprocess.Popen[bytes]:
 
 
 def earlier_probabilities(
-    checkout: Path, problem: tuple[Any, ...], seed: int, queries: list[list[np.ndarray]]
+    checkout: Path, problem: tuple[Any, ...], seed: int, queries: list[list[np.ndarray]], **keywords: Any
 ) -> list[np.ndarray]:
     """The probabilities (images, classes) for each of the `queries`. `problem` holds `solve`'s arguments."""
     child = _child(checkout)
     assert child.stdin and child.stdout
-    pickle.dump((problem, seed, queries), child.stdin)
+    pickle.dump((problem, keywords | {"seed": seed}, queries), child.stdin)
     child.stdin.flush()
     return pickle.load(child.stdout)
 
@@ -37,10 +37,10 @@ def _answer_until_closed() -> None:
 
     while True:
         try:
-            problem, seed, queries = pickle.load(sys.stdin.buffer)
+            problem, keywords, queries = pickle.load(sys.stdin.buffer)
         except EOFError:
             return
-        head = solve(*problem, seed=seed).head
+        head = solve(*problem, **keywords).head
         pickle.dump([probabilities(head, features) for features in queries], sys.stdout.buffer)
         sys.stdout.buffer.flush()
 

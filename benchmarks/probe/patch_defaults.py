@@ -5,8 +5,10 @@ Every choice goes by the hidden labels of the *other* sets' unlabelled training 
 detectors   For each small-object set, the detectors' settings that the other such sets choose.
 blend       For every set, the blend's prior that the others choose, and the test accuracy under both choices.
 details     The test accuracy if the patches take the place of the details.
+before      That of the solver in the checkout --before, on the same features of the whole image.
 """
 
+import argparse
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from itertools import product
@@ -17,6 +19,7 @@ import torch
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 from benchmarks.probe import patch_sets
+from benchmarks.probe.earlier_solver import earlier_probabilities
 from benchmarks.probe.patch_sets import LABELS, MADE, OTHERS, SMALL_OBJECTS, PatchSet
 from benchmarks.probe.patches import SEEDS, Draw, predict
 from benchmarks.probe.tasks import SPECIALIST
@@ -90,9 +93,9 @@ def _best_elsewhere(entries: dict, part: str, name: str, figures: list[str]) -> 
     return int(np.mean([np.mean(means, 0) for means in by_set.values()], 0).argmax())
 
 
-def detectors(shared: Path, sets: list[str] | None, _: Path) -> Iterator[Entry]:
-    for name in sets or SMALL_OBJECTS + MADE:
-        yield f"detectors: {name}", detector_areas(patch_sets.load(shared, name)), {"set": name}
+def detectors(options: argparse.Namespace) -> Iterator[Entry]:
+    for name in options.sets or SMALL_OBJECTS + MADE:
+        yield f"detectors: {name}", detector_areas(patch_sets.load(options.shared, name)), {"set": name}
 
 
 def _blend_trial(shared: Path, name: str, draw: Draw, settings: DetectorSettings) -> Trial:
@@ -114,27 +117,50 @@ def _blend_trial(shared: Path, name: str, draw: Draw, settings: DetectorSettings
     return trial
 
 
-def blend(shared: Path, sets: list[str] | None, results: Path) -> Iterator[Entry]:
-    for name in sets or SMALL_OBJECTS + MADE + OTHERS:
+def blend(options: argparse.Namespace) -> Iterator[Entry]:
+    for name in options.sets or SMALL_OBJECTS + MADE + OTHERS:
         settings = DEFAULT_SETTINGS  # which no other set has helped to choose
         if name in SMALL_OBJECTS + MADE:
             titles = list(map(_title, DETECTORS))
-            settings = DETECTORS[_best_elsewhere(read_entries(results), "detectors", name, titles)]
+            settings = DETECTORS[_best_elsewhere(read_entries(options.output), "detectors", name, titles)]
         for per_class in LABELS.get(name, [4]):
-            draws = [Draw(patch_sets.load(shared, name), per_class, seed) for seed in SEEDS]
-            trials = [_blend_trial(shared, name, draw, settings) for draw in draws]
+            draws = [Draw(patch_sets.load(options.shared, name), per_class, seed) for seed in SEEDS]
+            trials = [_blend_trial(options.shared, name, draw, settings) for draw in draws]
             yield f"blend: {name}, {per_class} labels", trials, {"set": name, "detectors": asdict(settings)}
 
 
-def details(shared: Path, sets: list[str] | None, _: Path) -> Iterator[Entry]:
-    for name in sets or SPECIALIST + SMALL_OBJECTS:
+def details(options: argparse.Namespace) -> Iterator[Entry]:
+    for name in options.sets or SPECIALIST + SMALL_OBJECTS:
         per_class = LABELS.get(name, [4])[0]
-        draws = [Draw(patch_sets.load(shared, name), per_class, seed).without_details() for seed in SEEDS]
+        draws = [
+            Draw(patch_sets.load(options.shared, name), per_class, seed).without_details() for seed in SEEDS
+        ]
         trials: list[Trial] = [
             {"neither": draw.score(draw.whole.head), "patches alone": draw.score(draw.with_patches().head)}
             for draw in draws
         ]
         yield f"details: {name}, {per_class} labels", trials, {"set": name}
+
+
+def _earlier_trial(options: argparse.Namespace, name: str, draw: Draw) -> Trial:
+    queries = [draw.data.features.subset(draw.scored).arrays]
+    if name == "commutators":
+        queries.append(patch_sets.moved_cracks(options.shared).arrays)
+    scored, *moved = earlier_probabilities(
+        options.before, draw.problem, draw.seed, queries, layout=draw.features.layout
+    )
+    trial = {"balanced": draw.balanced(scored.argmax(1))}
+    if moved:
+        trial["moved crack"] = 100 * float(np.mean(moved[0].argmax(1) == 0))
+    return trial
+
+
+def before(options: argparse.Namespace) -> Iterator[Entry]:
+    for name in (options.sets or SMALL_OBJECTS + OTHERS) if options.before else ():
+        for per_class in LABELS.get(name, [4]):
+            draws = [Draw(patch_sets.load(options.shared, name), per_class, seed) for seed in SEEDS]
+            trials = [_earlier_trial(options, name, draw) for draw in draws]
+            yield f"before: {name}, {per_class} labels", trials, {"set": name}
 
 
 def print_left_out(results: Path) -> None:
@@ -154,7 +180,7 @@ def print_left_out(results: Path) -> None:
         print(f"| {title} | {none} | {left_out} | {chosen} | {default} |")
 
 
-PARTS = {"detectors": detectors, "blend": blend, "details": details}
+PARTS = {"detectors": detectors, "blend": blend, "details": details, "before": before}
 
 
 def main() -> None:
@@ -162,11 +188,12 @@ def main() -> None:
     parser.add_argument("shared", type=Path, help="the folder that holds data/ and features/")
     parser.add_argument("--parts", nargs="*", default=list(PARTS), choices=list(PARTS))
     parser.add_argument("--sets", nargs="+")
+    parser.add_argument("--before", type=Path, help="a checkout of an earlier commit")
     options = parser.parse_args()
     recorder = Recorder(options)
     for part in options.parts:
         seeds = range(CHOOSING_DRAWS) if part == "detectors" else SEEDS
-        for title, trials, facts in PARTS[part](options.shared, options.sets, options.output):
+        for title, trials, facts in PARTS[part](options):
             recorder.record(title, trials, seeds=seeds, **facts)
     print_left_out(options.output)
 

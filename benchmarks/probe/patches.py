@@ -61,13 +61,15 @@ class Draw:
             return self.rows[~self.is_labelled]
         return np.flatnonzero(~self.data.is_train)
 
+    @property
+    def problem(self) -> tuple:
+        """The whole-image solver's first arguments."""
+        arrays = self.features.arrays
+        return arrays, self.labels, len(self.data.classes), [self.data.names, *[None] * (len(arrays) - 1)]
+
     @cached_property
     def whole(self) -> Solution:
-        arrays, layout = self.features.arrays, self.features.layout
-        text = [self.data.names, *[None] * (len(arrays) - 1)]
-        return single_label.solve(
-            arrays, self.labels, len(self.data.classes), text, layout=layout, seed=self.seed
-        )
+        return single_label.solve(*self.problem, layout=self.features.layout, seed=self.seed)
 
     def with_patches(self) -> Solution:
         """What the solver makes of all the features."""
