@@ -60,6 +60,7 @@ MAX_FAIR_SHARE = 0.25  # it has at most this much of the labels that its size wo
 MAX_LABELLED_SHARE = 1 / 3  # it has fewer labels than there are classes, and at most this share of the images
 CLEAR_GAP = 9.0  # it lies beyond so wide a gap
 SURPRISE_WEIGHT, MAX_SURPRISE = 0.3, 4.0  # of the lack of labels, in nats
+WIDE_VARIATION, WIDE_BONUS = 0.5, 0.5  # a cluster that shares this much variation gains this much evidence
 MIN_EVIDENCE = 5.5  # see `_Sample.evidence`
 MAX_UNLABELLED_CLASSES = 1 / 3  # the share of a source whose best name may be that of a class without labels
 MAX_GATE_SLOPE = 20.0  # logits between the source's mean and the others', so that rounding moves no answer
@@ -300,7 +301,8 @@ class _Sample:
         """How strongly a cluster looks like a source, or 0 if it cannot be one.
 
         That is its gap, times the root of how much of the other images' variation it shares, plus a little
-        for the surprise that it has so few labels.
+        for the surprise that it has so few labels. A small source has a narrow gap, so sharing much of that
+        variation, which few varieties of a class do, counts besides.
         """
         is_labelled = self.labels >= 0
         share = members[~is_labelled].mean()
@@ -321,7 +323,8 @@ class _Sample:
             return 0.0
         chance = bdtr(n_labels, is_labelled.sum(), members.mean())
         surprise = -np.log(max(chance, np.exp(-MAX_SURPRISE)))
-        return float(gap * min(1, _shared_variation(inside, outside)) ** 0.5 + SURPRISE_WEIGHT * surprise)
+        shared = min(1.0, _shared_variation(inside, outside))
+        return float(gap * shared**0.5 + SURPRISE_WEIGHT * surprise + WIDE_BONUS * (shared >= WIDE_VARIATION))
 
     def best_candidate(self, text: TextEmbeddings) -> np.ndarray | None:
         """A mask of the cluster with the most evidence, if that is enough."""
