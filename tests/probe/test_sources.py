@@ -1,5 +1,7 @@
 """Finding a foreign source in the pool and adapting to it, on made-up features."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from blobs import blobs, first
 
 from vlssl.models.heads import apply_to_features
 from vlssl.models.probe_head import ProbeHead
+from vlssl.probe.solvers.adaptation import _is_one_kind
 from vlssl.probe.solvers.arrays import NO_CLASS, take
 from vlssl.probe.solvers.multi_label import solve_multi_label
 from vlssl.probe.solvers.multi_label_sources import multi_label_with_sources
@@ -116,6 +119,23 @@ def test_a_batch_of_one_or_two_classes_is_not_spread_over_the_others(counts):
     solution = solve(features, first(truth, 4), 4, NO_TEXT, sources=np.where(is_moved, 0, -1))
     assert [each.is_centred for each in solution.sources] == [np.count_nonzero(counts) > 1]
     assert accuracy(solution.probabilities, truth, is_moved) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("spread", "classes", "expected"), [(0.1, [0, 1], True), (0.25, [0, 1], False), (0.25, [0, 0], True)]
+)
+def test_faint_classes_make_one_kind_only_if_the_head_sees_one(spread, classes, expected):
+    """The first feature tells the classes apart, and has the share `spread` of the source's variance."""
+    head = ProbeHead([3], [1], 2)
+    head.direct[0] = torch.tensor([1.0, -1.0])
+
+    def images(share, classes):
+        step = 0.6 * np.array([share**0.5, (1 - share) ** 0.5, 0])
+        units = np.float32(np.array([step, -step]) + np.array([0, 0, 0.8]))
+        logits = apply_to_features(head, [units])
+        return SimpleNamespace(units=units, logits=logits, classes=np.array(classes), name_cosines=logits)
+
+    assert _is_one_kind(head, images(1, [0, 1]), images(spread, classes), name_scale=0) is expected
 
 
 def test_a_batch_of_a_new_class_is_not_spread_and_gets_little_confidence():

@@ -28,7 +28,8 @@ SURE_MARGIN = 4.0  # the head is sure of an image whose best logit leads by this
 SURE_QUANTILE = 0.1  # or by more than this quantile of the usual margins
 SURE_SHARES = 0.4, 0.8  # from this share of sure images to that, a source's class prior comes to be theirs
 NAME_WEIGHT = 20.0  # that the names gain in an expert; see `_name_weight`
-MIN_CLASS_SPREAD = 0.28  # see `_is_one_kind`
+MIN_CLASS_SPREAD = 0.2  # see `_is_one_kind`
+MIN_LOPSIDED_SPREAD, LOPSIDED_SHARE = 0.28, 0.75  # the same, if the head gives one class this share
 MAX_NAME_EXCESS = 0.6  # likewise
 MIN_NAME_SCALE = 50.0  # the names' logit scale from which they are believed on that
 PRIOR_SMOOTHING = 0.05  # of the other images' class prior that a source's keeps
@@ -158,13 +159,15 @@ def _class_prior(familiar: _Images, foreign: _Images, n_classes: int) -> np.ndar
 def _is_one_kind(head: ProbeHead, familiar: _Images, foreign: _Images, name_scale: float) -> bool:
     """Whether a source seems to hold one class, or only classes that are new. Either sign is enough.
 
-    1. Once centred, its images vary little between the classes, for as much as they vary in all.
+    1. Once centred, its images vary little between the classes, for as much as they vary in all. Blur has
+       that effect too, so it must be very little unless the head gives most of them to one class.
     2. The names give one class most of the share that it does not have among the familiar images.
     """
     centred = foreign.units - foreign.units.mean(0) + familiar.units.mean(0)
     between_classes = _spread(apply_to_features(head, [centred])) / _spread(familiar.logits)
     in_all = foreign.units.var(0).sum() / max(familiar.units.var(0).sum(), 1e-9)
-    if between_classes <= MIN_CLASS_SPREAD * in_all:
+    is_lopsided = _shares(foreign.classes, head.n_classes).max() >= LOPSIDED_SHARE
+    if between_classes <= (MIN_LOPSIDED_SPREAD if is_lopsided else MIN_CLASS_SPREAD) * in_all:
         return True
     here, usual = (_shares(x.name_cosines.argmax(1), head.n_classes) for x in (foreign, familiar))
     return name_scale >= MIN_NAME_SCALE and bool((here - usual > MAX_NAME_EXCESS * (1 - usual)).any())
