@@ -142,11 +142,14 @@ def test_every_command_gives_the_same_answers(run, cli, embedded, tmp_path):
 def test_the_export_is_one_graph_that_passes_images_on(run, tmp_path):
     pytest.importorskip("onnxscript", reason="needs the onnx extra")
     model = vlssl.load(run, "cpu")
+    vlssl.threshold(model, run.parent / "photos/test", class_name=model.classes[0], recall=0.3)
     exported = vlssl.export(model, onnx=True, output=tmp_path / "onnx").onnx
     spec = spec_from_file_location("classify", exported.script)
     script = module_from_spec(spec)
     spec.loader.exec_module(script)
     classifier = script.Classifier(tmp_path / "onnx")
+    outputs = [output.name for output in classifier.session.get_outputs()]
+    assert outputs == ["probabilities", "predictions", "review"]
 
     for stage in model.stages:
         stage.fast = False  # the graph is in float32
