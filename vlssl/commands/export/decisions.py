@@ -64,8 +64,8 @@ def add_decisions(graph: Any, model: Classifier) -> None:
     else:
         answers, review = _decide_label_sets(node, probabilities, limits, model.thresholds)
         predictions = node("Where", review, UNLABELLED, answers)
-    shape = ["batch", len(model.classes)] if model.multi_label else ["batch"]
-    outputs = [
+    shape: list[int | str] = ["batch", len(model.classes)] if model.multi_label else ["batch"]
+    outputs: list[tuple[Any, onnx_ir.DataType, list[int | str]]] = [
         (predictions, onnx_ir.DataType.INT64, shape),
         (node("Squeeze", review, [1]), onnx_ir.DataType.BOOL, ["batch"]),
     ]
