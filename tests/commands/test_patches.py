@@ -215,3 +215,12 @@ def test_max_loss_keeps_the_patch_model_beside_the_small_encoder(spots, vit, tmp
     file = spots / "test/spot/16-spot.png"
     probe_map = vlssl.load(tmp_path / "run/probe").heatmap(file, "spot").values
     assert model.heatmap(file, "spot").values.argmax() == probe_map.argmax()
+
+
+def test_the_first_estimate_covers_the_patches_that_may_be_tried(spots, vit, monkeypatch, capsys, tmp_path):
+    monkeypatch.setenv("VLSSL_CACHE", str(tmp_path))
+    monkeypatch.setattr(encoder_choice, "ALIKE_DISTANCE", 0)
+    monkeypatch.setattr(encoder_choice, "MIN_SCENE", 0)
+    monkeypatch.setattr("vlssl.commands.fit.waiting.MIN_NEW_IMAGES", 5)
+    vlssl.fit(spots, encoders=[vit], max_loss=1)
+    assert "patches, if the probe does badly without: up to" in " ".join(capsys.readouterr().out.split())

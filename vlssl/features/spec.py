@@ -94,7 +94,7 @@ class ImageFeatures:
         return [*self.arrays] if self.patches is None else [*self.arrays, self.patches]
 
     def __len__(self) -> int:
-        return len(self.arrays[0])
+        return len(self.inputs[0])
 
     def subset(self, rows: np.ndarray | slice) -> "ImageFeatures":
         """The images at these indices, under this mask or in this slice."""
