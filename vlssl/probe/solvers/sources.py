@@ -297,12 +297,12 @@ class _Sample:
             masks = _distinct(masks & (self.labels[:, None] < 0) if step else masks)
         return masks
 
-    def evidence(self, members: np.ndarray, gap: float) -> float:
+    def evidence(self, members: np.ndarray, gap: float, min_shared: float) -> float:
         """How strongly a cluster looks like a source, or 0 if it cannot be one.
 
         That is its gap, times the root of how much of the other images' variation it shares, plus a little
         for the surprise that it has so few labels. A small source has a narrow gap, so sharing much of that
-        variation, which few varieties of a class do, counts besides.
+        variation, which few varieties of a class do, counts besides. It must share `min_shared` of it.
         """
         is_labelled = self.labels >= 0
         share = members[~is_labelled].mean()
@@ -324,22 +324,26 @@ class _Sample:
         chance = bdtr(n_labels, is_labelled.sum(), members.mean())
         surprise = -np.log(max(chance, np.exp(-MAX_SURPRISE)))
         shared = min(1.0, _shared_variation(inside, outside))
+        if shared < min_shared:
+            return 0.0
         return float(gap * shared**0.5 + SURPRISE_WEIGHT * surprise + WIDE_BONUS * (shared >= WIDE_VARIATION))
 
     def best_candidate(self, text: TextEmbeddings) -> np.ndarray | None:
         """A mask of the cluster with the most evidence, if that is enough."""
-        has_only_a_name = self._of_classes_without_labels(text)
+        n_classes = next((len(names) for names in text if names is not None), 0)
+        has_only_a_name = self._of_classes_without_labels(text, n_classes)
+        # Names can mislead, so while some class has no label, any narrow cluster may be that class.
+        min_shared = WIDE_VARIATION if n_classes > len(self._class_means) else 0.0
         best, best_evidence = None, MIN_EVIDENCE
         masks = self.candidates()
         for members, gap in zip(masks.T, self.gaps(masks).tolist(), strict=True):
-            evidence = self.evidence(members, gap)
+            evidence = self.evidence(members, gap, min_shared)
             if evidence > best_evidence and has_only_a_name[members].mean() < MAX_UNLABELLED_CLASSES:
                 best, best_evidence = members, evidence
         return best
 
-    def _of_classes_without_labels(self, text: TextEmbeddings) -> np.ndarray:
+    def _of_classes_without_labels(self, text: TextEmbeddings, n_classes: int) -> np.ndarray:
         """A mask of the images whose best name is that of a class with no label."""
-        n_classes = next((len(names) for names in text if names is not None), 0)
         if not n_classes:
             return np.zeros(len(self.labels), bool)
         directions = text_directions(self.blocks, text_by_block(text, self.layout), n_classes)
