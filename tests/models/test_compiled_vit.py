@@ -80,11 +80,23 @@ def test_fast_uses_it_where_each_head_has_whole_groups_of_channels(heads, is_com
     assert 1e-4 < error(fast(pixels), encoder(pixels)) < 0.03
 
 
-def test_it_is_close_with_only_avx2_and_loads_no_telemetry(tmp_path):
+def test_it_is_close_with_only_avx2_and_loads_no_telemetry_and_writes_nothing(tmp_path):
+    home = tmp_path / "home"
+    home.mkdir()
     (tmp_path / "reporting.py").touch()
     (tmp_path / "openvino_telemetry.py").write_text("import reporting\nraise ImportError")
-    variables = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
+    variables = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "HOME": str(home)}
     variables["PYTHONPATH"] = os.pathsep.join([str(tmp_path), *sys.path])
     printed = subprocess.check_output([sys.executable, "-c", ON_AN_OLD_PROCESSOR], env=os.environ | variables)
     relative_error, has_telemetry = printed.split()
     assert float(relative_error) < 0.02 and has_telemetry == b"False"
+    assert not list(home.iterdir())
+
+
+def test_without_openvino_fast_stays_in_pytorch(monkeypatch):
+    monkeypatch.setattr("vlssl.models.compiled_vit.find_spec", lambda name: None)
+    preprocess = Preprocess(32, None, (0.5,) * 3, (0.5,) * 3, "bilinear")
+    encoder = PlainEncoder("tiny", "transformers", random_vit(), preprocess)
+    fast, pixels = Approximated(encoder, "int8"), 255 * torch.rand(2, 3, 32, 32)
+    assert not isinstance(fast.net, CompiledVit)
+    assert 1e-4 < error(fast(pixels), encoder(pixels)) < 0.03
