@@ -4,6 +4,7 @@ Every choice goes by the hidden labels of the *other* sets' unlabelled training 
 
 detectors   For each small-object set, the detectors' settings that the other such sets choose.
 blend       For every set, the blend's prior that the others choose, and the test accuracy under both choices.
+trial       The skill of the whole-image model, and the evidence from the trial on a few images.
 details     The test accuracy if the patches take the place of the details.
 before      That of the solver in the checkout --before, on the same features of the whole image.
 """
@@ -33,6 +34,7 @@ from vlssl.probe.solvers.patch_detectors import (
     image_scores,
     taking_turns,
 )
+from vlssl.probe.solvers.patch_trial import PatchTrial, skill
 from vlssl.probe.solvers.with_patches import blended, fit_beside
 
 DETECTORS = [
@@ -129,6 +131,23 @@ def blend(options: argparse.Namespace) -> Iterator[Entry]:
             yield f"blend: {name}, {per_class} labels", trials, {"set": name, "detectors": asdict(settings)}
 
 
+def _trial(draw: Draw) -> Trial:
+    present, patches = draw.labels[:, None] == np.arange(len(draw.data.classes)), draw.features.patches
+    assert patches is not None
+    trial = PatchTrial.of(draw.whole, present, ~draw.is_labelled, np.arange(len(present)))
+    return {
+        "skill": skill(draw.whole, present),
+        "evidence": trial.evidence(patches.subset(trial.rows), draw.seed),
+    }
+
+
+def trial(options: argparse.Namespace) -> Iterator[Entry]:
+    for name in options.sets or SMALL_OBJECTS + MADE + OTHERS:
+        per_class = LABELS.get(name, [4])[0]
+        draws = [Draw(patch_sets.load(options.shared, name), per_class, seed) for seed in SEEDS]
+        yield f"trial: {name}, {per_class} labels", list(map(_trial, draws)), {"set": name}
+
+
 def details(options: argparse.Namespace) -> Iterator[Entry]:
     for name in options.sets or SPECIALIST + SMALL_OBJECTS:
         per_class = LABELS.get(name, [4])[0]
@@ -180,7 +199,7 @@ def print_left_out(results: Path) -> None:
         print(f"| {title} | {none} | {left_out} | {chosen} | {default} |")
 
 
-PARTS = {"detectors": detectors, "blend": blend, "details": details, "before": before}
+PARTS = {"detectors": detectors, "blend": blend, "trial": trial, "details": details, "before": before}
 
 
 def main() -> None:
