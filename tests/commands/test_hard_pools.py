@@ -94,8 +94,6 @@ def test_details_come_from_the_whole_and_its_middle_upright_and_turned(encoders)
 def test_details_join_when_the_images_look_alike(cli, photos, encoders, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(encoder_choice, "PROBE_ENCODERS", names := encoders[1::2])
     monkeypatch.setattr(encoder_choice, "PROBE_DETAILS", f"details:{names[1]}")
-    monkeypatch.setattr(encoder_choice, "PATCHES_ENCODER", names[1])
-    monkeypatch.setattr(encoder_choice, "PATCH_RESOLUTION", 32)
     monkeypatch.setattr("vlssl.features.encoder_choice.ALIKE_DISTANCE", 0)
     assert len(vlssl.fit(photos, encoders=names).encoders) == 2
     monkeypatch.setattr("vlssl.features.encoder_choice.ALIKE_DISTANCE", 2)

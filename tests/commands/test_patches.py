@@ -52,6 +52,7 @@ def use_tiny_defaults(monkeypatch, vit):
     monkeypatch.setattr(encoder_choice, "PATCHES_ENCODER", vit)
     monkeypatch.setattr(encoder_choice, "PATCH_RESOLUTION", 80)
     monkeypatch.setattr(encoder_choice, "ALIKE_DISTANCE", 2)
+    monkeypatch.setattr(encoder_choice, "WHOLLY_SEEN", 0)
 
 
 @pytest.fixture(autouse=True)
@@ -88,8 +89,13 @@ def test_fit_chooses_the_patches_unasked_and_a_refit_embeds_nothing(project, spo
     assert model(*(torch.zeros(1, 3, size, size) for size in sizes)).shape == (1, 2)
 
 
-def test_small_frames_that_do_not_look_alike_pay_nothing(spots, vit, monkeypatch, embedded, tmp_path):
+def test_small_frames_pay_nothing(spots, vit, monkeypatch, embedded, tmp_path, capsys):
     monkeypatch.setenv("VLSSL_CACHE", str(tmp_path))
+    monkeypatch.setattr(encoder_choice, "WHOLLY_SEEN", 80)
+    assert "patches" not in vlssl.fit(spots, encoders=[vit]).info and set(embedded) == {vit, f"details:{vit}"}
+    assert "looks at their details." in capsys.readouterr().out
+    embedded.clear()
+    monkeypatch.setenv("VLSSL_CACHE", str(tmp_path / "other"))
     monkeypatch.setattr(encoder_choice, "ALIKE_DISTANCE", 0)
     assert "patches" not in vlssl.fit(spots, encoders=[vit]).info and set(embedded) == {vit}
     embedded.clear()

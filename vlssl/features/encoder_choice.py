@@ -36,7 +36,8 @@ ALIKE_DISTANCE = 0.31  # everyday photos lie at 0.39 to 0.48, and scans and micr
 SIZED_IMAGES = 5  # whose sizes set the default resolution of the patches
 LARGE_FRAME = 2 * LARGE_FRAME_RESOLUTION  # the side of a square of the same area
 SMALL_FRAME = 120  # likewise
-MIN_SCENE = 224  # likewise; a smaller frame has no room for a small thing in a scene
+WHOLLY_SEEN = 224  # likewise, of the largest frame that the whole-image encoders need not shrink
+MIN_SCENE = 112  # likewise; a smaller frame has no room for a small thing in a scene
 
 
 def look_alike(features: Sequence[np.ndarray], digests: np.ndarray) -> bool:
@@ -116,7 +117,8 @@ class EncoderChoice:
         conversion: That of the data set.
         whole_frame: Whether the ends of a frame must be seen. If every named encoder would crop them away,
             all get the whole frame instead. One that sees it is enough, as among the default encoders.
-        patches: Whether to embed patches, as for `details`. It may also be the name of their encoder.
+        patches: Whether to embed patches, as for `details`, but only in frames that the encoders shrink.
+            It may also be the name of their encoder.
         patch_resolution: In pixels. By default it depends on the size of the images.
 
     Attributes:
@@ -176,7 +178,9 @@ class EncoderChoice:
         is_open = self._details is None or self._patches is None
         are_alike = is_open and look_alike(features.arrays[: len(self._names)], images.digests)
         details = are_alike if self._details is None else self._details
-        patches = are_alike if self._patches is None else self._patches
+        patches = self._patches
+        if patches is None:  # any others are left to a trial
+            patches = are_alike and typical_side(images, self._conversion) > WHOLLY_SEEN
         if patches is True:
             patches = self._patch_encoder(typical_side(images, self._conversion))
         return Extras(details, patches or None)
@@ -203,7 +207,7 @@ class EncoderChoice:
         if extras == self.first:
             return self.extractor(), extraction
         additions = ["details"] * (extras.details != self.first.details)
-        additions += ["patches"] * (self._patches is None)
+        additions += ["patches"] * (self._patches is None and bool(extras.patches))
         if additions:
             seen = " and ".join(additions)
             say(f"These images look alike to the encoders, so the model also looks at their {seen}.")

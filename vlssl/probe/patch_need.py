@@ -1,4 +1,4 @@
-"""Whether images that do not look alike need their patches embedded, as wildlife frames may."""
+"""Whether images whose patches were not embedded need them after all, as wildlife frames may."""
 
 from contextlib import AbstractContextManager, nullcontext
 

@@ -1,4 +1,4 @@
-"""A cheap trial of the patch model, for varied scenes, whose patches are not embedded as a matter of course.
+"""A cheap trial of the patch model, for images whose patches are not embedded as a matter of course.
 
 Only a whole-image model that does badly on held-out labels calls for it. It needs the patches of a few dozen
 images, and those of the others are embedded only if it succeeds.
