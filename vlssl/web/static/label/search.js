@@ -123,7 +123,7 @@ async function prepare() {
 
 function drawForm() {
   const isRefused = Boolean(state.search.no_text);
-  const placeholder = isRefused ? "No search by text" : "Describe it, as in: a bird at night";
+  const placeholder = isRefused ? "No search by text" : "e.g. a bird at night";
   set(input, { disabled: isRefused, placeholder });
   submit.disabled = isRefused;
   fill(noText, state.search.no_text).hidden = !isRefused;
