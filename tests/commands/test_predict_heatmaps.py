@@ -14,6 +14,10 @@ import vlssl
 from vlssl import VlsslError
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
+RELEASED = [
+    *(f"format_1/{name}" for name in ("probe", "fit", "run", "wide")),
+    *(f"format_2/projects/{name}" for name in ("details", "small", "tuned", "other")),
+]
 
 
 @pytest.fixture
@@ -97,9 +101,9 @@ def test_the_documented_example(fitted, tmp_path, monkeypatch):
     assert variables["heat_map"].label == "red" and Image.open("a-heat.png").size == (300, 200)
 
 
-@pytest.mark.parametrize("name", ["probe", "fit", "run", "wide"])
+@pytest.mark.parametrize("name", RELEASED)
 def test_a_released_model_draws_maps_of_its_own_answers(name, tmp_path):
-    model = vlssl.load(shutil.copytree(FIXTURES / "format_1" / name, tmp_path / name))
+    model = vlssl.load(shutil.copytree(FIXTURES / name, tmp_path / "model"))
     prediction = model.predict(FIXTURES / "format_1/photos/test/red")[0]
     heat_map = model.heatmap(prediction.path)
     assert heat_map.label == prediction.label and heat_map.peak

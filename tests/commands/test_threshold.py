@@ -62,6 +62,7 @@ def test_a_recall_threshold_finds_more_at_the_stated_cost(cli, project, blends, 
     assert (row["label"], row["guess"], row["guess_2"], row["review"]) == ("red", "red", "blue", False)
     assert row["confidence"] < row["confidence_2"]
     assert vlssl.load(project).heatmaps_of(overruled.path, prediction=overruled)[0].label == "red"
+    assert vlssl.load(project).heatmap(overruled.path).label == "red"
     cli("threshold", project, "--remove", "--class", "red")
     assert vlssl.load(project).predict(blends) == plain
 

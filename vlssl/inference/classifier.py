@@ -150,7 +150,7 @@ class Classifier(Network):
 
         Args:
             image: An image file, a PIL image or an array.
-            label: The class. By default it is the likeliest that the model chooses.
+            label: The class. By default it is the model's answer, or the likeliest of several.
 
         Raises:
             VlsslError: If the image cannot be read, or the model has no such class.
@@ -169,11 +169,11 @@ class Classifier(Network):
         side: int = MAX_SIDE,
     ) -> list[HeatMap]:
         """An image's maps for `labels`, or else for the classes of its `prediction`, up to `side` pixels."""
+        if prediction is None and (self.fallback or self.class_thresholds):  # which change the answer
+            (prediction,) = self.stream_named(iter([("image", image)]))
         if labels is None and prediction and prediction.probabilities is not None:
             likeliest = self.classes[prediction.probabilities.argmax()]
             labels = prediction.labels or [likeliest if self.multi_label else str(prediction.guess)]
-        if self.fallback and prediction is None:
-            (prediction,) = self.stream_named(iter([("image", image)]))
         return heat_maps(self.stages[prediction.stage if prediction else 0], image, labels, side)
 
     def embed(self, images: Any, *, encoding: str | None = None) -> np.ndarray:
