@@ -30,6 +30,7 @@ from vlssl.features.extractor import CacheUse, FeatureExtractor
 from vlssl.features.progress import no_progress
 from vlssl.probe.solvers.patch_trial import GOOD_SKILL, skill
 from vlssl.runtime.defaults import (
+    FAST_LARGE_FRAME_RESOLUTION,
     LARGE_FRAME_RESOLUTION,
     PATCH_RESOLUTION,
     PATCHES_ENCODER,
@@ -38,7 +39,7 @@ from vlssl.runtime.defaults import (
     SMALL_FRAME_RESOLUTION,
 )
 
-RESOLUTIONS = (SMALL_FRAME_RESOLUTION, PATCH_RESOLUTION, LARGE_FRAME_RESOLUTION)
+RESOLUTIONS = (SMALL_FRAME_RESOLUTION, PATCH_RESOLUTION, FAST_LARGE_FRAME_RESOLUTION, LARGE_FRAME_RESOLUTION)
 TIMED_IMAGES, ROUNDS = 2, 3
 MANY_IMAGES = 10_000
 WITH_STORED_FEATURES = ["food101", "cifar20", "birds", "cars", "shop"]

@@ -63,7 +63,7 @@ def features_of(files: list[Path], n_train: int, details: bool | None = None) ->
 
 def patches_of(files: list[Path]) -> PatchTable:
     side = typical_side(ImageSet.of(Files(files)), WITHOUT_SCALE)
-    encoder = load_frozen(f"patches:{suitable_resolution(side)}:{PATCHES_ENCODER}", fast=True)
+    encoder = load_frozen(f"patches:{suitable_resolution(side, fast=True)}:{PATCHES_ENCODER}", fast=True)
     patches = tasks.embed(FeatureExtractor.of([encoder], fast=True), files).patches
     assert patches is not None
     return patches

@@ -148,6 +148,7 @@ def test_the_resolution_follows_the_size_of_the_frames(monkeypatch):
 
     sizes = [(64, 64), (800, 600), (4000, 3000), (300, 2400)]
     assert list(map(resolution, sizes)) == [168, 280, 420, 420]
+    assert encoder_choice.suitable_resolution(2000, fast=True) == 350
 
 
 def test_an_encoder_of_patches_cannot_stand_alone(spots, vit):

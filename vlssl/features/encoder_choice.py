@@ -21,6 +21,7 @@ from vlssl.runtime import processes
 from vlssl.runtime.console import say
 from vlssl.runtime.defaults import (
     DEVICE,
+    FAST_LARGE_FRAME_RESOLUTION,
     LARGE_FRAME_RESOLUTION,
     PATCH_RESOLUTION,
     PATCHES_ENCODER,
@@ -92,11 +93,13 @@ def typical_side(images: ImageSet, conversion: Conversion) -> float:
     return float(np.median(sides)) if sides else 0.0
 
 
-def suitable_resolution(side: float) -> int:
+def suitable_resolution(side: float, fast: bool = False) -> int:
     """The patch model's default resolution, for frames of this `typical_side`."""
     if side < SMALL_FRAME:
         return min(SMALL_FRAME_RESOLUTION, PATCH_RESOLUTION)
-    return LARGE_FRAME_RESOLUTION if side >= LARGE_FRAME else PATCH_RESOLUTION
+    if side < LARGE_FRAME:
+        return PATCH_RESOLUTION
+    return FAST_LARGE_FRAME_RESOLUTION if fast else LARGE_FRAME_RESOLUTION
 
 
 class Extras(NamedTuple):
@@ -190,7 +193,7 @@ class EncoderChoice:
         self._patches = True
 
     def _patch_encoder(self, side: float) -> str:
-        return f"patches:{self._patch_resolution or suitable_resolution(side)}:{PATCHES_ENCODER}"
+        return f"patches:{self._patch_resolution or suitable_resolution(side, self._fast)}:{PATCHES_ENCODER}"
 
     def for_patch_trial(self, images: ImageSet) -> FeatureExtractor | None:
         """That of the patches alone. None if their use is not open, or the frames are too small."""

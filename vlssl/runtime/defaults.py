@@ -21,5 +21,6 @@ PATCHES_ENCODER = PROBE_ENCODERS[1]  # whose patches are then tried too, as `pat
 PATCHES_PREFIX = re.compile(r"^patches:\d+:")
 PATCH_RESOLUTION = 280  # the patch model sees as many pixels as a square of this side holds
 LARGE_FRAME_RESOLUTION = 420  # in place of that, for frames of at least twice this size
-SMALL_FRAME_RESOLUTION = 168  # and for frames of well under this size
+FAST_LARGE_FRAME_RESOLUTION = 350  # for those under --fast, so that embedding takes at most twice as long
+SMALL_FRAME_RESOLUTION = 168  # for frames of well under this size
 MIN_PATCH_RESOLUTION, MAX_PATCH_RESOLUTION = 56, 1120
