@@ -6,10 +6,12 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 
+import forks
 import pytest
 import torch
 
 from vlssl.data.views import Preprocess
+from vlssl.models import compiled_vit
 from vlssl.models.compiled_vit import CompiledVit
 from vlssl.models.encoders.plain import PlainEncoder
 from vlssl.models.fast import Approximated
@@ -27,6 +29,26 @@ torch.manual_seed(0)
 vit, pixels = Vit(**{SHAPE}, tokens=17).requires_grad_(False), torch.randn(2, 3, 32, 32)
 ours, exact = CompiledVit(vit)(pixels), vit(pixels)
 print(float((ours - exact).norm() / exact.norm()), "reporting" in sys.modules)
+"""
+ACROSS_A_FORK = f"""
+import os, signal, tempfile, torch
+from vlssl.data.views import Preprocess
+from vlssl.models.compiled_vit import CompiledVit
+from vlssl.models.encoders.compact import CompactEncoder
+from vlssl.models.frozen import EncoderSource, FrozenEncoder
+from vlssl.models.vit import Vit
+shape = {SHAPE} | dict(tokens=17)
+preprocess = Preprocess(32, None, (0.5,) * 3, (0.5,) * 3, "bilinear")
+encoder = CompactEncoder("tiny", shape, Vit(**shape).state_dict(), preprocess)
+with tempfile.TemporaryDirectory() as folder:
+    frozen, pixels = FrozenEncoder(EncoderSource(folder, None, lambda: encoder)), torch.rand(2, 3, 32, 32)
+assert isinstance(frozen.runner("int8").net, CompiledVit)
+before = frozen.runner("int8")(255 * pixels)
+if not os.fork():
+    signal.alarm(60)  # so that it cannot hang
+    print(float((frozen.runner("int8")(255 * pixels) - before).norm() / before.norm()), flush=True)
+    os._exit(0)
+assert os.wait()[1] == 0
 """
 
 
@@ -93,10 +115,21 @@ def test_it_is_close_with_only_avx2_and_loads_no_telemetry_and_writes_nothing(tm
     assert not list(home.iterdir())
 
 
-def test_without_openvino_fast_stays_in_pytorch(monkeypatch):
-    monkeypatch.setattr("vlssl.models.compiled_vit.find_spec", lambda name: None)
+@pytest.mark.parametrize("is_broken", [False, True])
+def test_without_a_working_openvino_fast_stays_in_pytorch(monkeypatch, capsys, is_broken):
+    monkeypatch.setattr(compiled_vit, "_openvino", compiled_vit._openvino.__wrapped__)
+    monkeypatch.setattr(compiled_vit, "find_spec", lambda name: is_broken or None)
+    monkeypatch.setitem(sys.modules, "openvino", None)
     preprocess = Preprocess(32, None, (0.5,) * 3, (0.5,) * 3, "bilinear")
     encoder = PlainEncoder("tiny", "transformers", random_vit(), preprocess)
     fast, pixels = Approximated(encoder, "int8"), 255 * torch.rand(2, 3, 32, 32)
     assert not isinstance(fast.net, CompiledVit)
     assert 1e-4 < error(fast(pixels), encoder(pixels)) < 0.03
+    assert ("OpenVINO could not be loaded" in capsys.readouterr().err) == is_broken
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_process_embeds_with_an_encoder_that_its_parent_has_used():
+    done = forks.python("-c", ACROSS_A_FORK)
+    assert done.returncode == 0, done.stderr
+    assert float(done.stdout) < 0.03

@@ -5,6 +5,7 @@ here, which is much quicker than tracing one. OpenVINO's own quantisers either n
 are slower and less accurate than this scheme.
 """
 
+import os
 import sys
 import threading
 from collections.abc import Sequence
@@ -20,6 +21,8 @@ from torch import Tensor, nn
 from vlssl.models.cpu_kernels import has_bfloat16
 from vlssl.models.int8 import ROTATION_SIZE, TOKEN_STEPS, integer_weights, rotate, rotation
 from vlssl.models.vit import Block, Vit
+from vlssl.runtime.console import warn_once
+from vlssl.runtime.errors import VlsslError
 
 SEQUENCES = 2  # that one call of a graph takes. Fixed shapes are quicker, so an odd one has its own graph.
 _TELEMETRY = "openvino_telemetry"
@@ -29,21 +32,41 @@ Node = Any  # of an OpenVINO graph
 
 @cache
 def _openvino() -> Any:
-    """The package, which would report its import to its makers if it could find its telemetry."""
+    """The package, or None. It would report its import to its makers if it could find its telemetry."""
+    if find_spec("openvino") is None:
+        return None
     is_hidden = sys.modules.setdefault(_TELEMETRY, cast(Any, None)) is None
     try:
         import openvino
         import openvino.opset13
+    except (ImportError, OSError) as error:
+        warn_once(
+            f"OpenVINO could not be loaded ({error}), so the cheaper arithmetic runs in PyTorch, which is "
+            "slower. To repair it, run: pip install --force-reinstall openvino"
+        )
+        return None
     finally:
         if is_hidden:
             del sys.modules[_TELEMETRY]
     return openvino
 
 
+@cache
+def _first_process() -> int:
+    return os.getpid()
+
+
+def _is_forked() -> bool:
+    """Whether this process was forked from one that used OpenVINO. It would wait for ever for its threads."""
+    return _first_process() != os.getpid()
+
+
 def can_compile(vit: Vit) -> bool:
-    """Whether OpenVINO is installed, and each head and MLP has whole groups of channels to rotate."""
+    """Whether OpenVINO works here, and each head and MLP has whole groups of channels to rotate."""
     widths = (vit.shape["width"] // vit.shape["heads"], vit.shape["hidden"])
-    return not any(width % ROTATION_SIZE for width in widths) and find_spec("openvino") is not None
+    if any(width % ROTATION_SIZE for width in widths):
+        return False
+    return _openvino() is not None and not _is_forked()
 
 
 class _Layer(NamedTuple):
@@ -171,6 +194,8 @@ class CompiledVit(Vit):
         return self._starts[rows, columns]
 
     def after_blocks(self, tokens: Tensor, depths: Sequence[int], queries: int | None = None) -> list[Tensor]:
+        if _is_forked():
+            raise VlsslError("This encoder was prepared before a fork. Open it again in the new process.")
         requests = []
         for part in tokens.detach().contiguous().split(SEQUENCES):
             key = (tuple(part.shape), tuple(depths), queries)

@@ -4,6 +4,7 @@ A refit whose features are all cached therefore imports no model library and rea
 need no library either if the encoder has a plain form (see `encoders/plain.py`).
 """
 
+import os
 import threading
 from collections.abc import Callable
 from copy import deepcopy
@@ -104,7 +105,7 @@ class FrozenEncoder(nn.Module):
         self._source = source
         self._revision = revision_of(source.location)
         self._loaded: list[Encoder] = []  # a list, which `nn.Module` does not look into
-        self._runners: dict[tuple[torch.device, str | None], Encoder | Approximated] = {}
+        self._runners: dict[tuple[torch.device, str | None, int | None], Encoder | Approximated] = {}
         self._unused: MappedEncoder | None = None  # what a deferred spec came from, until it is needed again
         self._mapped: list[Encoder] = []  # the runners that `unmap` has yet to copy
         self._spec = source.recall_spec(self._revision) or self._read_spec()
@@ -204,7 +205,8 @@ class FrozenEncoder(nn.Module):
         their file, since Windows and NFS refuse to replace a mapped one. `mapped` saves that time at first,
         and the caller must then soon call `unmap`.
         """
-        key = (self.mean.device, arithmetic)
+        process = os.getpid() if arithmetic == "int8" else None  # a compiled graph does not survive a fork
+        key = (self.mean.device, arithmetic, process)
         with _LOADING, torch.inference_mode(False):
             if key not in self._runners:
                 expect_large_blocks()
