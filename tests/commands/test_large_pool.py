@@ -10,7 +10,7 @@ from PIL import Image
 from tiny import COLOURS
 
 import vlssl
-from vlssl.commands.fit import large_pool, plan, waiting
+from vlssl.commands.fit import large_pool, measurement, plan, waiting
 from vlssl.project.saved_model import open_saved_model, recorded_data
 
 POOL = {"red": 120, "green": 120, "blue": 6}
@@ -74,6 +74,19 @@ def test_the_sample_keeps_the_rare_class_and_a_fast_model_labels_the_rest(
     vlssl.fit(tmp_path / "run")
     assert len(vlssl.suggest(tmp_path / "run", number=2)) == 2
     assert sample_of(tmp_path / "run") == sample and not embedded
+
+
+@pytest.mark.parametrize("shares", [None, "blue=2%"])
+def test_precision_is_weighted_to_the_pools_shares_and_not_the_samples(
+    many_photos, siglip, tiny_student, monkeypatch, shares
+):
+    priors, score = [], measurement.scores
+    monkeypatch.setattr(
+        measurement, "scores", lambda *x, **y: priors.append(y["class_prior"]) or score(*x, **y)
+    )
+    vlssl.fit(many_photos, encoders=siglip, shares=shares)
+    # Blue is 6 of the pool's 246 images, and 9 of the 89 that the probe learns from.
+    assert priors and all(prior[sorted(COLOURS).index("blue")] < 0.06 for prior in priors)
 
 
 def test_the_first_estimate_covers_every_pass(many_photos, siglip, vit, tiny_student, monkeypatch, capsys):

@@ -13,7 +13,7 @@ from vlssl.probe.solvers.distillation import (
     out_of_fold_answers,
     pool_folds,
 )
-from vlssl.probe.solvers.sampling import PoolRanker, prior_of_sample
+from vlssl.probe.solvers.sampling import PoolRanker, class_sizes, prior_of_sample
 
 IMAGES = 1000
 SINGLETONS = np.arange(IMAGES)
@@ -168,3 +168,16 @@ def test_a_sample_gains_its_rare_classes_and_one_that_it_lacks():
 def test_a_stated_prior_is_carried_over_to_the_sample():
     prior = prior_of_sample(np.array([0.99, 0.01]), np.array([0, 25]), sample_size=100, pool_size=1000)
     np.testing.assert_allclose(prior, np.array([0.99 * 75, 10]) / (0.99 * 75 + 10))
+
+
+def test_class_sizes_do_not_overstate_a_rare_class_that_the_head_takes_for_common():
+    rng = np.random.default_rng(0)
+
+    def probabilities(count):
+        """A tenth of the images are rare. These are the exact posteriors if half of them were."""
+        scores = rng.normal(np.where(np.arange(count) < count // 10, 1, -1))
+        return np.c_[1 / (1 + np.exp(2 * scores)), 1 / (1 + np.exp(-2 * scores))]
+
+    sample, rest = probabilities(4000), probabilities(10000)
+    assert rest[:, 1].sum() > 2500
+    assert class_sizes(rest, sample, np.array([0.9, 0.1])) == pytest.approx([9000, 1000], abs=100)

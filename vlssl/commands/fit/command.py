@@ -9,6 +9,7 @@ from typing import Any
 from vlssl.commands.fit.large_pool import label_rest, take_sample
 from vlssl.commands.fit.max_loss import fastest_model
 from vlssl.commands.fit.plan import plan_fit
+from vlssl.commands.fit.pool_shares import weighted_as_pool
 from vlssl.commands.fit.printing import print_result
 from vlssl.commands.fit.small import distil_small_model
 from vlssl.commands.fit.steps import embed_and_solve, evaluate, load, save
@@ -61,7 +62,7 @@ def fit(source: Source, **keywords: Any) -> Classifier:
         say_how_long(loaded, plan, options, project.folder)
         loaded = take_sample(loaded, plan, options)
         embedded, probe = embed_and_solve(loaded, options, plan.student if plan.distils else None)
-        result = evaluate(probe, embedded, options)
+        result = evaluate(weighted_as_pool(probe, loaded), embedded, options)
 
         if plan.max_loss:
             result = fastest_model(result, embedded, plan)

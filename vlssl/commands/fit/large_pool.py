@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from vlssl.commands.fit.plan import Plan
+from vlssl.commands.fit.pool_shares import set_shares_of_pool
 from vlssl.commands.fit.probe_options import probe_options
 from vlssl.commands.fit.results import FitResult, LoadedData
 from vlssl.commands.time_left import showing_progress
@@ -16,7 +17,6 @@ from vlssl.features.progress import no_progress
 from vlssl.inference.predictions import Prediction
 from vlssl.options.fit import FitOptions
 from vlssl.probe.pipeline import Problem, embed_class_names
-from vlssl.probe.solvers.prior_estimate import moved_ranges
 from vlssl.probe.solvers.sampling import Additions, PoolRanker, prior_of_sample
 from vlssl.project.pool import choose_pool, is_unanswered
 from vlssl.readers.batches import batch_numbers
@@ -48,6 +48,8 @@ def take_sample(loaded: LoadedData, plan: Plan, options: FitOptions) -> LoadedDa
     random_size = int(RANDOM_SHARE * size)
     if random_size >= MIN_RANDOM_IMAGES and not data.multi_label:
         is_random = choose_pool(data, random_size, options.seed)
+        is_drawn = is_random & is_unanswered(data, data.train)
+        loaded = replace(loaded, drawn_at_random=data.train.digests[is_drawn])
         is_first = is_random | _of_named_batches(loaded, size, options.seed)
         room = size - int((is_first & is_unanswered(data, data.train)).sum())
         additions = _additions(loaded, is_random, size, room, plan.student, options)
@@ -147,28 +149,10 @@ def label_rest(result: FitResult, loaded: LoadedData, options: FitOptions) -> Fi
         model.info = result.summary.as_json()
         say(result.summary.shift.beyond_sample_remark())
     if not model.multi_label:
-        _set_shares_of_pool(result, predictions, loaded.pool_prior)
+        set_shares_of_pool(result, predictions, loaded.pool_prior)
     predictions += [model.failed(rest.name(row), NOT_EMBEDDED) for row in np.flatnonzero(~is_wanted).tolist()]
     data = replace(result.data, skipped=[*result.data.skipped, *lost])
     return replace(result, data=data, rest=rest, rest_predictions=predictions)
-
-
-def _set_shares_of_pool(result: FitResult, predictions: list[Prediction], stated: np.ndarray | None) -> None:
-    """Make the summary's shares those of all the images, since rare classes are commoner in the sample."""
-    summary, classes = result.summary, result.data.classes
-    assert summary.shares
-    in_sample = np.array([summary.shares[name] for name in classes])
-    counts = len(result.data.train) * in_sample
-    for prediction in predictions:
-        counts += prediction.probabilities
-    shares = counts / counts.sum() if stated is None else stated.astype(float)
-    summary.shares = dict(zip(classes, shares.round(4).tolist(), strict=True))
-    if summary.share_ranges:
-        ranges = moved_ranges(np.array([summary.share_ranges[name] for name in classes]), in_sample, shares)
-        summary.share_ranges = dict(zip(classes, map(tuple, ranges.round(4).tolist()), strict=True))
-    result.model.info = summary.as_json()
-    if remark := summary.shares_remark():
-        say(remark)
 
 
 def _chunks(images: ImageSet) -> Iterator[ImageSet]:

@@ -25,6 +25,7 @@ class LoadedData:
     conversion: Conversion
     batches: Sequence[Batch] = ()
     pool_prior: np.ndarray | None = None  # from --shares, if `class_prior` has become that of a sample
+    drawn_at_random: np.ndarray | None = None  # the digests of those unlabelled images, if others were chosen
 
 
 @dataclass(frozen=True)

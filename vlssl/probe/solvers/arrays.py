@@ -13,6 +13,7 @@ Layout = Sequence[Sequence[tuple[str, int]]]
 UNLABELLED = -1
 NO_CLASS = -2  # the label of an example of "none of these"
 CHUNK_ROWS = 2048  # handled at once, which bounds the memory
+MIN_PROBABILITY = 1e-30  # so that a logarithm is finite
 
 
 class Patches(Protocol):
@@ -30,6 +31,10 @@ def unit(x: np.ndarray, min_norm: float = 1e-12) -> np.ndarray:
     """`x` in float32, at unit length along its last axis."""
     x = np.asarray(x, np.float32)
     return x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), min_norm)
+
+
+def as_logits(probabilities: np.ndarray) -> np.ndarray:
+    return np.log(np.maximum(probabilities, MIN_PROBABILITY))
 
 
 def concatenated_units(features: Features) -> np.ndarray:

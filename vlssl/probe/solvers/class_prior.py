@@ -9,6 +9,8 @@ SINKHORN_POWER = 0.9  # how hard the classes are pushed to their sizes; 1 would 
 FREE_PRIOR_STEPS = 4
 PRIOR_EM_STEPS = 5
 PSEUDO_COUNT = 2  # images that are added to each class's size
+MATCHING_STEPS = 20
+MATCHING_PSEUDO_COUNT = 0.1
 
 # Without labels in every class, imbalance is judged by the graph alone. It is as likely as not when balanced
 # classes cut this much more of the graph than free ones do, as a log ratio.
@@ -95,6 +97,15 @@ def em_prior(logits: np.ndarray) -> np.ndarray:
         class_sizes = prior * ((1 / (probabilities @ prior)) @ probabilities)
         prior = (class_sizes + PSEUDO_COUNT) / (n_images + PSEUDO_COUNT * n_classes)
     return prior
+
+
+def matching_bias(logits: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The bias (classes,) with which the probabilities of each class add up to its size (classes,)."""
+    wanted = sizes + MATCHING_PSEUDO_COUNT
+    bias = np.zeros(len(sizes), np.float32)
+    for _ in range(MATCHING_STEPS):
+        bias += np.log(wanted / (softmax(logits + bias, 1).sum(0) + MATCHING_PSEUDO_COUNT))
+    return bias
 
 
 def prior_adjustment(prior: np.ndarray, imbalance: float) -> np.ndarray:

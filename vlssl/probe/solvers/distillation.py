@@ -11,18 +11,25 @@ from vlssl.evaluation.folds import joined_groups
 from vlssl.models.aligned_head import TEXT_SCALE
 from vlssl.models.heads import apply_to_features
 from vlssl.models.probe_head import OUTSIDER_THRESHOLD, ProbeHead
-from vlssl.probe.solvers.arrays import NO_CLASS, UNLABELLED, Features, Layout, evenly_spaced, take, unit
+from vlssl.probe.solvers.arrays import (
+    NO_CLASS,
+    UNLABELLED,
+    Features,
+    Layout,
+    as_logits,
+    evenly_spaced,
+    take,
+    unit,
+)
 from vlssl.probe.solvers.bursts import MAX_BURST_SHARE, MIN_WHITENED_COSINE
+from vlssl.probe.solvers.class_prior import matching_bias
 from vlssl.probe.solvers.gaussians import fit_gaussians
 from vlssl.probe.solvers.neighbours import NEIGHBOURS, nearest
 from vlssl.probe.solvers.out_of_distribution import MAX_CALIBRATION_IMAGES, fit_detector
 from vlssl.probe.solvers.space import LinearModel, Space, principal_axes
 
-PRIOR_MATCHING_STEPS = 20
-PRIOR_MATCHING_SMOOTHING = 0.1  # images that are added to each class's size
 PRIOR_ADJUSTMENT = 0.5  # of the bias that matches the teacher's prior; all of it would give up rare classes
 RIDGE_PENALTY = 1.0  # beside points of length 1
-MIN_PROBABILITY = 1e-30  # so that a logarithm is finite
 AGREEMENT_FOLDS = 5
 
 # From points (images, dimensions) with orthogonal columns, the teacher's probabilities (images, classes), and
@@ -44,7 +51,7 @@ def logit_regression(
 
     Each image gives a number for every class, so even a rare class is learnt from the whole pool.
     """
-    logits = np.log(np.maximum(teacher, MIN_PROBABILITY))
+    logits = as_logits(teacher)
     logits -= logits.mean(1, keepdims=True)
     bias = logits.mean(0)
     logits -= bias
@@ -99,7 +106,7 @@ def distil(
     logits = evenly_spaced(left_out_logits, MAX_CALIBRATION_IMAGES)
     wanted = evenly_spaced(targets[is_used], MAX_CALIBRATION_IMAGES)
     temperature = fitted_temperature(torch.from_numpy(logits), torch.from_numpy(wanted))
-    bias = model.bias / temperature + PRIOR_ADJUSTMENT * _matching_bias(logits / temperature, wanted)
+    bias = model.bias / temperature + PRIOR_ADJUSTMENT * matching_bias(logits / temperature, wanted.sum(0))
     head = space.head(LinearModel(0, axes @ model.weight / temperature, bias))
 
     student_logits = apply_to_features(head, features)
@@ -169,12 +176,3 @@ def pool_folds(
     fold_of[can_serve] = (np.random.default_rng(seed).permutation(len(serving)) % AGREEMENT_FOLDS)[group_of]
     can_learn = all((is_used & (fold_of != fold)).sum() > 1 for fold in range(AGREEMENT_FOLDS))
     return fold_of if can_learn else np.full(len(labels), -1)
-
-
-def _matching_bias(logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """The bias (classes,) with which the logits give each class the same total mass as the targets do."""
-    wanted = targets.sum(0) + PRIOR_MATCHING_SMOOTHING
-    bias = np.zeros(targets.shape[1], np.float32)
-    for _ in range(PRIOR_MATCHING_STEPS):
-        bias += np.log(wanted / (softmax(logits + bias, 1).sum(0) + PRIOR_MATCHING_SMOOTHING))
-    return bias

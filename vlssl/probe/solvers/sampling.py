@@ -8,8 +8,10 @@ ranked, so the images that are least like any in the sample are taken too.
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
-from vlssl.probe.solvers.arrays import Features, Layout, evenly_spaced
+from vlssl.probe.solvers.arrays import Features, Layout, as_logits, evenly_spaced
+from vlssl.probe.solvers.class_prior import matching_bias
 from vlssl.probe.solvers.neighbours import nearest
 from vlssl.probe.solvers.space import Space
 
@@ -92,3 +94,13 @@ def prior_of_sample(prior: np.ndarray, added: np.ndarray, sample_size: int, pool
     at_random = prior * (sample_size - added.sum())
     counts = np.minimum(at_random + added, prior * pool_size)
     return (counts / counts.sum()).astype(prior.dtype)
+
+
+def class_sizes(probabilities: np.ndarray, of_sample: np.ndarray, sample_prior: np.ndarray) -> np.ndarray:
+    """How many (classes,) of some images are of each class, from their `probabilities` (images, classes).
+
+    A head follows its prior only in part, so the plain sum would overstate a rare class. The sum is therefore
+    taken with the bias under which the same head's probabilities `of_sample` give the `sample_prior`.
+    """
+    bias = matching_bias(as_logits(of_sample), len(of_sample) * sample_prior)
+    return softmax(as_logits(probabilities) + bias, 1).sum(0)
