@@ -24,7 +24,6 @@ from vlssl.runtime.defaults import PROBE_ENCODERS
 
 ROWS_PER_CACHE_FILE = 32  # about as many as a processor embeds between two writes
 LABELS_PER_CLASS = 4  # of a generated folder
-DISTINCT_PICTURES = 16  # in a generated folder
 CLUSTER_NOISE = 0.2  # the standard deviation of each generated feature, around a centre of length 1
 
 
@@ -91,14 +90,13 @@ def write_generated_folder(
     have_names = len(classes) == n_classes
     if not have_names:
         classes = [f"class {number}" for number in range(n_classes)]
-    pictures = [_generated_jpeg(width, rng) for _ in range(DISTINCT_PICTURES)]
     labels = np.arange(n_images) % len(classes)
     files = []
     for number, label in enumerate(labels):
         is_labelled = number < per_class * len(classes)
         file = folder / (classes[label] if is_labelled else "unlabelled") / f"{classes[label]}-{number}.jpg"
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(pictures[number % len(pictures)] + str(number).encode())  # so that none is a copy
+        file.write_bytes(_generated_jpeg(width, rng))  # each its own, since copies with two labels lose both
         files.append(file)
     vlssl.inspect(folder)  # as after any earlier command, the files are known to be readable
 

@@ -217,7 +217,7 @@ def several_labels(batch: Batch, audits: int) -> Trial:
     rng, size = np.random.default_rng(SEED), default_size(batch.n_classes)
     odds = 1 / (1 + batch.truth)
     pairs = rng.choice(len(odds), (MULTI_LABEL_BATCH, 2), p=odds / odds.sum())
-    guesses, truth = (mask[pairs].any(1) for mask in batch.masks)
+    guesses, truth = (mask[pairs].max(1) for mask in batch.masks)
     strata = strata_of(guesses)
     cells, orders = cells_of(guesses, strata), (sampling_order(strata, rng) for _ in range(audits))
     tallies = [LabelSetTally.of(cells[order], truth[order[:size]].astype(int)) for order in orders]

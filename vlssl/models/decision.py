@@ -65,5 +65,6 @@ def decide_label_sets(
     limits, is_likely = Limits.of(classes, rules), probabilities >= np.array(own_thresholds)
     is_accepted = is_likely & (probabilities >= limits.accepts_from)
     is_wanted = is_likely | (probabilities >= limits.claims_from)
-    needs_review = np.where(is_wanted, ~(is_accepted | limits.accepts_any), limits.may_miss).any(1)
+    is_undecided = np.where(is_wanted, ~(is_accepted | limits.accepts_any), limits.may_miss)
+    needs_review = np.asarray(is_undecided.any(1))
     return np.where(needs_review[:, None], is_likely, is_wanted), needs_review
