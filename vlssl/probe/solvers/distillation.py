@@ -1,6 +1,7 @@
 """Distillation: a head on a cheap encoder's features, learnt from the probe's soft labels for the pool."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -114,7 +115,7 @@ def distil(
     return head
 
 
-def answers_and_confidence(head: ProbeHead, features: Features) -> tuple[np.ndarray, np.ndarray]:
+def answers_and_confidence(head: ProbeHead, features: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
     """Each image's likeliest class and its probability, which is zero for an image that the head flags."""
     probabilities = softmax(apply_to_features(head, features), 1)
     is_flagged = apply_to_features(head.outsider_scores, features) > OUTSIDER_THRESHOLD
@@ -122,13 +123,16 @@ def answers_and_confidence(head: ProbeHead, features: Features) -> tuple[np.ndar
 
 
 def out_of_fold_answers(
-    learn: Callable[[np.ndarray], ProbeHead], features: Features, is_used: np.ndarray, fold_of: np.ndarray
+    learn: Callable[[np.ndarray], ProbeHead],
+    features: Sequence[Any],
+    is_used: np.ndarray,
+    fold_of: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """`answers_and_confidence` for the images in a fold, each from a student that has not seen its fold.
 
     Args:
         learn: Fits a student to the images at the indices that it is given.
-        features: The student's.
+        features: The student's, with any patches last.
         is_used: (images,), a mask of those that may be learnt from.
         fold_of: (images,), from `pool_folds`.
     """
