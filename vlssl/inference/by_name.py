@@ -10,6 +10,8 @@ from vlssl.inference.shared_space import image_vectors, name_vectors, text_side_
 from vlssl.models.aligned_head import TEXT_SCALE, AlignedHead
 from vlssl.models.heads import COSINE_SCALE
 from vlssl.models.network import Network
+from vlssl.models.patch_head import PatchHead
+from vlssl.models.probe_head import ProbeHead
 from vlssl.models.task import MultiLabel
 from vlssl.readers.classes.limit import check_class_count
 from vlssl.readers.classes.lists import ListedClasses
@@ -30,6 +32,7 @@ class NamedHead(nn.Module):
         own_logits: The model's logits (images, classes) for features (images, width).
         text_logits: The scaled cosines (images, names) for those features, or None if every name is known.
         known: The model's class for each name that is one of them, by the name's position.
+        patches: The model's detectors for those names, if it has any. Only heat maps need them.
     """
 
     def __init__(
@@ -37,8 +40,10 @@ class NamedHead(nn.Module):
         own_logits: Callable[[Tensor], Tensor],
         text_logits: Callable[[Tensor], Tensor] | None,
         known: dict[int, int],
+        patches: PatchHead | None = None,
     ) -> None:
         super().__init__()
+        self.patches = patches
         self.own_logits = own_logits
         self.text_logits = text_logits
         self.positions = nn.Buffer(torch.tensor(list(known), dtype=torch.long))
@@ -67,8 +72,11 @@ def named_head(model: Network, listed: ListedClasses) -> NamedHead:
         raise VlsslError(f"{listed.names[0]!r} would be every image's class. Give two or more classes.")
     check_class_count(len(listed.names), "The list of classes")
     known = _known_classes(model, listed.names)
+    patches = None
+    if isinstance(model.head, ProbeHead) and model.head.patches:
+        patches = model.head.patches.renumbered(known, len(listed.names))
     if len(known) == len(listed.names):
-        return NamedHead(model.logits, None, known).to(model.device)
+        return NamedHead(model.logits, None, known, patches).to(model.device)
 
     trained_with = {
         listed.names[position]: side.descriptions.get(model.classes[own], "")
@@ -79,7 +87,7 @@ def named_head(model: Network, listed: ListedClasses) -> NamedHead:
     _refuse_equal_texts(new, descriptions)
     _warn_of_doubtful_names(model, new, descriptions)
     texts = name_vectors(model, listed.names, descriptions)
-    return NamedHead(model.logits, partial(_text_logits, model, texts), known).to(model.device)
+    return NamedHead(model.logits, partial(_text_logits, model, texts), known, patches).to(model.device)
 
 
 def _text_logits(model: Network, texts: Tensor, features: Tensor) -> Tensor:

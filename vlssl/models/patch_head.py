@@ -60,6 +60,15 @@ class PatchHead(nn.Module):
         head.bias.mul_(own_weight).add_(bias)
         return head
 
+    def renumbered(self, known: dict[int, int], n_classes: int) -> "PatchHead":
+        """Its detectors for other classes, of which `known` maps some to its own. The rest get none."""
+        head = PatchHead(len(self.detectors), n_classes, self.top).to(self.slope.device)
+        head.whitening = self.whitening
+        new, own = list(known), list(known.values())
+        head.detectors[:, new] = self.detectors[:, own]
+        head.slope[new], head.bias[new] = self.slope[own], self.bias[own]
+        return head
+
     def evidence(self, codes: Tensor) -> Tensor:
         """What each patch says for each class (images, slots, classes), in logits."""
         points, is_patch = self.whitening(codes)

@@ -14,6 +14,7 @@ from vlssl.data.images import ImageInput, open_image
 from vlssl.data.patch_views import PatchLayout
 from vlssl.data.previews import jpeg_uri
 from vlssl.data.views import Box, PatchPreprocess, Size, own_decode_side, plain_view
+from vlssl.inference.by_name import NamedHead
 from vlssl.inference.heatmaps.attribution import ConstantWeights, Trace, with_gradients
 from vlssl.inference.heatmaps.drawing import overlay
 from vlssl.inference.heatmaps.frame import Grid, painted, seen_box
@@ -123,7 +124,7 @@ class TracedImage:
 
     def heat_maps(self, model: Network, labels: Sequence[str] | None = None) -> list[HeatMap]:
         """One for each of `labels`. By default those are the chosen classes, or else the likeliest."""
-        patch_head = model.head.patches if isinstance(model.head, ProbeHead) else None
+        patch_head = model.head.patches if isinstance(model.head, ProbeHead | NamedHead) else None
         patches = self._patches if patch_head else None
         with with_gradients():
             features = [trace.features.detach().requires_grad_() for trace, _ in self._traces]
