@@ -149,6 +149,18 @@ def test_a_trial_on_a_few_images_tells_whether_patches_help(has_object, multi_la
     assert (trial.evidence(patches.subset(trial.rows)) >= MIN_EVIDENCE) == has_object
 
 
+@pytest.mark.parametrize("has_object", [False, True])
+def test_a_trial_among_many_classes_takes_only_some_of_them(has_object, monkeypatch):
+    monkeypatch.setattr("vlssl.probe.solvers.patch_trial.MAX_TRIAL_CLASSES", 3)
+    truth = np.arange(160) % 8
+    patches, _ = made_up((truth[:, None] == np.arange(8)) & has_object)
+    labels = np.where(np.arange(160) < np.where(truth % 3 == 1, 64, 32), truth, -1)  # more of 1, 4 and 7
+    whole = single_label.solve([noise(160)], labels, 8, [None], groups=np.arange(160))
+    trial = PatchTrial.of(whole, labels[:, None] == np.arange(8), labels < 0, np.arange(160))
+    assert np.bincount(labels[trial.labelled]).tolist() == [0, 8, 0, 0, 8, 0, 0, 8]
+    assert (trial.evidence(patches.subset(trial.rows)) >= MIN_EVIDENCE) == has_object
+
+
 def test_one_label_a_class_gives_no_evidence_but_can_be_forced():
     truth = np.arange(60) % 2
     patches, _ = made_up(truth[:, None] == 1)

@@ -20,6 +20,7 @@ from vlssl.probe.solvers.single_label import Solution
 GOOD_SKILL = 0.7  # a whole-image model that reaches this needs no trial
 TRIAL_LABELS = 48  # shared among the classes
 MIN_TRIAL_LABELS = 4  # of each class, even if that is more
+MAX_TRIAL_CLASSES = 24  # any others are left out, so that many classes do not make the trial dear
 TRIAL_POOL = 32  # unlabelled images
 MIN_EVIDENCE = 1.0  # the log Bayes factor by which the patches must help
 
@@ -55,12 +56,14 @@ class PatchTrial(NamedTuple):
     Attributes:
         whole: The whole-image solution, which must have held-out labels.
         present: (images, classes), true where a labelled image has the class.
+        classes: The indices of those that take part.
         labelled: The indices of the labelled images that take part.
         pool: Those of the unlabelled ones.
     """
 
     whole: Solution | MultiLabelSolution
     present: np.ndarray
+    classes: np.ndarray
     labelled: np.ndarray
     pool: np.ndarray
 
@@ -74,9 +77,13 @@ class PatchTrial(NamedTuple):
     ) -> "PatchTrial":
         """With the held-out and the unlabelled images that come first in the random `order` of all."""
         labelled = order[np.isin(order, _held_out(whole)[0])]
-        per_class = max(MIN_TRIAL_LABELS, TRIAL_LABELS // present.shape[1])
-        labelled = labelled[taking_turns(present[labelled]) <= per_class]
-        return cls(whole, present, labelled, order[is_pool[order]][:TRIAL_POOL])
+        commonest_first = np.argsort(-present[labelled].sum(0), kind="stable")
+        classes = np.sort(commonest_first[:MAX_TRIAL_CLASSES])
+        if isinstance(whole, Solution):  # an image's only class must be among them
+            labelled = labelled[present[labelled][:, classes].any(1)]
+        per_class = max(MIN_TRIAL_LABELS, TRIAL_LABELS // len(classes))
+        labelled = labelled[taking_turns(present[labelled][:, classes]) <= per_class]
+        return cls(whole, present, classes, labelled, order[is_pool[order]][:TRIAL_POOL])
 
     @property
     def rows(self) -> np.ndarray:
@@ -88,13 +95,13 @@ class PatchTrial(NamedTuple):
         rows, multi_label = self.rows, isinstance(self.whole, MultiLabelSolution)
         labelled, pool = np.split(np.arange(len(rows)), [len(self.labelled)])
         folds = [Fold(*(np.flatnonzero(np.isin(rows, side)) for side in fold)) for fold in self.whole.folds]
-        present = self.present[rows]
+        present = self.present[rows][:, self.classes]
         fit = fit_patches(patches, present, labelled, pool, folds, multi_label=multi_label, seed=seed)
         if fit is None:
             return -np.inf
         held_out, logits = _held_out(self.whole)
-        by_whole = np.zeros(self.present.shape, np.float32)
-        by_whole[held_out] = logits
+        by_whole = np.zeros((len(self.present), len(self.classes)), np.float32)
+        by_whole[held_out] = logits[:, self.classes]
         return evidence_for_patches(
             by_whole[self.labelled], fit.held_out_logits[labelled], present[labelled], multi_label
         )
