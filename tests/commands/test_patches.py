@@ -119,6 +119,33 @@ def test_varied_scenes_get_patches_if_a_trial_succeeds(varied_scenes, spots, vit
     assert all(each.guess == kind_of(each.path) for each in vlssl.suggest(spots, encoders=[vit], number=10))
 
 
+def test_patches_that_have_helped_are_weighed_again_without_a_trial(
+    varied_scenes, spots, vit, monkeypatch, tmp_path
+):
+    folder = tmp_path / "run"
+    vlssl.fit(spots, encoders=[vit], output=folder)
+    monkeypatch.setattr("vlssl.probe.patch_need.GOOD_SKILL", -np.inf)  # as if more labels had come
+    assert "patches" not in vlssl.fit(spots, encoders=[vit]).info
+    assert vlssl.fit(folder).info["test"]["accuracy"] == 1
+    assert "patches" not in vlssl.fit(folder, patches=False).info
+    assert "patches" not in vlssl.fit(folder, forget="patches").info
+
+
+def test_a_fit_weighs_the_patches_that_helped_on_the_page(varied_scenes, spots, vit, monkeypatch, tmp_path):
+    folder = tmp_path / "run"
+    with monkeypatch.context() as patch:
+        patch.setattr("vlssl.probe.patch_need.GOOD_SKILL", -np.inf)
+        assert "patches" not in vlssl.fit(spots, encoders=[vit], output=folder).info
+    session = open_session(str(folder), None, "cpu")
+    try:
+        session.start()
+        session.wait()
+    finally:
+        session.close()
+    monkeypatch.setattr("vlssl.probe.patch_need.GOOD_SKILL", -np.inf)
+    assert "patches" in vlssl.fit(folder).info
+
+
 def test_a_failed_trial_embeds_only_its_own_images(varied_scenes, spots, vit, monkeypatch, embedded):
     monkeypatch.setattr("vlssl.probe.solvers.patch_trial.TRIAL_POOL", 3)
     monkeypatch.setattr("vlssl.probe.patch_need.MIN_EVIDENCE", np.inf)
@@ -185,6 +212,14 @@ def test_the_page_guesses_by_the_patches(project, are_alike, request):
         assert len(cards) > 5 and all(card.guesses[0].name == kind_of(card.file) for card in cards)
     finally:
         session.close()
+
+
+def test_heat_maps_among_other_names_show_the_patches_too(spots, siglip, vit):
+    model = vlssl.fit(spots, encoders=[siglip, f"patches:80:{vit}"])
+    file = spots / "test/spot/16-spot.png"
+    peak = model.heatmap(file, "spot").peak
+    for names in (["spot", "clean"], ["zebra", "clean", "spot"]):
+        assert model.among(names).heatmap(file, "spot").peak == pytest.approx(peak, abs=0.03)
 
 
 def test_serve_answers_as_predict_does(project, spots):

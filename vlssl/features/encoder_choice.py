@@ -189,8 +189,9 @@ class EncoderChoice:
         return Extras(details, patches or None)
 
     def add_patches(self) -> None:
-        """From now on they are `wanted`, whatever the images look like."""
-        self._patches = True
+        """From now on they are `wanted`, whatever the images look like, unless the user has decided."""
+        if self._patches is None:
+            self._patches = True
 
     def _patch_encoder(self, side: float) -> str:
         return f"patches:{self._patch_resolution or suitable_resolution(side, self._fast)}:{PATCHES_ENCODER}"

@@ -26,6 +26,7 @@ class LoadedData:
     batches: Sequence[Batch] = ()
     pool_prior: np.ndarray | None = None  # from --shares, if `class_prior` has become that of a sample
     drawn_at_random: np.ndarray | None = None  # the digests of those unlabelled images, if others were chosen
+    patches_have_helped: bool = False  # in a trial or in the last fit, so they are embedded and weighed
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from vlssl.probe.pipeline import Probe, Problem, embed_class_names, text_encoder
 from vlssl.probe.solvers.single_label import Solution
 from vlssl.project import result_folder
 from vlssl.project.label_errors import label_errors_entry
+from vlssl.project.patch_marker import note_patches, patches_have_helped
 from vlssl.project.pool import SAMPLE_SIZE, is_unanswered
 from vlssl.project.update import ProjectUpdate
 from vlssl.readers.batches import Batch, read_batches, require_among
@@ -48,23 +49,18 @@ def load(project: ProjectUpdate) -> LoadedData:
     if not is_unanswered(data, data.train).any():
         say("There are no unlabelled images, so the model learns without them. See --unlabelled.")
     conversion = result_folder.next_conversion(project.folder, data)
-    return LoadedData(data, data.train.subset([]), class_prior, conversion, batches)
+    loaded = LoadedData(data, data.train.subset([]), class_prior, conversion, batches)
+    return replace(loaded, patches_have_helped=patches_have_helped(project.folder))
 
 
-def embed(
-    loaded: LoadedData,
-    options: FitOptions,
-    student: FeatureExtractor | None = None,
-    *,
-    with_patches: bool = False,
-) -> EmbeddedData:
+def embed(loaded: LoadedData, options: FitOptions, student: FeatureExtractor | None = None) -> EmbeddedData:
     """Embed the class names and every image. One that has changed or vanished meanwhile is skipped."""
     for_probe = probe_options(options)
-    if with_patches:
-        for_probe = replace(for_probe, patches=True)
     data = loaded.data
     names = embed_class_names(data, for_probe)
     choice = for_probe.encoder_choice(loaded.conversion)
+    if loaded.patches_have_helped:
+        choice.add_patches()
     images = ImageSet.join([data.train, data.val, data.test])  # so that one estimate covers the wait
     extractor, extraction = choice.extract(images, n_train=len(data.train))
     student_extraction = student.extract(images) if student else None
@@ -104,7 +100,7 @@ def embed_and_solve(
     probe = solve(embedded, loaded.class_prior, options, loaded.batches)
     if needs_patches(probe, probe_options(options), loaded.conversion):
         say(PATCHES_HELP)
-        embedded = embed(replace(loaded, data=embedded.data), options, student, with_patches=True)
+        embedded = embed(replace(loaded, data=embedded.data, patches_have_helped=True), options, student)
         probe = solve(embedded, loaded.class_prior, options, loaded.batches)
     return _without_unused_patches(embedded, probe), probe
 
@@ -169,6 +165,8 @@ def save(result: FitResult, project: ProjectUpdate, sample_size: int | None) -> 
         result_folder.write_result(
             folder, result.model, result.probe_model, _pool_predictions(result), record, data
         )
+        is_forced = result.probe.problem.forces_patches
+        note_patches(folder, have_helped=bool(solution.head.patches) and not is_forced)
         print_where_models_are(result, folder)
     processes.wait()
 

@@ -68,6 +68,8 @@ def _passes(loaded: LoadedData, plan: Plan, options: FitOptions, folder: Path | 
     for_probe, train = probe_options(options), data.train.subset(is_sampled)
     text_encoders(data, for_probe)  # which refuses bad data before any work
     choice = for_probe.encoder_choice(loaded.conversion)
+    if loaded.patches_have_helped:
+        choice.add_patches()
     probe = _probe_extractor(choice, train)
     cheap = FeatureExtractor.of(probe.encoders, probe.conversion, fast=True)
 

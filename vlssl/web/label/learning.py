@@ -4,6 +4,7 @@ import threading
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,13 +31,13 @@ from vlssl.probe.solvers.single_label import Baseline, approximate_in_space, bas
 from vlssl.probe.solvers.single_label import probabilities as head_probabilities
 from vlssl.probe.solvers.sources import NO_SOURCE
 from vlssl.probe.solvers.space import Space
+from vlssl.project.patch_marker import note_patches, patches_have_helped
 from vlssl.readers.batches import read_batches
 from vlssl.readers.classes.prior import read_shares
 from vlssl.runtime.errors import VlsslError
 from vlssl.web.label.snapshot import Snapshot
 
 SKIP_NEIGHBOURS = 2  # an image is like a skipped one if that is among this many of its nearest answers
-
 TRIAL_GROWTH = 1.5  # the patches are tried again when the labels have grown by this factor
 
 
@@ -200,16 +201,20 @@ def _worth_asking_about(snapshot: Snapshot, embedded: EmbeddedRows, outsiders: n
 class LiveProbe:
     """The steps of the probe's pipeline, for images and labels that arrive bit by bit.
 
-    `options` are the project's. The lock `loading` keeps apart the threads that may load a model.
+    `options` are those of the project in `folder`. The lock `loading` keeps apart the threads that may load
+    a model.
     """
 
-    def __init__(self, options: FitOptions, conversion: Conversion) -> None:
+    def __init__(self, options: FitOptions, conversion: Conversion, folder: Path) -> None:
+        self._folder = folder
         self._options = probe_options(options)
         self._shares = options.shares
         self._batches = read_batches(options.batches, options.encoding)
         self._loaded: set[FeatureExtractor] = set()  # by `load_weights`
         self._conversion = conversion
         self._choice = self._options.encoder_choice(conversion)
+        if patches_have_helped(folder):
+            self._choice.add_patches()
         self._n_labels_tried = 0  # at the last trial of the patches
         self._extras = self._choice.first
         self._n_images_compared = 0  # when `_extras` were last decided
@@ -267,6 +272,7 @@ class LiveProbe:
         if not needs_patches(probe, self._options, self._conversion, self.loading):
             return False
         self._choice.add_patches()
+        note_patches(self._folder, have_helped=True)  # so that Finish weighs them too
         self._n_images_compared = 0
         return True
 
