@@ -53,10 +53,11 @@ def ask(endpoint, service):
     print(json.dumps(answer.json()[0]))
 Endpoint.run = ask
 app(["serve", sys.argv[1], "--port", "0"], standalone_mode=False)
-print(json.dumps("torch._meta_registrations" in sys.modules))
+import torch._decomp  # which any later code might import, and which imports the rules in turn
+print(json.dumps(hasattr(sys.modules["torch._meta_registrations"], "__file__")))
 from vlssl.models.encoders import load_encoder
 load_encoder("wrn-10-1", weights="random")
-print(json.dumps("torch._meta_registrations" in sys.modules))
+print(json.dumps(hasattr(sys.modules["torch._meta_registrations"], "__file__")))
 """
 STARTING = """
 import json, sys

@@ -5,10 +5,11 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
+from typing import Any
 
 _SHAPE_RULES = "torch._meta_registrations"  # for tensors without data, as in tracing and in building a model
-_postponed: list[str] = []
 
 
 @contextmanager
@@ -24,23 +25,29 @@ def without_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
+class _StandIn(ModuleType):
+    """Takes the place of the rules of shapes. It loads them if any of their names is asked for."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        finish_importing_torch()
+        return getattr(import_module(_SHAPE_RULES), name)
+
+
 def import_torch_for_inference() -> None:
     """Import torch without its rules of shapes, which are slow to load and which no real tensor needs.
 
-    Call `finish_importing_torch` before a model library is used.
+    Call `finish_importing_torch` before importing any library that builds on torch. Parts of torch, such as
+    its compiler, import each other in cycles that resolve only in the order that the rules set.
     """
-    if "torch" in sys.modules:
-        return
-    stand_in = sys.modules[_SHAPE_RULES] = ModuleType(_SHAPE_RULES)
-    try:
-        import torch
-    finally:
-        del sys.modules[_SHAPE_RULES]
-    if getattr(torch, "_meta_registrations", None) is stand_in:  # another version may not import it at all
-        del torch._meta_registrations
-        _postponed.append(_SHAPE_RULES)
+    if "torch" not in sys.modules:
+        sys.modules[_SHAPE_RULES] = _StandIn(_SHAPE_RULES)
+        import_module("torch")
 
 
 def finish_importing_torch() -> None:
-    for name in _postponed:
-        import_module(name)
+    if isinstance(sys.modules.get(_SHAPE_RULES), _StandIn):
+        del sys.modules[_SHAPE_RULES]
+        if find_spec(_SHAPE_RULES):  # another version of torch may have none
+            import_module(_SHAPE_RULES)

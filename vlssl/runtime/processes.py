@@ -20,6 +20,7 @@ from vlssl.runtime.console import warn_once
 from vlssl.runtime.cores import cores
 from vlssl.runtime.defaults import DEVICE
 from vlssl.runtime.errors import VlsslError
+from vlssl.runtime.importing import finish_importing_torch
 
 T = TypeVar("T")
 
@@ -132,7 +133,10 @@ def start(device: str = DEVICE) -> torch.device:
     if device == "cpu" or os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true":
         accelerator = None
 
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+    is_launched = int(os.environ.get("WORLD_SIZE", 1)) > 1
+    if accelerator or is_launched:  # whose libraries may import any part of torch
+        finish_importing_torch()
+    if is_launched:
         from accelerate import PartialState
 
         state = PartialState(cpu=accelerator is None)  # which joins the process group
