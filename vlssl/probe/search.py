@@ -1,6 +1,5 @@
 """Searching a pool by a text or by images. The labelling page and `vlssl.open_pool` both go through here."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Self
 
@@ -12,6 +11,7 @@ from vlssl.features.extractor import CacheUse, FeatureExtractor
 from vlssl.features.progress import Progress, no_progress
 from vlssl.features.spec import ImageFeatures
 from vlssl.probe.pipeline import ProbeOptions
+from vlssl.probe.solvers.arrays import chunks
 from vlssl.probe.solvers.search import SPACE_IMAGES, SearchIndex
 from vlssl.readers.common.text import checked_text
 from vlssl.runtime.defaults import PROBE_ENCODERS
@@ -121,7 +121,9 @@ class PoolIndex:
 
     def add_cached(self) -> None:
         """Add every image that costs no embedding."""
-        for rows in _batches(self.missing(), CACHED_AT_ONCE):
+        missing = self.missing()
+        for chunk in chunks(len(missing), CACHED_AT_ONCE):
+            rows = missing[chunk]
             self._add(rows[self.extractor.is_cached(self.images.subset(rows))], no_progress)
 
     def embed_missing(self, progress: Progress) -> None:
@@ -172,7 +174,3 @@ def rows_by_digest(sorted_digests: np.ndarray, wanted: np.ndarray) -> np.ndarray
     is_found = rows < len(sorted_digests)
     is_found[is_found] = sorted_digests[rows[is_found]] == wanted[is_found]
     return np.where(is_found, rows, -1)
-
-
-def _batches(rows: np.ndarray, size: int) -> Sequence[np.ndarray]:
-    return [rows[start : start + size] for start in range(0, len(rows), size)]

@@ -17,6 +17,7 @@ from vlssl.features.progress import no_progress
 from vlssl.inference.predictions import Prediction
 from vlssl.options.fit import FitOptions
 from vlssl.probe.pipeline import Problem, embed_class_names
+from vlssl.probe.solvers.arrays import chunks
 from vlssl.probe.solvers.sampling import Additions, PoolRanker, prior_of_sample
 from vlssl.project.pool import choose_pool, is_unanswered
 from vlssl.readers.batches import batch_numbers
@@ -156,5 +157,5 @@ def label_rest(result: FitResult, loaded: LoadedData, options: FitOptions) -> Fi
 
 
 def _chunks(images: ImageSet) -> Iterator[ImageSet]:
-    for start in range(0, len(images), CHUNK_IMAGES):
-        yield images.subset(np.arange(start, min(start + CHUNK_IMAGES, len(images))))
+    rows = np.arange(len(images))
+    return (images.subset(rows[chunk]) for chunk in chunks(len(rows), CHUNK_IMAGES))

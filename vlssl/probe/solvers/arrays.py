@@ -47,8 +47,9 @@ def take(features: Features, rows: np.ndarray | slice) -> list[np.ndarray]:
     return [x[rows] for x in features]
 
 
-def chunks(n_rows: int) -> Iterator[slice]:
-    return (slice(start, start + CHUNK_ROWS) for start in range(0, n_rows, CHUNK_ROWS))
+def chunks(n_rows: int, size: int | None = None) -> Iterator[slice]:
+    size = size or CHUNK_ROWS
+    return (slice(start, start + size) for start in range(0, n_rows, size))
 
 
 def evenly_spaced(rows: np.ndarray, limit: int) -> np.ndarray:
