@@ -96,9 +96,9 @@ def test_bad_input_is_named_and_labels_nothing(loose, vit, tmp_path):
 def test_a_large_pool_is_searched_with_what_its_fit_has_embedded(
     loose, siglip, tiny_student, tmp_path, embedded, monkeypatch
 ):
-    monkeypatch.setattr("vlssl.commands.search.SPACE_IMAGES", 12)
-    vlssl.fit(
-        loose, output=tmp_path / "run", max_pool=12, encoders=[siglip], classes=list(COLOURS), max_loss=100
+    monkeypatch.setattr("vlssl.commands.search.SPACE_IMAGES", 20)
+    vlssl.fit(  # for a smaller sample it would not look through the pool
+        loose, output=tmp_path / "run", max_pool=20, encoders=[siglip], classes=list(COLOURS), max_loss=100
     )
     embedded.clear()
     pool = vlssl.open_pool(tmp_path / "run")
@@ -107,5 +107,5 @@ def test_a_large_pool_is_searched_with_what_its_fit_has_embedded(
     estimated = dict(pool.search("red"))
     assert (len(estimated), embedded) == (36, [])
     exact = dict(pool.search("red", exact=True))
-    assert len(embedded) == 24
+    assert len(embedded) == 16
     assert np.corrcoef([(estimated[path], exact[path]) for path in exact], rowvar=False)[0, 1] > 0.8
