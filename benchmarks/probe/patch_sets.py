@@ -8,8 +8,9 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from benchmarks.probe import small_objects, tasks
-from vlssl.data.collection import ImageSet
+from vlssl.data.collection import DIGEST, ImageSet
 from vlssl.data.conversion import WITHOUT_SCALE
+from vlssl.data.images import digest
 from vlssl.data.stores import Files
 from vlssl.features.encoder_choice import EncoderChoice, load_frozen, suitable_resolution, typical_side
 from vlssl.features.extractor import FeatureExtractor
@@ -55,14 +56,19 @@ class PatchSet:
         return rows, (present & (present.cumsum(0) <= per_class)).any(1)
 
 
+def _with_digests(files: list[Path]) -> ImageSet:
+    """As a reader gives them. The choice of encoders samples the images by their digests."""
+    return replace(ImageSet.of(Files(files)), digests=np.array([digest(file) for file in files], DIGEST))
+
+
 def features_of(files: list[Path], n_train: int, details: bool | None = None) -> ImageFeatures:
     """As `fit --fast --patches` embeds them, if the first `n_train` are its training images."""
     choice = EncoderChoice(PROBE_ENCODERS, details, fast=True, patches=True)
-    return choice.extract(ImageSet.of(Files(files)), n_train)[1].complete()
+    return choice.extract(_with_digests(files), n_train)[1].complete()
 
 
 def patches_of(files: list[Path]) -> PatchTable:
-    side = typical_side(ImageSet.of(Files(files)), WITHOUT_SCALE)
+    side = typical_side(_with_digests(files), WITHOUT_SCALE)
     encoder = load_frozen(f"patches:{suitable_resolution(side, fast=True)}:{PATCHES_ENCODER}", fast=True)
     patches = tasks.embed(FeatureExtractor.of([encoder], fast=True), files).patches
     assert patches is not None

@@ -150,8 +150,6 @@ def single_label_trial(draw: Draw, moved: list[Path]) -> dict[str, float]:
         title: _probabilities(each, draw.data.classes, files).argmax(1) for title, each in models.items()
     }
     figures = {"uses patches": float("patches" in model.info)}
-    if estimate := model.info.get("cross_validated"):
-        figures["estimated accuracy"] = 100 * estimate["accuracy"]
     for title, predictions in (answers | _peers(draw, moved)).items():
         of_scored, of_moved = np.split(predictions, [len(draw.scored)])
         figures[title] = draw.balanced(of_scored)
