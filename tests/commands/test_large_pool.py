@@ -11,7 +11,12 @@ from tiny import COLOURS
 
 import vlssl
 from vlssl.commands.fit import large_pool, measurement, plan, waiting
+from vlssl.commands.pool_sample import PoolSample
+from vlssl.features.progress import no_progress
+from vlssl.project.project import Project
 from vlssl.project.saved_model import open_saved_model, recorded_data
+from vlssl.web.label.learning import LiveProbe
+from vlssl.web.label.snapshot import SessionDataset, Snapshot
 
 POOL = {"red": 120, "green": 120, "blue": 6}
 
@@ -87,6 +92,17 @@ def test_precision_is_weighted_to_the_pools_shares_and_not_the_samples(
     vlssl.fit(many_photos, encoders=siglip, shares=shares)
     # Blue is 6 of the pool's 246 images, and 9 of the 89 that the probe learns from.
     assert priors and all(prior[sorted(COLOURS).index("blue")] < 0.06 for prior in priors)
+
+
+def test_the_labelling_page_weighs_precision_likewise(many_photos, siglip, tiny_student, tmp_path):
+    vlssl.fit(many_photos, encoders=siglip, output=tmp_path / "run")
+    project = Project(tmp_path / "run")
+    sample = PoolSample(project.data(), project.options, project.folder)
+    dataset, probe = SessionDataset(sample), LiveProbe(project.options, sample, project.folder)
+    embedded, _ = probe.embed(dataset.images, np.flatnonzero(dataset.is_sampled), no_progress)
+    findings = probe.problem(Snapshot.of(project, dataset), embedded).findings()
+    blue = sorted(COLOURS).index("blue")
+    assert findings.held_out.class_prior[blue] < 0.06 < findings.probe.solution.class_prior[blue]
 
 
 def test_the_first_estimate_covers_every_pass(many_photos, siglip, vit, tiny_student, monkeypatch, capsys):

@@ -9,7 +9,7 @@ from vlssl.commands.fit.results import LoadedData
 from vlssl.data.collection import Data, ImageSet
 from vlssl.features.extractor import FeatureExtractor
 from vlssl.options.fit import FitOptions
-from vlssl.project.pool import choose_pool
+from vlssl.project.pool import choose_pool, random_part
 from vlssl.project.result_folder import learnt_digests, next_conversion
 
 
@@ -19,6 +19,7 @@ class PoolSample:
     Attributes:
         images: One of each training picture, sorted by digest.
         is_sampled: A mask of those that are labelled, or in the sample of the unlabelled ones.
+        drawn_at_random: See `random_part`.
         conversion: By which the next fit will read them.
     """
 
@@ -30,6 +31,7 @@ class PoolSample:
         size = sample_size(self._loaded, options)
         chosen = choose_pool(data, size, options.seed, learnt_digests(folder) if size else None)
         self.is_sampled = np.isin(self.images.digests, data.train.digests[chosen])
+        self.drawn_at_random = random_part(data, size, options.seed)
 
     def small_extractor(self) -> FeatureExtractor | None:
         """The small encoder with which `fit` looks through the images beyond the sample, if it has one."""

@@ -5,6 +5,8 @@ import numpy as np
 from vlssl.data.collection import Data, ImageSet
 
 SAMPLE_SIZE = "sample_size"  # in run.json: how many images of a large pool the probe learnt from
+RANDOM_SHARE = 0.5  # of that sample, which is drawn first and shows which classes are rare
+MIN_RANDOM_IMAGES = 10  # fewer would show nothing, so all of such a sample is random
 
 
 def is_unanswered(data: Data, images: ImageSet) -> np.ndarray:
@@ -26,3 +28,11 @@ def choose_pool(data: Data, max_pool: int | None, seed: int, first: np.ndarray |
         is_later = np.isin(data.train.digests[pool], [] if first is None else first, invert=True)
         chosen[pool[np.lexsort((contents * odd_multiplier, is_later))[max_pool:]]] = False
     return chosen
+
+
+def random_part(data: Data, sample_size: int | None, seed: int) -> np.ndarray | None:
+    """The digests of the unlabelled images that a sample draws before it chooses others, if it does so."""
+    size = int(RANDOM_SHARE * (sample_size or 0))
+    if size < MIN_RANDOM_IMAGES or data.multi_label:
+        return None
+    return data.train.digests[choose_pool(data, size, seed) & is_unanswered(data, data.train)]

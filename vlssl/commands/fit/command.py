@@ -62,7 +62,8 @@ def fit(source: Source, **keywords: Any) -> Classifier:
         say_how_long(loaded, plan, options, project.folder)
         loaded = take_sample(loaded, plan, options)
         embedded, probe = embed_and_solve(loaded, options, plan.student if plan.distils else None)
-        result = evaluate(weighted_as_pool(probe, loaded), embedded, options)
+        probe = weighted_as_pool(probe, loaded.drawn_at_random, loaded.pool_prior)
+        result = evaluate(probe, embedded, options)
 
         if plan.max_loss:
             result = fastest_model(result, embedded, plan)

@@ -19,14 +19,12 @@ from vlssl.options.fit import FitOptions
 from vlssl.probe.pipeline import Problem, embed_class_names
 from vlssl.probe.solvers.arrays import chunks
 from vlssl.probe.solvers.sampling import Additions, PoolRanker, prior_of_sample
-from vlssl.project.pool import choose_pool, is_unanswered
+from vlssl.project.pool import choose_pool, is_unanswered, random_part
 from vlssl.readers.batches import batch_numbers
 from vlssl.runtime.console import say
 from vlssl.runtime.errors import VlsslError
 
 CHUNK_IMAGES = 256  # whose features are in memory at once
-RANDOM_SHARE = 0.5  # of the sample, which is drawn first and shows which classes are rare
-MIN_RANDOM_IMAGES = 10  # fewer would show nothing, so all of such a sample is random
 BATCH_IMAGES = 100  # of each named batch that the sample holds, so that the probe can adapt to it
 BATCHES_SHARE = 0.25  # of the sample, which is the most that they get in all
 NOT_EMBEDDED = "beyond --max-pool, so not embedded; `vlssl predict` can classify it"
@@ -46,11 +44,9 @@ def take_sample(loaded: LoadedData, plan: Plan, options: FitOptions) -> LoadedDa
     pool_size = size + int((~chosen).sum())
     say(f"Learning from {size:,} of the {pool_size:,} unlabelled images (--max-pool).")
 
-    random_size = int(RANDOM_SHARE * size)
-    if random_size >= MIN_RANDOM_IMAGES and not data.multi_label:
-        is_random = choose_pool(data, random_size, options.seed)
-        is_drawn = is_random & is_unanswered(data, data.train)
-        loaded = replace(loaded, drawn_at_random=data.train.digests[is_drawn])
+    drawn = random_part(data, size, options.seed)
+    if drawn is not None:
+        is_random = choose_pool(data, len(drawn), options.seed)  # with the labelled images
         is_first = is_random | _of_named_batches(loaded, size, options.seed)
         room = size - int((is_first & is_unanswered(data, data.train)).sum())
         additions = _additions(loaded, is_random, size, room, plan.student, options)
@@ -61,9 +57,14 @@ def take_sample(loaded: LoadedData, plan: Plan, options: FitOptions) -> LoadedDa
             say(f"Of those, {additions.by_class.sum():,} were chosen because they look like {rare}.")
         if prior is not None:
             prior = prior_of_sample(prior, additions.by_class, size, pool_size)
-    sample = replace(data, train=data.train.subset(chosen))
+    sample, rest = replace(data, train=data.train.subset(chosen)), data.train.subset(~chosen)
     return replace(
-        loaded, data=sample, rest=data.train.subset(~chosen), class_prior=prior, pool_prior=loaded.class_prior
+        loaded,
+        data=sample,
+        rest=rest,
+        class_prior=prior,
+        pool_prior=loaded.class_prior,
+        drawn_at_random=drawn,
     )
 
 

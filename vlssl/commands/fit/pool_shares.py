@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from vlssl.commands.fit.results import FitResult, LoadedData
+from vlssl.commands.fit.results import FitResult
 from vlssl.inference.predictions import Prediction
 from vlssl.probe.pipeline import Probe
 from vlssl.probe.solvers.prior_estimate import moved_ranges
@@ -12,18 +12,18 @@ from vlssl.probe.solvers.sampling import class_sizes
 from vlssl.runtime.console import say
 
 
-def weighted_as_pool(probe: Probe, loaded: LoadedData) -> Probe:
+def weighted_as_pool(probe: Probe, drawn: np.ndarray | None, stated: np.ndarray | None) -> Probe:
     """`probe`, with its held-out labels weighted to the pool's shares, on which a class's precision depends.
 
-    Unless the user states those, they come from the part of the sample that was drawn at random.
+    Unless those are `stated`, they come from the images that were `drawn` at random. See `random_part`.
     """
-    if loaded.drawn_at_random is None:
+    if drawn is None:
         return probe
     solution = probe.single_label
-    is_random = np.isin(probe.problem.data.train.digests, loaded.drawn_at_random) & solution.in_distribution
+    is_random = np.isin(probe.problem.data.train.digests, drawn) & solution.in_distribution
     if not solution.held_out or not is_random.any():
         return probe
-    shares = loaded.pool_prior
+    shares = stated
     if shares is None:
         of_sample = solution.probabilities[solution.in_distribution]
         sizes = class_sizes(solution.probabilities[is_random], of_sample, solution.class_prior)

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from vlssl.commands.fit.pool_shares import weighted_as_pool
 from vlssl.commands.fit.probe_options import probe_options
+from vlssl.commands.pool_sample import PoolSample
 from vlssl.data.collection import Data, ImageSet, Skipped, some
-from vlssl.data.conversion import Conversion
 from vlssl.evaluation.cross_validation import HeldOutPredictions
 from vlssl.evaluation.folds import MAX_FOLD_POOL
 from vlssl.features.encoder_choice import Extras
@@ -101,6 +102,7 @@ class LiveProblem:
     snapshot: Snapshot
     embedded: EmbeddedRows
     problem: Problem
+    drawn_at_random: np.ndarray | None  # as in `PoolSample`
 
     @property
     def rows(self) -> np.ndarray:
@@ -148,7 +150,8 @@ class LiveProblem:
 
     def findings(self) -> Findings:
         """Solve as `fit` would, and give the held-out predictions, label errors and outsiders."""
-        solution = self.problem.solve_single_label()
+        probe = Probe(self.problem, self.problem.solve_single_label())
+        solution = weighted_as_pool(probe, self.drawn_at_random, self.problem.class_prior).single_label
         held_out = solution.held_out
         if held_out:
             held_out = replace(held_out, indices=self.rows[held_out.indices])
@@ -166,7 +169,7 @@ class LiveProblem:
             solution.head,
             sources,
             by_patches,
-            Probe(self.problem, solution),
+            probe,
         )
 
 
@@ -205,14 +208,15 @@ class LiveProbe:
     a model.
     """
 
-    def __init__(self, options: FitOptions, conversion: Conversion, folder: Path) -> None:
+    def __init__(self, options: FitOptions, sample: PoolSample, folder: Path) -> None:
         self._folder = folder
         self._options = probe_options(options)
         self._shares = options.shares
         self._batches = read_batches(options.batches, options.encoding)
         self._loaded: set[FeatureExtractor] = set()  # by `load_weights`
-        self._conversion = conversion
-        self._choice = self._options.encoder_choice(conversion)
+        self._conversion = sample.conversion
+        self._drawn_at_random = sample.drawn_at_random
+        self._choice = self._options.encoder_choice(sample.conversion)
         if patches_have_helped(folder):
             self._choice.add_patches()
         self._n_labels_tried = 0  # at the last trial of the patches
@@ -333,7 +337,7 @@ class LiveProbe:
             self._batches,
             forces_patches=bool(self._options.patches),
         )
-        return LiveProblem(snapshot, embedded, problem)
+        return LiveProblem(snapshot, embedded, problem, self._drawn_at_random)
 
     def pick(
         self,

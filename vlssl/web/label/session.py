@@ -76,7 +76,7 @@ class Session:
         self._held = HeldImages(project.folder)
         self._stamp = project.stamp(), self._held.digests()
         self._snapshot = Snapshot.of(project, self.dataset, held=self._stamp[1])
-        probe = LiveProbe(options, self.dataset.conversion, project.folder)
+        probe = LiveProbe(options, sample, project.folder)
         self._model = Background(self.dataset, probe, lambda: self._snapshot, self._notes.add)
         self._finisher = Finisher(project.folder, device, probe, self._model.embedder, self.snapshot)
         self._searcher = Searcher(self.dataset, probe, self._model, sample.small_extractor)
