@@ -238,9 +238,10 @@ def test_the_export_takes_frames_of_any_shape(spots, vit, tmp_path):
     vlssl.export(model, onnx=True, output=tmp_path / "onnx")
     assert json.loads((tmp_path / "onnx/classifier.json").read_text())["inputs"][-1]["patch"] == 8
     files = sorted(map(str, spots.glob("test/*/*")))
-    found = runpy.run_path(tmp_path / "onnx/classify.py")["Classifier"](tmp_path / "onnx").probabilities(
-        files
-    )
+    exported = runpy.run_path(tmp_path / "onnx/classify.py")["Classifier"](tmp_path / "onnx")
+    zeros = {each.name: np.zeros([1, *each.shape[1:]], np.uint8) for each in exported.session.get_inputs()}
+    assert np.isfinite(exported.session.run(None, zeros)[0]).all()
+    found = exported.probabilities(files)
     expected = np.stack([each.probabilities for each in model.predict(files)])
     differences = np.abs(np.log(found / expected)).max(1)
     assert np.median(differences) < 1e-3 and differences.max() < 0.5  # a rare rounding to two bits differs

@@ -47,7 +47,7 @@ def _patch_note(probe: Probe) -> str:
     """Whether the patch model, which was tried, is part of the model."""
     patches, is_forced = probe.solution.head.patches, probe.problem.forces_patches
     if patches:
-        why = "as you asked" if is_forced else "which did better on held-out labels"
+        why = "as you asked" if is_forced else "which probably helps, going by held-out labels"
         share = "little" if patches.whole_weight < SMALL_WEIGHT else "too"
         return f"The model scores every patch of the frame, {why}. The image as a whole counts {share}."
     if is_forced:

@@ -68,6 +68,7 @@ class PatchEncoder(Encoder):
         """The embedded patches (images, tiles, slots, width), and a tile's rows and columns (images, 1)."""
         layout = self.preprocess.layout
         shape = (strip[:, :, :1, -1:] * self.std + self.mean).round().long().flatten(1)
+        shape = shape.clamp(min=1)  # since servers warm an export up with an input of zeros
         patches = self.net.patches(strip[:, :, :, : -layout.patch]).flatten(2).mT
         return patches.unflatten(1, (layout.tiles, layout.slots)), shape[:, :1], shape[:, 1:2]
 
