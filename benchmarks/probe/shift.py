@@ -12,6 +12,7 @@ not they were in the pool.
     gain          Accuracy on the batch and on the test set, confidence, and whether `predict` would warn.
                   With --before, also the accuracy of the solver in a checkout of an earlier commit.
     one_kind      A batch of one class, or of new classes. "Named" is as with --batch.
+    new_classes   How often a batch of only new classes is found, and the confidence there.
     labels        Accuracy on the batch as it gets the labels that `suggest` asks for.
 
 The defaults were chosen on `CHOSEN_ON`, and on none of the other sets. FOLDER holds the sample of PACS that
@@ -205,18 +206,23 @@ def _without_class(images: Images, label: int) -> Images:
     )
 
 
+def _unlisted(data: ShiftedSet, label: int) -> ShiftedSet:
+    """The set without this class in its list or its test images. Its other images become `NEW_CLASS`."""
+    return ShiftedSet(
+        classes=data.classes[:label] + data.classes[label + 1 :],
+        names=np.delete(data.names, label, 0),
+        train=_without_class(data.train, label),
+        test=_known(_without_class(data.test, label)),
+        shifted=_without_class(data.shifted, label),
+    )
+
+
 def _no_label(load: Callable[[], ShiftedSet], seed: int) -> Trial:
     data = load()
     label = int(np.random.default_rng(seed).integers(len(data.classes)))
     named = Mixture.draw(data, data.test, 0, LABELS_PER_CLASS, seed)
     named.labels[named.labels == label] = UNLABELLED
-    others = replace(
-        data,
-        classes=data.classes[:label] + data.classes[label + 1 :],
-        names=np.delete(data.names, label, 0),
-        train=_without_class(data.train, label),
-        test=_known(_without_class(data.test, label)),
-    )
+    others = _unlisted(data, label)
     unlisted = Mixture.draw(others, others.test, 0, LABELS_PER_CLASS, seed)
     return {**_alarm("only a name", named, data.test), **_alarm("not listed", unlisted, others.test)}
 
@@ -301,6 +307,31 @@ def one_kind(folders: Folders) -> Iterator[Entry]:
             yield Entry(f"{name}: {', '.join(classes)}", measure, range(FIRST_SEED, FIRST_SEED + 3))
 
 
+def _new_classes(load: Callable[[], ShiftedSet], seed: int) -> Trial:
+    """If the batch has no new class, two random classes are taken from the list and the training images."""
+    data, rng = load(), np.random.default_rng(seed)
+    if (data.shifted.truth != NEW_CLASS).all():
+        for _ in range(2):
+            data = _unlisted(data, int(rng.integers(len(data.classes))))
+    data = replace(data, train=_known(data.train))
+    batch = data.shifted.subset(data.shifted.truth == NEW_CLASS)
+    mixture = Mixture.draw(data, batch, None, LABELS_PER_CLASS, seed)
+    default = mixture.solve()
+    plain = mixture.solve(seek=False) if default.sources else default
+    figures = {"found": np.mean(default.source_numbers[mixture.is_shifted] != NO_SOURCE) > 0.5}
+    for suffix, solution in ((", without", plain), ("", default)):
+        answers = solution.probabilities[mixture.is_shifted].argmax(1)
+        figures[f"classes given{suffix}"] = len(np.unique(answers))
+        figures[f"confidence{suffix}"] = _confidence(solution, batch)
+    return figures
+
+
+def new_classes(folders: Folders) -> Iterator[Entry]:
+    for name, load in _batches(folders):
+        if "altered" not in name:
+            yield Entry(name, partial(_new_classes, load))
+
+
 def _with_labels(load: Callable[[], ShiftedSet], seed: int) -> Trial:
     """Scored on the images of the batch that are not in the pool, so that no label is among them."""
     known = _known(load().shifted)
@@ -324,7 +355,7 @@ def labels(folders: Folders) -> Iterator[Entry]:
         yield Entry(name, partial(_with_labels, loaders[name]), range(FIRST_SEED, FIRST_SEED + 3))
 
 
-PARTS = {part.__name__: part for part in (found, gain, one_kind, labels, false_alarms, no_label)}
+PARTS = {part.__name__: part for part in (found, gain, one_kind, new_classes, labels, false_alarms, no_label)}
 
 
 def main() -> None:

@@ -9,13 +9,14 @@ from blobs import blobs, first
 
 from vlssl.models.heads import apply_to_features
 from vlssl.models.probe_head import ProbeHead
-from vlssl.probe.solvers.adaptation import _is_one_kind
+from vlssl.probe.solvers.adaptation import Adapted, _is_one_kind, _trust_in_names
 from vlssl.probe.solvers.arrays import NO_CLASS, take
 from vlssl.probe.solvers.multi_label import solve_multi_label
 from vlssl.probe.solvers.multi_label_sources import multi_label_with_sources
 from vlssl.probe.solvers.selection import select_shifted_first
 from vlssl.probe.solvers.single_label import approximate, approximate_in_space, probabilities, solve
-from vlssl.probe.solvers.sources import find_sources, members_of
+from vlssl.probe.solvers.sources import Source, find_sources, members_of
+from vlssl.probe.solvers.with_patches import SHIFTED_SCALES, _shifted_scale
 
 NO_TEXT = [None, None]
 
@@ -175,3 +176,30 @@ def test_a_multi_label_model_recognises_a_source_and_keeps_its_answers():
     assert apply_to_features(head, features) == pytest.approx(
         apply_to_features(plain.head, features), abs=1e-3
     )
+
+
+def test_a_patch_model_is_tempered_on_two_sources_by_their_sizes():
+    numbers = np.array([-1, 0, 0, 0, 1])
+    sources = [Adapted(Source(numbers == n, np.zeros(1), 0.0), True, a) for n, a in enumerate((0.9, 0.5))]
+    scale = _shifted_scale(np.tile([4.0, 0.0], (5, 1)), (numbers >= 0)[:, None], sources)
+    exact = np.log(0.8 / 0.2) / 4  # three images at 0.9 and one at 0.5
+    assert scale == pytest.approx(SHIFTED_SCALES[np.abs(SHIFTED_SCALES - exact).argmin()])
+
+
+def test_a_new_class_is_found_only_where_names_that_agree_with_the_labels_do_not_fit_it():
+    features, truth, _ = blobs([60] * 4 + [20], widths=(96, 32))
+    labels, is_new = first(truth, [4, 4, 4, 4, 0]), truth == 4
+    names = np.stack([features[0][truth == c].mean(0) for c in range(4)])
+    (source,) = find_sources(features, labels, [names, None])
+    assert (source.members == is_new).all()
+    assert not find_sources(features, labels, NO_TEXT)
+    assert not find_sources(features, labels, [np.roll(names, 1, 0), None])
+    names[0] += features[0][is_new].mean(0)  # so that they are a variety of the first class
+    assert not find_sources(features, labels, [names, None])
+
+
+@pytest.mark.parametrize(("agreeing", "trust"), [(10, 0), (12, 0.5), (14, 1)])
+def test_the_names_count_on_a_source_as_far_as_they_agree_with_a_nameless_classifier(agreeing, trust):
+    """Of two classes, 12 in 20 is a kappa of 0.2."""
+    nameless = np.eye(2)[(np.arange(20) >= agreeing).astype(int)]
+    assert _trust_in_names(np.tile([1.0, 0.0], (20, 1)), nameless) == pytest.approx(trust)

@@ -20,7 +20,7 @@ from vlssl.models.heads import apply_to_features
 from vlssl.models.probe_head import ProbeHead, SourceExpert
 from vlssl.probe.solvers.arrays import UNLABELLED, Features, take
 from vlssl.probe.solvers.semi_supervised import fit_semi_supervised
-from vlssl.probe.solvers.sources import Source
+from vlssl.probe.solvers.sources import Source, kappa
 from vlssl.probe.solvers.space import LinearModel, Space
 
 SAMPLE_SIZE = 1000  # images of a source, and as many others, from which its expert learns
@@ -28,6 +28,7 @@ SURE_MARGIN = 4.0  # the head is sure of an image whose best logit leads by this
 SURE_QUANTILE = 0.1  # or by more than this quantile of the usual margins
 SURE_SHARES = 0.4, 0.8  # from this share of sure images to that, a source's class prior comes to be theirs
 NAME_WEIGHT = 20.0  # that the names gain in an expert; see `_name_weight`
+NAME_KAPPAS = 0.15, 0.25  # from this agreement to that, the names come to count; see `_trust_in_names`
 MIN_CLASS_SPREAD = 0.2  # see `_is_one_kind`
 MIN_LOPSIDED_SPREAD, LOPSIDED_SHARE = 0.28, 0.75  # the same, if the head gives one class this share
 MAX_NAME_EXCESS = 0.6  # likewise
@@ -128,9 +129,26 @@ def _fit_expert(
     if _is_one_kind(head, familiar, foreign, name_scale):
         return _for_one_kind(head, space, foreign, name_scale), np.zeros_like(offset), expected
 
+    model = _solve_again(space, familiar, foreign, offset, prior, rng)
     name_weight = _name_weight(foreign.name_cosines, centred_logits, expected)
+    if space.has_text:
+        without_text = copy(space)
+        without_text.has_text = False
+        nameless = _solve_again(without_text, familiar, foreign, offset, prior, rng)
+        nameless_logits = apply_to_features(space.head(nameless), [foreign.units - offset])
+        trust = _trust_in_names(foreign.name_cosines, nameless_logits)
+        model, name_weight = model * trust + nameless * (1 - trust), name_weight * trust
     names = np.float32(name_weight * name_scale) * space.text_directions
-    return space.head(_solve_again(space, familiar, foreign, offset, prior, rng), names), offset, expected
+    return space.head(model, names), offset, expected
+
+
+def _trust_in_names(name_cosines: np.ndarray, nameless_logits: np.ndarray) -> float:
+    """From 0 to 1. Names that fit the labels can fail on a source, as "forest" does in false colour.
+
+    They then hardly agree with a classifier that never saw them. Both arguments are (images, classes).
+    """
+    agreement = kappa(name_cosines.argmax(1), nameless_logits.argmax(1), name_cosines.shape[1])
+    return float(np.interp(agreement, NAME_KAPPAS, (0, 1)))
 
 
 def _name_weight(name_cosines: np.ndarray, logits: np.ndarray, expected_accuracy: float) -> float:
@@ -138,10 +156,8 @@ def _name_weight(name_cosines: np.ndarray, logits: np.ndarray, expected_accuracy
 
     They gain only as far as they agree with its `logits` (images, classes) beyond chance.
     """
-    chance = 1 / logits.shape[1]
-    agreement = float(np.mean(name_cosines.argmax(1) == logits.argmax(1)))
-    kappa = max(0.0, (agreement - chance) / (1 - chance))
-    return NAME_WEIGHT * kappa**2 * (1 - expected_accuracy)
+    agreement = kappa(name_cosines.argmax(1), logits.argmax(1), logits.shape[1])
+    return NAME_WEIGHT * agreement**2 * (1 - expected_accuracy)
 
 
 def _shares(classes: np.ndarray, n_classes: int) -> np.ndarray:

@@ -8,6 +8,9 @@ as one variety of a class. A source differs from those in that it cuts across th
 3. Its images vary among themselves in the same ways as the other images do.
 4. Labels that were drawn at random would seldom have missed it.
 
+A batch of new classes fails the third test, and a small batch often the first. The class names then decide:
+they fit a variety of a listed class as well as any image, and a foreign batch worse.
+
 Candidates come from Ward's clustering of what the classes leave unexplained. Each is refined by
 discriminative clustering, in which a ridge regression reassigns every image without its own vote.
 """
@@ -63,6 +66,11 @@ SURPRISE_WEIGHT, MAX_SURPRISE = 0.3, 4.0  # of the lack of labels, in nats
 WIDE_VARIATION, WIDE_BONUS = 0.5, 0.5  # a cluster that shares this much variation gains this much evidence
 MIN_EVIDENCE = 5.5  # see `_Sample.evidence`
 MAX_UNLABELLED_CLASSES = 1 / 3  # the share of a source whose best name may be that of a class without labels
+# A cluster without labels needs less evidence if the names fit it badly. See `_Sample._escapes_the_names`.
+MIN_NAME_KAPPA = 1 / 3  # how far beyond chance the names must agree with the labels
+MIN_NAME_DEFICIT = 0.8  # of its best names' scores, in standard deviations of the other images'
+MIN_NEW_CLASS_GAP = 8.0  # it must also lie beyond this gap,
+MIN_FAINT_GAP, MIN_FAINT_VARIATION = 4.8, 0.55  # or beyond this one, and share this much variation
 MAX_GATE_SLOPE = 20.0  # logits between the source's mean and the others', so that rounding moves no answer
 
 
@@ -261,7 +269,7 @@ class _Sample:
         return vectors - vectors @ means.T @ self._class_weights
 
     def candidates(self) -> np.ndarray:
-        """Masks (images, candidates) of the clusters that lie beyond a wide gap.
+        """Masks (images, candidates) of the clusters that lie beyond a gap.
 
         Refinement often settles on one corner of a source, so each result is resized and refined again.
         """
@@ -272,7 +280,7 @@ class _Sample:
             ranks = (-scores).argsort(0).argsort(0)
             grown = np.hstack([ranks < growth * growing.sum(0) for growth in growths])
             masks = _distinct(np.hstack([masks, self._refined(grown)]))
-        return masks[:, self.gaps(masks) >= MIN_GAP]
+        return masks[:, self.gaps(masks) >= MIN_FAINT_GAP]
 
     def _seeds(self) -> np.ndarray:
         """Masks (images, seeds) of the nodes of Ward's tree, and of pairs of large ones with no label."""
@@ -297,6 +305,25 @@ class _Sample:
             masks = _distinct(masks & (self.labels[:, None] < 0) if step else masks)
         return masks
 
+    def _may_be_a_source(self, members: np.ndarray, gap: float) -> bool:
+        """Whether a cluster is large enough, lacks labels, and lies off in a direction of its own."""
+        is_labelled = self.labels >= 0
+        share = members[~is_labelled].mean()
+        if share < MIN_SHARE or (~members).sum() < MIN_IMAGES:
+            return False
+        if not _can_be_set_apart(self.labels, members, np.ones_like(members)):
+            return False
+        n_labels = (members & is_labelled).sum()
+        is_neglected = n_labels <= MAX_FAIR_SHARE * share * is_labelled.sum()
+        is_barely_labelled = n_labels < len(self._class_means) and share <= MAX_LABELLED_SHARE
+        if not (is_neglected or is_barely_labelled or gap >= CLEAR_GAP):
+            return False
+        offsets = self.points[members] - self.points[~members].mean(0)
+        offset = offsets.mean(0)
+        if offset @ self._unexplained(offset) < MIN_UNEXPLAINED * offset @ offset:
+            return False
+        return _coherence(offsets) >= MIN_COHERENCE
+
     def evidence(self, members: np.ndarray, gap: float, min_shared: float) -> float:
         """How strongly a cluster looks like a source, or 0 if it cannot be one.
 
@@ -304,51 +331,68 @@ class _Sample:
         for the surprise that it has so few labels. A small source has a narrow gap, so sharing much of that
         variation, which few varieties of a class do, counts besides. It must share `min_shared` of it.
         """
+        if gap < MIN_GAP or not self._may_be_a_source(members, gap):
+            return 0.0
         is_labelled = self.labels >= 0
-        share = members[~is_labelled].mean()
-        if share < MIN_SHARE or (~members).sum() < MIN_IMAGES:
-            return 0.0
-        if not _can_be_set_apart(self.labels, members, np.ones_like(members)):
-            return 0.0
-        n_labels = (members & is_labelled).sum()
-        is_neglected = n_labels <= MAX_FAIR_SHARE * share * is_labelled.sum()
-        is_barely_labelled = n_labels < len(self._class_means) and share <= MAX_LABELLED_SHARE
-        if not (is_neglected or is_barely_labelled or gap >= CLEAR_GAP):
-            return 0.0
-        inside, outside = self.points[members], self.points[~members]
-        offset = inside.mean(0) - outside.mean(0)
-        if offset @ self._unexplained(offset) < MIN_UNEXPLAINED * offset @ offset:
-            return 0.0
-        if _coherence(inside - outside.mean(0)) < MIN_COHERENCE:
-            return 0.0
-        chance = bdtr(n_labels, is_labelled.sum(), members.mean())
+        chance = bdtr((members & is_labelled).sum(), is_labelled.sum(), members.mean())
         surprise = -np.log(max(chance, np.exp(-MAX_SURPRISE)))
-        shared = min(1.0, _shared_variation(inside, outside))
+        shared = min(1.0, _shared_variation(self.points[members], self.points[~members]))
         if shared < min_shared:
             return 0.0
         return float(gap * shared**0.5 + SURPRISE_WEIGHT * surprise + WIDE_BONUS * (shared >= WIDE_VARIATION))
 
+    def _escapes_the_names(self, members: np.ndarray, gap: float, best_scores: np.ndarray) -> bool:
+        """Whether neither a label nor a name covers a cluster. `best_scores` (images,) are the names'."""
+        usual = best_scores[~members]
+        if usual.mean() - best_scores[members].mean() < MIN_NAME_DEFICIT * usual.std():
+            return False
+        if (self.labels[members] >= 0).any() or not self._may_be_a_source(members, gap):
+            return False
+        if gap >= MIN_NEW_CLASS_GAP:
+            return True
+        return _shared_variation(self.points[members], self.points[~members]) >= MIN_FAINT_VARIATION
+
     def best_candidate(self, text: TextEmbeddings) -> np.ndarray | None:
-        """A mask of the cluster with the most evidence, if that is enough."""
+        """A mask of the cluster with the most evidence, if that is enough, or of one that no name fits."""
         n_classes = next((len(names) for names in text if names is not None), 0)
-        has_only_a_name = self._of_classes_without_labels(text, n_classes)
-        # Names can mislead, so while some class has no label, any narrow cluster may be that class.
-        min_shared = WIDE_VARIATION if n_classes > len(self._class_means) else 0.0
-        best, best_evidence = None, MIN_EVIDENCE
         masks = self.candidates()
-        for members, gap in zip(masks.T, self.gaps(masks).tolist(), strict=True):
-            evidence = self.evidence(members, gap, min_shared)
-            if evidence > best_evidence and has_only_a_name[members].mean() < MAX_UNLABELLED_CLASSES:
+        gaps = self.gaps(masks)
+        clusters = [(masks[:, column], float(gaps[column])) for column in np.argsort(-gaps, kind="stable")]
+        if not n_classes:
+            return self._with_most_evidence(clusters, min_shared=0)
+
+        directions = text_directions(self.blocks, text_by_block(text, self.layout), n_classes)
+        name_scores = np.hstack(self.blocks) @ directions
+        best_names = (name_scores - TEXT_CENTRING * self.centre @ directions).argmax(1)
+        if n_classes > len(self._class_means):
+            has_only_a_name = ~np.isin(best_names, self.labels)
+            clusters = [each for each in clusters if has_only_a_name[each[0]].mean() < MAX_UNLABELLED_CLASSES]
+            # Names can mislead, so while some class has no label, any narrow cluster may be that class.
+            return self._with_most_evidence(clusters, min_shared=WIDE_VARIATION)
+
+        best = self._with_most_evidence(clusters, min_shared=0)
+        is_labelled = self.labels >= 0
+        agreement = kappa(best_names[is_labelled], self.labels[is_labelled], n_classes)
+        if best is not None or agreement < MIN_NAME_KAPPA:
+            return best
+        best_scores = name_scores.max(1)
+        return next((mask for mask, gap in clusters if self._escapes_the_names(mask, gap, best_scores)), None)
+
+    def _with_most_evidence(
+        self, clusters: list[tuple[np.ndarray, float]], min_shared: float
+    ) -> np.ndarray | None:
+        """Each of the `clusters` is a mask and its gap."""
+        best, best_evidence = None, MIN_EVIDENCE
+        for members, gap in clusters:
+            if (evidence := self.evidence(members, gap, min_shared)) > best_evidence:
                 best, best_evidence = members, evidence
         return best
 
-    def _of_classes_without_labels(self, text: TextEmbeddings, n_classes: int) -> np.ndarray:
-        """A mask of the images whose best name is that of a class with no label."""
-        if not n_classes:
-            return np.zeros(len(self.labels), bool)
-        directions = text_directions(self.blocks, text_by_block(text, self.layout), n_classes)
-        scores = (np.hstack(self.blocks) - TEXT_CENTRING * self.centre) @ directions
-        return ~np.isin(scores.argmax(1), self.labels)
+
+def kappa(first: np.ndarray, second: np.ndarray, n_classes: int) -> float:
+    """The agreement of two lists of classes beyond that of uniform guesses, from 0 to 1."""
+    chance = 1 / n_classes
+    return max(0.0, (float(np.mean(first == second)) - chance) / (1 - chance))
 
 
 def _mean_where(values: np.ndarray, masks: np.ndarray) -> np.ndarray:

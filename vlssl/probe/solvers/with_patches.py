@@ -186,7 +186,7 @@ def multi_label_with_patches(
 
 def _shifted_scale(logits: np.ndarray, gates: np.ndarray, sources: list[Adapted]) -> float:
     """The factor, at most 1, that keeps the confidence on foreign images at what their experts expect."""
-    members = [each.source.members for each in sources]
+    members = [np.flatnonzero(each.source.members) for each in sources]
     expected = np.average([each.expected_accuracy for each in sources], weights=list(map(len, members)))
     rows = np.concatenate(members)
     confidences = [softmax(scale ** gates[rows] * logits[rows], 1).max(1).mean() for scale in SHIFTED_SCALES]
