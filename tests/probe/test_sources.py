@@ -194,7 +194,7 @@ def test_a_new_class_is_found_only_where_names_that_agree_with_the_labels_do_not
     assert (source.members == is_new).all()
     assert not find_sources(features, labels, NO_TEXT)
     assert not find_sources(features, labels, [np.roll(names, 1, 0), None])
-    names[0] += features[0][is_new].mean(0)  # so that they are a variety of the first class
+    names[0] = features[0][is_new].mean(0)  # so that they are a variety of the first class
     assert not find_sources(features, labels, [names, None])
 
 
