@@ -77,7 +77,9 @@ def memory(options: argparse.Namespace, recorder: Recorder) -> None:
     folder = options.work / "many"
     write_generated_folder(folder, MANY_IMAGES, n_classes=2, width=32)
     files = sorted(folder.glob("*/*"))
-    (spec,) = _extractor([f"patches:{PATCH_RESOLUTION}:{PATCHES_ENCODER}"], fast=False).specs
+    spec = _extractor([*PROBE_ENCODERS, f"patches:{PATCH_RESOLUTION}:{PATCHES_ENCODER}"], fast=False).specs[
+        -1
+    ]
     for start in range(0, len(files), len(patches)):
         part = files[start : start + len(patches)]
         fill_cache(spec, part, patches[: len(part)])
