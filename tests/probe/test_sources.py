@@ -203,3 +203,14 @@ def test_the_names_count_on_a_source_as_far_as_they_agree_with_a_nameless_classi
     """Of two classes, 12 in 20 is a kappa of 0.2."""
     nameless = np.eye(2)[(np.arange(20) >= agreeing).astype(int)]
     assert _trust_in_names(np.tile([1.0, 0.0], (20, 1)), nameless) == pytest.approx(trust)
+
+
+def test_a_distant_source_outlasts_its_first_labels():
+    features, truth, is_moved = with_a_source(15, pull=0)
+    for x in features:
+        x[is_moved] += 2 * (x[is_moved].mean(0) - x[~is_moved].mean(0))
+    labels = first(truth, 4)
+    rows = np.flatnonzero(is_moved & (truth == 0))[:2]
+    labels[rows] = 0
+    (source,) = find_sources(features, labels, NO_TEXT)
+    assert (source.members == is_moved).all()

@@ -62,6 +62,7 @@ MIN_COHERENCE = 0.22  # see `_coherence`
 MAX_FAIR_SHARE = 0.25  # it has at most this much of the labels that its size would give it
 MAX_LABELLED_SHARE = 1 / 3  # it has fewer labels than there are classes, and at most this share of the images
 CLEAR_GAP = 9.0  # it lies beyond so wide a gap
+DISTANT_GAP = 13.0  # beyond it, a cluster's first labels do not count towards the classes' means
 SURPRISE_WEIGHT, MAX_SURPRISE = 0.3, 4.0  # of the lack of labels, in nats
 WIDE_VARIATION, WIDE_BONUS = 0.5, 0.5  # a cluster that shares this much variation gains this much evidence
 MIN_EVIDENCE = 5.5  # see `_Sample.evidence`
@@ -254,19 +255,11 @@ class _Sample:
 
     @cached_property
     def _class_means(self) -> np.ndarray:
-        classes = np.unique(self.labels[self.labels >= 0])
-        return np.stack([self.points[self.labels == c].mean(0) for c in classes])
+        return self._means_of(self.labels)
 
-    @cached_property
-    def _class_weights(self) -> np.ndarray:
-        """The matrix (classes, width) that maps products with the centred means to a point in their span."""
-        means = self._class_means - self._class_means.mean(0)
-        return np.linalg.solve(means @ means.T + CLASS_RIDGE * np.eye(len(means), dtype=np.float32), means)
-
-    def _unexplained(self, vectors: np.ndarray) -> np.ndarray:
-        """What is left of `vectors` (..., width) outside the span of the differences between the classes."""
-        means = self._class_means - self._class_means.mean(0)
-        return vectors - vectors @ means.T @ self._class_weights
+    def _means_of(self, labels: np.ndarray) -> np.ndarray:
+        """The mean point (classes, width) of each class that has `labels` (images,)."""
+        return np.stack([self.points[labels == c].mean(0) for c in np.unique(labels[labels >= 0])])
 
     def candidates(self) -> np.ndarray:
         """Masks (images, candidates) of the clusters that lie beyond a gap.
@@ -285,7 +278,7 @@ class _Sample:
     def _seeds(self) -> np.ndarray:
         """Masks (images, seeds) of the nodes of Ward's tree, and of pairs of large ones with no label."""
         n = len(self.points)
-        residuals = unit(self._unexplained(self.points - self._class_means.mean(0)))
+        residuals = unit(_unexplained(self.points - self._class_means.mean(0), self._class_means))
         distances = np.sqrt(np.maximum(2 - 2 * residuals @ residuals.T, 0))
         merges = linkage(squareform(distances, checks=False), "ward")[:-1, :2].astype(int)
         nodes = np.eye(n + len(merges), n, dtype=bool)
@@ -320,7 +313,11 @@ class _Sample:
             return False
         offsets = self.points[members] - self.points[~members].mean(0)
         offset = offsets.mean(0)
-        if offset @ self._unexplained(offset) < MIN_UNEXPLAINED * offset @ offset:
+        class_means = self._class_means
+        if is_barely_labelled and gap >= DISTANT_GAP:
+            # So far off, its first labels would drag their classes' means along, and so explain its offset.
+            class_means = self._means_of(np.where(members, UNLABELLED, self.labels))
+        if offset @ _unexplained(offset, class_means) < MIN_UNEXPLAINED * offset @ offset:
             return False
         return _coherence(offsets) >= MIN_COHERENCE
 
@@ -393,6 +390,13 @@ def kappa(first: np.ndarray, second: np.ndarray, n_classes: int) -> float:
     """The agreement of two lists of classes beyond that of uniform guesses, from 0 to 1."""
     chance = 1 / n_classes
     return max(0.0, (float(np.mean(first == second)) - chance) / (1 - chance))
+
+
+def _unexplained(vectors: np.ndarray, class_means: np.ndarray) -> np.ndarray:
+    """What is left of `vectors` (..., width) outside the span of the differences between the classes."""
+    means = class_means - class_means.mean(0)
+    weights = np.linalg.solve(means @ means.T + CLASS_RIDGE * np.eye(len(means), dtype=np.float32), means)
+    return vectors - vectors @ means.T @ weights
 
 
 def _mean_where(values: np.ndarray, masks: np.ndarray) -> np.ndarray:
