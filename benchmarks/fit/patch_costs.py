@@ -56,7 +56,7 @@ def embedding(options: argparse.Namespace, recorder: Recorder) -> None:
     groups |= {f"patches at {each}": [f"patches:{each}:{PATCHES_ENCODER}"] for each in RESOLUTIONS}
     for fast in (False, True):
         extractors = {title: _extractor(names, fast) for title, names in groups.items()}
-        trials = []
+        trials: list[dict[str, float]] = []
         for _ in range(1 + ROUNDS):
             trials.append({})
             for title, extractor in extractors.items():
@@ -95,7 +95,7 @@ def everyday(options: argparse.Namespace, recorder: Recorder) -> None:
         data = (load_pooled if name in WITH_STORED_FEATURES else load_fast)(options.shared, name)
         images = ImageSet.of(Files(data.files[:: len(data.files) // 20]))
         side = typical_side(images, WITHOUT_SCALE)
-        trials = []
+        trials: list[dict[str, float]] = []
         for seed in range(SPLITS):
             trials.append({"is tried": 0.0})
             if side >= MIN_SCENE:

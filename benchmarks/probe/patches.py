@@ -164,6 +164,7 @@ def multi_label_trial(draw: Draw) -> dict[str, float]:
     for title, patches in (("fit", None), ("fit --no-patches", False)):
         model = draw.fit(multi_label=True, patches=patches)
         probabilities = _probabilities(model, classes, draw.files(draw.scored))
+        assert model.thresholds
         chosen = probabilities >= [model.thresholds[model.classes.index(name)] for name in classes]
         figures[f"{title}, mean average precision"] = 100 * average_precision_score(truth, probabilities)
         figures[f"{title}, F1"] = 100 * f1_score(truth, chosen, average="macro", zero_division=0)
