@@ -90,10 +90,17 @@ def apply_to_features(
     function: Callable[[Tensor], Tensor], features: Sequence[Any], device: torch.device | str = "cpu"
 ) -> np.ndarray:
     """Run `function`, such as a head on `device`, over each encoder's features (images, width) in chunks."""
-    results = []
     width = sum(array.shape[1] for array in features)
     size = CHUNK_ROWS if width < WIDE_ROW else max(1, CHUNK_VALUES // width)
-    for start in range(0, max(1, len(features[0])), size):
+
+    def of_chunk(start: int) -> np.ndarray:
         chunk = np.hstack([array[start : start + size] for array in features])
-        results.append(function(torch.from_numpy(chunk).to(device)).cpu())
-    return torch.cat(results).numpy()
+        return function(torch.from_numpy(chunk).to(device)).cpu().numpy()
+
+    first = of_chunk(0)
+    # One array for all: small results that outlive each chunk's large tensors would fragment the heap.
+    results = np.empty((len(features[0]), *first.shape[1:]), first.dtype)
+    results[:size] = first
+    for start in range(size, len(results), size):
+        results[start : start + size] = of_chunk(start)
+    return results
