@@ -94,6 +94,13 @@ def test_stated_shares_are_followed_without_held_out_labels():
     assert np.mean((pool + found.bias).argmax(1) == 0) == pytest.approx(0.1, abs=0.02)
 
 
+@pytest.mark.parametrize("sizes", [[4, 4], [200, 200]])
+def test_wrong_stated_shares_do_not_overturn_classes_that_are_far_apart(sizes):
+    arguments, folds, truth = scored(sizes, [4, 4], separation=5.0)
+    found = estimate_prior(*arguments, folds=folds, stated=np.array([0.8, 0.2]))
+    assert np.mean((arguments[2] + found.bias).argmax(1) == truth) > 0.97
+
+
 def test_without_a_pool_the_shares_are_those_of_the_labels():
     arguments, folds, _ = scored([0, 0], [10, 30])
     found = estimate_prior(*arguments, folds=folds)

@@ -29,6 +29,7 @@ UNEQUAL_STD = 2.0
 EQUAL_STD = 0.1
 STATED_STD = 0.1
 EVIDENCE_PER_CLASS = 0.5  # nats by which unequal shares must fit better, for each free share
+EVIDENCE_AGAINST_STATED = 3.0  # further nats, or odds of 20 to 1, by which others must beat stated shares
 MIN_IMBALANCE = 1e-3  # no earlier belief is so firm that the labels cannot overturn it
 PRIOR_POWERS = np.linspace(1, 0, 11)  # of the prior, among which the decision rule is chosen
 # Labels are too easy if their mean quantile within their classes exceeds one half by this much, and by this
@@ -127,8 +128,7 @@ def estimate_prior(
         if stated is None:
             bias, weight = _estimated_bias(images, logits, labels, imbalance)
         else:
-            bias = _fit_bias(images, logits, labels, STATED_STD, np.log(stated.clip(1e-6))).bias
-            weight = 1.0
+            bias, weight = _stated_bias(images, logits, labels, stated), 1.0
         shares = images.shares(images.expected(weight * bias))
         return shares, _count_matching_bias(images, logits, labels, bias, weight)
 
@@ -194,6 +194,18 @@ def _estimated_bias(
     equal = _fit_bias(images, logits, labels, EQUAL_STD)
     evidence = equal.loss - unequal.loss - EVIDENCE_PER_CLASS * (len(unequal.bias) - 1)
     return unequal.bias, float(expit(logit(np.clip(imbalance, MIN_IMBALANCE, 1 - MIN_IMBALANCE)) + evidence))
+
+
+def _stated_bias(images: _Images, logits: np.ndarray, labels: np.ndarray, stated: np.ndarray) -> np.ndarray:
+    """The bias that gives the `stated` shares, unless the images clearly contradict them.
+
+    Users state shares from memory. To meet wrong ones, the bias would push sure answers into another class.
+    """
+    centre = np.log(stated.clip(1e-6))
+    as_stated = _fit_bias(images, logits, labels, STATED_STD, centre)
+    free = _fit_bias(images, logits, labels, UNEQUAL_STD, centre)
+    evidence = as_stated.loss - free.loss - EVIDENCE_PER_CLASS * (len(stated) - 1)
+    return free.bias if evidence > EVIDENCE_AGAINST_STATED else as_stated.bias
 
 
 def _fit_bias(
