@@ -4,6 +4,7 @@ It uses only what every release offers. Each line of input is a JSON list of fil
 the CPU seconds and the labels.
 """
 
+import argparse
 import json
 import os
 import subprocess
@@ -36,12 +37,16 @@ def predicting(checkout: Path, model: Path) -> Iterator[Predict]:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", type=Path)
+    folder = parser.parse_args().model
+
     from PIL import Image
 
     import vlssl
 
     with redirect_stdout(sys.stderr):
-        model = vlssl.load(sys.argv[1], "cpu")
+        model = vlssl.load(folder, "cpu")
         for stage in getattr(model, "stages", [model]):  # so that no timing includes loading or compiling
             stage.predict([Image.new("RGB", (64, 64))] * 3)
     for line in sys.stdin:

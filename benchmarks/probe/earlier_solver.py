@@ -3,6 +3,7 @@
 It runs in a child process, which executes this file with that checkout on its path.
 """
 
+import argparse
 import os
 import pickle
 import subprocess
@@ -46,4 +47,5 @@ def _answer_until_closed() -> None:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     _answer_until_closed()

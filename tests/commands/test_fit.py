@@ -15,7 +15,8 @@ from tiny import COLOURS, write_photos
 import vlssl
 from vlssl import VlsslError
 from vlssl.cli import app
-from vlssl.commands.fit import command, tune
+from vlssl.commands.fit import steps as fit_steps
+from vlssl.commands.fit import student, tune
 from vlssl.commands.fit.model_selection import SelectionSplit
 from vlssl.evaluation.summary import Choice
 from vlssl.inference.exports import model_fingerprint
@@ -247,6 +248,7 @@ def test_tune_resumes_and_keeps_the_probe_beside_the_tuned_model(
     monkeypatch.setattr(
         SelectionSplit, "choose", lambda *_: Choice(kept="tuned", images=0)
     )  # see test_tune.py
+    monkeypatch.setattr(student, "seconds_per_image", lambda *_: 0.1)  # timing embeds past the cache
     out = photos.parent / "out"
     options = {"encoders": [siglip], "prompt": "a {}", "tune": True, "student": vit, "student_size": 16}
     with pytest.MonkeyPatch.context() as patch:
@@ -357,7 +359,7 @@ def test_an_export_stays_inside_only_the_model_that_it_came_from(photos, vit, tm
 @pytest.mark.parametrize("during", ["embedding", "tuning"])
 def test_images_that_vanish_during_a_fit_are_skipped_and_named(photos, vit, monkeypatch, capsys, during):
     gone = [min((photos / "train" / name).iterdir()) for name in ("unlabelled", "red")]
-    module, name = (command, "embed") if during == "embedding" else (tune, "train")
+    module, name = (fit_steps, "embed") if during == "embedding" else (tune, "train")
     original = getattr(module, name)
     monkeypatch.setattr(
         module, name, lambda *given, **named: ([path.unlink() for path in gone], original(*given, **named))[1]

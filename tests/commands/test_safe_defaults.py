@@ -156,12 +156,18 @@ def test_a_deep_image_in_other_units_is_an_error(vit):
 
 def test_the_switch_to_a_baseline_shows_the_figure_that_lost(root, vit, monkeypatch, capsys):
     unswitched = vlssl.fit(root, encoders=[vit]).info
-    monkeypatch.setattr(HeldOutPredictions, "lead", lambda *_: 9.0)
+    compared = []  # the accuracies on which it is decided, which is before either model follows the prior
+
+    def clear_lead(held_out, rival):
+        compared.append((held_out.accuracy, (rival == held_out.labels).mean()))
+        return 9.0
+
+    monkeypatch.setattr(HeldOutPredictions, "lead", clear_lead)
     info = vlssl.fit(root, encoders=[vit]).info
-    lost = unswitched["estimate"]["accuracy"]
+    lost, won = compared[0]
     assert unswitched["baseline"] is None and info["switch"] == {
         "images": 8,
-        "baseline_accuracy": info["estimate"]["accuracy"],
+        "baseline_accuracy": won,
         "semi_supervised_accuracy": lost,
     }
     printed = " ".join(capsys.readouterr().out.split())

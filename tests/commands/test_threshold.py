@@ -150,6 +150,7 @@ def test_an_audit_of_a_batch_measures_what_predict_answers(project, blends):
 
 
 def test_a_refit_chooses_again_or_else_sends_images_to_review(project, blends, capsys):
+    vlssl.fit(project)  # from this test's cache, since features from other batches differ by rounding
     audit = vlssl.audit(project, blends)
     audit.record({item.id: truth(item.path) for item in audit.items()})
     (first,) = vlssl.threshold(project, class_name="red", recall=0.85)

@@ -79,7 +79,11 @@ def test_every_command_sees_the_level(cli, thermal, vit, tmp_path):
     assert accuracy(model) == vlssl.evaluate(project, thermal / "test").accuracy == 1
     assert is_right(model.predict(thermal / "test"))
     assert "on the scale of the training images" in (project / "model/README.md").read_text()
-    assert are_dark_or_bright((project / "report.html").read_text())
+    report = (project / "report.html").read_text()
+    (heat_maps,) = re.findall(r'<section id="heatmaps">.*?</section>', report, re.DOTALL)
+    assert are_dark_or_bright(report.replace(heat_maps, ""))
+    pairs = re.findall(r"data:image/jpeg;base64,[\w+/=]+", heat_maps)  # each image, and then its heat map
+    assert are_dark_or_bright(" ".join(pairs[::2]))
 
     file = thermal / "test/hot/hot0.png"
     expected = model.predict(file)[0].probabilities

@@ -11,7 +11,7 @@ from labelling import about, label, shown, table
 
 import vlssl
 from vlssl import VlsslError
-from vlssl.commands.fit import command
+from vlssl.commands.fit import steps
 from vlssl.commands.fit.steps import load
 from vlssl.data.collection import NONE_OF_THESE
 from vlssl.options.fit import FitOptions
@@ -189,7 +189,7 @@ def test_corrections_in_the_pool_are_labels_and_its_other_edits_are_not(photos, 
 
 def test_labelling_during_a_fit_and_a_fit_that_fails(photos, vit, tmp_path, monkeypatch):
     project, (first, second) = Project.create(tmp_path / "run", photos, encoders=[vit]), pool(photos)[:2]
-    file, load = table(tmp_path / "1.csv", red=first, blue=second), command.embed
+    file, load = table(tmp_path / "1.csv", red=first, blue=second), steps.embed
     with pytest.raises(VlsslError):
         vlssl.fit(project.folder, labels=file, encoders=[tmp_path])
     assert not project.state().length and project.options.encoders == (vit,)
@@ -199,7 +199,7 @@ def test_labelling_during_a_fit_and_a_fit_that_fails(photos, vit, tmp_path, monk
         project.rename_class("blue", "navy")
         return load(*arguments, **options)
 
-    monkeypatch.setattr(command, "embed", meanwhile)
+    monkeypatch.setattr(steps, "embed", meanwhile)
     vlssl.fit(project.folder, labels=file)
     assert [labels_of(project.folder)[path] for path in (first, second)] == ["green", "navy"]
 
@@ -266,14 +266,14 @@ def test_a_release_s_file_of_labels_that_is_gone_names_the_cure(project, tmp_pat
 
 @pytest.mark.parametrize("answer", ["red", "gren"])
 def test_a_correction_that_is_saved_during_a_fit(photos, vit, tmp_path, monkeypatch, capsys, answer):
-    out, image, embed = tmp_path / "run", pool(photos)[0], command.embed
+    out, image, embed = tmp_path / "run", pool(photos)[0], steps.embed
     vlssl.fit(photos, output=out, encoders=[vit])
 
     def correct_meanwhile(*arguments):
         (out / "pool.csv").write_text(f"path,label,confidence,guess\n{image},{answer},0.5,blue\n")
         return embed(*arguments)
 
-    monkeypatch.setattr(command, "embed", correct_meanwhile)
+    monkeypatch.setattr(steps, "embed", correct_meanwhile)
     assert vlssl.fit(out).info["labelled"] == 9
     assert labels_of(out).get(image) == ("red" if answer == "red" else None)
     assert ("Fit again" if answer == "red" else "Could not take") in "".join(capsys.readouterr())

@@ -171,7 +171,13 @@ def documented_with(model: type[Options]) -> Callable[[Function], Function]:
             field = model.model_fields[name]
             keywords.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=field.default))
             text = f"{name}: {field.description}"
-            lines += textwrap.wrap(text, _DOCSTRING_WIDTH, initial_indent=" " * 4, subsequent_indent=" " * 8)
+            lines += textwrap.wrap(
+                text,
+                _DOCSTRING_WIDTH,
+                initial_indent=" " * 4,
+                subsequent_indent=" " * 8,
+                break_on_hyphens=False,
+            )
         name_keywords(function, keywords)
         function.__doc__ = "\n".join(lines)
         return function
