@@ -30,6 +30,7 @@ EQUAL_STD = 0.1
 STATED_STD = 0.1
 EVIDENCE_PER_CLASS = 0.5  # nats by which unequal shares must fit better, for each free share
 EVIDENCE_AGAINST_STATED = 3.0  # further nats, or odds of 20 to 1, by which others must beat stated shares
+MAX_ERROR_APART = 0.1  # the held-out error rate up to which classes count as far apart
 MIN_IMBALANCE = 1e-3  # no earlier belief is so firm that the labels cannot overturn it
 PRIOR_POWERS = np.linspace(1, 0, 11)  # of the prior, among which the decision rule is chosen
 # Labels are too easy if their mean quantile within their classes exceeds one half by this much, and by this
@@ -200,12 +201,15 @@ def _stated_bias(images: _Images, logits: np.ndarray, labels: np.ndarray, stated
     """The bias that gives the `stated` shares, unless the images clearly contradict them.
 
     Users state shares from memory. To meet wrong ones, the bias would push sure answers into another class.
+    Only classes that are far apart can show that. Where they overlap, a poor fit is as likely the model's.
     """
     centre = np.log(stated.clip(1e-6))
     as_stated = _fit_bias(images, logits, labels, STATED_STD, centre)
     free = _fit_bias(images, logits, labels, UNEQUAL_STD, centre)
     evidence = as_stated.loss - free.loss - EVIDENCE_PER_CLASS * (len(stated) - 1)
-    return free.bias if evidence > EVIDENCE_AGAINST_STATED else as_stated.bias
+    mistakes = np.sum((logits + free.bias).argmax(1) != labels)
+    is_contradicted = evidence > EVIDENCE_AGAINST_STATED and mistakes <= MAX_ERROR_APART * len(labels)
+    return free.bias if is_contradicted else as_stated.bias
 
 
 def _fit_bias(
