@@ -35,10 +35,12 @@ MIN_IMAGES = 8  # with fewer, nothing is concluded
 QUANTILE = 0.4  # of the distances; under the median, so that outliers in the pool do not move it
 ALIKE_DISTANCE = 0.31  # everyday photos lie at 0.39 to 0.48, and scans and micrographs at 0.04 to 0.28
 SIZED_IMAGES = 5  # whose sizes set the default resolution of the patches
-LARGE_FRAME = 2 * LARGE_FRAME_RESOLUTION  # the side of a square of the same area
-SMALL_FRAME = 120  # likewise
-WHOLLY_SEEN = 224  # likewise, of the largest frame that the whole-image encoders need not shrink
-MIN_SCENE = 112  # likewise; a smaller frame has no room for a small thing in a scene
+
+# Sizes of frames, each as the side in pixels of a square with the same area.
+LARGE_FRAME = 2 * LARGE_FRAME_RESOLUTION  # from here on, patches get a higher resolution
+SMALL_FRAME = 120  # below this, they get a lower one
+WHOLLY_SEEN = 224  # the largest frame that the whole-image encoders need not shrink
+MIN_SCENE = 112  # a smaller frame has no room for a small thing in a scene
 
 
 def look_alike(features: Sequence[np.ndarray], digests: np.ndarray) -> bool:
@@ -210,8 +212,11 @@ class EncoderChoice:
         extras = self.wanted(extraction.features.subset(train), images.subset(train))
         if extras == self.first:
             return self.extractor(), extraction
-        additions = ["details"] * (extras.details != self.first.details)
-        additions += ["patches"] * (self._patches is None and bool(extras.patches))
+        additions = []
+        if extras.details != self.first.details:
+            additions.append("details")
+        if self._patches is None and extras.patches:
+            additions.append("patches")
         if additions:
             seen = " and ".join(additions)
             say(f"These images look alike to the encoders, so the model also looks at their {seen}.")

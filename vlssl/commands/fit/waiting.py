@@ -63,9 +63,9 @@ def _passes(loaded: LoadedData, plan: Plan, options: FitOptions, folder: Path | 
     """The certain ones first. The last fit's sample, or a random one, stands in for that yet to be chosen."""
     data = loaded.data
     is_sampled = choose_pool(data, plan.sample_size, options.seed, learnt_digests(folder))
-    learnt = ImageSet.join([data.train.subset(is_sampled), data.val, data.test])
-    rest = data.train.subset(~is_sampled)
-    for_probe, train = probe_options(options), data.train.subset(is_sampled)
+    train, rest = data.train.subset(is_sampled), data.train.subset(~is_sampled)
+    learnt = ImageSet.join([train, data.val, data.test])
+    for_probe = probe_options(options)
     text_encoders(data, for_probe)  # which refuses bad data before any work
     choice = for_probe.encoder_choice(loaded.conversion)
     if loaded.patches_have_helped:
